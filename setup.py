@@ -1,0 +1,47 @@
+"""Compile the hot modules. Everything else about the package is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCE = Path("src")
+JOBS = os.cpu_count() or 1
+DIRECTIVES = {
+    "language_level": 3,
+    "infer_types": True,
+    "cdivision": True,
+    "wraparound": False,
+    # These three only add code to build and work to do at import.
+    "auto_pickle": False,
+    "binding": False,
+    "emit_code_comments": False,
+}
+
+
+def extension(path: Path) -> Extension:
+    return Extension(
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
+        [str(path)],
+        # Records are read in place from files, so a pointer may alias anything.
+        extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare"],
+        define_macros=[("_GNU_SOURCE", "1"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
+    )
+
+
+def is_compiled(path: Path) -> bool:
+    return path.with_suffix(".pxd").exists() or "import cython" in path.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=cythonize(
+            [extension(path) for path in sorted(SOURCE.rglob("*.py")) if is_compiled(path)],
+            build_dir="build/cython",
+            include_path=[str(SOURCE)],
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        ),
+        options={"build_ext": {"parallel": JOBS}},
+    )

@@ -1,0 +1,44 @@
+"""The `fitlink` command: finds the subcommand and turns its outcome into an exit status."""
+
+import argparse
+import importlib
+import pkgutil
+import signal
+import sys
+
+from fitlink.cli import commands
+from fitlink.cli.printing import print_diagnostics
+from fitlink.diagnostics import LinkError
+from fitlink.version import BANNER
+
+
+def build_parser(wanted: str) -> argparse.ArgumentParser:
+    """Import only the subcommand that is wanted, or all of them for the help."""
+    parser = argparse.ArgumentParser(prog="fitlink", description="A linker for hosts and devices.")
+    parser.add_argument("--version", action="version", version=BANNER)
+    choices = parser.add_subparsers(metavar="COMMAND", required=True)
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+        description = module.__doc__ or ""
+        command = choices.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main() -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    arguments = build_parser("".join(sys.argv[1:2])).parse_args()
+    try:
+        return int(arguments.run(arguments))
+    except LinkError as failure:
+        print_diagnostics(failure.diagnostics)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,185 @@
+"""A reader for whole ELF files, for the tools that inspect one: ours or another linker's.
+
+It makes an object for each record, which suits a finished image. A link's inputs are too many
+for that, and are read into tables by compiled code.
+"""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from fitlink.diagnostics import LinkError, error
+from fitlink.elf import constants as elf
+from fitlink.elf.layouts import MAGIC, layouts_for
+from fitlink.files import failure, show_path
+
+if TYPE_CHECKING:
+    from fitlink.files import Buffer, Path
+
+
+class SectionHeader(NamedTuple):
+    name: bytes
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    load_address: int
+    file_size: int
+    size: int
+    alignment: int
+
+
+class Symbol(NamedTuple):
+    name: bytes
+    address: int
+    size: int
+    binding: int
+    type: int
+    visibility: int
+    section: int
+
+
+class Relocation(NamedTuple):
+    offset: int
+    type: int
+    symbol: int
+    addend: int
+
+
+def map_file(path: Path) -> memoryview:
+    """Return a file's bytes without reading them."""
+    try:
+        with open(path, "rb") as file:
+            size = file.seek(0, 2)
+            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if size else b"")
+    except OSError as cause:
+        raise failure("read", path, cause) from None
+
+
+class Image:
+    """A little-endian ELF file. Whatever is out of bounds raises `LinkError`."""
+
+    def __init__(self, data: Buffer, name: str = "<image>") -> None:
+        self.data = memoryview(data)
+        self.name = name
+        if self.data[:4] != MAGIC:
+            raise error("not-elf", "not an ELF file", place=name)
+        word_class, byte_order = self.read(4, 2, "the file header")
+        if word_class not in (elf.ELFCLASS32, elf.ELFCLASS64) or byte_order != elf.ELFDATA2LSB:
+            raise error("foreign-input", "not a little-endian ELF32 or ELF64 file", place=name)
+        self.word_size = 4 * word_class
+        self.layouts = layouts_for(self.word_size)
+        [header] = self._records(self.layouts.header, 0, 1, "the file header")
+        self.type, self.machine, _, self.entry = header[1:5]
+        self._segments_at, self._sections_at, self.flags = header[5:8]
+        self._segment_count, _, self._section_count, self._names_index = header[10:]
+
+    @classmethod
+    def open(cls, path: Path) -> Image:
+        return cls(map_file(path), show_path(path))
+
+    def damaged(self, problem: str) -> LinkError:
+        return error("damaged-input", f"damaged ELF file: {problem}", place=self.name)
+
+    def read(self, offset: int, size: int, what: str) -> memoryview:
+        if offset + size > len(self.data):
+            raise self.damaged(f"{what} runs past the end of the file")
+        return self.data[offset : offset + size]
+
+    def contents(self, section: SectionHeader) -> memoryview:
+        """A section's bytes in the file, of which `SHT_NOBITS` has none."""
+        if section.type == elf.SHT_NOBITS:
+            return self.data[:0]
+        return self.read(section.offset, section.size, f"the section at {section.offset}")
+
+    def section(self, name: bytes) -> SectionHeader | None:
+        return next((section for section in self.sections if section.name == name), None)
+
+    @cached_property
+    def sections(self) -> list[SectionHeader]:
+        if not self._sections_at:
+            return []
+        layout, what = self.layouts.section, "the section table"
+        [first] = self._records(layout, self._sections_at, 1, what)
+        # Values too large for the file header are kept in the first section header.
+        count = self._section_count or first[5]
+        names_index = first[6] if self._names_index == elf.SHN_XINDEX else self._names_index
+        rows = list(self._records(layout, self._sections_at, count, what))
+        if names_index >= count:
+            raise self.damaged("the section names are missing")
+        names = bytes(self.read(rows[names_index][4], rows[names_index][5], "the name table"))
+        return [SectionHeader(self._string(names, row[0]), *row[1:]) for row in rows]
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        layouts = self.layouts
+        rows = self._records(layouts.segment, self._segments_at, self._segment_count, "a segment")
+        return [Segment(**dict(zip(layouts.segment_fields, row, strict=True))) for row in rows]
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """The full symbol table, or the dynamic one if the file is stripped."""
+        tables = {section.type: section for section in self.sections}
+        table = tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM)
+        return list(self.read_symbols(table)) if table else []
+
+    def linked_section(self, section: SectionHeader) -> SectionHeader:
+        if section.link >= len(self.sections):
+            raise self.damaged(f"a section links to section {section.link}, which is missing")
+        return self.sections[section.link]
+
+    def read_symbols(self, table: SectionHeader) -> Iterator[Symbol]:
+        names = bytes(self.contents(self.linked_section(table)))
+        for row in self._table(self.layouts.symbol, table):
+            if self.word_size == 8:
+                name, info, other, section, value, size = row
+            else:
+                name, value, size, info, other, section = row
+            text = self._string(names, name)
+            yield Symbol(text, value, size, info >> 4, info & 15, other & elf.STV_MASK, section)
+
+    def read_relocations(self, table: SectionHeader) -> Iterator[Relocation]:
+        """The rows of a `SHT_REL` or `SHT_RELA` section. Implicit addends are given as 0."""
+        layout = self.layouts.rela if table.type == elf.SHT_RELA else self.layouts.rel
+        for offset, info, *addend in self._table(layout, table):
+            symbol, kind = divmod(info, 1 << self.layouts.symbol_shift)
+            yield Relocation(offset, kind, symbol, sum(addend))
+
+    def load_address(self, section: SectionHeader) -> int:
+        """Where a section's bytes are stored, which for firmware's data is not where they run."""
+        for segment in self.segments:
+            inside = section.address - segment.address
+            stored = section.type == elf.SHT_NOBITS or section.offset - segment.offset == inside
+            if segment.type == elf.PT_LOAD and 0 <= inside < segment.size and stored:
+                return segment.load_address + inside
+        return section.address
+
+    def _records(
+        self, layout: struct.Struct, offset: int, count: int, what: str
+    ) -> Iterator[tuple[int, ...]]:
+        return layout.iter_unpack(self.read(offset, count * layout.size, what))
+
+    def _table(self, layout: struct.Struct, table: SectionHeader) -> Iterator[tuple[int, ...]]:
+        return self._records(layout, table.offset, table.size // layout.size, "a table")
+
+    def _string(self, names: bytes, offset: int) -> bytes:
+        end = names.find(0, offset)
+        if end < 0:
+            raise self.damaged("a name lies outside its string table")
+        return names[offset:end]

@@ -1,0 +1,1 @@
+"""What compiled modules stand on: C types, memory, byte access and threads."""

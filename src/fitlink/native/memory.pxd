@@ -1,0 +1,56 @@
+from fitlink.native.types cimport Bytes, Index, u64
+
+cdef extern from "<sys/mman.h>" nogil:
+    void* mmap(void* address, size_t size, int protection, int flags, int descriptor, long offset)
+    int munmap(void* address, size_t size)
+    int madvise(void* address, size_t size, int advice)
+    void* MAP_FAILED
+    int PROT_READ
+    int PROT_WRITE
+    int MAP_PRIVATE
+    int MAP_ANONYMOUS
+    int MAP_NORESERVE
+    int MADV_HUGEPAGE
+    int MADV_DONTNEED
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+    int pthread_mutex_lock(pthread_mutex_t* mutex)
+    int pthread_mutex_unlock(pthread_mutex_t* mutex)
+
+# A growing array whose memory belongs to an arena. All zeros is the empty vector.
+cdef struct Vector:
+    Bytes data
+    Index count
+    Index capacity
+
+ctypedef Vector* VectorRef
+
+cdef class Arena:
+    cdef pthread_mutex_t lock
+    cdef Bytes free
+    cdef u64 room
+    cdef u64 used
+    cdef list mappings
+
+    cdef Bytes map(self, u64 size, int descriptor) except NULL
+    cdef Bytes reserve(self, u64 size, bint large) except NULL
+    cdef Bytes allocate(self, u64 size) except NULL nogil
+    cdef Bytes copy(self, const void* data, u64 size) except NULL nogil
+    cdef int grow(self, VectorRef vector, u64 item_size, u64 extra) except -1 nogil
+
+
+# Add a zeroed item to a vector and return it. Earlier items may move.
+cdef inline Bytes push(Arena arena, VectorRef vector, u64 item_size) except NULL nogil:
+    if vector.count == vector.capacity:
+        arena.grow(vector, item_size, 1)
+    vector.count += 1
+    return vector.data + (vector.count - 1) * item_size
+
+cdef inline int push_index(Arena arena, VectorRef vector, Index value) except -1 nogil:
+    (<Index*>push(arena, vector, sizeof(Index)))[0] = value
+    return 0
+
+cdef inline Index index_at(VectorRef vector, Index position) noexcept nogil:
+    return (<Index*>vector.data)[position]
