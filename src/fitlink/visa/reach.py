@@ -1,0 +1,146 @@
+"""Finding what the chosen kernels reach, and remembering the way to each.
+
+The order of discovery is the numbering of the output, and it is the one Intel's linker uses:
+breadth first, finishing what a file reaches directly before crossing to another by an extern.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fitlink.diagnostics import Diagnostic, demangle
+from fitlink.visa.model import Function, Kernel, Variable
+from fitlink.visa.references import References, Unit, find_references, named_callees
+from fitlink.visa.symbols import Entry, File, Program, Symbol, is_definition, refuse
+
+_LONGEST_CHAIN = 100
+
+
+class _Way(NamedTuple):
+    """How a symbol was first reached."""
+
+    referrer: Unit | None
+    root: Unit
+    depth: int
+
+
+class Reach:
+    """The walk. Afterwards `references` holds each reached unit's, resolved to definitions."""
+
+    def __init__(self, program: Program, kernels: Sequence[Symbol[Kernel]]) -> None:
+        self.program = program
+        self.functions: list[Symbol[Function]] = []
+        self.variables: list[Symbol[Variable]] = []
+        self.references: dict[Unit, References] = {}
+        self.ways: dict[Symbol[Any], _Way] = {}
+        self._local: deque[Unit] = deque()
+        self._extern: dict[File, list[Unit]] = {}
+        self._extern_order: deque[File] = deque()
+        self._undefined: dict[tuple[str, bytes], tuple[Symbol[Any], Unit]] = {}
+        for kernel in kernels:
+            self._walk_from(kernel)
+        if not program.is_index_style:
+            self._walk_from_entry_points()
+        refuse(self._undefined_error(*use) for use in self._undefined.values())
+
+    def chain(self, symbol: Symbol[Any]) -> list[str]:
+        """The way back from a reached symbol to its kernel or entry point, a line for each step."""
+        lines: list[str] = []
+        way = self.ways[symbol]
+        while way.referrer and len(lines) < _LONGEST_CHAIN:
+            lines.append(f"referenced by {way.referrer}")
+            way = self.ways[way.referrer]
+        if way.depth:
+            lines.append(f"reached in {way.depth} more steps from {way.root}")
+        return lines
+
+    def doubtful_calls(self) -> Iterator[Diagnostic]:
+        """Warn of names that seem to be called and are not defined. Nothing can prove it."""
+        if self.program.is_index_style:
+            return
+        known = set(self.program.functions)
+        for unit in self.references:
+            for name in named_callees(unit):
+                if name not in known:
+                    known.add(name)
+                    yield Diagnostic(
+                        "undefined-symbol",
+                        f"undefined function {demangle(name)}, which {unit} appears to call",
+                        notes=self.chain(unit),
+                        severity="warning",
+                        symbol=demangle(name),
+                        files=[unit.file.name],
+                    )
+
+    def _walk_from_entry_points(self) -> None:
+        for function in self.program.functions.values():
+            body = function.entry.body
+            if function not in self.ways and body and body.has_flag(b"Extern"):
+                self.functions.append(function)
+                self._walk_from(function)
+
+    def _walk_from(self, root: Unit) -> None:
+        self.ways[root] = _Way(None, root, 0)
+        self._local.append(root)
+        while True:
+            while self._local:
+                self._scan(self._local.popleft())
+            if not self._extern_order:
+                return
+            for unit in self._extern.pop(self._extern_order.popleft()):
+                self._scan(unit)
+
+    def _scan(self, unit: Unit) -> None:
+        found = find_references(self.program, unit)
+        resolved = self.references[unit] = References([], [])
+        here = self.ways[unit]
+        way = _Way(unit, here.root, here.depth + 1)
+        for number, declared in found.functions:
+            if function := self._resolve(declared, self.program.functions, unit):
+                resolved.functions.append((number, function))
+                if function not in self.ways:
+                    self.ways[function] = way
+                    self.functions.append(function)
+                    self._enqueue(function, through_extern=function is not declared)
+        for symbolic, mentioned in found.variables:
+            if variable := self._resolve(mentioned, self.program.variables, unit):
+                resolved.variables.append((symbolic, variable))
+                if variable not in self.ways:
+                    self.ways[variable] = way
+                    self.variables.append(variable)
+
+    def _resolve(
+        self, symbol: Symbol[Any], definitions: dict[bytes, Symbol[Entry]], unit: Unit
+    ) -> Symbol[Entry] | None:
+        if is_definition(symbol):
+            return symbol
+        definition = definitions.get(symbol.entry.name)
+        if not definition:
+            self._undefined.setdefault((symbol.kind, symbol.entry.name), (symbol, unit))
+        return definition
+
+    def _enqueue(self, function: Unit, *, through_extern: bool) -> None:
+        if not through_extern:
+            self._local.append(function)
+        elif function.file in self._extern:
+            self._extern[function.file].append(function)
+        else:
+            self._extern[function.file] = [function]
+            self._extern_order.append(function.file)
+
+    def _undefined_error(self, declared: Symbol[Any], unit: Unit) -> Diagnostic:
+        hidden = [
+            f"{other} is not global"
+            for file in self.program.files
+            for other in (file.functions if declared.kind == "function" else file.variables)
+            if other.entry.name == declared.entry.name and is_definition(other)
+        ]
+        return Diagnostic(
+            "undefined-symbol",
+            f"undefined {declared.kind} {declared.name}",
+            notes=[f"referenced by {unit}", *self.chain(unit), *hidden[:1]],
+            symbol=declared.name,
+            files=[unit.file.name],
+        )
