@@ -1,0 +1,76 @@
+"""Time `fitlink fatbin list` and `extract` beside LLVM's tools: `python benchmarks/containers.py`.
+
+Needs clang-offload-bundler-22, llvm-objdump-22 and gcc. Each time is the best of five, and holds
+the start of the process.
+"""
+
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fitlink import containers
+
+GPUS = ["gfx908", "gfx90a", "gfx942", "gfx1100"]
+FATBIN = [sys.executable, "-m", "fitlink", "fatbin"]
+REPEATS = 5
+
+
+def code(size, seed):
+    """Bytes that compress about four to one, as GPU code does."""
+    chance = random.Random(seed)
+    words = [chance.randbytes(8) for _ in range(4096)]
+    return b"".join(chance.choices(words, k=size // 8))
+
+
+def measure(command):
+    """The least wall and CPU time of a command that runs in an empty folder."""
+    walls, cpus = [], []
+    for _ in range(REPEATS):
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            os.link("input", f"{folder}/input")
+            before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            walls.append(time.perf_counter() - start)
+            cpus.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]))
+    return min(walls), min(cpus)
+
+
+def compare(title, ours, theirs):
+    (wall, cpu), (their_wall, their_cpu) = measure([*FATBIN, *ours]), measure(theirs)
+    print(
+        f"{title:34} wall {wall:.3f} / {their_wall:.3f} s = {wall / their_wall:.2f}"
+        f"   CPU {cpu:.3f} / {their_cpu:.3f} s = {cpu / their_cpu:.2f}   ({theirs[0]})"
+    )
+
+
+def bundles():
+    entries = {gpu: code(64 << 20, gpu) for gpu in GPUS}
+    bundler = ["clang-offload-bundler-22", "-type=o", "-input=input"]
+    targets = ",".join(f"hipv4-amdgcn-amd-amdhsa--{gpu}" for gpu in GPUS)
+    unbundle = ["-unbundle", f"-targets={targets}", *(f"-output={gpu}" for gpu in GPUS)]
+    for kind in ("plain", "compressed"):
+        containers.create(entries, "input", compress=kind == "compressed")
+        compare(f"list, 256 MiB {kind}", ["list", "input"], [*bundler, "-list"])
+        compare(f"extract, 256 MiB {kind}", ["extract", "input", "-o."], [*bundler, *unbundle])
+
+
+def library():
+    bundle = containers.create({gpu: code(256 << 10, gpu) for gpu in GPUS})
+    Path("bundle").write_bytes(bundle)
+    Path("all.s").write_text('.section .hip_fatbin,"a"\n' + '.p2align 12\n.incbin "bundle"\n' * 256)
+    subprocess.run(["gcc", "-shared", "-znoexecstack", "all.s", "-o", "input"], check=True)
+    objdump = ["llvm-objdump-22", "--offloading", "input"]
+    compare("extract, library of 256 bundles", ["extract", "input", "-o."], objdump)
+
+
+if __name__ == "__main__":
+    os.environ["PYTHONPATH"] = str(Path(containers.__file__).resolve().parents[2])
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        bundles()
+        library()

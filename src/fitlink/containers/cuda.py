@@ -1,0 +1,179 @@
+"""CUDA fatbins. NVIDIA publishes no specification: this layout is inferred from CUDA 13's output.
+
+A fatbin is a header with the size of what follows, then entries back to back. Each has a header
+of its own length, and a payload that is padded to 8 bytes and may be compressed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from struct import Struct
+from typing import TYPE_CHECKING, NamedTuple
+
+from fitlink.containers.compression import Compressed
+from fitlink.containers.entry import Entry, View
+from fitlink.diagnostics import LinkError, error
+from fitlink.elf.image import Image
+
+if TYPE_CHECKING:
+    from fitlink.files import Buffer
+
+MAGIC = b"\x50\xed\x55\xba"
+VERSION = 1
+HEADER = Struct("<4xHHQ")
+ENTRY = Struct("<HHIQIIHHIIIQ8xQ")
+ENTRY_VERSION = 0x0101
+ALIGNMENT = 8
+
+PTX, CUBIN, LTO = 1, 2, 8
+PREFIXES = {PTX: "compute", CUBIN: "sm", LTO: "lto"}
+TARGET = re.compile(r"(sm|compute)_([1-9][0-9]{1,3})([af]?)")
+
+LINUX_64 = 0x11
+METHOD_FLAGS = {"lz4": 0x2000, "zstd": 0x8000}
+OPAQUE = 0x10000  # LTO IR, which claims to be a zstd frame and is not one.
+SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
+HAS_COMPATIBILITY = 0x1000000
+
+EM_CUDA = 190
+ABI_VERSION_AT = 8
+NUMBER_IN_SECOND_BYTE = 8  # From this ABI version on. Before, it is the first byte of e_flags.
+FIRST_WITH_COMPATIBILITY = 100
+SPAN = Struct("<II")
+
+PTX_STRING = rb'("(?:[^"\\\n]|\\.)*")'
+PTX_COMMENT = re.compile(PTX_STRING + rb"|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+PTX_BLANKS = re.compile(PTX_STRING + rb"|^[ \t]+|([ \t])[ \t]*", re.MULTILINE)
+
+
+class Header(NamedTuple):
+    kind: int
+    version: int = ENTRY_VERSION
+    length: int = ENTRY.size
+    stored: int = 0
+    compressed: int = 0
+    options_at: int = 0
+    minor: int = 0
+    major: int = 0
+    number: int = 0
+    name_at: int = 0
+    name_length: int = 0
+    flags: int = LINUX_64
+    size: int = 0
+
+
+def read(view: View) -> tuple[list[Entry], int]:
+    version, offset, size = view.unpack(HEADER, 0, "the fatbin's header")
+    if version != VERSION or offset < HEADER.size:
+        raise view.origin.damaged(f"fatbin version {version}, header size {offset} is unknown")
+    view = view.first(offset + size, "the fatbin")
+    entries: list[Entry] = []
+    while offset < len(view.data):
+        what = f"entry {len(entries)}"
+        header = Header(*view.unpack(ENTRY, offset, f"the header of {what}"))
+        if header.length < ENTRY.size or header.compressed > header.stored:
+            raise view.origin.damaged(f"the sizes in the header of {what} contradict each other")
+        payload = view.take(offset + header.length, header.stored, what)
+        entries.append(read_entry(header, View(payload, view.origin)))
+        offset += header.length + header.stored
+    return entries, offset
+
+
+def read_entry(header: Header, payload: View) -> Entry:
+    suffix = "".join(letter for letter, flag in SUFFIX_FLAGS.items() if header.flags & flag)
+    target = f"{PREFIXES.get(header.kind, f'kind{header.kind}')}_{header.number}{suffix}"
+    entry = partial(Entry, "cuda", target, target, stored=header.stored, origin=payload.origin)
+    method = next((name for name, flag in METHOD_FLAGS.items() if header.flags & flag), None)
+    if method is None or header.flags & OPAQUE:
+        code = without_terminator(header, payload.data)
+        return entry(size=len(code), compression=None, read=lambda: code)
+    packed = Compressed(method, payload.data[: header.compressed], header.size, payload.origin)
+    return entry(
+        size=max(0, header.size - (header.kind == PTX)),
+        compression=method,
+        read=lambda: without_terminator(header, memoryview(packed.expand())),
+    )
+
+
+def without_terminator(header: Header, code: memoryview) -> memoryview:
+    """PTX is text, and the NULs that end and pad it are not part of it."""
+    if header.kind != PTX:
+        return code
+    tail = bytes(code[-ALIGNMENT:])
+    return code[: len(code) - len(tail) + len(tail.rstrip(b"\0"))]
+
+
+def write(entries: Sequence[tuple[str, Buffer]], compress: bool) -> list[Buffer]:
+    """Write what `fatbinary --64` does."""
+    pieces: list[Buffer] = []
+    for target, code in entries:
+        pieces += write_entry(target, code, compress)
+    header = HEADER.pack(VERSION, HEADER.size, sum(map(len, pieces)))
+    return [MAGIC, header[len(MAGIC) :], *pieces]
+
+
+def write_entry(target: str, code: Buffer, compress: bool) -> list[Buffer]:
+    prefix, number, suffix = TARGET.findall(target)[0]
+    if prefix == "sm":
+        header, extra = describe_cubin(target, int(number), code)
+    else:
+        code = minify(bytes(code))
+        header, extra = describe_ptx(target, int(number), code)
+    flags = header.flags | SUFFIX_FLAGS.get(suffix, 0)
+    if compress:
+        import zstandard
+
+        size, code = len(code), zstandard.compress(code)
+        header = header._replace(compressed=len(code), size=size)
+        flags |= METHOD_FLAGS["zstd"]
+    extra += bytes(-len(extra) % ALIGNMENT)
+    padding = bytes(-len(code) % ALIGNMENT)
+    header = header._replace(
+        length=ENTRY.size + len(extra),
+        options_at=ENTRY.size if extra else 0,
+        stored=len(code) + len(padding),
+        number=int(number),
+        flags=flags,
+    )
+    return [ENTRY.pack(*header), extra, code, padding]
+
+
+def describe_cubin(target: str, number: int, code: Buffer) -> tuple[Header, bytes]:
+    """Return the entry's header, and what follows it: no options, and notes on compatibility."""
+    image = Image(code, f"the code for {target}")
+    if image.machine != EM_CUDA:
+        raise wrong_code(target, "is not a cubin")
+    version = code[ABI_VERSION_AT]
+    built_for = image.flags >> 8 * (version >= NUMBER_IN_SECOND_BYTE) & 0xFF
+    if built_for != number:
+        raise wrong_code(target, f"was compiled for sm_{built_for}")
+    header = Header(CUBIN, major=1, minor=version)
+    section = image.section(b".nv.compat")
+    if number < FIRST_WITH_COMPATIBILITY or not section:
+        return header, b""
+    extra = SPAN.pack(ENTRY.size + SPAN.size, section.size) + b"\0" + image.contents(section)
+    return header._replace(flags=LINUX_64 | HAS_COMPATIBILITY), extra
+
+
+def describe_ptx(target: str, number: int, code: bytes) -> tuple[Header, bytes]:
+    """Return the entry's header, and what follows it: an empty string of options for ptxas."""
+    version = re.search(rb"^\.version\s(\d{1,4})\.(\d{1,4})", code, re.MULTILINE)
+    built_for = re.search(rb"^\.target\s.*?sm_(\d{1,4})", code, re.MULTILINE)
+    if not version or not built_for:
+        raise wrong_code(target, "is not PTX: it lacks .version or .target")
+    if int(built_for[1]) > number:
+        raise wrong_code(target, f"needs compute_{int(built_for[1])}")
+    header = Header(PTX, major=int(version[1]), minor=int(version[2]))
+    return header, SPAN.pack(ENTRY.size + SPAN.size, 0) + b"\0"
+
+
+def minify(text: bytes) -> bytes:
+    """Drop comments and spare blanks, as `fatbinary` does, and end the text with a NUL."""
+    text = text.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
+    return PTX_COMMENT.sub(rb"\1", PTX_BLANKS.sub(rb"\1\2", text)) + b"\0"
+
+
+def wrong_code(target: str, problem: str) -> LinkError:
+    return error("wrong-code", f"the code for {target} {problem}", target=target)

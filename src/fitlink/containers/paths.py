@@ -1,0 +1,37 @@
+"""The files that containers are read from, and those that their contents are extracted to."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, TypeAlias
+
+from fitlink.elf.image import map_file
+from fitlink.files import failure, show_path
+
+if TYPE_CHECKING:
+    from fitlink.files import Buffer
+
+    Source: TypeAlias = str | os.PathLike[str] | Buffer
+
+LONGEST_STEM = 100
+
+
+def view_of(source: Source) -> tuple[memoryview, str]:
+    """Return the bytes and the name of a path, or of the bytes themselves."""
+    if isinstance(source, str | os.PathLike):
+        return map_file(source), show_path(source)
+    return memoryview(source).cast("B"), "<memory>"
+
+
+def make_folder(folder: str | os.PathLike[str]) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as cause:
+        raise failure("write", folder, cause) from None
+
+
+def numbered_path(folder: str | os.PathLike[str], index: int, label: str, suffix: str) -> str:
+    """The number keeps names apart. The label comes from an input, so it only decorates."""
+    stem = re.sub(r"[^\w+-]", "_", label, flags=re.ASCII)[:LONGEST_STEM]
+    return os.path.join(folder, f"{index:04}-{stem}.{suffix}")

@@ -1,0 +1,135 @@
+"""Finds containers, alone or in host files, and unpacks them.
+
+A linker concatenates the containers of its inputs and pads between them with zeros. So a section
+is walked: parse one container, go to its end, skip zeros, expect the next. Magics are never
+searched for, because a payload may hold one.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from fitlink.containers import cuda, hip, offloading
+from fitlink.containers.entry import Entry, Origin, View, printable
+from fitlink.containers.paths import make_folder, numbered_path, view_of
+from fitlink.diagnostics import error
+from fitlink.elf import archive
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image, map_file
+from fitlink.elf.layouts import MAGIC as ELF_MAGIC
+from fitlink.files import is_special, write_file
+
+if TYPE_CHECKING:
+    from fitlink.containers.paths import Source
+    from fitlink.files import Buffer
+
+READERS = {
+    hip.MAGIC: hip.read_plain,
+    hip.COMPRESSED_MAGIC: hip.read_compressed,
+    cuda.MAGIC: cuda.read,
+    offloading.MAGIC: offloading.read,
+}
+SECTIONS = (b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin", b".llvm.offloading")
+ZEROS = re.compile(rb"\0*")
+BITCODE_MAGIC = b"BC\xc0\xde"
+
+
+def read(source: Source) -> list[Entry]:
+    """List the entries of a container, object, archive, executable or library, in file order."""
+    data, name = view_of(source)
+    if starts_with(data, archive.MAGIC, archive.THIN_MAGIC):
+        return list(read_archive(archive.Archive(data, name)))
+    if not starts_with(data, ELF_MAGIC, *READERS):
+        raise error("not-a-container", "not a GPU container, ELF file or archive", place=name)
+    return list(read_host_file(data, name))
+
+
+def starts_with(data: memoryview, *magics: bytes) -> bytes | None:
+    return next((magic for magic in magics if data[: len(magic)] == magic), None)
+
+
+def read_archive(library: archive.Archive) -> Iterator[Entry]:
+    folder = os.path.dirname(os.fsencode(library.name))
+    for member in library.members():
+        thin = os.path.join(folder, member.name)
+        if library.thin and (b"\0" in thin or is_special(thin)):
+            raise library.damaged(f"its member {printable(member.name)} is not a file")
+        data = map_file(thin) if library.thin else library.contents(member)
+        yield from read_host_file(data, f"{library.name}({printable(member.name)})")
+
+
+def read_host_file(data: memoryview, name: str) -> Iterator[Entry]:
+    if starts_with(data, *READERS):
+        yield from walk(data, Origin(name))
+    elif starts_with(data, ELF_MAGIC):
+        yield from read_sections(Image(data, name))
+
+
+def read_sections(image: Image) -> Iterator[Entry]:
+    if not image.sections:
+        message = "it has no section table, by which to find containers"
+        raise error("no-sections", message, place=image.name)
+    for section in image.sections:
+        if section.name in SECTIONS:
+            yield from walk(image.contents(section), Origin(image.name, printable(section.name)))
+        elif section.name.startswith(hip.MAGIC) and section.type != elf.SHT_NOBITS:
+            # With -fgpu-rdc, an object has a section for each entry, named after its id.
+            target = printable(section.name.removeprefix(hip.MAGIC))
+            origin = Origin(image.name, hip.MAGIC.decode())
+            yield hip.make_entry(target, image.contents(section), origin)
+
+
+def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:
+    offset = 0
+    while (zeros := ZEROS.match(data, offset)) and (offset := zeros.end()) < len(data):
+        view = View(data[offset:], origin._replace(offset=offset))
+        magic = starts_with(view.data, *READERS)
+        if not magic:
+            raise view.origin.damaged(
+                f"expected a container or padding, but found {view.data[:8].hex(' ')}"
+            )
+        entries, size = READERS[magic](view)
+        yield from entries
+        offset += size
+
+
+def extract(source: Source, folder: str | os.PathLike[str], only: Iterable[str] = ()) -> list[str]:
+    """Write each entry to a file in `folder`, and return their paths.
+
+    `only` picks entries by target, architecture or processor.
+    """
+    pending = select(read(source), list(only))
+    make_folder(folder)
+    paths = []
+    while pending:  # Letting go of a bundle's last entry frees its decompressed bytes.
+        index, entry = pending.popleft()
+        code = entry.read()
+        paths.append(numbered_path(folder, index, entry.target, suffix_for(entry, code)))
+        write_file(paths[-1], code)
+    return paths
+
+
+def select(entries: list[Entry], wanted: list[str]) -> deque[tuple[int, Entry]]:
+    def names(entry: Entry) -> set[str]:
+        return {entry.target, entry.architecture, entry.architecture.partition(":")[0]}
+
+    for name in wanted:
+        if not any(name in names(entry) for entry in entries):
+            present = ", ".join(sorted({entry.architecture for entry in entries})) or "none"
+            raise error("no-such-entry", f"no entry is for {name}", notes=[f"there are: {present}"])
+    return deque(
+        (index, entry)
+        for index, entry in enumerate(entries)
+        if not wanted or names(entry).intersection(wanted)
+    )
+
+
+def suffix_for(entry: Entry, code: Buffer) -> str:
+    if entry.format == "cuda":
+        kind = entry.target.partition("_")[0]
+        return {"sm": "cubin", "compute": "ptx", "lto": "ltoir"}.get(kind, "bin")
+    return {ELF_MAGIC: "co", BITCODE_MAGIC: "bc"}.get(bytes(code[:4]), "bin")
