@@ -11,10 +11,9 @@ import sys
 import time
 from pathlib import Path
 
-# First on the path, or this script would hide the tests' `visa` package.
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "visa"))
 
-from visa.objects import GLOBAL, STATIC, File, Unit, Variable, calling, encode, extern, samples
+from objects import GLOBAL, STATIC, File, Unit, Variable, calling, encode, extern, samples
 
 from fitlink import visa
 

@@ -84,7 +84,7 @@ def read_body(cursor: Cursor, version: Version, *, is_kernel: bool, has_binaries
     string_count: u32 = cursor.number(index_width, "its strings")
     for _ in range(string_count):
         cursor.skip_string()
-    strings_at = slice(index_width, cursor.position)
+    strings_at = index_width, cursor.position
 
     declarations: _Declarations = _Declarations(cursor, index_width, string_count)
     declarations.name("its names")
@@ -109,7 +109,7 @@ def read_body(cursor: Cursor, version: Version, *, is_kernel: bool, has_binaries
     code_at = None
     size: u64 = len(cursor.data)
     if cursor.position <= entry and entry + code_size <= size:
-        code_at = slice(entry, entry + code_size)
+        code_at = entry, entry + code_size
     elif not (has_binaries and cursor.position == size <= entry):
         problem = (
             f"its code ({code_size} bytes from {entry}) is not between"
@@ -120,20 +120,20 @@ def read_body(cursor: Cursor, version: Version, *, is_kernel: bool, has_binaries
         data=cursor.data,
         strings_at=strings_at,
         declared=bytes(declarations.declared),
-        aliased=aliased,
+        aliased=tuple(aliased),
         predicate_count=predicate_count,
         inputs_offset=inputs_offset,
-        attributes=attributes,
+        attributes=tuple(attributes),
         code_at=code_at,
     )
 
 
 def fcall_operands(body: Body) -> list[int]:
-    """The callee of everything that looks like an `fcall`, in order and each once."""
-    code: bytes = _code(body)
+    """The callee of everything that looks like an `fcall`, each once."""
+    code: bytes = body.code()
     predicate_count: u32 = body.predicate_count
     start: Bytes = span_of(code).data
-    found: dict[int, None] = {}
+    found = set()
     end: u64
     for end in range(_FCALL_SIZE, len(code) + 1):
         place: Bytes = start + (end - _FCALL_SIZE)
@@ -142,22 +142,18 @@ def fcall_operands(body: Body) -> list[int]:
             and place[1] & 0xF <= _WIDEST_EXECUTION
             and read16(place + 2) & _PREDICATE_NUMBER <= predicate_count
         ):
-            found[read16(place + 4)] = None
-    return list(found)
+            found.add(read16(place + 4))
+    return sorted(found)
 
 
 def faddr_operands(body: Body) -> list[int]:
-    """The string index of everything that looks like an `faddr`, in order and each once."""
-    code: bytes = _code(body)
+    """The string index of everything that looks like an `faddr`, each once."""
+    code: bytes = body.code()
     start: Bytes = span_of(code).data
-    found: dict[int, None] = {}
+    found = set()
     end: u64
     for end in range(_FADDR_SIZE, len(code) + 1):
         place: Bytes = start + (end - _FADDR_SIZE)
         if place[0] == _FADDR:
-            found[read16(place + 1)] = None
-    return list(found)
-
-
-def _code(body: Body) -> bytes:
-    return body.data[body.code_at] if body.code_at else b""
+            found.add(read16(place + 1))
+    return sorted(found)

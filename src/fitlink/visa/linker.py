@@ -9,15 +9,16 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from fitlink.diagnostics import Diagnostic, error, show, warning
-from fitlink.visa.model import Function, Kernel, Linkage, Object, Relocation
+from fitlink.visa.model import Function, Kernel, Linkage, Object, Relocations
 from fitlink.visa.reach import Reach
 from fitlink.visa.reader import read
-from fitlink.visa.references import Unit
+from fitlink.visa.references import Reference, Unit
 from fitlink.visa.symbols import File, Program, Symbol, is_definition
 from fitlink.visa.writer import write
 
@@ -97,19 +98,18 @@ def _renumber(
     numbers: dict[Symbol[Any], int] = {symbol: number for number, symbol in enumerate(functions)}
     numbers.update((symbol, number) for number, symbol in enumerate(variables))
 
-    def relocations(unit: Unit) -> tuple[list[Relocation], list[Relocation]]:
-        found = reach.references[unit]
-        return (
-            [(symbolic, numbers[target]) for symbolic, target in found.variables],
-            [(symbolic, numbers[f]) for symbolic, f in found.functions if symbolic is not None],
-        )
+    def table(uses: Iterable[Reference[Any]]) -> Relocations:
+        return tuple([(r.symbolic, numbers[r.target]) for r in uses if r.symbolic is not None])
+
+    def relocations(unit: Unit) -> tuple[Relocations, Relocations]:
+        return table(reach.references[unit].variables), table(reach.references[unit].functions)
 
     linkage = Linkage.STATIC if program.is_index_style else Linkage.EXTERN
     output = Object(
         program.version,
         [
             Kernel(
-                k.entry.name, k.entry.body, *relocations(k), [] if k in stale else k.entry.binaries
+                k.entry.name, k.entry.body, *relocations(k), () if k in stale else k.entry.binaries
             )
             for k in chosen
         ],
@@ -125,8 +125,8 @@ def _drop_implied_relocations(output: Object) -> None:
     """A program that came without relocations leaves without them, unless something moved."""
     tables = [table for unit in output.units() for table in (unit.variables, unit.functions)]
     if all(symbolic == resolved for table in tables for symbolic, resolved in table):
-        for table in tables:
-            table.clear()
+        for unit in output.units():
+            unit.variables = unit.functions = ()
 
 
 def _stale_kernels(chosen: Sequence[Symbol[Kernel]], reach: Reach) -> dict[Unit, Unit]:
@@ -141,7 +141,7 @@ def _stale_kernels(chosen: Sequence[Symbol[Kernel]], reach: Reach) -> dict[Unit,
     callers: defaultdict[Unit, list[Unit]] = defaultdict(list)
     foreign_callee: dict[Unit, Unit] = {}
     for unit, found in reach.references.items():
-        for _, callee in found.functions:
+        for callee in (reference.target for reference in found.functions):
             if callee.file is unit.file:
                 callers[callee].append(unit)
             else:

@@ -7,9 +7,10 @@ offset, so the records hold none either, and the writer is free to put each body
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 MAGIC = b"CISA"
 U8, U16, U32 = 1, 2, 4
@@ -58,29 +59,39 @@ class Linkage(IntEnum):
     GLOBAL = 2
 
 
-# The number that a body uses (symbolic), and the table position it stands for (resolved).
-Relocation = tuple[int, int]
+# Each is a number that a body uses (symbolic), and the table position it stands for (resolved).
+Relocations = tuple[tuple[int, int], ...]
 
 
-@dataclass(slots=True)
-class Body:
+class Record(Struct, gc=False):
+    """A record that is never part of a cycle, and so is hidden from the garbage collector.
+
+    A large link holds a million records and tuples. As ordinary objects and lists, they would
+    cost more in the collector's visits than the link itself does.
+    """
+
+
+class Body(Record):
     """The bytes of a kernel or function, and what a linker needs to know of them."""
 
     data: bytes
-    strings_at: slice
+    strings_at: tuple[int, int]
     # For each string, whether it names the unit itself, a declaration or an attribute.
     declared: bytes
     # The symbolic numbers of the file-scope variables that the body's own variables alias.
-    aliased: list[int]
+    aliased: tuple[int, ...]
     predicate_count: int
     inputs_offset: int
     # The string index of each attribute's name, and its value.
-    attributes: list[tuple[int, bytes]]
+    attributes: tuple[tuple[int, bytes], ...]
     # None in a stripped kernel, whose only code is its GEN binaries.
-    code_at: slice | None
+    code_at: tuple[int, int] | None
 
     def strings(self) -> list[bytes]:
-        return self.data[self.strings_at].split(b"\0")[:-1]
+        return self.data[slice(*self.strings_at)].split(b"\0")[:-1]
+
+    def code(self) -> bytes:
+        return self.data[slice(*self.code_at)] if self.code_at else b""
 
     def has_flag(self, name: bytes) -> bool:
         """Whether a true-or-false attribute is set. One with no value is true."""
@@ -90,36 +101,32 @@ class Body:
         )
 
 
-@dataclass(slots=True)
-class GenBinary:
+class GenBinary(Record):
     """A kernel's machine code for one platform, compiled in advance."""
 
     platform: int
     code: bytes
 
 
-@dataclass(slots=True)
-class Kernel:
+class Kernel(Record):
     name: bytes
     body: Body
-    variables: list[Relocation] = field(default_factory=list)
-    functions: list[Relocation] = field(default_factory=list)
-    binaries: list[GenBinary] = field(default_factory=list)
+    variables: Relocations
+    functions: Relocations
+    binaries: tuple[GenBinary, ...]
 
 
-@dataclass(slots=True)
-class Function:
+class Function(Record):
     """A function's definition or, with no body, the declaration of an extern one."""
 
     name: bytes
     linkage: Linkage
     body: Body | None
-    variables: list[Relocation] = field(default_factory=list)
-    functions: list[Relocation] = field(default_factory=list)
+    variables: Relocations
+    functions: Relocations
 
 
-@dataclass(slots=True)
-class Variable:
+class Variable(Record):
     """A file-scope variable. It lives in registers, and has no initial value."""
 
     name: bytes
@@ -140,8 +147,7 @@ class Variable:
         return 1 << (self.properties >> 4 & 0x7)
 
 
-@dataclass(slots=True)
-class Object:
+class Object(Record):
     version: Version
     kernels: list[Kernel]
     variables: list[Variable]

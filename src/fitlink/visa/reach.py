@@ -7,18 +7,18 @@ breadth first, finishing what a file reaches directly before crossing to another
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from fitlink.diagnostics import Diagnostic, demangle
-from fitlink.visa.model import Function, Kernel, Variable
-from fitlink.visa.references import References, Unit, find_references, named_callees
-from fitlink.visa.symbols import Entry, File, Program, Symbol, is_definition, refuse
+from fitlink.visa.model import Function, Kernel, Record, Variable
+from fitlink.visa.references import Reference, References, Unit, find_references, named_callees
+from fitlink.visa.symbols import File, Program, Symbol, is_definition, refuse
 
 _LONGEST_CHAIN = 100
 
 
-class _Way(NamedTuple):
+class _Way(Record):
     """How a symbol was first reached."""
 
     referrer: Unit | None
@@ -93,33 +93,33 @@ class Reach:
                 self._scan(unit)
 
     def _scan(self, unit: Unit) -> None:
-        found = find_references(self.program, unit)
-        resolved = self.references[unit] = References([], [])
+        found = self.references[unit] = find_references(self.program, unit)
         here = self.ways[unit]
         way = _Way(unit, here.root, here.depth + 1)
-        for number, declared in found.functions:
-            if function := self._resolve(declared, self.program.functions, unit):
-                resolved.functions.append((number, function))
-                if function not in self.ways:
-                    self.ways[function] = way
-                    self.functions.append(function)
-                    self._enqueue(function, through_extern=function is not declared)
-        for symbolic, mentioned in found.variables:
-            if variable := self._resolve(mentioned, self.program.variables, unit):
-                resolved.variables.append((symbolic, variable))
-                if variable not in self.ways:
-                    self.ways[variable] = way
-                    self.variables.append(variable)
+        for reference in found.functions:
+            declared = reference.target
+            if self._follow(reference, self.program.functions, unit, way):
+                self.functions.append(reference.target)
+                self._enqueue(reference.target, through_extern=reference.target is not declared)
+        for use in found.variables:
+            if self._follow(use, self.program.variables, unit, way):
+                self.variables.append(use.target)
 
-    def _resolve(
-        self, symbol: Symbol[Any], definitions: dict[bytes, Symbol[Entry]], unit: Unit
-    ) -> Symbol[Entry] | None:
-        if is_definition(symbol):
-            return symbol
-        definition = definitions.get(symbol.entry.name)
-        if not definition:
-            self._undefined.setdefault((symbol.kind, symbol.entry.name), (symbol, unit))
-        return definition
+    def _follow(
+        self, reference: Reference[Any], shared: Mapping[bytes, Symbol[Any]], unit: Unit, way: _Way
+    ) -> bool:
+        """Point a reference at its definition, and say whether it is the first to reach that."""
+        symbol = reference.target
+        if not is_definition(symbol):
+            name = symbol.entry.name
+            if name not in shared:
+                self._undefined.setdefault((symbol.kind, name), (symbol, unit))
+                return False
+            symbol = reference.target = shared[name]
+        if symbol in self.ways:
+            return False
+        self.ways[symbol] = way
+        return True
 
     def _enqueue(self, function: Unit, *, through_extern: bool) -> None:
         if not through_extern:

@@ -7,7 +7,7 @@ binary. Producers put those in different orders and pad the file, so only the of
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.visa.body import read_body
@@ -24,7 +24,8 @@ from fitlink.visa.model import (
     Kernel,
     Linkage,
     Object,
-    Relocation,
+    Record,
+    Relocations,
     Variable,
     Version,
 )
@@ -46,20 +47,20 @@ def read(source: str, data: Buffer) -> Object:
     return _Reader(source, bytes(data)).read()
 
 
-class _Extent(NamedTuple):
+class _Extent(Record, order=True):
     offset: int
     size: int
     subject: str
 
 
-class _UnitEntry(NamedTuple):
+class _UnitEntry(Record):
     """The fields that kernels and functions share in the header."""
 
     name: bytes
     extent: _Extent
     inputs_offset: int
-    variables: list[Relocation]
-    functions: list[Relocation]
+    variables: Relocations
+    functions: Relocations
 
 
 class _Reader:
@@ -112,9 +113,9 @@ class _Reader:
             self.extents.append(extent)
         return extent
 
-    def relocations(self) -> list[Relocation]:
+    def relocations(self) -> Relocations:
         number, what = self.cursor.number, "a relocation table"
-        return [(number(U16, what), number(U16, what)) for _ in range(number(U16, what))]
+        return tuple([(number(U16, what), number(U16, what)) for _ in range(number(U16, what))])
 
     def unit_entry(self, kind: str) -> _UnitEntry:
         name = self.cursor.counted(self.version.name_width, "a name")
@@ -155,7 +156,7 @@ class _Reader:
             raise error("visa-malformed", message, place=self.source, notes=notes, offset=end)
 
     def kernel(self, entry: _UnitEntry, binaries: list[tuple[int, _Extent]]) -> Kernel:
-        code = [GenBinary(platform, self.contents(extent)) for platform, extent in binaries]
+        code = tuple(GenBinary(platform, self.contents(extent)) for platform, extent in binaries)
         body = self.body(entry, is_kernel=True, has_binaries=any(gen.code for gen in code))
         found = entry.extent.offset + body.inputs_offset
         if entry.inputs_offset != found:
@@ -177,13 +178,13 @@ class _Reader:
         body = read_body(cursor, self.version, is_kernel=is_kernel, has_binaries=has_binaries)
         variables = dict(entry.variables)
         # A number with no relocation is itself a position.
-        unmapped = [(number, number) for number in body.aliased if number not in variables]
+        unmapped = tuple((number, number) for number in body.aliased if number not in variables)
         self.check_positions(extent, entry.variables + unmapped, "variable", self.variable_count)
         self.check_positions(extent, entry.functions, "function", self.function_count)
         return body
 
     def check_positions(
-        self, extent: _Extent, relocations: list[Relocation], kind: str, count: int
+        self, extent: _Extent, relocations: Relocations, kind: str, count: int
     ) -> None:
         for _, position in relocations:
             if position >= count:

@@ -11,11 +11,11 @@ function's name counts as a reference, which may keep too much but never too lit
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic
 
 from fitlink.visa.body import faddr_operands, fcall_operands
-from fitlink.visa.model import Body, Function, Kernel, Relocation, Variable, Version
-from fitlink.visa.symbols import Program, Symbol, is_definition
+from fitlink.visa.model import Body, Function, Kernel, Record, Relocations, Variable, Version
+from fitlink.visa.symbols import Entry, Program, Symbol, is_definition
 
 Unit = Symbol[Kernel | Function]
 
@@ -24,34 +24,35 @@ _FIRST_TO_NAME_CALLEES = Version(3, 6)
 _PREDEFINED = frozenset([b"T1", b"T2", b"TSS", b"S31"])
 
 
-class References(NamedTuple):
-    """A unit's targets, which may be declarations, each with the number that the body uses.
+class Reference(Record, Generic[Entry]):
+    """A target, and the number that the body uses for it, unless it uses the name."""
 
-    A function that the body refers to by name has no such number.
-    """
+    symbolic: int | None
+    target: Symbol[Entry]
 
-    functions: list[tuple[int | None, Symbol[Function]]]
-    variables: list[tuple[int, Symbol[Variable]]]
+
+class References(Record):
+    functions: tuple[Reference[Function], ...]
+    variables: tuple[Reference[Variable], ...]
 
 
 def find_references(program: Program, unit: Unit) -> References:
+    """The targets are entries of the unit's file, so they may be declarations."""
     body, file = _body(unit), unit.file
     if not program.is_index_style:
         named = (program.functions.get(string) for string in body.strings())
-        return References([(None, function) for function in named if function], [])
+        return References(tuple([Reference(None, function) for function in named if function]), ())
     if not file.is_index_style and any(name in program.functions for name in named_callees(unit)):
         raise program.mixed_styles(unit)
     functions, variables = _complete_tables(unit)
-    found = References(
-        [(number, file.functions[position]) for number, position in functions],
-        [(number, file.variables[position]) for number, position in variables],
-    )
+    callees = [Reference(number, file.functions[position]) for number, position in functions]
+    data = [Reference(number, file.variables[position]) for number, position in variables]
     if program.version >= _FIRST_TO_NAME_CALLEES:
         # faddr took a name even while fcall still took a number.
         for name in _strings_at(body, faddr_operands(body)):
             if function := file.functions_by_name.get(name) or program.functions.get(name):
-                found.functions.append((None, function))
-    return found
+                callees.append(Reference(None, function))
+    return References(tuple(callees), tuple(data))
 
 
 def named_callees(unit: Unit) -> list[bytes]:
@@ -75,7 +76,7 @@ def _strings_at(body: Body, indices: list[int]) -> list[bytes]:
     return [strings[index] for index in indices if index < len(strings)]
 
 
-def _complete_tables(unit: Unit) -> tuple[list[Relocation], list[Relocation]]:
+def _complete_tables(unit: Unit) -> tuple[Relocations, Relocations]:
     """A unit's function and variable relocations, with the implied ones added."""
     entry, body, file = unit.entry, _body(unit), unit.file
     called: set[int] = set()
@@ -93,5 +94,5 @@ def _defined_positions(table: Sequence[Symbol[Function | Variable]]) -> list[int
     return [position for position, symbol in enumerate(table) if is_definition(symbol)]
 
 
-def _identity(positions: set[int]) -> list[Relocation]:
-    return [(position, position) for position in sorted(positions)]
+def _identity(positions: set[int]) -> Relocations:
+    return tuple([(position, position) for position in sorted(positions)])

@@ -7,10 +7,19 @@ refused.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from fitlink.diagnostics import error, show
-from fitlink.visa.model import MAGIC, U8, U16, U32, Function, Kernel, Object, Variable, Version
+from fitlink.visa.model import (
+    MAGIC,
+    U8,
+    U16,
+    U32,
+    Function,
+    Kernel,
+    Object,
+    Record,
+    Variable,
+    Version,
+)
 
 
 def write(contents: Object) -> bytes:
@@ -33,7 +42,7 @@ def write(contents: Object) -> bytes:
     return writer.finish()
 
 
-class _Piece(NamedTuple):
+class _Piece(Record):
     """Bytes that follow the header, and the header's fields that point into them."""
 
     data: bytes
