@@ -2,10 +2,13 @@
 
     PYTHONPATH=src python benchmarks/visa.py
 
-Each figure is the least CPU time of several runs. The last column is the time per function as a
-ratio to that of the smallest program, so it stays near 1 if time is in proportion to size.
+Each figure is the least CPU time of several runs. "ratio" is the time per function over that of the
+smallest program. "calls" counts the linker's own function calls per function linked: it measures
+the work alone, where time also grows as the program outgrows the processor's caches.
 """
 
+import cProfile
+import pstats
 import random
 import sys
 import time
@@ -63,19 +66,27 @@ def seconds(inputs, runs):
     return min(once() for _ in range(runs))
 
 
+def count_calls(inputs, function_count):
+    with cProfile.Profile() as profile:
+        image = visa.link(inputs).image
+    assert len(visa.read("output", image).functions) == function_count
+    return pstats.Stats(profile).total_calls
+
+
 def main():
     inputs = samples("kernel.isa", "mid.isa", "lib.isa")
     print(f"samples: {seconds(inputs, runs=200) * 1e3:.2f} ms\n")
-    print(f"{'style':12} {'functions':>9} {'seconds':>8} {'µs each':>8} {'ratio':>6}")
+    print(f"{'style':12} {'functions':>9} {'seconds':>8} {'µs each':>8} {'ratio':>6} {'calls':>6}")
     for style in (name_style, index_style):
         smallest = None
         for count in SIZES:
             inputs = list(program(style, count))
-            assert len(visa.read("output", visa.link(inputs).image).functions) == count
+            calls = count_calls(inputs, count) / count
             total = seconds(inputs, runs=3)
             each = total / count * 1e6
             smallest = smallest or each
-            print(f"{style.__name__:12} {count:9} {total:8.3f} {each:8.1f} {each / smallest:6.2f}")
+            figures = f"{total:8.3f} {each:8.1f} {each / smallest:6.2f} {calls:6.1f}"
+            print(f"{style.__name__:12} {count:9} {figures}")
 
 
 if __name__ == "__main__":

@@ -102,6 +102,7 @@ def test_a_string_index_is_checked():
         (File([Unit("k", stripped=True)]), "kernel k: its code (4 bytes from"),
         (File(functions=[Unit("f", stripped=True)]), "function f: its code (4 bytes from"),
         (File(functions=[Unit("f", GLOBAL, defined=False)]), "is a definition with no body"),
+        (File(functions=[Unit("f", defined=False, functions=[(0, 1)])]), "refers to function 1"),
         (File(functions=[Unit("f", 3)]), "linkage 3 is not 0, 1 or 2"),
         (File(variables=[Variable("v", 3)]), "linkage 3 is not 0, 1 or 2"),
     ],

@@ -10,7 +10,7 @@ from visa.objects import SAMPLES, decode, names, samples
 
 from fitlink import visa
 
-# Objects that Intel has published (docs/visa.md), and the platform if GenX_IR can finalize them.
+# Published objects (see samples/README.md), and the platform if GenX_IR can finalize them.
 PUBLISHED = {
     "v31_histogram_skl.isa": None,
     "v31_fcopy_hsw.isa": "BDW",

@@ -151,6 +151,12 @@ def test_an_extern_attribute_makes_an_entry_point(value, kept):
     assert names(link(File([Unit("k")], functions)).functions) == ["entry", "helper"] * kept
 
 
+def test_an_entry_point_is_kept_in_the_index_style_too():
+    entry = Unit("entry", GLOBAL, functions=[(0, 2)], attributes=[("Extern", b"")])
+    library = File(functions=[Unit("dead", GLOBAL), entry, Unit("helper", STATIC)])
+    assert names(link(File([Unit("k")]), library).functions) == ["entry", "helper"]
+
+
 def test_a_stricter_alignment_than_the_definition_is_a_warning():
     user = File([Unit("k", variables=[(0, 0)])], [], [Variable("v", EXTERN, 0x51)])
     [doubt] = visa.link(named(user, File(variables=[Variable("v", GLOBAL, 0x21)]))).warnings

@@ -110,7 +110,7 @@ def read_body(cursor: Cursor, version: Version, *, is_kernel: bool, has_binaries
     size: u64 = len(cursor.data)
     if cursor.position <= entry and entry + code_size <= size:
         code_at = entry, entry + code_size
-    elif not (has_binaries and cursor.position == size <= entry):
+    elif not (has_binaries and entry >= size):
         problem = (
             f"its code ({code_size} bytes from {entry}) is not between"
             f" its declarations (to {cursor.position}) and its end ({size})"

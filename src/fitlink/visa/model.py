@@ -67,7 +67,7 @@ class Record(Struct, gc=False):
     """A record that is never part of a cycle, and so is hidden from the garbage collector.
 
     A large link holds a million records and tuples. As ordinary objects and lists, they would
-    cost more in the collector's visits than the link itself does.
+    cost about as much in the collector's visits as the link itself does.
     """
 
 

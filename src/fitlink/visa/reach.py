@@ -41,8 +41,7 @@ class Reach:
         self._undefined: dict[tuple[str, bytes], tuple[Symbol[Any], Unit]] = {}
         for kernel in kernels:
             self._walk_from(kernel)
-        if not program.is_index_style:
-            self._walk_from_entry_points()
+        self._walk_from_entry_points()
         refuse(self._undefined_error(*use) for use in self._undefined.values())
 
     def chain(self, symbol: Symbol[Any]) -> list[str]:
@@ -75,7 +74,7 @@ class Reach:
                     )
 
     def _walk_from_entry_points(self) -> None:
-        for function in self.program.functions.values():
+        for function in (function for file in self.program.files for function in file.functions):
             body = function.entry.body
             if function not in self.ways and body and body.has_flag(b"Extern"):
                 self.functions.append(function)

@@ -69,7 +69,7 @@ class _Reader:
         self.data = data
         self.cursor = Cursor(data, source, "header")
         self.extents: list[_Extent] = []
-        self.variable_count = self.function_count = 0
+        self.variable_count = 0
         self.version = self.read_version()
 
     def read(self) -> Object:
@@ -79,7 +79,10 @@ class _Reader:
         functions = [(self.linkage(), self.unit_entry("function")) for _ in self.table("functions")]
         # With overlaps ruled out first, reading the bodies costs no more than the file's size.
         self.check_extents()
-        self.variable_count, self.function_count = len(variables), len(functions)
+        self.variable_count = len(variables)
+        for entry in [entry for entry, _ in kernels] + [entry for _, entry in functions]:
+            self.check_positions(entry.extent, entry.variables, "variable", len(variables))
+            self.check_positions(entry.extent, entry.functions, "function", len(functions))
         return Object(
             self.version,
             [self.kernel(entry, binaries) for entry, binaries in kernels],
@@ -179,8 +182,7 @@ class _Reader:
         variables = dict(entry.variables)
         # A number with no relocation is itself a position.
         unmapped = tuple((number, number) for number in body.aliased if number not in variables)
-        self.check_positions(extent, entry.variables + unmapped, "variable", self.variable_count)
-        self.check_positions(extent, entry.functions, "function", self.function_count)
+        self.check_positions(extent, unmapped, "variable", self.variable_count)
         return body
 
     def check_positions(
