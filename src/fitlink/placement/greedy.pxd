@@ -1,0 +1,28 @@
+from fitlink.native.memory cimport Arena, VectorRef
+from fitlink.native.types cimport Index, i64
+from fitlink.placement.table cimport Pieces, Stretches, Table
+
+cdef extern from "<string.h>" nogil:
+    void* move_bytes "memmove"(void* target, const void* source, size_t size)
+
+cdef struct Cursor:
+    Stretches next
+    Stretches end
+
+ctypedef Cursor* Cursors
+
+cdef class FirstFit:
+    cdef Table table
+    cdef Arena arena
+    cdef Index node_count
+    cdef Index widest_cover
+    cdef VectorRef touched
+    cdef VectorRef covered
+    cdef Cursors cursors
+    cdef Index cursor_count
+    cdef i64 steps
+
+    cdef void gather(self, Pieces piece, Index node, Index first, Index end) noexcept
+    cdef i64 lowest_gap(self, Pieces piece) noexcept
+    cdef int record(self, Pieces piece, Index node, Index first, Index end) except -1
+    cdef int add(self, VectorRef used, i64 low, i64 high) except -1

@@ -1,0 +1,101 @@
+"""The order of attack: a fit for every part, then the fewest conflicts or the lowest peak."""
+
+from collections.abc import Iterator
+
+from fitlink.placement import culprits
+from fitlink.placement.banks import BankSearch
+from fitlink.placement.budget import MOST_EFFORT, STEPS, Budget, Progress
+from fitlink.placement.checker import check_layout
+from fitlink.placement.line import Line, Shape, peak_bound, starts_in
+from fitlink.placement.model import Item, Layout, Problem
+from fitlink.placement.packing import Packer
+from fitlink.placement.parts import Part, divide
+from fitlink.placement.search import Outcome
+from fitlink.placement.validation import validate
+
+FIT_WEIGHT = 3  # Failing to fit is worse than failing to improve, so it may take this much longer.
+
+
+def solve(problem: Problem, *, effort: float = 1, progress: Progress | None = None) -> Layout:
+    """Return a checked layout, or raise `LinkError` with the items that do not fit.
+
+    `effort` scales the steps that the search may take, and `progress` is told the fraction spent.
+    """
+    validate(problem)
+    if not 0 < effort <= MOST_EFFORT:
+        raise ValueError(f"effort must be above 0 and at most {MOST_EFFORT}")
+    solver = Solver(problem, int(STEPS * effort), progress)
+    places = dict(solver.places())
+    addresses = {name: address for name, (_, address) in places.items()}
+    homes = {name: home for name, (home, _) in places.items()}
+    return check_layout(problem, addresses, homes, optimal=solver.optimal)
+
+
+class Solver:
+    def __init__(self, problem: Problem, steps: int, progress: Progress | None) -> None:
+        self.problem = problem
+        self.steps = steps
+        self.fitting = Budget(FIT_WEIGHT * steps, progress)
+        self.improving = Budget(steps, progress)
+        self.optimal = True
+        # For each line with no end: the peak that is proved necessary, and the one reached.
+        self.needed: dict[Line, int] = {}
+        self.reached: dict[Line, int] = {}
+
+    def places(self) -> Iterator[tuple[str, tuple[str, int]]]:
+        """Yield each item's name, with its region and address."""
+        yield from (
+            (item.name, self.place_empty(item)) for item in self.problem.items if not item.size
+        )
+        parts = [(part, self.shapes(part)) for part in divide(self.problem)]
+        # The fullest part goes first, since the others need go no lower than it.
+        parts.sort(key=lambda pair: -peak_bound(pair[1]))
+        for number, (part, shapes) in enumerate(parts, 1):
+            share = self.improving.left if number == len(parts) else self.improving.left // 2
+            starts = self.arrange(part, Packer(shapes), self.improving.share(share))
+            for item, start in zip(part.items, starts, strict=True):
+                yield item.name, part.line.locate(start, item.size)
+        self.optimal &= self.reached == self.needed
+
+    def place_empty(self, item: Item) -> tuple[str, int]:
+        for region in self.problem.regions:
+            for first, _ in starts_in(region, item):
+                return region.name, first
+        raise culprits.homeless(Line(self.problem.regions), item, self.problem.source)
+
+    def shapes(self, part: Part) -> list[Shape]:
+        shapes = part.line.shapes(part.items)
+        for item, shape in zip(part.items, shapes, strict=True):
+            if not shape.windows:
+                raise culprits.homeless(part.line, item, self.problem.source)
+        return shapes
+
+    def arrange(self, part: Part, packer: Packer, budget: Budget) -> list[int]:
+        line = part.line
+        outcome = packer.fit(line.length, self.fitting)
+        if outcome is Outcome.IMPOSSIBLE:
+            raise culprits.impossible(line, part.items, Budget(self.steps), self.problem.source)
+        if outcome is Outcome.UNDECIDED:
+            raise culprits.not_found(line, part.items, packer, self.problem.source)
+        if line.endless:
+            packer.lower(self.reached.get(line, 0), budget)
+            self.needed[line] = max(self.needed.get(line, 0), packer.bound)
+            self.reached[line] = max(self.reached.get(line, 0), packer.peak)
+        return self.separate(part, packer, budget) if part.pairs else packer.starts
+
+    def separate(self, part: Part, packer: Packer, budget: Budget) -> list[int]:
+        if not packer.search:
+            self.optimal = False
+            return packer.starts
+        partners: dict[int, list[int]] = {}
+        for one, other in part.pairs:
+            partners.setdefault(one, []).append(other)
+            partners.setdefault(other, []).append(one)
+        # Of equally constrained pieces the first is decided first, and a large one says the most.
+        largest = sorted(partners, key=lambda piece: (-packer.shapes[piece].size, piece))
+        choices = {piece: part.line.choices(packer.shapes[piece]) for piece in largest}
+        partners = {piece: partners[piece] for piece in largest}
+        search = BankSearch(packer.table, packer.search, choices, partners)
+        starts, proved = search.run(packer.starts, budget)
+        self.optimal &= proved
+        return starts
