@@ -2,5 +2,17 @@
 
 from fitlink.plan.loading import PlanSource, load_plan
 from fitlink.plan.model import Buffer, Memory, Plan, Stack
+from fitlink.plan.placing import Placement, place
+from fitlink.plan.translation import Section
 
-__all__ = ["Buffer", "Memory", "Plan", "PlanSource", "Stack", "load_plan"]
+__all__ = [
+    "Buffer",
+    "Memory",
+    "Placement",
+    "Plan",
+    "PlanSource",
+    "Section",
+    "Stack",
+    "load_plan",
+    "place",
+]

@@ -16,6 +16,8 @@ from fitlink.plan.values import (
     Lifetime,
     Name,
     Names,
+    Position,
+    Preset,
     Size,
     list_of,
     read_count,
@@ -37,6 +39,8 @@ class Memory:
     size: Size | None = None
     banks: Count | None = None
     holds: Contents | None = None
+    preset: Preset | None = None
+    tile: Position | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +59,8 @@ class Placed:
 class Buffer(Placed):
     size: Size
     live: Lifetime | None = None
+    section: Name | None = None  # It is room for these input sections, and not a symbol.
+    stack: Flag = False  # It is the stack of another core, whose tile it lies in.
 
 
 @dataclass(frozen=True, kw_only=True)

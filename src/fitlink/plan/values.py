@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from fitlink.diagnostics import suggest
+from fitlink.placement.aie import DEVICES
 
 T = TypeVar("T")
 Key: TypeAlias = tuple[str, ...]
@@ -20,7 +21,7 @@ Reader: TypeAlias = Callable[[object, Key], T]
 LARGEST = 1 << 64
 UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 QUANTITY = re.compile(r"(?:(0x[0-9a-f]{1,20})|([0-9]{1,24}(?:\.[0-9]{1,12})?)) *(?:([kmg])i?)?b?")
-CONTENTS = ("code", "rodata", "data", "bss")
+CONTENTS = ("code", "rodata", "data", "bss", "buffers", "stack")
 
 
 class Mistake(Exception):
@@ -182,5 +183,6 @@ Name: TypeAlias = Annotated[str, read_name]
 Names: TypeAlias = Annotated[Sequence[str], list_of(read_name)]
 Banks: TypeAlias = Annotated[Sequence[int], list_of(read_count)]
 Contents: TypeAlias = Annotated[Sequence[str], list_of(one_of("kind of content", CONTENTS))]
+Preset: TypeAlias = Annotated[str, one_of("preset", DEVICES)]
 Lifetime: TypeAlias = Annotated[tuple[int, int], pair_of("[start, end]")]
 Position: TypeAlias = Annotated[tuple[int, int], pair_of("[column, row]")]

@@ -1,0 +1,105 @@
+"""Place buffers and the stack in banked memory, without linking.
+
+PLAN is a TOML or JSON plan, or a .csv file in MiniMalloc's format (id,lower,upper,size).
+The layout is the same on every machine. Give - as OUT to print a file in place of the table.
+"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from fitlink.diagnostics import error
+from fitlink.files import write_file
+from fitlink.placement.budget import MOST_EFFORT, Progress
+from fitlink.plan.placing import place
+from fitlink.plan.values import parse_size
+
+QUIET_SECONDS = 0.7
+
+
+def size(text: str) -> int:
+    if (value := parse_size(text)) is None:
+        raise argparse.ArgumentTypeError("expected a number of bytes, such as 4096, 0x1000 or 4K")
+    return value
+
+
+def effort(text: str) -> float:
+    if not 0 < float(text) <= MOST_EFFORT:
+        raise argparse.ArgumentTypeError(f"expected a number above 0 and up to {MOST_EFFORT}")
+    return float(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("plan", metavar="PLAN")
+    add("--capacity", type=size, metavar="N", help="bytes of memory for a CSV (default: the least)")
+    add("--stack-needed", type=size, metavar="N", help="the stack's need, from `fitlink stack`")
+    add("--effort", type=effort, default=1, metavar="X", help="search X times as long at most")
+    add("--json", action="store_true", help="print JSON and not a table")
+    add("--script", metavar="OUT", help="write a linker script")
+    add("--bcf", metavar="OUT", help="write an AI Engine core's BCF file, for Chess")
+    add("--core", metavar="MEMORY", help="the AI Engine tile that the script or BCF file is for")
+    add("--html", metavar="OUT", help="write a picture of the banks and lifetimes")
+    add("--csv", metavar="OUT", help="write the layout in MiniMalloc's format")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with progress_bar() as progress:
+        placement = place(
+            arguments.plan,
+            capacity=arguments.capacity,
+            stack_needed=arguments.stack_needed,
+            effort=arguments.effort,
+            progress=progress,
+        )
+    writers: list[tuple[str | None, Callable[[], str]]] = [
+        (arguments.script, lambda: placement.to_script(arguments.core)),
+        (arguments.bcf, lambda: placement.to_bcf(arguments.core)),
+        (arguments.html, placement.to_html),
+        (arguments.csv, placement.to_csv),
+    ]
+    # Everything is rendered first, so that a refusal leaves no file half of a set.
+    outputs = [(path, render()) for path, render in writers if path is not None]
+    check_destinations(arguments.plan, [path for path, _ in outputs] + ["-"] * arguments.json)
+    if all(path != "-" for path, _ in outputs):
+        outputs.append(("-", placement.to_json() if arguments.json else placement.to_table()))
+    for path, text in outputs:
+        data = text.encode(errors="backslashreplace")
+        if path == "-":
+            sys.stdout.buffer.write(data)
+        else:
+            write_file(path, data)
+    return 0
+
+
+def check_destinations(plan: str, paths: list[str]) -> None:
+    users = {os.path.realpath(plan): "the plan"}
+    for path in paths:
+        if (real := os.path.realpath(path)) in users and real != os.devnull:
+            raise error("same-file", f"this would overwrite {users[real]}", place=path)
+        users[real] = "another output"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """On a terminal, show how much of the effort is spent, once the search has run for a while."""
+    started = time.monotonic()
+    with ExitStack() as cleanup:
+
+        @cache
+        def bar() -> Progress:
+            from rich import console, progress
+
+            shown = progress.Progress(console=console.Console(stderr=True), transient=True)
+            task = cleanup.enter_context(shown).add_task("Searching", total=1)
+            return lambda spent: shown.update(task, completed=spent)
+
+        def report(spent: float) -> None:
+            if time.monotonic() - started > QUIET_SECONDS:
+                bar()(spent)
+
+        yield report if sys.stderr.isatty() else None

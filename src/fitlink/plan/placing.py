@@ -1,0 +1,85 @@
+"""Placing a plan: the Python form of `fitlink place`, and what a link calls once it has sizes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fitlink.diagnostics import error
+from fitlink.placement import Layout, solve
+from fitlink.placement.budget import Progress
+from fitlink.placement.free import enlarge
+from fitlink.plan import reports, scripts
+from fitlink.plan.loading import PlanSource, load_plan, mistakes_in
+from fitlink.plan.model import Plan
+from fitlink.plan.spreadsheet import is_spreadsheet, load_spreadsheet
+from fitlink.plan.translation import STACK, STACK_ALIGNMENT, Section, Translation
+from fitlink.plan.values import read_size
+from fitlink.plan.views import View
+
+
+@dataclass(frozen=True)
+class Placement(Layout):
+    """A checked layout of a plan. `core` names the AI Engine tile to look from, among several."""
+
+    plan: Plan
+
+    def symbols(self, core: str | None = None) -> dict[str, int]:
+        """The value of each symbol that the plan defines."""
+        return View(self.plan, self, core).symbols()
+
+    def to_script(self, core: str | None = None) -> str:
+        """The symbols as a linker script. For an AI Engine core, a whole script for Peano's lld."""
+        return scripts.linker_script(View(self.plan, self, core))
+
+    def to_bcf(self, core: str | None = None) -> str:
+        return scripts.bcf_file(View(self.plan, self, core))
+
+    def to_table(self) -> str:
+        return reports.table(self)
+
+    def to_json(self) -> str:
+        return reports.as_json(self)
+
+    def to_csv(self) -> str:
+        return reports.as_csv(self)
+
+    def to_html(self) -> str:
+        return reports.page(self)
+
+
+def place(
+    source: PlanSource,
+    *,
+    capacity: int | None = None,
+    stack_needed: int | None = None,
+    stack_align: int = STACK_ALIGNMENT,
+    sections: Sequence[Section] = (),
+    effort: float = 1,
+    progress: Progress | None = None,
+) -> Placement:
+    """Place a plan or a CSV file, or raise `LinkError`.
+
+    `capacity` is the size of a CSV file's memory. A link gives the `stack_needed` that it measured,
+    its target's `stack_align`, and the `sections` that need addresses too.
+    """
+    plan = load(source, capacity)
+    with mistakes_in(plan.path):
+        if stack_needed is not None:
+            stack_needed = read_size(stack_needed, ("stack_needed",))
+        problem = Translation(plan).problem(sections, stack_needed, stack_align)
+    layout = solve(problem, effort=effort, progress=progress)
+    if plan.stack and plan.stack.fill:
+        layout = enlarge(layout, STACK, plan.stack.max)
+    return Placement(**vars(layout), plan=plan)
+
+
+def load(source: PlanSource, capacity: int | None) -> Plan:
+    if isinstance(source, str | os.PathLike) and is_spreadsheet(source):
+        with mistakes_in(""):
+            size = None if capacity is None else read_size(capacity, ("capacity",))
+        return load_spreadsheet(source, size)
+    plan = load_plan(source)
+    if capacity is not None:
+        message = "a capacity is for a .csv file; in a plan, give each memory its size"
+        raise error("bad-plan", message, place=plan.path)
+    return plan

@@ -1,0 +1,150 @@
+"""A layout for people and programs: a table, JSON, CSV and a page, all from the same records."""
+
+import csv
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fitlink.placement import Layout, Region
+
+JSON_VERSION = 1
+PICTURE_WIDTH, PICTURE_HEIGHT = 860, 520
+LETTER_WIDTH, LINE_HEIGHT = 7.5, 14
+MOST_BANKS_LABELLED = 32
+
+
+class Row(NamedTuple):
+    name: str
+    memory: str
+    address: int
+    size: int
+    banks: list[int]
+    live: tuple[int, int] | None
+
+    def cells(self) -> list[str]:
+        banks = "-".join(map(str, dict.fromkeys(self.banks[:1] + self.banks[-1:])))
+        live = f"[{self.live[0]}, {self.live[1]})" if self.live else "always"
+        return [self.name, self.memory, f"{self.address:#x}", str(self.size), banks, live]
+
+
+def rows_of(layout: Layout, region: Region) -> Iterator[Row]:
+    for item in layout.residents(region.name):
+        address = layout.addresses[item.name]
+        banks = list(region.banks_of(address, item.size))
+        yield Row(item.name, region.name, address, item.size, banks, item.live)
+
+
+def all_rows(layout: Layout) -> list[Row]:
+    return [row for region in layout.problem.regions for row in rows_of(layout, region)]
+
+
+def usage(layout: Layout, region: Region) -> str:
+    capacity = "" if region.size is None else f" of {region.size}"
+    return f"peak {layout.peaks[region.name]}{capacity} bytes"
+
+
+def verdict(layout: Layout) -> str:
+    proof = "proved optimal" if layout.optimal else "the best found, not proved optimal"
+    return f"{layout.conflicts} bank conflict{'s' * (layout.conflicts != 1)}; {proof}"
+
+
+def table(layout: Layout) -> str:
+    rows = [list(Row._fields), *(row.cells() for row in all_rows(layout))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>><<", widths, strict=True))
+    lines = [*(form.format(*row).rstrip() for row in rows), ""]
+    lines += (f"{region.name}: {usage(layout, region)}" for region in layout.problem.regions)
+    lines += (f"{one} shares a bank with {other}" for one, other in layout.conflicting)
+    return "\n".join([*lines, verdict(layout), ""])
+
+
+def as_json(layout: Layout) -> str:
+    report = {
+        "version": JSON_VERSION,
+        "addresses": layout.addresses,
+        "peak": layout.peak,
+        "conflicts": layout.conflicts,
+        "optimal": layout.optimal,
+        "conflicting": layout.conflicting,
+        "memories": [
+            {**region._asdict(), "peak": layout.peaks[region.name]}
+            for region in layout.problem.regions
+        ],
+        "items": [row._asdict() for row in all_rows(layout)],
+    }
+    return json.dumps(report) + "\n"
+
+
+def time_range(rows: list[Row]) -> tuple[int, int]:
+    lives = [row.live for row in rows if row.live] or [(0, 1)]
+    return min(start for start, _ in lives), max(end for _, end in lives)
+
+
+def as_csv(layout: Layout) -> str:
+    """MiniMalloc's form of a solution, in which the offset is the address."""
+    rows = {row.name: row for row in all_rows(layout)}
+    always = time_range(list(rows.values()))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["id", "lower", "upper", "size", "offset"])
+    for row in (rows[item.name] for item in layout.problem.items):
+        writer.writerow([row.name, *(row.live or always), row.size, row.address])
+    return text.getvalue()
+
+
+def picture(layout: Layout, region: Region) -> dict[str, Any]:
+    """The geometry of one memory, with time running to the right and addresses upward."""
+    rows = list(rows_of(layout, region))
+    start, end = time_range(rows)
+    length = region.size or layout.peaks[region.name] or 1
+    conflicting = {name for pair in layout.conflicting for name in pair}
+
+    def level(offset: int) -> float:
+        return PICTURE_HEIGHT * (1 - offset / length)
+
+    def box(row: Row) -> dict[str, Any]:
+        born, dies = row.live or (start, end)
+        width = PICTURE_WIDTH * (dies - born) / (end - start)
+        height = PICTURE_HEIGHT * row.size / length
+        return {
+            "row": row,
+            "x": PICTURE_WIDTH * (born - start) / (end - start),
+            "y": level(row.address - region.origin + row.size),
+            "width": width,
+            "height": height,
+            "hue": 40 + zlib.crc32(row.name.encode()) % 260,  # Red is kept for conflicts.
+            "labelled": height >= LINE_HEIGHT and width >= LETTER_WIDTH * (len(row.name) + 1),
+            "conflicts": row.name in conflicting,
+        }
+
+    stride = -(-region.banks // MOST_BANKS_LABELLED)
+    edges = {bank: length // region.banks * bank for bank in range(0, region.banks, stride)}
+    return {
+        "region": region,
+        "usage": usage(layout, region),
+        "boxes": [box(row) for row in rows],
+        "banks": [(bank, level(offset), region.origin + offset) for bank, offset in edges.items()],
+        "top": region.origin + length,
+        "times": (start, end) if any(row.live for row in rows) else None,
+    }
+
+
+def page(layout: Layout) -> str:
+    import jinja2
+
+    source = Path(__file__).with_name("layout.html").read_text(encoding="utf-8")
+    template: jinja2.Template = jinja2.Template(
+        source, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return template.render(
+        title=Path(layout.problem.source).name or "plan",
+        verdict=verdict(layout),
+        conflicting=layout.conflicting,
+        pictures=[picture(layout, region) for region in layout.problem.regions],
+        headings=Row._fields,
+        width=PICTURE_WIDTH,
+        height=PICTURE_HEIGHT,
+    )
