@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+READY = $(VENV)/.ready-$(firstword $(shell cksum pyproject.toml))
 
 .PHONY: test lint build packages
 
@@ -8,7 +9,7 @@ BIN = $(VENV)/bin
 test: packages build lint
 	$(BIN)/pytest -q -n auto
 
-lint: $(VENV)/.dev
+lint: $(READY)
 	$(BIN)/python tools/pxd_stubs.py --check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -16,14 +17,14 @@ lint: $(VENV)/.dev
 	PYTHONPATH=src $(BIN)/lint-imports --no-logo
 
 ## Compile the hot modules in place, so that PYTHONPATH=src runs this checkout.
-build: $(VENV)/.dev
+build: $(READY)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 packages:
 	tools/install-packages tests/packages.txt
 
-$(VENV)/.dev: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(READY):
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python tools/requirements.py dev >$(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -r $(VENV)/requirements.txt
 	touch $@

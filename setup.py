@@ -25,7 +25,13 @@ def extension(path: Path) -> Extension:
         ".".join(path.relative_to(SOURCE).with_suffix("").parts),
         [str(path)],
         # Records are read in place from files, so a pointer may alias anything.
-        extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare"],
+        extra_compile_args=[
+            "-O2",
+            "-g0",
+            "-fno-strict-aliasing",
+            "-Wno-sign-compare",
+            "-Wno-pointer-sign",
+        ],
         define_macros=[("_GNU_SOURCE", "1"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
     )
 

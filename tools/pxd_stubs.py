@@ -28,12 +28,12 @@ def python_type(c_type: str) -> str:
     c_type = c_type.replace("const ", "").strip()
     if c_type.endswith("*"):
         target = c_type[:-1].strip()
-        if target == "void":
+        if target in ("void", "char"):
             return "Any"
         return target if target in STRUCTS else f"Pointer[{python_type(target)}]"
     if INTEGER.fullmatch(c_type):
         return "int"
-    return {"bint": "bool", "void": "None", "double": "float"}.get(c_type, c_type)
+    return {"bint": "int", "void": "None", "double": "float"}.get(c_type, c_type)
 
 
 def variable(declaration: str) -> str:
@@ -63,8 +63,11 @@ def function(line: str) -> str:
 
 
 def external(line: str) -> str:
-    opaque = re.fullmatch(r"ctypedef struct (\w+):", line)
-    return f"class {opaque[1]}(Struct): ..." if opaque else function(line)
+    if match := re.fullmatch(r"ctypedef struct (\w+):", line):
+        return f"class {match[1]}(Struct): ..."
+    if match := re.fullmatch(r'ctypedef .* (\w+) ".*"', line):
+        return f"{match[1]}: TypeAlias = int"
+    return function(line)
 
 
 def declarations(text: str, module: str) -> Iterator[str]:

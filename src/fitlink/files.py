@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def failure(action: str, path: Path, cause: OSError) -> LinkError:
-    return error(f"cannot-{action}", f"cannot {action}: {cause.strerror}", place=show_path(path))
+    return error(
+        f"cannot-{action}", f"cannot {action}: {cause.strerror or cause}", place=show_path(path)
+    )
 
 
 def show_path(path: Path) -> str:

@@ -2,6 +2,7 @@ from fitlink.native.types cimport Bytes, Index, u64
 
 cdef extern from "<sys/mman.h>" nogil:
     void* mmap(void* address, size_t size, int protection, int flags, int descriptor, long offset)
+    void* mremap(void* address, size_t size, size_t new_size, int flags)
     int munmap(void* address, size_t size)
     int madvise(void* address, size_t size, int advice)
     void* MAP_FAILED
@@ -10,6 +11,7 @@ cdef extern from "<sys/mman.h>" nogil:
     int MAP_PRIVATE
     int MAP_ANONYMOUS
     int MAP_NORESERVE
+    int MREMAP_MAYMOVE
     int MADV_HUGEPAGE
     int MADV_DONTNEED
 
@@ -31,11 +33,11 @@ cdef class Arena:
     cdef pthread_mutex_t lock
     cdef Bytes free
     cdef u64 room
-    cdef u64 used
-    cdef list mappings
+    cdef u64 next_block
+    cdef dict mappings
 
     cdef Bytes map(self, u64 size, int descriptor) except NULL
-    cdef Bytes reserve(self, u64 size, bint large) except NULL
+    cdef Bytes resize(self, void* table, u64 size) except NULL
     cdef Bytes allocate(self, u64 size) except NULL nogil
     cdef Bytes copy(self, const void* data, u64 size) except NULL nogil
     cdef int grow(self, VectorRef vector, u64 item_size, u64 extra) except -1 nogil
@@ -54,3 +56,9 @@ cdef inline int push_index(Arena arena, VectorRef vector, Index value) except -1
 
 cdef inline Index index_at(VectorRef vector, Index position) noexcept nogil:
     return (<Index*>vector.data)[position]
+
+# Give back the whole pages of a span that is mapped from a file. Touching them maps them again.
+cdef inline void release_pages(const void* data, u64 size) noexcept nogil:
+    cdef u64 start = (<u64>data + 0xFFFF) & ~<u64>0xFFFF, end = (<u64>data + size) & ~<u64>0xFFFF
+    if start < end:
+        madvise(<void*>start, end - start, MADV_DONTNEED)

@@ -13,11 +13,13 @@ from cython.cimports.fitlink.native.memory import (
     MAP_FAILED,
     MAP_NORESERVE,
     MAP_PRIVATE,
+    MREMAP_MAYMOVE,
     PROT_READ,
     PROT_WRITE,
     VectorRef,
     madvise,
     mmap,
+    mremap,
     munmap,
     pthread_mutex_lock,
     pthread_mutex_unlock,
@@ -26,46 +28,52 @@ from cython.cimports.fitlink.native.types import Bytes, align_up, copy_bytes, u6
 from cython.cimports.libc.errno import errno
 
 HUGE_PAGE = cython.declare(u64, 2 << 20)
-FIRST_BLOCK = cython.declare(u64, 1 << 20)
+SMALL = cython.declare(u64, 256 << 10)  # Up to here, small pages are cheaper than one huge page.
 BLOCK = cython.declare(u64, 64 << 20)
 LARGEST = cython.declare(u64, 1 << 40)
 MOST_ITEMS = cython.declare(u64, 1 << 31)
 
 
+@cython.no_gc
+@cython.cclass
 class Arena:
     def __cinit__(self) -> None:
-        self.mappings: list[tuple[int, int]] = []
+        self.mappings: dict[int, int] = {}
+        self.lock: object
         self.free: Bytes = cython.NULL
         self.room = 0
-        self.used = 0
-        self.lock: object
+        self.next_block = SMALL
 
     def __dealloc__(self) -> None:
-        for address, size in self.mappings or ():
+        for address, size in self.mappings.items():
             munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
 
     def map(self, size: u64, descriptor: cython.int) -> Bytes:
-        """Map a file read-only, or fresh memory if the descriptor is -1."""
-        protection, flags = PROT_READ, MAP_PRIVATE
-        if descriptor < 0:
-            protection |= PROT_WRITE
-            flags |= MAP_ANONYMOUS | MAP_NORESERVE
-        address = mmap(cython.NULL, size, protection, flags, descriptor, 0)
+        """Map a file, read-only. The descriptor may be closed afterwards."""
+        address = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
         if address == MAP_FAILED:
-            raise MemoryError if descriptor < 0 else OSError(errno, os.strerror(errno))
-        self.mappings.append((cython.cast(u64, address), size))
+            raise OSError(errno, os.strerror(errno))
+        self.mappings[cython.cast(u64, address)] = size
         return cython.cast(Bytes, address)
 
-    def reserve(self, size: u64, large: cython.bint) -> Bytes:
-        """Set aside addresses for a table that must never move. Only what is touched costs."""
+    def resize(self, table: cython.p_void, size: u64) -> Bytes:
+        """Enlarge a table without copying it, or make one from NULL. It may move."""
         if size > LARGEST:
             raise MemoryError
-        if not large:
-            return self.map(size, -1)
-        unaligned = cython.cast(u64, self.map(size + HUGE_PAGE, -1))
-        start = cython.cast(Bytes, align_up(unaligned, HUGE_PAGE))
-        madvise(start, size, MADV_HUGEPAGE)
-        return start
+        if size > SMALL:
+            size = align_up(size, HUGE_PAGE)
+        if table:
+            address = mremap(table, self.mappings[cython.cast(u64, table)], size, MREMAP_MAYMOVE)
+        else:
+            flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
+            address = mmap(cython.NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
+        if address == MAP_FAILED:
+            raise MemoryError
+        self.mappings.pop(cython.cast(u64, table), None)
+        self.mappings[cython.cast(u64, address)] = size
+        if size > SMALL:
+            madvise(address, size, MADV_HUGEPAGE)
+        return cython.cast(Bytes, address)
 
     def allocate(self, size: u64) -> Bytes:
         """Return zeroed bytes. Any thread may call this."""
@@ -82,12 +90,11 @@ class Arena:
 
         # The lock is not held while waiting for the GIL, whose holder may be waiting for the lock.
         with cython.gil:
-            self.used += max(size, FIRST_BLOCK)
-            large = self.used > FIRST_BLOCK
             if size > BLOCK // 4:
-                return self.reserve(size, large)
-            room = BLOCK if large else FIRST_BLOCK
-            result = self.reserve(room, large)
+                return self.resize(cython.NULL, size)
+            room = self.next_block if size <= self.next_block else BLOCK
+            self.next_block = BLOCK
+            result = self.resize(cython.NULL, room)
         pthread_mutex_lock(cython.address(self.lock))
         self.free = result + size
         self.room = room - size

@@ -6,5 +6,5 @@ cdef class Task:
     cdef bint stopped
     cdef list failures
 
-    cdef int work(self, Index item, Index worker) except -1 nogil
+    cdef int work(self, Index item, Index worker) except? -1 nogil
     cdef int run(self, Index count, Index threads) except -1

@@ -15,10 +15,13 @@ ctypedef uint32_t Index
 ctypedef uint8_t* Bytes
 ctypedef uint32_t* Indices
 ctypedef uint64_t* Words
+ctypedef const char* Text
 
 cdef struct Span:
     Bytes data
     u64 size
+
+ctypedef Span* SpanRef
 
 cdef extern from "<string.h>" nogil:
     void* copy_bytes "memcpy"(void* target, const void* source, size_t size)
@@ -26,6 +29,8 @@ cdef extern from "<string.h>" nogil:
     int compare_bytes "memcmp"(const void* left, const void* right, size_t size)
     void* find_byte "memchr"(const void* data, int value, size_t size)
     size_t text_length "strlen"(const void* text)
+    int compare_text "strcmp"(const void* left, Text right)
+    int compare_prefix "strncmp"(const void* left, Text right, size_t size)
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address)
@@ -78,3 +83,9 @@ cdef inline bytes to_bytes(const u8* data, u64 size):
 # The span is valid for as long as the caller keeps `data` alive.
 cdef inline Span span_of(bytes data):
     return Span(<Bytes><char*>data, len(data))
+
+cdef inline bytes text_to_bytes(const u8* text):
+    return <const char*>text
+
+cdef inline bint starts_with(const u8* text, Text prefix) noexcept nogil:
+    return compare_prefix(text, prefix, text_length(prefix)) == 0

@@ -1,1 +1,2 @@
 errno: int
+EINTR: int

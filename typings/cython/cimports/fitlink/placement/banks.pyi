@@ -15,7 +15,7 @@ Options: TypeAlias = Option
 
 class Party(Struct):
     piece: Index
-    decided: bool
+    decided: int
     option_count: Index
     options: Options
     partner_count: Index

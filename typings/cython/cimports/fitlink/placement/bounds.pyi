@@ -14,8 +14,8 @@ class State(Struct):
     blamed: int
     priority: int
     visit: int
-    placed: bool
-    listed: bool
+    placed: int
+    listed: int
     wait: Index
     watcher: Index
     neighbour_count: Index
@@ -26,7 +26,7 @@ class Slice(Struct):
     slack: int
     heat: int
     on_floor: Index
-    stale: bool
+    stale: int
     member_count: Index
     members: Indices
 

@@ -1,0 +1,1 @@
+"""What a link knows: its options, its tables of files, sections and symbols, and its layout."""

@@ -1,0 +1,146 @@
+"""GNU ld's command line: response files, and options with one dash or two, joined or not."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import LinkError, error, show, suggest
+from fitlink.files import read_file
+from fitlink.model.option_table import KEYWORDS, OPTIONS
+from fitlink.model.options import Input, Options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from fitlink.model.option_table import Row
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+MOST_RESPONSE_FILES = 2000
+
+
+def _by_name(rows: Iterable[Row]) -> dict[bytes, Row]:
+    return {name: row for row in rows for name in row[0].encode().split()}
+
+
+_OPTIONS = _by_name(row for rows in OPTIONS.values() for row in rows)
+_KEYWORDS = _by_name(KEYWORDS)
+
+
+def parse_arguments(arguments: list[bytes], options: Options) -> None:
+    words = iter(_expand_response_files(arguments))
+    for word in words:
+        if b"\0" in word:
+            raise error("bad-option", f"an argument holds a zero byte: {word[:80]!r}")
+        if not word.startswith(b"-") or word == b"-":
+            options.inputs.append(Input("file", word, options.mode))
+            continue
+        row, argument = _recognise(word, words)
+        if argument is None and row[1] and not row[1].startswith("["):
+            argument = next(words, None)
+            if argument is None:
+                raise error("bad-option", f"{show(word)} needs an argument, {row[1]}")
+        try:
+            _apply(row, argument or b"", options)
+        except ValueError as cause:
+            raise error("bad-option", f"bad option {show(word)}: {cause}") from None
+
+
+def _recognise(word: bytes, rest: Iterator[bytes]) -> tuple[Row, bytes | None]:
+    """Return an option's row, and the argument if one is joined to it."""
+    long = word.startswith(b"--")
+    name, equals, argument = word[2 if long else 1 :].partition(b"=")
+    row = _OPTIONS.get(name)
+    # With one dash, anything that begins with "o" names the output, as in GNU ld.
+    is_output = not long and name.startswith(b"o") and name != b"orphan-handling"
+    if row and len(name) > 1 and not is_output and (row[1] or not equals):
+        return row, argument if equals else None
+    if word.startswith(b"-z"):
+        keyword = word[2:] or next(rest, b"")
+        name, equals, argument = keyword.partition(b"=")
+        row = _KEYWORDS.get(name)
+        if not row or bool(row[1]) != bool(equals):
+            raise _unknown(b"-z " + keyword, [b"-z " + known for known in _KEYWORDS])
+        return row, argument
+    row = None if long else _OPTIONS.get(word[1:2])
+    if not row or (len(word) > 2 and not row[1]):
+        raise _unknown(word, [b"--" + known for known in _OPTIONS])
+    return row, word[2:] or None
+
+
+def _unknown(word: bytes, known: list[bytes]) -> LinkError:
+    notes = suggest(show(word.partition(b"=")[0]), map(show, known))
+    return error("unknown-option", f"unknown option {show(word)}", notes=notes, option=show(word))
+
+
+def _apply(row: Row, argument: bytes, options: Options) -> None:
+    effect = row[2]
+    if effect is None:
+        return
+    if callable(effect):
+        effect(options, argument)
+        return
+    field, value = effect
+    if value is list:
+        getattr(options, field).append(argument)
+    elif field.startswith("mode."):
+        options.mode = options.mode.changed(**{field.removeprefix("mode."): value})
+    else:
+        setattr(options, field, _convert(value, argument))
+
+
+def _convert(value: object, argument: bytes) -> object:
+    if value is bytes:
+        return argument
+    if value is int:
+        if not 0 <= (number := int(argument, 0)) < 1 << 64:
+            raise ValueError("the number is out of range")
+        return number
+    if isinstance(value, tuple):
+        if show(argument) not in value:
+            raise ValueError(f"expected one of {', '.join(value)}")
+        return show(argument)
+    return value
+
+
+def _expand_response_files(arguments: list[bytes]) -> list[bytes]:
+    expanded = []
+    pending = arguments[::-1]
+    files_read = 0
+    while pending:
+        word = pending.pop()
+        if not word.startswith(b"@") or b"\0" in word:
+            expanded.append(word)
+            continue
+        files_read += 1
+        if files_read > MOST_RESPONSE_FILES:
+            message = f"more than {MOST_RESPONSE_FILES} response files; does this one name itself?"
+            raise error("too-deep", message, place=show(word[1:]))
+        pending += reversed(_split(read_file(word[1:]).removeprefix(BYTE_ORDER_MARK), word[1:]))
+    return expanded
+
+
+def _split(text: bytes, path: bytes) -> list[bytes]:
+    """Split at white space. Quotes of both kinds group, and a backslash escapes even in them."""
+    if not any(special in text for special in (b'"', b"'", b"\\")):
+        return text.split()
+    words = []
+    word: bytearray | None = None
+    quote = None
+    letters = iter(text)
+    for letter in letters:
+        if quote is None and letter in b" \t\n\r\v\f":
+            if word is not None:
+                words.append(bytes(word))
+            word = None
+            continue
+        word = bytearray() if word is None else word
+        if letter == ord("\\"):
+            word.append(next(letters, letter))
+        elif letter == quote:
+            quote = None
+        elif quote is None and letter in b"'\"":
+            quote = letter
+        else:
+            word.append(letter)
+    if quote is not None:
+        raise error("bad-option", "a quote is never closed", place=show(path))
+    return words if word is None else [*words, bytes(word)]

@@ -1,0 +1,129 @@
+"""The input sections that one rule of the layout takes, in the order they are placed."""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Indices,
+    align_up,
+    bit,
+    prefetch,
+    u8,
+    u32,
+    u64,
+)
+
+END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
+
+
+class Summary:
+    """What the input sections of an output section have in common."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.size = 0
+        self.alignment = 1
+        self.any_flags = 0
+        self.all_flags = 0xFFFF_FFFF
+        self.type = elf.SHT_NULL
+        self.entry_size = 0
+        self.first = 0
+        self.any_state = 0
+
+
+class Members:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.ids: Vector
+
+    def __len__(self) -> int:
+        return self.ids.count
+
+    def to_list(self) -> list[int]:
+        return [index_at(cython.address(self.ids), i) for i in range(self.ids.count)]
+
+    def append(self, section: Index) -> None:
+        if section >= self.graph.section_count:
+            raise IndexError(section)
+        push_index(self.graph.arena, cython.address(self.ids), section)
+
+    def replace(self, sections: list[int]) -> None:
+        self.ids.count = 0
+        for section in sections:
+            self.append(section)
+
+    def discard_inputs(self) -> None:
+        """Drop all but the linker's own."""
+        everything = self.to_list()
+        self.ids.count = 0
+        number: Index
+        for number in everything:
+            section = self.graph.sections + number
+            if section.file:
+                section.state = section.state & ~kinds.LIVE | kinds.REJECTED
+            else:
+                self.append(number)
+
+    def claim(self, output: Index) -> None:
+        """Record the number of the output section that these are in."""
+        for i in range(self.ids.count):
+            self.graph.sections[index_at(cython.address(self.ids), i)].output = output
+
+    def summarize(self, summary: Summary, count_empty_tables: cython.bint) -> None:
+        """Add these sections to a summary."""
+        count: Index = summary.count
+        size: u64 = summary.size
+        alignment: u8 = 0
+        any_flags: u32 = summary.any_flags
+        all_flags: u32 = summary.all_flags
+        any_state: u32 = summary.any_state
+        kind: u32 = summary.type
+        entry_size: u32 = summary.entry_size
+        for i in range(self.ids.count):
+            section = self.graph.sections + index_at(cython.address(self.ids), i)
+            if section.state & kinds.SYNTHETIC and not section.size and not count_empty_tables:
+                continue
+            if not count:
+                summary.first = index_at(cython.address(self.ids), i)
+                kind, entry_size = section.type, section.entry_size
+            if kind != section.type:
+                kind = _mixed_type(kind, section.type)
+            if entry_size != section.entry_size:
+                entry_size = 0
+            count += 1
+            size += min(section.size, END_OF_MEMORY - size)
+            alignment = max(alignment, section.alignment)
+            any_state |= section.state
+            any_flags |= section.flags
+            all_flags &= section.flags
+        summary.count, summary.size, summary.any_state = count, size, any_state
+        summary.alignment = max(summary.alignment, bit(alignment))
+        summary.any_flags, summary.all_flags = any_flags, all_flags
+        summary.type, summary.entry_size = kind, entry_size
+
+    def place(self, address: u64, forced_alignment: u64) -> int:
+        """Give the sections consecutive addresses and return their end, or 2**64 if it wraps."""
+        ids = cython.cast(Indices, self.ids.data)
+        for i in range(self.ids.count):
+            if i + 8 < self.ids.count:
+                prefetch(self.graph.sections + ids[i + 8])
+            section = self.graph.sections + ids[i]
+            section.address = address
+            if section.size or not section.state & kinds.SYNTHETIC:
+                section.address = align_up(address, forced_alignment or bit(section.alignment))
+            if section.address < address or section.size > END_OF_MEMORY - section.address:
+                return int(END_OF_MEMORY) + 1
+            address = section.address + section.size
+        return address
+
+
+@cython.cfunc
+def _mixed_type(kind: u32, other: u32) -> u32:
+    """Constructors in the old .ctors form are plain data, and do not make an array any less one."""
+    for array in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY):
+        if array in (kind, other) and elf.SHT_PROGBITS in (kind, other):
+            return array
+    return elf.SHT_PROGBITS

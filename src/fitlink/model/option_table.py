@@ -1,0 +1,324 @@
+"""Every link option: its spellings, its argument, its effect and its help.
+
+A row's effect is one of
+- `(field, value)`: set a field of `Options`, or with "mode." of the current `Mode`;
+- `(field, type)`: store the argument as `bytes`, `int` or `list` (appended);
+- `(field, (choice, ...))`: store one of some words;
+- a function of the options and the argument;
+- `IGNORED`, and then the help gives the reason.
+
+An argument in brackets is optional, and must be joined with "=". Anything not here is refused.
+"""
+
+from __future__ import annotations
+
+from fitlink.model.options import Input, Options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeAlias
+
+    Action: TypeAlias = Callable[[Options, bytes], None]
+    Row: TypeAlias = tuple[str, str, tuple[str, object] | Action | None, str]
+
+IGNORED = None
+BUILD_ID_STYLES = (b"fast", b"md5", b"sha1", b"sha256", b"uuid")
+
+
+def _input(kind: str) -> Action:
+    return lambda options, name: options.inputs.append(Input(kind, name, options.mode))
+
+
+def _push_state(options: Options, _: bytes) -> None:
+    options.saved_modes.append(options.mode)
+
+
+def _pop_state(options: Options, _: bytes) -> None:
+    if not options.saved_modes:
+        raise ValueError("there is no --push-state before it")
+    options.mode = options.saved_modes.pop()
+
+
+def _input_format(options: Options, name: bytes) -> None:
+    if not name.startswith((b"binary", b"default", b"elf")):
+        raise ValueError("expected binary, default or an ELF format")
+    options.mode = options.mode.changed(binary=name == b"binary")
+
+
+def _output_format(options: Options, name: bytes) -> None:
+    if name in (b"binary", b"ihex", b"srec"):
+        options.format = name.decode()
+    elif name.startswith(b"elf") and b"big" not in name:
+        options.format = "elf"
+    else:
+        raise ValueError("expected binary, ihex, srec or a little-endian ELF format")
+
+
+def _build_id(options: Options, style: bytes) -> None:
+    if style.startswith(b"0x"):
+        bytes.fromhex(style[2:].decode())
+    elif style not in (b"", b"none", *BUILD_ID_STYLES):
+        raise ValueError("expected none, fast, md5, sha1, sha256, uuid or 0xHEX")
+    options.build_id = None if style == b"none" else style or b"fast"
+
+
+def _hexadecimal(text: bytes) -> int:
+    if not 0 <= (address := int(text, 16)) < 1 << 64:
+        raise ValueError("the address does not fit in 64 bits")
+    return address
+
+
+def _section_start(options: Options, pair: bytes) -> None:
+    name, equals, address = pair.rpartition(b"=")
+    if not equals:
+        raise ValueError("expected SECTION=ADDRESS")
+    options.section_starts[name] = _hexadecimal(address)
+
+
+def _start_of(section: bytes) -> Action:
+    return lambda options, address: _section_start(options, section + b"=" + address)
+
+
+def _segment(name: bytes) -> Action:
+    return lambda options, address: options.segment_starts.update({name: _hexadecimal(address)})
+
+
+def _omagic(options: Options, _: bytes) -> None:
+    options.paged, options.writable_text = False, True
+    options.mode = options.mode.changed(static=True)
+
+
+def _no_undefined(options: Options, method: bytes) -> None:
+    methods = {
+        b"report-all": (False, False),
+        b"ignore-all": (True, True),
+        b"ignore-in-object-files": (True, False),
+        b"ignore-in-shared-libs": (False, True),
+    }
+    if method not in methods:
+        raise ValueError(f"expected one of {b', '.join(methods).decode()}")
+    options.allow_undefined, options.allow_library_undefined = methods[method]
+
+
+def _exclude_libraries(options: Options, names: bytes) -> None:
+    options.excluded_libraries += names.replace(b":", b",").split(b",")
+
+
+def _sort_common(options: Options, order: bytes) -> None:
+    if order not in (b"", b"ascending", b"descending"):
+        raise ValueError("expected ascending or descending")
+    options.sort_common = order.decode() or "descending"
+
+
+def _threads(options: Options, count: bytes) -> None:
+    options.threads = min(max(int(count or 0), 0), 256)
+
+
+def _page_size(field: str) -> Action:
+    def store(options: Options, text: bytes) -> None:
+        size = int(text, 0)
+        if not 0 < size <= 1 << 32 or size & (size - 1):
+            raise ValueError("expected a power of two, at most 2**32")
+        setattr(options, field, size)
+
+    return store
+
+
+def _only(*accepted: bytes) -> Action:
+    def check(_: Options, word: bytes) -> None:
+        if word not in accepted:
+            raise ValueError(f"only {b' or '.join(accepted).decode()} is supported")
+
+    return check
+
+
+def _keyword(name: str) -> Action:
+    return lambda options, _: options.keywords.add(name)
+
+
+# fmt: off
+OPTIONS: dict[str, list[Row]] = {
+    "Inputs": [
+        ("l library", "NAME", _input("library"), "Link libNAME.so or libNAME.a; -l:FILE names it exactly"),
+        ("L library-path", "DIR", ("search_paths", list), "Search DIR for libraries and scripts"),
+        ("T script", "FILE", _input("script"), "Lay the output out by a linker script"),
+        ("R just-symbols", "FILE", _input("symbols"), "Take a linked file's addresses; a folder is a run path"),
+        ("b format", "FORMAT", _input_format, "Read later inputs as binary, or as default"),
+        ("( start-group", "", _input("begin"), "Search the archives up to --end-group repeatedly"),
+        (") end-group", "", _input("end"), "End a group"),
+        ("whole-archive", "", ("mode.whole_archive", True), "Take every member of later archives"),
+        ("no-whole-archive", "", ("mode.whole_archive", False), "Take only the members needed"),
+        ("as-needed", "", ("mode.as_needed", True), "Depend on later shared libraries only if they are used"),
+        ("no-as-needed", "", ("mode.as_needed", False), "Depend on every later shared library"),
+        ("static Bstatic dn non_shared", "", ("mode.static", True), "Use no shared libraries from here on"),
+        ("Bdynamic dy call_shared", "", ("mode.static", False), "Prefer shared libraries from here on"),
+        ("push-state", "", _push_state, "Save the state of the options above"),
+        ("pop-state", "", _pop_state, "Restore it"),
+        ("sysroot", "DIR", ("sysroot", bytes), "The root for paths that begin with = or $SYSROOT"),
+        ("nostdlib", "", ("standard_paths", False), "Search only the folders given with -L"),
+        ("kernel", "NAME", ("kernels", list), "Link this vISA kernel, and not all of them"),
+    ],
+    "Output": [
+        ("o output", "FILE", ("output", bytes), "Write FILE instead of a.out"),
+        ("m", "EMULATION", ("emulation", bytes), "The target, which otherwise follows from the inputs"),
+        ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex or srec"),
+        ("shared Bshareable", "", ("shared", True), "Make a shared library"),
+        ("pie pic-executable", "", ("pie", True), "Make a position-independent executable"),
+        ("no-pie", "", ("pie", False), "Make an executable with fixed addresses"),
+        ("e entry", "SYMBOL", ("entry", bytes), "Start at a symbol or an address"),
+        ("build-id", "[STYLE]", _build_id, "Add a build id: fast, md5, sha1, sha256, uuid, 0xHEX or none"),
+        ("eh-frame-hdr", "", ("eh_frame_hdr", True), "Add the search table for unwinding"),
+        ("no-eh-frame-hdr", "", ("eh_frame_hdr", False), "Leave it out"),
+        ("s strip-all", "", ("strip", "all"), "Leave out symbols and debug information"),
+        ("S strip-debug", "", ("strip", "debug"), "Leave out debug information"),
+        ("x discard-all", "", ("discard", "all"), "Leave out local symbols"),
+        ("X discard-locals", "", ("discard", "locals"), "Leave out the compiler's .L labels"),
+        ("discard-none", "", ("discard", "none"), "Keep all local symbols"),
+        ("O", "LEVEL", ("optimize", int), "From 2, share the tails of strings, as firmware always does"),
+    ],
+    "Dynamic linking": [
+        ("h soname", "NAME", ("soname", bytes), "The name that programs record for this library"),
+        ("I dynamic-linker", "FILE", ("interpreter", bytes), "The program interpreter"),
+        ("no-dynamic-linker", "", ("no_interpreter", True), "Name none, as a static PIE does"),
+        ("rpath", "DIR", ("run_paths", list), "Search DIR for libraries at run time"),
+        ("enable-new-dtags", "", ("new_dtags", True), "Record that as DT_RUNPATH"),
+        ("disable-new-dtags", "", ("new_dtags", False), "Record that as DT_RPATH"),
+        ("f auxiliary", "NAME", ("auxiliaries", list), "Add DT_AUXILIARY"),
+        ("F filter", "NAME", ("filters", list), "Add DT_FILTER"),
+        ("init", "SYMBOL", ("init", bytes), "Call SYMBOL on loading"),
+        ("fini", "SYMBOL", ("fini", bytes), "Call SYMBOL on unloading"),
+        ("hash-style", "STYLE", ("hash_style", ("sysv", "gnu", "both")), "The symbol hash tables: sysv, gnu or both"),
+        ("E export-dynamic", "", ("export_dynamic", True), "Export all of an executable's symbols"),
+        ("no-export-dynamic", "", ("export_dynamic", False), "Export only those that libraries use"),
+        ("export-dynamic-symbol", "GLOB", ("exported", list), "Export these, and let them be interposed"),
+        ("export-dynamic-symbol-list", "FILE", ("export_lists", list), "The same, from a file"),
+        ("dynamic-list", "FILE", ("dynamic_lists", list), "The same, and bind all others locally"),
+        ("version-script", "FILE", ("version_scripts", list), "Assign versions and hide symbols"),
+        ("undefined-version", "", ("undefined_version", True), "Let it name symbols that are not defined"),
+        ("no-undefined-version", "", ("undefined_version", False), "Refuse those"),
+        ("exclude-libs", "NAMES", _exclude_libraries, "Export nothing from these archives, or from ALL"),
+        ("Bsymbolic", "", ("symbolic", "all"), "Bind a library's references to its own definitions"),
+        ("Bsymbolic-functions", "", ("symbolic", "functions"), "The same, for functions"),
+        ("Bsymbolic-non-weak", "", ("symbolic", "non-weak"), "The same, for symbols that are not weak"),
+        ("Bsymbolic-non-weak-functions", "", ("symbolic", "non-weak-functions"), "The same, for such functions"),
+        ("Bno-symbolic", "", ("symbolic", ""), "Let all exported symbols be interposed"),
+    ],
+    "Symbols": [
+        ("u undefined", "SYMBOL", ("undefined", list), "Pull SYMBOL from an archive, and keep it"),
+        ("require-defined", "SYMBOL", ("required", list), "The same, and fail if it is not defined"),
+        ("defsym", "SYMBOL=VALUE", _input("defsym"), "Define a symbol by a script expression"),
+        ("wrap", "SYMBOL", ("wrapped", list), "Send references to __wrap_SYMBOL, and __real_SYMBOL to it"),
+        ("no-undefined", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
+        ("allow-shlib-undefined", "", ("allow_library_undefined", True), "Accept libraries with undefined symbols"),
+        ("no-allow-shlib-undefined", "", ("allow_library_undefined", False), "Refuse them"),
+        ("unresolved-symbols", "METHOD", _no_undefined, "report-all, ignore-all, ignore-in-object-files or ignore-in-shared-libs"),
+        ("warn-unresolved-symbols", "", ("warn_unresolved", True), "Only warn of undefined symbols"),
+        ("error-unresolved-symbols", "", ("warn_unresolved", False), "Refuse them"),
+        ("allow-multiple-definition", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
+        ("warn-common", "", ("warn_common", True), "Warn when a common symbol meets another definition"),
+        ("no-warn-common", "", ("warn_common", False), "Do not"),
+        ("sort-common", "[ORDER]", _sort_common, "Sort each file's common symbols by alignment"),
+    ],
+    "Layout": [
+        ("gc-sections", "", ("gc_sections", True), "Drop the sections that nothing refers to"),
+        ("no-gc-sections", "", ("gc_sections", False), "Keep them"),
+        ("gc-keep-exported", "", ("gc_keep_exported", True), "Keep every symbol that could be exported"),
+        ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
+        ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
+        ("section-start", "SECTION=HEX", _section_start, "Put an output section at an address"),
+        ("Ttext", "HEX", _start_of(b".text"), "The same, for .text"),
+        ("Tdata", "HEX", _start_of(b".data"), "The same, for .data"),
+        ("Tbss", "HEX", _start_of(b".bss"), "The same, for .bss"),
+        ("Ttext-segment image-base", "HEX", _segment(b"text-segment"), "The address of the first segment"),
+        ("Trodata-segment", "HEX", _segment(b"rodata-segment"), "The address of the read-only data"),
+        ("Tldata-segment", "HEX", _segment(b"ldata-segment"), "The address of the large data"),
+        ("n nmagic", "", ("paged", False), "Do not align segments to pages"),
+        ("N omagic", "", _omagic, "The same, with writable code and no shared libraries"),
+        ("relax", "", ("relax", True), "Use shorter instruction sequences where they reach"),
+        ("no-relax", "", ("relax", False), "Do not"),
+        ("check-sections", "", ("check_sections", True), "Refuse sections that overlap"),
+        ("no-check-sections", "", ("check_sections", False), "Accept them"),
+    ],
+    "Processors": [
+        ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
+        ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
+        ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),
+    ],
+    "Messages": [
+        ("help", "", ("help", True), "Print this help"),
+        ("version", "", ("version", True), "Print the version and stop"),
+        ("v V", "", ("banner", True), "Print the version and go on"),
+        ("verbose", "", ("verbose", True), "Print the default script and the files opened"),
+        ("t trace", "", ("trace", True), "Print each input as it is loaded"),
+        ("print-gc-sections", "", ("print_gc_sections", True), "List the sections dropped"),
+        ("no-print-gc-sections", "", ("print_gc_sections", False), "Do not"),
+        ("time-passes", "", ("time_passes", True), "Print the time that each pass took"),
+        ("fatal-warnings", "", ("fatal_warnings", True), "Treat warnings as errors"),
+        ("no-fatal-warnings", "", ("fatal_warnings", False), "Do not"),
+        ("w no-warnings", "", ("no_warnings", True), "Print no warnings"),
+        ("demangle", "", ("demangle", True), "Show symbols as their source spells them"),
+        ("no-demangle", "", ("demangle", False), "Show symbols as they are stored"),
+        ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
+        ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
+        ("thread-count", "N", _threads, "The same"),
+        ("no-threads", "", ("threads", 1), "Use one thread"),
+    ],
+    "Accepted with no effect": [
+        ("flavor", "gnu", _only(b"gnu", b"ld"), "GNU ld's is the only command line"),
+        ("EL", "", IGNORED, "All targets are little-endian"),
+        ("plugin", "FILE", IGNORED, "No plugin is loaded: an object with only LTO bytecode is refused"),
+        ("plugin-opt", "OPTION", IGNORED, "The same"),
+        ("rpath-link", "DIR", IGNORED, "The libraries that a library needs are not opened"),
+        ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "The same"),
+        ("icf", "none", _only(b"none"), "Identical code is not folded"),
+        ("compress-debug-sections", "none", _only(b"none"), "Debug sections are written uncompressed"),
+        ("ignore-data-address-equality ignore-function-address-equality", "", IGNORED, "Addresses always compare equal"),
+        ("d dc dp", "", IGNORED, "Common symbols are always allocated"),
+        ("g", "", IGNORED, "GNU ld ignores it too"),
+        ("no-warn-rwx-segments no-warn-execstack no-warn-mismatch no-warn-search-mismatch", "", IGNORED, "There is no such warning"),
+        ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),
+        ("no-keep-memory reduce-memory-overheads no-mmap-output-file", "", IGNORED, "The output is always streamed"),
+        ("color-diagnostics no-color-diagnostics", "[WHEN]", IGNORED, "Messages are plain text"),
+        ("apply-dynamic-relocs", "", IGNORED, "Link-time values are always written"),
+    ],
+}
+
+KEYWORDS: list[Row] = [
+    ("relro", "", ("relro", True), "Make relocated data read-only after loading"),
+    ("norelro", "", ("relro", False), "Do not"),
+    ("now", "", ("bind_now", True), "Bind all functions on loading"),
+    ("lazy", "", ("bind_now", False), "Bind each on its first call"),
+    ("defs", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
+    ("undefs", "", ("allow_undefined", True), "Accept undefined symbols"),
+    ("muldefs", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
+    ("execstack", "", ("executable_stack", True), "Make the stack executable"),
+    ("noexecstack", "", ("executable_stack", False), "Do not, whatever the inputs ask"),
+    ("stack-size", "N", ("stack_size", int), "Record a stack size in PT_GNU_STACK"),
+    ("text", "", ("text_relocations", False), "Refuse dynamic relocations in read-only sections"),
+    ("notext textoff", "", ("text_relocations", True), "Accept them without a warning"),
+    ("pack-relative-relocs", "", ("pack_relative", True), "Store relative relocations as bitmaps, in .relr.dyn"),
+    ("nopack-relative-relocs", "", ("pack_relative", False), "Do not"),
+    ("nocopyreloc", "", ("copy_relocations", False), "Refuse to copy a library's data into the program"),
+    ("dynamic-undefined-weak", "", ("dynamic_undefined_weak", True), "Look undefined weak symbols up on loading"),
+    ("nodynamic-undefined-weak", "", ("dynamic_undefined_weak", False), "Make them 0 in an executable"),
+    ("separate-code separate-loadable-segments", "", ("separate_code", True), "Keep code in pages of its own"),
+    ("noseparate-code", "", ("separate_code", False), "Let code share pages with read-only data"),
+    ("max-page-size", "N", _page_size("max_page_size"), "Align segments to N"),
+    ("common-page-size", "N", _page_size("common_page_size"), "The value of CONSTANT(COMMONPAGESIZE)"),
+    ("start-stop-gc", "", ("start_stop_gc", True), "__start_ and __stop_ symbols keep nothing alive"),
+    ("nostart-stop-gc", "", ("start_stop_gc", False), "They keep their sections alive"),
+    ("origin", "", _keyword("origin"), "Set DF_ORIGIN"),
+    ("global", "", _keyword("global"), "Set DF_1_GLOBAL"),
+    ("nodelete", "", _keyword("nodelete"), "Set DF_1_NODELETE"),
+    ("nodlopen", "", _keyword("nodlopen"), "Set DF_1_NOOPEN"),
+    ("nodump", "", _keyword("nodump"), "Set DF_1_NODUMP"),
+    ("initfirst", "", _keyword("initfirst"), "Set DF_1_INITFIRST"),
+    ("interpose", "", _keyword("interpose"), "Set DF_1_INTERPOSE"),
+    ("nodefaultlib", "", _keyword("nodefaultlib"), "Set DF_1_NODEFLIB"),
+    ("ibt", "", _keyword("ibt"), "x86-64: mark the output as ready for branch tracking"),
+    ("ibtplt", "", _keyword("ibtplt"), "x86-64: make the PLT ready for it"),
+    ("shstk", "", _keyword("shstk"), "x86-64: mark the output as ready for a shadow stack"),
+    ("combreloc nocombreloc", "", IGNORED, "No effect: dynamic relocations are always in one table"),
+]
+# fmt: on

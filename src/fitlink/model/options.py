@@ -1,0 +1,138 @@
+"""What a link was asked to do. `fitlink.model.option_table` says how each field is set."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.files import Buffer
+
+
+class Mode:
+    """The options that apply to the inputs after them, and that --push-state saves."""
+
+    as_needed = False
+    whole_archive = False
+    static = False
+    binary = False
+
+    def changed(self, **fields: object) -> Mode:
+        mode = Mode()
+        vars(mode).update(vars(self), **fields)
+        return mode
+
+
+class Input:
+    """One positional item of the command line, or of a script's INPUT or GROUP.
+
+    The kinds are "file", "library", "script", "defsym", "symbols", "begin" and "end" (of a group).
+    A file that a script names is "named", and is looked for in the search path too. `data` holds
+    the bytes of an input that was given from Python.
+    """
+
+    def __init__(self, kind: str, name: bytes, mode: Mode, data: Buffer | None = None) -> None:
+        self.kind = kind
+        self.name = name
+        self.mode = mode
+        self.data = data
+
+
+class Options:
+    # The output
+    output: bytes | None = None
+    default_output: bytes | None = None  # If neither an option nor a script names one.
+    emulation: bytes | None = None
+    format = ""  # "elf", "binary", "ihex" or "srec"; a script may choose if this is empty.
+    shared = False
+    pie = False
+    entry: bytes | None = None
+    soname: bytes | None = None
+    interpreter: bytes | None = None
+    no_interpreter = False
+    init = b"_init"
+    fini = b"_fini"
+    build_id: bytes | None = None
+    hash_style = "both"
+    new_dtags = True
+    eh_frame_hdr = False
+    strip = ""  # "debug" or "all"
+    discard = ""  # "locals", "all" or "none"
+
+    # Finding inputs
+    sysroot = b""
+    standard_paths = True
+    map_inputs = False  # Only a command, which can catch SIGBUS, maps files of any size.
+
+    # Symbols
+    export_dynamic = False
+    symbolic = ""  # "all", "functions", "non-weak" or "non-weak-functions"
+    allow_multiple_definitions = False
+    allow_undefined: bool | None = None
+    allow_library_undefined: bool | None = None
+    warn_unresolved = False
+    undefined_version = True
+    dynamic_undefined_weak = True
+    copy_relocations = True
+    text_relocations: bool | None = None  # None allows them with a warning.
+    warn_common = False
+    sort_common = ""
+
+    # Sections and segments
+    gc_sections = False
+    gc_keep_exported = False
+    start_stop_gc = False
+    sort_section = ""
+    orphan_handling = "place"
+    relax = True
+    optimize = 0
+    relro: bool | None = None
+    pack_relative = False
+    bind_now = False
+    separate_code: bool | None = None
+    executable_stack: bool | None = None
+    stack_size = 0
+    max_page_size = 0
+    common_page_size = 0
+    paged = True
+    writable_text = False
+    check_sections = True
+    target1_relative = False
+    target2 = "rel"
+
+    # Running
+    threads = 0
+    fatal_warnings = False
+    no_warnings = False
+    demangle = True
+    error_limit = 20
+    help = False
+    version = False
+    banner = False
+    verbose = False
+    trace = False
+    print_gc_sections = False
+    time_passes = False
+
+    def __init__(self) -> None:
+        self.inputs: list[Input] = []
+        self.mode = Mode()
+        self.saved_modes: list[Mode] = []
+        self.search_paths: list[bytes] = []
+        self.run_paths: list[bytes] = []
+        self.auxiliaries: list[bytes] = []
+        self.filters: list[bytes] = []
+        self.undefined: list[bytes] = []
+        self.required: list[bytes] = []
+        self.wrapped: list[bytes] = []
+        self.version_scripts: list[bytes] = []
+        self.dynamic_lists: list[bytes] = []
+        self.exported: list[bytes] = []
+        self.export_lists: list[bytes] = []
+        self.excluded_libraries: list[bytes] = []
+        self.section_starts: dict[bytes, int] = {}
+        self.segment_starts: dict[bytes, int] = {}
+        self.keywords: set[str] = set()  # The -z keywords that only set a bit in the output.
+        self.kernels: list[bytes] = []
+
+    @property
+    def position_independent(self) -> bool:
+        return self.shared or self.pie

@@ -1,0 +1,45 @@
+"""What a link hands back, and the notes that it takes on the way."""
+
+from __future__ import annotations
+
+import time
+
+from fitlink.diagnostics import Diagnostic, LinkError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from fitlink.model.options import Options
+
+
+class Outcome:
+    """The caller makes one and keeps it, so that a failed link's listings are not lost."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.image: bytes | None = None  # Unless it went to a file.
+        self.diagnostics: list[Diagnostic] = []
+        self.listing: list[str] = []  # What options such as --trace print.
+        self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.
+        self.times: dict[str, float] = {}  # Seconds, by pass.
+        self.state: object = None  # The link's memory, which a command leaves for exit to free.
+        self._last = time.perf_counter()
+
+    def finished(self, step: str) -> None:
+        now = time.perf_counter()
+        self.times[step] = self.times.get(step, 0) + now - self._last
+        self._last = now
+
+    def add(self, diagnostics: Iterable[Diagnostic]) -> None:
+        for diagnostic in diagnostics:
+            if diagnostic.severity == "warning" and self.options.no_warnings:
+                continue
+            if self.options.fatal_warnings:
+                diagnostic.severity = "error"
+            self.diagnostics.append(diagnostic)
+
+    def stop_on_errors(self) -> None:
+        if any(diagnostic.severity == "error" for diagnostic in self.diagnostics):
+            failure, self.diagnostics = LinkError(*self.diagnostics), []
+            raise failure

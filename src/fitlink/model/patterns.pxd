@@ -1,0 +1,31 @@
+cimport cython
+
+from fitlink.native.memory cimport Arena, Vector
+from fitlink.native.types cimport Bytes, Index, Indices, u8, u64
+
+cdef struct Node:
+    Index child
+    Index sibling
+    Index patterns      # the first pattern whose literal prefix ends here, from 1
+    Index last_pattern
+    u8 letter
+
+cdef struct Pattern:
+    Bytes rest          # what follows the literal prefix
+    u64 rest_size
+    Index next
+
+ctypedef Node* NodeRef
+ctypedef Pattern* PatternRef
+
+cdef bint glob_matches(Bytes pattern, u64 pattern_size, Bytes text, u64 size) noexcept nogil
+
+cdef class PatternSet:
+    cdef Arena arena
+    cdef Vector nodes
+    cdef Vector patterns
+
+    cpdef Index add(self, bytes pattern, bint literal=*)
+    cdef Index descend(self, Index parent, u8 letter) except 0
+    cdef bint accepts(self, Index pattern, void* context) noexcept nogil
+    cdef Index first_match(self, Bytes text, u64 size, void* context) noexcept nogil

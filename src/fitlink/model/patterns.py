@@ -1,0 +1,146 @@
+"""Shell-style globs, singly and by the thousand.
+
+A set keeps its patterns in a trie of their literal prefixes, so a name is tried only against those
+that begin as it does.
+"""
+
+import cython
+from cython.cimports.fitlink.model.patterns import Node, NodeRef, Pattern, PatternRef
+from cython.cimports.fitlink.native.memory import Arena, Vector, push
+from cython.cimports.fitlink.native.types import Bytes, Index, span_of, u8, u64
+
+
+class PatternSet:
+    """Patterns numbered from 1 in the order added. The first that matches wins."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+        self.nodes: Vector
+        self.patterns: Vector
+        push(arena, cython.address(self.nodes), cython.sizeof(Node))
+        push(arena, cython.address(self.patterns), cython.sizeof(Pattern))
+
+    def add(self, pattern: bytes, literal: cython.bint = False) -> Index:
+        text = span_of(pattern)
+        node: Index = 0
+        done: u64 = 0
+        while done < text.size and (literal or text.data[done] not in b"*?[\\"):
+            node = self.descend(node, text.data[done])
+            done += 1
+        number = self.patterns.count
+        row = cython.cast(
+            PatternRef, push(self.arena, cython.address(self.patterns), cython.sizeof(Pattern))
+        )
+        row.rest_size = text.size - done
+        row.rest = self.arena.copy(text.data + done, row.rest_size)
+        end = cython.cast(NodeRef, self.nodes.data) + node
+        if end.patterns:
+            cython.cast(PatternRef, self.patterns.data)[end.last_pattern].next = number
+        else:
+            end.patterns = number
+        end.last_pattern = number
+        return number
+
+    def descend(self, parent: Index, letter: u8) -> Index:
+        child = _child(cython.cast(NodeRef, self.nodes.data), parent, letter)
+        if not child:
+            child = self.nodes.count
+            push(self.arena, cython.address(self.nodes), cython.sizeof(Node))
+            nodes = cython.cast(NodeRef, self.nodes.data)
+            nodes[child].letter = letter
+            nodes[child].sibling = nodes[parent].child
+            nodes[parent].child = child
+        return child
+
+    def accepts(self, pattern: Index, context: cython.p_void) -> cython.bint:
+        """A subclass's further condition on a pattern."""
+        return True
+
+    def first_match(self, text: Bytes, size: u64, context: cython.p_void) -> Index:
+        nodes = cython.cast(NodeRef, self.nodes.data)
+        patterns = cython.cast(PatternRef, self.patterns.data)
+        best = self.patterns.count
+        node: Index = 0
+        for done in range(size + 1):
+            number = nodes[node].patterns
+            while number and number < best:
+                row = patterns + number
+                if glob_matches(row.rest, row.rest_size, text + done, size - done) and self.accepts(
+                    number, context
+                ):
+                    best = number
+                number = row.next
+            node = _child(nodes, node, text[done]) if done < size else 0
+            if not node:
+                break
+        return best if best < self.patterns.count else 0
+
+    def match(self, name: bytes) -> int:
+        text = span_of(name)
+        return self.first_match(text.data, text.size, cython.NULL)
+
+
+def matches(pattern: bytes, name: bytes) -> bool:
+    return glob_matches(span_of(pattern).data, len(pattern), span_of(name).data, len(name)) != 0
+
+
+def glob_matches(pattern: Bytes, pattern_size: u64, text: Bytes, size: u64) -> cython.bint:
+    """Only the latest star is ever retried, which bounds the work by the product of the sizes."""
+    at: u64 = 0
+    done: u64 = 0
+    after_star: u64 = 0
+    retry: u64 = 0
+    while True:
+        if at < pattern_size and pattern[at] == ord("*"):
+            at += 1
+            if at == pattern_size:
+                return True
+            after_star, retry = at, done
+        elif done == size:
+            return at == pattern_size
+        else:
+            step = _match_one(pattern + at, pattern_size - at, text[done])
+            if step:
+                at += step
+                done += 1
+            elif after_star:
+                retry += 1
+                at, done = after_star, retry
+            else:
+                return False
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _child(nodes: NodeRef, parent: Index, letter: u8) -> Index:
+    child = nodes[parent].child
+    while child and nodes[child].letter != letter:
+        child = nodes[child].sibling
+    return child
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _match_one(pattern: Bytes, size: u64, letter: u8) -> u64:
+    """Return the length of the pattern's first element if it matches the letter, or else 0."""
+    if not size:
+        return 0
+    if pattern[0] == ord("\\") and size > 1:
+        return 2 if pattern[1] == letter else 0
+    if pattern[0] == ord("[") and size > 2:
+        negated: cython.bint = pattern[1] in b"!^"
+        first: u64 = 1 + negated
+        found: cython.bint = False
+        at = first
+        while at < size:
+            if pattern[at] == ord("]") and at > first:
+                return at + 1 if found != negated else 0
+            last = at
+            if at + 2 < size and pattern[at + 1] == ord("-") and pattern[at + 2] != ord("]"):
+                last += 2
+            found = found or pattern[at] <= letter <= pattern[last]
+            at = last + 1
+    return 1 if pattern[0] == letter or pattern[0] == ord("?") else 0

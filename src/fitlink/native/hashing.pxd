@@ -1,0 +1,34 @@
+from fitlink.native.memory cimport Arena
+from fitlink.native.types cimport Words, read32, read64, u8, u32, u64
+
+cdef extern from * nogil:
+    ctypedef unsigned long long u128 "unsigned __int128"
+
+# Open addressing with linear probing. A slot holds a hash in its upper half, and is 0 if free.
+cdef struct HashTable:
+    Words slots
+    u64 mask
+
+ctypedef HashTable* HashTableRef
+
+cdef int make_room(Arena arena, HashTableRef table, u64 count) except -1 nogil
+
+
+cdef inline u64 fold(u64 left, u64 right) noexcept nogil:
+    cdef u128 product = <u128>left * right
+    return <u64>product ^ <u64>(product >> 64)
+
+# A hash for tables of names. It reads 16 bytes a step, and never outside the data.
+cdef inline u32 hash_bytes(const u8* data, u64 size) noexcept nogil:
+    cdef u64 salt = 0x9E3779B97F4A7C15ULL, state = 0xD6E8FEB86659FD93ULL + size
+    cdef u64 head = 0, tail = 0, done = 0
+    while size - done > 16:
+        state = fold(read64(data + done) ^ salt, read64(data + done + 8) ^ state)
+        done += 16
+    if size >= 8:
+        head, tail = read64(data + (size - 16 if size >= 16 else 0)), read64(data + size - 8)
+    elif size >= 4:
+        head, tail = read32(data), read32(data + size - 4)
+    elif size:
+        head, tail = data[0] << 8 | data[size >> 1], data[size - 1]
+    return <u32>fold(fold(head ^ salt, tail ^ state), salt)

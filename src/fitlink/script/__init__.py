@@ -1,0 +1,1 @@
+"""GNU ld's script language: reading it, evaluating it, and the layout that stands in for it."""

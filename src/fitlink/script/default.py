@@ -1,0 +1,148 @@
+"""The layout of a link that has no script, built as the statements that a script would give.
+
+It follows the conventions of GNU systems, because INSERT commands and start-up code rely on them:
+tables for the loader, code, read-only data, data that is read-only once relocated, data, zeros.
+"""
+
+from __future__ import annotations
+
+from fitlink.model.statements import DISCARD, DOT, Assignment, OutputSection, Rule, Selector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from fitlink.model.options import Options
+    from fitlink.model.statements import Command, Expression, Statement
+
+PAGE = ("CONSTANT", b"MAXPAGESIZE")
+NEXT_PAGE = ("+", ("ALIGN", PAGE), ("&", DOT, ("-", PAGE, 1)))
+# Where the start-up files are built to run .ctors themselves, theirs mark the ends of the list.
+START_FILES = (b"*crtbegin.o", b"*crtbegin?.o")
+END_FILES = (b"*crtend.o", b"*crtend?.o")
+
+
+def take(globs: bytes, *, keep: bool = False, sort: str = "") -> Rule:
+    order = (sort,) if sort else ()
+    return Rule([Selector(glob, order) for glob in globs.split()], keep=keep)
+
+
+def section(name: bytes, *commands: Command) -> OutputSection:
+    return OutputSection(name, list(commands) or [take(name)])
+
+
+def family(name: bytes, letters: bytes, *more: Command) -> OutputSection:
+    """A section with its -ffunction-sections parts and its .gnu.linkonce ones."""
+    return section(name, take(b"%s %s.* .gnu.linkonce.%s.*" % (name, name, letters)), *more)
+
+
+def provide(name: bytes, value: Expression = DOT, *, hidden: bool = False) -> Assignment:
+    return Assignment(name, value, provide=True, hidden=hidden)
+
+
+def bounded(name: bytes, stem: bytes, *commands: Command) -> OutputSection:
+    start, end = (provide(b"__%s_%s" % (stem, side), hidden=True) for side in (b"start", b"end"))
+    return section(name, start, *commands, end)
+
+
+def default_layout(
+    options: Options, base: int, extras: Mapping[str, list[Statement]]
+) -> list[Statement]:
+    """`extras` holds the target's own statements for the places named below."""
+    start = ("SEGMENT_START", b"text-segment", 0 if options.position_independent else base)
+    code_boundary = [Assignment(DOT, ("ALIGN", PAGE))] if options.separate_code else []
+    data_start = ("DATA_SEGMENT_ALIGN", PAGE, ("CONSTANT", b"COMMONPAGESIZE"))
+    return [
+        provide(b"__executable_start", start),
+        Assignment(DOT, ("+", start, ("SIZEOF_HEADERS",))),
+        *_loader_tables(),
+        *code_boundary,
+        *_code(),
+        *code_boundary,
+        Assignment(DOT, ("SEGMENT_START", b"rodata-segment", DOT)),
+        family(b".rodata", b"r"),
+        *extras.get("after read-only data", ()),
+        section(b".eh_frame_hdr"),
+        section(b".eh_frame", take(b".eh_frame", keep=True)),
+        section(b".gcc_except_table", take(b".gcc_except_table .gcc_except_table.*")),
+        *([] if options.writable_text else [Assignment(DOT, data_start)]),
+        *_relocated_data(options),
+        family(b".data", b"d"),
+        *extras.get("after data", ()),
+        *_marker(options, b"_edata"),
+        provide(b"edata"),
+        *_marker(options, b"__bss_start"),
+        *extras.get("before zeros", ()),
+        section(b".bss", take(b".dynbss"), *family(b".bss", b"b").commands, take(b"COMMON")),
+        Assignment(DOT, ("ALIGN", 8)),
+        *_marker(options, b"_end"),
+        provide(b"end"),
+        *extras.get("after the end", ()),
+        section(b".comment"),
+        section(DISCARD, take(b".gnu_debuglink .gnu.lto_*")),
+    ]
+
+
+def _marker(options: Options, name: bytes) -> list[Assignment]:
+    return [Assignment(name, DOT, provide=options.shared)]
+
+
+def _loader_tables() -> list[Statement]:
+    names = b""".interp .note.gnu.property .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
+        .gnu.version .gnu.version_d .gnu.version_r .rela.dyn .relr.dyn"""
+    indirect = bounded(b".rela.plt", b"rela_iplt", take(b".rela.iplt"))
+    indirect.commands.insert(0, take(b".rela.plt"))
+    return [*map(section, names.split()), indirect]
+
+
+def _code() -> list[Statement]:
+    by_use = [
+        take(b".text.%s .text.%s.*" % (use, use))
+        for use in (b"unlikely", b"exit", b"startup", b"hot")
+    ]
+    return [
+        section(b".init", take(b".init", keep=True, sort="none")),
+        section(b".plt"),
+        section(
+            b".text",
+            *by_use,
+            take(b".text.sorted.*", sort="name"),
+            *family(b".text", b"t").commands,
+        ),
+        section(b".fini", take(b".fini", keep=True, sort="none")),
+        *(provide(name) for name in (b"__etext", b"_etext", b"etext")),
+    ]
+
+
+def _relocated_data(options: Options) -> list[Statement]:
+    # Lazy binding writes to .got.plt, so it can be protected only if everything is bound at once.
+    end = Assignment(DOT, ("DATA_SEGMENT_RELRO_END", 0, DOT))
+    slots = section(b".got.plt")
+    last: list[Statement] = [slots, end] if options.bind_now else [end, slots]
+    return [
+        section(
+            b".tdata", provide(b"__tdata_start", hidden=True), *family(b".tdata", b"td").commands
+        ),
+        family(b".tbss", b"tb", take(b".tcommon")),
+        bounded(b".preinit_array", b"preinit_array", take(b".preinit_array", keep=True)),
+        _function_array(b"init_array", b".ctors"),
+        _function_array(b"fini_array", b".dtors"),
+        _function_list(b".ctors"),
+        _function_list(b".dtors"),
+        section(
+            b".data.rel.ro", take(b".data.rel.ro.local*"), take(b".data.rel.ro .data.rel.ro.*")
+        ),
+        section(b".dynamic"),
+        section(b".got"),
+        *last,
+    ]
+
+
+def _function_array(stem: bytes, legacy: bytes) -> OutputSection:
+    prioritised = take(b".%s.* %s.*" % (stem, legacy), keep=True, sort="priority")
+    plain = [Selector(b"." + stem), Selector(legacy, excluded=START_FILES + END_FILES)]
+    return bounded(b"." + stem, stem, prioritised, Rule(plain, keep=True))
+
+
+def _function_list(name: bytes) -> OutputSection:
+    return section(name, take(name, keep=True))

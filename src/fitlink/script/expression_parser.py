@@ -1,0 +1,154 @@
+"""Reading expressions, which have C's operators and precedence, and assignments."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import show, suggest
+from fitlink.model.statements import Assignment
+from fitlink.script.scanner import REGION, SECTION, SYMBOL, Scanner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.statements import Expression
+
+DEEPEST = 200
+
+# Longer operators come before those that they begin with.
+# fmt: off
+PRECEDENCE = {
+    "||": 1, "&&": 2, "==": 6, "!=": 6, "<<": 8, ">>": 8, "<=": 7, ">=": 7, "<": 7, ">": 7,
+    "|": 3, "^": 4, "&": 5, "+": 9, "-": 9, "*": 10, "/": 10, "%": 10,
+}
+# The arguments of each function: an Expression, or the name of a Section, Region or sYmbol.
+FUNCTIONS = {
+    "ABSOLUTE": "e", "ADDR": "s", "ALIGN": "e", "ALIGNOF": "s", "ASSERT": "ey", "BLOCK": "e",
+    "CONSTANT": "y", "DATA_SEGMENT_ALIGN": "ee", "DATA_SEGMENT_END": "e",
+    "DATA_SEGMENT_RELRO_END": "ee", "DEFINED": "y", "LENGTH": "r", "LOADADDR": "s",
+    "LOG2CEIL": "e", "MAX": "ee", "MIN": "ee", "NEXT": "e", "ORIGIN": "r", "SEGMENT_START": "se",
+    "SIZEOF": "s",
+}
+# fmt: on
+NAME_LETTERS = {"s": SECTION, "r": REGION, "y": SYMBOL}
+ASSIGNMENTS = (b"+=", b"-=", b"*=", b"/=", b"<<=", b">>=", b"&=", b"|=", b"^=")
+WRAPPERS = (b"PROVIDE", b"PROVIDE_HIDDEN", b"HIDDEN")
+SCALES = {b"k": 1 << 10, b"m": 1 << 20}
+BASES = {b"h": 16, b"x": 16, b"o": 8, b"b": 2, b"d": 10}
+OPERATORS = [(operator.encode(), operator) for operator in PRECEDENCE]
+
+
+def read_expression(scanner: Scanner, depth: int = 0) -> Expression:
+    condition = _binary(scanner, 1, depth)
+    if not scanner.accept(b"?"):
+        return condition
+    chosen = read_expression(scanner, depth + 1)
+    scanner.expect(b":")
+    return ("?", condition, chosen, read_expression(scanner, depth + 1))
+
+
+def read_argument(scanner: Scanner) -> Expression:
+    """An expression in parentheses."""
+    scanner.expect(b"(")
+    expression = read_expression(scanner)
+    scanner.expect(b")")
+    return expression
+
+
+def read_assignment(scanner: Scanner) -> Assignment | None:
+    """Read an assignment, without its semicolon, if one comes next."""
+    start, place = scanner.mark(), scanner.place()
+    name = scanner.word(SYMBOL) if scanner.sees(b'"') else scanner.bare_word(SYMBOL)
+    if name in WRAPPERS and scanner.accept(b"("):
+        symbol = scanner.word(SYMBOL, "a symbol")
+        scanner.expect(b"=")
+        value = read_expression(scanner)
+        scanner.expect(b")")
+        provide, hidden = name.startswith(b"PROVIDE"), name.endswith(b"HIDDEN")
+        return Assignment(symbol, value, place, provide=provide, hidden=hidden)
+    if name and scanner.accept(b"="):
+        return Assignment(name, read_expression(scanner), place)
+    for operator in ASSIGNMENTS if name else ():
+        if scanner.accept(operator):
+            return Assignment(name, (operator[:-1].decode(), name, read_expression(scanner)), place)
+    scanner.rewind(start)
+    return None
+
+
+def _binary(scanner: Scanner, weakest: int, depth: int) -> Expression:
+    left = _operand(scanner, depth)
+    while (operator := _next_operator(scanner)) and PRECEDENCE[operator] >= weakest:
+        scanner.expect(operator.encode())
+        depth += 1
+        left = (operator, left, _binary(scanner, PRECEDENCE[operator] + 1, depth))
+    return left
+
+
+def _next_operator(scanner: Scanner) -> str | None:
+    if scanner.sees(b")") or scanner.sees(b";") or scanner.sees(b"/DISCARD/"):
+        return None
+    return next((operator for text, operator in OPERATORS if scanner.sees(text)), None)
+
+
+def _operand(scanner: Scanner, depth: int) -> Expression:
+    start = scanner.mark()
+    if depth > DEEPEST:
+        raise scanner.error_here(f"this expression is nested more than {DEEPEST} deep")
+    if scanner.sees(b'"'):
+        return scanner.word(SYMBOL)
+    word = scanner.bare_word(SYMBOL)
+    if not word:
+        return _prefixed(scanner, depth + 1)
+    if word[:1].isdigit() or (word.startswith(b"$") and _is_hexadecimal(word[1:])):
+        try:
+            return _number(word.lower()) % (1 << 64)
+        except ValueError:
+            raise scanner.error_at(start, f"{show(word[:60])} is not a number", []) from None
+    if word in (b"SIZEOF_HEADERS", b"sizeof_headers"):
+        return ("SIZEOF_HEADERS",)
+    name = show(word)
+    if name in FUNCTIONS and scanner.accept(b"("):
+        return _call(scanner, name, depth + 1)
+    if near := suggest(name, FUNCTIONS) if scanner.sees(b"(") else None:
+        raise scanner.error_at(start, f"there is no function {name}", near)
+    return word
+
+
+def _prefixed(scanner: Scanner, depth: int) -> Expression:
+    if scanner.accept(b"("):
+        inner = read_expression(scanner, depth)
+        scanner.expect(b")")
+        return inner
+    if scanner.accept(b"+"):
+        return _operand(scanner, depth)
+    for sign in "-!~":
+        if scanner.accept(sign.encode()):
+            return (sign, _operand(scanner, depth))
+    raise scanner.unexpected("an expression")
+
+
+def _call(scanner: Scanner, function: str, depth: int) -> Expression:
+    arguments: list[Expression] = []
+    for kind in FUNCTIONS[function]:
+        if arguments:
+            scanner.expect(b",")
+        arguments.append(
+            read_expression(scanner, depth) if kind == "e" else scanner.word(NAME_LETTERS[kind])
+        )
+    if function == "ALIGN" and scanner.accept(b","):
+        arguments.append(read_expression(scanner, depth))
+    scanner.expect(b")")
+    return (function, *arguments)
+
+
+def _is_hexadecimal(digits: bytes) -> bool:
+    return bool(digits) and not digits.strip(b"0123456789abcdefABCDEF")
+
+
+def _number(word: bytes) -> int:
+    if b"_" in word:
+        raise ValueError(word)
+    scale = SCALES.get(word[-1:], 1)
+    digits = word[:-1] if scale > 1 else word
+    if digits.startswith((b"0x", b"$")):
+        return int(digits.removeprefix(b"$"), 16) * scale
+    if digits[-1:] in BASES:
+        return int(digits[:-1], BASES[digits[-1:]]) * scale
+    return int(digits, 8 if digits.startswith(b"0") else 10) * scale

@@ -1,0 +1,262 @@
+"""Reading the commands of a script that stand outside SECTIONS (GNU ld's manual, chapter 3).
+
+Every link of a C program reads a script, libc.so, which needs little of the language. The rest is
+imported when it is met.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import show, suggest
+from fitlink.model.options import Input, Mode, Options
+from fitlink.model.statements import DOT, Assertion, Assignment, Insertion, Script
+from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL, Scanner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.model.statements import Statement
+
+DEEPEST_INCLUDE = 32
+MOST_INCLUDES = 10_000
+
+
+class Parser:
+    """Reads one script into `script` and `options`, and gathers the inputs that it names."""
+
+    def __init__(
+        self,
+        script: Script,
+        options: Options,
+        mode: Mode,
+        read_include: Callable[[bytes], tuple[bytes, bytes] | None],
+    ) -> None:
+        self.script = script
+        self.options = options
+        self.mode = mode
+        self.read_include = read_include
+        self.scanner = Scanner(b"", "")
+        self.open_paths: list[bytes] = []
+        self.includes = 0
+        self.statements: list[Statement] = []
+        self.has_sections = False
+        self.inputs: list[Input] = []
+
+    def read(self, text: bytes, path: bytes) -> None:
+        self._read_file(text, path, self._command)
+        self.script.statements += self.statements
+
+    def block(self, read_item: Callable[[], None]) -> None:
+        """Read items between braces. INCLUDE may stand for any number of them."""
+        self.scanner.expect(b"{")
+        while not self.scanner.accept(b"}"):
+            if self.scanner.at_end():
+                raise self.scanner.unexpected("'}'")
+            self._item(read_item)
+
+    def names(self, letters: bytes = PATTERN) -> list[bytes]:
+        """Read names in parentheses, with or without commas."""
+        self.scanner.expect(b"(")
+        names = []
+        while not self.scanner.accept(b")"):
+            names.append(self.scanner.word(letters, "a name or ')'"))
+            self.scanner.accept(b",")
+        return names
+
+    def name(self, letters: bytes = PATTERN) -> bytes:
+        self.scanner.expect(b"(")
+        name = self.scanner.word(letters)
+        self.scanner.expect(b")")
+        return name
+
+    def assignment_or_assertion(self) -> Assignment | Assertion | None:
+        from fitlink.script.expression_parser import read_assignment, read_expression
+
+        scanner = self.scanner
+        place = scanner.place()
+        if scanner.accept_word(b"ASSERT"):
+            scanner.expect(b"(")
+            condition = read_expression(scanner)
+            scanner.expect(b",")
+            message = scanner.word(PATTERN, "a message")
+            scanner.expect(b")")
+            return Assertion(condition, message, place)
+        assignment = read_assignment(scanner)
+        if assignment and not scanner.accept(b","):
+            scanner.expect(b";")
+        return assignment
+
+    def _read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
+        outer = self.scanner
+        self.scanner = Scanner(text, show(path))
+        self.open_paths.append(path)
+        while not self.scanner.at_end():
+            self._item(read_item)
+        self.open_paths.pop()
+        self.scanner = outer
+
+    def _item(self, read_item: Callable[[], None]) -> None:
+        scanner = self.scanner
+        start = scanner.mark()
+        if scanner.accept(b";"):
+            return
+        if not scanner.accept_word(b"INCLUDE"):
+            read_item()
+            return
+        name = scanner.word(PATTERN, "a file")
+        found = self.read_include(name)
+        self.includes += 1
+        if found is None:
+            raise scanner.error_at(
+                start, f"cannot find {show(name)}", ["-L adds a folder to search"]
+            )
+        if found[1] in self.open_paths:
+            raise scanner.error_at(start, f"{show(name)} includes itself", [])
+        if len(self.open_paths) > DEEPEST_INCLUDE or self.includes > MOST_INCLUDES:
+            message = f"INCLUDE is limited to {DEEPEST_INCLUDE} levels and {MOST_INCLUDES} uses"
+            raise scanner.error_at(start, message, [])
+        self._read_file(*found, read_item)
+
+    def _command(self) -> None:
+        scanner = self.scanner
+        start = scanner.mark()
+        word = scanner.bare_word(SYMBOL)
+        if word in COMMANDS:
+            COMMANDS[word](self)
+            return
+        scanner.rewind(start)
+        statement = self.assignment_or_assertion()
+        if statement is None:
+            notes = suggest(show(word).upper(), map(show, COMMANDS))
+            failure = scanner.unexpected("a command or an assignment")
+            failure.diagnostics[0].notes += notes
+            raise failure
+        if isinstance(statement, Assignment) and statement.name == DOT and statement.provide:
+            raise scanner.error_at(start, "the location counter cannot be provided", [])
+        self.statements.append(statement)
+
+    def _input(self) -> None:
+        scanner = self.scanner
+        scanner.expect(b"(")
+        modes = [self.mode]
+        while modes:
+            if scanner.accept(b")"):
+                modes.pop()
+            elif scanner.accept_word(b"AS_NEEDED", PATTERN):
+                scanner.expect(b"(")
+                modes.append(self.mode.changed(as_needed=True))
+            elif not scanner.accept(b","):
+                name = scanner.word(PATTERN, "a file or ')'")
+                kind = "library" if name.startswith(b"-l") else "file"
+                self.inputs.append(Input(kind, name.removeprefix(b"-l"), modes[-1]))
+
+    def _group(self) -> None:
+        self.inputs.append(Input("begin", b"", self.mode))
+        self._input()
+        self.inputs.append(Input("end", b"", self.mode))
+
+    def _startup(self) -> None:
+        self.script.startup.append(Input("file", self.name(), self.mode))
+
+    def entry(self) -> None:
+        self.script.entry = self.name()
+
+    def _extern(self) -> None:
+        self.script.externs += self.names()
+
+    def _search_dir(self) -> None:
+        folder = self.name()
+        if self.options.standard_paths:
+            self.options.search_paths.append(folder)
+
+    def _output(self) -> None:
+        name = self.name()
+        self.options.output = self.options.output or name
+
+    def _output_format(self) -> None:
+        start = self.scanner.mark()
+        name = (self.names() or [b""])[0]
+        if name in (b"binary", b"ihex", b"srec"):
+            self.options.format = self.options.format or name.decode()
+        elif not name.startswith(b"elf"):
+            raise self.scanner.error_at(start, f"cannot write the format {show(name)}", [])
+
+    def _target(self) -> None:
+        self.mode = self.mode.changed(binary=self.name() == b"binary")
+
+    def _output_arch(self) -> None:
+        """The processor follows from the inputs, which must all agree."""
+        self.name()
+
+    def _no_effect(self) -> None:
+        """Common symbols are always allocated, and groups always resolved."""
+
+    def _region_alias(self) -> None:
+        start = self.scanner.mark()
+        names = self.names(REGION)
+        if (
+            len(names) != 2
+            or names[1] not in self.script.regions
+            or names[0] in self.script.regions
+        ):
+            raise self.scanner.error_at(
+                start, "REGION_ALIAS needs a new name and a region that is defined", []
+            )
+        self.script.regions[names[0]] = self.script.regions[names[1]]
+
+    def _no_cross_references(self, *, to_first: bool = False) -> None:
+        place = self.scanner.place()
+        self.script.cross_reference_bans.append((self.names(SECTION), to_first, place))
+
+    def _feature(self) -> None:
+        start = self.scanner.mark()
+        if self.name().upper() != b"SANE_EXPR":
+            raise self.scanner.error_at(start, "the only feature is SANE_EXPR", [])
+        self.script.sane_expressions = True
+
+    def _insert(self) -> None:
+        place = self.scanner.place()
+        after = self.scanner.accept_word(b"AFTER")
+        if not after and not self.scanner.accept_word(b"BEFORE"):
+            raise self.scanner.unexpected("AFTER or BEFORE")
+        target = self.scanner.word(SECTION, "an output section")
+        self.script.insertions.append(Insertion(self.statements, target, after, place))
+        self.statements, self.has_sections = [], False
+
+    def _version(self) -> None:
+        from fitlink.script.version_parser import read_versions
+
+        self.scanner.expect(b"{")
+        self.script.versions += read_versions(self.scanner)
+        self.scanner.expect(b"}")
+
+    def _layout(self, command: str) -> None:
+        from fitlink.script.section_parser import SectionParser
+
+        getattr(SectionParser(self), command)()
+
+
+COMMANDS: dict[bytes, Callable[[Parser], None]] = {
+    b"ENTRY": Parser.entry,
+    b"EXTERN": Parser._extern,
+    b"FORCE_COMMON_ALLOCATION": Parser._no_effect,
+    b"FORCE_GROUP_ALLOCATION": Parser._no_effect,
+    b"GROUP": Parser._group,
+    b"INPUT": Parser._input,
+    b"INSERT": Parser._insert,
+    b"LD_FEATURE": Parser._feature,
+    b"MEMORY": lambda parser: parser._layout("memory"),
+    b"NOCROSSREFS": Parser._no_cross_references,
+    b"NOCROSSREFS_TO": lambda parser: parser._no_cross_references(to_first=True),
+    b"OUTPUT": Parser._output,
+    b"OUTPUT_ARCH": Parser._output_arch,
+    b"OUTPUT_FORMAT": Parser._output_format,
+    b"OVERWRITE_SECTIONS": lambda parser: parser._layout("overwrite_sections"),
+    b"PHDRS": lambda parser: parser._layout("program_headers"),
+    b"REGION_ALIAS": Parser._region_alias,
+    b"SEARCH_DIR": Parser._search_dir,
+    b"SECTIONS": lambda parser: parser._layout("sections"),
+    b"STARTUP": Parser._startup,
+    b"TARGET": Parser._target,
+    b"VERSION": Parser._version,
+}

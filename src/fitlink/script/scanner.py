@@ -1,0 +1,159 @@
+"""The words of a script. What makes a word depends on where it stands, so the parser says.
+
+`a-b` is one file name but three parts of an expression. Text stays bytes: vendors' comments are
+in every encoding.
+"""
+
+import cython
+from cython.cimports.fitlink.native.types import Span, compare_bytes, fits, span_of, u8, u64
+
+from fitlink.diagnostics import LinkError, error, show
+
+
+def _letters(allowed: bytes) -> bytes:
+    table = bytearray(256)
+    for letter in allowed:
+        table[letter] = 1
+    return bytes(table)
+
+
+def _all_but(excluded: bytes) -> bytes:
+    return _letters(bytes(range(33, 256)).translate(None, excluded))
+
+
+SYMBOL = _all_but(b"!\"#%&'()*+,-/:;<=>?[\\]^`{|}~\x7f")
+SECTION = _all_but(b'"(),:;=<>{}')
+REGION = _all_but(b'"(),:;=<>{}/')
+PATTERN = _all_but(b'"(),;{}')
+VERSIONED = _all_but(b'"#(),/;{}')
+
+
+@cython.final
+@cython.cclass
+class Scanner:
+    text: bytes
+    span: Span
+    path: str
+    at: u64
+    counted: u64
+    line: u64
+
+    def __init__(self, text: bytes, path: str) -> None:
+        self.text = text.removeprefix(b"\xef\xbb\xbf")
+        self.span = span_of(self.text)
+        self.path = path
+        self.at = self.counted = 0
+        self.line = 1
+        if self.text.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise error("script", "this script is in UTF-16; save it as UTF-8", place=path)
+
+    @cython.cfunc
+    def skip(self) -> cython.int:
+        """Pass white space and comments, and return the next letter, or 0 at the end."""
+        while self.at < self.span.size:
+            letter: u8 = self.span.data[self.at]
+            if letter in b" \t\n\r\v\f":
+                self.at += 1
+            elif letter == ord("#"):
+                while self.at < self.span.size and self.span.data[self.at] not in b"\r\n":
+                    self.at += 1
+            elif letter == ord("/") and self.span.data[self.at + 1] == ord("*"):
+                end = self.text.find(b"*/", self.at + 2)
+                if end < 0:
+                    raise self.error_here("this comment is never closed")
+                self.at = end + 2
+            else:
+                return letter or 1
+        return 0
+
+    def at_end(self) -> bool:
+        return self.skip() == 0
+
+    def mark(self) -> int:
+        """The position of the next word, to `rewind` to."""
+        self.skip()
+        return self.at
+
+    def rewind(self, mark: u64) -> None:
+        self.at = min(mark, self.span.size)
+
+    def sees(self, literal: bytes) -> bool:
+        self.skip()
+        wanted = span_of(literal)
+        if not fits(self.at, wanted.size, self.span.size):
+            return False
+        return compare_bytes(self.span.data + self.at, wanted.data, wanted.size) == 0
+
+    def accept(self, literal: bytes) -> bool:
+        if not self.sees(literal):
+            return False
+        self.at += len(literal)
+        return True
+
+    def expect(self, literal: bytes) -> None:
+        if not self.accept(literal):
+            raise self.unexpected(f"'{show(literal)}'")
+
+    def accept_word(self, keyword: bytes, letters: bytes = SYMBOL) -> bool:
+        start = self.mark()
+        if self.bare_word(letters) == keyword:
+            return True
+        self.at = start
+        return False
+
+    def bare_word(self, letters: bytes) -> bytes:
+        """Take the run of `letters` that comes next, which may be empty."""
+        self.skip()
+        table = span_of(letters)
+        start = self.at
+        while self.at < self.span.size and table.data[self.span.data[self.at]]:
+            self.at += 1
+        return self.text[start : self.at]
+
+    def word(self, letters: bytes, what: str = "a name") -> bytes:
+        """Take a bare or quoted word."""
+        if self.skip() != ord('"'):
+            if word := self.bare_word(letters):
+                return word
+            raise self.unexpected(what)
+        end = self.text.find(b'"', self.at + 1)
+        if end < 0 or b"\0" in self.text[self.at : end]:
+            raise self.error_here("this quote is never closed")
+        word = self.text[self.at + 1 : end]
+        self.at = end + 1
+        return word
+
+    def place(self) -> str:
+        """The file and line of the next word."""
+        self.skip()
+        return self.place_here()
+
+    def place_here(self) -> str:
+        if self.at < self.counted:
+            self.line -= self.text.count(b"\n", self.at, self.counted)
+        self.line += self.text.count(b"\n", self.counted, self.at)
+        self.counted = self.at
+        return f"{self.path}:{self.line}"
+
+    def unexpected(self, wanted: str) -> LinkError:
+        start = self.mark()
+        found = self.bare_word(SECTION)[:60] or self.text[start : start + 1]
+        self.at = start
+        seen = f"'{show(found)}'" if found else "the end of the file"
+        return self.error_here(f"expected {wanted} but found {seen}")
+
+    def error_at(self, mark: u64, message: str, notes: list[str]) -> LinkError:
+        self.rewind(mark)
+        failure = self.error_here(message)
+        failure.diagnostics[0].notes += notes
+        return failure
+
+    def error_here(self, message: str) -> LinkError:
+        start = self.text.rfind(b"\n", 0, self.at) + 1
+        before = show(
+            self.text[max(start, cython.cast(cython.Py_ssize_t, self.at) - 100) : self.at]
+        ).expandtabs()
+        after = show(b"".join(self.text[self.at : self.at + 100].splitlines()[:1]))
+        notes = [before + after, " " * len(before) + "^"]
+        column = self.at - start + 1
+        return error("script", message, place=f"{self.place_here()}:{column}", notes=notes)

@@ -1,0 +1,334 @@
+"""Reading the commands that lay memory out: SECTIONS, MEMORY and PHDRS."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import show
+from fitlink.elf import constants as elf
+from fitlink.model.statements import (
+    Assignment,
+    Data,
+    Fill,
+    OutputSection,
+    Region,
+    Rule,
+    Segment,
+    Selector,
+)
+from fitlink.script.expression_parser import read_argument, read_expression
+from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL, Scanner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.statements import Command, Expression
+    from fitlink.script.parser import Parser
+
+DATA_SIZES = {b"BYTE": 1, b"SHORT": 2, b"LONG": 4, b"QUAD": 8, b"SQUAD": 8}
+KINDS = {b"NOLOAD": "NOLOAD", b"READONLY": "READONLY"} | dict.fromkeys(
+    (b"INFO", b"COPY", b"DSECT", b"OVERLAY"), "INFO"
+)
+SORTS = {
+    b"SORT": "name",
+    b"SORT_BY_NAME": "name",
+    b"SORT_BY_ALIGNMENT": "alignment",
+    b"SORT_BY_INIT_PRIORITY": "priority",
+    b"SORT_NONE": "none",
+}
+
+
+class SectionParser:
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
+        self.script = parser.script
+
+    @property
+    def scanner(self) -> Scanner:
+        """That of the file being read, which INCLUDE changes."""
+        return self.parser.scanner
+
+    def memory(self) -> None:
+        self.parser.block(self._region)
+
+    def program_headers(self) -> None:
+        self.script.segments = self.script.segments or []
+        self.parser.block(self._segment)
+
+    def sections(self) -> None:
+        self.parser.has_sections = True
+        self.parser.block(self._statement)
+
+    def overwrite_sections(self) -> None:
+        self.parser.block(lambda: self.script.overwrites.append(self._output_section()))
+
+    def _region(self) -> None:
+        scanner = self.scanner
+        start, place = scanner.mark(), scanner.place()
+        name = scanner.word(REGION, "a region")
+        if name in self.script.regions:
+            raise scanner.error_at(start, f"the region {show(name)} is defined twice", [])
+        attributes = show(b"".join(self.parser.names())).lower() if scanner.sees(b"(") else ""
+        if attributes.strip("rwxail!"):
+            raise scanner.error_at(start, "a region's attributes are r, w, x, a, i, l and !", [])
+        scanner.expect(b":")
+        origin = self._setting(b"ORIGIN", b"org", b"o")
+        region = Region(name, origin, self._setting(b"LENGTH", b"len", b"l"), place)
+        # Each "!" turns the sense round.
+        runs = attributes.replace("l", "i").split("!")
+        region.accepts, region.rejects = "".join(runs[::2]), "".join(runs[1::2])
+        self.script.regions[name] = region
+
+    def _setting(self, *spellings: bytes) -> Expression:
+        if not any(self.scanner.accept_word(spelling) for spelling in spellings):
+            raise self.scanner.unexpected(show(spellings[0]))
+        self.scanner.expect(b"=")
+        value = read_expression(self.scanner)
+        self.scanner.accept(b",")
+        return value
+
+    def _segment(self) -> None:
+        scanner = self.scanner
+        place, name = scanner.place(), scanner.word(SECTION, "a segment")
+        segment = Segment(self._constant("PT_"))
+        segment.name, segment.place = name, place
+        while not scanner.accept(b";"):
+            if scanner.accept_word(b"FILEHDR"):
+                segment.has_file_header = True
+            elif scanner.accept_word(b"PHDRS"):
+                segment.has_program_headers = True
+            elif scanner.accept_word(b"AT"):
+                segment.load_start = read_argument(scanner)
+            elif scanner.accept_word(b"FLAGS"):
+                segment.flags_expression = read_argument(scanner)
+            else:
+                raise scanner.unexpected("FILEHDR, PHDRS, AT, FLAGS or ';'")
+        self.script.segments = [*(self.script.segments or []), segment]
+
+    def _constant(self, prefix: str) -> int:
+        """One of ELF's numbers, by name or in digits."""
+        start = self.scanner.mark()
+        name = show(self.scanner.bare_word(SYMBOL))
+        if name.startswith(prefix) and hasattr(elf, name):
+            return int(getattr(elf, name))
+        self.scanner.rewind(start)
+        number = read_expression(self.scanner) if name[:1].isdigit() else None
+        if not isinstance(number, int) or number >> 32:
+            self.scanner.rewind(start)
+            raise self.scanner.unexpected(f"a {prefix} name or a 32-bit number")
+        return number
+
+    def _statement(self) -> None:
+        if self.scanner.accept_word(b"ENTRY", SECTION):
+            self.parser.entry()
+        elif self.scanner.accept_word(b"OVERLAY", SECTION):
+            self._overlay()
+        else:
+            self.parser.statements.append(
+                self.parser.assignment_or_assertion() or self._output_section()
+            )
+
+    def _output_section(self) -> OutputSection:
+        scanner = self.scanner
+        place = scanner.place()
+        section = OutputSection(scanner.word(SECTION, "an output section or an assignment"), [])
+        section.place = place
+        if not self._kind(section) and not scanner.sees(b":"):
+            section.start = read_expression(scanner)
+            self._kind(section)
+        scanner.expect(b":")
+        self._attributes(section)
+        self._commands(section)
+        self._trailer(section)
+        return section
+
+    def _kind(self, section: OutputSection) -> bool:
+        """Read `(NOLOAD)` or its like, unless the parenthesis opens an address."""
+        scanner = self.scanner
+        start = scanner.mark()
+        word = scanner.bare_word(SYMBOL) if scanner.accept(b"(") else None
+        if word == b"TYPE":
+            scanner.expect(b"=")
+            section.forced_type = self._constant("SHT_")
+        elif word in KINDS:
+            section.kind = KINDS[word]
+            if word == b"READONLY" and scanner.accept(b"("):
+                scanner.expect(b"TYPE")
+                scanner.expect(b"=")
+                section.forced_type = self._constant("SHT_")
+                scanner.expect(b")")
+        elif word != b"" or not scanner.sees(b")"):
+            scanner.rewind(start)
+            return False
+        scanner.expect(b")")
+        return True
+
+    def _attributes(self, section: OutputSection) -> None:
+        scanner = self.scanner
+        while not scanner.sees(b"{"):
+            start = scanner.mark()
+            word = scanner.bare_word(SYMBOL)
+            if word == b"AT":
+                section.load_start = read_argument(scanner)
+            elif word == b"ALIGN":
+                section.align = read_argument(scanner)
+            elif word == b"SUBALIGN":
+                section.subalign = read_argument(scanner)
+            elif word == b"ALIGN_WITH_INPUT":
+                section.align_with_input = True
+            elif word in (b"ONLY_IF_RO", b"ONLY_IF_RW"):
+                section.constraint = word.decode()
+            else:
+                scanner.rewind(start)
+                raise scanner.unexpected("'{'")
+
+    def _commands(self, section: OutputSection) -> None:
+        self.parser.block(lambda: section.commands.extend(self._command()))
+
+    def _trailer(self, section: OutputSection) -> None:
+        """Read what may follow the closing brace: regions, segments and a fill."""
+        scanner = self.scanner
+        if scanner.accept(b">"):
+            section.region_name = scanner.word(REGION, "a region")
+        start = scanner.mark()
+        if scanner.accept_word(b"AT") and scanner.accept(b">"):
+            section.load_region_name = scanner.word(REGION, "a region")
+            if section.load_start is not None:
+                raise scanner.error_at(start, "a section cannot have both AT() and AT>", [])
+        else:
+            scanner.rewind(start)
+        while scanner.accept(b":"):
+            section.segment_names = [*(section.segment_names or []), scanner.word(SECTION)]
+        if scanner.accept(b"="):
+            section.fill = self._fill()
+        scanner.accept(b",")
+
+    def _fill(self) -> Fill:
+        scanner = self.scanner
+        start, place = scanner.mark(), scanner.place()
+        word = scanner.bare_word(SYMBOL).lower()
+        scanner.rewind(start)
+        value = read_expression(scanner)
+        pattern = b""
+        if isinstance(value, int) and word.startswith(b"0x") and not word.endswith((b"k", b"m")):
+            pattern = int(word, 16).to_bytes((len(word) - 1) // 2, "big")
+        return Fill(value, pattern, place)
+
+    def _overlay(self) -> None:
+        """An overlay is sections with one address, stored one after another."""
+        scanner = self.scanner
+        head = OutputSection(b"", [])
+        head.place = scanner.place()
+        head.start = None if scanner.sees(b":") else read_expression(scanner)
+        scanner.expect(b":")
+        separate = scanner.accept_word(b"NOCROSSREFS")
+        self._attributes(head)
+        sections: list[OutputSection] = []
+        self.parser.block(lambda: sections.append(self._overlay_section()))
+        self._trailer(head)
+        for position, section in enumerate(sections):
+            section.overlay = sections
+            section.start = ("ADDR", sections[0].name) if position else head.start
+            section.load_start = None if position else head.load_start
+            section.subalign = head.subalign
+            section.region_name, section.load_region_name = head.region_name, head.load_region_name
+            section.fill = section.fill or head.fill
+            section.segment_names = section.segment_names or head.segment_names
+            self.parser.statements += [section, *_load_bounds(section)]
+        if separate:
+            names = [section.name for section in sections]
+            self.script.cross_reference_bans.append((names, False, head.place))
+
+    def _overlay_section(self) -> OutputSection:
+        place = self.scanner.place()
+        section = OutputSection(self.scanner.word(SECTION, "an output section"), [])
+        section.place = place
+        self._commands(section)
+        self._trailer(section)
+        return section
+
+    def _command(self) -> list[Command]:
+        scanner = self.scanner
+        start, place = scanner.mark(), scanner.place()
+        word = scanner.bare_word(PATTERN)
+        if word in DATA_SIZES:
+            return [Data(DATA_SIZES[word], read_argument(scanner), place)]
+        if word == b"ASCIZ":
+            return [Data(1, letter, place) for letter in scanner.word(PATTERN) + b"\0"]
+        if word == b"FILL":
+            scanner.expect(b"(")
+            fill = self._fill()
+            scanner.expect(b")")
+            return [fill]
+        # ELF keeps constructors in sections, so the commands that gather them have nothing to do.
+        if word in (b"CONSTRUCTORS", b"CREATE_OBJECT_SYMBOLS"):
+            return []
+        if word in SORTS and scanner.accept(b"(") and scanner.accept_word(b"CONSTRUCTORS"):
+            scanner.expect(b")")
+            return []
+        scanner.rewind(start)
+        return [self.parser.assignment_or_assertion() or self._kept_rule()]
+
+    def _kept_rule(self) -> Rule:
+        scanner = self.scanner
+        rule = Rule([])
+        rule.place = scanner.place()
+        rule.keep = self._accept_call(b"KEEP")
+        if scanner.accept_word(b"INPUT_SECTION_FLAGS"):
+            self._section_flags(rule)
+        files = self._selector()
+        rule.file, rule.excluded, rule.sort_files = files.glob, files.excluded, "name" in files.sort
+        if scanner.accept(b"("):
+            while not scanner.accept(b")"):
+                rule.selectors.append(self._selector())
+                scanner.accept(b",")
+        else:
+            rule.selectors.append(Selector(b"*"))
+        if rule.keep:
+            scanner.expect(b")")
+        return rule
+
+    def _selector(self) -> Selector:
+        """A glob with the SORT and EXCLUDE_FILE round it, for files and for sections alike."""
+        scanner = self.scanner
+        sorts: list[str] = []
+        excluded: list[bytes] = []
+        while True:
+            start = scanner.mark()
+            word = scanner.bare_word(PATTERN)
+            if word == b"EXCLUDE_FILE":
+                excluded += self.parser.names()
+            elif word in SORTS and len(sorts) < 2 and scanner.accept(b"("):
+                sorts.append(SORTS[word])
+            else:
+                break
+        scanner.rewind(start)
+        glob = scanner.word(PATTERN, "a file or section pattern")
+        for _ in sorts:
+            scanner.expect(b")")
+        return Selector(glob, tuple(sorts), tuple(excluded))
+
+    def _section_flags(self, rule: Rule) -> None:
+        self.scanner.expect(b"(")
+        while True:
+            if self.scanner.accept(b"!"):
+                rule.without_flags |= self._constant("SHF_")
+            else:
+                rule.with_flags |= self._constant("SHF_")
+            if not self.scanner.accept(b"&"):
+                break
+        self.scanner.expect(b")")
+
+    def _accept_call(self, keyword: bytes) -> bool:
+        if not self.scanner.accept_word(keyword, PATTERN):
+            return False
+        self.scanner.expect(b"(")
+        return True
+
+
+def _load_bounds(section: OutputSection) -> list[Assignment]:
+    """The symbols that tell an overlay manager where a section is stored."""
+    stem = bytes(letter for letter in section.name if chr(letter).isalnum() or letter == ord("_"))
+    start = ("LOADADDR", section.name)
+    stop = ("+", start, ("SIZEOF", section.name))
+    return [
+        Assignment(b"__load_start_" + stem, start, section.place, provide=True),
+        Assignment(b"__load_stop_" + stem, stop, section.place, provide=True),
+    ]
