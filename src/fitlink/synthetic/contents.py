@@ -1,0 +1,91 @@
+"""The two moments of the linker's own tables: sized before layout, and filled in after it."""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.model.handles import SectionHandle, find_symbol
+from fitlink.synthetic.dynamic import Dynamic
+from fitlink.synthetic.entries import EntryWriter
+from fitlink.synthetic.fixups import FixupTables
+from fitlink.synthetic.slots import SlotTables
+from fitlink.synthetic.symtab import SymbolTable
+from fitlink.synthetic.tables import GOT_SYMBOL, Tables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.files import Library
+    from fitlink.model.statements import OutputSection, Version
+    from fitlink.synthetic.unwind import Unwind
+    from fitlink.targets.base import Target
+
+
+class Needs:
+    """What the scan of relocations found, beside the flags that it set on symbols."""
+
+    def __init__(self, symbols: list[int], module_slot: bool, text_relocations: bool) -> None:
+        self.symbols = symbols
+        self.module_slot = module_slot
+        self.text_relocations = text_relocations
+
+
+class Filled:
+    """What the file's headers must say of the tables."""
+
+    def __init__(self) -> None:
+        self.unloaded: list[SectionHandle] = []  # Those that no script places.
+        self.infos = {elf.SHT_DYNSYM: 1}  # sh_info, by the section's type.
+        self.has_gnu_symbols = False
+
+
+class TableContents:
+    def __init__(
+        self, target: Target, tables: Tables, unwind: Unwind, outputs: list[OutputSection]
+    ) -> None:
+        self.target = target
+        self.options = target.options
+        self.tables = tables
+        self.unwind = unwind
+        self.outputs = outputs
+        self.slots = SlotTables(target, tables)
+        packing = self.options.pack_relative and target.engine.dynamic
+        self.fixups = FixupTables(self.slots, target, tables, packing)
+        self.dynamic: Dynamic | None = None
+
+    def allocate(self, needs: Needs, libraries: list[Library], versions: list[Version]) -> None:
+        base_is_used = find_symbol(self.target.graph, GOT_SYMBOL) is not None
+        self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
+        self.tables.unwind_index.reserve(
+            self.unwind.index_size() if self.options.eh_frame_hdr else 0
+        )
+        self.fixups.measure()
+        if self.target.engine.dynamic:
+            needed = [library for library in libraries if library.needed]
+            flags = (
+                elf.DF_TEXTREL * needs.text_relocations | elf.DF_STATIC_TLS * self.slots.static_tls
+            )
+            self.dynamic = Dynamic(self.target, self.tables, needed, versions, flags)
+            self.dynamic.write_tags(self.outputs, 0)
+
+    def fill(self) -> Filled:
+        """Addresses must be final, and the output sections must have their indexes."""
+        filled = Filled()
+        entries = EntryWriter(self.target.engine, self.outputs)
+        self.slots.finish()
+        self.fixups.finish()
+        self.unwind.finish(self.tables.unwind_index)
+        if dynamic := self.dynamic:
+            dynamic.write_tags(self.outputs, self.fixups.relative_count)
+            dynamic.symbols.finish(self.tables.symbols, entries)
+            filled.infos[elf.SHT_GNU_VERDEF] = dynamic.definition_count
+            filled.infos[elf.SHT_GNU_VERNEED] = dynamic.need_count
+            filled.has_gnu_symbols = bool(dynamic.symbols.has_gnu_symbols)
+        if self.options.strip != "all":
+            symbols = SymbolTable(
+                entries, self.options.discard or ("" if self.target.keeps_labels else "locals")
+            )
+            filled.unloaded += symbols.build(
+                any(each.index >= elf.SHN_LORESERVE for each in self.outputs)
+            )
+            filled.infos[elf.SHT_SYMTAB] = symbols.first_global
+            filled.has_gnu_symbols |= bool(symbols.has_gnu_symbols)
+        return filled

@@ -1,0 +1,251 @@
+"""What the dynamic linker reads first: .interp, .dynamic and the lists of versions."""
+
+from __future__ import annotations
+
+import struct
+
+from fitlink.diagnostics import error
+from fitlink.elf import constants as elf
+from fitlink.elf.layouts import layouts_for
+from fitlink.model.handles import SectionHandle, find_symbol
+from fitlink.synthetic.dynsym import DynamicSymbols, sysv_hash
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.model.files import Library
+    from fitlink.model.statements import OutputSection, Version
+    from fitlink.synthetic.tables import Tables
+    from fitlink.targets.base import Target
+
+DEFINITION, DEFINITION_NAME = struct.Struct("<4H3I"), struct.Struct("<2I")
+NEED, NEED_NAME = struct.Struct("<2H3I"), struct.Struct("<I2H2I")
+# glibc refuses a file with DT_RELR unless it asks for this version, which older ones lack.
+PACKED_FIXUPS_VERSION = b"GLIBC_ABI_DT_RELR"
+KEYWORD_FLAGS = {
+    "global": elf.DF_1_GLOBAL,
+    "initfirst": elf.DF_1_INITFIRST,
+    "interpose": elf.DF_1_INTERPOSE,
+    "nodefaultlib": elf.DF_1_NODEFLIB,
+    "nodelete": elf.DF_1_NODELETE,
+    "nodlopen": elf.DF_1_NOOPEN,
+    "nodump": elf.DF_1_NODUMP,
+    "origin": elf.DF_1_ORIGIN,
+}
+ARRAYS = {
+    b".preinit_array": (elf.DT_PREINIT_ARRAY, elf.DT_PREINIT_ARRAYSZ),
+    b".init_array": (elf.DT_INIT_ARRAY, elf.DT_INIT_ARRAYSZ),
+    b".fini_array": (elf.DT_FINI_ARRAY, elf.DT_FINI_ARRAYSZ),
+}
+
+
+class Dynamic:
+    def __init__(
+        self,
+        target: Target,
+        tables: Tables,
+        libraries: list[Library],
+        versions: list[Version],
+        flags: int,
+    ) -> None:
+        self.target = target
+        self.options = options = target.options
+        self.tables = tables
+        self.libraries = libraries
+        self.flags = flags  # What the scan adds to DT_FLAGS.
+        self.strings = bytearray(1)
+        self.offsets: dict[bytes, int] = {}
+        self.symbols = DynamicSymbols(target.graph, target.word_size, options.gc_sections)
+        self.named_tags = [(tag, self._string(name)) for tag, name in self._names()]
+        self.definition_count = len(versions) + 1 if versions else 0
+        self.need_count = 0
+
+        interpreter = options.interpreter or (None if options.shared else target.interpreter)
+        if interpreter and not options.no_interpreter:
+            tables.interpreter.contents = interpreter + b"\0"
+        self._define_versions(versions)
+        imported = self._need_versions()
+        if versions or self.need_count:
+            self.symbols.write_versions(tables.versions, imported)
+        self.symbols.write_names(tables.strings, bytes(self.strings))
+        if options.hash_style != "sysv":
+            self.symbols.write_gnu_hash(tables.gnu_hash)
+        if options.hash_style != "gnu":
+            self.symbols.write_hash(tables.hash)
+        tables.symbols.reserve(len(self.symbols) * layouts_for(target.word_size).symbol.size)
+
+    def _string(self, text: bytes) -> int:
+        if text not in self.offsets:
+            self.offsets[text] = len(self.strings)
+            self.strings += text + b"\0"
+        return self.offsets[text]
+
+    def _names(self) -> Iterator[tuple[int, bytes]]:
+        options = self.options
+        yield from ((elf.DT_NEEDED, library.soname) for library in self.libraries)
+        if options.soname:
+            yield elf.DT_SONAME, options.soname
+        if options.run_paths:
+            yield (
+                elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH,
+                b":".join(dict.fromkeys(options.run_paths)),
+            )
+        yield from ((elf.DT_AUXILIARY, name) for name in options.auxiliaries)
+        yield from ((elf.DT_FILTER, name) for name in options.filters)
+
+    def _define_versions(self, versions: list[Version]) -> None:
+        """The first definition is the file itself."""
+        own = self.options.soname or (self.options.output or b"a.out").rpartition(b"/")[2]
+        rows = []
+        for number, names in enumerate(
+            [[own], *([each.name, *each.parents] for each in versions)] if versions else [], 1
+        ):
+            step = (
+                0
+                if number == self.definition_count
+                else DEFINITION.size + DEFINITION_NAME.size * len(names)
+            )
+            flags = elf.VER_FLG_BASE if number == 1 else 0
+            rows.append(
+                DEFINITION.pack(
+                    1, flags, number, len(names), sysv_hash(names[0]), DEFINITION.size, step
+                )
+            )
+            for position, name in enumerate(names, 1):
+                rows.append(
+                    DEFINITION_NAME.pack(
+                        self._string(name), DEFINITION_NAME.size * (position < len(names))
+                    )
+                )
+        self.tables.versions_defined.contents = b"".join(rows)
+
+    def _need_versions(self) -> dict[tuple[int, int], int]:
+        """List the versions that imports have, and return our number for each library's."""
+        used = self.symbols.versions_used()
+        if self.tables.packed_fixups.size:
+            used += [
+                (each.number, number)
+                for each in self.libraries
+                for number, name in each.version_names.items()
+                if name == PACKED_FIXUPS_VERSION
+            ]
+        by_library: dict[int, list[int]] = {}
+        for file, version in used:
+            by_library.setdefault(file, []).append(version)
+        needy = [library for library in self.libraries if library.number in by_library]
+        self.need_count = len(needy)
+
+        numbers: dict[tuple[int, int], int] = {}
+        rows = []
+        for library in needy:
+            versions = by_library[library.number]
+            step = 0 if library is needy[-1] else NEED.size + NEED_NAME.size * len(versions)
+            rows.append(NEED.pack(1, len(versions), self._string(library.soname), NEED.size, step))
+            for version in versions:
+                name = library.version_names.get(version)
+                if name is None:
+                    raise error(
+                        "damaged-input",
+                        "damaged ELF file: a symbol's version is not defined",
+                        place=str(library),
+                    )
+                number = numbers[library.number, version] = (
+                    max(self.definition_count, 1) + len(numbers) + 1
+                )
+                rows.append(
+                    NEED_NAME.pack(
+                        sysv_hash(name),
+                        0,
+                        number,
+                        self._string(name),
+                        NEED_NAME.size * (version != versions[-1]),
+                    )
+                )
+        self.tables.versions_needed.contents = b"".join(rows)
+        return numbers
+
+    def write_tags(self, outputs: list[OutputSection], relative_count: int) -> None:
+        """Called before layout for the size, and after it for the values."""
+        layout = layouts_for(self.target.word_size).dynamic
+        tags = [
+            *self.named_tags,
+            *self._code_tags(outputs),
+            *self._table_tags(relative_count),
+            *self._flag_tags(),
+        ]
+        tags += [*self.target.dynamic_tags(), (elf.DT_NULL, 0)]
+        mask = (1 << 8 * self.target.word_size) - 1
+        self.tables.dynamic.contents = b"".join(
+            layout.pack(tag, value & mask) for tag, value in tags
+        )
+
+    def _code_tags(self, outputs: list[OutputSection]) -> Iterator[tuple[int, int]]:
+        for tag, name in ((elf.DT_INIT, self.options.init), (elf.DT_FINI, self.options.fini)):
+            symbol = find_symbol(self.target.graph, name)
+            if symbol and symbol.defined and symbol.section.live:
+                yield tag, symbol.address
+        for section in outputs:
+            if section.present and section.name in ARRAYS:
+                yield from zip(ARRAYS[section.name], (section.address, section.size), strict=True)
+
+    def _table_tags(self, relative_count: int) -> Iterator[tuple[int, int]]:
+        tables, word = self.tables, self.target.word_size
+        described: list[tuple[SectionHandle, int, dict[int, int]]] = [
+            (tables.hash, elf.DT_HASH, {}),
+            (tables.gnu_hash, elf.DT_GNU_HASH, {}),
+            (tables.strings, elf.DT_STRTAB, {elf.DT_STRSZ: tables.strings.size}),
+            (tables.symbols, elf.DT_SYMTAB, {elf.DT_SYMENT: 8 + 2 * word}),
+            (tables.plt_slots, elf.DT_PLTGOT, {}),
+            (
+                tables.plt_fixups,
+                elf.DT_JMPREL,
+                {elf.DT_PLTRELSZ: tables.plt_fixups.size, elf.DT_PLTREL: elf.DT_RELA},
+            ),
+            (
+                tables.fixups,
+                elf.DT_RELA,
+                {
+                    elf.DT_RELASZ: tables.fixups.size,
+                    elf.DT_RELAENT: 3 * word,
+                    elf.DT_RELACOUNT: relative_count,
+                },
+            ),
+            (
+                tables.packed_fixups,
+                elf.DT_RELR,
+                {elf.DT_RELRSZ: tables.packed_fixups.size, elf.DT_RELRENT: word},
+            ),
+            (tables.versions, elf.DT_VERSYM, {}),
+            (tables.versions_defined, elf.DT_VERDEF, {elf.DT_VERDEFNUM: self.definition_count}),
+            (tables.versions_needed, elf.DT_VERNEED, {elf.DT_VERNEEDNUM: self.need_count}),
+        ]
+        for section, tag, more in described:
+            if section.size and section.live:
+                yield tag, section.address
+                yield from more.items()
+
+    def _flag_tags(self) -> Iterator[tuple[int, int]]:
+        options = self.options
+        flags = (
+            self.flags
+            | elf.DF_BIND_NOW * options.bind_now
+            | elf.DF_ORIGIN * ("origin" in options.keywords)
+        )
+        if (
+            options.shared
+            and options.symbolic == "all"
+            and not (options.dynamic_lists or options.exported or options.export_lists)
+        ):
+            flags |= elf.DF_SYMBOLIC
+        more = sum(KEYWORD_FLAGS.get(keyword, 0) for keyword in options.keywords)
+        more |= elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (
+            options.pie and not options.shared
+        )
+        if not options.shared:
+            yield elf.DT_DEBUG, 0
+        if flags & elf.DF_TEXTREL:
+            yield elf.DT_TEXTREL, 0
+        yield from (
+            (tag, value) for tag, value in ((elf.DT_FLAGS, flags), (elf.DT_FLAGS_1, more)) if value
+        )

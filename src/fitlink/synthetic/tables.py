@@ -1,0 +1,56 @@
+"""The linker's own sections. All exist from the start, so that scripts can place them by name like
+any input. Those that stay empty are left out of the output.
+"""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.model.handles import add_section
+from fitlink.synthetic.notes import start_build_id
+from fitlink.version import VERSION
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.targets.base import Target
+
+GOT_SYMBOL = b"_GLOBAL_OFFSET_TABLE_"
+
+
+class Tables:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        word = target.word_size
+        fixed, writable = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
+        bits, row = elf.SHT_PROGBITS, 3 * word
+        self.interpreter = add_section(graph, b".interp", bits, fixed)
+        self.properties = add_section(graph, b".note.gnu.property", elf.SHT_NOTE, fixed, word)
+        self.build_id = add_section(graph, b".note.gnu.build-id", elf.SHT_NOTE, fixed, 4)
+        self.build_id.contents, self.build_id_digest = start_build_id(target.options.build_id)
+        self.hash = add_section(graph, b".hash", elf.SHT_HASH, fixed, word, 4)
+        self.gnu_hash = add_section(graph, b".gnu.hash", elf.SHT_GNU_HASH, fixed, word)
+        self.symbols = add_section(graph, b".dynsym", elf.SHT_DYNSYM, fixed, word, 8 + 2 * word)
+        self.strings = add_section(graph, b".dynstr", elf.SHT_STRTAB, fixed)
+        self.versions = add_section(graph, b".gnu.version", elf.SHT_GNU_VERSYM, fixed, 2, 2)
+        self.versions_defined = add_section(
+            graph, b".gnu.version_d", elf.SHT_GNU_VERDEF, fixed, word
+        )
+        self.versions_needed = add_section(
+            graph, b".gnu.version_r", elf.SHT_GNU_VERNEED, fixed, word
+        )
+        self.fixups = add_section(graph, b".rela.dyn", elf.SHT_RELA, fixed, word, row)
+        self.packed_fixups = add_section(graph, b".relr.dyn", elf.SHT_RELR, fixed, word, word)
+        self.plt_fixups = add_section(graph, b".rela.plt", elf.SHT_RELA, fixed, word, row)
+        self.static_fixups = add_section(graph, b".rela.iplt", elf.SHT_RELA, fixed, word, row)
+        self.plt = add_section(graph, b".plt", bits, fixed | elf.SHF_EXECINSTR, 16)
+        self.unwind_index = add_section(graph, b".eh_frame_hdr", bits, fixed, 4)
+        self.constant_copies = add_section(graph, b".data.rel.ro", bits, writable)
+        self.dynamic = add_section(graph, b".dynamic", elf.SHT_DYNAMIC, writable, word, 2 * word)
+        self.got = add_section(graph, b".got", bits, writable, word, word)
+        self.plt_slots = add_section(graph, b".got.plt", bits, writable, word, word)
+        self.copies = add_section(graph, b".dynbss", elf.SHT_NOBITS, writable)
+
+        comment = add_section(graph, b".comment", bits, elf.SHF_MERGE | elf.SHF_STRINGS, 1, 1)
+        comment.contents = b"Linker: fitlink %s\0" % VERSION.encode()
+        self.attributes = add_section(
+            graph, *target.attributes_section or (b".gnu.attributes", bits), 0
+        )

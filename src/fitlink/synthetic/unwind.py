@@ -1,0 +1,370 @@
+""".eh_frame and its search table (LSB, "Exception Frames").
+
+An input's .eh_frame is a run of records: CIEs, and FDEs that each describe one stretch of code and
+point back to a CIE. Each input is rewritten without the FDEs of dead code and without repeated
+CIEs, and from then on is a section like any other.
+"""
+
+import cython
+from cython.cimports.fitlink.elf.view import Rela, RelaRef, damaged
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import (
+    Frame,
+    FrameRef,
+    Graph,
+    ObjectRef,
+    SectionRef,
+    defining_section,
+    symbol_of,
+)
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.memory import index_at, push
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Indices,
+    Words,
+    copy_bytes,
+    fits,
+    i32,
+    i64,
+    read32,
+    to_bytes,
+    u32,
+    u64,
+    write32,
+)
+from cython.cimports.fitlink.targets.engine import Engine, target_address
+
+from fitlink.diagnostics import error
+from fitlink.model.handles import SectionHandle
+from fitlink.model.statements import OutputSection
+
+CODE_FIELD = cython.declare(u64, 8)  # In an FDE, after its length and its CIE pointer.
+INDEX_HEADER = cython.declare(u64, 12)
+SIGN = cython.declare(u32, 1 << 31)
+
+
+@cython.final
+@cython.cclass
+class Unwind(Task):
+    """The unwind records of a link, through the four steps below."""
+
+    engine: Engine
+    graph: Graph
+    step: cython.int
+    terminated: cython.bint
+    first: Index  # The first .eh_frame section of the output.
+    starts: Indices  # For each file, the position of its first FDE in the search table.
+    count = cython.declare(Index, visibility="readonly")
+    rows: Words
+    base: u64
+    overflow: cython.bint
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.graph = engine.graph
+        self.starts = cython.cast(
+            Indices, self.graph.arena.allocate(len(self.graph.files) * cython.sizeof(Index))
+        )
+
+    def split(self) -> None:
+        """Find the records, and tie each FDE to its code, for garbage collection."""
+        self.each_file(SPLIT)
+
+    def rewrite(self, outputs: list[OutputSection]) -> None:
+        """Drop what is dead or repeated."""
+        self.each_file(MARK)
+        for file in range(len(self.graph.files)):
+            self.count += self.starts[file]
+            self.starts[file] = self.count - self.starts[file]
+        leaders: dict[object, tuple[int, int]] = {}
+        last: Index = 0
+        for output in outputs:
+            leaders.clear()
+            for rule in output.rules if output.has_unwind_tables else ():
+                last = self.choose_offsets(rule.members, leaders) or last
+        self.each_file(COPY)
+        # The zero that ends the table comes from crtend.o, which other objects may follow.
+        if (
+            last
+            and self.terminated
+            and (self.count or self.graph.sections[last].state & kinds.KEPT)
+        ):
+            self.graph.sections[last].size += 4
+
+    def index_size(self) -> int:
+        return INDEX_HEADER + 8 * cython.cast(u64, self.count) if self.count else 0
+
+    def finish(self, index: SectionHandle) -> None:
+        """Write the pointers that depend on addresses, and .eh_frame_hdr if it is wanted."""
+        self.base = index.address
+        self.rows = cython.cast(Words, self.graph.arena.allocate(self.count * cython.sizeof(u64)))
+        self.each_file(POINT)
+        if not index.size or not index.live:
+            return
+        contents = self.graph.fill_section(index.id, index.size)
+        # Version 1; a PC-relative pointer to .eh_frame; a count; a table relative to this header.
+        copy_bytes(contents, b"\x01\x1b\x03\x3b", 4)
+        write32(contents + 4, self.distance(self.graph.sections[self.first].address - 4))
+        write32(contents + 8, self.count)
+        rows = sort_by_high_half(self.graph.arena, self.rows, self.count)
+        for i in range(self.count):
+            write32(contents + INDEX_HEADER + 8 * cython.cast(u64, i), rows[i] >> 32 ^ SIGN)
+            write32(contents + INDEX_HEADER + 8 * cython.cast(u64, i) + 4, rows[i])
+        if self.overflow:
+            notes = ["its table holds 32-bit offsets; --no-eh-frame-hdr leaves it out"]
+            raise error(
+                "out-of-range", "some code is over 2 GiB away from .eh_frame_hdr", notes=notes
+            )
+
+    @cython.cfunc
+    def each_file(self, step: cython.int) -> cython.int:
+        self.step = step
+        return self.run(len(self.graph.files), self.graph.threads)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if self.step == MARK:
+            self.starts[item] = self.mark(file)
+        elif self.step == POINT:
+            self.point(file, self.rows + self.starts[item])
+        for number in range(
+            file.first_section,
+            file.first_section + file.section_count if self.step in (SPLIT, COPY) else 0,
+        ):
+            state = self.graph.sections[number].state
+            if state & kinds.UNWIND and not state & kinds.REJECTED:
+                if self.step == SPLIT:
+                    self.split_section(file, number)
+                else:
+                    self.copy_section(file, number)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def split_section(self, file: ObjectRef, number: Index) -> cython.int:
+        section = self.graph.sections + number
+        if section.size >> 32:
+            damaged(cython.address(file.view), ".eh_frame is over 4 GiB")
+        self.sort_relocations(number)
+        first = file.frames.count
+        offset: u64 = 0
+        relocation: Index = 0
+        while fits(offset, 4, section.size):
+            size: u64 = 4 + cython.cast(u64, read32(section.data + offset))
+            if size == 4:
+                self.terminated = True
+                break
+            if size < CODE_FIELD or not fits(offset, size, section.size):
+                damaged(cython.address(file.view), "a record of .eh_frame has a wrong length")
+            frame = cython.cast(
+                FrameRef, push(self.graph.arena, cython.address(file.frames), cython.sizeof(Frame))
+            )
+            frame.section, frame.offset, frame.size, frame.first_relocation = (
+                number,
+                offset,
+                size,
+                relocation,
+            )
+            while (
+                relocation < section.relocation_count
+                and section.relocations[relocation].offset < offset + size
+            ):
+                relocation += 1
+            frame.relocation_count = relocation - frame.first_relocation
+            if read32(section.data + offset + 4):
+                frame.cie = _find_cie(file, first, offset + 4 - read32(section.data + offset + 4))
+                self.tie_to_code(file, section, frame)
+            offset += size
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def sort_relocations(self, number: Index) -> cython.int:
+        section = self.graph.sections + number
+        count = section.relocation_count
+        ordered: cython.bint = True
+        for i in range(1, count):
+            ordered &= section.relocations[i - 1].offset <= section.relocations[i].offset
+        if ordered:
+            return 0
+        keys = cython.cast(Words, self.graph.arena.allocate(count * cython.sizeof(u64)))
+        for i in range(count):
+            keys[i] = min(section.relocations[i].offset, section.size) << 32 | i
+        keys = sort_by_high_half(self.graph.arena, keys, count)
+        rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
+        for i in range(count):
+            rows[i] = section.relocations[cython.cast(u32, keys[i])]
+        section.relocations = rows
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def tie_to_code(self, file: ObjectRef, section: SectionRef, frame: FrameRef) -> cython.int:
+        """The code is this file's own, even if another file's definition of the symbol won."""
+        relocation = section.relocations + frame.first_relocation
+        if (
+            not frame.relocation_count
+            or relocation.offset != frame.offset + CODE_FIELD
+            or not symbol_of(self.graph, section, relocation)
+        ):
+            return 0
+        code = defining_section(file, relocation.symbol)
+        if code >= kinds.FIRST_SECTION:
+            frame.code = code
+            frame.next = self.graph.sections[code].frames
+            self.graph.sections[code].frames = file.frames.count
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def mark(self, file: ObjectRef) -> Index:
+        frames = cython.cast(FrameRef, file.frames.data)
+        count: Index = 0
+        for i in range(file.frames.count):
+            frame = frames + i
+            if (
+                frame.code
+                and self.graph.sections[frame.code].state
+                & self.graph.sections[frame.section].state
+                & kinds.LIVE
+            ):
+                frame.used = frames[frame.cie - 1].used = True
+                count += 1
+        return count
+
+    @cython.cfunc
+    def choose_offsets(self, members: Members, leaders: dict[object, tuple[int, int]]) -> Index:
+        """Go through the sections in output order, since a CIE must come before its FDEs."""
+        last: Index = 0
+        for i in range(members.ids.count):
+            number = index_at(cython.address(members.ids), i)
+            section = self.graph.sections + number
+            if not section.state & kinds.UNWIND:
+                continue
+            self.first, last = self.first or number, number
+            file = self.graph.objects + section.file
+            size: u32 = 0
+            for j in range(file.frames.count):
+                frame = cython.cast(FrameRef, file.frames.data) + j
+                if frame.section != number or not frame.used:
+                    continue
+                frame.new_section, frame.new_offset = number, size
+                if not frame.cie:
+                    frame.new_section, frame.new_offset = leaders.setdefault(
+                        self.identity(section, frame), (number, size)
+                    )
+                    frame.used = frame.new_section == number and frame.new_offset == size
+                size += frame.size if frame.used else 0
+        return last
+
+    @cython.cfunc
+    def identity(self, section: SectionRef, frame: FrameRef) -> object:
+        parts: list[object] = [to_bytes(section.data + frame.offset, frame.size)]
+        for i in range(frame.relocation_count):
+            row = section.relocations + frame.first_relocation + i
+            parts += [
+                row.offset - frame.offset,
+                row.type,
+                symbol_of(self.graph, section, row),
+                row.addend,
+            ]
+        return tuple(parts)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def copy_section(self, file: ObjectRef, number: Index) -> cython.int:
+        section = self.graph.sections + number
+        frames = cython.cast(FrameRef, file.frames.data)
+        size: u64 = 0
+        count: Index = 0
+        for i in range(file.frames.count):
+            if frames[i].used and frames[i].section == number:
+                size += frames[i].size
+                count += frames[i].relocation_count
+        contents = self.graph.arena.allocate(size + 4)
+        rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
+        count = 0
+        for i in range(file.frames.count):
+            frame = frames + i
+            if not frame.used or frame.section != number:
+                continue
+            copy_bytes(contents + frame.new_offset, section.data + frame.offset, frame.size)
+            for j in range(frame.relocation_count):
+                rows[count + j] = section.relocations[frame.first_relocation + j]
+                rows[count + j].offset += cython.cast(u64, frame.new_offset) - frame.offset
+            frame.first_relocation = count
+            count += frame.relocation_count
+        section.data, section.size, section.relocations, section.relocation_count = (
+            contents,
+            size,
+            rows,
+            count,
+        )
+        section.state &= ~kinds.MAPPED
+        section.alignment = min(section.alignment, 2)  # Padding would read as the end of the table.
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def point(self, file: ObjectRef, rows: Words) -> cython.int:
+        frames = cython.cast(FrameRef, file.frames.data)
+        for i in range(file.frames.count):
+            frame = frames + i
+            if not frame.used or not frame.cie:
+                continue
+            section, common = self.graph.sections + frame.section, frames + frame.cie - 1
+            address: u64 = section.address + frame.new_offset
+            common_address: u64 = (
+                self.graph.sections[common.new_section].address + common.new_offset
+            )
+            write32(section.data + frame.new_offset + 4, address + 4 - common_address)
+            relocation = section.relocations + frame.first_relocation
+            symbol = self.graph.symbols + symbol_of(self.graph, section, relocation)
+            code = target_address(self.engine, symbol, relocation.addend)
+            rows[0] = cython.cast(u64, self.distance(code) ^ SIGN) << 32 | self.distance(address)
+            rows += 1
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def distance(self, address: u64) -> u32:
+        distance: i64 = address - self.base
+        if distance != cython.cast(i32, distance) and self.engine.word_size == 8:
+            self.overflow = True
+        return distance
+
+
+SPLIT = cython.declare(cython.int, 0)
+MARK = cython.declare(cython.int, 1)
+COPY = cython.declare(cython.int, 2)
+POINT = cython.declare(cython.int, 3)
+
+
+@cython.cfunc
+@cython.nogil
+def _find_cie(file: ObjectRef, first: Index, offset: u64) -> Index:
+    """Return the position, from 1, of the CIE at an offset among the records before the last."""
+    frames = cython.cast(FrameRef, file.frames.data)
+    low, high = first, file.frames.count - 1
+    while low < high:
+        middle = (low + high) // 2
+        if frames[middle].offset < offset:
+            low = middle + 1
+        else:
+            high = middle
+    if low == file.frames.count - 1 or frames[low].offset != offset or frames[low].cie:
+        damaged(cython.address(file.view), "an FDE of .eh_frame does not point to a CIE")
+    return low + 1

@@ -1,0 +1,51 @@
+"""The processors that fitlink links for. Each is one module, imported when it is first needed."""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+    from fitlink.targets.base import Target
+
+# By e_machine and word size: the module, the class and GNU ld's names for the format and target.
+TARGETS = {
+    (elf.EM_X86_64, 8): ("x86_64", "X86_64", "elf64-x86-64", (b"elf_x86_64",)),
+    (elf.EM_ARM, 4): ("arm", "Arm", "elf32-littlearm", (b"armelf", b"armelf_linux_eabi")),
+}
+EMULATIONS = {name: key for key, (*_, names) in TARGETS.items() for name in names}
+MACHINE_NAMES = {
+    elf.EM_386: "i386",
+    elf.EM_AARCH64: "AArch64",
+    elf.EM_AIE: "AI Engine",
+    elf.EM_AMDGPU: "AMDGPU",
+    elf.EM_ARM: "Arm",
+    elf.EM_RISCV: "RISC-V",
+    elf.EM_X86_64: "x86-64",
+}
+
+
+def describe(machine: int, word_size: int) -> str:
+    return f"{8 * word_size}-bit {MACHINE_NAMES.get(machine, f'machine {machine}')}"
+
+
+def target_class(machine: int, word_size: int) -> type[Target]:
+    module, name, _, _ = TARGETS[machine, word_size]
+    found: type[Target] = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
+    return found
+
+
+def make_target(machine: tuple[int, int], graph: Graph, options: Options) -> Target:
+    """Make a link's target, and let it settle the options that were left to it."""
+    kind = target_class(*machine)
+    options.max_page_size = options.max_page_size or max(kind.page_size, options.common_page_size)
+    options.common_page_size = options.common_page_size or min(
+        kind.common_page_size, options.max_page_size
+    )
+    if options.separate_code is None:
+        options.separate_code = kind.separate_code and options.paged
+    if options.relro is None:
+        options.relro = not kind.bare_metal and options.paged
+    return kind(graph, options)

@@ -1,0 +1,103 @@
+"""What a processor's ABI says, beside its relocations. Passes ask it, and never test for one."""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from fitlink.model.files import InputFile
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+    from fitlink.model.statements import OutputSection, Segment, Statement
+    from fitlink.targets.engine import Engine, Table
+
+
+class Stub:
+    """A piece of code that the linker adds, with its relocations.
+
+    Each is (offset, type, what it refers to, addend). That is "symbol", for which the stub is made;
+    "slots", the start of .got.plt; or "header", the start of .plt. `labels` are mapping symbols.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        *relocations: tuple[int, int, str, int],
+        labels: Sequence[tuple[int, bytes]] = (),
+    ) -> None:
+        self.code = bytes.fromhex(code)
+        self.relocations = relocations
+        self.labels = labels
+
+
+class Target:
+    """One link's view of a processor."""
+
+    machine: int
+    word_size: int
+    engine_class: type[Engine]
+    relocations: Table
+
+    page_size = 0x1000
+    common_page_size = 0x1000
+    image_base = 0x400000
+    bare_metal = False  # Its programs are flashed, so every byte counts and no header is loaded.
+    separate_code = False
+    library_paths: tuple[bytes, ...] = ()
+    code_fill = 0  # The byte between input sections of code.
+    code_bit = 0  # What a function's address has added to it.
+    keeps_labels = True  # Whether .L symbols are output by default.
+
+    # Dynamic linking. A target with no `load_types` links only statically.
+    interpreter: bytes | None = None
+    load_types: Mapping[int, int] = {}  # The relocation type for each of the LOAD_ kinds.
+    plt_header = Stub("")
+    plt_entry: Stub | None = None
+    lazy_offset: int | None = None  # Where in its entry an unbound slot points, if not the header.
+    got_header = 0  # Words reserved at the start of .got,
+    slots_header = 3  # and of .got.plt.
+    got_base_is_slots = False  # Whether _GLOBAL_OFFSET_TABLE_ is .got.plt and not .got.
+
+    # The bytes between the thread pointer and the thread's data, or None if the data lie below it.
+    thread_block: int | None = None
+    dtp_bias = 0
+
+    has_thunks = False
+    branch_bias = 0  # What a branch's addend lacks because the processor reads ahead.
+    thunk_alignment = 4
+    attributes_section: tuple[bytes, int] | None = None  # Its name and type.
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.engine = self.engine_class(graph, options, self.word_size, self.relocations)
+        self.flags = 0
+        self.os_abi = bytes([elf.ELFOSABI_NONE, 0])  # With the ABI's version.
+        self.attributes = b""
+
+    def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
+        """Check that the objects can work together, and set the output's flags and attributes.
+
+        `properties` are the merged GNU properties, which this may change.
+        """
+
+    def layout_extras(self) -> dict[str, list[Statement]]:
+        """Additions to the default layout, by the places that it names."""
+        return {}
+
+    def thunk(self, relocation_type: int, section_flags: int) -> Stub | None:
+        """The code that takes this kind of branch to any address."""
+        return None
+
+    def adjust(self, outputs: list[OutputSection]) -> bool:
+        """Change whatever depends on addresses, and return whether the layout must be redone."""
+        return False
+
+    def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:
+        return []
+
+    def dynamic_tags(self) -> list[tuple[int, int]]:
+        return []

@@ -1,0 +1,81 @@
+cimport cython
+
+from fitlink.elf.view cimport RelaRef
+from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
+from fitlink.native.memory cimport Arena
+from fitlink.native.types cimport Bytes, Index, i64, u8, u32, u64
+
+# `width` bits of the value, from bit `source`, go to bit `target` of the field.
+cdef struct Slice:
+    u8 source
+    u8 width
+    u8 target
+
+cdef struct Howto:
+    i64 minimum
+    i64 maximum
+    i64 bias            # added before slicing, where the low part is signed
+    u32 type
+    u8 subject
+    u8 origin
+    u8 size
+    u8 flags
+    u8 misalignment     # the low bits that must be zero
+    u8 slice_count
+    Slice slices[8]
+
+ctypedef Howto* HowtoRef
+
+# One relocation on its way through the engine.
+cdef struct Site:
+    SectionRef section
+    RelaRef relocation
+    Index following     # how many relocations of the section come after it
+    Index consumed      # how many of those it has made needless
+    Index symbol_id
+    SymbolRef symbol
+    HowtoRef howto
+    u64 offset
+    i64 addend
+    i64 value
+
+ctypedef Site* SiteRef
+
+@cython.final
+cdef class Table:
+    cdef Arena arena
+    cdef HowtoRef rows
+    cdef Index count
+    cdef Index public_count
+    cdef readonly dict names
+
+cdef class Engine:
+    cdef readonly Graph graph
+    cdef readonly Table table
+    cdef readonly list problems
+    cdef u8 word_size
+    cdef bint shared, position_independent
+    cdef public bint relax, dynamic
+    cdef public Index got, got_base, plt, plt_slots, module_slot
+    cdef public u64 plt_header_size, plt_entry_size, slots_header_size
+    cdef public u64 thread_pointer, module_start, dtp_bias
+
+    cdef int refine(self, SiteRef site) except? -1 nogil
+    cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
+    cdef i64 implicit_addend(self, HowtoRef howto, Bytes place) noexcept nogil
+    cdef int report(self, SiteRef site, int problem) except -1 with gil
+
+cdef int decode(Engine engine, SiteRef site, SectionRef section, Index position) except -1 nogil
+cdef u64 target_address(Engine engine, SymbolRef symbol, i64 addend) noexcept nogil
+cdef u64 plt_address(Engine engine, SymbolRef symbol) noexcept nogil
+cdef i64 evaluate(Engine engine, SiteRef site) noexcept nogil
+cdef void encode(HowtoRef howto, Bytes place, i64 value) noexcept nogil
+cdef int relocate(Engine engine, SectionRef section, Bytes contents) except -1 nogil
+cdef int read_addends(Engine engine, SectionRef section) except -1 nogil
+
+
+cdef inline bint in_range(HowtoRef howto, i64 value) noexcept nogil:
+    return howto.minimum <= value <= howto.maximum
+
+cdef inline void retype(Engine engine, SiteRef site, Index type) noexcept nogil:
+    site.howto = engine.table.rows + type
