@@ -1,0 +1,114 @@
+"""A link from start to end: one call for each pass, in order."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import error
+from fitlink.files import remove_file
+from fitlink.model.graph import Graph
+from fitlink.passes import complain
+from fitlink.passes.arrange import number_outputs, sort_members
+from fitlink.passes.collect import collect_garbage
+from fitlink.passes.compose import compose
+from fitlink.passes.declare import Bounds, Declarations, define_table_symbols
+from fitlink.passes.entry import entry_address, named_roots
+from fitlink.passes.exports import assign_versions, decide_exports
+from fitlink.passes.fit import check_layout
+from fitlink.passes.headers import OutputFile
+from fitlink.passes.layout import Layout
+from fitlink.passes.load import Loader
+from fitlink.passes.match import gather_members, match_sections
+from fitlink.passes.merge import merge_sections
+from fitlink.passes.orphans import place_orphans, report_orphans
+from fitlink.passes.output import write_output
+from fitlink.passes.parse import parse_objects
+from fitlink.passes.prepare import choose_target, inspect_objects
+from fitlink.passes.scan import scan_relocations
+from fitlink.passes.settle import settle_layout
+from fitlink.synthetic.contents import TableContents
+from fitlink.synthetic.tables import Tables
+from fitlink.synthetic.unwind import Unwind
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.options import Options
+    from fitlink.model.outcome import Outcome
+
+
+def run_link(options: Options, outcome: Outcome) -> None:
+    """Link into `options.output`, or into `outcome.image` if there is no output."""
+    inputs = Loader(Graph(), options, outcome)
+    try:
+        inputs.load()
+        outcome.finished("load")
+        link(inputs, options, outcome)
+    except BaseException as failure:
+        # An old output would look to `make` like the result of this link.
+        if options.output and not inputs.is_input(options.output):
+            remove_file(options.output)
+        if isinstance(failure, MemoryError):
+            raise error("too-large", "there is not enough memory for this link") from None
+        raise
+
+
+def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
+    graph, script, finished = inputs.graph, inputs.script, outcome.finished
+    target = choose_target(inputs)
+    tables = Tables(graph, target)
+
+    # Fill the tables of sections and symbols. From here on, every name has its definition.
+    parse_objects(inputs.resolver, target, options)
+    complain.of_definitions(inputs.resolver, target, outcome)
+    inspect_objects(inputs.objects, target, tables)
+    finished("parse")
+
+    # KEEP and /DISCARD/ decide what is collected, so rules are matched first.
+    rules = match_sections(graph, script, compose(script, options, target))
+    finished("match")
+
+    # What is exported is a root of garbage collection, as is what scripts and options name.
+    declarations = Declarations(graph, script)
+    define_table_symbols(target, tables)
+    versions = assign_versions(inputs.resolver, inputs.versions(), options)
+    decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
+    finished("exports")
+
+    unwind = Unwind(target.engine)
+    unwind.split()
+    collect_garbage(graph, options, declarations.roots + named_roots(target, script, outcome))
+    complain.of_garbage(graph, outcome)
+    finished("collect")
+
+    # From here on, the output sections and their order are fixed.
+    orphans = gather_members(graph, rules)
+    outcome.add(report_orphans(graph, orphans, options))
+    place_orphans(script, orphans, options)
+    sort_members(graph, script, options, target.word_size)
+    outputs = number_outputs(graph, script)
+    bounds = Bounds(graph, outputs, target.engine.dynamic and options.export_dynamic)
+    finished("arrange")
+
+    unwind.rewrite(outputs)
+    merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2)
+    finished("merge")
+
+    # Find what relocations need, and size the linker's own tables to match.
+    needs = scan_relocations(target.engine, options)
+    complain.of_libraries(inputs.libraries, target, outcome)
+    complain.of_relocations(target, outcome)
+    contents = TableContents(target, tables, unwind, outputs)
+    contents.allocate(needs, inputs.libraries, versions)
+    finished("scan")
+
+    # Whatever depends on addresses settles in one loop. From here on, they are final.
+    layout = Layout(script, target, declarations, bounds, inputs.objects)
+    settle_layout(layout, target, contents)
+    outcome.add(check_layout(layout, options))
+    complain.of_relocations(target, outcome)
+    finished("layout")
+
+    file = OutputFile(target, outputs, layout.segments)
+    file.finish(contents.fill(), entry_address(target, script, outcome))
+    finished("tables")
+
+    write_output(file, tables, outcome)
+    finished("write")

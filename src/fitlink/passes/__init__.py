@@ -1,0 +1,1 @@
+"""The steps of a link. `fitlink.driver` runs them in order."""

@@ -1,0 +1,169 @@
+"""Building the output sections from their rules: order within them, attributes, and orphans."""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.model import kinds
+from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.members import Summary
+from fitlink.model.patterns import matches
+from fitlink.model.statements import DISCARD, DOT, Assignment, Data, OutputSection, Rule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+    from fitlink.model.statements import Expression, Script, Selector
+
+# An output section has these flags if any input has them, and those only if all do.
+FLAGS_OF_ANY = (
+    elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
+)
+FLAGS_OF_ALL = elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
+LOWEST_PRIORITY = 65535
+LEGACY_LISTS = (b".ctors", b".dtors")
+
+
+def sort_members(graph: Graph, script: Script, options: Options, word_size: int) -> None:
+    for section in script.outputs():
+        for rule in section.rules:
+            if len(rule.members) > 1:
+                _sort(
+                    graph,
+                    rule,
+                    options.sort_section if section.name not in (b".init", b".fini") else "",
+                )
+            if section.name in (b".init_array", b".fini_array") and any(
+                s.glob.startswith(LEGACY_LISTS) for s in rule.selectors
+            ):
+                _reverse_legacy_lists(graph, rule, word_size)
+
+
+def _sort(graph: Graph, rule: Rule, by_option: str) -> None:
+    orders = [_order(selector, by_option) for selector in rule.selectors]
+    order = next(filter(None, orders), ())
+    if not order and not rule.sort_files:
+        return
+    unsorted = [
+        selector.glob
+        for selector, its_order in zip(rule.selectors, orders, strict=True)
+        if not its_order
+    ]
+
+    def key(number: int) -> list[object]:
+        section = SectionHandle(graph, number)
+        file = [section.file.path, section.file.member] if rule.sort_files else []
+        if not order or any(matches(glob, section.name) for glob in unsorted):
+            return [*file, True]
+        return [*file, False, *(SORT_KEYS[part](section) for part in order)]
+
+    rule.members.replace(sorted(rule.members.to_list(), key=key))
+
+
+def _order(selector: Selector, by_option: str) -> tuple[str, ...]:
+    order = selector.sort
+    if "none" in order:
+        return ()
+    return (
+        (*order, by_option) if by_option and len(order) < 2 and "priority" not in order else order
+    )
+
+
+def _priority(section: SectionHandle) -> tuple[int, bytes]:
+    """.init_array.N runs in rising order. .ctors.N ran backwards, so its numbers are mirrored."""
+    stem, _, digits = section.name.rpartition(b".")
+    if not digits.isdigit() or len(digits) > 10:
+        return LOWEST_PRIORITY + 1, section.name
+    return LOWEST_PRIORITY - int(digits) if stem in LEGACY_LISTS else int(digits), section.name
+
+
+SORT_KEYS = {
+    "name": lambda section: section.name,
+    "alignment": lambda section: -section.alignment,
+    "priority": _priority,
+}
+
+
+def _reverse_legacy_lists(graph: Graph, rule: Rule, word_size: int) -> None:
+    """.ctors and .dtors ran in the opposite direction to the arrays that they are put in."""
+    for number in rule.members.to_list():
+        section = SectionHandle(graph, number)
+        last = section.size - word_size
+        if last > 0 and section.name.startswith(LEGACY_LISTS):
+            section.relocations = [
+                ((last - row[0]) % (1 << 64), *row[1:]) for row in section.relocations
+            ]
+
+
+def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
+    """Number the output sections, tell their members, and give each a row for its symbols."""
+    outputs = script.outputs()
+    for number, section in enumerate(outputs, 1):
+        section.number = number
+        anchor = (
+            SectionHandle(graph, section.anchor)
+            if section.anchor
+            else add_section(graph, section.name, elf.SHT_NULL, 0)
+        )
+        anchor.output = number
+        section.anchor = anchor.id
+        for rule in section.rules:
+            rule.members.claim(number)
+    return outputs
+
+
+def describe(section: OutputSection, options: Options, *, expect_tables: bool = False) -> None:
+    """Work out an output section's type, flags and alignment, and whether it exists at all.
+
+    The linker's own tables count if they are not empty, or if we `expect_tables` to be filled.
+    """
+    summary = Summary()
+    has_data = moves_dot = False
+    for command in section.commands:
+        if isinstance(command, Rule):
+            if command.members:
+                command.members.summarize(summary, expect_tables)
+        elif isinstance(command, Assignment):
+            moves_dot |= command.name == DOT and not _is_idle(command.value)
+        else:
+            has_data |= isinstance(command, Data)
+    section.input_count, section.first_input = summary.count, summary.first
+    section.present = section.name != DISCARD and bool(summary.size or has_data or moves_dot)
+    section.has_unwind_tables = bool(summary.any_state & kinds.UNWIND)
+    section.has_mergeable = bool(summary.any_flags & elf.SHF_MERGE)
+    section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
+    section.input_alignment = summary.alignment
+    section.entry_size = summary.entry_size
+    if summary.count:
+        section.flags = summary.any_flags & FLAGS_OF_ANY | summary.all_flags & FLAGS_OF_ALL
+        section.type = summary.type
+    else:
+        section.flags = elf.SHF_ALLOC | elf.SHF_WRITE if section.present else 0
+        section.type = elf.SHT_NOBITS
+    if has_data or not summary.entry_size:
+        section.flags &= ~(elf.SHF_MERGE | elf.SHF_STRINGS)
+    if has_data:
+        section.flags |= elf.SHF_ALLOC
+        section.type = section.type if section.stored else elf.SHT_PROGBITS
+    if options.writable_text and section.flags & elf.SHF_EXECINSTR:
+        section.flags |= elf.SHF_WRITE
+    _apply_kind(section)
+
+
+def _apply_kind(section: OutputSection) -> None:
+    if section.kind == "NOLOAD":
+        section.type = elf.SHT_NOBITS
+    elif section.kind == "INFO":
+        section.flags &= ~elf.SHF_ALLOC
+        section.type = section.type if section.stored else elf.SHT_PROGBITS
+    elif section.kind == "READONLY":
+        section.flags &= ~elf.SHF_WRITE
+    if section.forced_type is not None:
+        section.type = section.forced_type
+
+
+def _is_idle(move: Expression) -> bool:
+    """The moves of the location counter that GNU ld does not keep an empty section for."""
+    if isinstance(move, tuple) and move[0] == "ALIGN" and isinstance(move[1], tuple):
+        return bool(move[1][:2] == ("?", ("!=", DOT, 0)) and move[1][3] == 1)
+    return move in (0, ("+", DOT, 0))

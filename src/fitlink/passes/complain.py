@@ -1,0 +1,59 @@
+"""Turning what the passes noted into diagnostics. The wording is loaded only if there are any."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import show
+from fitlink.model.handles import SectionHandle
+from fitlink.passes.collect import dropped_sections
+from fitlink.passes.libraries import unmet_needs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.files import Library
+    from fitlink.model.graph import Graph
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.explain import Explainer
+    from fitlink.passes.resolve import Resolver
+    from fitlink.targets.base import Target
+
+
+def _explainer(target: Target) -> Explainer:
+    from fitlink.passes.explain import Explainer
+
+    return Explainer(target)
+
+
+def of_definitions(resolver: Resolver, target: Target, outcome: Outcome) -> None:
+    if resolver.duplicates:
+        explainer = _explainer(target)
+        outcome.add(explainer.limited(resolver.duplicates, explainer.duplicate))
+    if target.options.warn_common and resolver.common_clashes:
+        outcome.add(map(_explainer(target).common_clash, resolver.common_clashes))
+
+
+def of_garbage(graph: Graph, outcome: Outcome) -> None:
+    for number in dropped_sections(graph) if outcome.options.print_gc_sections else ():
+        section = SectionHandle(graph, number)
+        outcome.remarks.append(
+            f"removing unused section '{show(section.name)}' in file '{section.file}'"
+        )
+
+
+def of_libraries(libraries: list[Library], target: Target, outcome: Outcome) -> None:
+    options = target.options
+    allowed = (
+        options.shared
+        if options.allow_library_undefined is None
+        else options.allow_library_undefined
+    )
+    if not allowed and (unmet := unmet_needs(target.graph, libraries)):
+        explainer = _explainer(target)
+        outcome.add(explainer.limited(unmet, explainer.unmet_need))
+
+
+def of_relocations(target: Target, outcome: Outcome) -> None:
+    """Report what the engine has noted, and end the link if there have been any errors so far."""
+    if problems := target.engine.problems:
+        outcome.add(_explainer(target).relocations(problems))
+        problems.clear()
+    outcome.stop_on_errors()

@@ -1,0 +1,48 @@
+"""The entry point, and the other symbols that options and scripts ask for by name."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import Diagnostic, show, warning
+from fitlink.model import kinds
+from fitlink.model.handles import find_symbol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.outcome import Outcome
+    from fitlink.model.statements import Script
+    from fitlink.targets.base import Target
+
+DEFAULT_ENTRY = b"_start"
+
+
+def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
+    """The sections of those symbols, which garbage collection must keep."""
+    graph, options = target.graph, target.options
+    for name in options.required:
+        symbol = find_symbol(graph, name)
+        if not symbol or symbol.state == kinds.UNDEFINED:
+            message, notes = f"undefined symbol: {show(name)}", ["required by --require-defined"]
+            outcome.add([Diagnostic("undefined-symbol", message, notes=notes, symbol=show(name))])
+    names = [options.entry or script.entry or DEFAULT_ENTRY, *script.externs]
+    names += [*options.undefined, *options.required]
+    names += [options.init, options.fini] if target.engine.dynamic else []
+    return [symbol.section.id for name in names if (symbol := find_symbol(graph, name))]
+
+
+def entry_address(target: Target, script: Script, outcome: Outcome) -> int:
+    name = target.options.entry or script.entry or DEFAULT_ENTRY
+    symbol = find_symbol(target.graph, name)
+    if symbol and symbol.defined:
+        return symbol.address
+    if target.options.shared and name == DEFAULT_ENTRY:
+        return 0
+    try:
+        return int(name, 0)
+    except ValueError:
+        code = (each for each in script.outputs() if each.name == b".text" and each.present)
+        start = next((section.address for section in code), 0)
+    # Firmware starts from its vector table, so like GNU ld we do not miss an entry not asked for.
+    if name != DEFAULT_ENTRY or not script.replaces_default:
+        message = f"cannot find the entry symbol {show(name)}; starting at {start:#x}"
+        outcome.add([warning("no-entry", message)])
+    return start

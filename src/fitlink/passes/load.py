@@ -1,0 +1,404 @@
+"""Finding and opening the inputs, in order, and telling them apart by their contents."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from fitlink import targets
+from fitlink.diagnostics import error, show
+from fitlink.elf import archive
+from fitlink.elf import constants as elf
+from fitlink.model import kinds
+from fitlink.model.files import InputFile, Library
+from fitlink.model.handles import find_symbol, global_symbol
+from fitlink.model.options import Input, Mode, Options
+from fitlink.model.statements import Assignment, Script, Version
+from fitlink.passes.archives import Shelf, is_anything_on_offer
+from fitlink.passes.declare import script_references
+from fitlink.passes.libraries import add_library, settle_libraries
+from fitlink.passes.resolve import Resolver
+from fitlink.passes.sources import Source, open_source, source_of
+from fitlink.script.parser import Parser
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.model.graph import Graph
+    from fitlink.model.outcome import Outcome
+
+ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
+BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+DEEPEST_SCRIPT = 32
+MOST_SCRIPTS = 10_000
+
+
+class Loader:
+    """Feeds the resolver. Afterwards it holds the scripts, the libraries and the machine."""
+
+    def __init__(self, graph: Graph, options: Options, outcome: Outcome) -> None:
+        self.outcome = outcome
+        outcome.state = self.graph = graph
+        self.options = options
+        self.resolver = Resolver(graph, options)
+        self.script = Script()
+        self.by_soname: dict[bytes, Library] = {}
+        self.objects: list[InputFile] = []
+        self.size = 0  # Of all the objects.
+        self.machine: tuple[int, int] | None = None
+        self.machine_chosen_by = ""
+        self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
+        self.shelves: dict[bytes, Shelf] = {}
+        self.groups: list[list[Shelf]] = []
+        self.open_scripts: list[bytes] = []
+        self.scripts_read = 0
+        self.definitions: list[Assignment] = []
+
+    @property
+    def libraries(self) -> list[Library]:
+        return list(self.by_soname.values())
+
+    def load(self) -> None:
+        options = self.options
+        try:
+            self._load()
+        finally:
+            options.output = options.output or options.default_output
+            if options.trace or options.verbose:
+                self.outcome.listing += map(str, self.graph.files[1:])
+        if options.output and self.is_input(options.output):
+            raise error("bad-option", "the output is also an input", place=show(options.output))
+
+    def _load(self) -> None:
+        options = self.options
+        self._choose_emulation()
+        for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
+            self.resolver.require(name)
+        # Scripts are read first: what they ask for counts wherever -T stands.
+        items = [part for item in options.inputs for part in self._expand(item)]
+        for item in [*self.script.startup, *items]:
+            self._add(item)
+        while self.groups:
+            self._end_group()
+        self.script.statements[:0] = self.definitions
+        self._finish()
+
+    def is_input(self, path: bytes) -> bool:
+        """Whether a file is one of the inputs, opened yet or not."""
+        named = [item.name for item in self.options.inputs if item.kind in ("file", "script")]
+        named += [
+            *self.options.version_scripts,
+            *self.options.dynamic_lists,
+            *self.options.export_lists,
+        ]
+        identity = _identity(path)
+        return identity is not None and any(
+            identity == _identity(each) for each in {*self.sources, *named}
+        )
+
+    def versions(self) -> list[Version]:
+        return [*self._read_versions(self.options.version_scripts), *self.script.versions]
+
+    def listed_symbols(self) -> list[tuple[bytes, bool, bool]]:
+        """The patterns of --dynamic-list and its like."""
+        lists = self._read_versions(self.options.dynamic_lists + self.options.export_lists)
+        return [(glob, False, False) for glob in self.options.exported] + [
+            pattern for each in lists for pattern in each.exported
+        ]
+
+    def _read_versions(self, names: list[bytes]) -> list[Version]:
+        if not names:
+            return []
+        from fitlink.script.version_parser import read_version_file
+
+        return [
+            version for name in names for version in read_version_file(*self._require_script(name))
+        ]
+
+    def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
+        found = self.read_script(name)
+        if found is None:
+            raise error("cannot-read", f"cannot find the script {show(name)}")
+        return found
+
+    def _choose_emulation(self) -> None:
+        name = self.options.emulation
+        if name is None:
+            return
+        if name not in targets.EMULATIONS:
+            notes = [f"there are {show(b', '.join(targets.EMULATIONS))}"]
+            raise error("bad-option", f"unknown emulation {show(name)}", notes=notes)
+        self.machine, self.machine_chosen_by = targets.EMULATIONS[name], f"-m {show(name)}"
+
+    def _expand(self, item: Input) -> list[Input]:
+        if item.kind == "defsym":
+            self._define(item.name)
+            return []
+        if item.kind != "script":
+            return [item]
+        found = (
+            (bytes(item.data), item.name)
+            if item.data is not None
+            else self._require_script(item.name)
+        )
+        parser = self._parse(*found, item.mode)
+        self.script.replaces_default |= parser.has_sections
+        return [self._beside(found[1], named) for named in parser.inputs]
+
+    def _define(self, text: bytes) -> None:
+        from fitlink.script.expression_parser import read_assignment
+        from fitlink.script.scanner import Scanner
+
+        scanner = Scanner(text, "--defsym")
+        assignment = read_assignment(scanner)
+        if assignment is None or not scanner.at_end():
+            raise scanner.unexpected("SYMBOL=VALUE")
+        self.definitions.append(assignment)
+        global_symbol(self.graph, assignment.name).mark(kinds.SCRIPTED)
+        for name in script_references([assignment]):
+            self.resolver.require(name)
+
+    def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
+        """The text and path of a script, found here or in the search path."""
+        for path in [self._rooted(name), *self._candidates([name])]:
+            if os.path.exists(path):
+                source = self.open(path)
+                return source.head(len(source)), path
+        return None
+
+    def _parse(self, text: bytes, path: bytes, mode: Mode) -> Parser:
+        script = self.script
+        parser = Parser(script, self.options, mode, self.read_script)
+        parser.read(text, path)
+        entry = [script.entry] if script.entry and not self.options.entry else []
+        for name in [*entry, *script.externs, *script_references(parser.statements)]:
+            self.resolver.require(name)
+        return parser
+
+    def _add(self, item: Input) -> None:
+        if item.kind == "begin":
+            self.groups.append([])
+        elif item.kind == "end":
+            self._end_group()
+        elif item.kind == "library":
+            path = self._find_library(item)
+            self._add_source(path, self.open(path), item.mode, os.path.basename(path))
+        elif item.kind == "symbols":
+            self._add_symbols(item.name)
+        else:
+            path = self._locate(item) if item.kind == "named" else self._rooted(item.name)
+            source = self.open(path) if item.data is None else source_of(self.graph, item.data)
+            self._add_source(path, source, item.mode, path)
+
+    def _end_group(self) -> None:
+        if not self.groups:
+            raise error("bad-option", "--end-group has no --start-group")
+        shelves = self.groups.pop()
+        _search_repeatedly(shelves)
+        if self.groups:
+            self.groups[-1] += shelves
+
+    def open(self, path: bytes) -> Source:
+        if path not in self.sources:
+            self.sources[path] = open_source(self.graph, path, self.options.map_inputs)
+        return self.sources[path]
+
+    def _rooted(self, path: bytes) -> bytes:
+        for prefix in (b"=", b"$SYSROOT"):
+            if path.startswith(prefix):
+                return self.options.sysroot.rstrip(b"/") + path.removeprefix(prefix)
+        return path
+
+    def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
+        """The files that exist under any of these names, in the order of the search path."""
+        for folder in self._search_path():
+            for name in names:
+                if os.access(path := b"%s/%s" % (self._rooted(folder), name), os.F_OK):
+                    yield path
+
+    def _search_path(self) -> Iterator[bytes]:
+        yield from self.options.search_paths
+        if self.options.standard_paths and self.machine in targets.TARGETS:
+            yield from targets.target_class(*self.machine).library_paths
+
+    def _find_library(self, item: Input) -> bytes:
+        """Take the first for this machine. One for another is harmless until a member is used."""
+        suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
+        exact = item.name.startswith(b":")
+        names = [item.name[1:]] if exact else [b"lib" + item.name + suffix for suffix in suffixes]
+        foreign = None
+        for path in self._candidates(names):
+            if self._is_compatible(path):
+                return path
+            foreign = foreign or path
+        if foreign:
+            return foreign
+        notes = [f"looked for {show(b' and '.join(names))}; -L adds a folder to search"]
+        raise error("cannot-read", f"cannot find -l{show(item.name)}", notes=notes)
+
+    def _is_compatible(self, path: bytes) -> bool:
+        source = self.open(path)
+        sample = (
+            self._shelf(path, source).first_member() if source.head(8) in ARCHIVE_MAGICS else source
+        )
+        kind = sample.elf_kind() if sample else None
+        return not kind or not self.machine or kind[1:] == self.machine
+
+    def _beside(self, script: bytes, item: Input) -> Input:
+        """A script's files are in the sysroot if it is, or else beside it, if they are there."""
+        if item.kind != "file":
+            return item
+        root = self.options.sysroot.rstrip(b"/")
+        if not item.name.startswith(b"/"):
+            path = os.path.join(os.path.dirname(script), item.name)
+        elif root and os.path.realpath(script).startswith(os.path.realpath(root) + b"/"):
+            path = root + item.name
+        else:
+            return item
+        return (
+            Input("file", path, item.mode)
+            if os.access(path, os.F_OK)
+            else Input("named", item.name, item.mode)
+        )
+
+    def _locate(self, item: Input) -> bytes:
+        path = self._rooted(item.name)
+        return path if os.access(path, os.F_OK) else next(self._candidates([path]), path)
+
+    def _add_source(self, path: bytes, source: Source, mode: Mode, soname: bytes) -> None:
+        head, kind = source.head(256), source.elf_kind()
+        if mode.binary:
+            self._add_binary(path, source)
+        elif head[:8] in ARCHIVE_MAGICS:
+            self._add_archive(self._shelf(path, source), mode)
+        elif kind and kind[0] == elf.ET_DYN:
+            self._add_library(Library(path, soname, as_needed=mode.as_needed), source, mode)
+        elif (b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))) or head.startswith(
+            (b"\x7fELF", *BITCODE_MAGICS)
+        ):
+            self._add_object(InputFile(path), source)
+        else:
+            self._add_script(path, source, mode)
+
+    def _shelf(self, path: bytes, source: Source) -> Shelf:
+        if path not in self.shelves:
+            self.shelves[path] = Shelf(self.resolver, path, source, self.open, self._add_object)
+        return self.shelves[path]
+
+    def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
+        if mode.whole_archive:
+            shelf.take_all()
+            return
+        shelf.search()
+        if self.groups:
+            self.groups[-1].append(shelf)
+
+    def _add_object(self, file: InputFile, source: Source) -> None:
+        kind = source.elf_kind()
+        if source.head(4) in BITCODE_MAGICS:
+            raise _only_bytecode(file)
+        if kind is None:
+            cut_short = source.head(4) == b"\x7fELF"
+            message = (
+                "damaged ELF file: the file header is cut short"
+                if cut_short
+                else "not an ELF object, an archive or a linker script"
+            )
+            raise error("damaged-input" if cut_short else "foreign-input", message, place=str(file))
+        self._check_machine(file, source, kind[1:])
+        if kind[0] != elf.ET_REL:
+            notes = ["--just-symbols takes the addresses of a linked file"]
+            raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
+        self.resolver.add_object(file, source)
+        self.objects.append(file)
+        self.size += len(source)
+
+    def _add_library(self, library: Library, source: Source, mode: Mode) -> None:
+        self._check_machine(library, source, (source.elf_kind() or (0, 0, 0))[1:])
+        if mode.static:
+            raise error(
+                "foreign-input", "a shared library cannot be linked statically", place=str(library)
+            )
+        add_library(self.resolver, library, source, self.by_soname)
+
+    def _add_script(self, path: bytes, source: Source, mode: Mode) -> None:
+        self.scripts_read += 1
+        if (
+            path in self.open_scripts
+            or len(self.open_scripts) > DEEPEST_SCRIPT
+            or self.scripts_read > MOST_SCRIPTS
+        ):
+            raise error(
+                "too-deep", "this script names itself, or scripts nest too deeply", place=show(path)
+            )
+        self.open_scripts.append(path)
+        for item in self._parse(source.head(len(source)), path, mode).inputs:
+            self._add(self._beside(path, item))
+        self.open_scripts.pop()
+
+    def _add_binary(self, path: bytes, source: Source) -> None:
+        raise error("bad-option", "-b binary is not supported", place=show(path))
+
+    def _add_symbols(self, path: bytes) -> None:
+        if os.path.isdir(path):
+            self.options.run_paths.append(path)
+            return
+        from fitlink.elf.image import Image
+
+        for symbol in Image(self.open(path).view(), show(path)).symbols:
+            if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
+                handle = global_symbol(self.graph, symbol.name)
+                if not handle.defined:
+                    handle.define(kinds.ABSOLUTE, symbol.address)
+                    handle.type, handle.size = symbol.type, symbol.size
+
+    def _check_machine(self, file: InputFile, source: Source, machine: tuple[int, int]) -> None:
+        if machine == self.machine:
+            return
+        if source.head(6)[5:] != bytes([elf.ELFDATA2LSB]):
+            raise error("foreign-input", "not a little-endian ELF file", place=str(file))
+        found = targets.describe(*machine)
+        if self.machine is not None:
+            expected = targets.describe(*self.machine)
+            message = f"built for {found}, but {self.machine_chosen_by} is for {expected}"
+            raise error("foreign-input", message, place=str(file))
+        if machine not in targets.TARGETS:
+            raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
+        self.machine, self.machine_chosen_by = machine, str(file)
+
+    def _finish(self) -> None:
+        """Resolve backward references, which GNU ld would refuse."""
+        libraries = self.libraries
+        for name in self.script.assigned_names():
+            global_symbol(self.graph, name).mark(kinds.SCRIPTED)
+        settle_libraries(self.resolver, libraries)
+        if is_anything_on_offer(self.resolver):
+            _search_repeatedly([shelf for shelf in self.shelves.values() if shelf.indexed])
+            settle_libraries(self.resolver, libraries)
+        self.resolver.alias_default_versions()
+        if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
+            raise _only_bytecode(marker.file)
+
+
+def _identity(path: bytes) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _search_repeatedly(shelves: list[Shelf]) -> None:
+    while [shelf for shelf in shelves if shelf.search()]:
+        pass
+
+
+def _only_bytecode(file: InputFile) -> Exception:
+    notes = ["compile without -flto, or add -ffat-lto-objects"]
+    return error(
+        "bytecode",
+        "holds only LTO bytecode, which fitlink cannot compile",
+        place=str(file),
+        notes=notes,
+    )

@@ -1,0 +1,281 @@
+"""Merging the strings and constants of SHF_MERGE sections (gABI, "Sections").
+
+Sections are cut into pieces and hashed in parallel. Then, within each output section, those of one
+shape pour their pieces into the first of them, in input order and without repeats.
+"""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
+from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    align_up,
+    bit,
+    compare_bytes,
+    copy_bytes,
+    find_byte,
+    prefetch,
+    to_bytes,
+    u32,
+    u64,
+)
+from cython.cimports.fitlink.passes.merge import Pool, PoolRef
+
+from fitlink.diagnostics import error
+from fitlink.model.handles import SectionHandle
+from fitlink.model.statements import OutputSection
+
+LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32-bit.
+MOST_ALIGNMENT = cython.declare(u64, 12)
+LOOK_AHEAD = cython.declare(Index, 8)
+
+
+def merge_sections(graph: Graph, outputs: list[OutputSection], share_tails: cython.bint) -> None:
+    splitter = Splitter(graph)
+    merger = Merger(graph)
+    for output in outputs:
+        pools: dict[int, int] = {}
+        for rule in output.rules if output.has_mergeable else ():
+            _sort_into_pools(rule.members, pools, splitter, merger)
+    splitter.run(splitter.sections.count, graph.threads)
+    merger.run(merger.pools.count, graph.threads)
+    for i in range(merger.pools.count if share_tails else 0):
+        pool = cython.cast(VectorRef, merger.pools.data) + i
+        flags = graph.sections[index_at(pool, 0)].flags
+        if flags & elf.SHF_STRINGS and flags & elf.SHF_ALLOC:
+            _share_tails(graph, pool)
+
+
+@cython.cfunc
+def _sort_into_pools(
+    members: Members, pools: dict[int, int], splitter: Splitter, merger: Merger
+) -> cython.int:
+    graph = members.graph
+    for i in range(members.ids.count):
+        number = index_at(cython.address(members.ids), i)
+        section = graph.sections + number
+        if not section.flags & elf.SHF_MERGE or not _can_merge(section):
+            continue
+        shape: u64 = (
+            cython.cast(u64, section.entry_size) << 16
+            | section.alignment << 8
+            | section.flags & (elf.SHF_STRINGS | elf.SHF_ALLOC)
+        )
+        position: Index = pools.setdefault(shape, merger.pools.count)
+        if position == merger.pools.count:
+            push(graph.arena, cython.address(merger.pools), cython.sizeof(Vector))
+        push_index(graph.arena, cython.cast(VectorRef, merger.pools.data) + position, number)
+        push_index(graph.arena, cython.address(splitter.sections), number)
+    return 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _can_merge(section: SectionRef) -> cython.bint:
+    """Any other section is simply copied, which is always right."""
+    unit: u64 = section.entry_size
+    if not section.data or section.relocation_count or section.flags & elf.SHF_WRITE:
+        return False
+    if (
+        not unit
+        or section.size % unit
+        or not 0 < section.size < LARGEST
+        or section.alignment > MOST_ALIGNMENT
+    ):
+        return False
+    return not section.flags & elf.SHF_STRINGS or _is_zero(section.data + section.size - unit, unit)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_zero(data: Bytes, size: u64) -> cython.bint:
+    for i in range(size):
+        if data[i]:
+            return False
+    return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _piece_size(section: SectionRef, start: u64) -> u64:
+    unit: u64 = section.entry_size
+    text = section.data + start
+    if not section.flags & elf.SHF_STRINGS:
+        return unit
+    if unit == 1:
+        return cython.cast(Bytes, find_byte(text, 0, section.size - start)) - text + 1
+    size: u64 = 0
+    while not _is_zero(text + size, unit):
+        size += unit
+    return size + unit
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _piece_alignment(section: SectionRef, start: u64) -> u64:
+    """A piece keeps whatever alignment it has in the input."""
+    bits: u64 = start | bit(section.alignment)
+    return bits & -bits
+
+
+@cython.final
+@cython.cclass
+class Splitter(Task):
+    """Cuts sections into pieces. Until they are merged, a piece's `output` is its hash."""
+
+    graph: Graph
+    sections: Vector
+    scratch: VectorRef
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.scratch = cython.cast(
+            VectorRef, graph.arena.allocate(8 * graph.threads * cython.sizeof(Vector))
+        )
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        section = self.graph.sections + index_at(cython.address(self.sections), item)
+        rows = self.scratch + 8 * worker
+        rows.count = 0
+        start: u64 = 0
+        while start < section.size:
+            size = _piece_size(section, start)
+            row = cython.cast(PieceRef, push(self.graph.arena, rows, cython.sizeof(Piece)))
+            row[0] = Piece(start, hash_bytes(section.data + start, size))
+            start += size
+        push(self.graph.arena, rows, cython.sizeof(Piece))
+        kept = cython.cast(
+            PieceRef, self.graph.arena.copy(rows.data, rows.count * cython.sizeof(Piece))
+        )
+        section.pieces = self.graph.make_pieces(kept, rows.count - 1, section.size)
+        return 0
+
+
+@cython.final
+@cython.cclass
+class Merger(Task):
+    graph: Graph
+    pools: Vector  # Of vectors of section ids.
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        members = cython.cast(VectorRef, self.pools.data) + item
+        pool = Pool(cython.NULL, 0, HashTable(cython.NULL, 0), 0)
+        room: u64 = 0
+        for i in range(members.count):
+            section = self.graph.sections + index_at(members, i)
+            room += section.size + section.pieces.count * (bit(section.alignment) - 1)
+        pool.data = self.graph.arena.allocate(room)
+        for i in range(members.count):
+            section = self.graph.sections + index_at(members, i)
+            make_room(
+                self.graph.arena, cython.address(pool.table), pool.count + section.pieces.count
+            )
+            _pour(cython.address(pool), section)
+            if pool.size > LARGEST:
+                with cython.gil:
+                    raise error("too-large", f"merged strings are limited to {LARGEST} bytes")
+            section.pieces.holder = index_at(members, 0)
+            section.state = section.state & ~kinds.MAPPED | kinds.ABSORBED
+            if i:
+                section.size = section.alignment = 0
+        holder = self.graph.sections + index_at(members, 0)
+        holder.data, holder.size = pool.data, pool.size
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _pour(pool: PoolRef, section: SectionRef) -> cython.void:
+    """A slot holds a hash and an offset plus one. Equal bytes there will do, whoever put them."""
+    rows, count = section.pieces.rows, section.pieces.count
+    for i in range(count):
+        if i + LOOK_AHEAD < count:
+            prefetch(pool.table.slots + (rows[i + LOOK_AHEAD].output & pool.table.mask))
+        text, size = section.data + rows[i].input, rows[i + 1].input - rows[i].input
+        alignment = _piece_alignment(section, rows[i].input)
+        digest: u64 = rows[i].output
+        position = digest
+        while True:
+            slot = pool.table.slots + (position & pool.table.mask)
+            offset: u64 = cython.cast(u32, slot[0] - 1)
+            same: cython.bint = (
+                slot[0] >> 32 == digest
+                and offset + size <= pool.size
+                and not compare_bytes(pool.data + offset, text, size)
+            )
+            if same and not offset & (alignment - 1):
+                break
+            if same or not slot[0]:
+                offset = align_up(pool.size, alignment)
+                copy_bytes(pool.data + offset, text, size)
+                pool.size = offset + size
+                pool.count += 1
+                slot[0] = digest << 32 | cython.cast(u32, offset + 1)
+                break
+            position += 1
+        rows[i].output = offset
+
+
+@cython.cfunc
+def _share_tails(graph: Graph, members: VectorRef) -> cython.int:
+    """Store a string that ends another inside it. Sorted backwards, it stands right before it."""
+    holder = graph.sections + index_at(members, 0)
+    alignments: dict[bytes, int] = {}
+    uses: list[bytes] = []
+    for i in range(members.count):
+        pieces = graph.sections[index_at(members, i)].pieces
+        for j in range(pieces.count):
+            row = pieces.rows + j
+            text = to_bytes(holder.data + row.output, row[1].input - row.input)
+            alignments[text] = max(alignments.get(text, 1), _piece_alignment(holder, row.input))
+            uses.append(text)
+
+    hosts: dict[bytes, bytes] = {}
+    host = b""
+    for backwards in sorted([text[::-1] for text in alignments], reverse=True):
+        text = backwards[::-1]
+        inside = (
+            host.endswith(text)
+            and alignments[host] >= alignments[text]
+            and not (len(host) - len(text)) % alignments[text]
+        )
+        host = hosts[text] = host if inside else text
+    contents = bytearray()
+    ends = {}
+    for text, alignment in alignments.items():
+        if hosts[text] == text:
+            contents += bytes(-len(contents) % alignment) + text
+            ends[text] = len(contents)
+
+    texts = iter(uses)
+    for i in range(members.count):
+        pieces = graph.sections[index_at(members, i)].pieces
+        for j in range(pieces.count):
+            text = next(texts)
+            pieces.rows[j].output = ends[hosts[text]] - len(text)
+    SectionHandle(graph, index_at(members, 0)).contents = bytes(contents)
+    return 0

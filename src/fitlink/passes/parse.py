@@ -1,0 +1,550 @@
+"""Turning the chosen objects into rows of the section and symbol tables, in parallel.
+
+Of the COMDAT groups with one signature the first is kept (gABI, "Section Groups"). That is decided
+before rows are numbered, so the many copies of an inline function never get a row.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import (
+    ElfSymbolRef,
+    HeaderRef,
+    ViewRef,
+    contents_of,
+    damaged,
+    header_at,
+    string_in,
+    widen_relocations,
+)
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import (
+    Graph,
+    Group,
+    GroupRef,
+    ObjectRef,
+    SectionRef,
+    SymbolRef,
+    defining_section,
+)
+from cython.cimports.fitlink.native.hashing import hash_bytes
+from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    Span,
+    align_up,
+    bit,
+    compare_text,
+    prefetch,
+    read32,
+    span_of,
+    starts_with,
+    text_length,
+    text_to_bytes,
+    to_bytes,
+    trailing_zeros,
+    u8,
+    u64,
+)
+from cython.cimports.fitlink.passes.resolve import Resolver
+from cython.cimports.fitlink.targets.engine import Engine, read_addends
+
+from fitlink.diagnostics import error, show
+from fitlink.model.options import Options
+from fitlink.targets.base import Target
+
+LARGEST_ALIGNMENT = cython.declare(u64, 1 << 32)
+LARGEST_COMMON = cython.declare(u64, 1 << 60)
+WANTS_ROW = cython.declare(Index, 1)  # In `section_ids`, until rows are numbered.
+
+
+def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
+    graph = resolver.graph
+    count: Index = len(graph.files)
+    survey = Survey(graph, bool(options.strip), target.attributes_section)
+    survey.run(count, graph.threads)
+    _number_rows(graph)
+    reader = Reader(graph, target.engine)
+    reader.run(count, graph.threads)
+    if resolver.settle(reader.discarded_winner):
+        for file in range(count):
+            reader.read_globals(file)
+    for file in range(count):
+        _finish(graph, file, options)
+    _share_debug_groups(graph)
+
+
+@cython.final
+@cython.cclass
+class Survey(Task):
+    """Finds each object's groups, and the sections that could reach the output."""
+
+    graph: Graph
+    strip: cython.bint
+    attributes_type: Index
+
+    def __init__(
+        self, graph: Graph, strip: cython.bint, attributes: tuple[bytes, int] | None
+    ) -> None:
+        self.graph = graph
+        self.strip = strip
+        self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if not file.relocatable:
+            return 0
+        view = cython.address(file.view)
+        file.section_ids = cython.cast(
+            Indices, self.graph.arena.allocate(view.section_count * cython.sizeof(Index))
+        )
+        for index in range(1, view.section_count):
+            header = view.headers + index
+            if header.type == elf.SHT_GROUP:
+                self.note_group(file, index)
+            if not _is_bookkeeping(header) and self.is_content(file, index):
+                file.section_ids[index] = WANTS_ROW
+                file.section_count += 1
+            else:
+                file.section_ids[index] = kinds.DISCARDED
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def is_content(self, file: ObjectRef, index: Index) -> cython.int:
+        view = cython.address(file.view)
+        header = view.headers + index
+        name = string_in(view, view.section_names, header.name)
+        if header.type == elf.SHT_CREL:
+            with cython.gil:
+                raise error(
+                    "foreign-input",
+                    "CREL relocations are not supported",
+                    place=show(text_to_bytes(view.label)),
+                    notes=["assemble without --crel"],
+                )
+        if header.flags & bit(elf.SHF_EXCLUDE_BIT):
+            return False
+        if header.flags & elf.SHF_GROUP:
+            if header.flags & elf.SHF_ALLOC:
+                return True
+            file.has_debug_groups = True
+        if header.type == self.attributes_type:
+            file.attributes = index
+        elif not compare_text(name, b".note.GNU-stack"):
+            file.stack_note = index
+        elif not compare_text(name, b".note.gnu.property"):
+            file.properties = index
+        elif starts_with(name, b".gnu.linkonce."):
+            self.add_group(file, index, 0)
+            return True
+        elif self.strip and not header.flags & elf.SHF_ALLOC and _is_debug(name):
+            return False
+        else:
+            return (
+                not starts_with(name, b".gnu.warning")
+                and compare_text(name, b".note.gnu.build-id") != 0
+            )
+        return False
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def note_group(self, file: ObjectRef, index: Index) -> cython.int:
+        view = cython.address(file.view)
+        header = view.headers + index
+        words = cython.declare(Span)
+        contents_of(view, header, cython.address(words))
+        if words.size < 4 or header.info >= view.symbol_count:
+            damaged(view, "a section group is malformed")
+        if read32(words.data) & elf.GRP_COMDAT:
+            entry = view.symbols + header.info
+            # The id of an undefined symbol may have been changed by --wrap.
+            is_named: cython.bint = (
+                header.info >= view.first_global and entry.section != elf.SHN_UNDEF
+            )
+            self.add_group(file, index, file.symbol_ids[header.info] if is_named else 0)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_group(self, file: ObjectRef, index: Index, signature: Index) -> cython.int:
+        group = cython.cast(
+            GroupRef, push(self.graph.arena, cython.address(file.groups), cython.sizeof(Group))
+        )
+        group[0] = Group(index, signature)
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_bookkeeping(header: HeaderRef) -> cython.bint:
+    if header.type == elf.SHT_STRTAB:
+        return not header.flags & elf.SHF_ALLOC
+    return header.type in (
+        elf.SHT_NULL,
+        elf.SHT_SYMTAB,
+        elf.SHT_SYMTAB_SHNDX,
+        elf.SHT_REL,
+        elf.SHT_RELA,
+        elf.SHT_GROUP,
+        elf.SHT_LLVM_ADDRSIG,
+    )
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_debug(name: Bytes) -> cython.bint:
+    return (
+        starts_with(name, b".debug") or starts_with(name, b".zdebug") or starts_with(name, b".stab")
+    )
+
+
+@cython.cfunc
+def _number_rows(graph: Graph) -> cython.int:
+    """Give each COMDAT group to the first file that has it, and set rows aside for what is left."""
+    sections: u64 = graph.section_count
+    count: Index = len(graph.files)
+    for number in range(count):
+        file = graph.objects + number
+        groups = cython.cast(GroupRef, file.groups.data)
+        for i in range(file.groups.count):
+            if i + 8 < file.groups.count:
+                prefetch(graph.symbols + groups[i + 8].signature)
+            if not groups[i].signature:
+                groups[i].signature = _intern_signature(graph, file, groups[i].header)
+            signature = graph.symbols + groups[i].signature
+            if not signature.group_owner:
+                signature.group_owner = number
+            elif signature.group_owner != number:
+                _discard_group(file, groups[i].header)
+        file.section_count += 2 * file.has_commons
+        file.first_section = sections
+        sections += file.section_count
+    graph.add_sections(sections - graph.section_count)
+
+    symbols: u64 = graph.symbol_count
+    for number in range(count):
+        file = graph.objects + number
+        file.first_local = symbols
+        symbols += file.view.first_global if file.relocatable else 0
+    graph.add_symbols(symbols - graph.symbol_count)
+    return 0
+
+
+@cython.cfunc
+def _intern_signature(graph: Graph, file: ObjectRef, index: Index) -> Index:
+    view = cython.address(file.view)
+    header = view.headers + index
+    name = string_in(view, view.section_names, header.name)
+    if header.type == elf.SHT_GROUP:
+        entry = view.symbols + header.info
+        name = string_in(view, view.symbol_names, entry.name)
+        if entry.info & 15 == elf.STT_SECTION:
+            name = string_in(view, view.section_names, header_at(view, entry.section).name)
+    size = text_length(name)
+    graph.expect_names(1)
+    return graph.intern(name, size, hash_bytes(name, size))
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _member_count(file: ObjectRef, group: Index) -> u64:
+    header = file.view.headers + group
+    return header.size // 4 - 1 if header.type == elf.SHT_GROUP else 1
+
+
+@cython.cfunc
+@cython.nogil
+def _member(file: ObjectRef, group: Index, position: u64) -> Index:
+    header = file.view.headers + group
+    if header.type != elf.SHT_GROUP:
+        return group
+    index = read32(file.view.image.data + header.offset + 4 * (position + 1))
+    if not 0 < index < file.view.section_count:
+        damaged(cython.address(file.view), "a section group names a section that does not exist")
+    return index
+
+
+@cython.cfunc
+def _discard_group(file: ObjectRef, group: Index) -> cython.int:
+    for i in range(_member_count(file, group)):
+        member = _member(file, group, i)
+        if file.section_ids[member] == WANTS_ROW:
+            file.section_ids[member] = kinds.DISCARDED
+            file.section_count -= 1
+    return 0
+
+
+@cython.final
+@cython.cclass
+class Reader(Task):
+    """Fills in the rows of each object's sections and symbols."""
+
+    graph: Graph
+    engine: Engine
+    discarded_winner: cython.bint
+
+    def __init__(self, graph: Graph, engine: Engine) -> None:
+        self.graph = graph
+        self.engine = engine
+        self.discarded_winner = False
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if not file.relocatable:
+            return 0
+        view = cython.address(file.view)
+        section = file.first_section
+        for index in range(1, view.section_count):
+            if file.section_ids[index] == WANTS_ROW:
+                file.section_ids[index] = section
+                self.read_section(item, view.headers + index, self.graph.sections + section)
+                section += 1
+        file.common_section = section
+        for index in range(1, view.section_count):
+            header = view.headers + index
+            if header.type in (elf.SHT_RELA, elf.SHT_REL):
+                self.attach_relocations(file, header)
+            elif (
+                header.flags & elf.SHF_LINK_ORDER
+                and header.link
+                and file.section_ids[index] != kinds.DISCARDED
+            ):
+                header_at(view, header.link)
+                self.attach_to_parent(file.section_ids[index], file.section_ids[header.link])
+        self.read_locals(item)
+        return self.read_globals(item)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_section(self, number: Index, header: HeaderRef, section: SectionRef) -> cython.int:
+        file = self.graph.objects + number
+        view = cython.address(file.view)
+        section.file = number
+        section.name = view.section_names.data + header.name
+        section.type = header.type
+        section.flags = header.flags
+        section.size = header.size
+        section.entry_size = header.entry_size if header.entry_size <= 0xFFFF else 0
+        section.alignment = _alignment(view, header.alignment)
+        if header.type == elf.SHT_NOBITS:
+            return 0
+        contents = cython.declare(Span)
+        contents_of(view, header, cython.address(contents))
+        section.data = contents.data
+        section.state = kinds.MAPPED if file.mapped else 0
+        if header.flags & elf.SHF_ALLOC:
+            if not header.flags & elf.SHF_GROUP and not compare_text(section.name, b".eh_frame"):
+                section.state |= kinds.UNWIND
+                section.type = elf.SHT_PROGBITS
+        elif header.flags & elf.SHF_COMPRESSED or starts_with(section.name, b".zdebug"):
+            self.decompress(view, section)
+        return 0
+
+    @cython.cfunc
+    @cython.with_gil
+    @cython.exceptval(-1)
+    def decompress(self, view: ViewRef, section: SectionRef) -> cython.int:
+        from fitlink.elf.compression import decompress_section
+
+        packed = to_bytes(section.data, section.size)
+        place = show(text_to_bytes(view.label))
+        name, contents, alignment = decompress_section(
+            text_to_bytes(section.name), packed, view.word_size, place
+        )
+        self.graph.kept.extend([name, contents])
+        section.name, section.data, section.size = (
+            span_of(name).data,
+            span_of(contents).data,
+            len(contents),
+        )
+        section.alignment = _alignment(view, alignment)
+        section.flags &= ~elf.SHF_COMPRESSED
+        section.state = 0
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def attach_relocations(self, file: ObjectRef, header: HeaderRef) -> cython.int:
+        view = cython.address(file.view)
+        header_at(view, header.info)
+        if file.section_ids[header.info] < kinds.FIRST_SECTION:
+            return 0
+        section = self.graph.sections + file.section_ids[header.info]
+        if not section.data or section.relocations:
+            damaged(view, "relocations apply to a section with no contents, or twice to one")
+        section.relocations = widen_relocations(
+            self.graph.arena, view, header, cython.address(section.relocation_count)
+        )
+        if header.type == elf.SHT_REL:
+            read_addends(self.engine, section)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def attach_to_parent(self, section: Index, parent: Index) -> cython.void:
+        row = self.graph.sections + section
+        row.parent = parent
+        if parent >= kinds.FIRST_SECTION:
+            row.sibling = self.graph.sections[parent].dependents
+            self.graph.sections[parent].dependents = section
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_locals(self, number: Index) -> cython.int:
+        file = self.graph.objects + number
+        view = cython.address(file.view)
+        for i in range(1, view.first_global):
+            entry = view.symbols + i
+            file.symbol_ids[i] = file.first_local + i
+            symbol = self.graph.symbols + file.first_local + i
+            symbol.name = string_in(view, view.symbol_names, entry.name)
+            symbol.name_size = text_length(symbol.name) if entry.name else 0
+            symbol.state = kinds.DEFINED if entry.section else kinds.UNDEFINED
+            symbol.file, symbol.index, symbol.other = number, i, entry.other
+            _place_symbol(file, symbol, entry)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_globals(self, number: Index) -> cython.int:
+        file = self.graph.objects + number
+        for i in range(file.view.first_global, file.view.symbol_count if file.relocatable else 0):
+            entry = file.view.symbols + i
+            if i + 8 < file.view.symbol_count and entry[8].section:
+                prefetch(self.graph.symbols + file.symbol_ids[i + 8])
+            symbol = self.graph.symbols + file.symbol_ids[i]
+            if (
+                entry.section
+                and symbol.file == number
+                and symbol.index == i
+                and symbol.state == kinds.DEFINED
+            ):
+                _place_symbol(file, symbol, entry)
+                if symbol.section == kinds.DISCARDED:
+                    symbol.flags |= kinds.CONTESTED
+                    self.discarded_winner = True
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cython.int:
+    symbol.section = defining_section(file, symbol.index)
+    symbol.value, symbol.size, symbol.type = entry.value, entry.size, entry.info & 15
+    return 0
+
+
+@cython.cfunc
+@cython.nogil
+def _alignment(view: ViewRef, alignment: u64) -> u8:
+    if alignment & (alignment - 1) or alignment > LARGEST_ALIGNMENT:
+        damaged(view, "an alignment is not a power of two, or is over 2**32")
+    return trailing_zeros(alignment) if alignment else 0
+
+
+@cython.cfunc
+def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
+    file = graph.objects + number
+    if not file.relocatable:
+        return 0
+    known = graph.files[number]
+    if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
+        known.needs_executable_stack = True
+    if file.properties:
+        known.properties = _contents(file, file.properties)
+    if file.attributes:
+        known.attributes = _contents(file, file.attributes)
+    if file.has_commons:
+        _allocate_commons(graph, number, options.sort_common)
+    return 0
+
+
+@cython.cfunc
+def _contents(file: ObjectRef, index: Index) -> bytes:
+    contents = cython.declare(Span)
+    contents_of(cython.address(file.view), file.view.headers + index, cython.address(contents))
+    return to_bytes(contents.data, contents.size)
+
+
+@cython.cfunc
+def _allocate_commons(graph: Graph, number: Index, order: str) -> cython.int:
+    """Define the common symbols that a file won, in its COMMON and LARGE_COMMON sections."""
+    file = graph.objects + number
+    view = cython.address(file.view)
+    large: Index
+    for large, name in enumerate([b"COMMON", b"LARGE_COMMON"]):
+        section = graph.sections + file.common_section + large
+        section.name, section.file, section.type = span_of(name).data, number, elf.SHT_NOBITS
+        section.flags = elf.SHF_ALLOC | elf.SHF_WRITE | (elf.SHF_X86_64_LARGE if large else 0)
+        section.state = kinds.SYNTHETIC
+    commons = []
+    i: Index
+    for i in range(view.first_global, view.symbol_count):
+        symbol = graph.symbols + file.symbol_ids[i]
+        if symbol.state == kinds.COMMON and symbol.file == number and symbol.index == i:
+            commons.append(
+                ({"": 0, "ascending": 1, "descending": -1}[order] * int(symbol.value), i)
+            )
+    for _, index in sorted(commons):
+        i = index
+        symbol = graph.symbols + file.symbol_ids[i]
+        symbol.section = file.common_section + (view.symbols[i].section != elf.SHN_COMMON)
+        section = graph.sections + symbol.section
+        alignment = _alignment(view, symbol.value)
+        if max(symbol.size, section.size) > LARGEST_COMMON:
+            damaged(view, "a common symbol is larger than memory")
+        symbol.state, symbol.type = kinds.DEFINED, elf.STT_OBJECT
+        symbol.value = align_up(section.size, bit(alignment))
+        section.size = symbol.value + symbol.size
+        section.alignment = max(section.alignment, alignment)
+    return 0
+
+
+def _share_debug_groups(graph: Graph) -> None:
+    """Point symbols in a dropped group's debug sections at the kept copy, for .debug_macro."""
+    kept: dict[tuple[int, bytes], int] = {}
+    for number in range(len(graph.files)):
+        file: ObjectRef = graph.objects + number
+        view = cython.address(file.view)
+        dropped: dict[int, int] = {}
+        for group_number in range(file.groups.count if file.has_debug_groups else 0):
+            group = cython.cast(GroupRef, file.groups.data) + group_number
+            for i in range(_member_count(file, group.header)):
+                index = _member(file, group.header, i)
+                header = view.headers + index
+                if header.flags & elf.SHF_ALLOC or _is_bookkeeping(header):
+                    continue
+                key = (
+                    group.signature,
+                    text_to_bytes(string_in(view, view.section_names, header.name)),
+                )
+                if file.section_ids[index] != kinds.DISCARDED:
+                    kept[key] = file.section_ids[index]
+                elif key in kept:
+                    dropped[index] = kept[key]
+        for i in range(1, view.first_global if dropped else 0):
+            symbol = graph.symbols + file.first_local + i
+            if symbol.section == kinds.DISCARDED:
+                symbol.section = dropped.get(view.symbols[i].section, kinds.DISCARDED)

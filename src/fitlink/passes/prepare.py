@@ -1,0 +1,44 @@
+"""What follows from the inputs as a whole: the target, the threads and the output's own marks."""
+
+from __future__ import annotations
+
+import os
+
+from fitlink import targets
+from fitlink.diagnostics import error
+from fitlink.synthetic.notes import merge_properties, properties_note
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.files import InputFile
+    from fitlink.passes.load import Loader
+    from fitlink.synthetic.tables import Tables
+    from fitlink.targets.base import Target
+
+BYTES_FOR_A_THREAD = 2 << 20  # With less input than this each, threads cost more than they save.
+
+
+def choose_target(inputs: Loader) -> Target:
+    graph, options = inputs.graph, inputs.options
+    if inputs.machine is None:
+        raise error("no-input", "no input objects" if options.inputs else "no input files")
+    worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
+    graph.threads = options.threads or min(len(os.sched_getaffinity(0)), worthwhile)
+
+    target = targets.make_target(inputs.machine, graph, options)
+    target.engine.dynamic = options.position_independent or any(
+        each.needed for each in inputs.libraries
+    )
+    if target.engine.dynamic and not target.load_types:
+        raise error(
+            "unsupported", f"fitlink links only statically for {targets.describe(*inputs.machine)}"
+        )
+    return target
+
+
+def inspect_objects(objects: list[InputFile], target: Target, tables: Tables) -> None:
+    """Check that the objects can work together, and merge their properties and attributes."""
+    properties = merge_properties(objects, target.word_size)
+    target.inspect(objects, properties)
+    tables.properties.contents = properties_note(properties, target.word_size)
+    tables.attributes.contents = target.attributes

@@ -1,0 +1,290 @@
+"""Resolving global names, file by file in command-line order (gABI, "Symbol Table").
+
+This is the serial part of loading, so it reads nothing but the global symbols. It records which
+file's entry defines each name, and `parse` fills in the rest in parallel. A strong definition
+beats a common one, which beats a weak one, which beats a library's.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import ElfSymbolRef, damaged, open_view, string_in
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import (
+    Graph,
+    ObjectRef,
+    SymbolRef,
+    defining_section,
+    merged_other,
+    name_of,
+)
+from cython.cimports.fitlink.native.hashing import hash_bytes
+from cython.cimports.fitlink.native.memory import Vector, push_index
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Indices,
+    Span,
+    find_byte,
+    prefetch,
+    span_of,
+    text_length,
+    text_to_bytes,
+    to_bytes,
+    u8,
+    u32,
+    u64,
+)
+from cython.cimports.fitlink.passes.resolve import Name, NameRef, split_version
+from cython.cimports.fitlink.passes.sources import Source
+
+from fitlink.model.files import InputFile
+from fitlink.model.options import Options
+
+LOOK_AHEAD = cython.declare(Index, 6)
+
+
+class Resolver:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.scratch: Vector
+        self.wanted: Vector  # Symbols, in the order that they came to be required.
+        self.wraps: dict[int, int] = {}
+        self.default_versions: dict[tuple[int, int], bytes] = {}  # By file and symbol index.
+        self.versioned: list[int] = []  # The symbols whose names have a single @.
+        self.duplicates: list[tuple[int, int, int, int]] = []  # Symbol, file, section, value.
+        self.common_clashes: list[tuple[int, int, int]] = []  # Symbol and two files.
+        self.contested = False
+        for name in options.wrapped:
+            symbol = graph.name_symbol(name)
+            self.wraps[symbol] = graph.name_symbol(b"__wrap_" + name)
+            self.wraps[graph.name_symbol(b"__real_" + name)] = symbol
+        for symbol in self.wraps:
+            graph.symbols[symbol].flags |= kinds.WRAPPED
+
+    def names_for(self, count: Index) -> NameRef:
+        """Scratch space to fill with the text and size of names, for `intern_all`."""
+        self.graph.arena.grow(cython.address(self.scratch), cython.sizeof(Name), count + 1)
+        return cython.cast(NameRef, self.scratch.data)
+
+    def intern_all(self, count: Index, ids: Indices) -> cython.int:
+        """Look names up together, so that the cache misses of each overlap those of the next."""
+        graph = self.graph
+        graph.expect_names(count)
+        names = cython.cast(NameRef, self.scratch.data)
+        for i in range(count):
+            names[i].hash = hash_bytes(names[i].text, names[i].size)
+            prefetch(graph.names.slots + (names[i].hash & graph.names.mask))
+        for i in range(count):
+            if i + 2 * LOOK_AHEAD < count:
+                prefetch(_likely_symbol(graph, names + i + 2 * LOOK_AHEAD))
+            if i + LOOK_AHEAD < count:
+                prefetch(_likely_symbol(graph, names + i + LOOK_AHEAD).name)
+            ids[i] = graph.intern(names[i].text, names[i].size, names[i].hash)
+        return 0
+
+    def open(self, file: InputFile, image: Span, mapped: cython.bint) -> Index:
+        graph = self.graph
+        number = graph.add_file(file)
+        row = graph.objects + number
+        label: bytes = file.label
+        row.view.label = graph.arena.copy(span_of(label).data, len(label))
+        row.view.image = image
+        row.mapped = mapped
+        open_view(graph.arena, cython.address(row.view))
+        size: u64 = row.view.symbol_count * cython.sizeof(Index)
+        row.symbol_ids = cython.cast(Indices, graph.arena.allocate(size))
+        file.flags = row.view.flags
+        file.identity = to_bytes(image.data, 16)
+        return number
+
+    def add_object(self, file: InputFile, source: Source) -> None:
+        number = self.open(file, source.span, source.mapped)
+        row = self.graph.objects + number
+        row.relocatable = True
+        self._name_globals(number)
+        symbol: Index
+        for i in range(row.view.first_global, row.view.symbol_count):
+            entry = row.view.symbols + i
+            symbol = row.symbol_ids[i]
+            if entry.info >> 4 == elf.STB_LOCAL:
+                damaged(cython.address(row.view), "a local symbol is among the global ones")
+            if entry.section != elf.SHN_UNDEF:
+                row.has_commons |= _is_common(entry)
+                self.define(symbol, number, i, False)
+            else:
+                if self.graph.symbols[symbol].flags & kinds.WRAPPED:
+                    symbol = row.symbol_ids[i] = self.wraps[symbol]
+                weak: cython.bint = entry.info >> 4 == elf.STB_WEAK
+                self.refer(symbol, number, kinds.REFERENCED | (0 if weak else kinds.REQUIRED))
+            _merge_attributes(self.graph.symbols + symbol, entry)
+
+    def _name_globals(self, number: Index) -> None:
+        row = self.graph.objects + number
+        view = cython.address(row.view)
+        count = view.symbol_count - view.first_global
+        names = self.names_for(count)
+        for i in range(count):
+            names[i].text = string_in(
+                view, view.symbol_names, view.symbols[view.first_global + i].name
+            )
+            names[i].size = text_length(names[i].text)
+        versioned: list[Index] = []
+        if find_byte(view.symbol_names.data, ord("@"), view.symbol_names.size):
+            for i in range(count):
+                version = split_version(names + i)
+                if version:
+                    self.default_versions[number, view.first_global + i] = text_to_bytes(version)
+                elif find_byte(names[i].text, ord("@"), names[i].size):
+                    versioned.append(view.first_global + i)
+        self.intern_all(count, row.symbol_ids + view.first_global)
+        for index in versioned:
+            symbol = row.symbol_ids[index]
+            if not self.graph.symbols[symbol].flags & kinds.VERSIONED:
+                self.graph.symbols[symbol].flags |= kinds.VERSIONED
+                self.versioned.append(symbol)
+
+    def require(self, name: bytes) -> None:
+        """Refer to a symbol on behalf of an option or a script."""
+        self.refer(self.graph.name_symbol(name), 0, kinds.REFERENCED | kinds.REQUIRED)
+
+    def refer(self, symbol: Index, file: Index, flags: u32) -> cython.int:
+        row = self.graph.symbols + symbol
+        if row.state == kinds.UNSEEN:
+            row.state = kinds.UNDEFINED
+        if row.state <= kinds.IMPORTED and flags & ~row.flags & (
+            kinds.REQUIRED | kinds.LIBRARY_REQUIRES
+        ):
+            push_index(self.graph.arena, cython.address(self.wanted), symbol)
+            if row.state == kinds.UNDEFINED and not row.flags & kinds.REQUIRED:
+                row.file = file
+        row.flags |= flags
+        return 0
+
+    def define(self, symbol: Index, file: Index, index: Index, settling: cython.bint) -> cython.int:
+        """Offer a definition. Only when `settling` is it known that its section is kept."""
+        row = self.graph.symbols + symbol
+        entry = self.graph.objects[file].view.symbols + index
+        state: u8 = kinds.COMMON if _is_common(entry) else kinds.DEFINED
+        binding: u8 = entry.info >> 4
+        old, new = _strength(row.state, row.binding), _strength(state, binding)
+        if row.state >= kinds.COMMON and kinds.COMMON in (row.state, state) and not settling:
+            self.common_clashes.append((symbol, row.file, file))
+        if row.state == state == kinds.COMMON:
+            row.value = max(row.value, entry.value)
+            row.size = max(row.size, entry.size)
+        elif new > old:
+            row.state, row.binding, row.file, row.index = state, binding, file, index
+            row.value, row.size = entry.value, entry.size
+            row.version = elf.VER_NDX_GLOBAL
+            if state == kinds.COMMON:
+                push_index(self.graph.arena, cython.address(self.wanted), symbol)
+        elif new == old and binding != elf.STB_WEAK:
+            self._clash(symbol, file, index, settling)
+        return 0
+
+    def _clash(self, symbol: Index, file: Index, index: Index, settling: cython.bint) -> None:
+        row = self.graph.symbols + symbol
+        other = self.graph.objects[row.file].view.symbols + row.index
+        entry = self.graph.objects[file].view.symbols + index
+        same_place = (file == row.file or entry.section == elf.SHN_ABS) and (
+            entry.section,
+            entry.value,
+        ) == (other.section, other.value)
+        if same_place and (file, index) in self.default_versions:
+            row.index = index  # `.symver name, name@@VERSION` leaves both names in the file.
+        if same_place or row.binding == entry.info >> 4 == elf.STB_GNU_UNIQUE:
+            return
+        if not settling:
+            row.flags |= kinds.CONTESTED
+            self.contested = True
+        elif not self.options.allow_multiple_definitions:
+            section = defining_section(self.graph.objects + file, index)
+            self.duplicates.append((symbol, file, section, entry.value))
+
+    def settle(self, discarded_winner: cython.bint) -> bool:
+        """Choose again, without the COMDAT groups that lost. Return whether anything was open."""
+        if not self.contested and not discarded_winner:
+            return False
+        graph = self.graph
+        for symbol in range(graph.symbol_count):
+            row = graph.symbols + symbol
+            if row.flags & kinds.CONTESTED:
+                row.state = kinds.UNDEFINED
+                row.section = row.value = row.size = 0
+        for file in range(len(graph.files)):
+            source: ObjectRef = graph.objects + file
+            for i in range(
+                source.view.first_global, source.view.symbol_count if source.relocatable else 0
+            ):
+                entry = source.view.symbols + i
+                symbol = source.symbol_ids[i]
+                if not graph.symbols[symbol].flags & kinds.CONTESTED or not entry.section:
+                    continue
+                if _is_common(entry) or defining_section(source, i) != kinds.DISCARDED:
+                    self.define(symbol, file, i, True)
+                elif entry.info >> 4 != elf.STB_WEAK:
+                    graph.symbols[symbol].flags |= kinds.REQUIRED
+        return True
+
+    def redirect(self, replacements: dict[int, int]) -> None:
+        """Make every object's references to some symbols refer to others."""
+        graph = self.graph
+        for old, new in replacements.items():
+            graph.symbols[new].flags |= graph.symbols[old].flags & (
+                kinds.REFERENCED | kinds.REQUIRED
+            )
+            graph.symbols[old].state = kinds.UNSEEN
+            graph.symbols[old].flags = 0
+        for file in range(len(graph.files) if replacements else 0):
+            source: ObjectRef = graph.objects + file
+            for i in range(
+                source.view.first_global, source.view.symbol_count if source.relocatable else 0
+            ):
+                if graph.symbols[source.symbol_ids[i]].state == kinds.UNSEEN:
+                    source.symbol_ids[i] = replacements[source.symbol_ids[i]]
+
+    def alias_default_versions(self) -> None:
+        """A reference to name@VERSION is satisfied by a definition of name@@VERSION."""
+        replacements = {}
+        for symbol in self.versioned:
+            name, _, version = name_of(self.graph.symbols + cython.cast(Index, symbol)).partition(
+                b"@"
+            )
+            plain = self.graph.lookup(name)
+            row = self.graph.symbols + plain
+            undefined = self.graph.symbols[symbol].state == kinds.UNDEFINED
+            if undefined and self.default_versions.get((row.file, row.index)) == version:
+                replacements[symbol] = plain
+        self.redirect(replacements)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _likely_symbol(graph: Graph, name: NameRef) -> SymbolRef:
+    return graph.symbols + cython.cast(Index, graph.names.slots[name.hash & graph.names.mask])
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_common(entry: ElfSymbolRef) -> cython.bint:
+    return entry.section in (elf.SHN_COMMON, elf.SHN_X86_64_LCOMMON)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _strength(state: u8, binding: u8) -> cython.int:
+    if state == kinds.DEFINED:
+        return 1 if binding == elf.STB_WEAK else 3
+    return 2 if state == kinds.COMMON else 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _merge_attributes(symbol: SymbolRef, entry: ElfSymbolRef) -> cython.void:
+    symbol.other = merged_other(symbol.other, entry.other)
+    if symbol.state == kinds.UNDEFINED and entry.info & 15:
+        symbol.type = entry.info & 15

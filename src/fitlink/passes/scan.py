@@ -1,0 +1,211 @@
+"""Scanning the relocations of live sections for what they need: GOT slots, PLT entries, copies and
+work at load time. It only records needs. `fitlink.synthetic.slots` meets them.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionRef, SymbolRef
+from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Index, atomic_or, compare_text, u32
+from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode
+
+from fitlink.model.options import Options
+from fitlink.synthetic.contents import Needs
+
+SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
+
+
+def scan_relocations(engine: Engine, options: Options) -> Needs:
+    scan = Scan(engine, options)
+    scan.run(len(engine.graph.files), engine.graph.threads)
+    needy = []
+    for worker in range(engine.graph.threads):
+        found = scan.needy + worker * SPACING
+        needy += [index_at(found, i) for i in range(found.count)]
+    return Needs(sorted(needy), bool(scan.module_slot), bool(scan.text_relocations))
+
+
+@cython.final
+@cython.cclass
+class Scan(Task):
+    engine: Engine
+    graph: Graph
+    needy: VectorRef
+    allow_undefined: cython.bint
+    allow_copies: cython.bint
+    warn_text: cython.bint
+    module_slot: cython.bint
+    text_relocations: cython.bint
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self.engine = engine
+        self.graph = engine.graph
+        self.needy = cython.cast(
+            VectorRef,
+            self.graph.arena.allocate(self.graph.threads * SPACING * cython.sizeof(Vector)),
+        )
+        self.allow_undefined = (
+            options.shared if options.allow_undefined is None else options.allow_undefined
+        )
+        self.allow_copies = options.copy_relocations
+        self.warn_text = not options.text_relocations
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        needy = self.needy + worker * SPACING
+        site = cython.declare(Site)
+        for number in range(file.first_section, file.first_section + file.section_count):
+            section = self.graph.sections + number
+            if not section.state & kinds.LIVE or not section.flags & elf.SHF_ALLOC:
+                continue
+            position: Index = 0
+            while position < section.relocation_count:
+                if decode(self.engine, cython.address(site), section, position):
+                    self.examine(cython.address(site), needy)
+                position += 1 + site.consumed
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def examine(self, site: SiteRef, needy: VectorRef) -> cython.int:
+        symbol, subject = site.symbol, site.howto.subject
+        preemptible: cython.bint = symbol.flags & kinds.PREEMPTIBLE
+        if symbol.state == kinds.UNDEFINED:
+            if self.is_missing(symbol):
+                self.engine.report(site, kinds.UNDEFINED_SYMBOL)
+                if not preemptible:
+                    return 0
+        elif not self.graph.sections[symbol.section].state & kinds.LIVE:
+            return self.refer_to_discarded(site)
+        elif subject not in (kinds.NOTHING, kinds.SYMBOL_SIZE) and self.is_thread_local(symbol) != (
+            subject >= kinds.TP_OFFSET
+        ):
+            return self.engine.report(site, kinds.TLS_MISMATCH)
+
+        needs: u32 = 0
+        if symbol.type == elf.STT_GNU_IFUNC and not preemptible and symbol.state == kinds.DEFINED:
+            needs = kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
+        if subject == kinds.SYMBOL:
+            needs |= self.refer_to_address(site)
+        elif subject == kinds.CALLEE:
+            needs |= kinds.NEEDS_PLT if preemptible else 0
+        elif subject == kinds.GOT_SLOT:
+            needs |= kinds.NEEDS_GOT
+        elif subject == kinds.TP_SLOT:
+            needs = kinds.NEEDS_TP_SLOT
+        elif subject == kinds.TLS_PAIR:
+            needs = kinds.NEEDS_TLS_PAIR
+        elif subject == kinds.TLS_DESCRIPTOR:
+            needs = kinds.NEEDS_TLS_DESCRIPTOR
+        elif subject == kinds.TLS_MODULE:
+            self.module_slot = True
+        elif subject == kinds.TP_OFFSET and (self.engine.shared or symbol.state == kinds.IMPORTED):
+            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        if (
+            needs & ~symbol.flags
+            and not atomic_or(cython.address(symbol.flags), needs) & kinds.ANY_NEED
+        ):
+            push_index(self.graph.arena, needy, site.symbol_id)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def is_missing(self, symbol: SymbolRef) -> cython.bint:
+        if symbol.binding == elf.STB_LOCAL:
+            return True
+        # No library can supply a hidden symbol, or a version that none was found to have.
+        excused: cython.bint = (
+            self.allow_undefined
+            and not symbol.other & elf.STV_MASK
+            and not symbol.flags & kinds.VERSIONED
+        )
+        return symbol.flags & kinds.REQUIRED and not excused
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def is_thread_local(self, symbol: SymbolRef) -> cython.bint:
+        return (
+            symbol.type == elf.STT_TLS
+            or self.graph.sections[symbol.section].flags & elf.SHF_TLS != 0
+        )
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_discarded(self, site: SiteRef) -> cython.int:
+        """Old compilers leave the exception tables of inline functions outside their groups."""
+        if not compare_text(site.section.name, b".gcc_except_table"):
+            return 0
+        return self.engine.report(site, kinds.DISCARDED_TARGET)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_address(self, site: SiteRef) -> cython.int:
+        """Make the symbol's own address available here, and return what the symbol needs."""
+        symbol, howto = site.symbol, site.howto
+        moving: cython.bint = self.engine.position_independent
+        absolute: cython.bint = (
+            howto.origin == kinds.FROM_ZERO and not howto.flags & kinds.PAGE_OFFSET
+        )
+        pointer: cython.bint = (
+            absolute and howto.flags & kinds.WHOLE and howto.size == self.engine.word_size
+        )
+        if not symbol.flags & kinds.PREEMPTIBLE:
+            if not moving or absolute != (symbol.section > kinds.ABSOLUTE):
+                return 0
+            if pointer:
+                return self.add_fixup(site, kinds.LOAD_RELATIVE)
+            # What is left is a moving address in a narrow field, or the distance to a fixed one.
+            if absolute or (
+                symbol.section == kinds.ABSOLUTE
+                and site.symbol_id
+                and howto.origin != kinds.FROM_ZERO
+            ):
+                self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+            return 0
+
+        if pointer and (moving or site.section.flags & elf.SHF_WRITE):
+            self.add_fixup(site, kinds.LOAD_SYMBOL)
+            return kinds.NEEDS_DYNAMIC_SYMBOL
+        if self.engine.shared or (moving and absolute and symbol.state == kinds.IMPORTED):
+            return self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        if symbol.state == kinds.UNDEFINED:
+            return 0
+        # The executable gives the symbol an address of its own, which every library then uses.
+        if symbol.type == elf.STT_FUNC:
+            return kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
+        protected: cython.bint = (
+            self.graph.objects[symbol.file].view.symbols[symbol.index].other & elf.STV_MASK
+        )
+        if protected or not self.allow_copies:
+            return self.engine.report(site, kinds.CANNOT_COPY)
+        return kinds.NEEDS_COPY
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_fixup(self, site: SiteRef, kind: Index) -> cython.int:
+        section: SectionRef = site.section
+        if not section.flags & elf.SHF_WRITE:
+            self.text_relocations = True
+            if self.warn_text:
+                self.engine.report(site, kinds.TEXT_RELOCATION)
+        fixups = cython.address(self.graph.objects[section.file].fixups)
+        fixup = cython.cast(FixupRef, push(self.graph.arena, fixups, cython.sizeof(Fixup)))
+        fixup[0] = Fixup(
+            site.offset, site.addend, section - self.graph.sections, site.symbol_id, kind
+        )
+        return 0

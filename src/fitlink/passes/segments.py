@@ -1,0 +1,302 @@
+"""Program headers: those of PHDRS, or else as few as the addresses allow (gABI, chapter 5)."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import error, show
+from fitlink.elf import constants as elf
+from fitlink.elf.layouts import layouts_for
+from fitlink.model import kinds
+from fitlink.model.handles import SectionHandle
+from fitlink.model.statements import OutputSection, Script, Segment
+from fitlink.script.evaluator import Evaluator, align_up
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.model.files import InputFile
+    from fitlink.targets.base import Target
+
+MOST_SEGMENTS = 0xFFFE
+
+
+class Segments:
+    def __init__(
+        self, script: Script, target: Target, state: Evaluator, objects: list[InputFile]
+    ) -> None:
+        self.script = script
+        self.target = target
+        self.options = target.options
+        self.state = state
+        asked = any(file.needs_executable_stack for file in objects)
+        self.executable_stack = (
+            asked if self.options.executable_stack is None else self.options.executable_stack
+        )
+        self.page = self.options.max_page_size if self.options.paged else 1
+        self.layouts = layouts_for(target.word_size)
+        self.list: list[Segment] = []
+        # The file header and the program headers, standing in as a section where they are loaded.
+        self.headers = OutputSection(b"the ELF headers", [])
+        self.headers.flags, self.headers.type = elf.SHF_ALLOC, elf.SHT_PROGBITS
+
+    def plan(self) -> None:
+        """Group the sections, and update the size of the headers, which never shrinks."""
+        state = self.state
+        loaded = [section for section in state.outputs if section.present and section.allocated]
+        self.headers.present = False
+        self.list = self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
+        if len(self.list) > MOST_SEGMENTS:
+            raise error("too-large", f"more than {MOST_SEGMENTS} segments")
+        state.header_size = max(
+            state.header_size, self.layouts.header.size + len(self.list) * self.layouts.segment.size
+        )
+        self.headers.size = state.header_size
+        SectionHandle(self.target.graph, kinds.FILE_HEADER).address = self.headers.address
+
+    def _put_headers_before(self, first: OutputSection) -> bool:
+        start = (first.address - self.state.header_size) // self.page * self.page
+        stored_at = first.load_address - (first.address - start)
+        self.headers.present = min(start, stored_at) >= 0
+        if self.headers.present:
+            self.headers.address, self.headers.load_address = start, stored_at
+        return self.headers.present
+
+    def _wants_headers(self, first: OutputSection) -> bool:
+        """Firmware gets none: in front of its first section there may be a bootloader."""
+        if not self.options.paged or self.script.regions:
+            return False
+        if self.target.bare_metal and not self.target.engine.dynamic:
+            return False
+        return (
+            self.state.uses_header_size
+            or self.target.engine.dynamic
+            or first.address % self.page >= self.state.header_size
+        )
+
+    def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
+        ordered = sorted(
+            loaded, key=lambda section: (section.load_address, section.address, section.extent > 0)
+        )
+        with_headers = (
+            bool(ordered)
+            and self._wants_headers(ordered[0])
+            and self._put_headers_before(ordered[0])
+        )
+        named = {section.name: section for section in loaded}
+        segments = []
+        if b".interp" in named:
+            segments += [Segment(elf.PT_PHDR)] if with_headers else []
+            segments.append(Segment(elf.PT_INTERP, [named[b".interp"]]))
+        segments += self._loads([self.headers] * with_headers + ordered)
+        segments += [
+            Segment(elf.PT_DYNAMIC, [each]) for each in loaded if each.type == elf.SHT_DYNAMIC
+        ]
+        segments += _notes(ordered)
+        if local := [section for section in loaded if section.flags & elf.SHF_TLS]:
+            segments.append(Segment(elf.PT_TLS, local, elf.PF_R))
+        for kind, name in (
+            (elf.PT_GNU_PROPERTY, b".note.gnu.property"),
+            (elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"),
+        ):
+            segments += [Segment(kind, [named[name]])] if name in named else []
+        segments += self.target.extra_segments(
+            [section for section in self.state.outputs if section.present]
+        )
+        if (
+            not self.target.bare_metal
+            or self.options.executable_stack is not None
+            or self.options.stack_size
+        ):
+            segments.append(
+                Segment(
+                    elf.PT_GNU_STACK, [], elf.PF_R | elf.PF_W | elf.PF_X * self.executable_stack
+                )
+            )
+        start, end = self.state.relro_start or 0, self.state.relro_end or 0
+        if protected := [
+            section for section in loaded if start <= section.address < end and section.extent
+        ]:
+            segments.append(Segment(elf.PT_GNU_RELRO, protected, elf.PF_R))
+        return segments
+
+    def _loads(self, ordered: list[OutputSection]) -> Iterator[Segment]:
+        segment = last = None
+        flags = 0
+        for section in ordered:
+            if segment and not section.extent and section.size:
+                segment.sections.append(section)
+                continue
+            if not segment or not last or self._must_part(last, flags, section):
+                segment, flags = Segment(elf.PT_LOAD), 0
+                yield segment
+            segment.sections.append(section)
+            last, flags = section, flags | section.flags
+
+    def _must_part(self, last: OutputSection, flags: int, section: OutputSection) -> bool:
+        """Whether a section needs a new segment, after one with `flags` that ends in `last`."""
+        page = self.options.max_page_size
+        end = last.address + last.extent
+        if (
+            section.load_address - section.address != last.load_address - last.address
+            or section.address < end
+        ):
+            return True
+        if section.stored and not last.stored and last.extent:
+            return self.target.bare_metal or (end - 1) // page != section.address // page
+        # A page has only one set of permissions.
+        if self.options.paged and (end - 1) // page == section.address // page:
+            return False
+        if align_up(end, page) + page <= section.address:
+            return True
+        differences = (flags ^ section.flags) & (
+            elf.SHF_WRITE | elf.SHF_EXECINSTR * bool(self.options.separate_code)
+        )
+        return bool(differences) and self.options.paged
+
+    def _scripted(self, loaded: list[OutputSection]) -> list[Segment]:
+        """A section that names no segment is in those of the one before it."""
+        state, segments = self.state, self.script.segments or []
+        by_name = {segment.name: segment for segment in segments}
+        for segment in segments:
+            segment.sections = []
+            if segment.flags_expression is not None:
+                segment.forced_flags = (
+                    state.address_of(segment.flags_expression, segment.place) & 0xFFFF_FFFF
+                )
+            if segment.load_start is not None:
+                segment.forced_load_address = state.address_of(segment.load_start, segment.place)
+        names = next(
+            (section.segment_names for section in state.outputs if section.segment_names), []
+        )
+        for section in state.outputs:
+            names = section.segment_names or names
+            inherits = section.orphan or not section.segment_names
+            for name in names if section.present and (section.allocated or not inherits) else ():
+                if name in by_name:
+                    if not inherits or by_name[name].type != elf.PT_INTERP:
+                        by_name[name].sections.append(section)
+                elif name != b"NONE":
+                    state.place = section.place
+                    state.problem(f"there is no segment {show(name)} in PHDRS")
+        for segment in segments:
+            if (
+                segment.type == elf.PT_LOAD
+                and (segment.has_file_header or segment.has_program_headers)
+                and not self.headers.present
+            ):
+                state.place = segment.place
+                if segment.sections and self._put_headers_before(segment.sections[0]):
+                    segment.sections.insert(0, self.headers)
+                else:
+                    state.problem("there is no room for the ELF headers before the first section")
+        return segments
+
+    def assign_offsets(self, start: int) -> int:
+        """Give the loaded sections their places in the file, and return where those end."""
+        end = start
+        loads = [segment for segment in self.list if segment.type == elf.PT_LOAD]
+        for segment in sorted(loads, key=lambda each: self.headers not in each.sections):
+            end = max(end, self._place_load(segment, end))
+        return end
+
+    def _place_load(self, segment: Segment, free: int) -> int:
+        segment.alignment = max([self.page, *(section.alignment for section in segment.sections)])
+        if not segment.sections:
+            return free
+        first = min(
+            segment.sections, key=lambda section: (not section.extent, section.load_address)
+        )
+        segment.offset = free + (first.address - free) % segment.alignment
+        if first is self.headers:
+            segment.offset = 0
+            segment.alignment = min(
+                segment.alignment, first.address & -first.address or segment.alignment
+            )
+        segment.address, segment.load_address = first.address, first.load_address
+        for section in segment.sections:
+            # A flashing tool copies the segment to its load address, so that decides the offset.
+            distance = (
+                section.load_address - first.load_address
+                if section.stored
+                else section.address - first.address
+            )
+            section.offset = segment.offset + max(distance, 0)
+            section.in_segment = True
+            if section.stored:
+                segment.file_size = max(segment.file_size, distance + section.size)
+            if section.extent:
+                segment.size = max(segment.size, distance + section.extent)
+        relro_end = self.state.relro_end or 0
+        if (
+            segment.address + segment.size > (self.state.relro_start or 0)
+            and segment.address < relro_end
+        ):
+            segment.size = max(segment.size, relro_end - segment.address)
+        return segment.offset + segment.file_size if segment.file_size else free
+
+    def finish(self) -> None:
+        """Fill in the segments that only describe parts of the others."""
+        for segment in self.list:
+            flags = 0
+            for section in segment.sections:
+                flags |= section.flags
+            segment.flags = (
+                elf.PF_R
+                | elf.PF_W * bool(flags & elf.SHF_WRITE)
+                | elf.PF_X * bool(flags & elf.SHF_EXECINSTR)
+            )
+            if segment.forced_flags is not None:
+                segment.flags = segment.forced_flags
+            if segment.type != elf.PT_LOAD:
+                self._describe(segment)
+            if segment.forced_load_address is not None:
+                segment.load_address = segment.forced_load_address
+
+    def _describe(self, segment: Segment) -> None:
+        if segment.sections:
+            measure(segment)
+        elif segment.type == elf.PT_PHDR:
+            segment.offset = self.layouts.header.size
+            segment.address = self.headers.address + segment.offset
+            segment.load_address = self.headers.load_address + segment.offset
+            segment.file_size = segment.size = len(self.list) * self.layouts.segment.size
+            segment.alignment = self.target.word_size
+        if segment.type == elf.PT_GNU_STACK:
+            segment.size, segment.alignment = self.options.stack_size, 16
+        elif segment.type == elf.PT_GNU_RELRO and segment.sections and self.state.relro_end:
+            segment.size, segment.alignment = self.state.relro_end - segment.address, 1
+
+
+def measure(segment: Segment) -> None:
+    """Make a segment span its sections."""
+    first = min(segment.sections, key=lambda section: section.address)
+    segment.offset, segment.address, segment.load_address = (
+        first.offset,
+        first.address,
+        first.load_address,
+    )
+    ends = [
+        (section.address + section.size - first.address, section) for section in segment.sections
+    ]
+    segment.file_size = max((end for end, section in ends if section.stored), default=0)
+    segment.size = max((end for end, section in ends if section.allocated), default=0)
+    segment.alignment = max(section.alignment for section in segment.sections)
+
+
+def _notes(ordered: list[OutputSection]) -> Iterator[Segment]:
+    """A reader steps from note to note by the segment's alignment, so that may not vary in one."""
+    segment = None
+    for section in ordered:
+        if section.type != elf.SHT_NOTE:
+            segment = None
+            continue
+        last = segment.sections[-1] if segment else None
+        if (
+            not segment
+            or not last
+            or last.alignment != section.alignment
+            or align_up(last.address + last.size, last.alignment) != section.address
+        ):
+            segment = Segment(elf.PT_NOTE)
+            yield segment
+        segment.sections.append(section)

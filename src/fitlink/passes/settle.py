@@ -1,0 +1,70 @@
+"""The one bounded loop: assign addresses, and repeat while what depends on them changes."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import error
+from fitlink.elf import constants as elf
+from fitlink.model.handles import find_symbol
+from fitlink.model.statements import OutputSection, Segment
+from fitlink.passes.arrange import describe
+from fitlink.passes.declare import THREAD_BASE
+from fitlink.passes.link_order import follow_link_order
+from fitlink.passes.segments import measure
+from fitlink.passes.thunks import Thunks
+from fitlink.script.evaluator import MASK, align_up
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.passes.layout import Layout
+    from fitlink.synthetic.contents import TableContents
+    from fitlink.targets.base import Target
+
+MOST_ROUNDS = 100
+
+
+def settle_layout(layout: Layout, target: Target, contents: TableContents) -> None:
+    """Each step sees consistent addresses: after one changes anything, they are assigned again."""
+    outputs, thunks = layout.outputs, Thunks(target)
+    steps: dict[str, Callable[[], bool]] = {
+        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
+        "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
+        "the set of thunks": lambda: thunks.add(outputs),
+        "the size of .relr.dyn": contents.fixups.pack,
+    }
+    for _ in range(MOST_ROUNDS):
+        for section in outputs:
+            describe(section, target.options)
+        layout.assign()
+        _place_thread_data(target, outputs)
+        changed = next((name for name, step in steps.items() if step()), None)
+        if changed is None:
+            return
+    raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
+
+
+def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
+    """Tell the engine where the thread pointer is, relative to the image of a thread's data."""
+    engine = target.engine
+    block = Segment(
+        elf.PT_TLS, [each for each in outputs if each.present and each.flags & elf.SHF_TLS]
+    )
+    if not block.sections:
+        return
+    measure(block)
+    engine.module_start = block.address
+    if target.thread_block is None:
+        engine.thread_pointer = align_up(block.address + block.size, block.alignment) & MASK
+    else:
+        engine.thread_pointer = (
+            block.address - align_up(target.thread_block, block.alignment)
+        ) & MASK
+
+    base = find_symbol(target.graph, THREAD_BASE)
+    if base and not base.file.number:
+        # Where an executable's offsets from it are relaxed, they count from the thread pointer.
+        relaxed = target.thread_block is None and not target.options.shared
+        base.define(
+            block.sections[0].anchor, engine.thread_pointer - block.address if relaxed else 0
+        )

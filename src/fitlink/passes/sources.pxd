@@ -1,0 +1,9 @@
+cimport cython
+
+from fitlink.native.types cimport Span
+
+@cython.final
+cdef class Source:
+    cdef Span span
+    cdef bint mapped
+    cdef object owner

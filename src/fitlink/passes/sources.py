@@ -1,0 +1,98 @@
+"""The bytes of input files.
+
+A mapped file that is cut short raises SIGBUS, which a command can catch but a library must not
+risk for its caller. So a library reads all but the largest files. No descriptor is kept open.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+import cython
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.types import Span, fits, read16, span_of, to_bytes, u64
+
+from fitlink.diagnostics import error
+from fitlink.files import failure, show_path
+
+SMALLEST_MAPPED = 32 << 10  # Reading less than this is quicker than mapping it.
+LARGEST_READ = 64 << 20
+READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
+
+
+class Source:
+    """Bytes that stay where they are for as long as the link lasts."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.span: Span
+        self.mapped = False
+
+    def __len__(self) -> int:
+        return self.span.size
+
+    def part(self, offset: u64, size: u64) -> Source:
+        if not fits(offset, size, self.span.size):
+            raise IndexError(offset)
+        part = Source(self.owner)
+        part.span = Span(self.span.data + offset, size)
+        part.mapped = self.mapped
+        return part
+
+    def head(self, size: u64) -> bytes:
+        return to_bytes(self.span.data, min(size, self.span.size))
+
+    def view(self) -> memoryview:
+        view: memoryview = PyMemoryView_FromMemory(
+            cython.cast(cython.p_char, self.span.data), self.span.size, READ_ONLY
+        )
+        return view
+
+    def elf_kind(self) -> tuple[int, int, int] | None:
+        """An ELF file's type, machine and word size. A file cut short before them has none."""
+        data = self.span.data
+        if self.span.size < 20 or self.head(4) != b"\x7fELF":
+            return None
+        return read16(data + 16), read16(data + 18), 4 * data[4]
+
+
+def source_of(graph: Graph, data: object) -> Source:
+    """Use bytes given from Python. Unless they cannot change, they are copied."""
+    frozen = data if type(data) is bytes else bytes(memoryview(data))  # type: ignore[arg-type]
+    graph.kept.append(frozen)
+    source = Source(graph)
+    source.span = span_of(frozen)
+    return source
+
+
+def open_source(graph: Graph, path: bytes, always_map: cython.bint) -> Source:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return _load(graph, descriptor, path, always_map)
+        finally:
+            os.close(descriptor)
+    except OSError as cause:
+        raise failure("read", path, cause) from None
+
+
+def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint) -> Source:
+    status = os.fstat(descriptor)
+    size = status.st_size
+    if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and stat.S_ISREG(status.st_mode):
+        source = Source(graph)
+        source.span = Span(graph.arena.map(size, descriptor), size)
+        source.mapped = True
+        return source
+    if stat.S_ISREG(status.st_mode):
+        return source_of(graph, os.read(descriptor, size))
+    # A pipe, or /dev/null, which build tools give as an empty script.
+    os.set_blocking(descriptor, True)
+    with open(descriptor, "rb", closefd=False) as file:
+        data = file.read(LARGEST_READ + 1)
+    if len(data) > LARGEST_READ:
+        message = f"an input that is not a regular file is limited to {LARGEST_READ} bytes"
+        raise error("too-large", message, place=show_path(path))
+    return source_of(graph, data)

@@ -1,0 +1,16 @@
+from fitlink.native.types cimport Index, u8, u64
+
+cdef extern from "<unistd.h>" nogil:
+    ssize_t pwrite(int descriptor, const void* data, size_t size, long offset)
+
+# A stretch of the file that one thread builds and writes in one go.
+cdef struct Chunk:
+    u64 offset
+    u64 address
+    u64 size
+    Index first         # its sections, in Writer.sections
+    Index count
+    u8 gap              # the byte between them
+    bint streamed       # it is a slice of one large section, written from where it lies
+
+ctypedef Chunk* ChunkRef

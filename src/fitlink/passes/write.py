@@ -1,0 +1,252 @@
+"""Copying, relocating, hashing and writing the output, in parallel and in one pass.
+
+The file is cut into chunks. A thread builds one in a buffer that stays in its cache, and writes it.
+A large section with no relocations is written straight from the input, whose pages are then given
+back, so memory does not grow with the output. Long gaps and runs of zeros become holes.
+"""
+
+import os
+
+import cython
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, SectionRef
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index, release_pages
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Span,
+    SpanRef,
+    compare_bytes,
+    copy_bytes,
+    fill_bytes,
+    prefetch,
+    span_of,
+    u8,
+    u64,
+)
+from cython.cimports.fitlink.passes.write import Chunk, ChunkRef, pwrite
+from cython.cimports.fitlink.targets.engine import Engine, relocate
+from cython.cimports.libc.errno import EINTR, errno
+
+from fitlink.diagnostics import error, show
+from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.statements import OutputSection
+from fitlink.targets.base import Target
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+CHUNK_SIZE = cython.declare(u64, 512 << 10)
+LONGEST_GAP = cython.declare(u64, 64 << 10)
+READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
+LARGEST_FILL = 1 << 30
+
+
+@cython.final
+@cython.cclass
+class Writer(Task):
+    """Renders the parts of a file into a descriptor or into memory."""
+
+    engine: Engine
+    graph: Graph
+    sections: Vector
+    chunks: Vector
+    buffers: SpanRef
+    descriptor: cython.int
+    memory: Bytes
+    digest: "Callable[[memoryview], bytes]"
+    digests: list[bytes]
+    hashing: cython.bint
+
+    def __init__(self, target: Target, parts: list[OutputSection]) -> None:
+        self.engine = target.engine
+        self.graph = target.graph
+        self.buffers = cython.cast(
+            SpanRef, self.graph.arena.allocate(self.graph.threads * cython.sizeof(Span))
+        )
+        for part in parts:
+            if part.stored and part.size:
+                gap = target.code_fill if part.flags & elf.SHF_EXECINSTR else 0
+                self.cut(_contents(self.graph, part), part.address, part.offset, gap)
+
+    @cython.cfunc
+    def cut(self, lists: list[Members], address: u64, offset: u64, gap: u8) -> cython.int:
+        chunk: ChunkRef = cython.NULL
+        end = address
+        members: Members
+        for members in lists:
+            for i in range(members.ids.count):
+                number = index_at(cython.address(members.ids), i)
+                section = self.graph.sections + number
+                if not section.size or (not section.data and section.size > LONGEST_GAP):
+                    continue
+                start = end if section.address - end <= LONGEST_GAP else section.address
+                end = section.address + section.size
+                if section.size >= CHUNK_SIZE and not section.relocation_count and section.data:
+                    self.stream(number, offset + section.address - address)
+                    chunk = cython.NULL
+                    continue
+                if (
+                    not chunk
+                    or start != chunk.address + chunk.size
+                    or end - chunk.address > CHUNK_SIZE
+                ):
+                    chunk = self.add_chunk(offset + start - address, start)
+                    chunk.gap = gap
+                chunk.size = end - chunk.address
+                chunk.count += 1
+                push_index(self.graph.arena, cython.address(self.sections), number)
+        return 0
+
+    @cython.cfunc
+    def stream(self, number: Index, offset: u64) -> cython.int:
+        section = self.graph.sections + number
+        done: u64 = 0
+        while done < section.size:
+            chunk = self.add_chunk(offset + done, section.address + done)
+            chunk.size = min(
+                section.size - done, 2 * CHUNK_SIZE - (offset + done) % (2 * CHUNK_SIZE)
+            )
+            chunk.streamed = True
+            done += chunk.size
+        return push_index(self.graph.arena, cython.address(self.sections), number)
+
+    @cython.cfunc
+    def add_chunk(self, offset: u64, address: u64) -> ChunkRef:
+        chunk = cython.cast(
+            ChunkRef, push(self.graph.arena, cython.address(self.chunks), cython.sizeof(Chunk))
+        )
+        chunk.offset, chunk.address, chunk.first = offset, address, self.sections.count
+        return chunk
+
+    def to_file(self, descriptor: cython.int, size: int) -> None:
+        os.ftruncate(descriptor, size)
+        self.descriptor, self.memory = descriptor, cython.NULL
+
+    def to_memory(self, size: int) -> bytes:
+        """Return zeroed bytes, which `render` fills in before anyone else can see them."""
+        image = bytes(size)
+        self.memory = span_of(image).data
+        return image
+
+    def render(self, digest: "Callable[[memoryview], bytes] | None") -> list[bytes]:
+        """Write everything. Given a hash function, return each chunk's offset and digest."""
+        self.digest, self.hashing = digest or bytes, digest is not None
+        self.digests = [b""] * self.chunks.count
+        self.run(self.chunks.count, self.graph.threads)
+        return self.digests
+
+    def overwrite(self, offset: u64, data: bytes) -> None:
+        self.store(span_of(data).data, len(data), offset)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        chunk = cython.cast(ChunkRef, self.chunks.data) + item
+        section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
+        if chunk.streamed:
+            data = section.data + (chunk.address - section.address)
+        else:
+            data = (
+                self.memory + chunk.offset
+                if self.memory
+                else _at_least(self.graph, self.buffers + worker, chunk.size)
+            )
+            self.build(chunk, data)
+        if data[0] or compare_bytes(data, data + 1, chunk.size - 1):
+            if self.hashing:
+                self.hash(item, data, chunk)
+            if chunk.streamed or not self.memory:
+                self.store(data, chunk.size, chunk.offset)
+        if chunk.streamed and section.state & kinds.MAPPED:
+            release_pages(data, chunk.size)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def build(self, chunk: ChunkRef, buffer: Bytes) -> cython.int:
+        done: u64 = 0
+        for i in range(chunk.first, chunk.first + chunk.count):
+            section: SectionRef = self.graph.sections + index_at(cython.address(self.sections), i)
+            if i + 1 < chunk.first + chunk.count:
+                following = self.graph.sections + index_at(cython.address(self.sections), i + 1)
+                prefetch(following.data)
+                prefetch(following.relocations)
+            start = section.address - chunk.address
+            fill_bytes(buffer + done, chunk.gap, start - done)
+            done = start + section.size
+            if not section.data:
+                fill_bytes(buffer + start, 0, section.size)
+                continue
+            copy_bytes(buffer + start, section.data, section.size)
+            relocate(self.engine, section, buffer + start)
+        return 0
+
+    @cython.cfunc
+    @cython.with_gil
+    @cython.exceptval(-1)
+    def hash(self, item: Index, data: Bytes, chunk: ChunkRef) -> cython.int:
+        view = PyMemoryView_FromMemory(cython.cast(cython.p_char, data), chunk.size, READ_ONLY)
+        self.digests[item] = b"%x:%s" % (chunk.offset, self.digest(view))
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def store(self, data: Bytes, size: u64, offset: u64) -> cython.int:
+        if self.memory:
+            copy_bytes(self.memory + offset, data, size)
+            return 0
+        done: u64 = 0
+        while done < size:
+            written = pwrite(self.descriptor, data + done, size - done, offset + done)
+            if written >= 0:
+                done += written
+            elif errno != EINTR:
+                code: cython.int = errno
+                with cython.gil:
+                    raise OSError(code, os.strerror(code))
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+def _at_least(graph: Graph, buffer: SpanRef, size: u64) -> Bytes:
+    if buffer.size < size:
+        buffer.size = max(size, 2 * buffer.size)
+        buffer.data = graph.arena.allocate(buffer.size)
+    return buffer.data
+
+
+def _contents(graph: Graph, part: OutputSection) -> list[Members]:
+    """An output section's members in address order, with a script's data and fills among them."""
+    lists = [rule.members for rule in part.rules]
+    if not part.literals:
+        return lists
+    if sum([size for _, size, pattern in part.literals if any(pattern)]) > LARGEST_FILL:
+        raise error(
+            "too-large",
+            f"{show(part.name)} is filled with over {LARGEST_FILL} bytes",
+            place=part.place,
+        )
+    sections = [SectionHandle(graph, number) for members in lists for number in members.to_list()]
+    for address, size, pattern in part.literals:
+        literal = add_section(graph, part.name, elf.SHT_PROGBITS, 0)
+        literal.address = address
+        sections.append(literal)
+        if any(pattern):
+            literal.contents = (pattern * (size // len(pattern) + 1))[:size]
+        else:
+            literal.reserve(size)
+    merged = Members(graph)
+    merged.replace(
+        [number for _, number in sorted([(section.address, section.id) for section in sections])]
+    )
+    return [merged]
