@@ -3,10 +3,20 @@
 from fitlink.diagnostics import Diagnostic, LinkError
 from fitlink.version import VERSION as __version__
 
-__all__ = ["Diagnostic", "LinkError", "__version__"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.api import Linked, link
+
+__all__ = ["Diagnostic", "LinkError", "Linked", "__version__", "link"]
 
 # Each name's module is imported on first use, so that a plain link pays for none of the others.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    **dict.fromkeys(("Linked", "link"), "fitlink.api"),
+    **dict.fromkeys(("Module", "Target", "build", "embed", "load", "save"), "fitlink.pack"),
+    **dict.fromkeys(
+        ("Buffer", "Memory", "Placement", "Plan", "Stack", "load_plan", "place"), "fitlink.plan"
+    ),
+}
 
 
 def __getattr__(name: str) -> object:

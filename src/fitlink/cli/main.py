@@ -2,7 +2,7 @@
 
 import argparse
 import importlib
-import pkgutil
+import os
 import signal
 import sys
 
@@ -17,7 +17,8 @@ def build_parser(wanted: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fitlink", description="A linker for hosts and devices.")
     parser.add_argument("--version", action="version", version=BANNER)
     choices = parser.add_subparsers(metavar="COMMAND", required=True)
-    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
+    files = sorted(os.listdir(commands.__path__[0]))
+    names = [file.removesuffix(".py").replace("_", "-") for file in files if file[0] != "_"]
     for name in [wanted] if wanted in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         description = module.__doc__ or ""
@@ -34,6 +35,10 @@ def build_parser(wanted: str) -> argparse.ArgumentParser:
 
 def main() -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.argv[1:2] == ["link"]:  # Its arguments are GNU ld's, which argparse cannot read.
+        from fitlink.cli import ld
+
+        ld.main(sys.argv[2:])
     arguments = build_parser("".join(sys.argv[1:2])).parse_args()
     try:
         return int(arguments.run(arguments))

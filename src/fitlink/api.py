@@ -1,0 +1,103 @@
+"""Linking from Python: paths or bytes in, an image out. No subprocess and no temporary file."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import Diagnostic, LinkError
+from fitlink.driver import run_link
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image, SectionHeader, Symbol, map_file
+from fitlink.model.arguments import parse_arguments
+from fitlink.model.options import Input, Options
+from fitlink.model.outcome import Outcome
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from fitlink.files import Buffer, Path
+
+
+class Linked:
+    """The result of a link. `listing` is what options such as --trace would have printed."""
+
+    def __init__(self, image: Buffer, warnings: list[Diagnostic], listing: str) -> None:
+        self.image = image
+        self.warnings = warnings
+        self.listing = listing
+
+    @cached_property
+    def elf(self) -> Image:
+        return Image(self.image)
+
+    @cached_property
+    def symbols(self) -> dict[str, Symbol]:
+        """The defined symbols by name. A global one hides local ones."""
+        named = (
+            symbol
+            for symbol in self.elf.symbols
+            if symbol.section and symbol.type not in (elf.STT_FILE, elf.STT_SECTION)
+        )
+        return {os.fsdecode(symbol.name): symbol for symbol in named}
+
+    @cached_property
+    def sections(self) -> dict[str, SectionHeader]:
+        return {os.fsdecode(section.name): section for section in self.elf.sections[1:]}
+
+    def read(self, section: str) -> bytes:
+        """A section's bytes."""
+        header = self.sections[section]
+        return bytes(header.size if header.type == elf.SHT_NOBITS else self.elf.contents(header))
+
+
+def link(
+    inputs: Iterable[Path | Buffer] = (),
+    *,
+    args: Iterable[Path] = (),
+    output: Path | None = None,
+    shared: bool = False,
+    pie: bool = False,
+    static: bool = False,
+    gc_sections: bool = False,
+    entry: str | None = None,
+    script: Path | Buffer | None = None,
+) -> Linked:
+    """Link objects, archives and libraries. Raises `LinkError`.
+
+    An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
+    options. They come before the inputs; backward references resolve, so `-l` may be among them.
+    """
+    for name, value in (("inputs", inputs), ("args", args)):
+        if isinstance(value, (str, bytes, os.PathLike)):
+            raise TypeError(f"{name} must be a list")
+    flags = {"-shared": shared, "-pie": pie, "-static": static, "--gc-sections": gc_sections}
+    words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
+    words += ["-e", entry] if entry is not None else []
+    words += ["-o", output] if output is not None else []
+    options = Options()
+    parse_arguments([os.fsencode(word) for word in [*words, *args]], options)
+    options.inputs += [
+        _input("file", b"<input %d>" % number, each, options) for number, each in enumerate(inputs)
+    ]
+    if script is not None:
+        options.inputs.append(_input("script", b"<script>", script, options))
+
+    outcome = Outcome(options)
+    try:
+        run_link(options, outcome)
+    except LinkError as failure:
+        raise LinkError(*outcome.diagnostics, *failure.diagnostics) from None
+    image = map_file(options.output) if outcome.image is None and options.output else outcome.image
+    return Linked(
+        image or b"",
+        outcome.diagnostics,
+        "".join(f"{line}\n" for line in outcome.listing + outcome.remarks),
+    )
+
+
+def _input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> Input:
+    if isinstance(source, (str, os.PathLike)):
+        return Input(kind, os.fsencode(source), options.mode)
+    return Input(kind, label, options.mode, source)

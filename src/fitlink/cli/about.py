@@ -1,0 +1,71 @@
+"""What the linker says of itself: its help, and its default layout as a script."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fitlink import targets
+from fitlink.diagnostics import show
+from fitlink.elf import constants as elf
+from fitlink.model.graph import Graph
+from fitlink.model.option_table import KEYWORDS, OPTIONS
+from fitlink.passes.compose import default_statements
+from fitlink.script.render import render_sections
+
+if TYPE_CHECKING:
+    from fitlink.model.option_table import Row
+    from fitlink.model.options import Options
+
+HELP_COLUMN = 38
+RULE = "=" * 50
+
+
+def spellings(row: Row) -> list[str]:
+    names, argument = row[0].split(), row[1]
+    optional = f"[={argument[1:-1]}]" if argument.startswith("[") else None
+    written = []
+    for name in names:
+        short = len(name) == 1 or name[0].isupper() or name in ("dn", "dy", "dc", "dp", "flavor")
+        written.append(
+            ("-" if short else "--")
+            + name
+            + (optional or (f"{' ' if len(name) == 1 else '='}{argument}" if argument else ""))
+        )
+    return written
+
+
+def keyword_spellings(row: Row) -> list[str]:
+    return [f"-z {name}{f'={row[1]}' if row[1] else ''}" for name in row[0].split()]
+
+
+def option_groups() -> dict[str, list[tuple[list[str], str]]]:
+    groups = {title: [(spellings(row), row[3]) for row in rows] for title, rows in OPTIONS.items()}
+    return groups | {"Keywords": [(keyword_spellings(row), row[3]) for row in KEYWORDS]}
+
+
+def help_text() -> str:
+    lines = ["Usage: ld.fitlink [OPTION | FILE | @RESPONSE-FILE]..."]
+    for title, rows in option_groups().items():
+        lines += ["", f"{title}:"]
+        for names, meaning in rows:
+            head = f"  {', '.join(names)}"
+            lines += (
+                [head.ljust(HELP_COLUMN) + meaning]
+                if len(head) < HELP_COLUMN
+                else [head, " " * HELP_COLUMN + meaning]
+            )
+    # libtool looks for the first of these lines.
+    formats = " ".join(name for _, _, name, _ in targets.TARGETS.values())
+    lines += ["", f"fitlink: supported targets: {formats} binary ihex srec"]
+    lines.append(f"fitlink: supported emulations: {show(b' '.join(targets.EMULATIONS))}")
+    return "\n".join(lines)
+
+
+def default_script(options: Options) -> str:
+    """Build tools cut the script out from between the two rules."""
+    import copy
+
+    machine = targets.EMULATIONS.get(options.emulation or b"", (elf.EM_X86_64, 8))
+    target = targets.make_target(machine, Graph(), copy.copy(options))
+    script = render_sections(default_statements(target.options, target))
+    return f"using internal linker script:\n{RULE}\nENTRY(_start)\n{script}{RULE}"

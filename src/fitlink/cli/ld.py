@@ -1,0 +1,80 @@
+"""The command `ld.fitlink`. Start-up is most of a small link, so it imports little."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`.
+import gc
+import os
+import sys
+
+from fitlink.cli.printing import print_diagnostics
+from fitlink.diagnostics import LinkError
+from fitlink.model.arguments import parse_arguments
+from fitlink.model.options import Options
+from fitlink.model.outcome import Outcome
+from fitlink.version import BANNER
+
+_outcomes: list[Outcome] = []
+
+
+def main(arguments: list[str] | None = None) -> None:
+    gc.disable()
+    status = run(sys.argv[1:] if arguments is None else arguments)
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)  # The kernel frees memory faster than the interpreter would.
+
+
+def run(arguments: list[str]) -> int:
+    options = Options()
+    options.map_inputs = True
+    options.default_output = b"a.out"
+    outcome = Outcome(options)
+    _outcomes.append(outcome)
+    for number in (_signal.SIGTERM, _signal.SIGHUP):
+        _signal.signal(number, _interrupt)
+    try:
+        parse_arguments([os.fsencode(argument) for argument in arguments], options)
+        if _answer_queries(options):
+            return 0
+        from fitlink.driver import run_link
+
+        run_link(options, outcome)
+    except LinkError as failure:
+        outcome.diagnostics += failure.diagnostics
+    except KeyboardInterrupt as interruption:
+        return 128 + int(interruption.args[0] if interruption.args else _signal.SIGINT)
+    _print(outcome)
+    return int(any(diagnostic.severity == "error" for diagnostic in outcome.diagnostics))
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _answer_queries(options: Options) -> bool:
+    """Print what was asked about the linker itself, and return whether that was all."""
+    if options.help or options.verbose:
+        from fitlink.cli.about import default_script, help_text
+
+        print(help_text() if options.help else f"{BANNER}\n{default_script(options)}")
+    elif options.version or options.banner:
+        print(BANNER)
+    return (
+        options.help
+        or options.version
+        or ((options.banner or options.verbose) and not options.inputs)
+    )
+
+
+def _print(outcome: Outcome) -> None:
+    for line in outcome.listing:
+        print(line)
+    for line in outcome.remarks:
+        print(f"fitlink: {line}", file=sys.stderr)
+    print_diagnostics(outcome.diagnostics)
+    if outcome.options.time_passes:
+        for step, seconds in [*outcome.times.items(), ("total", sum(outcome.times.values()))]:
+            print(f"{step:<10}{seconds * 1000:9.2f} ms", file=sys.stderr)
