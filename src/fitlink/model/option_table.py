@@ -269,6 +269,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("EL", "", IGNORED, "All targets are little-endian"),
         ("plugin", "FILE", IGNORED, "No plugin is loaded: an object with only LTO bytecode is refused"),
         ("plugin-opt", "OPTION", IGNORED, "The same"),
+        ("lto-partitions", "N", IGNORED, "The same"),
+        ("lto-O0 lto-O1 lto-O2 lto-O3 lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "The same"),
         ("rpath-link", "DIR", IGNORED, "The libraries that a library needs are not opened"),
         ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "The same"),
         ("icf", "none", _only(b"none"), "Identical code is not folded"),

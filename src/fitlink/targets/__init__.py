@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 TARGETS = {
     (elf.EM_X86_64, 8): ("x86_64", "X86_64", "elf64-x86-64", (b"elf_x86_64",)),
     (elf.EM_ARM, 4): ("arm", "Arm", "elf32-littlearm", (b"armelf", b"armelf_linux_eabi")),
+    (elf.EM_AMDGPU, 8): ("amdgpu", "Amdgpu", "elf64-amdgpu", (b"elf64_amdgpu",)),
 }
 EMULATIONS = {name: key for key, (*_, names) in TARGETS.items() for name in names}
 MACHINE_NAMES = {
@@ -47,5 +48,5 @@ def make_target(machine: tuple[int, int], graph: Graph, options: Options) -> Tar
     if options.separate_code is None:
         options.separate_code = kind.separate_code and options.paged
     if options.relro is None:
-        options.relro = not kind.bare_metal and options.paged
+        options.relro = kind.relro and not kind.bare_metal and options.paged
     return kind(graph, options)

@@ -46,6 +46,7 @@ class Target:
     image_base = 0x400000
     bare_metal = False  # Its programs are flashed, so every byte counts and no header is loaded.
     separate_code = False
+    relro = True
     library_paths: tuple[bytes, ...] = ()
     code_fill = 0  # The byte between input sections of code.
     code_bit = 0  # What a function's address has added to it.
