@@ -1,0 +1,13 @@
+"""The worst-case stack of a finished image, ours or another linker's.
+
+    machines/, listing     bytes to a few operations
+    values, context, state what is known of registers and slots
+    walk, functions        one function's paths to its summary: frame, calls and their depths
+    records                the same from `.stack_sizes`, where there is no decoder
+    tables, facts, graph   summaries to a call graph
+    depth, entries         the deepest chain from each entry
+    analysis, report       the bounds, and what a link reserves
+    check, overrun         `check_stack`, the default check of a firmware link
+
+Nothing is imported here, because `check` must load quickly.
+"""

@@ -1,0 +1,271 @@
+"""Bounding the stack of a finished image, entry by entry and then as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from fitlink.diagnostics import Diagnostic, LinkError, error
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image
+from fitlink.plan import Plan, Stack
+from fitlink.stack import firmware
+from fitlink.stack.depth import Search, reach, steps_between
+from fitlink.stack.entries import (
+    EXCEPTION_FRAME,
+    EXCEPTION_FRAME_WITH_FPU,
+    find_handlers,
+    find_starts,
+)
+from fitlink.stack.facts import Facts
+from fitlink.stack.functions import Functions
+from fitlink.stack.graph import CallGraph, Node, Source
+from fitlink.stack.machines import MODULES
+from fitlink.stack.program import Program
+from fitlink.stack.records import CrossChecked, RecordedFunctions
+from fitlink.stack.report import EntryBound, Link, Obstacle, StackReport, plan_lines, show_name
+from fitlink.stack.summary import Problem
+
+Kind = Literal["start", "handler", "task"]
+LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
+CALLEES = '["NAME", ...]  # what it calls through pointers'
+DEPTH = "COUNT  # the most calls of it that are under way at once"
+FRAME = "BYTES  # the most that it uses, callees apart"
+WHOLE = "BYTES  # the most that it uses, callees included"
+STACK_ALIGNMENT = {elf.EM_ARM: 8}
+AIE_STACK_ALIGNMENT = {2: 32, 3: 64}
+
+
+def measure_stack(
+    image: Image, *, entries: Iterable[str] = (), plan: Plan | None = None
+) -> StackReport:
+    """Bound the stack from each entry. `entries` names further ones, such as an RTOS's tasks."""
+    return Analysis(Program(image), plan or Plan(), list(entries)).report()
+
+
+def stack_needed(image: Image, plan: Plan | None = None) -> int:
+    """The bytes to reserve: the bound and the plan's margin, rounded up to the ABI's alignment.
+
+    Raises `LinkError` if there is no bound, or if it is over the plan's `size` or `max`.
+    """
+    needed = check_limits(measure_stack(image, plan=plan), plan)
+    alignment = STACK_ALIGNMENT.get(image.machine, 16)
+    if image.machine == elf.EM_AIE:
+        alignment = AIE_STACK_ALIGNMENT[image.flags & 7]
+    return needed + -needed % alignment
+
+
+def check_limits(report: StackReport, plan: Plan | None) -> int:
+    """The bound and the margin, which must be within the plan's `size` and `max`."""
+    stack = (plan and plan.stack) or Stack()
+    main = [entry for entry in report.entries if entry.kind != "task"]
+    if report.total is None:
+        unbounded = [entry for entry in main if entry.bytes is None]
+        notes = [*unbounded[0].lines(), "to settle this, fill in these lines of a plan:"]
+        message = f"the stack has no bound from {show_name(unbounded[0].name)}"
+        notes += plan_lines(unbounded)
+        raise error("stack-unbounded", message, notes=notes, entry=unbounded[0].name)
+    needed = report.total + stack.margin
+    for key, limit in (("size", stack.size), ("max", stack.max)):
+        if limit is not None and needed > limit:
+            raise LinkError(too_small(main, needed, stack.margin, key, limit, plan))
+    return needed
+
+
+def too_small(
+    entries: list[EntryBound], needed: int, margin: int, key: str, limit: int, plan: Plan | None
+) -> Diagnostic:
+    deepest = max(entries, key=lambda entry: entry.bytes or 0)
+    notes = list(deepest.lines())
+    if others := needed - margin - (deepest.bytes or 0):
+        notes.append(f"{others:>7}  (other entries, which it may be nested with)")
+    if margin:
+        notes.append(f"{margin:>7}  (margin)")
+    message = f"the stack needs {needed} bytes, and stack.{key} is {limit}"
+    place = plan.path if plan else ""
+    return Diagnostic(
+        "stack-overflow", message, place=place, notes=notes, needed=needed, limit=limit
+    )
+
+
+def read_functions(facts: Facts) -> Source:
+    image = facts.program.image
+    if image.machine == elf.EM_AIE:
+        return RecordedFunctions(facts)
+    if image.machine not in MODULES:
+        message = f"cannot measure the stack of code for ELF machine {image.machine}"
+        notes = ["fitlink knows Thumb, RISC-V, AArch64, x86-64 and the AI Engine"]
+        raise error("no-decoder", message, place=image.name, notes=notes)
+    return CrossChecked(Functions(facts.program))
+
+
+class Analysis:
+    def __init__(self, program: Program, plan: Plan, names: list[str]) -> None:
+        self.program, image = program, program.image
+        if image.type not in (elf.ET_EXEC, elf.ET_DYN):
+            raise error("not-linked", "not a linked program", place=image.name)
+        self.facts = facts = Facts(program)
+        facts.add_libraries()
+        facts.add(plan)
+        self.source = read_functions(facts)
+
+        self.starts = find_starts(program)
+        self.handlers = find_handlers(program, self.source, self.starts)
+        listed = (key for key in facts.priorities if isinstance(key, int))
+        self.handlers += [start for start in listed if start not in self.handlers]
+        planned = self.named(plan.stack.entries if plan.stack else (), "stack.entries: ", plan.path)
+        self.tasks = self.named(names) | planned
+        if not self.saved_context():
+            self.starts += [start for start in planned if start not in self.starts]
+        if facts.imports:
+            self.tasks |= self.named(["main"] if "main" in program.addresses else [])
+        if not (self.starts or self.tasks):
+            notes = ["name a function with --entry"]
+            raise error("no-entry", "the file has no entry point", place=image.name, notes=notes)
+        self.starts = self.starts or list(self.tasks)
+
+        roots = list(dict.fromkeys([*self.starts, *self.handlers, *self.tasks]))
+        self.graph = CallGraph(facts, self.source, roots, guess=True)
+        self.roots = {start: self.graph.root(start) for start in roots}
+        self.search = Search(list(self.roots.values()))
+
+    def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
+        found: dict[int, str] = {}
+        for name in names:
+            starts = self.program.addresses.get(name) or self.facts.require(name, prefix, place)
+            found |= {
+                start: self.program.name_at(start) if "*" in name else name for start in starts
+            }
+        return found
+
+    def report(self) -> StackReport:
+        pushed = [Link("(exception frame)", self.exception_frame())] if self.program.vectors else []
+        switched = (
+            [*pushed, Link("(saved context)", size)] if (size := self.saved_context()) else []
+        )
+        bounds = {start: self.bound(start, "task", switched) for start in self.tasks}
+        bounds |= {start: self.bound(start, "handler", pushed) for start in self.handlers}
+        bounds |= {start: self.bound(start, "start", []) for start in self.starts}
+        order = dict.fromkeys([*self.tasks, *self.starts, *self.handlers])
+        top = firmware.initial_stack_pointer(self.program.image)
+        room = None if top is None else firmware.find_room(self.program.image, top)
+        return StackReport(
+            tuple(bounds[start] for start in order),
+            self.total(bounds, top),
+            tuple(self.general_assumptions()),
+            room[0] if room else None,
+        )
+
+    # Interrupts
+
+    def exception_frame(self) -> int:
+        summaries = (self.source[start] for start in self.graph.live)
+        has_fpu = any(summary.uses_floating_point for summary in summaries)
+        return EXCEPTION_FRAME_WITH_FPU if has_fpu else EXCEPTION_FRAME
+
+    def saved_context(self) -> int:
+        """What a scheduler's handler pushes on a task's stack before it leaves for another."""
+        sizes = [0]
+        for summary in (self.source[start] for start in self.handlers):
+            switches = any(problem.kind == "switch" for problem in summary.problems)
+            sizes.append(summary.frame if switches else summary.process_stack)
+        return max(sizes)
+
+    def total(self, bounds: dict[int, EntryBound], top: int | None) -> int | None:
+        sizes = {start: bounds[start].bytes for start in (*self.starts, *self.handlers)}
+        known = {start: size for start, size in sizes.items() if size is not None}
+        if len(known) < len(sizes):
+            return None
+        levels: dict[object, int] = {}
+        for start in known:
+            summary, priority = self.source[start], self.facts.priorities.get(start)
+            # A fault handler that reloads the stack pointer abandons what was there.
+            restarts = (
+                not self.program.vectors and top in summary.new_stacks and not summary.returns
+            )
+            level = (
+                "thread"
+                if start in self.starts or restarts
+                else (priority and priority.value, None if priority else start)
+            )
+            levels[level] = max(levels.get(level, 0), known[start])
+        return sum(levels.values())
+
+    def general_assumptions(self) -> Iterator[str]:
+        if not self.handlers:
+            yield "no interrupt or signal is handled on this stack"
+            return
+        yield "no handler is installed at run time, and none interrupts itself"
+        if self.facts.priorities:
+            yield "handlers of one priority do not interrupt each other (the plan)"
+        if sum(start not in self.facts.priorities for start in self.handlers) > 1:
+            yield "handlers with no priority in the plan may all be nested at once"
+
+    # One entry
+
+    def bound(self, start: int, kind: Kind, extra: list[Link]) -> EntryBound:
+        root = self.roots[start]
+        callers = reach(root)
+        nodes = list(dict.fromkeys([root, *callers]))
+        assumptions = dict.fromkeys(text for node in nodes for text in self.assumptions_of(node))
+        blocked = dict(self.obstacles(nodes))
+        if blocked:
+            first = next(iter(blocked))
+            steps = [] if first is root else steps_between(root, first, callers)
+            steps += self.search.cycle_through(first) if not first.problems else []
+            steps.append((first, first.frame))
+        else:
+            steps = self.search.deepest(root)
+        links = [Link(node.name, size) for node, size in steps if node.name]
+        chain = (*extra, *links) if kind == "handler" else (*links, *extra)
+        return EntryBound(
+            self.tasks.get(start, root.name),
+            kind,
+            None if blocked else sum(link.bytes for link in chain),
+            chain,
+            tuple(assumptions),
+            tuple(dict.fromkeys(one for found in blocked.values() for one in found)),
+        )
+
+    def assumptions_of(self, node: Node) -> Iterator[str]:
+        yield from node.assumptions
+        if node.limit and self.search.is_on_cycle(node):
+            depth, source = node.limit
+            yield f"the recursion of {node.name} has a depth of at most {depth} ({source})"
+
+    def obstacles(self, nodes: list[Node]) -> Iterator[tuple[Node, list[Obstacle]]]:
+        explained: set[Node] = set()
+        for node in nodes:
+            found = [self.explain(node, problem) for problem in node.problems]
+            if node.name and node in self.search.recursive and node not in explained:
+                explained.update(self.search.knots[node])
+                found += self.explain_recursion(node)
+            if found:
+                yield node, found
+
+    def explain(self, node: Node, problem: Problem) -> Obstacle:
+        name = show_name(node.name)
+        if problem.kind == "import":
+            return Obstacle(node.name, f"{name} is {problem.text}", "frames", WHOLE)
+        if problem.kind == "hidden call":
+            reason = f"calls through registers cannot be seen, and may reach {problem.text}"
+            return Obstacle("CALLER", reason, "calls", CALLEES)
+        reason = f"{name} has {problem.text} at {problem.address:#x}"
+        if problem.kind == "call":
+            return Obstacle(node.name, reason, "calls", CALLEES)
+        return Obstacle(node.name, reason, "frames", WHOLE if problem.kind == "code" else FRAME)
+
+    def explain_recursion(self, node: Node) -> list[Obstacle]:
+        """A cycle through a guess is likely to be false, and is settled by naming the callees."""
+        knot = self.search.knots[node]
+        guessers = [name for other in knot for name in other.guessing]
+        if guessers:
+            return [
+                Obstacle(name, f"{show_name(name)} {LEADS_BACK}", "calls", CALLEES)
+                for name in guessers
+            ]
+        cycle = [
+            show_name(other.name) for other, _ in self.search.cycle_through(node) if other.name
+        ]
+        reason = f"recursion: {' > '.join([*cycle, cycle[0]])}"
+        return [Obstacle(node.name, reason, "recursion", DEPTH)]

@@ -1,0 +1,42 @@
+"""The check that a firmware link makes by default, on a stack that its script sizes by hand.
+
+It warns only of a chain of known calls, so that a warning can be trusted. Every firmware link pays
+for it, so nothing is decoded or imported unless all the frames together would not fit.
+"""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.stack import firmware, screen
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.elf.image import Image
+    from fitlink.plan import Plan
+
+LARGEST_EXCEPTION_FRAME = 108
+
+
+def check_stack(image: Image, plan: Plan | None = None) -> list[Diagnostic]:
+    """Warn if a chain of known calls overruns the room below the initial stack pointer."""
+    top = firmware.initial_stack_pointer(image)
+    room = None if top is None else firmware.find_room(image, top)
+    if top is None or room is None:
+        return []
+    has_frames = plan is not None and plan.stack is not None and bool(plan.stack.frames)
+    if not has_frames and sum_frames(image) + LARGEST_EXCEPTION_FRAME <= room[0]:
+        return []
+
+    from fitlink.stack.overrun import find_overrun
+
+    return find_overrun(image, plan, top, *room)
+
+
+def sum_frames(image: Image) -> int:
+    add_up = screen.sum_thumb_frames if image.machine == elf.EM_ARM else screen.sum_riscv_frames
+    return sum(
+        add_up(bytes(image.contents(section)), section.address)
+        for section in image.sections
+        if section.flags & elf.SHF_EXECINSTR
+    )

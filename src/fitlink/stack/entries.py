@@ -1,0 +1,82 @@
+"""Where a stack is entered: at reset, by interrupts, and with what pushed by the hardware."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fitlink.elf import constants as elf
+from fitlink.stack.firmware import riscv_jump_target
+from fitlink.stack.program import Program
+
+if TYPE_CHECKING:
+    from fitlink.stack.graph import Source
+
+# What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
+SMALLEST_EXCEPTION_FRAME = 32
+EXCEPTION_FRAME = SMALLEST_EXCEPTION_FRAME + 4
+EXCEPTION_FRAME_WITH_FPU = 104 + 4
+RETURNS_FROM_TRAP = {
+    elf.EM_RISCV: (bytes.fromhex("73002030"), bytes.fromhex("73002010")),  # mret, sret
+    elf.EM_AARCH64: (bytes.fromhex("e0039fd6"),),  # eret
+}
+MOST_RISCV_VECTORS = 256
+
+
+def find_starts(program: Program) -> list[int]:
+    """What runs on an empty stack. The ELF entry of firmware may be there only for debuggers."""
+    image = program.image
+    if program.vectors:
+        reset = program.read(program.vectors.start + 4, 4)
+        return [reset & ~1] if isinstance(reset, int) else []
+    entry = image.entry & ~program.thumb_bit
+    if program.is_executable(entry) and (entry or image.type == elf.ET_EXEC):
+        return [entry]
+    return program.exported
+
+
+def find_handlers(program: Program, source: Source, starts: list[int]) -> list[int]:
+    if program.vectors:
+        found = [vector_target(program, place) for place in program.vectors[2:]]
+    else:
+        found = list(returning_from_traps(program))
+        if program.image.machine == elf.EM_RISCV:
+            for vector in sorted(trap_vectors(source, starts)):
+                found += vectored(program, vector - 1) if vector & 1 else [vector]
+    return [start for start in dict.fromkeys(found) if start is not None and start not in starts]
+
+
+def vector_target(program: Program, place: int) -> int | None:
+    """Vendors keep checksums and marks in the reserved vectors."""
+    pointer = program.read(place, 4)
+    if isinstance(pointer, int) and pointer & 1 and program.is_executable(pointer):
+        return pointer - 1 if program.mode_at(pointer) == b"t" else None
+    return None
+
+
+def returning_from_traps(program: Program) -> Iterator[int | None]:
+    patterns = RETURNS_FROM_TRAP.get(program.image.machine, ())
+    step = 2 if program.image.machine == elf.EM_RISCV else 4
+    for function in program.code.all if patterns else ():
+        code = program.bytes_at(function.start, function.end - function.start)
+        if any(pattern in code and code.rfind(pattern) % step == 0 for pattern in patterns):
+            yield function.start
+
+
+def trap_vectors(source: Source, starts: list[int]) -> set[int]:
+    """What start-up code, or a function that it calls directly, writes to `mtvec`."""
+    seen, pending, vectors = set(starts), list(starts), set[int]()
+    while pending:
+        summary = source[pending.pop()]
+        vectors |= summary.trap_vectors
+        callees = {site.target for site in summary.sites if isinstance(site.target, int)} - seen
+        seen |= callees
+        pending += callees
+    return vectors
+
+
+def vectored(program: Program, table: int) -> Iterator[int]:
+    end = min(program.run_end(table), table + 4 * MOST_RISCV_VECTORS)
+    for place in range(table, end, 4):
+        if (target := riscv_jump_target(program.image, place)) != place:
+            yield target

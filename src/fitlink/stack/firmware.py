@@ -1,0 +1,156 @@
+"""Where firmware starts, where its stack starts, and how much room lies below.
+
+Every firmware link runs this, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from fitlink.elf import constants as elf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.elf.image import Image, SectionHeader
+
+VECTOR_WORDS = (b"vector", b"isr", b"irq", b"interrupt", b"exception", b"intvec")
+# An empty section with one of these in its name only keeps room, and is no loss if overwritten.
+RESERVING_WORDS = (b"stack", b"heap")
+# No data lies this far below a stack in the same memory.
+FARTHEST_DATA = 1 << 26
+START_UP_INSTRUCTIONS = 128
+SP = 2  # RISC-V's number for it.
+
+
+def is_loaded(section: SectionHeader) -> bool:
+    is_template = section.flags & elf.SHF_TLS and section.type == elf.SHT_NOBITS
+    return bool(section.flags & elf.SHF_ALLOC and section.size and not is_template)
+
+
+def section_at(image: Image, address: int) -> SectionHeader | None:
+    for section in image.sections:
+        if is_loaded(section) and 0 <= address - section.address < section.size:
+            return section
+    return None
+
+
+def read_at(image: Image, address: int, size: int) -> bytes:
+    """Up to `size` bytes, as far as their section goes."""
+    section = section_at(image, address)
+    return bytes(image.contents(section)[address - section.address :][:size]) if section else b""
+
+
+def has_word(name: bytes, words: tuple[bytes, ...]) -> bool:
+    return any(word in name.lower() for word in words)
+
+
+def find_vectors(image: Image) -> int | None:
+    """The address of a Cortex-M vector table: a stack pointer, and then a reset handler."""
+    if (image.machine, image.type, image.word_size) != (elf.EM_ARM, elf.ET_EXEC, 4):
+        return None
+    sections = [section for section in image.sections if is_loaded(section)]
+    sections.sort(key=lambda section: (not has_word(section.name, VECTOR_WORDS), section.address))
+    lowest = min((section.address for section in sections), default=0)
+    for section in sections:
+        is_likely = has_word(section.name, VECTOR_WORDS) or section.flags & elf.SHF_EXECINSTR
+        is_started = read_at(image, section.address + 4, 4) == struct.pack("<I", image.entry)
+        is_first = section.address == lowest
+        if (is_likely or is_started or is_first) and starts_like_vectors(image, section.address):
+            return section.address
+    named = (symbol.address for symbol in image.symbols if has_word(symbol.name, VECTOR_WORDS))
+    return next((address for address in named if starts_like_vectors(image, address)), None)
+
+
+def starts_like_vectors(image: Image, address: int) -> bool:
+    data = read_at(image, address, 8)
+    if address % 4 or len(data) < 8:
+        return False
+    top, reset = struct.unpack("<II", data)
+    code, below = section_at(image, reset), section_at(image, top - 1)
+    if not (top and top % 4 == 0 and reset & 1 and code and code.flags & elf.SHF_EXECINSTR):
+        return False
+    return not below or bool(below.flags & elf.SHF_WRITE) or below.type == elf.SHT_NOBITS
+
+
+def initial_stack_pointer(image: Image) -> int | None:
+    if image.machine == elf.EM_RISCV and image.type == elf.ET_EXEC:
+        return riscv_stack_pointer(image)
+    vectors = find_vectors(image)
+    return None if vectors is None else int.from_bytes(read_at(image, vectors, 4), "little")
+
+
+def riscv_stack_pointer(image: Image) -> int | None:
+    """Follow start-up code to its first call, past `la sp, top` however that was relaxed."""
+    address, known = image.entry, {0: 0}
+    is_whole = False
+    for _ in range(START_UP_INSTRUCTIONS):
+        bits = int.from_bytes(read_at(image, address, 4), "little")
+        target, source = bits >> 7 & 31, bits >> 15 & 31
+        step = 4 if bits & 3 == 3 else 2
+        if bits & 0x5F == 0x17:  # lui or auipc
+            known[target] = (bits & ~0xFFF) - (bits >> 31 << 32) + (0 if bits & 0x20 else address)
+        elif bits & 0x707F == 0x13 and target and source in known:  # addi
+            if target == SP and is_whole:
+                break
+            known[target] = known[source] + (bits >> 20) - (bits >> 31 << 12)
+            is_whole |= target == SP
+        elif target == SP and (bits & 0x7F in (0x03, 0x33) or bits & 0xE003 == 0x8002):
+            return None  # Loaded, or worked out for each hart.
+        elif SP in known and (bits & 0x77 == 0x67 or bits & 0x6003 == 0x2001 or not bits):
+            break  # A call or a jump.
+        elif bits & 0xFFF == 0x6F or bits & 0xE003 == 0xA001:
+            address = riscv_jump_target(image, address) - step
+        address += step
+    return known[SP] % (1 << 8 * image.word_size) if SP in known else None
+
+
+def riscv_jump_target(image: Image, address: int) -> int:
+    from fitlink.stack.machines.riscv import decode
+    from fitlink.stack.operations import Jump
+
+    for instruction in decode(read_at(image, address, 4), address, image.word_size, False):
+        for operation in instruction.paths[0]:
+            if isinstance(operation, Jump) and isinstance(operation.target, int):
+                return operation.target
+    return address
+
+
+def find_room(image: Image, top: int) -> tuple[int, bytes] | None:
+    """The bytes between the stack's top and the first data below it, and that data's name."""
+    below = [
+        section
+        for section in image.sections
+        if is_loaded(section) and top - FARTHEST_DATA < section.address < top
+    ]
+    for section in sorted(below, key=lambda section: -section.address):
+        end = section.address + section.size
+        if section.type == elf.SHT_NOBITS and has_word(section.name, RESERVING_WORDS):
+            continue
+        if section.type != elf.SHT_NOBITS and end < top and not is_variable(image, section):
+            return None  # Flash, so the stack has a memory to itself whose size is not recorded.
+        if end < top:
+            return top - end, section.name
+        return room_inside(image, section, top)
+    return None
+
+
+def is_variable(image: Image, section: SectionHeader) -> bool:
+    """GNU ld drops the write flag from `.data` when the only flags it keeps are a function's."""
+    if section.flags & elf.SHF_WRITE or section.name.startswith(b".data"):
+        return True
+    return image.load_address(section) != section.address
+
+
+def room_inside(image: Image, section: SectionHeader, top: int) -> tuple[int, bytes] | None:
+    """The stack is an array, or a gap that the script left among the variables."""
+    variables = [
+        (symbol.address, symbol.size, symbol.name)
+        for symbol in image.symbols
+        if symbol.size and symbol.type == elf.STT_OBJECT and section.address <= symbol.address < top
+    ]
+    # An array that reaches the top, give or take its alignment, is the stack itself.
+    ends = [(start + size, name) for start, size, name in variables if start + size < top - 16]
+    if ends:
+        return top - max(ends)[0], max(ends)[1]
+    lower = find_room(image, section.address)
+    return lower and (top - section.address + lower[0], lower[1])

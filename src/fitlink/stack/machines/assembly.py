@@ -1,0 +1,48 @@
+"""Reading capstone's text, which it produces ten times faster than its structured operands."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import capstone  # type: ignore[import-untyped]
+
+from fitlink.stack.operations import Operand, Relation
+
+OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\d+\])?|[^,\s][^,]*")
+# Arm's condition codes, each beside its opposite.
+CONDITIONS = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
+RELATIONS: dict[str, Relation] = {
+    "eq": "==",
+    "ne": "!=",
+    "hs": ">=",
+    "lo": "<",
+    "hi": ">",
+    "ls": "<=",
+}
+
+
+class Line(NamedTuple):
+    address: int
+    size: int
+    mnemonic: str
+    operands: str
+
+
+def disassemble(code: bytes, address: int, architecture: str, *modes: str) -> Iterator[Line]:
+    """Yield lines up to the first bytes that capstone does not know."""
+    mode = sum(getattr(capstone, f"CS_MODE_{name}") for name in modes)
+    decoder = capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode)
+    return map(Line._make, decoder.disasm_lite(code, address))
+
+
+def split(operands: str) -> list[str]:
+    return OPERAND.findall(operands)
+
+
+def inside(brackets: str) -> list[str]:
+    """The parts of `[r0, #4]!` or `{r4, lr}`."""
+    return brackets.strip("[]{}!").split(", ")
+
+
+def operand(text: str) -> Operand:
+    return int(text[1:], 0) if text[0] == "#" else text

@@ -1,0 +1,87 @@
+"""The slow half of the default check: finding a chain of known calls that does not fit."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import Diagnostic, show, warning
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image
+from fitlink.stack.depth import Best, deepest_known, reach
+from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
+from fitlink.stack.facts import Facts
+from fitlink.stack.functions import Functions
+from fitlink.stack.graph import START_UP, CallGraph, Node
+from fitlink.stack.program import Program
+from fitlink.stack.report import Link, show_chain, show_name
+
+if TYPE_CHECKING:
+    from fitlink.plan import Plan
+
+
+def find_overrun(
+    image: Image, plan: Plan | None, top: int, room: int, victim: bytes
+) -> list[Diagnostic]:
+    if not any(section.type == elf.SHT_SYMTAB for section in image.sections):
+        return []
+    program = Program(image)
+    facts = Facts(program)
+    if plan is not None:
+        facts.add(plan)
+    functions = Functions(program)
+    starts = find_starts(program)
+    roots = [*starts, *find_handlers(program, functions, starts)]
+    graph = CallGraph(facts, functions, roots, guess=False)
+
+    def stays_on_stack(node: Node) -> bool:
+        if node.start is None:
+            return True
+        # newlib's start-up code chooses between `__stack` and a default.
+        if node.name in START_UP and any(one[:2] == (b"__stack", top) for one in image.symbols):
+            return True
+        summary = functions[node.start]
+        switches = any(problem.kind == "switch" for problem in summary.problems)
+        return not switches and summary.new_stacks <= {top}
+
+    @cache
+    def is_followed(callee: Node) -> bool:
+        """Leave out what the program does not survive, and what runs on another stack."""
+        return (
+            callee.start not in starts and callee.name != "__assert_func" and stays_on_stack(callee)
+        )
+
+    nodes = [graph.root(start) for start in roots]
+    # If code moves the stack to another place, there is no saying what runs where.
+    thread = [node.start for root in nodes[:1] for node in (root, *reach(root))]
+    if any(functions[start].new_stacks - {top} for start in thread if start is not None):
+        return []
+    best: dict[Node, Best] = {}
+    chains = []
+    for root in filter(stays_on_stack, nodes):
+        steps = deepest_known(root, best, is_followed)
+        chains.append([Link(node.name, size) for node, size in steps if node.name])
+        if program.vectors and root.start not in starts:
+            chains[-1].insert(0, Link("(exception frame)", SMALLEST_EXCEPTION_FRAME))
+    chain = max(chains, key=total, default=[])
+    if total(chain) <= room:
+        return []
+    largest = max(chain, key=lambda link: link.bytes)
+    return [
+        warning(
+            "stack-overflow",
+            f"the stack needs at least {total(chain)} bytes and has {room}, so it would overwrite "
+            f"{show(victim)}; the largest frame is {show_name(largest.name)}",
+            notes=[
+                *show_chain(chain),
+                "enlarge the stack, or reserve it with `. += __stack_needed;`",
+            ],
+            needed=total(chain),
+            room=room,
+            chain=[link.name for link in chain],
+        )
+    ]
+
+
+def total(chain: list[Link]) -> int:
+    return sum(link.bytes for link in chain)

@@ -1,0 +1,354 @@
+"""A finished image as the analysis sees it: functions, constant memory and tables of pointers."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+from fitlink.diagnostics import error, show
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image, SectionHeader, Symbol
+from fitlink.stack import firmware
+from fitlink.stack.values import Import
+
+# Labels that mark where something begins or ends, and are not code.
+BOUNDARY = re.compile(rb"(.*_)?([se]text|[se]?idata|start|end|source|limit|base|load\w*)_*", re.I)
+LIST_START = re.compile("start|begin")
+WHOLE_MEMORY = re.compile(r"_*(\w+_)?(text|data|rodata|r[ao]m|flash)(_region)?_start_*")
+ARRAYS = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
+CONSTANT_ONCE_LOADED = (b".data.rel.ro", b".got", b".ctors", b".dtors")
+UNWINDING = (b".eh_frame", b".gcc_except_table", b".ARM.extab")
+RELATIVE = {elf.EM_ARM: 23, elf.EM_RISCV: 3, elf.EM_AARCH64: 1027, elf.EM_X86_64: 8}
+MOST_VECTORS = 512
+# Numbers below this are common, so one that equals an address may well not be one.
+LOWEST_DISTINCT_ADDRESS = 1 << 16
+
+
+class Extent(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
+class Extents:
+    """Ranges of addresses, in order."""
+
+    def __init__(self, extents: list[Extent]) -> None:
+        self.all = sorted(extents)
+        self.starts = [extent.start for extent in self.all]
+
+    def at(self, address: int) -> Extent | None:
+        index = bisect_right(self.starts, address) - 1
+        return self.all[index] if index >= 0 and address < self.all[index].end else None
+
+    def between(self, start: int, end: int) -> list[Extent]:
+        return self.all[bisect_left(self.starts, start) : bisect_left(self.starts, end)]
+
+
+class Program:
+    def __init__(self, image: Image, undefined: Iterable[str] = ()) -> None:
+        """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
+        self.image = image
+        self.word = image.word_size
+        self.thumb_bit = int(image.machine == elf.EM_ARM)
+        self.sections = sorted(filter(firmware.is_loaded, image.sections), key=lambda s: s.address)
+        self.section_starts = [section.address for section in self.sections]
+        self.constant = {section: self.is_read_only(section) for section in self.sections}
+        self.relocated: dict[int, int | Import] = dict(self.read_dynamic_relocations())
+        self.addresses: dict[str, list[int]] = {}
+        self.functions: dict[int, Extent] = {}
+        self.sized: set[int] = set()
+        self.labels: dict[str, int] = {}
+        self.has_locals = False
+        self.read_symbols()
+        self.undefined = set(undefined)
+        self.outside = dict(self.symbols_outside())
+        self.code = Extents(list(self.functions.values()))
+        pointers = [one.address for one in image.symbols if one.name == b"__global_pointer$"]
+        self.fixed_registers = {"gp": pointers[0]} if pointers else {}
+        self.vectors = self.find_vector_table()
+
+    # Memory
+
+    def is_read_only(self, section: SectionHeader) -> bool:
+        if section.type in ARRAYS or section.name.startswith(CONSTANT_ONCE_LOADED):
+            return True
+        return section.type != elf.SHT_NOBITS and not firmware.is_variable(self.image, section)
+
+    def section_at(self, address: int) -> SectionHeader | None:
+        index = bisect_right(self.section_starts, address) - 1
+        if index >= 0 and address < self.section_starts[index] + self.sections[index].size:
+            return self.sections[index]
+        return None
+
+    def is_constant(self, address: int) -> bool:
+        section = self.section_at(address)
+        if section is None or self.constant[section]:
+            return section is not None
+        function = self.code.at(address)  # One that runs from RAM has its tables with it.
+        return function is not None and function.start in self.sized
+
+    def is_executable(self, address: int) -> bool:
+        section = self.section_at(address)
+        return section is not None and bool(
+            section.flags & elf.SHF_EXECINSTR or self.code.at(address)
+        )
+
+    def bytes_at(self, address: int, size: int) -> bytes:
+        section = self.section_at(address)
+        if section is None:
+            return b""
+        return bytes(self.image.contents(section)[address - section.address :][:size])
+
+    def read(self, address: int, size: int, signed: bool = False) -> int | Import | None:
+        """What memory holds when the program starts."""
+        if address in self.relocated:
+            return self.relocated[address]
+        data = self.bytes_at(address, size)
+        if len(data) < size:
+            return None
+        return int.from_bytes(data, "little", signed=signed) % (1 << 8 * self.word)
+
+    def read_dynamic_relocations(self) -> Iterator[tuple[int, int | Import]]:
+        image = self.image
+        for table in self.sections:
+            if table.type not in (elf.SHT_REL, elf.SHT_RELA):
+                continue
+            symbols = list(image.read_symbols(image.linked_section(table))) if table.link else []
+            for place, kind, index, addend in image.read_relocations(table):
+                if kind == RELATIVE.get(image.machine):
+                    if table.type == elf.SHT_RELA:
+                        yield place, addend
+                elif not 0 < index < len(symbols):
+                    yield place, Import("a function chosen at load time")
+                elif symbols[index].section and symbols[index].type != elf.STT_GNU_IFUNC:
+                    yield place, symbols[index].address + addend
+                else:
+                    yield place, Import(show(symbols[index].name))
+
+    # Symbols
+
+    def read_symbols(self) -> None:
+        if not any(section.type == elf.SHT_SYMTAB for section in self.image.sections):
+            raise error(
+                "stripped",
+                "cannot measure the stack without a symbol table",
+                place=self.image.name,
+                notes=["use the file as it was before it was stripped"],
+            )
+        code, objects, marks = [], [], dict[int, bytes]()
+        # Debugging sections have mapping symbols too, at offsets that look like addresses in flash.
+        loaded = {n: s for n, s in enumerate(self.image.sections) if s.flags & elf.SHF_ALLOC}
+        for symbol in self.image.symbols:
+            if not symbol.name or symbol.section not in loaded:
+                continue
+            if symbol.name.startswith(b"$"):
+                section = loaded[symbol.section]
+                is_inside = symbol.address < section.address + section.size
+                if is_inside and marks.get(symbol.address, b"d") == b"d":
+                    marks[symbol.address] = symbol.name[1:2]
+            elif symbol.type == elf.STT_OBJECT:
+                objects.append(
+                    Extent(symbol.address, symbol.address + symbol.size, show(symbol.name))
+                )
+            elif symbol.type in (elf.STT_FUNC, elf.STT_GNU_IFUNC, elf.STT_NOTYPE):
+                code.append(symbol)
+                if symbol.type == elf.STT_NOTYPE and not symbol.name.startswith(b".L"):
+                    self.labels[show(symbol.name)] = symbol.address
+            self.has_locals |= symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC
+        self.objects = Extents([extent for extent in objects if extent.end > extent.start])
+        self.mark_starts = sorted(marks) if self.thumb_bit else []
+        self.marks = [marks[start] for start in self.mark_starts]
+        self.add_functions(code)
+
+    def symbols_outside(self) -> Iterator[tuple[int, str]]:
+        """What may be called and is not here, such as a function in a ROM."""
+        absolute = (one for one in self.image.symbols if one.section == elf.SHN_ABS)
+        missing = (one for one in self.image.symbols if show(one.name) in self.undefined)
+        for symbol in chain(absolute, missing if self.undefined else ()):
+            if symbol.address and not self.section_at(symbol.address):
+                yield symbol.address & ~self.thumb_bit, show(symbol.name)
+
+    def add_functions(self, symbols: list[Symbol]) -> None:
+        """Of the names at one address, the one shown is typed, sized and not weak, if any is."""
+        symbols.sort(key=lambda s: (s.type == elf.STT_NOTYPE, not s.size, s.binding, len(s.name)))
+        sized = Extents([Extent(s.address, s.address + s.size - 1, "") for s in symbols if s.size])
+        found: dict[int, Symbol] = {}
+        for symbol in symbols:
+            start = symbol.address & ~self.thumb_bit
+            section = self.section_at(start)
+            if section is None:
+                continue
+            if symbol.type == elf.STT_NOTYPE and start not in found:
+                is_data = self.objects.at(start) or self.mode_at(start) == b"d"
+                is_boundary = BOUNDARY.fullmatch(symbol.name) and symbol.address != self.image.entry
+                is_label = sized.at(symbol.address) or symbol.name.startswith(b".L")
+                if is_data or is_boundary or not section.flags & elf.SHF_EXECINSTR:
+                    continue
+                if is_label and not symbol.size:
+                    continue
+            found.setdefault(start, symbol)
+            self.addresses.setdefault(show(symbol.name), []).append(start)
+        limits = sorted(
+            {*found, *self.objects.starts, *(s.address + s.size for s in self.sections)}
+        )
+        self.sized = {start for start, symbol in found.items() if symbol.size}
+        for start, symbol in found.items():
+            end = start + symbol.size if symbol.size else limits[bisect_right(limits, start)]
+            self.functions[start] = Extent(start, end, show(symbol.name))
+
+    def mode_at(self, address: int) -> bytes:
+        """What Arm's mapping symbols say lies here: b"t" Thumb, b"a" Arm or b"d" data."""
+        index = bisect_right(self.mark_starts, address) - 1
+        return self.marks[index] if index >= 0 else b"t"
+
+    def run_end(self, address: int) -> int:
+        """Where the code or data that is at this address ends."""
+        section = self.section_at(address)
+        ends = [section.address + section.size if section else address]
+        for starts in (self.mark_starts, self.code.starts):
+            ends += after(starts, address)
+        return min(ends)
+
+    def name_at(self, address: int) -> str:
+        function = self.code.at(address)
+        return function.name if function else f"{address:#x}"
+
+    def parts_of(self, function: Extent) -> list[Extent]:
+        """A function, and the part that gcc moved away because it seldom runs."""
+        name = function.name.removesuffix(".cold")
+        starts = [*self.addresses.get(name, ()), *self.addresses.get(f"{name}.cold", ())]
+        parts = (self.functions[start] for start in starts)
+        return [function, *(part for part in parts if part.name != function.name)]
+
+    def function_at(self, pointer: object) -> int | None:
+        """The function that a pointer refers to, if any."""
+        if not isinstance(pointer, int) or not pointer:
+            return None
+        if self.undefined and self.outside.get(pointer) in self.undefined:
+            return pointer
+        if pointer & self.thumb_bit < self.thumb_bit:
+            return None
+        start = pointer - self.thumb_bit
+        if start in self.functions:
+            return start
+        # `ld -x` leaves static functions without symbols.
+        hidden = not self.has_locals and self.is_executable(start) and self.mode_at(start) == b"t"
+        return start if hidden and not self.code.at(start) and not self.objects.at(start) else None
+
+    # Pointers in data
+
+    def find_vector_table(self) -> range:
+        start = firmware.find_vectors(self.image)
+        if start is None:
+            return range(0)
+        section = self.section_at(start)
+        assert section
+        end = min(section.address + section.size, start + 4 * MOST_VECTORS)
+        end = min([end, *after(self.code.starts, start)])
+        for extent in self.objects.between(start + 1, end):
+            if not firmware.has_word(section.name + extent.name.encode(), firmware.VECTOR_WORDS):
+                end = min(end, extent.start)
+        return range(start, end - (end - start) % 4, 4)
+
+    @cached_property
+    def pointers(self) -> dict[int, int]:
+        """The function that each word of data points to, by the word's address, in order."""
+        found: dict[int, int] = {}
+        for section in self.sections:
+            is_data = section.type in (elf.SHT_PROGBITS, *ARRAYS)
+            if is_data and not section.name.startswith(UNWINDING):
+                for start, end in self.gaps_between_functions(section):
+                    found.update(self.scan(start, end))
+        for place, pointer in self.relocated.items():
+            found.pop(place, None)
+            if (function := self.function_at(pointer)) is not None:
+                found[place] = function
+        return {place: found[place] for place in sorted(found) if place not in self.vectors}
+
+    def scan(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Packed records hold unaligned pointers. At low addresses, most such words are chance."""
+        for first in range(start, min(end, start + self.word)):
+            data = self.bytes_at(first, (end - first) // self.word * self.word)
+            words = self.image.layouts.word.iter_unpack(data[: len(data) // self.word * self.word])
+            for index, (word,) in enumerate(words):
+                if word and (function := self.function_at(word)) is not None:
+                    place = first + index * self.word
+                    holder = self.objects.at(place)
+                    is_packed = holder is not None and (holder.start | holder.end) % self.word
+                    is_distinct = holder is not None and word >= LOWEST_DISTINCT_ADDRESS
+                    if not place % self.word or is_packed or is_distinct:
+                        yield place, function
+
+    @cached_property
+    def pointer_places(self) -> list[int]:
+        return list(self.pointers)
+
+    def pointers_between(self, start: int, end: int) -> list[int]:
+        places = self.pointer_places
+        return places[bisect_left(places, start) : bisect_left(places, end)]
+
+    def gaps_between_functions(self, section: SectionHeader) -> Iterator[tuple[int, int]]:
+        """A function's literals count only once it is seen to load them."""
+        start, end = section.address, section.address + section.size
+        for function in self.code.between(start, end):
+            if function.start in self.sized:
+                yield start, function.start
+                start = max(start, function.end)
+        yield start, end
+
+    @cached_property
+    def exported(self) -> list[int]:
+        """The functions that other files may call."""
+        tables = (section for section in self.sections if section.type == elf.SHT_DYNSYM)
+        symbols = (symbol for table in tables for symbol in self.image.read_symbols(table))
+        starts = (self.function_at(symbol.address) for symbol in symbols if symbol.section)
+        return sorted({start for start in starts if start is not None})
+
+    @cached_property
+    def tables(self) -> Extents:
+        """The variables and constants that start out holding pointers to functions."""
+        lists = Extents(merged(self.linked_lists()))
+        found = (lists.at(place) or self.objects.at(place) for place in self.pointers)
+        return Extents(list(set(filter(None, found))))
+
+    def linked_lists(self) -> Iterator[Extent]:
+        """Arrays that the linker makes of many objects, and that code walks from label to label."""
+        yield from self.start_up_arrays()
+        for name, start in self.labels.items():
+            first = last = self.objects.at(start)
+            if LIST_START.search(name) and not WHOLE_MEMORY.fullmatch(name):
+                ends = [self.labels.get(LIST_START.sub(end, name), 0) for end in ("end", "stop")]
+                if self.section_at(max(ends) - 1) == self.section_at(start):
+                    yield Extent(start, max(ends), name)
+            while first and last and last.end - last.start == first.end - first.start:
+                yield Extent(start, last.end, name)
+                last = self.objects.at(last.end)
+
+    def start_up_arrays(self) -> Iterator[Extent]:
+        """Constructors and destructors, which a script may have put inside another section."""
+        for name in ("preinit_array", "init_array", "fini_array"):
+            if section := self.image.section(f".{name}".encode()):
+                yield Extent(section.address, section.address + section.size, name)
+            elif f"__{name}_start" in self.labels and f"__{name}_end" in self.labels:
+                yield Extent(self.labels[f"__{name}_start"], self.labels[f"__{name}_end"], name)
+
+
+def merged(extents: Iterable[Extent]) -> list[Extent]:
+    result: list[Extent] = []
+    for extent in sorted(extents):
+        if result and extent.start < result[-1].end:
+            result[-1] = result[-1]._replace(end=max(extent.end, result[-1].end))
+        elif extent.start < extent.end:
+            result.append(extent)
+    return result
+
+
+def after(starts: list[int], address: int) -> list[int]:
+    """The next of some sorted addresses, if there is one."""
+    index = bisect_right(starts, address)
+    return starts[index : index + 1]

@@ -1,0 +1,127 @@
+"""The result of measuring a stack, as data, as JSON and as text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from fitlink.diagnostics import demangle
+
+FORMAT_VERSION = 1
+LONGEST_CHAIN_SHOWN = 60
+
+
+class Link(NamedTuple):
+    """One function of a chain, and the bytes of its own that are on the stack."""
+
+    name: str
+    bytes: int
+
+
+class Obstacle(NamedTuple):
+    """Why there is no bound, and the line of the plan's `table` that would settle it."""
+
+    function: str
+    reason: str
+    table: Literal["calls", "recursion", "frames"]
+    placeholder: str
+
+
+@dataclass(frozen=True)
+class EntryBound:
+    """`bytes` is None if there is no bound. `chain` then leads to the first of the obstacles."""
+
+    name: str
+    kind: Literal["start", "handler", "task"]
+    bytes: int | None
+    chain: tuple[Link, ...]
+    assumptions: tuple[str, ...]
+    obstacles: tuple[Obstacle, ...] = ()
+
+    def lines(self) -> Iterator[str]:
+        yield from show_chain(self.chain)
+        for reason in dict.fromkeys(obstacle.reason for obstacle in self.obstacles):
+            yield f"no bound: {reason}"
+
+
+@dataclass(frozen=True)
+class StackReport:
+    """`total` is what the main stack needs, with the handlers on top; None if it has no bound."""
+
+    entries: tuple[EntryBound, ...]
+    total: int | None
+    assumptions: tuple[str, ...] = ()
+    room: int | None = None
+
+    def __getitem__(self, name: str) -> EntryBound:
+        return {entry.name: entry for entry in reversed(self.entries)}[name]
+
+    def to_json(self) -> dict[str, Any]:
+        entries = [
+            {
+                "name": entry.name,
+                "kind": entry.kind,
+                "bytes": entry.bytes,
+                "chain": [link._asdict() for link in entry.chain],
+                "assumptions": list(entry.assumptions),
+                "obstacles": list(dict.fromkeys(obstacle.reason for obstacle in entry.obstacles)),
+                "plan": list(plan_lines([entry])),
+            }
+            for entry in self.entries
+        ]
+        return {
+            "version": FORMAT_VERSION,
+            "total": self.total,
+            "room": self.room,
+            "assumptions": list(self.assumptions),
+            "entries": entries,
+        }
+
+    def __str__(self) -> str:
+        lines = []
+        for entry in self.entries:
+            lines.append(f"{show_name(entry.name)} ({entry.kind}): {show_bound(entry.bytes)}")
+            lines += [f"  {line}" for line in entry.lines()]
+            lines += [*(f"  assumes: {text}" for text in entry.assumptions), ""]
+        room = "" if self.room is None else f", and has room for {self.room}"
+        lines.append(f"The main stack: {show_bound(self.total)}{room}")
+        lines += [f"  assumes: {text}" for text in self.assumptions]
+        if plan := list(plan_lines(self.entries)):
+            lines += ["", "To settle this, fill in these lines of a plan:", *plan]
+        return "\n".join(lines)
+
+
+def show_name(name: str) -> str:
+    return demangle(name.encode())
+
+
+def show_bound(size: int | None) -> str:
+    return "unbounded" if size is None else f"at most {size} bytes"
+
+
+def show_chain(chain: Iterable[Link]) -> list[str]:
+    lines = []
+    for link, repeats in groupby(chain):
+        count = len(list(repeats))
+        times = f" ({count} times {link.bytes})" if count > 1 else ""
+        lines.append(f"{count * link.bytes:>7}  {show_name(link.name)}{times}")
+    if len(lines) > LONGEST_CHAIN_SHOWN:
+        half = LONGEST_CHAIN_SHOWN // 2
+        lines[half:-half] = [f"{'':>7}  ({len(lines) - 2 * half} more)"]
+    return lines
+
+
+def plan_lines(entries: Iterable[EntryBound]) -> Iterator[str]:
+    tables: dict[str, dict[str, str]] = {}
+    for entry in entries:
+        for function, _, table, placeholder in entry.obstacles:
+            tables.setdefault(table, {})[function] = placeholder
+    for heading, rows in tables.items():
+        yield f"[stack.{heading}]"
+        for function, placeholder in rows.items():
+            key = function if re.fullmatch(r"\w+", function, re.A) else json.dumps(function)
+            yield f"{key} = {placeholder}"
