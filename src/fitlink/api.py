@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.files import Buffer, Path
+    from fitlink.plan import PlanSource
 
 
 class Linked:
@@ -63,6 +64,7 @@ def link(
     gc_sections: bool = False,
     entry: str | None = None,
     script: Path | Buffer | None = None,
+    plan: PlanSource | None = None,
 ) -> Linked:
     """Link objects, archives and libraries. Raises `LinkError`.
 
@@ -77,6 +79,7 @@ def link(
     words += ["-e", entry] if entry is not None else []
     words += ["-o", output] if output is not None else []
     options = Options()
+    options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
     parse_arguments([os.fsencode(word) for word in [*words, *args]], options)
     options.inputs += [
         _input("file", b"<input %d>" % number, each, options) for number, each in enumerate(inputs)

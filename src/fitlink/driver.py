@@ -5,6 +5,7 @@ from __future__ import annotations
 from fitlink.diagnostics import error
 from fitlink.files import remove_file
 from fitlink.model.graph import Graph
+from fitlink.model.handles import find_symbol
 from fitlink.passes import complain
 from fitlink.passes.arrange import number_outputs, sort_members
 from fitlink.passes.collect import collect_garbage
@@ -40,7 +41,13 @@ def run_link(options: Options, outcome: Outcome) -> None:
     try:
         inputs.load()
         outcome.finished("load")
-        link(inputs, options, outcome)
+        is_arranged = inputs.script.replaces_default or options.plan is not None
+        if is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
+            from fitlink.rounds import link_and_measure
+
+            link_and_measure(inputs, link)
+        else:
+            link(inputs, options, outcome)
     except BaseException as failure:
         # An old output would look to `make` like the result of this link.
         if options.output and not inputs.is_input(options.output):

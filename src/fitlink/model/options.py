@@ -4,6 +4,8 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from fitlink.files import Buffer
 
 
@@ -95,6 +97,8 @@ class Options:
     paged = True
     writable_text = False
     check_sections = True
+    stack_check = True
+    plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
     target1_relative = False
     target2 = "rel"
 

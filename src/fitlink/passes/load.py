@@ -91,6 +91,7 @@ class Loader:
             *self.options.version_scripts,
             *self.options.dynamic_lists,
             *self.options.export_lists,
+            *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
         ]
         identity = _identity(path)
         return identity is not None and any(

@@ -1,0 +1,46 @@
+"""Bounds against the emulator. benchmarks/stack.py runs the same on many more programs."""
+
+import pytest
+
+from fitlink import measure_stack
+from stack.emulator import measured_depth
+from stack.firmware import LIBRARIES, PRINTING, build_firmware
+from stack.programs import TARGETS, build_random
+
+
+@pytest.mark.parametrize("seed", range(10))  # Each compiler at each level.
+@pytest.mark.parametrize("target", TARGETS)
+def test_random_program(target, seed):
+    program, takes_deepest_chain = build_random(target, seed)
+    bound, measured = measure_stack(program)["start"].bytes, measured_depth(program)
+    assert bound >= measured
+    assert not takes_deepest_chain or bound <= 1.05 * measured
+
+
+@pytest.mark.parametrize(
+    ("library", "cpu", "ratio"),
+    [
+        ("newlib", "cortex-m3", 3.5),
+        ("nano", "cortex-m3", 1.6),
+        ("nano", "cortex-m0", 1.6),
+        ("picolibc", "cortex-m3", 1.6),
+    ],
+)
+def test_printf_needs_no_plan(library, cpu, ratio):
+    program = build_firmware(PRINTING, *LIBRARIES[library], cpu=cpu)
+    measured = measured_depth(program)
+    assert measured <= measure_stack(program)["start"].bytes <= ratio * measured
+
+
+def test_unbuffered_printf():
+    program = build_firmware(PRINTING, *LIBRARIES["newlib"], "-DUNBUFFERED", cpu="cortex-m0")
+    assert 2000 < measured_depth(program) <= measure_stack(program)["start"].bytes
+
+
+@pytest.mark.parametrize("library", ["nano", "picolibc"])
+def test_qsort_states_its_depth(library):
+    program = build_firmware(PRINTING, *LIBRARIES[library], "-DSORT")
+    entry = measure_stack(program)["start"]
+    assert entry.bytes >= measured_depth(program)
+    assert [link.name for link in entry.chain].count("qsort") == 20
+    assert "the recursion of qsort has a depth of at most 20 (the C library)" in entry.assumptions
