@@ -17,7 +17,8 @@ class InputFile:
         self.extracted_for = 0  # The id of the symbol that pulled a member in,
         self.extracted_by = 0  # and the number of the file that wanted it.
         self.needs_executable_stack = False
-        self.properties = b""  # .note.gnu.property
+        self.properties = b""  # .note.gnu.property,
+        self.features: dict[int, int] = {}  # and the bits of each property in it.
         self.attributes = b""  # The processor's build attributes.
 
     @property

@@ -241,6 +241,10 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-check-sections", "", ("check_sections", False), "Accept them"),
     ],
     "Processors": [
+        ("fix-cortex-a53-843419", "", ("fix_843419", True), "AArch64: work round this erratum of ADRP"),
+        ("no-fix-cortex-a53-843419", "", ("fix_843419", False), "Do not"),
+        ("fix-cortex-a53-835769", "", ("fix_835769", True), "AArch64: work round this erratum of multiply-accumulate"),
+        ("no-fix-cortex-a53-835769", "", ("fix_835769", False), "Do not"),
         ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
         ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
         ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),
@@ -324,6 +328,9 @@ KEYWORDS: list[Row] = [
     ("ibt", "", _keyword("ibt"), "x86-64: mark the output as ready for branch tracking"),
     ("ibtplt", "", _keyword("ibtplt"), "x86-64: make the PLT ready for it"),
     ("shstk", "", _keyword("shstk"), "x86-64: mark the output as ready for a shadow stack"),
+    ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
+    ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
+    ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
     ("combreloc nocombreloc", "", IGNORED, "No effect: dynamic relocations are always in one table"),
 ]
 # fmt: on

@@ -101,6 +101,9 @@ class Options:
     plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
     target1_relative = False
     target2 = "rel"
+    fix_843419 = False
+    fix_835769 = False
+    bti_report = ""
 
     # Running
     threads = 0

@@ -53,6 +53,8 @@ def of_libraries(libraries: list[Library], target: Target, outcome: Outcome) -> 
 
 def of_relocations(target: Target, outcome: Outcome) -> None:
     """Report what the engine has noted, and end the link if there have been any errors so far."""
+    outcome.add(target.diagnostics)
+    target.diagnostics.clear()
     if problems := target.engine.problems:
         outcome.add(_explainer(target).relocations(problems))
         problems.clear()

@@ -10,7 +10,6 @@ from fitlink.passes.arrange import describe
 from fitlink.passes.declare import THREAD_BASE
 from fitlink.passes.link_order import follow_link_order
 from fitlink.passes.segments import measure
-from fitlink.passes.thunks import Thunks
 from fitlink.script.evaluator import MASK, align_up
 
 TYPE_CHECKING = False
@@ -26,11 +25,11 @@ MOST_ROUNDS = 100
 
 def settle_layout(layout: Layout, target: Target, contents: TableContents) -> None:
     """Each step sees consistent addresses: after one changes anything, they are assigned again."""
-    outputs, thunks = layout.outputs, Thunks(target)
+    outputs = layout.outputs
     steps: dict[str, Callable[[], bool]] = {
         "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
-        "the set of thunks": lambda: thunks.add(outputs),
+        "the set of thunks": _thunk_step(target, outputs),
         "the size of .relr.dyn": contents.fixups.pack,
     }
     for _ in range(MOST_ROUNDS):
@@ -42,6 +41,14 @@ def settle_layout(layout: Layout, target: Target, contents: TableContents) -> No
         if changed is None:
             return
     raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
+
+
+def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bool]:
+    if not target.has_thunks:
+        return lambda: False
+    from fitlink.passes.thunks import Thunks
+
+    return Thunks(target, outputs).add
 
 
 def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:

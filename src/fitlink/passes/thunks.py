@@ -6,19 +6,17 @@ Thunks are shared where they are in reach, and never removed, so the layout sett
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SectionRef, symbol_of
+from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.memory import index_at
-from cython.cimports.fitlink.native.types import Index, i64, u64
+from cython.cimports.fitlink.native.types import Index, fits, i64, read32, u64
 from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode, evaluate, in_range
+from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
 
-from fitlink.model.handles import SectionHandle, SymbolHandle, add_local, add_section
+from fitlink.model.handles import SymbolHandle, add_local
 from fitlink.model.statements import OutputSection
-from fitlink.targets.base import Stub, Target
-
-SECTION_NAME = b".text.thunk"
+from fitlink.targets.base import Target
 
 
 @cython.final
@@ -27,131 +25,135 @@ class Thunks:
     target: Target
     engine: Engine
     graph: Graph
-    made: dict[tuple[int, int, bytes], list[int]]  # By destination, addend and code.
-    destinations: dict[int, tuple[int, int]]
-    insertions: dict[int, list[int]]  # The new thunks of one rule, by the section they follow.
+    bias: i64
+    outputs: list[OutputSection]
+    islands: dict[int, Islands]  # This round's, by output section.
+    # The thunks of an output section that have one destination and kind, with their islands.
+    made: dict[tuple[int, int, int, bytes], list[tuple[int, int]]]
+    destinations: dict[int, tuple[int, int]]  # Each thunk's symbol and addend.
+    landings: dict[tuple[int, int], int]
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
         self.target = target
         self.engine = target.engine
         self.graph = target.graph
+        self.bias = target.branch_bias
+        self.outputs = outputs
         self.made = {}
         self.destinations = {}
-        self.insertions = {}
+        self.landings = {}
 
-    def add(self, outputs: list[OutputSection]) -> bool:
+    def add(self) -> bool:
         """Redirect the branches that are out of range, and return whether the layout changed."""
+        self.islands = {}
+        members: Members
+        for output in self.outputs:
+            for rule in output.rules if output.flags & elf.SHF_ALLOC else ():
+                members = rule.members
+                for i in range(members.ids.count):
+                    self.scan(index_at(cython.address(members.ids), i))
         changed = False
-        for output in outputs if self.target.has_thunks else ():
-            for rule in output.rules if output.flags & elf.SHF_EXECINSTR else ():
-                self.insertions.clear()
-                self.scan(rule.members)
-                if self.insertions:
-                    changed = True
-                    rule.members.replace(
-                        [
-                            each
-                            for member in rule.members.to_list()
-                            for each in (member, *self.insertions.get(member, ()))
-                        ]
-                    )
+        islands: Islands
+        for islands in self.islands.values():
+            changed |= bool(islands.commit())
         return changed
 
     @cython.cfunc
-    def scan(self, members: Members) -> cython.int:
+    def scan(self, number: Index) -> cython.int:
         site = cython.declare(Site)
         here = cython.address(site)
-        table = self.engine.table
-        for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
-            for position in range(self.graph.sections[number].relocation_count):
-                section = self.graph.sections + number
-                kind = section.relocations[position].type
-                if kind >= table.public_count or not table.rows[kind].flags & kinds.BRANCH:
-                    continue
-                if (
-                    not decode(self.engine, here, section, position)
-                    or not site.howto.flags & kinds.BRANCH
-                ):
-                    continue
-                missing: cython.bint = (
-                    not site.symbol.section and not site.symbol.flags & kinds.NEEDS_PLT
-                )
-                if not missing and not in_range(site.howto, evaluate(self.engine, here)):
-                    self.redirect(
-                        here,
-                        number,
-                        position,
-                        index_at(cython.address(members.ids), members.ids.count - 1),
-                    )
+        rows, count = self.engine.table.rows, self.engine.table.public_count
+        section = self.graph.sections + number
+        for position in range(section.relocation_count if section.flags & elf.SHF_EXECINSTR else 0):
+            kind = section.relocations[position].type
+            if (
+                kind < count
+                and rows[kind].flags & kinds.BRANCH
+                and decode(self.engine, here, section, position)
+                and _may_divert(here)
+            ):
+                site.value = evaluate(self.engine, here)
+                if not in_range(site.howto, site.value):
+                    self.redirect(here, number, position)
+                    section = self.graph.sections + number
         return 0
 
     @cython.cfunc
-    def redirect(self, site: SiteRef, number: Index, position: Index, last: Index) -> cython.int:
-        """Put a new thunk at the end of the rule if it can, since .init must run on unbroken."""
-        stub = self.target.thunk(site.howto.type, site.section.flags)
+    def redirect(self, site: SiteRef, number: Index, position: Index) -> cython.int:
+        output: Index = site.section.output
+        place: u64 = site.section.address + site.offset
+        reach: u64 = site.howto.maximum
+        symbol, addend = self.destinations.get(
+            site.symbol_id, (site.symbol_id, site.addend + self.bias)
+        )
+        distance: i64 = site.value
+        if symbol != site.symbol_id:
+            distance = (
+                address_of(self.graph, self.graph.symbols + cython.cast(Index, symbol)) - place
+            )
+        stub = self.target.thunk(site.section.flags, distance)
         if stub is None:
             return 0
-        bias: i64 = self.target.branch_bias
-        place: u64 = site.section.address + site.offset
-        # Leave a margin for the thunks that are yet to come between.
-        reach: i64 = site.howto.maximum - site.howto.maximum // 16
-        symbol, addend = self.destinations.get(site.symbol_id, (site.symbol_id, site.addend + bias))
-        known = self.made.setdefault((symbol, addend, stub.code), [])
-        near = [
-            each for each in known if abs(SymbolHandle(self.graph, each).address - place) < reach
-        ]
-        if not near:
-            after = (
-                last
-                if _end(self.graph.sections + last) - place < cython.cast(u64, reach)
-                else number
-            )
-            if _end(self.graph.sections + after) - place >= cython.cast(u64, site.howto.maximum):
-                return 0
-            near.append(self.make(stub, symbol, addend, after))
-            known += near
-        relocation = _own_relocations(self.graph, self.graph.sections + number) + position
-        relocation.symbol, relocation.addend = near[0], -bias
+        islands = self.islands_of(output)
+        island = islands.choose(number, place, reach)
+        known = self.made.setdefault((output, symbol, addend, stub.code), [])
+        thunk: Index = self.reuse(known, place, reach, island)
+        if not thunk:
+            if not island:
+                return 0  # It is reported as out of range when it is written.
+            name = b"__%s_veneer" % SymbolHandle(self.graph, symbol).name
+            landing: Index = self.landing(symbol, addend)
+            thunk = islands.add(island, stub, name, landing or symbol, 0 if landing else addend)
+            known.append((thunk, island))
+            self.destinations[thunk] = symbol, addend
+        relocation = own_relocations(self.graph, number, 0) + position
+        relocation.symbol, relocation.addend = thunk, -self.bias
         return 0
 
-    def make(self, stub: Stub, symbol: int, addend: int, after: Index) -> int:
-        neighbour = SectionHandle(self.graph, after)
-        flags = neighbour.flags & elf.SHF_ARM_PURECODE | elf.SHF_ALLOC | elf.SHF_EXECINSTR
-        section = add_section(
-            self.graph, SECTION_NAME, elf.SHT_PROGBITS, flags, self.target.thunk_alignment
-        )
-        section.contents = stub.code
-        section.relocations = [
-            (at, kind, symbol, addend + extra) for at, kind, _, extra in stub.relocations
-        ]
-        section.output, section.address = neighbour.output, neighbour.address + neighbour.size
-        self.insertions.setdefault(after, []).append(section.id)
-        for offset, label in stub.labels:
-            add_local(self.graph, label, section.id, offset)
-        name = b"__%s_veneer" % SymbolHandle(self.graph, symbol).name
-        entry = add_local(self.graph, name, section.id, self.target.code_bit, elf.STT_FUNC)
-        entry.size = len(stub.code)
-        self.destinations[entry.id] = symbol, addend
-        return entry.id
+    @cython.cfunc
+    def reuse(self, known: list[tuple[int, int]], place: u64, reach: u64, island: i64) -> Index:
+        """The list is short: a destination gets about one thunk for each reach's worth of code."""
+        thunk: Index
+        for thunk, its_island in reversed(known):
+            address = address_of(self.graph, self.graph.symbols + thunk)
+            if its_island == island or max(address, place) - min(address, place) <= safely(reach):
+                return thunk
+        return 0
+
+    @cython.cfunc
+    def landing(self, symbol: Index, addend: i64) -> Index:
+        """A stub beside code that a thunk's indirect jump may not land on, or 0 if it may."""
+        row = self.graph.symbols + symbol
+        number, offset = row.section, row.value + addend
+        section = self.graph.sections + number
+        if row.flags & kinds.NEEDS_PLT or not section.data or not fits(offset, 4, section.size):
+            return 0
+        stub = self.target.landing_pad(read32(section.data + offset))
+        if stub is None:
+            return 0
+        if (symbol, addend) not in self.landings:
+            islands = self.islands_of(section.output)
+            reach: u64 = self.target.relocations.limits(stub.relocations[0][1])[1]
+            # If there is no island in reach, the pad's own branch is reported as out of range.
+            island = islands.choose(number, section.address + offset, reach) or number
+            name = b"__%s_landing" % SymbolHandle(self.graph, symbol).name
+            label = add_local(self.graph, b"", number, offset)
+            self.landings[symbol, addend] = islands.add(island, stub, name, label.id, 0)
+        return self.landings[symbol, addend]
+
+    @cython.cfunc
+    def islands_of(self, output: Index) -> Islands:
+        if output not in self.islands:
+            self.islands[output] = Islands(self.target, self.outputs[output - 1])
+        return self.islands[output]
 
 
 @cython.cfunc
+@cython.inline
 @cython.exceptval(check=False)
-def _end(section: SectionRef) -> u64:
-    return section.address + section.size
-
-
-@cython.cfunc
-def _own_relocations(graph: Graph, section: SectionRef) -> RelaRef:
-    """Make a section's relocations writable, and able to name any symbol."""
-    if not section.state & kinds.DIRECT_SYMBOLS:
-        rows = cython.cast(
-            RelaRef,
-            graph.arena.copy(section.relocations, section.relocation_count * cython.sizeof(Rela)),
-        )
-        for i in range(section.relocation_count):
-            rows[i].symbol = symbol_of(graph, section, rows + i)
-        section.relocations = rows
-        section.state |= kinds.DIRECT_SYMBOLS
-    return section.relocations
+def _may_divert(site: SiteRef) -> cython.bint:
+    """A missing weak function is skipped. A branch to a label of ours must keep all registers."""
+    symbol = site.symbol
+    if not symbol.section:
+        return symbol.flags & kinds.NEEDS_PLT != 0
+    return symbol.name_size != 0 or symbol.file != 0 or symbol.section == kinds.ABSOLUTE

@@ -30,7 +30,10 @@ def note(kind: int, description: bytes) -> bytes:
 
 def merge_properties(objects: list[InputFile], word_size: int) -> dict[int, int]:
     distinct = {file.properties: file for file in objects}.values()
-    tables = [dict(_read_properties(file, word_size)) for file in distinct]
+    by_note = {file.properties: dict(_read_properties(file, word_size)) for file in distinct}
+    for file in objects:
+        file.features = by_note[file.properties]
+    tables = by_note.values()
     merged = {}
     for number in sorted({number for table in tables for number in table}):
         in_all = all(number in table for table in tables)

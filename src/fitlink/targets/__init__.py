@@ -13,6 +13,12 @@ if TYPE_CHECKING:
 # By e_machine and word size: the module, the class and GNU ld's names for the format and target.
 TARGETS = {
     (elf.EM_X86_64, 8): ("x86_64", "X86_64", "elf64-x86-64", (b"elf_x86_64",)),
+    (elf.EM_AARCH64, 8): (
+        "aarch64",
+        "AArch64",
+        "elf64-littleaarch64",
+        (b"aarch64linux", b"aarch64elf"),
+    ),
     (elf.EM_ARM, 4): ("arm", "Arm", "elf32-littlearm", (b"armelf", b"armelf_linux_eabi")),
     (elf.EM_AMDGPU, 8): ("amdgpu", "Amdgpu", "elf64-amdgpu", (b"elf64_amdgpu",)),
 }

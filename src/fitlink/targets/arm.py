@@ -149,7 +149,7 @@ class Arm(Target):
             merged = attributes | merged
         self.attributes = write_attributes(b"aeabi", dict(sorted(merged.items())))
 
-    def thunk(self, relocation_type: int, section_flags: int) -> Stub | None:
+    def thunk(self, section_flags: int, distance: int) -> Stub:
         if self.has_thumb2:  # ldr.w pc, [pc]
             return Stub(
                 "dff800f0 00000000",

@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from fitlink.diagnostics import Diagnostic
     from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
@@ -78,6 +79,7 @@ class Target:
         self.flags = 0
         self.os_abi = bytes([elf.ELFOSABI_NONE, 0])  # With the ABI's version.
         self.attributes = b""
+        self.diagnostics: list[Diagnostic] = []  # Reported with the problems of relocations.
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """Check that the objects can work together, and set the output's flags and attributes.
@@ -89,8 +91,12 @@ class Target:
         """Additions to the default layout, by the places that it names."""
         return {}
 
-    def thunk(self, relocation_type: int, section_flags: int) -> Stub | None:
-        """The code that takes this kind of branch to any address."""
+    def thunk(self, section_flags: int, distance: int) -> Stub | None:
+        """The code that takes a branch in such a section about this far."""
+        return None
+
+    def landing_pad(self, instruction: int) -> Stub | None:
+        """The code that a thunk must jump to instead, if it may not jump to this instruction."""
         return None
 
     def adjust(self, outputs: list[OutputSection]) -> bool:

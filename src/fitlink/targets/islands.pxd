@@ -1,0 +1,25 @@
+cimport cython
+
+from fitlink.elf.view cimport RelaRef
+from fitlink.model.graph cimport Graph
+from fitlink.native.memory cimport Vector
+from fitlink.native.types cimport Index, i64, u64
+
+@cython.final
+cdef class Islands:
+    cdef Graph graph
+    cdef object target, output
+    cdef Vector code
+    cdef dict stubs, ends
+
+    cdef i64 choose(self, Index section, u64 place, u64 reach) except? 0
+    cdef u64 end_of(self, i64 island) except? 0
+    cdef Index add(self, i64 island, stub, bytes name, Index symbol, i64 addend) except 0
+    cdef bint commit(self) except -1
+
+cdef RelaRef own_relocations(Graph graph, Index section, Index more) except NULL
+
+
+# A branch's reach, less a margin for the stubs that are yet to come between.
+cdef inline u64 safely(u64 reach) noexcept:
+    return reach - reach // 16

@@ -1,0 +1,125 @@
+"""Islands: the places between input sections where the linker puts code of its own.
+
+A stub goes as far ahead of its branch as is safe. In a small program that is after the output
+section's last code, which is where GNU ld puts it and so where vendors' scripts allow for it. In a
+large one, many branches then share an island. A stub stays in its branch's output section, because
+another one may not have been copied to RAM yet.
+
+An island is named by the id of the section that it follows, or minus that of the one it precedes.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import Rela, RelaRef
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, symbol_of
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.types import Index, align_up, i64, u64
+from cython.cimports.fitlink.targets.islands import safely
+
+from fitlink.model.handles import add_local, add_section
+from fitlink.model.statements import OutputSection
+from fitlink.targets.base import Stub, Target
+
+SECTION_NAME = b".text.thunk"
+
+
+class Islands:
+    """The stubs that one round of layout adds to one output section."""
+
+    def __init__(self, target: Target, output: OutputSection) -> None:
+        self.graph = target.graph
+        self.target = target
+        self.output = output
+        self.code: Vector  # The ids of the sections that hold instructions, in address order.
+        self.stubs: dict[int, list[int]] = {}
+        self.ends: dict[int, int] = {}
+        members: Members
+        for rule in output.rules:
+            members = rule.members
+            for i in range(members.ids.count):
+                number = index_at(cython.address(members.ids), i)
+                section = self.graph.sections + number
+                if section.size and section.flags & elf.SHF_EXECINSTR:
+                    push_index(self.graph.arena, cython.address(self.code), number)
+
+    def choose(self, section: Index, place: u64, reach: u64) -> i64:
+        """The island for a branch at `place`, or 0 if its own section is too large to leave."""
+        low: Index = 0
+        high: Index = self.code.count
+        while low < high:
+            middle: Index = (low + high) // 2
+            row = self.graph.sections + index_at(cython.address(self.code), middle)
+            if row.address + row.size <= place + safely(reach):
+                low = middle + 1
+            else:
+                high = middle
+        if low:
+            furthest = index_at(cython.address(self.code), low - 1)
+            ahead: cython.bint = (
+                self.graph.sections[furthest].address >= self.graph.sections[section].address
+            )
+            if ahead and self.end_of(furthest) - place <= safely(reach):
+                return furthest
+        if self.end_of(section) - place <= reach:
+            return section
+        before = -cython.cast(i64, section)
+        start = self.graph.sections[section].address
+        return before if place - start + self.end_of(before) - start < reach else 0
+
+    def end_of(self, island: i64) -> u64:
+        """About where the island's next stub would be."""
+        if island in self.ends:
+            return self.ends[island]
+        row = self.graph.sections + (island if island > 0 else -island)
+        alignment: u64 = self.target.thunk_alignment
+        return align_up(row.address + row.size, alignment) if island > 0 else row.address
+
+    def add(self, island: i64, stub: Stub, name: bytes, symbol: Index, addend: i64) -> Index:
+        """Add a stub that leads to `symbol` + `addend`, and return the symbol that names it."""
+        graph, target = self.graph, self.target
+        flags = self.output.flags & elf.SHF_ARM_PURECODE | elf.SHF_ALLOC | elf.SHF_EXECINSTR
+        section = add_section(graph, SECTION_NAME, elf.SHT_PROGBITS, flags, target.thunk_alignment)
+        section.contents = stub.code
+        section.relocations = [
+            (at, kind, symbol, addend + extra) for at, kind, _, extra in stub.relocations
+        ]
+        section.output, section.address = self.output.number, self.end_of(island)
+        self.ends[island] = section.address + align_up(section.size, section.alignment)
+        self.stubs.setdefault(island, []).append(section.id)
+        for offset, label in stub.labels:
+            add_local(graph, label, section.id, offset)
+        entry = add_local(graph, name, section.id, target.code_bit, elf.STT_FUNC)
+        entry.size = section.size
+        return entry.id
+
+    def commit(self) -> cython.bint:
+        """Put the stubs among the output section's members, and return whether there were any."""
+        if not self.stubs:
+            return False
+        members: Members
+        for rule in self.output.rules:
+            members = rule.members
+            merged: list[int] = []
+            for number in members.to_list():
+                merged.extend(self.stubs.get(-number, ()))
+                merged.append(number)
+                merged.extend(self.stubs.get(number, ()))
+            members.replace(merged)
+        return True
+
+
+def own_relocations(graph: Graph, section: Index, more: Index) -> RelaRef:
+    """Make a section's relocations writable and able to name any symbol, and add `more` rows."""
+    row = graph.sections + section
+    if more or not row.state & kinds.DIRECT_SYMBOLS:
+        size: u64 = (cython.cast(u64, row.relocation_count) + more) * cython.sizeof(Rela)
+        rows = cython.cast(RelaRef, graph.arena.allocate(size))
+        for i in range(row.relocation_count):
+            rows[i] = row.relocations[i]
+            rows[i].symbol = symbol_of(graph, row, rows + i)
+        row.relocations = rows
+        row.relocation_count += more
+        row.state |= kinds.DIRECT_SYMBOLS
+    return row.relocations
