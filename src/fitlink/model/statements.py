@@ -40,6 +40,7 @@ class Assignment:
         self.provide = provide
         self.hidden = hidden
         self.active = not provide  # PROVIDE takes effect only if something needs the symbol.
+        self.result = 0  # What the last layout pass assigned, for the map.
 
 
 class Assertion:
@@ -56,6 +57,7 @@ class Data:
         self.size = size
         self.value = value
         self.place = place
+        self.address = self.result = 0  # What the last layout pass found, for the map.
 
 
 class Fill:

@@ -144,9 +144,11 @@ class Layout:
             state.check(statement.condition, statement.message)
         elif statement.name == DOT:
             self._move_dot(state.evaluate(statement.value))
+            statement.result = state.dot
         elif statement.active:
             offset, base = state.evaluate(statement.value)
             state.assigned[statement.name] = offset, base or state.section
+            statement.result = address(state.assigned[statement.name])
             self.homes[statement.name] = base if base and base is not ABSOLUTE else self.previous
             if isinstance(statement.value, bytes):
                 self._copy_type(statement.name, statement.value)
@@ -268,7 +270,8 @@ class Layout:
                     self._rule(command, forced_alignment)
             elif isinstance(command, Data):
                 state.place = command.place
-                value = address(state.evaluate(command.value)).to_bytes(8, "little")
+                command.address, command.result = state.dot, address(state.evaluate(command.value))
+                value = command.result.to_bytes(8, "little")
                 section.literals.append((state.dot, command.size, value[: command.size]))
                 state.dot += command.size
             elif isinstance(command, Fill):

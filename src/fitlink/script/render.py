@@ -30,18 +30,21 @@ def _block(statements: Sequence[Statement | Command]) -> Iterator[str]:
 
 def _lines(statement: Statement | Command) -> Iterator[str]:
     if isinstance(statement, OutputSection):
-        start = "" if statement.start is None else f" {_expression(statement.start)}"
+        start = "" if statement.start is None else f" {render_expression(statement.start)}"
         yield f"{show(statement.name)}{start} :"
         yield from _block(statement.commands)
     elif isinstance(statement, Assignment):
-        text = f"{show(statement.name)} = {_expression(statement.value)}"
+        text = f"{show(statement.name)} = {render_expression(statement.value)}"
         wrapper = "_".join(["PROVIDE"] * statement.provide + ["HIDDEN"] * statement.hidden)
         yield f"{wrapper} ({text});" if wrapper else f"{text};"
     elif isinstance(statement, Rule):
-        text = f"{show(statement.file)}({' '.join(map(_selector, statement.selectors))})"
-        yield f"KEEP ({text})" if statement.keep else text
+        yield f"KEEP ({render_rule(statement)})" if statement.keep else render_rule(statement)
     else:
         raise TypeError(statement)
+
+
+def render_rule(rule: Rule) -> str:
+    return f"{show(rule.file)}({' '.join(map(_selector, rule.selectors))})"
 
 
 def _selector(selector: Selector) -> str:
@@ -53,14 +56,16 @@ def _selector(selector: Selector) -> str:
     return text
 
 
-def _expression(expression: Expression) -> str:
+def render_expression(expression: Expression) -> str:
     if isinstance(expression, int):
         return hex(expression) if expression > 9 else str(expression)
     if isinstance(expression, bytes):
         return show(expression)
-    operator, arguments = expression[0], [_expression(part) for part in expression[1:]]
+    operator, arguments = expression[0], [render_expression(part) for part in expression[1:]]
     if operator == "SEGMENT_START":
         arguments[0] = f'"{arguments[0]}"'
+    if operator == "?":
+        return "({} ? {} : {})".format(*arguments)
     if operator in PRECEDENCE and len(arguments) == 2:
         return f"({arguments[0]} {operator} {arguments[1]})"
     return f"{operator} ({', '.join(arguments)})" if arguments else str(operator)
