@@ -23,6 +23,7 @@ from fitlink.passes.orphans import place_orphans, report_orphans
 from fitlink.passes.output import write_output
 from fitlink.passes.parse import parse_objects
 from fitlink.passes.prepare import choose_target, inspect_objects
+from fitlink.passes.reach import Reach
 from fitlink.passes.scan import scan_relocations
 from fitlink.passes.settle import settle_layout
 from fitlink.synthetic.contents import TableContents
@@ -42,7 +43,11 @@ def run_link(options: Options, outcome: Outcome) -> None:
         inputs.load()
         outcome.finished("load")
         is_arranged = inputs.script.replaces_default or options.plan is not None
-        if is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
+        if inputs.visa:
+            from fitlink.passes.visa import link_visa
+
+            link_visa(inputs, outcome)
+        elif is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
             from fitlink.rounds import link_and_measure
 
             link_and_measure(inputs, link)
@@ -59,13 +64,14 @@ def run_link(options: Options, outcome: Outcome) -> None:
 
 def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     graph, script, finished = inputs.graph, inputs.script, outcome.finished
+    objects = inputs.objects
     target = choose_target(inputs)
     tables = Tables(graph, target)
 
     # Fill the tables of sections and symbols. From here on, every name has its definition.
     parse_objects(inputs.resolver, target, options)
     complain.of_definitions(inputs.resolver, target, outcome)
-    inspect_objects(inputs.objects, target, tables)
+    inspect_objects(objects, target, tables)
     finished("parse")
 
     # KEEP and /DISCARD/ decide what is collected, so rules are matched first.
@@ -107,9 +113,11 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     finished("scan")
 
     # Whatever depends on addresses settles in one loop. From here on, they are final.
-    layout = Layout(script, target, declarations, bounds, inputs.objects)
-    settle_layout(layout, target, contents)
+    reach = Reach(contents)
+    layout = settle_layout(lambda: Layout(script, target, declarations, bounds, objects), reach)
     outcome.add(check_layout(layout, options))
+    outcome.add(reach.check(layout))
+    reach.write_script(options.far_script)
     complain.of_relocations(target, outcome)
     finished("layout")
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from fitlink import targets
 from fitlink.diagnostics import show
-from fitlink.elf import constants as elf
 from fitlink.model.graph import Graph
 from fitlink.model.option_table import KEYWORDS, OPTIONS
 from fitlink.passes.compose import default_statements
@@ -65,7 +64,7 @@ def default_script(options: Options) -> str:
     """Build tools cut the script out from between the two rules."""
     import copy
 
-    machine = targets.EMULATIONS.get(options.emulation or b"", (elf.EM_X86_64, 8))
+    machine = targets.EMULATIONS.get(options.emulation or b"", targets.DEFAULT)
     target = targets.make_target(machine, Graph(), copy.copy(options))
     script = render_sections(default_statements(target.options, target))
     return f"using internal linker script:\n{RULE}\nENTRY(_start)\n{script}{RULE}"

@@ -99,6 +99,7 @@ class Options:
     check_sections = True
     stack_check = True
     plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
+    far_script: bytes | None = None
     target1_relative = False
     target2 = "rel"
     fix_843419 = False

@@ -8,6 +8,7 @@ cdef extern from "<sys/mman.h>" nogil:
     void* MAP_FAILED
     int PROT_READ
     int PROT_WRITE
+    int MAP_FIXED
     int MAP_PRIVATE
     int MAP_ANONYMOUS
     int MAP_NORESERVE
@@ -36,7 +37,8 @@ cdef class Arena:
     cdef u64 next_block
     cdef dict mappings
 
-    cdef Bytes map(self, u64 size, int descriptor) except NULL
+    cdef Bytes map(self, u64 size, int descriptor, u64 room) except NULL
+    cdef int blank(self, Bytes start, u64 size) except -1
     cdef Bytes resize(self, void* table, u64 size) except NULL
     cdef Bytes allocate(self, u64 size) except NULL nogil
     cdef Bytes copy(self, const void* data, u64 size) except NULL nogil

@@ -11,6 +11,7 @@ from cython.cimports.fitlink.native.memory import (
     MADV_HUGEPAGE,
     MAP_ANONYMOUS,
     MAP_FAILED,
+    MAP_FIXED,
     MAP_NORESERVE,
     MAP_PRIVATE,
     MREMAP_MAYMOVE,
@@ -28,6 +29,7 @@ from cython.cimports.fitlink.native.types import Bytes, align_up, copy_bytes, u6
 from cython.cimports.libc.errno import errno
 
 HUGE_PAGE = cython.declare(u64, 2 << 20)
+LARGEST_PAGE = cython.declare(u64, 64 << 10)
 SMALL = cython.declare(u64, 256 << 10)  # Up to here, small pages are cheaper than one huge page.
 BLOCK = cython.declare(u64, 64 << 20)
 LARGEST = cython.declare(u64, 1 << 40)
@@ -48,13 +50,28 @@ class Arena:
         for address, size in self.mappings.items():
             munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
 
-    def map(self, size: u64, descriptor: cython.int) -> Bytes:
-        """Map a file, read-only. The descriptor may be closed afterwards."""
-        address = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+    def map(self, size: u64, descriptor: cython.int, room: u64) -> Bytes:
+        """Map a file, read-only, after `room` writable bytes. The descriptor may then be closed."""
+        room = align_up(room, LARGEST_PAGE)
+        start = self.resize(cython.NULL, room + size) + room if room else cython.NULL
+        flags = MAP_PRIVATE | (MAP_FIXED if room else 0)
+        address = mmap(start, size, PROT_READ, flags, descriptor, 0)
         if address == MAP_FAILED:
             raise OSError(errno, os.strerror(errno))
-        self.mappings[cython.cast(u64, address)] = size
+        if not room:
+            self.mappings[cython.cast(u64, address)] = size
         return cython.cast(Bytes, address)
+
+    def blank(self, start: Bytes, size: u64) -> cython.int:
+        """Put the kernel's own zeros in place of a mapped file's hole, which would cost pages."""
+        first = align_up(cython.cast(u64, start), HUGE_PAGE)
+        end: u64 = (cython.cast(u64, start) + size) // HUGE_PAGE * HUGE_PAGE
+        if first < end:
+            flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED
+            if mmap(cython.cast(Bytes, first), end - first, PROT_READ, flags, -1, 0) == MAP_FAILED:
+                raise MemoryError
+            madvise(cython.cast(Bytes, first), end - first, MADV_HUGEPAGE)
+        return 0
 
     def resize(self, table: cython.p_void, size: u64) -> Bytes:
         """Enlarge a table without copying it, or make one from NULL. It may move."""

@@ -150,7 +150,7 @@ class Explainer:
 
     def _advice(self, symbol: SymbolHandle) -> Iterator[str]:
         if symbol.flags & kinds.CONTESTED:
-            yield "its only definition is in a COMDAT group that was dropped for another of the same name"
+            yield "its only definition is in a COMDAT group that lost to another of its name"
         if symbol.name.startswith(b"_ZTV"):
             yield "a class's vtable is emitted with its first virtual function that is not inline"
         self.suggestions += 1

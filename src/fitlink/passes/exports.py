@@ -192,8 +192,8 @@ def decide_exports(
     selection = Selection(graph, [(pattern, 1) for pattern in listed])
     shared: cython.bint = options.shared
     export_all: cython.bint = shared or options.export_dynamic
-    look_up_weak: cython.bint = shared or (
-        options.dynamic_undefined_weak and not options.no_interpreter
+    look_up_weak: cython.bint = options.dynamic_undefined_weak and (
+        shared or not options.no_interpreter
     )
     symbolic = "all" if options.dynamic_lists else options.symbolic
     bind_weak: cython.bint = symbolic in ("all", "functions")

@@ -18,7 +18,7 @@ from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
 from fitlink.passes.libraries import add_library, settle_libraries
 from fitlink.passes.resolve import Resolver
-from fitlink.passes.sources import Source, open_source, source_of
+from fitlink.passes.sources import Source, open_source, prefixed, source_of
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
 MOST_SCRIPTS = 10_000
 
@@ -45,6 +46,8 @@ class Loader:
         self.script = Script()
         self.by_soname: dict[bytes, Library] = {}
         self.objects: list[InputFile] = []
+        self.visa: list[tuple[bytes, Source]] = []
+        self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.size = 0  # Of all the objects.
         self.machine: tuple[int, int] | None = None
         self.machine_chosen_by = ""
@@ -187,8 +190,11 @@ class Loader:
             self._add_source(path, self.open(path), item.mode, os.path.basename(path))
         elif item.kind == "symbols":
             self._add_symbols(item.name)
+        elif item.mode.binary:
+            self.blobs.append(item)
+            self._add_blobs()
         else:
-            path = self._locate(item) if item.kind == "named" else self._rooted(item.name)
+            path = self._path_of(item)
             source = self.open(path) if item.data is None else source_of(self.graph, item.data)
             self._add_source(path, source, item.mode, path)
 
@@ -263,14 +269,16 @@ class Loader:
             else Input("named", item.name, item.mode)
         )
 
-    def _locate(self, item: Input) -> bytes:
+    def _path_of(self, item: Input) -> bytes:
         path = self._rooted(item.name)
-        return path if os.access(path, os.F_OK) else next(self._candidates([path]), path)
+        if item.kind == "file" or os.access(path, os.F_OK):
+            return path
+        return next(self._candidates([path]), path)
 
     def _add_source(self, path: bytes, source: Source, mode: Mode, soname: bytes) -> None:
         head, kind = source.head(256), source.elf_kind()
-        if mode.binary:
-            self._add_binary(path, source)
+        if head.startswith(VISA_MAGIC) and b"\0" in head:
+            self.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
             self._add_archive(self._shelf(path, source), mode)
         elif kind and kind[0] == elf.ET_DYN:
@@ -338,8 +346,17 @@ class Loader:
             self._add(self._beside(path, item))
         self.open_scripts.pop()
 
-    def _add_binary(self, path: bytes, source: Source) -> None:
-        raise error("bad-option", "-b binary is not supported", place=show(path))
+    def _add_blobs(self) -> None:
+        """Wrap each in an object. It holds no code, so it has no say in the output's ABI."""
+        while self.machine and self.blobs:
+            from fitlink.elf.embed import Machine, binary_head
+
+            item = self.blobs.pop(0)
+            path = self._path_of(item)
+            blob = self.open(path) if item.data is None else source_of(self.graph, item.data)
+            head = binary_head(item.name, len(blob), Machine(*self.machine))
+            self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
+            self.size += len(blob)
 
     def _add_symbols(self, path: bytes) -> None:
         if os.path.isdir(path):
@@ -367,9 +384,13 @@ class Loader:
         if machine not in targets.TARGETS:
             raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
         self.machine, self.machine_chosen_by = machine, str(file)
+        self._add_blobs()
 
     def _finish(self) -> None:
         """Resolve backward references, which GNU ld would refuse."""
+        if self.machine is None and (self.blobs or self.shelves):
+            self.machine = self._machine_of_archives() or targets.DEFAULT
+            self._add_blobs()
         libraries = self.libraries
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
@@ -380,6 +401,11 @@ class Loader:
         self.resolver.alias_default_versions()
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
             raise _only_bytecode(marker.file)
+
+    def _machine_of_archives(self) -> tuple[int, int] | None:
+        samples = [shelf.first_member() for shelf in self.shelves.values()]
+        found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
+        return next((machine for machine in found if machine in targets.TARGETS), None)
 
 
 def _identity(path: bytes) -> tuple[int, int] | None:

@@ -22,6 +22,8 @@ def choose_target(inputs: Loader) -> Target:
     graph, options = inputs.graph, inputs.options
     if inputs.machine is None:
         raise error("no-input", "no input objects" if options.inputs else "no input files")
+    if options.kernels:
+        raise error("bad-option", "--kernel chooses among vISA kernels, and these inputs are ELF")
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.threads = options.threads or min(len(os.sched_getaffinity(0)), worthwhile)
 

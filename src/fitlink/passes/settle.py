@@ -17,29 +17,30 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from fitlink.passes.layout import Layout
-    from fitlink.synthetic.contents import TableContents
+    from fitlink.passes.reach import Reach
     from fitlink.targets.base import Target
 
 MOST_ROUNDS = 100
 
 
-def settle_layout(layout: Layout, target: Target, contents: TableContents) -> None:
+def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
     """Each step sees consistent addresses: after one changes anything, they are assigned again."""
-    outputs = layout.outputs
+    target, contents, outputs = reach.target, reach.contents, reach.outputs
     steps: dict[str, Callable[[], bool]] = {
         "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
         "the set of thunks": _thunk_step(target, outputs),
+        "the size of the GOT": reach.keep_far_loads_in_got,
         "the size of .relr.dyn": contents.fixups.pack,
     }
+    layout = _assign(new_layout())
+    if reach.move_far_data(layout):
+        layout = _assign(new_layout())
     for _ in range(MOST_ROUNDS):
-        for section in outputs:
-            describe(section, target.options)
-        layout.assign()
-        _place_thread_data(target, outputs)
         changed = next((name for name, step in steps.items() if step()), None)
         if changed is None:
-            return
+            return layout
+        _assign(layout)
     raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
 
 
@@ -49,6 +50,14 @@ def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bo
     from fitlink.passes.thunks import Thunks
 
     return Thunks(target, outputs).add
+
+
+def _assign(layout: Layout) -> Layout:
+    for section in layout.outputs:
+        describe(section, layout.target.options)
+    layout.assign()
+    _place_thread_data(layout.target, layout.outputs)
+    return layout
 
 
 def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:

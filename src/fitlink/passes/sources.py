@@ -12,13 +12,23 @@ import stat
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.types import Span, fits, read16, span_of, to_bytes, u64
+from cython.cimports.fitlink.native.types import (
+    Span,
+    copy_bytes,
+    fits,
+    read16,
+    span_of,
+    to_bytes,
+    u64,
+)
 
 from fitlink.diagnostics import error
 from fitlink.files import failure, show_path
 
 SMALLEST_MAPPED = 32 << 10  # Reading less than this is quicker than mapping it.
 LARGEST_READ = 64 << 20
+SMALLEST_HOLE = 8 << 20
+BLOCK_SIZE = 512  # Of st_blocks.
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 
 
@@ -67,24 +77,37 @@ def source_of(graph: Graph, data: object) -> Source:
     return source
 
 
-def open_source(graph: Graph, path: bytes, always_map: cython.bint) -> Source:
+def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
+    """Join some bytes to the front of a file's. A mapped file is mapped again, and not copied."""
+    if body.mapped:
+        body = open_source(graph, path, True, len(head))
+    if not body.mapped:
+        return source_of(graph, head + body.view())
+    body.span = Span(body.span.data - len(head), body.span.size + len(head))
+    copy_bytes(body.span.data, span_of(head).data, len(head))
+    return body
+
+
+def open_source(graph: Graph, path: bytes, always_map: cython.bint, room: u64 = 0) -> Source:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return _load(graph, descriptor, path, always_map)
+            return _load(graph, descriptor, path, always_map, room)
         finally:
             os.close(descriptor)
     except OSError as cause:
         raise failure("read", path, cause) from None
 
 
-def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint) -> Source:
+def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint, room: u64) -> Source:
     status = os.fstat(descriptor)
     size = status.st_size
     if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and stat.S_ISREG(status.st_mode):
         source = Source(graph)
-        source.span = Span(graph.arena.map(size, descriptor), size)
+        source.span = Span(graph.arena.map(size, descriptor, room), size)
         source.mapped = True
+        if status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
+            _blank_holes(graph, descriptor, source)
         return source
     if stat.S_ISREG(status.st_mode):
         return source_of(graph, os.read(descriptor, size))
@@ -96,3 +119,15 @@ def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint) -
         message = f"an input that is not a regular file is limited to {LARGEST_READ} bytes"
         raise error("too-large", message, place=show_path(path))
     return source_of(graph, data)
+
+
+def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
+    end: u64 = 0
+    while end < source.span.size:
+        start: u64 = os.lseek(descriptor, end, os.SEEK_HOLE)
+        try:
+            end = min(os.lseek(descriptor, start, os.SEEK_DATA), source.span.size)
+        except OSError:  # There are no more data.
+            end = source.span.size
+        if end >= start + SMALLEST_HOLE:
+            graph.arena.blank(source.span.data + start, end - start)

@@ -10,7 +10,9 @@ cdef struct Chunk:
     u64 size
     Index first         # its sections, in Writer.sections
     Index count
+    Index first_relocation  # those of a slice
+    Index relocation_end
     u8 gap              # the byte between them
-    bint streamed       # it is a slice of one large section, written from where it lies
+    bint is_slice       # of one large section
 
 ctypedef Chunk* ChunkRef

@@ -1,8 +1,8 @@
 """Copying, relocating, hashing and writing the output, in parallel and in one pass.
 
 The file is cut into chunks. A thread builds one in a buffer that stays in its cache, and writes it.
-A large section with no relocations is written straight from the input, whose pages are then given
-back, so memory does not grow with the output. Long gaps and runs of zeros become holes.
+A large section is cut into slices. One with no relocations is written straight from the input.
+Its pages are then given back, so memory does not grow with the output. Runs of zeros become holes.
 """
 
 import os
@@ -29,7 +29,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.passes.write import Chunk, ChunkRef, pwrite
-from cython.cimports.fitlink.targets.engine import Engine, relocate
+from cython.cimports.fitlink.targets.engine import Engine, relocate, relocate_some
 from cython.cimports.libc.errno import EINTR, errno
 
 from fitlink.diagnostics import error, show
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
+WIDEST_FIELD = cython.declare(u64, 16)
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
 
@@ -87,8 +88,8 @@ class Writer(Task):
                     continue
                 start = end if section.address - end <= LONGEST_GAP else section.address
                 end = section.address + section.size
-                if section.size >= CHUNK_SIZE and not section.relocation_count and section.data:
-                    self.stream(number, offset + section.address - address)
+                if section.size >= CHUNK_SIZE and _can_be_sliced(section):
+                    self.slice(number, offset + section.address - address)
                     chunk = cython.NULL
                     continue
                 if (
@@ -104,15 +105,22 @@ class Writer(Task):
         return 0
 
     @cython.cfunc
-    def stream(self, number: Index, offset: u64) -> cython.int:
+    def slice(self, number: Index, offset: u64) -> cython.int:
         section = self.graph.sections + number
+        rows, count = section.relocations, section.relocation_count
+        step: u64 = CHUNK_SIZE if count else 2 * CHUNK_SIZE
         done: u64 = 0
+        position: Index = 0
         while done < section.size:
             chunk = self.add_chunk(offset + done, section.address + done)
-            chunk.size = min(
-                section.size - done, 2 * CHUNK_SIZE - (offset + done) % (2 * CHUNK_SIZE)
-            )
-            chunk.streamed = True
+            chunk.is_slice, chunk.first_relocation = True, position
+            end: u64 = done + step - (offset + done) % step
+            while position < count and rows[position].offset < end:
+                position += 1
+            if position > chunk.first_relocation:  # Never cut through a field.
+                end = max(end, rows[position - 1].offset + WIDEST_FIELD)
+                end = min(end, rows[position].offset) if position < count else end
+            chunk.relocation_end, chunk.size = position, min(end, section.size) - done
             done += chunk.size
         return push_index(self.graph.arena, cython.address(self.sections), number)
 
@@ -150,22 +158,28 @@ class Writer(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         chunk = cython.cast(ChunkRef, self.chunks.data) + item
         section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
-        if chunk.streamed:
-            data = section.data + (chunk.address - section.address)
+        start: u64 = chunk.address - section.address
+        as_it_is: cython.bint = chunk.is_slice and chunk.first_relocation == chunk.relocation_end
+        if as_it_is:
+            data = section.data + start
+        elif self.memory:
+            data = self.memory + chunk.offset
         else:
-            data = (
-                self.memory + chunk.offset
-                if self.memory
-                else _at_least(self.graph, self.buffers + worker, chunk.size)
-            )
+            data = _at_least(self.graph, self.buffers + worker, chunk.size + WIDEST_FIELD)
+        if not chunk.is_slice:
             self.build(chunk, data)
+        elif not as_it_is:
+            copy_bytes(data, section.data + start, chunk.size)
+            relocate_some(
+                self.engine, section, data - start, chunk.first_relocation, chunk.relocation_end
+            )
         if data[0] or compare_bytes(data, data + 1, chunk.size - 1):
             if self.hashing:
                 self.hash(item, data, chunk)
-            if chunk.streamed or not self.memory:
+            if as_it_is or not self.memory:
                 self.store(data, chunk.size, chunk.offset)
-        if chunk.streamed and section.state & kinds.MAPPED:
-            release_pages(data, chunk.size)
+        if chunk.is_slice and section.state & kinds.MAPPED:
+            release_pages(section.data + start, chunk.size)
         return 0
 
     @cython.cfunc
@@ -214,6 +228,20 @@ class Writer(Task):
                 with cython.gil:
                     raise OSError(code, os.strerror(code))
         return 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _can_be_sliced(section: SectionRef) -> cython.bint:
+    """Its relocations must be in order, and none may be one that rewrites the code around it."""
+    if not section.data or (section.relocation_count and section.flags & elf.SHF_EXECINSTR):
+        return False
+    last: u64 = 0
+    for i in range(section.relocation_count):
+        if not last <= section.relocations[i].offset < section.size:
+            return False
+        last = section.relocations[i].offset
+    return True
 
 
 @cython.cfunc

@@ -66,6 +66,14 @@ class TableContents:
             self.dynamic = Dynamic(self.target, self.tables, needed, versions, flags)
             self.dynamic.write_tags(self.outputs, 0)
 
+    def keep_in_got(self, symbols: list[int]) -> None:
+        """Give slots after all to symbols that relaxed loads cannot reach."""
+        for symbol in symbols:
+            self.slots.keep_in_got(symbol)
+        self.fixups.measure()
+        if self.dynamic:
+            self.dynamic.write_tags(self.outputs, 0)
+
     def fill(self) -> Filled:
         """Addresses must be final, and the output sections must have their indexes."""
         filled = Filled()

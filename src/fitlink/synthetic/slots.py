@@ -80,9 +80,9 @@ class SlotTables:
             self.tables.got.reserve(self.got_size)
 
     def keep_in_got(self, symbol: Index) -> None:
-        """Give a slot after all to a symbol that relaxed loads cannot reach."""
+        if not self.graph.symbols[symbol].flags & kinds.NEEDS_GOT:
+            own_slots(self.graph, symbol).got = self._add_address(symbol)
         self.graph.symbols[symbol].flags |= kinds.OUT_OF_REACH | kinds.NEEDS_GOT
-        own_slots(self.graph, symbol).got = self._add_address(symbol)
         self.tables.got.reserve(self.got_size)
 
     def add_got_words(self, symbol: Index) -> None:

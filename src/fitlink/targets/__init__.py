@@ -22,6 +22,7 @@ TARGETS = {
     (elf.EM_ARM, 4): ("arm", "Arm", "elf32-littlearm", (b"armelf", b"armelf_linux_eabi")),
     (elf.EM_AMDGPU, 8): ("amdgpu", "Amdgpu", "elf64-amdgpu", (b"elf64_amdgpu",)),
 }
+DEFAULT = (elf.EM_X86_64, 8)  # When no input or option names a machine.
 EMULATIONS = {name: key for key, (*_, names) in TARGETS.items() for name in names}
 MACHINE_NAMES = {
     elf.EM_386: "i386",

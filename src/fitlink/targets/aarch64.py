@@ -354,6 +354,7 @@ class AArch64(Target):
     }
     got_header = 1
     thread_block = 16
+    reach = 1 << 31  # Of unwind tables. Code reaches twice as far.
     has_thunks = True
     attributes_section = (b".ARM.attributes", elf.SHT_ARM_ATTRIBUTES)
 

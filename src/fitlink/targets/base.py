@@ -67,6 +67,9 @@ class Target:
     thread_block: int | None = None
     dtp_bias = 0
 
+    reach = 0  # The size of image within which no short relocation fails, if data can be moved.
+    large_flag = 0  # The flag of sections that code was compiled not to expect nearby.
+
     has_thunks = False
     branch_bias = 0  # What a branch's addend lacks because the processor reads ahead.
     thunk_alignment = 4

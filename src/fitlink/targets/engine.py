@@ -186,11 +186,16 @@ def encode(howto: HowtoRef, place: Bytes, value: i64) -> cython.void:
 
 def relocate(engine: Engine, section: SectionRef, contents: Bytes) -> cython.int:
     """Apply a section's relocations to a copy of its bytes."""
+    return relocate_some(engine, section, contents, 0, section.relocation_count)
+
+
+def relocate_some(
+    engine: Engine, section: SectionRef, contents: Bytes, position: Index, end: Index
+) -> cython.int:
     site = cython.declare(Site)
     here = cython.address(site)
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
-    position: Index = 0
-    while position < section.relocation_count:
+    while position < end:
         wanted = _decode(engine, here, section, position)
         position += 1 + site.consumed
         if not wanted:

@@ -279,6 +279,8 @@ class X86_64(Target):
 
     separate_code = True
     code_fill = NOP
+    reach = 1 << 31
+    large_flag = elf.SHF_X86_64_LARGE
     library_paths = (
         *(b"=%s/lib/x86_64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
         *(

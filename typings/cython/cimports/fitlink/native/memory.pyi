@@ -16,6 +16,7 @@ def madvise(address: Any, size: int, advice: int) -> int: ...
 MAP_FAILED: Any
 PROT_READ: int
 PROT_WRITE: int
+MAP_FIXED: int
 MAP_PRIVATE: int
 MAP_ANONYMOUS: int
 MAP_NORESERVE: int

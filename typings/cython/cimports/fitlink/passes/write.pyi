@@ -12,7 +12,9 @@ class Chunk(Struct):
     size: int
     first: Index
     count: Index
+    first_relocation: Index
+    relocation_end: Index
     gap: int
-    streamed: int
+    is_slice: int
 
 ChunkRef: TypeAlias = Chunk

@@ -14,6 +14,7 @@ from fitlink.targets.engine import evaluate as evaluate
 from fitlink.targets.engine import plt_address as plt_address
 from fitlink.targets.engine import read_addends as read_addends
 from fitlink.targets.engine import relocate as relocate
+from fitlink.targets.engine import relocate_some as relocate_some
 from fitlink.targets.engine import target_address as target_address
 
 class Slice(Struct):

@@ -1,0 +1,73 @@
+"""Keeping every short relocation within its reach, in an image that is larger than that.
+
+A smaller image cannot go wrong in this way, and pays only for one comparison.
+"""
+
+from __future__ import annotations
+
+from fitlink.files import write_file
+from fitlink.passes.arrange import number_outputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.passes.distances import Distances
+    from fitlink.passes.far import Block
+    from fitlink.passes.layout import Layout
+    from fitlink.synthetic.contents import TableContents
+
+
+class Reach:
+    def __init__(self, contents: TableContents) -> None:
+        self.contents = contents
+        self.target = contents.target
+        self.outputs = contents.outputs
+        self.moved: list[Block] = []
+
+    def measure(self) -> Distances:
+        from fitlink.passes.distances import Distances
+
+        return Distances(self.target.engine, self.contents.tables.unwind_index)
+
+    def _is_at_risk(self) -> bool:
+        reach = self.target.reach
+        return bool(reach) and any(
+            each.address + each.size >= reach
+            for each in self.outputs
+            if each.present and each.allocated
+        )
+
+    def move_far_data(self, layout: Layout) -> bool:
+        """If the conventional layout will not do, change its statements and return True."""
+        if layout.script.replaces_default:
+            return False
+        distances = self.measure() if self._is_at_risk() else None
+        if distances and all(each.slack >= 0 or each.has_thunks for each in distances.by_kind()):
+            distances = None
+        if distances or any(each.flags & self.target.large_flag for each in self.outputs):
+            from fitlink.passes.far import move_far_data
+
+            self.moved = move_far_data(layout, distances)
+        if self.moved:
+            self.outputs[:] = number_outputs(self.target.graph, layout.script)
+        return bool(self.moved)
+
+    def keep_far_loads_in_got(self) -> bool:
+        symbols = self.measure().too_far_to_relax if self._is_at_risk() else ()
+        if symbols:
+            self.contents.keep_in_got(sorted(symbols))
+        return bool(symbols)
+
+    def check(self, layout: Layout) -> list[Diagnostic]:
+        """One error, if the size of the image puts any number of relocations out of range."""
+        if not self._is_at_risk():
+            return []
+        from fitlink.passes.overreach import explain_overreach
+
+        return explain_overreach(self.measure().by_kind(), layout)
+
+    def write_script(self, path: bytes | None) -> None:
+        if path is not None:
+            from fitlink.passes.overreach import far_script
+
+            write_file(path, far_script(self.moved).encode())
