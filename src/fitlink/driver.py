@@ -26,6 +26,7 @@ from fitlink.passes.prepare import choose_target, inspect_objects
 from fitlink.passes.reach import Reach
 from fitlink.passes.scan import scan_relocations
 from fitlink.passes.settle import settle_layout
+from fitlink.reports.requests import Findings, Reports
 from fitlink.synthetic.contents import TableContents
 from fitlink.synthetic.tables import Tables
 from fitlink.synthetic.unwind import Unwind
@@ -42,17 +43,8 @@ def run_link(options: Options, outcome: Outcome) -> None:
     try:
         inputs.load()
         outcome.finished("load")
-        is_arranged = inputs.script.replaces_default or options.plan is not None
-        if inputs.visa:
-            from fitlink.passes.visa import link_visa
-
-            link_visa(inputs, outcome)
-        elif is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
-            from fitlink.rounds import link_and_measure
-
-            link_and_measure(inputs, link)
-        else:
-            link(inputs, options, outcome)
+        with Reports(outcome):
+            _link_by_kind(inputs)
     except BaseException as failure:
         # An old output would look to `make` like the result of this link.
         if options.output and not inputs.is_input(options.output):
@@ -62,9 +54,25 @@ def run_link(options: Options, outcome: Outcome) -> None:
         raise
 
 
+def _link_by_kind(inputs: Loader) -> None:
+    options, outcome = inputs.options, inputs.outcome
+    is_arranged = inputs.script.replaces_default or options.plan is not None
+    if inputs.visa:
+        from fitlink.passes.visa import link_visa
+
+        link_visa(inputs, outcome)
+    elif is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
+        from fitlink.rounds import link_and_measure
+
+        link_and_measure(inputs, link)
+    else:
+        link(inputs, options, outcome)
+
+
 def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     graph, script, finished = inputs.graph, inputs.script, outcome.finished
     objects = inputs.objects
+    findings = Findings(inputs)
     target = choose_target(inputs)
     tables = Tables(graph, target)
 
@@ -87,7 +95,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
 
     unwind = Unwind(target.engine)
     unwind.split()
-    collect_garbage(graph, options, declarations.roots + named_roots(target, script, outcome))
+    roots = declarations.roots + named_roots(target, script, outcome)
+    findings.explain_liveness(collect_garbage(graph, options, roots), target.code_bit)
     complain.of_garbage(graph, outcome)
     finished("collect")
 
@@ -115,6 +124,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     # Whatever depends on addresses settles in one loop. From here on, they are final.
     reach = Reach(contents)
     layout = settle_layout(lambda: Layout(script, target, declarations, bounds, objects), reach)
+    findings.layout = layout
     outcome.add(check_layout(layout, options))
     outcome.add(reach.check(layout))
     reach.write_script(options.far_script)

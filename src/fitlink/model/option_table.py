@@ -133,6 +133,12 @@ def _only(*accepted: bytes) -> Action:
     return check
 
 
+def _report(options: Options, path: bytes) -> None:
+    if not path.lower().endswith((b".json", b".html")):
+        raise ValueError("the name must end in .json or .html")
+    options.reports.append(path)
+
+
 def _keyword(name: str) -> Action:
     return lambda options, _: options.keywords.add(name)
 
@@ -249,6 +255,16 @@ OPTIONS: dict[str, list[Row]] = {
         ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
         ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
         ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),
+    ],
+    "Reports": [
+        ("Map", "FILE", ("map", bytes), "Write a map in GNU ld's layout"),
+        ("M print-map", "", lambda options, _: setattr(options, "map", b"-"), "Print it"),
+        ("cref", "", ("cross_references", True), "Add the files that define and use each symbol"),
+        ("print-memory-usage", "", ("print_memory_usage", True), "Print how full each region is"),
+        ("report", "FILE", _report, "Write the sizes as .json or .html, even if they do not fit"),
+        ("why-live", "GLOB", ("why_live", list), "Print the references that keep these symbols"),
+        ("why-extract", "FILE", ("why_extract", bytes), "Write why each archive member was taken; - prints it"),
+        ("y trace-symbol", "SYMBOL", ("traced_symbols", list), "Print the files that define and use SYMBOL"),
     ],
     "Messages": [
         ("help", "", ("help", True), "Print this help"),

@@ -106,6 +106,12 @@ class Options:
     fix_835769 = False
     bti_report = ""
 
+    # Reports. A path of "-" is the standard output.
+    map: bytes | None = None
+    why_extract: bytes | None = None
+    cross_references = False
+    print_memory_usage = False
+
     # Running
     threads = 0
     fatal_warnings = False
@@ -140,6 +146,14 @@ class Options:
         self.segment_starts: dict[bytes, int] = {}
         self.keywords: set[str] = set()  # The -z keywords that only set a bit in the output.
         self.kernels: list[bytes] = []
+        self.reports: list[bytes] = []
+        self.traced_symbols: list[bytes] = []
+        self.why_live: list[bytes] = []
+
+    @property
+    def wants_reports(self) -> bool:
+        listings = self.cross_references or self.print_memory_usage or self.traced_symbols
+        return bool(self.map or self.reports or self.why_extract or listings)
 
     @property
     def position_independent(self) -> bool:

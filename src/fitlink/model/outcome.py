@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.model.options import Options
+    from fitlink.model.parts import Part
 
 
 class Outcome:
@@ -24,6 +25,8 @@ class Outcome:
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.
         self.times: dict[str, float] = {}  # Seconds, by pass.
         self.state: object = None  # The link's memory, which a command leaves for exit to free.
+        self.findings: object = None  # What the reports are made from,
+        self.parts: list[Part] = []  # and what other analyses add to them.
         self._last = time.perf_counter()
 
     def finished(self, step: str) -> None:

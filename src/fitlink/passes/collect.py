@@ -19,17 +19,23 @@ ENOUGH_TO_SHARE = cython.declare(Index, 2048)
 STACK_SPACING = cython.declare(Index, 8)  # So that no two threads' stacks share a cache line.
 
 
-def collect_garbage(graph: Graph, options: Options, roots: list[int]) -> None:
-    """Mark the live sections. `roots` are those of the symbols that options and scripts use."""
+def collect_garbage(graph: Graph, options: Options, roots: list[int]) -> dict[int, int]:
+    """Mark the live sections. `roots` are those of the symbols that options and scripts use.
+
+    For --why-live, return the section that keeps each one that is not a root.
+    """
     if not options.gc_sections:
         _keep_everything(graph)
-        return
+        return {}
     walk = Walk(graph)
     for section in roots:
         walk.reach(section, cython.address(walk.frontier))
     walk.add_section_roots(not options.start_stop_gc)
     walk.add_symbol_roots(options.gc_keep_exported)
+    if options.why_live:
+        return walk.trace()
     walk.spread()
+    return {}
 
 
 def dropped_sections(graph: Graph) -> list[int]:
@@ -106,6 +112,18 @@ class Walk(Task):
             )
             if symbol.flags & kinds.EXPORTED or (keep_visible and visible):
                 self.reach(symbol.section, cython.address(self.frontier))
+
+    def trace(self) -> dict[int, int]:
+        """Go breadth first all the way, so that each chain from a root is a shortest one."""
+        frontier = cython.address(self.frontier)
+        keepers = {}
+        while self.started < frontier.count:
+            keeper, known = index_at(frontier, self.started), frontier.count
+            self.started += 1
+            self.visit(keeper, frontier)
+            for i in range(known, frontier.count):
+                keepers[index_at(frontier, i)] = keeper
+        return keepers
 
     def spread(self) -> None:
         """Go breadth first until there is enough to share, then depth first from each of those."""

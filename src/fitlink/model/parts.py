@@ -1,0 +1,43 @@
+"""Further parts of a report, such as stack bounds or memory banks.
+
+A part is plain data. It goes into the JSON under its key, and the terminal and the page show its
+summary and its table, so adding one takes no change to any view.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import TypeAlias
+
+    Cell: TypeAlias = "str | int | Bar"  # Text, a number of bytes or of things, or a bar.
+
+
+class Bar:
+    """How much of something is used."""
+
+    def __init__(self, used: int, limit: int) -> None:
+        self.used = used
+        self.limit = limit
+
+
+class Part:
+    """`data` is anything that `json` can write. Each row has a cell for each column."""
+
+    def __init__(
+        self,
+        key: str,
+        title: str,
+        data: object,
+        *,
+        summary: str = "",
+        columns: Sequence[str] = (),
+        rows: Sequence[Sequence[Cell]] = (),
+    ) -> None:
+        self.key = key
+        self.title = title
+        self.data = data
+        self.summary = summary
+        self.columns = columns
+        self.rows = rows

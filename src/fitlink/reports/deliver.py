@@ -1,0 +1,81 @@
+"""Sending each report where its option says, and adding the largest items to an overflow error."""
+
+from __future__ import annotations
+
+import os
+
+from fitlink.diagnostics import error, show
+from fitlink.files import remove_file, write_file
+from fitlink.reports import references
+from fitlink.reports.from_link import Survey
+from fitlink.reports.map_file import map_text, memory_usage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.passes.layout import Layout
+    from fitlink.passes.load import Loader
+    from fitlink.reports.model import Report
+
+MOST_NAMED = 5
+
+
+def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]) -> None:
+    options, outcome = inputs.options, inputs.outcome
+    overflows = [each for each in diagnostics if each.code == "overflow" and "region" in each.facts]
+    survey = None
+    if layout and (overflows or options.map or options.reports or options.print_memory_usage):
+        survey = Survey(layout, show(os.path.basename(options.output or b"a.out")))
+        survey.report.parts = outcome.parts
+        for overflow in overflows:
+            _name_largest(overflow, survey.report)
+
+    def send(path: bytes, text: bytes) -> None:
+        if path == b"-":
+            outcome.listing += show(text).removesuffix("\n").split("\n")
+        elif path == options.output or inputs.is_input(path):
+            raise error(
+                "bad-option", "a report would replace an input or the output", place=show(path)
+            )
+        else:
+            write_file(path, text)
+
+    if options.traced_symbols:
+        outcome.remarks += references.trace_symbols(inputs)
+    if options.why_extract:
+        send(options.why_extract, references.why_extract(inputs))
+    table = references.cross_references(inputs) if options.cross_references else b""
+    if options.map:
+        send(_map_path(options.map, options.output or b"a.out"), map_text(inputs, survey) + table)
+    elif table:
+        send(b"-", table)
+    if survey and options.print_memory_usage:
+        outcome.listing += memory_usage(survey.report)
+    for path in options.reports:
+        if survey:
+            from fitlink.reports.formats import render
+
+            send(path, render(survey.report, path))
+        elif not inputs.is_input(path):
+            remove_file(path)  # An old report would look like this link's.
+
+
+def _map_path(path: bytes, output: bytes) -> bytes:
+    """As in GNU ld, % stands for the output, and a folder gets a map named after it."""
+    if b"%" in path:
+        return path.replace(b"%", output, 1) + b".map" * path.endswith(b"%")
+    return os.path.join(path, os.path.basename(output) + b".map") if os.path.isdir(path) else path
+
+
+def _name_largest(overflow: Diagnostic, report: Report) -> None:
+    for memory in report.regions:
+        if memory.name == overflow.facts["region"]:
+            items = report.largest(memory, MOST_NAMED)
+            files = list(report.by_file(memory).items())[:MOST_NAMED]
+            for item in items:
+                source = f"from {item.owner}" if item.owner.file else f"in {item.section.name}"
+                overflow.notes.append(f"largest: {item.name}, {item.size} bytes, {source}")
+            listed = ", ".join(f"{os.path.basename(name)} {size}" for name, size in files)
+            overflow.notes.append(f"bytes by file: {listed}")
+            overflow.facts["largest"] = [(item.name, item.size, str(item.owner)) for item in items]
+            overflow.facts["files"] = files

@@ -1,0 +1,86 @@
+"""A report as JSON, and the choice between that and a page."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from fitlink.reports.model import KIND_NAMES, item_name
+
+if TYPE_CHECKING:
+    from fitlink.reports.memories import Memory
+    from fitlink.reports.model import Report, Section
+
+FORMAT = "fitlink-size"
+VERSION = 1
+
+
+def render(report: Report, path: bytes) -> bytes:
+    return to_json(report).encode()
+
+
+def to_json(report: Report) -> str:
+    return json.dumps(to_data(report)) + "\n"
+
+
+def to_data(report: Report) -> dict[str, object]:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "file": report.name,
+        "flash": report.flash.used,
+        "ram": report.ram.used,
+        "totals": [_memory(report, memory) for memory in (report.flash, report.ram)],
+        "regions": [_memory(report, memory) for memory in report.regions],
+        "sections": [_section(report, each) for each in report.sections if each.size],
+        **{part.key: part.data for part in report.parts},
+    }
+
+
+def _memory(report: Report, memory: Memory) -> dict[str, object]:
+    lines = [
+        {
+            "kind": line.kind,
+            "section": line.section.name if line.section else None,
+            "address": line.address,
+            "size": line.size,
+        }
+        for line in memory.lines
+    ]
+    return {
+        "name": memory.name,
+        "origin": memory.region.origin if memory.region else None,
+        "length": memory.length,
+        "used": memory.used,
+        "lines": lines,
+        "kinds": report.by_kind(memory),
+        "files": report.by_file(memory),
+    }
+
+
+def _section(report: Report, section: Section) -> dict[str, object]:
+    items = []
+    for position in report.item_rows.positions(section.number):
+        _, address, size, name, kind, number = report.item_rows[position]
+        owner = report.owners[number]
+        items.append(
+            {
+                "name": item_name(name, kind),
+                "kind": KIND_NAMES[kind],
+                "address": address,
+                "size": size,
+                "archive": owner.archive or None,
+                "object": owner.object or None,
+            }
+        )
+    return {
+        "name": section.name,
+        "address": section.address,
+        "load_address": section.load_address,
+        "size": section.size,
+        "allocated": section.allocated,
+        "stored": section.stored,
+        "region": section.region.name if section.region else None,
+        "load_region": section.load_region.name if section.load_region else None,
+        "items": items,
+    }

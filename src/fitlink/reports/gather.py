@@ -1,0 +1,143 @@
+"""Copying a link's input sections and symbols into a report's tables."""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_in, address_of
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Indices,
+    Span,
+    align_up,
+    bit,
+    text_length,
+    text_to_bytes,
+    u8,
+    u64,
+)
+from cython.cimports.fitlink.reports import item_kinds
+from cython.cimports.fitlink.reports.rows import Rows, symbol_kind
+
+
+@cython.final
+@cython.cclass
+class Gatherer:
+    graph: Graph
+    inputs = cython.declare(Rows, visibility="readonly")
+    poured: Indices  # The next section that was merged into the same holder,
+    last_poured: Indices  # and for a holder, the last so far.
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.inputs = Rows(graph)
+        size: u64 = graph.section_count * cython.sizeof(Index)
+        self.poured = cython.cast(Indices, self.inputs.arena.allocate(size))
+        self.last_poured = cython.cast(Indices, self.inputs.arena.allocate(size))
+
+    def note_merges(self, members: Members) -> None:
+        """Call this for all the rules of an output section, before adding any."""
+        for i in range(members.ids.count):
+            number = index_at(cython.address(members.ids), i)
+            section = self.graph.sections + number
+            if _is_merged(section) and section.pieces.holder != number:
+                holder = section.pieces.holder
+                self.poured[self.last_poured[holder] or holder] = number
+                self.last_poured[holder] = number
+
+    def add_inputs(self, members: Members, output: Index) -> None:
+        for i in range(members.ids.count):
+            number = index_at(cython.address(members.ids), i)
+            section = self.graph.sections + number
+            if not _is_merged(section):
+                if section.size or not section.state & kinds.SYNTHETIC:
+                    self.add(section, output, section.address, section.size)
+            elif section.pieces.holder == number:
+                self.add_merged(number, output)
+
+    @cython.cfunc
+    def add_merged(self, number: Index, output: Index) -> cython.int:
+        """A string that several files have counts for the one whose copy was kept."""
+        holder = self.graph.sections + number
+        done: u64 = 0
+        while number:
+            section = self.graph.sections + number
+            start: u64 = holder.size
+            for i in range(section.pieces.count):
+                piece = section.pieces.rows + i
+                if done <= piece.output <= align_up(done, bit(holder.alignment)):
+                    start = min(start, piece.output)
+                    done = piece.output + piece[1].input - piece.input
+            number = self.poured[number]
+            start = min(start, done)
+            self.add(
+                section, output, holder.address + start, (done if number else holder.size) - start
+            )
+        return 0
+
+    @cython.cfunc
+    def add(self, section: SectionRef, output: Index, address: u64, size: u64) -> cython.int:
+        kind: u8 = item_kinds.UNNAMED
+        if not section.file:
+            kind = item_kinds.VENEER if _holds_veneers(section) else item_kinds.TABLE
+        name = Span(section.name, text_length(section.name))
+        self.inputs.add(output, address, size, name, kind).owner = section.file
+        return 0
+
+    def symbols(self, code_bit: u64) -> Rows:
+        """The symbols that inputs and the linker define in the output sections."""
+        graph = self.graph
+        found = Rows(graph)
+        for number in range(1, graph.symbol_count):
+            symbol = graph.symbols + number
+            section = graph.sections + symbol.section
+            if (
+                not section.output
+                or not section.state & kinds.LIVE
+                or symbol.flags & kinds.SCRIPTED
+            ):
+                continue
+            address = address_of(graph, symbol)
+            size: u64 = symbol.size
+            if section.pieces and not section.state & kinds.ABSORBED:
+                size = address_in(graph, symbol.section, symbol.value + size) - address
+            kind: u8 = symbol_kind(symbol.type, size)
+            if not symbol.name_size or (
+                kind == item_kinds.LABEL and symbol.binding == elf.STB_LOCAL
+            ):
+                continue
+            if kind == item_kinds.FUNCTION:
+                address &= ~code_bit
+            row = found.add(
+                section.output - 1, address, size, Span(symbol.name, symbol.name_size), kind
+            )
+            row.binding, row.owner = symbol.binding, symbol.file
+        found.sort()
+        return found
+
+    def discarded(self) -> Rows:
+        """The input sections that garbage collection or /DISCARD/ dropped."""
+        found = Rows(self.graph)
+        for number in range(kinds.FIRST_SECTION, self.graph.section_count):
+            section = self.graph.sections + number
+            if section.file and not section.state & kinds.LIVE:
+                name = Span(section.name, text_length(section.name))
+                found.add(0, 0, section.size, name, item_kinds.UNNAMED).owner = section.file
+        return found
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_merged(section: SectionRef) -> cython.bint:
+    return (
+        section.state & kinds.ABSORBED != 0
+        and section.flags & elf.SHF_MERGE != 0
+        and section.pieces != cython.NULL
+    )
+
+
+@cython.cfunc
+def _holds_veneers(section: SectionRef) -> cython.bint:
+    return section.flags & elf.SHF_EXECINSTR != 0 and b"plt" not in text_to_bytes(section.name)

@@ -1,0 +1,1 @@
+"""What a run of bytes in a report can be. The kinds are declared in item_kinds.pxd."""

@@ -1,0 +1,169 @@
+"""How much of each memory is used, line by line: sections, load images and the gaps between.
+
+A region is used from its origin to the end of its last section, as GNU ld counts it. `flash` and
+`ram` need no regions, so that any linked file has them.
+"""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from fitlink.reports.model import Section
+
+FAR = 1 << 20  # With no regions to go by, a gap of this size lies between two memories.
+NEAR = 64  # A gap that is smaller is always padding.
+
+
+class Region:
+    def __init__(self, name: str, origin: int, length: int, attributes: str) -> None:
+        self.name = name
+        self.origin = origin
+        self.length = length
+        self.end = origin + length
+        self.attributes = attributes
+
+
+class Line:
+    """A "section", a "load image", "padding", or the "overlap" of overlays, which is negative."""
+
+    def __init__(self, kind: str, address: int, size: int, section: Section | None = None) -> None:
+        self.kind = kind
+        self.address = address
+        self.size = size
+        self.section = section
+
+    @property
+    def name(self) -> str:
+        if not self.section:
+            return f"({self.kind})"
+        return self.section.name + " (load image)" * (self.kind == "load image")
+
+
+class Memory:
+    """A region of the script, or `flash` or `ram`, which have no length."""
+
+    def __init__(self, name: str, lines: list[Line], region: Region | None = None) -> None:
+        self.name = name
+        self.lines = lines
+        self.region = region
+        self.length = region.length if region else None
+        self.used = sum(line.size for line in lines)
+
+    @property
+    def sections(self) -> list[Section]:
+        return list(dict.fromkeys(line.section for line in self.lines if line.section))
+
+
+def region_at(regions: Iterable[Region], address: int) -> Region | None:
+    """Where regions nest, the smallest."""
+    holding = (region for region in regions if region.origin <= address < region.end)
+    return min(holding, key=lambda region: region.length, default=None)
+
+
+def region_memories(sections: list[Section], regions: list[Region]) -> list[Memory]:
+    if not regions:
+        return []
+    inside: dict[Region | None, list[Line]] = {region: [] for region in [*regions, None]}
+    for section in sections:
+        if section.extent:
+            inside[section.region].append(_running(section))
+            if section.copied:
+                inside[section.load_region].append(_stored(section))
+    memories = [
+        Memory(region.name, _with_gaps(inside[region], lambda *_: True, region.origin), region)
+        for region in regions
+    ]
+    if inside[None]:
+        memories.append(Memory("(no region)", _with_gaps(inside[None], _is_alignment)))
+    return memories
+
+
+def flash_of(sections: list[Section], regions: list[Region]) -> Memory:
+    """What is stored, with the gaps inside each run of addresses: they are programmed too."""
+
+    def is_one_run(start: int, line: Line) -> bool:
+        if not regions:
+            return line.address - start < FAR
+        for region in sorted(regions, key=lambda region: region.origin):
+            if region.origin - NEAR < start < region.end:
+                start = region.end
+        return line.address - start < NEAR
+
+    stored = [_stored(section) for section in sections if section.extent and section.stored]
+    return Memory("flash", _with_gaps(stored, is_one_run))
+
+
+def ram_of(sections: list[Section], flash: Memory) -> Memory:
+    """What is writable or is copied to where it runs, with the gaps that alignment makes."""
+    loaded = [section for section in sections if section.extent]
+    in_rom = _read_only_memory(flash, [each.address for each in loaded if not each.stored])
+    lines = [
+        _running(section)
+        for section in loaded
+        if section.copied
+        or (section.flags & elf.SHF_WRITE and section not in in_rom and _can_write(section.region))
+    ]
+    return Memory("ram", _with_gaps(lines, _is_alignment))
+
+
+def _can_write(region: Region | None) -> bool:
+    accepted = region.attributes.partition("!")[0] if region else ""
+    return "w" in accepted or not {"r", "x"} & set(accepted)
+
+
+def _read_only_memory(flash: Memory, zeroed: list[int]) -> set[Section | None]:
+    """Sections such as .init_array are marked writable even where they stay in flash.
+
+    A run is taken for flash if something is copied out of it, or if it holds code and all the
+    zeroed data lie far from it.
+    """
+    runs: list[list[Line]] = []
+    end = None
+    for line in flash.lines:
+        if line.address != end and line.size > 0:
+            runs.append([])
+        runs[-1].append(line)
+        end = line.address + line.size
+    found: set[Section | None] = set()
+    for run in runs:
+        low, high = run[0].address - FAR, run[-1].address + run[-1].size + FAR
+        has_code = any(line.section and line.section.flags & elf.SHF_EXECINSTR for line in run)
+        apart = zeroed and not any(low < address < high for address in zeroed)
+        if (has_code and apart) or any(line.kind == "load image" for line in run):
+            found.update(line.section for line in run)
+    return found
+
+
+def _running(section: Section) -> Line:
+    return Line("section", section.address, section.extent, section)
+
+
+def _stored(section: Section) -> Line:
+    kind = "load image" if section.copied else "section"
+    return Line(kind, section.load_address, section.extent, section)
+
+
+def _is_alignment(start: int, line: Line) -> bool:
+    return line.address - start < max(NEAR, line.section.alignment if line.section else 0)
+
+
+def _with_gaps(
+    lines: list[Line], is_padding: Callable[[int, Line], bool], origin: int | None = None
+) -> list[Line]:
+    """Sort lines, and add those that make them add up to the addresses that they take."""
+    complete = []
+    reach = origin
+    for line in sorted(lines, key=lambda line: (line.address, -line.size)):
+        if reach is not None and line.address > reach and is_padding(reach, line):
+            complete.append(Line("padding", reach, line.address - reach))
+        end = line.address + line.size
+        if complete and reach is not None and line.address < reach:
+            complete += [line, Line("overlap", min(end, reach), line.address - min(end, reach))]
+        else:
+            complete.append(line)
+        reach = max(end, reach or 0)
+    return complete

@@ -1,0 +1,169 @@
+"""The one report: sections, the memories that they are in, and the items that they are made of.
+
+It is read from a link (`from_link`) or from a linked file (`from_file`), and every view shows it.
+At each level the parts add up to the whole: a memory is its lines, and a section is its items.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import demangle, show
+from fitlink.elf import constants as elf
+from fitlink.reports import item_kinds
+from fitlink.reports.itemize import Itemizer
+from fitlink.reports.memories import Memory, flash_of, ram_of, region_memories
+from fitlink.reports.rows import Rows
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from fitlink.model.parts import Part
+    from fitlink.reports.memories import Region
+
+KIND_NAMES = {
+    item_kinds.FUNCTION: "function",
+    item_kinds.VARIABLE: "variable",
+    item_kinds.UNNAMED: "unnamed",
+    item_kinds.VENEER: "veneer",
+    item_kinds.TABLE: "table",
+    item_kinds.SCRIPT_DATA: "script data",
+    item_kinds.RESERVED: "reserved",
+    item_kinds.PADDING: "padding",
+    item_kinds.OVERLAP: "overlap",
+}
+TABLE_PREFIXES = (
+    *(b".ARM.exidx", b".dynamic", b".dynstr", b".dynsym", b".eh_frame", b".gnu.hash"),
+    *(b".gnu.version", b".got", b".hash", b".igot", b".interp", b".iplt", b".note.", b".plt"),
+    *(b".rel.", b".rela.", b".relr."),
+)
+
+
+class Owner:
+    """An object, or an archive and its member. The first of a report's owners is nobody."""
+
+    def __init__(self, path: bytes = b"", member: bytes = b"") -> None:
+        self.archive = show(path) if member else ""
+        self.object = show(member or path)
+
+    @property
+    def file(self) -> str:
+        return self.archive or self.object
+
+    def __str__(self) -> str:
+        """Without the folders."""
+        short = self.file.rpartition("/")[2]
+        return f"{short}({self.object})" if self.archive else short
+
+
+class Section:
+    """An output section. Its regions are the script's, if they are known."""
+
+    region: Region | None = None
+    load_region: Region | None = None
+
+    def __init__(
+        self, name: bytes, kind: int, flags: int, address: int, load: int, size: int, alignment: int
+    ) -> None:
+        self.name = show(name)
+        self.number = 0  # Its position in the report.
+        self.type = kind
+        self.flags = flags
+        self.address = address
+        self.load_address = load
+        self.size = size
+        self.alignment = alignment
+        self.allocated = bool(flags & elf.SHF_ALLOC)
+        self.stored = kind != elf.SHT_NOBITS
+        self.copied = self.stored and load != address
+        self.is_table = kind == elf.SHT_ARM_EXIDX or name.startswith(TABLE_PREFIXES)
+        # Zeroed thread-local data exists only in each thread's copy.
+        self.extent = size if self.allocated and (self.stored or not flags & elf.SHF_TLS) else 0
+
+
+class Item:
+    """A symbol, or a run of bytes that has none. `name` is then its input section's, if known."""
+
+    def __init__(self, report: Report, position: int) -> None:
+        section, self.address, self.size, self._name, self._kind, owner = report.item_rows[position]
+        self.section = report.sections[section]
+        self.owner = report.owners[owner]
+        self.kind = KIND_NAMES[self._kind]
+
+    @property
+    def name(self) -> str:
+        return item_name(self._name, self._kind)
+
+
+def item_name(name: bytes, kind: int) -> str:
+    if kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or (
+        kind == item_kinds.VENEER and name.startswith(b"__")
+    ):
+        return demangle(name)
+    word = "no symbol" if kind == item_kinds.UNNAMED else KIND_NAMES[kind]
+    return f"({show(name) if name and kind != item_kinds.PADDING else word})"
+
+
+class Report:
+    """`memories` are the script's regions if they are known, and else `flash` and `ram`."""
+
+    def __init__(
+        self,
+        name: str,
+        sections: list[Section],
+        regions: list[Region],
+        owners: list[Owner],
+        inputs: Rows,
+        symbols: Rows,
+    ) -> None:
+        self.name = name
+        self.sections = sections
+        self.owners = owners
+        self.parts: list[Part] = []
+        self.regions = region_memories(sections, regions)
+        self.flash = flash_of(sections, regions)
+        self.ram = ram_of(sections, self.flash)
+        self.memories = self.regions or [self.flash, self.ram]
+        itemizer = Itemizer(inputs, symbols)
+        for number, section in enumerate(sections):
+            section.number = number
+            if section.allocated:
+                end = min(section.address + section.size, (1 << 64) - 1)
+                itemizer.cut(number, section.address, end, section.alignment, section.is_table)
+        self.item_rows = itemizer.items
+
+    def items(self, section: Section) -> list[Item]:
+        """All of a section, in the order of their addresses."""
+        return [Item(self, position) for position in self.item_rows.positions(section.number)]
+
+    def largest(self, memory: Memory, count: int) -> list[Item]:
+        positions = (
+            position
+            for section in memory.sections
+            for position in self.item_rows.largest(section.number, count)
+        )
+        items = [Item(self, position) for position in positions]
+        return sorted(items, key=lambda item: -item.size)[:count]
+
+    def by_file(self, memory: Memory) -> dict[str, int]:
+        """A memory's bytes by archive or loose object, and by kind those that are no file's."""
+        return _ranked(
+            (self.owners[owner].file or item_name(b"", kind), size)
+            for (owner, kind), size in self._totals(memory)
+        )
+
+    def by_kind(self, memory: Memory) -> dict[str, int]:
+        return _ranked((KIND_NAMES[kind], size) for (_, kind), size in self._totals(memory))
+
+    def _totals(self, memory: Memory) -> Iterable[tuple[tuple[int, int], int]]:
+        for line in memory.lines:
+            if line.section:
+                yield from self.item_rows.totals(line.section.number).items()
+            else:
+                yield (0, item_kinds.PADDING if line.size > 0 else item_kinds.OVERLAP), line.size
+
+
+def _ranked(amounts: Iterable[tuple[str, int]]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for name, size in amounts:
+        totals[name] = totals.get(name, 0) + size
+    return dict(sorted(totals.items(), key=lambda each: -each[1]))

@@ -1,0 +1,38 @@
+cimport cython
+
+from fitlink.elf.constants cimport STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_SECTION
+from fitlink.native.memory cimport Arena, Vector
+from fitlink.native.types cimport Bytes, Index, Span, u8, u64
+from fitlink.reports.item_kinds cimport FUNCTION, LABEL, VARIABLE
+
+cdef struct Row:
+    u64 address
+    u64 size
+    Span name
+    Index section       # its position in Report.sections
+    Index owner         # its position in Report.owners
+    u8 kind
+    u8 binding
+
+ctypedef Row* RowRef
+
+@cython.final
+cdef class Rows:
+    cdef Arena arena
+    cdef Vector vector
+    cdef object source
+
+    cdef RowRef add(self, Index section, u64 address, u64 size, Span name, u8 kind) except NULL
+    cpdef Index start_of(self, Index section) noexcept
+    cdef int reorder(self, int key) except -1
+
+
+cdef inline RowRef row_at(Rows rows, Index position) noexcept:
+    return <RowRef>rows.vector.data + position
+
+cdef inline u8 symbol_kind(u8 type, u64 size) noexcept:
+    if type == STT_FUNC or type == STT_GNU_IFUNC:
+        return FUNCTION
+    if type == STT_SECTION or type == STT_FILE:
+        return LABEL
+    return VARIABLE if size else LABEL

@@ -1,0 +1,125 @@
+"""A flat table of named runs of addresses: a report's input sections, its symbols or its items.
+
+A large program has hundreds of thousands of each, so they become Python objects only when asked.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.native.memory import Arena, Vector, push
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Span,
+    Words,
+    span_of,
+    to_bytes,
+    u8,
+    u32,
+    u64,
+)
+from cython.cimports.fitlink.reports.rows import Row, RowRef, row_at
+
+KEY_COUNT = cython.declare(cython.int, 5)
+
+
+class Rows:
+    def __init__(self, source: object = None) -> None:
+        self.arena = Arena()
+        self.vector: Vector
+        self.source = source  # It owns the memory that the names are in.
+
+    def __len__(self) -> int:
+        return self.vector.count
+
+    def __getitem__(self, position: Index) -> tuple[int, int, int, bytes, int, int]:
+        """A row's section, address, size, name, kind and owner."""
+        if position >= self.vector.count:
+            raise IndexError(position)
+        row = row_at(self, position)
+        name = to_bytes(row.name.data, row.name.size)
+        return row.section, row.address, row.size, name, row.kind, row.owner
+
+    def add(self, section: Index, address: u64, size: u64, name: Span, kind: u8) -> RowRef:
+        row = cython.cast(RowRef, push(self.arena, cython.address(self.vector), cython.sizeof(Row)))
+        row.section, row.address, row.size, row.kind = section, address, size, kind
+        row.name = name
+        return row
+
+    def append(
+        self, section: Index, address: u64, size: u64, name: bytes, kind: u8, owner: Index = 0
+    ) -> None:
+        text = span_of(name)
+        text.data = self.arena.copy(text.data, text.size)
+        self.add(section, address, size, text, kind).owner = owner
+
+    def sort(self) -> None:
+        """By section and address. Of two names for one place, the larger or global one leads."""
+        for key in range(KEY_COUNT):
+            self.reorder(key)
+
+    def reorder(self, key: cython.int) -> cython.int:
+        count: u64 = self.vector.count
+        order = cython.cast(Words, self.arena.allocate(count * cython.sizeof(u64)))
+        in_order: cython.bint = True
+        for i in range(count):
+            order[i] = cython.cast(u64, _sort_key(row_at(self, i), key)) << 32 | i
+            in_order &= not i or order[i - 1] < order[i]
+        if in_order:
+            return 0
+        order = sort_by_high_half(self.arena, order, count)
+        moved = cython.cast(RowRef, self.arena.allocate(self.vector.capacity * cython.sizeof(Row)))
+        for i in range(count):
+            moved[i] = row_at(self, cython.cast(Index, order[i]))[0]
+        self.vector.data = cython.cast(Bytes, moved)
+        return 0
+
+    def start_of(self, section: Index) -> Index:
+        """The first row of a section, or of a later one. The rows must be sorted."""
+        low: Index = 0
+        high: Index = self.vector.count
+        while low < high:
+            middle: Index = low + (high - low) // 2
+            if row_at(self, middle).section < section:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def positions(self, section: Index) -> range:
+        return range(self.start_of(section), self.start_of(section + 1))
+
+    def totals(self, section: Index) -> dict[tuple[int, int], int]:
+        """The bytes of one section, by owner and kind."""
+        totals: dict[tuple[int, int], int] = {}
+        for i in range(self.start_of(section), self.start_of(section + 1)):
+            row = row_at(self, i)
+            key = row.owner, row.kind
+            totals[key] = totals.get(key, 0) + row.size
+        return totals
+
+    def largest(self, section: Index, count: Index) -> list[int]:
+        """The positions of a section's largest rows, largest first."""
+        best: list[tuple[int, int]] = []
+        threshold: u64 = 0
+        for i in range(self.start_of(section), self.start_of(section + 1) if count else 0):
+            if row_at(self, i).size > threshold:
+                best.append((~int(row_at(self, i).size), i))
+                if len(best) == 2 * count:
+                    best = sorted(best)[:count]
+                    threshold = ~best[count - 1][0]
+        return [position for _, position in sorted(best)[:count]]
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _sort_key(row: RowRef, key: cython.int) -> u32:
+    """The keys, from the least significant."""
+    if key == 0:
+        return 0 if row.binding == elf.STB_GLOBAL else 2 if row.binding == elf.STB_LOCAL else 1
+    if key == 1:
+        return ~cython.cast(u32, row.size if not row.size >> 32 else cython.cast(u64, -1))
+    if key == 2:
+        return cython.cast(u32, row.address)
+    return row.address >> 32 if key == 3 else row.section
