@@ -255,6 +255,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
         ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
         ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),
+        ("relax-gp", "", ("relax_gp", True), "RISC-V: reach data from gp where __global_pointer$ is near"),
+        ("no-relax-gp", "", ("relax_gp", False), "RISC-V: leave gp alone"),
     ],
     "Reports": [
         ("Map", "FILE", ("map", bytes), "Write a map in GNU ld's layout"),

@@ -85,6 +85,7 @@ class Options:
     sort_section = ""
     orphan_handling = "place"
     relax = True
+    relax_gp = True
     optimize = 0
     relro: bool | None = None
     pack_relative = False

@@ -4,8 +4,9 @@ Relative ones come first, so that the dynamic linker can do them in a loop of th
 """
 
 import cython
+from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import FixupRef, Graph, slots_of
+from cython.cimports.fitlink.model.graph import FixupRef, Graph, address_in, slots_of
 from cython.cimports.fitlink.native.memory import VectorRef
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, bit, u64, write32, write64
@@ -65,10 +66,10 @@ class FixupTables(Task):
     @cython.exceptval(check=False)
     def is_packed(self, fixup: FixupRef) -> cython.bint:
         word = self.engine.word_size
-        aligned: cython.bint = (
-            bit(self.graph.sections[fixup.section].alignment) >= word and not fixup.offset % word
-        )
-        return fixup.kind == kinds.LOAD_RELATIVE and aligned
+        section = self.graph.sections + fixup.section
+        aligned: cython.bint = bit(section.alignment) >= word and not fixup.offset % word
+        may_move: cython.bint = section.flags & elf.SHF_EXECINSTR  # By relaxation.
+        return fixup.kind == kinds.LOAD_RELATIVE and aligned and not may_move
 
     def measure(self) -> None:
         relative: u64 = 0
@@ -163,7 +164,7 @@ class FixupTables(Task):
         symbol = self.graph.symbols + fixup.symbol
         named: cython.bint = fixup.kind != kinds.LOAD_RELATIVE and symbol.flags & kinds.PREEMPTIBLE
         index: u64 = slots_of(self.graph, symbol).dynamic if named else 0
-        address: u64 = self.graph.sections[fixup.section].address + fixup.offset
+        address: u64 = address_in(self.graph, fixup.section, fixup.offset)
         addend = link_time_value(self.engine, fixup)
         row = self.contents + 3 * self.engine.word_size * position
         if self.engine.word_size == 8:

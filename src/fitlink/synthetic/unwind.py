@@ -35,7 +35,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
     write32,
 )
-from cython.cimports.fitlink.targets.engine import Engine, target_address
+from cython.cimports.fitlink.targets.engine import Engine, sort_relocations, target_address
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle
@@ -152,7 +152,7 @@ class Unwind(Task):
         section = self.graph.sections + number
         if section.size >> 32:
             damaged(cython.address(file.view), ".eh_frame is over 4 GiB")
-        self.sort_relocations(number)
+        sort_relocations(self.graph, section)
         first = file.frames.count
         offset: u64 = 0
         relocation: Index = 0
@@ -182,27 +182,6 @@ class Unwind(Task):
                 frame.cie = _find_cie(file, first, offset + 4 - read32(section.data + offset + 4))
                 self.tie_to_code(file, section, frame)
             offset += size
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def sort_relocations(self, number: Index) -> cython.int:
-        section = self.graph.sections + number
-        count = section.relocation_count
-        ordered: cython.bint = True
-        for i in range(1, count):
-            ordered &= section.relocations[i - 1].offset <= section.relocations[i].offset
-        if ordered:
-            return 0
-        keys = cython.cast(Words, self.graph.arena.allocate(count * cython.sizeof(u64)))
-        for i in range(count):
-            keys[i] = min(section.relocations[i].offset, section.size) << 32 | i
-        keys = sort_by_high_half(self.graph.arena, keys, count)
-        rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
-        for i in range(count):
-            rows[i] = section.relocations[cython.cast(u32, keys[i])]
-        section.relocations = rows
         return 0
 
     @cython.cfunc

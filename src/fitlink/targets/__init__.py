@@ -20,6 +20,18 @@ TARGETS = {
         (b"aarch64linux", b"aarch64elf"),
     ),
     (elf.EM_ARM, 4): ("arm", "Arm", "elf32-littlearm", (b"armelf", b"armelf_linux_eabi")),
+    (elf.EM_RISCV, 4): (
+        "riscv",
+        "Riscv32",
+        "elf32-littleriscv",
+        (b"elf32lriscv", b"elf32lriscv_ilp32", b"elf32lriscv_ilp32f"),
+    ),
+    (elf.EM_RISCV, 8): (
+        "riscv",
+        "Riscv64",
+        "elf64-littleriscv",
+        (b"elf64lriscv", b"elf64lriscv_lp64", b"elf64lriscv_lp64f"),
+    ),
     (elf.EM_AMDGPU, 8): ("amdgpu", "Amdgpu", "elf64-amdgpu", (b"elf64_amdgpu",)),
 }
 DEFAULT = (elf.EM_X86_64, 8)  # When no input or option names a machine.
@@ -54,6 +66,7 @@ def make_target(machine: tuple[int, int], graph: Graph, options: Options) -> Tar
     )
     if options.separate_code is None:
         options.separate_code = kind.separate_code and options.paged
+    target = kind(graph, options)
     if options.relro is None:
-        options.relro = kind.relro and not kind.bare_metal and options.paged
-    return kind(graph, options)
+        options.relro = target.relro and not target.bare_metal and options.paged
+    return target

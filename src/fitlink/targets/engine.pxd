@@ -72,6 +72,7 @@ cdef i64 evaluate(Engine engine, SiteRef site) noexcept nogil
 cdef void encode(HowtoRef howto, Bytes place, i64 value) noexcept nogil
 cdef int relocate(Engine engine, SectionRef section, Bytes contents) except -1 nogil
 cdef int relocate_some(Engine engine, SectionRef section, Bytes contents, Index position, Index end) except -1 nogil
+cdef int sort_relocations(Graph graph, SectionRef section) except -1 nogil
 cdef int read_addends(Engine engine, SectionRef section) except -1 nogil
 
 

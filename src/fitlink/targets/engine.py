@@ -8,6 +8,7 @@ through `decode`, so they cannot disagree about a relaxation.
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     Graph,
@@ -19,9 +20,11 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.native.memory import Arena
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
+    Words,
     bit,
     compare_text,
     copy_bytes,
@@ -222,6 +225,25 @@ def read_addends(engine: Engine, section: SectionRef) -> cython.int:
             howto = engine.table.rows + relocation.type
             if fits(relocation.offset, howto.size, section.size):
                 relocation.addend = engine.implicit_addend(howto, section.data + relocation.offset)
+    return 0
+
+
+def sort_relocations(graph: Graph, section: SectionRef) -> cython.int:
+    """Put a section's rows in order of offset. Those at one offset keep their order."""
+    count = section.relocation_count
+    ordered: cython.bint = True
+    for i in range(1, count):
+        ordered &= section.relocations[i - 1].offset <= section.relocations[i].offset
+    if ordered:
+        return 0
+    keys = cython.cast(Words, graph.arena.allocate(count * cython.sizeof(u64)))
+    for i in range(count):
+        keys[i] = min(section.relocations[i].offset, section.size) << 32 | i
+    keys = sort_by_high_half(graph.arena, keys, count)
+    rows = cython.cast(RelaRef, graph.arena.allocate(count * cython.sizeof(Rela)))
+    for i in range(count):
+        rows[i] = section.relocations[cython.cast(Index, keys[i])]
+    section.relocations = rows
     return 0
 
 

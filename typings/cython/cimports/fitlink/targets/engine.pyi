@@ -15,6 +15,7 @@ from fitlink.targets.engine import plt_address as plt_address
 from fitlink.targets.engine import read_addends as read_addends
 from fitlink.targets.engine import relocate as relocate
 from fitlink.targets.engine import relocate_some as relocate_some
+from fitlink.targets.engine import sort_relocations as sort_relocations
 from fitlink.targets.engine import target_address as target_address
 
 class Slice(Struct):

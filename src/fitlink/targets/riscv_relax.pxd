@@ -1,0 +1,26 @@
+from fitlink.elf.view cimport RelaRef
+from fitlink.native.types cimport Bytes, Index, u8, u32, u64
+
+# What relaxation has decided for one relocation.
+cdef struct Step:
+    Index symbol
+    Index high          # for a low part, the position of its high part
+    u32 length          # the bytes of input that it may replace,
+    u32 size            # and how many it puts there now
+    u8 becomes          # its type from now on; NONE if it goes
+    u8 relaxable
+
+ctypedef Step* StepRef
+
+# An input section among code, and what it was before relaxation.
+cdef struct Unit:
+    Index section
+    Index count
+    StepRef steps       # one for each row, or NULL if nothing can change
+    RelaRef rows
+    Bytes code
+    u64 input_size
+    u64 alignment
+    bint compressed     # whether it may use two-byte instructions
+
+ctypedef Unit* UnitRef
