@@ -166,7 +166,9 @@ class SlotTables:
     def _build_plt(self, lazy: cython.bint, base_is_used: cython.bint) -> None:
         """The PLT is the target's stubs, whose relocations the engine applies like any others."""
         target, engine, word = self.target, self.engine, self.engine.word_size
-        has_header = lazy or (base_is_used and target.got_base_is_slots)
+        # The dynamic linker fills in the header of any .got.plt, even one with only IFUNCs.
+        loaded = engine.dynamic and bool(self.plt_symbols)
+        has_header = loaded or (base_is_used and target.got_base_is_slots)
         engine.slots_header_size = target.slots_header * word if has_header else 0
         self.tables.plt_slots.reserve(engine.slots_header_size + len(self.plt_symbols) * word)
         if not self.plt_symbols:
