@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fitlink.elf import constants as elf
@@ -21,6 +21,7 @@ RETURNS_FROM_TRAP = {
     elf.EM_AARCH64: (bytes.fromhex("e0039fd6"),),  # eret
 }
 MOST_RISCV_VECTORS = 256
+AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 
 
 def find_starts(program: Program) -> list[int]:
@@ -40,9 +41,9 @@ def find_handlers(program: Program, source: Source, starts: list[int]) -> list[i
         found = [vector_target(program, place) for place in program.vectors[2:]]
     else:
         found = list(returning_from_traps(program))
-        if program.image.machine == elf.EM_RISCV:
+        if program.image.machine in RETURNS_FROM_TRAP:
             for vector in sorted(trap_vectors(source, starts)):
-                found += vectored(program, vector - 1) if vector & 1 else [vector]
+                found += entries_of(program, vector)
     return [start for start in dict.fromkeys(found) if start is not None and start not in starts]
 
 
@@ -64,7 +65,7 @@ def returning_from_traps(program: Program) -> Iterator[int | None]:
 
 
 def trap_vectors(source: Source, starts: list[int]) -> set[int]:
-    """What start-up code, or a function that it calls directly, writes to `mtvec`."""
+    """What start-up code, or a function that it calls directly, writes to `mtvec` or `vbar`."""
     seen, pending, vectors = set(starts), list(starts), set[int]()
     while pending:
         summary = source[pending.pop()]
@@ -73,6 +74,13 @@ def trap_vectors(source: Source, starts: list[int]) -> set[int]:
         seen |= callees
         pending += callees
     return vectors
+
+
+def entries_of(program: Program, vector: int) -> Iterable[int]:
+    if program.image.machine == elf.EM_RISCV:
+        return vectored(program, vector & ~3) if vector & 1 else [vector & ~3]
+    slots = (vector + AARCH64_VECTOR_SIZE * number for number in range(AARCH64_VECTORS))
+    return filter(program.is_executable, slots)
 
 
 def vectored(program: Program, table: int) -> Iterator[int]:

@@ -58,17 +58,23 @@ def find_vectors(image: Image) -> int | None:
         if (is_likely or is_started or is_first) and starts_like_vectors(image, section.address):
             return section.address
     named = (symbol.address for symbol in image.symbols if has_word(symbol.name, VECTOR_WORDS))
-    return next((address for address in named if starts_like_vectors(image, address)), None)
+    found = next((address for address in named if starts_like_vectors(image, address)), None)
+    # A program that sets its own stack pointer may leave anything in the first word.
+    tables = (section.address for section in sections if has_word(section.name, VECTOR_WORDS))
+    return next((at for at in tables if has_reset(image, at)), None) if found is None else found
+
+
+def has_reset(image: Image, vectors: int) -> bool:
+    reset = int.from_bytes(read_at(image, vectors + 4, 4), "little")
+    code = section_at(image, reset)
+    return bool(not vectors % 4 and reset & 1 and code and code.flags & elf.SHF_EXECINSTR)
 
 
 def starts_like_vectors(image: Image, address: int) -> bool:
-    data = read_at(image, address, 8)
-    if address % 4 or len(data) < 8:
+    top = int.from_bytes(read_at(image, address, 4), "little")
+    if not (top and top % 4 == 0 and has_reset(image, address)):
         return False
-    top, reset = struct.unpack("<II", data)
-    code, below = section_at(image, reset), section_at(image, top - 1)
-    if not (top and top % 4 == 0 and reset & 1 and code and code.flags & elf.SHF_EXECINSTR):
-        return False
+    below = section_at(image, top - 1)
     return not below or bool(below.flags & elf.SHF_WRITE) or below.type == elf.SHT_NOBITS
 
 
@@ -76,7 +82,9 @@ def initial_stack_pointer(image: Image) -> int | None:
     if image.machine == elf.EM_RISCV and image.type == elf.ET_EXEC:
         return riscv_stack_pointer(image)
     vectors = find_vectors(image)
-    return None if vectors is None else int.from_bytes(read_at(image, vectors, 4), "little")
+    if vectors is None or not starts_like_vectors(image, vectors):
+        return None
+    return int.from_bytes(read_at(image, vectors, 4), "little")
 
 
 def riscv_stack_pointer(image: Image) -> int | None:

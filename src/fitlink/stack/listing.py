@@ -29,6 +29,8 @@ class Listing:
         program = self.program
         if not program.is_executable(start):
             problem = "no code in this file"
+        elif program.overlays.at(start):
+            problem = "code in an overlay"
         elif program.mode_at(start) != b"t":
             problem = "code in Arm state" if program.mode_at(start) == b"a" else "data"
         else:

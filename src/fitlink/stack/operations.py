@@ -93,7 +93,7 @@ class Stop(NamedTuple):
 class Signal(NamedTuple):
     """Something that matters to interrupts."""
 
-    kind: Literal["floating-point", "trap-vector", "process-stack"]
+    kind: Literal["floating-point", "trap-vector", "trap-return", "process-stack"]
     register: str = ""
 
 

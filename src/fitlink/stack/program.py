@@ -85,10 +85,22 @@ class Program:
             return self.sections[index]
         return None
 
+    @cached_property
+    def overlays(self) -> Extents:
+        """The addresses that hold different bytes at different times."""
+        found, reach = [], 0
+        for section in self.sections:
+            if section.type != elf.SHT_NOBITS:
+                end = section.address + section.size
+                if section.address < reach:
+                    found.append(Extent(section.address, max(end, reach), ""))
+                reach = max(reach, end)
+        return Extents(merged(found))
+
     def is_constant(self, address: int) -> bool:
         section = self.section_at(address)
         if section is None or self.constant[section]:
-            return section is not None
+            return section is not None and not self.overlays.at(address)
         function = self.code.at(address)  # One that runs from RAM has its tables with it.
         return function is not None and function.start in self.sized
 

@@ -129,8 +129,7 @@ def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[i
             return [range(base, end, stride)]
     tables = indexed_tables(program, places, stride)
     targets.is_open |= not tables
-    if places.anchor == base:
-        targets.doubtful.update(program.tables.between(base + 1, base + LARGEST_BIAS * stride + 1))
+    targets.doubtful.update(set(nearby_tables(program, base, stride)) - set(tables))
     if places.stride < entry.size:
         return [anywhere(table.start, table.end) for table in tables]
     return [range(start + (base - start) % stride, end, stride) for start, end, _ in tables]
@@ -149,20 +148,27 @@ def indexed_tables(program: Program, places: Series, stride: int) -> list[Extent
         return [table] if table and address - table.start < stride else []
 
     found = starting_at(base) + starting_at(base + places.bias)
-    if places.anchor > base:
-        found += starting_at(places.anchor)
     if places.bias < 0 and (before := tables.at(base + places.bias)) and before.end + stride > base:
         if places.starts_negative:
             return [before]
         found.append(before)
     table = tables.at(base)
-    if not table and (base in program.pointers or not (found or program.is_constant(base))):
+    if not table and (base in program.pointers or not (found or program.is_constant(places.anchor or base))):
         return []  # A table with no name, or one that is filled in later.
-    if not found or (table and table.end - table.start <= stride):
-        edge = table.end if table else base
-        found += filter(None, [table, tables.at(base - 1)])
-        found += tables.between(edge, base + 2 * stride)
+    if not found:
+        return nearby_tables(program, base, stride)
+    if places.anchor > base:
+        found += starting_at(places.anchor)
+    if table and table.end - table.start <= stride:  # One element is no table to index.
+        found += filter(None, [tables.at(base - 1)])
+        found += tables.between(table.end, base + 2 * stride)
     return list(dict.fromkeys(found))
+
+
+def nearby_tables(program: Program, base: int, stride: int) -> list[Extent]:
+    low, high = base - LARGEST_BIAS * stride, base + LARGEST_BIAS * stride
+    tables = [program.tables.at(low), *program.tables.between(low + 1, high + 1)]
+    return [one for one in tables if one and one.end - one.start >= stride]
 
 
 def read_field(program: Program, pointer: Value, offset: int | None) -> Value:

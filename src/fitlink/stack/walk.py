@@ -37,7 +37,16 @@ from fitlink.stack.program import Extent
 from fitlink.stack.state import State
 from fitlink.stack.summary import Problem, Site, Summary
 from fitlink.stack.tables import switch_targets
-from fitlink.stack.values import IN_FRAME, Argument, Frame, ProcessStack, Value, members
+from fitlink.stack.values import (
+    IN_FRAME,
+    Argument,
+    Entry,
+    Frame,
+    Import,
+    ProcessStack,
+    Value,
+    members,
+)
 
 # A block is told apart by its address, its depth, and the call that a helper will return to.
 Key: TypeAlias = tuple[int, int, int]
@@ -48,6 +57,7 @@ UNKNOWN_DEPTH = -(1 << 62)
 # At one address. More is a loop that keeps pushing, unless it probes a page at a time.
 MOST_DEPTHS = 32
 MOST_PROBES = 4096
+EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
 # Helpers that do not keep the calling convention, and are followed as part of their caller.
 HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
@@ -217,7 +227,7 @@ class Walk:
             elif isinstance(operation, Trap):
                 state.pass_call(frozenset(state.registers) - set(operation.results))
             elif isinstance(operation, Signal):
-                self.signal(operation, state)
+                yield from self.signal(instruction.address, operation, state)
         return True
 
     def stack_moved(self, address: int, state: State, before: Value) -> None:
@@ -239,13 +249,17 @@ class Walk:
                     Problem("switch", address, "an unknown write to the stack pointer")
                 )
 
-    def signal(self, signal: Signal, state: State) -> None:
+    def signal(self, address: int, signal: Signal, state: State) -> Asking:
+        value = state.value(signal.register)
         if signal.kind == "floating-point":
             self.summary.uses_floating_point = True
         elif signal.kind == "process-stack":
             state.registers[signal.register] = ProcessStack(0)
-        elif isinstance(vector := state.value(signal.register), int):
-            self.summary.trap_vectors.add(vector)
+        elif signal.kind == "trap-vector" and isinstance(value, int):
+            self.summary.trap_vectors.add(value)
+        elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
+            # Start-up code lowers its privilege by returning from a trap that it never took.
+            yield from self.jump(address, Jump(signal.register), state.copy())
 
     # Leaving a block
 
@@ -283,8 +297,11 @@ class Walk:
         target = state.value(operand)
         if not isinstance(target, int):
             return target
-        is_null = target == 0 and (isinstance(operand, str) or not self.program.is_executable(0))
-        return frozenset() if is_null else target & ~self.program.thumb_bit
+        program = self.program
+        is_callable = 0 in program.functions and program.image.entry and not program.thumb_bit
+        is_direct = isinstance(operand, int) and program.is_executable(0)
+        is_null = target == 0 and not (is_callable or is_direct)
+        return frozenset() if is_null else target & ~program.thumb_bit
 
     def add_site(
         self, address: int, depth: int, target: Value, state: State
@@ -298,7 +315,10 @@ class Walk:
     def jump(self, address: int, jump: Jump, state: State) -> Asking:
         target = self.destination(jump.target, state)
         if isinstance(target, int):
-            yield from self.jump_to(address, target, state)
+            if self.program.thumb_bit and target >= EXCEPTION_RETURNS:
+                self.leave(address, state, state.depth())
+            else:
+                yield from self.jump_to(address, target, state)
             return
         if (cases := switch_targets(self.program, target, address)) is not None:
             self.found.switches.append(state)
@@ -311,12 +331,17 @@ class Walk:
         for link in sorted(local):
             self.flow(link & ~self.program.thumb_bit, state)
         rest = ways - local - {Argument(self.machine.link)}
-        is_return = jump.returns and not any(self.program.function_at(way) for way in rest)
-        if rest and not is_return:
+        if rest and (not jump.returns or any(map(self.is_pointer, rest))):
             self.found.blind_jumps.append(state)
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
+
+    def is_pointer(self, value: Value) -> bool:
+        """Whether a return to this is a jump in disguise, as a retpoline's is."""
+        if isinstance(value, Argument):
+            return value.register != self.machine.link
+        return isinstance(value, Entry | Import) or self.program.function_at(value) is not None
 
     def jump_to(self, address: int, target: int, state: State) -> Asking:
         callee = self.program.functions.get(target)

@@ -26,6 +26,7 @@ from fitlink.stack.operations import (
     Operation,
     Operator,
     Path,
+    Signal,
     Stop,
     Store,
     Trap,
@@ -111,6 +112,10 @@ def lower_control(name: str, operands: list[str]) -> Path:
             return (Trap(ARGUMENTS),)
         case "brk" | "udf" | "eret" | "eretaa" | "eretab":
             return (Stop(),)
+        case "msr" if operands[0].startswith("vbar_") and operands[1] in REGISTERS:
+            return (Signal("trap-vector", REGISTERS[operands[1]]),)
+        case "msr" if operands[0].startswith("elr_") and operands[1] in REGISTERS:
+            return (Signal("trap-return", REGISTERS[operands[1]]),)
     if name.startswith(("b.", "bc.")):
         return (Branch(int(operands[0][1:], 0), RELATIONS.get(name[-2:], "")),)
     return ()

@@ -7,6 +7,7 @@ extensions need no knowledge of their own.
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from typing import Literal
 
 from fitlink.elf.image import Image
 from fitlink.stack.operations import (
@@ -45,7 +46,11 @@ STORE, STORE_FLOAT, ATOMIC, REGISTER, LUI, REGISTER_32 = 0x23, 0x27, 0x2F, 0x33,
 FLOAT, VECTOR, BRANCH, JALR, JAL, SYSTEM = 0x53, 0x57, 0x63, 0x67, 0x6F, 0x73
 MULTIPLY_ADD = (0x43, 0x47, 0x4B, 0x4F)
 NOP, MRET, SRET, ECALL, EBREAK, UNIMP = 0x13, 0x30200073, 0x10200073, 0x73, 0x100073, 0xC0001073
-TRAP_VECTORS = (0x105, 0x305)  # stvec and mtvec
+# stvec, mtvec, sepc and mepc.
+SIGNALS: dict[int, Literal["trap-vector", "trap-return"]] = {
+    **dict.fromkeys((0x105, 0x305), "trap-vector"),
+    **dict.fromkeys((0x141, 0x341), "trap-return"),
+}
 # The top five bits of the floating-point instructions that write an integer register.
 FLOAT_TO_INTEGER = (0x14, 0x18, 0x1C)
 RELATIONS: dict[int, Relation] = {0: "==", 1: "!=", 6: "<", 7: ">="}
@@ -175,8 +180,8 @@ def lower_system(bits: int, target: str) -> Path:
         return (Stop(),)
     if bits in (ECALL, EBREAK):
         return (Trap(ARGUMENTS[:2]),)
-    if bits >> 20 in TRAP_VECTORS and bits >> 12 & 7 == 1:
-        return (Signal("trap-vector", NAMES[bits >> 15 & 31]), Clobber((target,)))
+    if bits >> 20 in SIGNALS and bits >> 12 & 7 == 1:
+        return (Signal(SIGNALS[bits >> 20], NAMES[bits >> 15 & 31]), Clobber((target,)))
     return (Clobber((target,)),)
 
 

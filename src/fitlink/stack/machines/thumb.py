@@ -125,7 +125,7 @@ def lower(name: str, text: str, pc: int) -> Path:
     if control := lower_control(name, operands, pc):
         return control
     if name.startswith(("v", "fldm", "fstm")):
-        return (Signal("floating-point"), *lower_floating(name, operands))
+        return (Signal("floating-point"), *lower_floating(name, operands, pc))
     if name in ("push", "pop") or name.startswith(("ldm", "stm")):
         return tuple(lower_multiple(name, operands))
     if name[:3] in ("ldr", "str") and name[3:] in SIZES:
@@ -210,12 +210,16 @@ def lower_transfer(name: str, operands: list[str], pc: int) -> Iterator[Operatio
         yield Jump("pc", returns=base == SP and bool(after))
 
 
-def lower_floating(name: str, operands: list[str]) -> Iterator[Operation]:
+def lower_floating(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
     if name in ("vpush", "vpop") or name[1:4] in ("ldm", "stm"):
         yield from lower_multiple(name, operands, 8 if "d" in operands[-1] else 4)
     elif name == "vstr":
         base, offset = [*inside(operands[1]), "#0"][:2]
         yield Store(None, base, operand(offset), 8 if operands[0][0] == "d" else 4)
+    elif name == "vldr" and pc:  # The literal may be the addresses of functions.
+        place = (pc & ~3) + int([*inside(operands[1]), "#0"][1][1:], 0)
+        for offset_in_literal in (0, 4) if operands[0][0] == "d" else (0,):
+            yield Load("vector", place, offset_in_literal, 4, literal=True)
     elif name.startswith(("vld", "vst")) and name != "vldr":
         yield from lower_other(name, operands)
     elif name == "vmrs" and operands[0] not in REGISTERS:
