@@ -4,7 +4,8 @@
     values, context, state what is known of registers and slots
     walk, functions        one function's paths to its summary: frame, calls and their depths
     records                the same from `.stack_sizes`, where there is no decoder
-    tables, facts, graph   summaries to a call graph
+    tables, pointers       where a call through a pointer may go
+    facts, graph           summaries to a call graph
     depth, entries         the deepest chain from each entry
     analysis, report       the bounds, and what a link reserves
     check, overrun         `check_stack`, the default check of a firmware link

@@ -19,14 +19,16 @@ from fitlink.stack.entries import (
 )
 from fitlink.stack.facts import Facts
 from fitlink.stack.functions import Functions
-from fitlink.stack.graph import CallGraph, Node, Source
+from fitlink.stack.graph import CallGraph, Node
 from fitlink.stack.machines import MODULES
+from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Program
 from fitlink.stack.records import CrossChecked, RecordedFunctions
 from fitlink.stack.report import EntryBound, Link, Obstacle, StackReport, plan_lines, show_name
-from fitlink.stack.summary import Problem
+from fitlink.stack.summary import Problem, Source
 
 Kind = Literal["start", "handler", "task"]
+TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
 LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
 CALLEES = '["NAME", ...]  # what it calls through pointers'
 DEPTH = "COUNT  # the most calls of it that are under way at once"
@@ -125,8 +127,10 @@ class Analysis:
         self.starts = self.starts or list(self.tasks)
 
         roots = list(dict.fromkeys([*self.starts, *self.handlers, *self.tasks]))
-        self.graph = CallGraph(facts, self.source, roots, guess=True)
-        self.roots = {start: self.graph.root(start) for start in roots}
+        self.pointers = Pointers(facts, self.source, roots)
+        self.tasks = {start: program.name_at(start) for start in self.pointers.tasks} | self.tasks
+        graph = CallGraph(self.pointers, guess=True)
+        self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
         self.search = Search(list(self.roots.values()))
 
     def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
@@ -140,9 +144,9 @@ class Analysis:
 
     def report(self) -> StackReport:
         pushed = [Link("(exception frame)", self.exception_frame())] if self.program.vectors else []
-        switched = (
-            [*pushed, Link("(saved context)", size)] if (size := self.saved_context()) else []
-        )
+        size, unused = self.saved_context(), self.facts.frames.get(TASK)
+        switched = [*pushed, Link("(saved context)", size)] if size else []
+        switched += [Link("(kept by the scheduler)", unused.value)] if unused else []
         bounds = {start: self.bound(start, "task", switched) for start in self.tasks}
         bounds |= {start: self.bound(start, "handler", pushed) for start in self.handlers}
         bounds |= {start: self.bound(start, "start", []) for start in self.starts}
@@ -159,7 +163,7 @@ class Analysis:
     # Interrupts
 
     def exception_frame(self) -> int:
-        summaries = (self.source[start] for start in self.graph.live)
+        summaries = (self.source[start] for start in self.pointers.live)
         has_fpu = any(summary.uses_floating_point for summary in summaries)
         return EXCEPTION_FRAME_WITH_FPU if has_fpu else EXCEPTION_FRAME
 
@@ -192,6 +196,8 @@ class Analysis:
         return sum(levels.values())
 
     def general_assumptions(self) -> Iterator[str]:
+        if self.pointers.tasks:
+            yield "a task that never returns is not also called through a pointer"
         if not self.handlers:
             yield "no interrupt or signal is handled on this stack"
             return

@@ -36,9 +36,7 @@ class Context:
         self.program = program
         self.machine = machine
         self.bits = 8 * machine.word
-        self.constants: set[int] = (
-            set()
-        )  # Whatever the current block formed that may be an address.
+        self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
         self.process_stack = 0

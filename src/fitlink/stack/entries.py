@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
 from fitlink.stack.program import Program
-
-if TYPE_CHECKING:
-    from fitlink.stack.graph import Source
+from fitlink.stack.summary import Source
 
 # What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
 SMALLEST_EXCEPTION_FRAME = 32

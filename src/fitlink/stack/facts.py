@@ -43,6 +43,7 @@ class Facts:
         # Functions that are never called beneath another: `"outer > inner" = 0`.
         self.barred: dict[int, dict[int, str]] = {}
         self.priorities: dict[int | str, Fact[int]] = {}
+        self.task_lists: list[str] = []  # Where a library is given its tasks.
         # gcc's copies of a function, such as `sort.part.0`, go by its name too.
         self.names: dict[str, list[int]] = {}
         for name, starts in program.addresses.items():
@@ -81,6 +82,8 @@ class Facts:
             return
         if source == PLAN:
             self.check_names(stack, plan.path)
+        else:
+            self.task_lists += stack.entries
         self.calls |= self.by_function(stack.calls, source)
         self.recursion |= self.by_function(stack.recursion, source)
         self.frames |= self.by_function(stack.frames, source)

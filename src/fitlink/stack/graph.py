@@ -7,15 +7,12 @@ arguments has a node for each set of them, so that one caller's callback is not 
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
-from fitlink.diagnostics import error
-from fitlink.stack.facts import PLAN, Fact, Facts
-from fitlink.stack.program import Extent
-from fitlink.stack.summary import Problem, Site, Summary
+from fitlink.stack.facts import PLAN, Fact
+from fitlink.stack.pointers import ANY, Pointers
+from fitlink.stack.summary import Problem, Site
 from fitlink.stack.tables import call_targets, read_field
 from fitlink.stack.values import (
     Argument,
@@ -26,29 +23,18 @@ from fitlink.stack.values import (
     Series,
     Value,
     choice,
+    is_foreign,
     members,
 )
 
 Binding: TypeAlias = frozenset[tuple[str, Value]]
 
-ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
-TABLE = re.compile(r"<table (0x[0-9a-f]+)>")
-ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("fini_array",)}
 # Beside its arguments, a binding may name the function above that bars some calls.
 OUTER = "outer function"
 # Start-up code may choose its stack in ways that cannot be followed.
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
 MOST_BINDINGS = 1000
-VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
-
-
-class Source(Protocol):
-    """Where summaries come from: decoded code, or a compiler's records."""
-
-    arguments: tuple[str, ...]
-
-    def __getitem__(self, start: int) -> Summary: ...
 
 
 class Edge(NamedTuple):
@@ -73,9 +59,9 @@ class Node:
 
 
 class CallGraph:
-    def __init__(self, facts: Facts, source: Source, roots: Iterable[int], guess: bool) -> None:
-        self.facts, self.program, self.source = facts, facts.program, source
-        self.roots = list(roots)
+    def __init__(self, pointers: Pointers, *, guess: bool) -> None:
+        self.pointers, self.source = pointers, pointers.source
+        self.facts, self.program = pointers.facts, pointers.program
         self.guess = guess
         self.nodes: dict[int | str, dict[Binding, Node]] = {}
         self.groups: dict[tuple[str, ...], Node] = {}
@@ -143,7 +129,9 @@ class CallGraph:
         return True
 
     def is_start_up(self, node: Node) -> bool:
-        return node.name in START_UP or node.start == self.roots[0]
+        return node.name in START_UP or (
+            node.start == self.pointers.roots[0] and self.program.has_start
+        )
 
     def frame_fact(self, node: Node, address: int) -> Fact[int] | None:
         """The fact may name the function whose code this is, or give a nameless one's address."""
@@ -164,11 +152,12 @@ class CallGraph:
         if not self.guess:
             return
         if targets.is_open:
-            self.add_open_site(node, site, ("<any>",))
-        elif targets.doubtful and (orphans := sorted(targets.doubtful - self.named_tables)):
+            self.add_open_site(node, site, (ANY,))
+            return
+        if orphans := targets.doubtful and sorted(targets.doubtful - self.pointers.named_tables):
             self.add_open_site(node, site, tuple(f"<table {table.start:#x}>" for table in orphans))
-        elif targets.is_indexed:
-            node.assumptions.append("an index into a table of functions stays within that table")
+        if tables := " or ".join(sorted(table.name for table in targets.indexed)):
+            node.assumptions.append(f"an index in {node.name} stays within the table {tables}")
 
     def callee(self, caller: Node, site: Site, start: int) -> Node:
         bound = []
@@ -208,124 +197,26 @@ class CallGraph:
             self.add_fact(node, name, site.depth, fact)
         else:
             node.guessing.append(name)
-            whom = "function whose address is taken" if "<any>" in guess else "unused table nearby"
-            node.assumptions.append(f"through pointers, {name} may call any {whom}")
+            if ANY in guess:
+                whom = "functions whose address is taken in this file"
+                node.assumptions.append(f"through pointers, {name} calls only {whom}")
             node.edges.append(Edge(site.depth, self.group(guess)))
-            if not self.address_taken:
+            if is_foreign(site.target) or not self.pointers.address_taken:
                 node.problems.append(Problem("call", site.address, "a call to an unknown address"))
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
         group = self.group(tuple(fact.value))
         node.edges.append(Edge(depth, group))
-        callees = ", ".join(sorted({edge.callee.name for edge in group.edges})) or "nothing"
-        node.assumptions.append(f"through pointers, {name} calls only {callees} ({fact.source})")
+        callees = ", ".join(sorted({edge.callee.name for edge in group.edges}))
+        whom = f"only {callees}" if callees else "nothing"
+        node.assumptions.append(f"through pointers, {name} calls {whom} ({fact.source})")
 
     def group(self, names: tuple[str, ...]) -> Node:
         if names not in self.groups:
             group = self.groups[names] = Node("")
-            starts = {start for name in names for start in self.functions_named(name, names)}
-            group.edges = [Edge(0, self.node(start)) for start in sorted(starts)]
+            group.edges = [Edge(0, self.node(one)) for one in sorted(self.pointers.named(names))]
             imports = {*self.facts.imports, *self.program.outside.values()}.intersection(names)
-            if "<any>" in names:
-                imports = self.imports_taken
+            if ANY in names and self.facts.imports:  # It may be handed a pointer from outside.
+                imports.add("another file's function")
             group.edges += [Edge(0, self.imported(name)) for name in sorted(imports)]
         return self.groups[names]
-
-    def functions_named(self, name: str, names: tuple[str, ...]) -> Iterable[int]:
-        if name == "<any>":
-            return self.address_taken
-        if name == "<stored>":
-            return self.stored
-        if name in ARRAYS:
-            arrays = self.program.start_up_arrays()
-            return self.functions_in(array for array in arrays if array.name in ARRAYS[name])
-        if match := TABLE.fullmatch(name):
-            return self.functions_in(filter(None, [self.program.tables.at(int(match[1], 16))]))
-        if match := ARGUMENT.fullmatch(name):
-            wrappers = [other[2] for other in map(ARGUMENT.fullmatch, names) if other]
-            return self.passed_to(match[2], int(match[1]) - 1, wrappers)
-        if name.startswith("<"):
-            raise error(
-                "bad-plan", f"stack.calls: {name} is not a set of functions that fitlink knows"
-            )
-        return self.facts.find(name)
-
-    def functions_in(self, tables: Iterable[Extent]) -> Iterator[int]:
-        for table in tables:
-            places = self.program.pointers_between(table.start, table.end)
-            yield from (self.program.pointers[place] for place in places)
-
-    def passed_to(self, name: str, position: int, wrappers: list[str]) -> set[int]:
-        """What the program hands to a function that keeps it for later, as `atexit` does."""
-        keepers = set(self.facts.find(name))
-        skipped = {start for other in wrappers for start in self.facts.find(other)}
-        passed: set[int] = set()
-        for start in self.live - skipped if keepers else ():
-            for site in self.source[start].sites:
-                if site.target in keepers:
-                    targets = call_targets(self.program, site.arguments[position])
-                    if targets.is_open or targets.doubtful:
-                        return self.address_taken
-                    passed |= targets.functions & self.address_taken
-        return self.address_taken if keepers & self.address_taken else passed
-
-    # The whole program
-
-    @cached_property
-    def live(self) -> set[int]:
-        """Every function that can run, since any of them may be what stores a pointer."""
-        program, live = self.program, set[int]()
-        pending = [*self.roots, *program.pointers.values(), *program.exported]
-        while pending:
-            start = pending.pop()
-            if start not in live:
-                live.add(start)
-                summary = self.source[start]
-                pending += [site.target for site in summary.sites if isinstance(site.target, int)]
-                pending += self.functions_among(summary.constants)
-        return live
-
-    def functions_among(self, constants: Iterable[int]) -> list[int]:
-        return [start for start in map(self.program.function_at, constants) if start is not None]
-
-    @cached_property
-    def constants(self) -> set[int]:
-        """The addresses that code forms, but for a veneer's target and the trap vector."""
-        names = {start: self.program.name_at(start) for start in self.live}
-        makers = (start for start, name in names.items() if not VENEER.search(name))
-        summaries = [self.source[start] for start in makers]
-        return {value for one in summaries for value in one.constants - one.trap_vectors}
-
-    @cached_property
-    def address_taken(self) -> set[int]:
-        return {
-            *self.program.pointers.values(),
-            *self.functions_among(self.constants),
-        } - self.resets
-
-    @cached_property
-    def resets(self) -> set[int]:
-        """A reset handler's address is often that of the flash. Calling it starts a new stack."""
-        start = self.roots[0]
-        return {start} if self.program.vectors or self.source[start].new_stacks else set()
-
-    @cached_property
-    def imports_taken(self) -> set[str]:
-        """A program that uses another file can be handed pointers to code that is not here."""
-        return {"another file's function"} if self.facts.imports else set()
-
-    @cached_property
-    def stored(self) -> set[int]:
-        """The functions that a variable starts out pointing to, or whose address code forms."""
-        program = self.program
-        initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
-        return {*initial, *self.functions_among(self.constants)} - self.resets
-
-    @cached_property
-    def named_tables(self) -> set[Extent]:
-        """The tables that the program is seen to use under their own addresses."""
-        addresses = set(self.constants)
-        for site in (site for start in self.live for site in self.source[start].sites):
-            entries = (one.places for one in members(site.target) if isinstance(one, Entry))
-            addresses |= {one.base + one.bias for one in entries if isinstance(one, Series)}
-        return set(filter(None, map(self.program.tables.at, addresses)))

@@ -13,6 +13,7 @@ from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_
 from fitlink.stack.facts import Facts
 from fitlink.stack.functions import Functions
 from fitlink.stack.graph import START_UP, CallGraph, Node
+from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Program
 from fitlink.stack.report import Link, show_chain, show_name
 
@@ -32,7 +33,7 @@ def find_overrun(
     functions = Functions(program)
     starts = find_starts(program)
     roots = [*starts, *find_handlers(program, functions, starts)]
-    graph = CallGraph(facts, functions, roots, guess=False)
+    graph = CallGraph(Pointers(facts, functions, roots), guess=False)
 
     def stays_on_stack(node: Node) -> bool:
         if node.start is None:

@@ -71,6 +71,7 @@ class Program:
         pointers = [one.address for one in image.symbols if one.name == b"__global_pointer$"]
         self.fixed_registers = {"gp": pointers[0]} if pointers else {}
         self.vectors = self.find_vector_table()
+        self.has_start = bool(self.vectors) or self.is_executable(image.entry & ~self.thumb_bit)
 
     # Memory
 
@@ -340,6 +341,10 @@ class Program:
             while first and last and last.end - last.start == first.end - first.start:
                 yield Extent(start, last.end, name)
                 last = self.objects.at(last.end)
+
+    @cached_property
+    def empty_arrays(self) -> set[int]:
+        return {array.start for array in self.start_up_arrays() if array.start == array.end} - {0}
 
     def start_up_arrays(self) -> Iterator[Extent]:
         """Constructors and destructors, which a script may have put inside another section."""

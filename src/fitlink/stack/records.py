@@ -94,9 +94,8 @@ class UnwindTables:
             table = CallFrameInfo(
                 stream, section.size, section.address, structs, name == b".eh_frame"
             )
-            with suppress(
-                Exception
-            ):  # This is only a second opinion, from a parser that raises anything.
+            # This is only a second opinion, from a parser that raises anything.
+            with suppress(Exception):
                 for entry in table.get_entries():
                     if isinstance(entry, FDE):
                         start = entry["initial_location"] & ~program.thumb_bit

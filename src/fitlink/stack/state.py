@@ -30,6 +30,7 @@ from fitlink.stack.values import (
     Cursor,
     Entry,
     Field,
+    Foreign,
     Frame,
     InFrame,
     ProcessStack,
@@ -40,6 +41,7 @@ from fitlink.stack.values import (
     choice,
     compute,
     is_below,
+    is_foreign,
     points_to_frame,
 )
 
@@ -193,10 +195,13 @@ class State:
                 return None
             if operation.literal or program.is_constant(place):
                 return program.read(place, size, signed)
-            return Entry(Series(place, size, 1), size) if program.tables.at(place) else None
-        if isinstance(place, Entry) and program.tables.at(
-            place.origin
-        ):  # One table indexes another.
+            if program.tables.at(place):
+                return Entry(Series(place, size, 1), size)
+            return None if program.section_at(place) else Foreign()
+        if is_foreign(place):
+            return Foreign()
+        # One table indexes another.
+        if isinstance(place, Entry) and program.tables.at(place.origin):
             place = Series(place.origin, place.scale, None, place.origin)
         if isinstance(place, Cursor):
             return Entry(place, size, signed)
@@ -275,6 +280,8 @@ class State:
             # The loop that probes a large frame a page at a time.
             self.context.probes_stack |= SP in (operand, other)
             return SP not in (operand, other) or (left == right) == (relation == "==")
+        if left == right and left in self.context.program.empty_arrays:
+            return relation not in ("<", ">", "!=")
         is_plain = isinstance(left, Unknown) and self.registers.get(str(operand)) is left
         if (
             relation == "signed <="

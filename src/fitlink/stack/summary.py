@@ -1,7 +1,7 @@
 """What the call graph needs to know about one function."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from fitlink.stack.values import Value
 
@@ -38,3 +38,11 @@ class Summary:
     trap_vectors: set[int] = field(default_factory=set)
     uses_floating_point: bool = False
     process_stack: int = 0
+
+
+class Source(Protocol):
+    """Where summaries come from: decoded code, or a compiler's records."""
+
+    arguments: tuple[str, ...]
+
+    def __getitem__(self, start: int) -> Summary: ...

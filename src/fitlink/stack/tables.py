@@ -26,7 +26,7 @@ class Targets:
     # Tables that may or may not be the one that was indexed.
     doubtful: set[Extent] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    is_indexed: bool = False
+    indexed: set[Extent] = field(default_factory=set)
     is_open: bool = False  # It may also go to any function whose address is taken.
 
 
@@ -97,14 +97,14 @@ def read_table(program: Program, entry: Entry, targets: Targets) -> None:
         numbers = {value for value in values if isinstance(value, int) and value}
         others = {number for number in numbers if program.function_at(number) is None}
         # A column of nothing but functions may have some that are outside the image, in a ROM.
-        has_foreign = others < numbers and all(is_foreign(program, number) for number in others)
-        called = numbers if has_foreign else numbers - others
+        has_rom = others < numbers and all(is_in_rom(program, number) for number in others)
+        called = numbers if has_rom else numbers - others
         targets.functions |= {number & ~program.thumb_bit for number in called}
         targets.is_open |= not all(map(program.is_constant, column))
     targets.is_open |= not (targets.functions or targets.imports)
 
 
-def is_foreign(program: Program, pointer: int) -> bool:
+def is_in_rom(program: Program, pointer: int) -> bool:
     is_aligned = pointer & 1 == program.thumb_bit
     is_plausible = LOWEST_DISTINCT_ADDRESS <= pointer < (1 << 8 * program.word) - LONGEST_RANGE
     return is_aligned and is_plausible and program.section_at(pointer) is None
@@ -118,8 +118,8 @@ def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[i
         packed = (at for at in program.pointers_between(start, end) if (at - start) % entry.size)
         return [*range(start, end, entry.size), *packed]
 
-    targets.is_indexed |= isinstance(places, Cursor) or places.count != 1
     if isinstance(places, Cursor):
+        targets.indexed.update(program.tables.between(places.start, places.end))
         return [anywhere(places.start - places.early, places.end)]
     base, stride = places.base, max(places.stride, entry.size)
     if places.count is not None and (places.stride == stride or places.count == 1):
@@ -129,6 +129,7 @@ def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[i
             return [range(base, end, stride)]
     tables = indexed_tables(program, places, stride)
     targets.is_open |= not tables
+    targets.indexed.update(tables)
     targets.doubtful.update(set(nearby_tables(program, base, stride)) - set(tables))
     if places.stride < entry.size:
         return [anywhere(table.start, table.end) for table in tables]
@@ -153,7 +154,9 @@ def indexed_tables(program: Program, places: Series, stride: int) -> list[Extent
             return [before]
         found.append(before)
     table = tables.at(base)
-    if not table and (base in program.pointers or not (found or program.is_constant(places.anchor or base))):
+    if not table and (
+        base in program.pointers or not (found or program.is_constant(places.anchor or base))
+    ):
         return []  # A table with no name, or one that is filled in later.
     if not found:
         return nearby_tables(program, base, stride)

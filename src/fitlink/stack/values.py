@@ -25,6 +25,12 @@ class Unknown:
         self.sum_of = like.sum_of if like else None
 
 
+class Foreign(Unknown):
+    """Read from memory that is not in the image, such as a ROM's table of functions."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Biased:
     """Anything, but it began at `bias` or had that added. As an index, that hints at its table."""
@@ -154,6 +160,12 @@ def signed(value: int, bits: int) -> int:
 
 def points_to_frame(value: Value) -> bool:
     return isinstance(value, Frame | InFrame)
+
+
+def is_foreign(value: Value) -> bool:
+    if isinstance(value, Unknown | Biased) and value.sum_of:
+        value = value.sum_of[0]
+    return isinstance(value, Foreign)
 
 
 def compute(left: Value, operator: Operator, right: Value, bits: int) -> Value:

@@ -1,0 +1,144 @@
+"""What pointers to functions there are in a whole program, for the calls that cannot be traced."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from fitlink.diagnostics import error, suggest
+from fitlink.stack.facts import Facts
+from fitlink.stack.program import Extent
+from fitlink.stack.summary import Site, Source
+from fitlink.stack.tables import call_targets
+from fitlink.stack.values import Argument, Entry, Series, members
+
+ANY, STORED = "<any>", "<stored>"
+ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
+TABLE = re.compile(r"<table (0x[0-9a-f]+)>")
+ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("fini_array",)}
+VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
+
+
+class Pointers:
+    """The first of the roots is where the program starts."""
+
+    def __init__(self, facts: Facts, source: Source, roots: Sequence[int]) -> None:
+        self.facts, self.program, self.source, self.roots = facts, facts.program, source, roots
+
+    def named(self, names: Sequence[str]) -> set[int]:
+        """The functions in one of a plan's lists."""
+        arguments = [match for match in map(ARGUMENT.fullmatch, names) if match]
+        found, is_all = self.passed_to([(match[2], int(match[1]) - 1) for match in arguments])
+        found = found if is_all else set(self.address_taken)
+        return found.union(*(self.members(name) for name in names if not ARGUMENT.fullmatch(name)))
+
+    def members(self, name: str) -> Iterable[int]:
+        if name in (ANY, STORED):
+            return self.address_taken if name == ANY else self.stored
+        if name in ARRAYS:
+            arrays = self.program.start_up_arrays()
+            return self.functions_in(array for array in arrays if array.name in ARRAYS[name])
+        if match := TABLE.fullmatch(name):
+            return self.functions_in(filter(None, [self.program.tables.at(int(match[1], 16))]))
+        if name.startswith("<"):
+            notes = suggest(name, [ANY, STORED, *ARRAYS, "<argument 1 of NAME>"])
+            raise error("bad-plan", f"stack.calls: there is no set called {name}", notes=notes)
+        return self.facts.find(name)
+
+    def functions_in(self, tables: Iterable[Extent]) -> Iterator[int]:
+        for table in tables:
+            places = self.program.pointers_between(table.start, table.end)
+            yield from (self.program.pointers[place] for place in places)
+
+    def passed_to(self, keepers: list[tuple[str, int]]) -> tuple[set[int], bool]:
+        """What the program hands to functions that keep it for later, as `atexit` does, and
+        whether that is all. A caller that only hands on its own argument is one more keeper."""
+        pending = [(start, index) for name, index in keepers for start in self.facts.find(name)]
+        given, seen = {start for start, _ in pending}, set(pending)
+        positions = {Argument(name): index for index, name in enumerate(self.source.arguments)}
+        passed, is_all = set[int](), True
+        while pending:
+            keeper, index = pending.pop()
+            is_all &= keeper not in self.mentioned and bool(positions)
+            for caller, site in self.callers.get(keeper, ()) if positions else ():
+                for value in members(site.arguments[index]):
+                    if isinstance(value, Argument) and value in positions:
+                        pending += {(caller, positions[value])} - seen
+                        seen.add((caller, positions[value]))
+                    else:
+                        targets = call_targets(self.program, value)
+                        is_all &= caller in given or not (targets.is_open or targets.doubtful)
+                        passed |= targets.functions & self.mentioned
+        return passed, is_all
+
+    @cached_property
+    def tasks(self) -> list[int]:
+        """The functions that a known scheduler is seen to be given."""
+        matches = filter(None, map(ARGUMENT.fullmatch, self.facts.task_lists))
+        return sorted(self.passed_to([(match[2], int(match[1]) - 1) for match in matches])[0])
+
+    @cached_property
+    def live(self) -> set[int]:
+        """Every function that can run, since any of them may be what stores a pointer."""
+        program, live = self.program, set[int]()
+        pending = [*self.roots, *program.pointers.values(), *program.exported]
+        while pending:
+            start = pending.pop()
+            if start not in live:
+                live.add(start)
+                summary = self.source[start]
+                pending += [site.target for site in summary.sites if isinstance(site.target, int)]
+                pending += self.functions_among(summary.constants)
+        return live
+
+    @cached_property
+    def callers(self) -> dict[int, list[tuple[int, Site]]]:
+        found: dict[int, list[tuple[int, Site]]] = {}
+        for start in self.live:
+            for site in self.source[start].sites:
+                if isinstance(site.target, int):
+                    found.setdefault(site.target, []).append((start, site))
+        return found
+
+    def functions_among(self, constants: Iterable[int]) -> list[int]:
+        return [start for start in map(self.program.function_at, constants) if start is not None]
+
+    @cached_property
+    def constants(self) -> set[int]:
+        """The addresses that code forms, but for a veneer's target and the trap vector."""
+        makers = (start for start in self.live if not VENEER.search(self.program.name_at(start)))
+        summaries = [self.source[start] for start in makers]
+        return {value for one in summaries for value in one.constants - one.trap_vectors}
+
+    @cached_property
+    def mentioned(self) -> set[int]:
+        return {*self.program.pointers.values(), *self.functions_among(self.constants)}
+
+    @cached_property
+    def address_taken(self) -> set[int]:
+        return self.mentioned - self.never_called
+
+    @cached_property
+    def never_called(self) -> set[int]:
+        """What starts on a stack of its own: reset, whose address is often that of the flash,
+        and the tasks that never return."""
+        start = self.roots[0]
+        resets = {start} if self.program.vectors or self.source[start].new_stacks else set()
+        return resets | {task for task in self.tasks if not self.source[task].returns}
+
+    @cached_property
+    def stored(self) -> set[int]:
+        """The functions that a variable starts out pointing to, or whose address code forms."""
+        program = self.program
+        initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
+        return {*initial, *self.functions_among(self.constants)} - self.never_called
+
+    @cached_property
+    def named_tables(self) -> set[Extent]:
+        """The tables that the program is seen to use under their own addresses."""
+        addresses = set(self.constants)
+        for site in (site for start in self.live for site in self.source[start].sites):
+            entries = (one.places for one in members(site.target) if isinstance(one, Entry))
+            addresses |= {one.base + one.bias for one in entries if isinstance(one, Series)}
+        return set(filter(None, map(self.program.tables.at, addresses)))
