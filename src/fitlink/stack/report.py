@@ -42,9 +42,13 @@ class EntryBound:
     assumptions: tuple[str, ...]
     obstacles: tuple[Obstacle, ...] = ()
 
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(obstacle.reason for obstacle in self.obstacles))
+
     def lines(self) -> Iterator[str]:
         yield from show_chain(self.chain)
-        for reason in dict.fromkeys(obstacle.reason for obstacle in self.obstacles):
+        for reason in self.reasons:
             yield f"no bound: {reason}"
 
 
@@ -68,7 +72,7 @@ class StackReport:
                 "bytes": entry.bytes,
                 "chain": [link._asdict() for link in entry.chain],
                 "assumptions": list(entry.assumptions),
-                "obstacles": list(dict.fromkeys(obstacle.reason for obstacle in entry.obstacles)),
+                "obstacles": entry.reasons,
                 "plan": list(plan_lines([entry])),
             }
             for entry in self.entries
@@ -81,14 +85,17 @@ class StackReport:
             "entries": entries,
         }
 
+    def headline(self) -> str:
+        room = "" if self.room is None else f", and has room for {self.room}"
+        return f"The main stack: {show_bound(self.total)}{room}"
+
     def __str__(self) -> str:
         lines = []
         for entry in self.entries:
             lines.append(f"{show_name(entry.name)} ({entry.kind}): {show_bound(entry.bytes)}")
             lines += [f"  {line}" for line in entry.lines()]
             lines += [*(f"  assumes: {text}" for text in entry.assumptions), ""]
-        room = "" if self.room is None else f", and has room for {self.room}"
-        lines.append(f"The main stack: {show_bound(self.total)}{room}")
+        lines.append(self.headline())
         lines += [f"  assumes: {text}" for text in self.assumptions]
         if plan := list(plan_lines(self.entries)):
             lines += ["", "To settle this, fill in these lines of a plan:", *plan]
