@@ -128,6 +128,13 @@ def test_the_error_names_the_file_the_place_and_the_cause():
     assert not Path("out").exists()
 
 
+def test_a_container_may_come_through_a_pipe():
+    listing = command(
+        "fatbin", "list", "/dev/stdin", input=BUNDLE.decode("latin-1"), encoding="latin-1"
+    )
+    assert listing.stdout.splitlines()[-1].split() == ["total", "2", "80", "80"]
+
+
 def test_names_decide_neither_where_files_go_nor_what_a_terminal_does():
     names = [
         b"../../escape",

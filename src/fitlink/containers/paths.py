@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from typing import TYPE_CHECKING, TypeAlias
 
 from fitlink.elf.image import map_file
-from fitlink.files import failure, show_path
+from fitlink.files import failure, read_file, show_path
 
 if TYPE_CHECKING:
     from fitlink.files import Buffer
@@ -20,7 +21,8 @@ LONGEST_STEM = 100
 def view_of(source: Source) -> tuple[memoryview, str]:
     """Return the bytes and the name of a path, or of the bytes themselves."""
     if isinstance(source, str | os.PathLike):
-        return map_file(source), show_path(source)
+        piped = os.path.exists(source) and stat.S_ISFIFO(os.stat(source).st_mode)
+        return memoryview(read_file(source)) if piped else map_file(source), show_path(source)
     return memoryview(source).cast("B"), "<memory>"
 
 

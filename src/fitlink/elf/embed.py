@@ -12,12 +12,17 @@ from fitlink.elf.layouts import MAGIC, layouts_for
 
 PAGE_SIZE = 4096
 EV_CURRENT = 1
+STACK_NOTE = b".note.GNU-stack"
 # Half of what a signed 32-bit offset spans, which leaves the other half to the program.
 HUGE = 1 << 30
 
 
 class Machine:
     """The fields of the file header that say which other objects an object can be linked with."""
+
+    # GNU ld makes the stack executable if an object lacks `.note.GNU-stack`. But it also warns if
+    # only some have it, and gcc writes none for bare-metal Arm.
+    stack_note = True
 
     def __init__(
         self, number: int, word_size: int, flags: int = 0, os_abi: int = 0, abi_version: int = 0
@@ -71,8 +76,8 @@ class Wrapper:
         if size > HUGE and machine.number == elf.EM_X86_64:
             flags |= elf.SHF_X86_64_LARGE
         self.add_section(section or (b".lrodata" if size > HUGE else b".rodata"), flags, alignment)
-        # Without this section, GNU ld makes the program's stack executable.
-        self.add_section(b".note.GNU-stack", 0, 1)
+        if machine.stack_note:
+            self.add_section(STACK_NOTE, 0, 1)
 
     def add_section(
         self,

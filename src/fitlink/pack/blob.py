@@ -1,0 +1,138 @@
+"""A run of bytes whose pieces stay where they are, in memory or in files, until it is written."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from fitlink.diagnostics import LinkError, error
+from fitlink.files import failure, read_file, show_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from io import BufferedWriter, FileIO
+    from typing import TypeAlias
+
+    from fitlink.files import Buffer
+
+    Source: TypeAlias = str | os.PathLike[str] | Buffer
+
+CHUNK_SIZE = 1 << 20
+
+
+class FilePiece:
+    """A whole regular file, which must keep its size until it has been copied."""
+
+    def __init__(self, path: str | os.PathLike[str], size: int) -> None:
+        self.path = path
+        self.size = size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def chunks(self) -> Iterator[bytes]:
+        with self._open() as file:
+            yield from map(bytes, self._read(file, 0, self.size))
+
+    def copy_to(self, output: BufferedWriter) -> None:
+        """Copy into a regular file. Holes stay holes.
+
+        Reserving the space, and then writing whole aligned chunks, lets the page cache use large
+        pages. That beats `copy_file_range`, unless the bytes keep their offset.
+        """
+        base = output.tell()
+        with self._open() as file:
+            for start, end in self._extents(file.fileno()):
+                with suppress(OSError):  # The writes will report a full disk.
+                    os.posix_fallocate(output.fileno(), base + start, end - start)
+                output.seek(base + start)
+                output.writelines(self._read(file, start, end, base))
+            if os.fstat(file.fileno()).st_size != self.size:
+                raise self._changed()
+        output.truncate(output.seek(base + self.size))
+
+    def _read(self, file: FileIO, start: int, end: int, base: int = 0) -> Iterator[memoryview]:
+        """Each chunk is valid until the next, and ends where `base` plus its offset is round."""
+        buffer = memoryview(bytearray(min(CHUNK_SIZE, end - start)))
+        while start < end:
+            wanted = min(CHUNK_SIZE - (base + start) % CHUNK_SIZE, end - start)
+            try:
+                count = os.preadv(file.fileno(), [buffer[:wanted]], start)
+            except OSError as cause:
+                raise failure("read", self.path, cause) from None
+            if not count:
+                raise self._changed()
+            yield buffer[:count]
+            start += count
+
+    def _extents(self, descriptor: int) -> Iterator[tuple[int, int]]:
+        end = 0
+        try:
+            while (start := os.lseek(descriptor, end, os.SEEK_DATA)) < self.size:
+                end = min(os.lseek(descriptor, start, os.SEEK_HOLE), self.size)
+                yield start, end
+        except OSError as cause:
+            if cause.errno != errno.ENXIO:  # Which only says that no data follows.
+                raise failure("read", self.path, cause) from None
+
+    def _open(self) -> FileIO:
+        try:
+            return open(self.path, "rb", buffering=0)
+        except OSError as cause:
+            raise failure("read", self.path, cause) from None
+
+    def _changed(self) -> LinkError:
+        return error(
+            "input-changed", "its size changed while it was read", place=show_path(self.path)
+        )
+
+
+class Blob:
+    def __init__(self, *parts: Blob | FilePiece | Buffer) -> None:
+        self.pieces: list[FilePiece | Buffer] = []
+        for part in parts:
+            self.pieces += part.pieces if isinstance(part, Blob) else [part]
+        self.size = sum(map(len, self.pieces))
+
+    @classmethod
+    def of(cls, source: Source) -> Blob:
+        """The bytes of a path, or of anything with the buffer protocol."""
+        if isinstance(source, bytes):
+            return cls(source)
+        if not isinstance(source, str | os.PathLike):
+            view = memoryview(source)
+            return cls(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes())
+        try:
+            status = os.stat(source)
+        except OSError as cause:
+            raise failure("read", source, cause) from None
+        # Pipes and the files of /proc and /sys cannot tell their size before they are read.
+        if stat.S_ISREG(status.st_mode) and status.st_size > CHUNK_SIZE:
+            return cls(FilePiece(source, status.st_size))
+        return cls(read_file(source))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(
+            b"".join(piece.chunks()) if isinstance(piece, FilePiece) else piece
+            for piece in self.pieces
+        )
+
+    def chunks(self) -> Iterator[Buffer]:
+        for piece in self.pieces:
+            if isinstance(piece, FilePiece):
+                yield from piece.chunks()
+            else:
+                view = memoryview(piece)
+                yield from (view[at : at + CHUNK_SIZE] for at in range(0, len(view), CHUNK_SIZE))
+
+    def write_to(self, output: int) -> None:
+        regular = stat.S_ISREG(os.fstat(output).st_mode)
+        with open(output, "wb", closefd=False) as file:
+            for piece in self.pieces:
+                if regular and isinstance(piece, FilePiece):
+                    piece.copy_to(file)
+                else:
+                    file.writelines(Blob(piece).chunks())
