@@ -1,0 +1,187 @@
+"""Against Apache TVM itself, with nothing on the PATH."""
+
+import ctypes
+import os
+import random
+from pathlib import Path
+
+import pytest
+from support import run
+
+import fitlink.tvm
+from fitlink import LinkError, pack
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image
+
+tvm = pytest.importorskip("tvm", reason="apache-tvm is not installed")
+np = pytest.importorskip("numpy")
+relax = pytest.importorskip("tvm.relax")
+
+PATH = os.environ["PATH"]
+WEIGHTS = np.random.default_rng(0).standard_normal((8, 8), "float32")
+INPUT = WEIGHTS[:2] / 4
+EXPECTED = np.exp(INPUT @ WEIGHTS)
+
+
+@pytest.fixture(autouse=True)
+def _no_tools(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+def model(**attributes):
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType((2, 8), "float32"))
+    with builder.function("main", [x]):
+        product = builder.emit(relax.op.matmul(x, relax.const(WEIGHTS)))
+        builder.emit_func_output(builder.emit(relax.op.exp(product)))
+    return builder.get().with_attrs(attributes)
+
+
+def check(module):
+    result = relax.VirtualMachine(module, tvm.cpu())["main"](tvm.runtime.tensor(INPUT))
+    np.testing.assert_allclose(result.numpy(), EXPECTED, rtol=1e-5)
+
+
+def tvms_blob(module):
+    return tvm.get_global_func("runtime.ModulePackImportsToTensor")(module).numpy().tobytes()
+
+
+def test_an_exported_model_gives_numpys_result():
+    compiled = tvm.compile(model(), target="llvm")
+    fitlink.tvm.export(compiled, Path("model.so"))
+    check(tvm.runtime.load_module("model.so"))
+    assert pack.serialize(pack.load("model.so")) == tvms_blob(compiled.mod)
+
+
+def test_the_linker_hook_works_without_the_packer_hook():
+    tvm.compile(model(), target="llvm").export_library("hooked.so", fcompile=fitlink.tvm.fcompile)
+    check(tvm.runtime.load_module("hooked.so"))
+    assert [one.kind for one in pack.load("hooked.so").walk()] == ["relax.VMExecutable", "_lib"]
+
+
+def test_a_system_library_is_found_by_its_prefix():
+    fitlink.tvm.export(tvm.compile(model(system_lib_prefix="net_"), target="llvm"), "system.so")
+    ctypes.CDLL(os.path.abspath("system.so"))
+    check(tvm.runtime.system_lib("net_"))
+
+
+def test_the_c_target_needs_only_a_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", PATH)
+    fitlink.tvm.export(tvm.compile(model(), target="c"), "from_c.so", options=["-Wl,-soname,net"])
+    check(tvm.runtime.load_module("from_c.so"))
+    assert "soname: [net]" in run("readelf", "-d", "from_c.so").stdout
+
+
+def test_cross_export_for_aarch64(monkeypatch):
+    """TVM's runtime is not at hand for AArch64, so a small program calls a kernel as it would."""
+    target = tvm.target.Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu"})
+    compiled = tvm.compile(model(), target=target)
+    fitlink.tvm.export(compiled, "arm.so")
+    assert pack.serialize(pack.load("arm.so")) == tvms_blob(compiled.mod)
+    monkeypatch.setenv("PATH", PATH)
+    Path("main.c").write_text(
+        """#include <stdio.h>
+        _Alignas(64) float x[16] = {1}, y[16];
+        struct {
+          float *data; int device, id, rank; char code, bits; short lanes;
+          long *shape, *strides, offset;
+        } in = {x, 1, 0, 2, 2, 32, 1, (long[]){2, 8}}, out;
+        struct { int type, padding; void *value; } given[] = {{7, 0, &in}, {7, 0, &out}}, result;
+        void TVMFFIErrorSetRaisedFromCStrParts(void) { puts("refused"); }
+        int __tvm_ffi_tir_exp(void *, void *, int, void *);
+        int main(void) {
+          out = in, out.data = y;
+          __tvm_ffi_tir_exp(0, given, 2, &result);
+          printf("%.3f %.3f", y[0], y[15]);
+        }"""
+    )
+    run("aarch64-linux-gnu-gcc-12", "main.c", "./arm.so", "-Wl,--no-as-needed", "-lm")
+    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "a.out").stdout == "2.718 1.000"
+
+
+def random_graph(chance):
+    """The same graph in TVM's modules and in ours. Each payload differs from every other."""
+    theirs, ours = [], []
+    for index in range(chance.randint(2, 9)):
+        if chance.random() < 0.35:
+            theirs.append(tvm.get_global_func("runtime.CSourceModuleCreate")("", "c", [], []))
+            ours.append(pack.Module("c"))
+        else:
+            create = tvm.get_global_func("ffi.Module.create.const_loader")
+            theirs.append(create({}, {f"function{index}": []}))
+            lone = tvms_blob(theirs[-1])
+            ours.append(pack.Module("const_loader", lone.partition(b"const_loader")[2][8:]))
+        for child in chance.sample(range(index), chance.randint(min(index, 1), min(index, 3))):
+            theirs[-1].import_module(theirs[child])
+            ours[-1].imports.append(ours[child])
+    return theirs[-1], ours[-1]
+
+
+def test_blobs_equal_tvms_on_a_thousand_random_graphs():
+    chance, accepted = random.Random(0), 0
+    while accepted < 1000:
+        theirs, ours = random_graph(chance)
+        try:
+            expected = tvms_blob(theirs)
+        except RuntimeError as refusal:
+            assert "cycl" in str(refusal).lower()
+            continue
+        accepted += 1
+        assert pack.serialize(ours) == expected
+        assert (
+            Path(fitlink.tvm.fpack_imports(theirs, False, "", ".")).read_bytes().endswith(expected)
+        )
+        assert tvms_blob(theirs) == expected
+
+
+def described(code):
+    """What a GPU's loader reads, less the addresses at which the linker chose to put it."""
+    image = Image(code)
+    symbols = {symbol.name: symbol for symbol in image.read_symbols(image.section(b".dynsym"))}
+    facts = {b"header": (image.type, image.machine, image.flags, bytes(code[:16]))}
+    facts[b"notes"] = [
+        bytes(image.read(one.offset, one.file_size, ""))
+        for one in image.segments
+        if one.type == elf.PT_NOTE
+    ]
+    for name, symbol in symbols.items():
+        section = image.sections[symbol.section]
+        data = bytes(image.contents(section)[symbol.address - section.address :][: symbol.size])
+        if name.endswith(b".kd"):
+            distance = int.from_bytes(data[16:24], "little", signed=True)
+            assert symbol.address + distance == symbols[name.removesuffix(b".kd")].address
+            data = data[:16] + data[24:]
+        facts[name] = (symbol.size, symbol.binding, symbol.type, symbol.visibility, data)
+    return facts
+
+
+def test_a_rocm_build_needs_no_lld_and_matches_it(monkeypatch):
+    fitlink.tvm.use_for_rocm()
+    ours, links = tvm.get_global_func("tvm_callback_rocm_link"), []
+
+    def spy(code):
+        links.append((bytes(code), bytes(ours(code))))
+        return bytearray(links[-1][1])
+
+    tvm.register_global_func("tvm_callback_rocm_link", spy, override=True)
+    tvm.register_global_func("tvm_callback_rocm_bitcode_path", lambda *_: [], override=True)
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType((8, 8), "float32"))
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(relax.op.matmul(builder.emit(x + x), x)))
+    target = tvm.target.Target({"kind": "rocm", "mcpu": "gfx942"}, host="llvm")
+    fitlink.tvm.export(tvm.compile(builder.get(), target=target), "gpu.so")
+
+    [(relocatable, code)] = links
+    [kernels] = [module for module in pack.load("gpu.so").walk() if module.kind == "hip"]
+    assert code in kernels.payload
+    monkeypatch.setenv("PATH", PATH)
+    Path("k.o").write_bytes(relocatable)
+    run("ld.lld-22", "--no-undefined", "-shared", "k.o", "-o", "lld.co")
+    assert described(code) == described(Path("lld.co").read_bytes())
+    assert any(name.endswith(b".kd") for name in described(code))
+
+
+def test_what_cannot_be_exported_is_refused():
+    with pytest.raises(LinkError, match="expected a compiled TVM module, not IRModule"):
+        fitlink.tvm.export(model(), "model.so")
+    with pytest.raises(LinkError, match="only ELF shared libraries"):
+        fitlink.tvm.export(tvm.compile(model(), target="llvm"), "model.tar")
