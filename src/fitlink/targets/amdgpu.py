@@ -88,12 +88,12 @@ class Amdgpu(Target):
         for file in compiled:
             if file.identity[OS_ABI] != self.os_abi:
                 raise _conflict(file, _runtime(file), first, _runtime(first))
-        for shift in FEATURES.values() if _has_settings(first) else ():
+        shifts = FEATURES.values() if _has_settings(first) else ()
+        _require_agreement(compiled, first, ~sum(3 << shift for shift in shifts), None)
+        for shift in shifts:
             chooser = next((file for file in compiled if file.flags >> shift & 3 >= OFF), first)
             self.flags = self.flags & ~(3 << shift) | chooser.flags & 3 << shift
             _require_agreement(compiled, chooser, 3 << shift, EITHER_WAY << shift)
-        settings = sum(3 << shift for shift in FEATURES.values()) if _has_settings(first) else 0
-        _require_agreement(compiled, first, ~settings, None)
 
 
 def _require_agreement(

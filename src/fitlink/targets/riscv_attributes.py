@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import constants as elf
+from fitlink.model.files import Library
 from fitlink.model.handles import sections_of
 from fitlink.targets.attributes import read_attributes
 
@@ -42,11 +43,13 @@ def merge_flags(graph: Graph, objects: list[InputFile], word_size: int) -> int:
     """An object with no code, such as objcopy makes, has no calling convention to disagree on."""
     if len({file.flags & CALLING_CONVENTION for file in objects}) > 1:
         objects = [file for file in objects if _has_code(graph, file)] or objects[:1]
-    flags = 0
-    for file in objects:
+    libraries = [file for file in graph.files if isinstance(file, Library) and file.needed]
+    for file in [*objects, *libraries] if objects else ():
         if (file.flags ^ objects[0].flags) & CALLING_CONVENTION:
             found, expected = abi_name(file.flags, word_size), abi_name(objects[0].flags, word_size)
             raise _conflict(file, f"the {found} ABI", objects[0], expected, "-mabi")
+    flags = 0
+    for file in objects:
         flags |= file.flags
     return flags
 
