@@ -70,7 +70,10 @@ class Fill:
 
 
 class Selector:
-    """A glob for section names. `sort` holds "name", "alignment", "priority" or "none"."""
+    """A glob for section names.
+
+    `sort` holds "name", "alignment", "priority", "none" or "reverse", the outermost first.
+    """
 
     def __init__(
         self, glob: bytes, sort: tuple[str, ...] = (), excluded: tuple[bytes, ...] = ()
@@ -91,7 +94,7 @@ class Rule:
         self.selectors = selectors
         self.file = file
         self.keep = keep
-        self.sort_files = False
+        self.file_sort: tuple[str, ...] = ()
         self.excluded: tuple[bytes, ...] = ()
         self.with_flags = 0
         self.without_flags = 0
@@ -130,6 +133,7 @@ class OutputSection:
     constraint = ""  # "ONLY_IF_RO" or "ONLY_IF_RW"
     overlay: list[OutputSection] | None = None  # All the sections of its OVERLAY.
     orphan = False
+    is_apart = False  # A plan puts it at an address of its own, so no orphan may follow it.
 
     # What the link finds.
     number = 0  # Its position among all output sections, from 1.
@@ -146,6 +150,8 @@ class OutputSection:
     has_unwind_tables = False
     has_mergeable = False
     has_link_order = False
+    has_data = False  # As opposed to code and zeros.
+    reserves = False  # Whether moving the location counter has made room in it.
     address = 0
     load_address = 0
     size = 0
@@ -231,6 +237,7 @@ class Script:
         self.insertions: list[Insertion] = []
         self.overwrites: list[OutputSection] = []
         self.regions: dict[bytes, Region] = {}  # By name and by alias.
+        self.memories: list[Region] = []  # A plan's. They only account for what lies in them.
         self.segments: list[Segment] | None = None
         self.versions: list[Version] = []
         self.entry: bytes | None = None
@@ -238,6 +245,7 @@ class Script:
         self.startup: list[Input] = []
         self.cross_reference_bans: list[tuple[list[bytes], bool, str]] = []  # To the first only?
         self.sane_expressions = False
+        self.texts: dict[str, bytes] = {}  # By path, for errors to quote.
 
     def outputs(self) -> list[OutputSection]:
         return [statement for statement in self.statements if isinstance(statement, OutputSection)]

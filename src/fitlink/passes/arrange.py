@@ -6,82 +6,41 @@ from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, add_section
 from fitlink.model.members import Summary
-from fitlink.model.patterns import matches
 from fitlink.model.statements import DISCARD, DOT, Assignment, Data, OutputSection, Rule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
-    from fitlink.model.statements import Expression, Script, Selector
+    from fitlink.model.statements import Expression, Script
 
 # An output section has these flags if any input has them, and those only if all do.
 FLAGS_OF_ANY = (
     elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
 )
 FLAGS_OF_ALL = elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
-LOWEST_PRIORITY = 65535
 LEGACY_LISTS = (b".ctors", b".dtors")
 
 
 def sort_members(graph: Graph, script: Script, options: Options, word_size: int) -> None:
     for section in script.outputs():
         for rule in section.rules:
-            if len(rule.members) > 1:
-                _sort(
-                    graph,
-                    rule,
-                    options.sort_section if section.name not in (b".init", b".fini") else "",
-                )
+            sort_rule(graph, rule, options)
             if section.name in (b".init_array", b".fini_array") and any(
                 s.glob.startswith(LEGACY_LISTS) for s in rule.selectors
             ):
                 _reverse_legacy_lists(graph, rule, word_size)
 
 
-def _sort(graph: Graph, rule: Rule, by_option: str) -> None:
-    orders = [_order(selector, by_option) for selector in rule.selectors]
-    order = next(filter(None, orders), ())
-    if not order and not rule.sort_files:
-        return
-    unsorted = [
-        selector.glob
-        for selector, its_order in zip(rule.selectors, orders, strict=True)
-        if not its_order
-    ]
+def sort_rule(graph: Graph, rule: Rule, options: Options) -> None:
+    if len(rule.members) > 1 and (
+        options.sort_section
+        or rule.file_sort
+        or any(each.sort not in ((), ("none",)) for each in rule.selectors)
+    ):
+        from fitlink.passes.ordering import order_members
 
-    def key(number: int) -> list[object]:
-        section = SectionHandle(graph, number)
-        file = [section.file.path, section.file.member] if rule.sort_files else []
-        if not order or any(matches(glob, section.name) for glob in unsorted):
-            return [*file, True]
-        return [*file, False, *(SORT_KEYS[part](section) for part in order)]
-
-    rule.members.replace(sorted(rule.members.to_list(), key=key))
-
-
-def _order(selector: Selector, by_option: str) -> tuple[str, ...]:
-    order = selector.sort
-    if "none" in order:
-        return ()
-    return (
-        (*order, by_option) if by_option and len(order) < 2 and "priority" not in order else order
-    )
-
-
-def _priority(section: SectionHandle) -> tuple[int, bytes]:
-    """.init_array.N runs in rising order. .ctors.N ran backwards, so its numbers are mirrored."""
-    stem, _, digits = section.name.rpartition(b".")
-    if not digits.isdigit() or len(digits) > 10:
-        return LOWEST_PRIORITY + 1, section.name
-    return LOWEST_PRIORITY - int(digits) if stem in LEGACY_LISTS else int(digits), section.name
-
-
-SORT_KEYS = {
-    "name": lambda section: section.name,
-    "alignment": lambda section: -section.alignment,
-    "priority": _priority,
-}
+        order_members(graph, rule, options.sort_section)
 
 
 def _reverse_legacy_lists(graph: Graph, rule: Rule, word_size: int) -> None:
@@ -134,18 +93,26 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
     section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
     section.input_alignment = summary.alignment
     section.entry_size = summary.entry_size
+    section.has_data = summary.type not in (elf.SHT_NULL, elf.SHT_NOBITS) and not (
+        summary.all_flags & elf.SHF_EXECINSTR
+    )
     if summary.count:
         section.flags = summary.any_flags & FLAGS_OF_ANY | summary.all_flags & FLAGS_OF_ALL
         section.type = summary.type
     else:
-        section.flags = elf.SHF_ALLOC | elf.SHF_WRITE if section.present else 0
+        # Data commands are read-only if they come first. A section that is only ever aligned,
+        # with nothing to skip, takes no part in its region.
+        first = next((each for each in section.commands if not isinstance(each, Rule)), None)
+        section.flags = 0 if isinstance(first, Data) else elf.SHF_WRITE
         section.type = elf.SHT_NOBITS
+    if section.reserves:
+        section.flags |= elf.SHF_ALLOC
     if has_data or not summary.entry_size:
         section.flags &= ~(elf.SHF_MERGE | elf.SHF_STRINGS)
     if has_data:
         section.flags |= elf.SHF_ALLOC
         section.type = section.type if section.stored else elf.SHT_PROGBITS
-    if options.writable_text and section.flags & elf.SHF_EXECINSTR:
+    if options.writable_text and section.name == b".text":
         section.flags |= elf.SHF_WRITE
     _apply_kind(section)
 

@@ -9,8 +9,10 @@ from fitlink.script.default import default_layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.options import Options
-    from fitlink.model.statements import Statement
+    from fitlink.model.statements import Insertion, Statement
     from fitlink.targets.base import Target
+
+START = -1  # The position before the first statement.
 
 
 def default_statements(options: Options, target: Target) -> list[Statement]:
@@ -23,16 +25,10 @@ def compose(script: Script, options: Options, target: Target) -> list[OutputSect
         own = script.statements
         first = next((i for i, each in enumerate(own) if _takes_room(each)), len(own))
         script.statements = [*own[:first], *default_statements(options, target), *own[first:]]
-    for section in script.overwrites:
-        names = [
-            each.name if isinstance(each, OutputSection) else None for each in script.statements
-        ]
-        if section.name in names:
-            script.statements[names.index(section.name)] = section
-        else:
-            section.orphan = True
-    for section in script.outputs() if options.section_starts else ():
-        section.start = options.section_starts.get(section.name, section.start)
+    if script.overwrites:
+        _overwrite(script)
+    if options.section_starts:
+        _set_addresses(script, options.section_starts)
     by_priority = [
         *script.overwrites,
         *(
@@ -44,45 +40,78 @@ def compose(script: Script, options: Options, target: Target) -> list[OutputSect
         *script.outputs(),
     ]
     for insertion in script.insertions:
-        named = [each for each in script.outputs() if each.name == insertion.target]
-        if not named:
-            raise error(
-                "script",
-                f"there is no output section {show(insertion.target)} for INSERT",
-                place=insertion.place,
-            )
-        position = insertion_point(script.statements, named[0], after=insertion.after)
-        script.statements[position:position] = insertion.statements
+        _insert(script.statements, insertion)
     return list(dict.fromkeys(by_priority))
 
 
-def insertion_point(
-    statements: list[Statement], neighbour: OutputSection, *, after: bool = True
-) -> int:
-    """Where a new section goes, as GNU ld chooses it.
+def _overwrite(script: Script) -> None:
+    positions = {
+        each.name: position
+        for position, each in reversed(list(enumerate(script.statements)))
+        if isinstance(each, OutputSection)
+    }
+    for section in script.overwrites:
+        if section.name in positions:
+            script.statements[positions[section.name]] = section
+        else:
+            section.orphan = True
 
-    Assignments that follow a section belong to it, such as `_etext = .`, up to the first one that
-    moves the location counter for the next section's sake.
-    """
-    position = statements.index(neighbour)
-    if not after:
-        while position and not isinstance(statements[position - 1], OutputSection):
-            position -= 1
-        if not position:
-            return statements.index(neighbour)
-        position -= 1
-    return point_after(statements, position)
+
+def _set_addresses(script: Script, starts: dict[bytes, int]) -> None:
+    """A section that only an option names goes last, so that its address moves no other."""
+    inserted = [each for insertion in script.insertions for each in insertion.statements]
+    named = {
+        each.name: each
+        for each in reversed([*script.overwrites, *inserted, *script.statements])
+        if isinstance(each, OutputSection)
+    }
+    for name, start in starts.items():
+        if name not in named:
+            named[name] = OutputSection(name, [])
+            script.statements.append(named[name])
+        named[name].start = start
+
+
+def repeat_insertions(script: Script) -> None:
+    """Where an insertion goes depends on what the next section holds, which is known only now."""
+    remaining = set(script.statements)
+    for insertion in script.insertions:
+        insertion.statements = [each for each in insertion.statements if each in remaining]
+        remaining.difference_update(insertion.statements)
+    script.statements = [each for each in script.statements if each in remaining]
+    for insertion in script.insertions:
+        _insert(script.statements, insertion)
+
+
+def _insert(statements: list[Statement], insertion: Insertion) -> None:
+    previous = START
+    for position, section in enumerate(statements):
+        if isinstance(section, OutputSection):
+            if section.name == insertion.target:
+                point = point_after(statements, position if insertion.after else previous)
+                statements[point:point] = insertion.statements
+                return
+            previous = position
+    message = f"there is no output section {show(insertion.target)} for INSERT"
+    raise error("script", message, place=insertion.place)
 
 
 def point_after(statements: list[Statement], position: int) -> int:
-    move = None
+    """Where a new section goes, as GNU ld chooses it.
+
+    Assignments that follow a section belong to it, such as `_etext = .`, up to the first one that
+    moves the location counter for the next section's sake. The script's very first move sets where
+    everything starts.
+    """
+    moves: list[int] = []
     for index in range(position + 1, len(statements)):
         statement = statements[index]
         if isinstance(statement, OutputSection):
             loaded = not statement.input_count or statement.allocated
-            return move if move is not None and loaded else index
-        if move is None and _takes_room(statement):
-            move = index
+            moves = moves[1:] if position == START else moves
+            return moves[0] if moves and loaded else index
+        if _takes_room(statement):
+            moves.append(index)
     return len(statements)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, SymbolHandle, find_symbol, global_symbol
-from fitlink.model.statements import DOT, Assertion, Assignment, Data, OutputSection, flatten
+from fitlink.model.statements import DOT, Assertion, Assignment, Data, Fill, OutputSection, flatten
 from fitlink.script.evaluator import operands, symbols_in
 from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
@@ -25,21 +25,23 @@ THREAD_BASE = b"_TLS_MODULE_BASE_"
 FROM_DOT = ("ADDR", "BLOCK", "NEXT", "SEGMENT_START", "DATA_SEGMENT_ALIGN")
 
 
-def script_references(statements: list[Statement]) -> Iterator[bytes]:
-    """The symbols whose values the statements use. An idle PROVIDE uses none."""
+def script_references(statements: list[Statement]) -> list[bytes]:
+    """The symbols whose values the statements need."""
+    return [name for each in _expressions(statements) for name in symbols_in(each, needed=True)]
+
+
+def _expressions(statements: list[Statement]) -> Iterator[Expression]:
+    """Those that are evaluated, so not an idle PROVIDE's."""
     for statement in flatten(statements):
-        if isinstance(statement, Data) or (isinstance(statement, Assignment) and statement.active):
-            yield from symbols_in(statement.value)
+        if isinstance(statement, (Data, Fill)) or (
+            isinstance(statement, Assignment) and statement.active
+        ):
+            yield statement.value
         elif isinstance(statement, Assertion):
-            yield from symbols_in(statement.condition)
+            yield statement.condition
         elif isinstance(statement, OutputSection):
-            for attribute in (
-                statement.start,
-                statement.load_start,
-                statement.align,
-                statement.subalign,
-            ):
-                yield from symbols_in(attribute or 0)
+            attributes = statement.start, statement.load_start, statement.align, statement.subalign
+            yield from filter(None, (*attributes, statement.fill and statement.fill.value))
 
 
 class Declarations:
@@ -47,27 +49,22 @@ class Declarations:
 
     def __init__(self, graph: Graph, script: Script) -> None:
         statements = script.statements
-        also_used = [
-            each
-            for region in script.regions.values()
-            for each in (region.origin_expression, region.length_expression)
-        ]
         self.graph = graph
         self.overridden: dict[bytes, tuple[SectionHandle, int] | None] = {}
         self.symbols: dict[bytes, SymbolHandle] = {}
-        self.used = [
-            *script_references(statements),
-            *(name for each in also_used for name in symbols_in(each)),
-        ]
+        self.evaluated = list(_expressions(statements))
+        for region in script.regions.values():
+            self.evaluated += region.origin_expression, region.length_expression
+        for segment in script.segments or ():
+            self.evaluated += filter(None, (segment.load_start, segment.flags_expression))
         assignments = [
             each
             for each in flatten(statements)
             if isinstance(each, Assignment) and each.name != DOT
         ]
         self._activate(assignments)
-        self.roots = [
-            symbol.section.id for name in self.used if (symbol := find_symbol(graph, name))
-        ]
+        used = {name: None for each in self.evaluated for name in symbols_in(each)}
+        self.roots = [symbol.section.id for name in used if (symbol := find_symbol(graph, name))]
 
         inside = {
             id(command)
@@ -92,15 +89,15 @@ class Declarations:
             for name, symbol in symbols
             if symbol and symbol.flags & (kinds.REFERENCED | kinds.LIBRARY_REQUIRES)
         ]
-        pending = [*referenced, *self.used]
+        pending = [name for each in self.evaluated for name in symbols_in(each, needed=True)]
+        pending += referenced
         while pending:
             offer = offers.pop(pending.pop(), None)
             symbol = offer and find_symbol(self.graph, offer.name)
             if offer and not (symbol and symbol.defined):
                 offer.active = True
-                names = list(symbols_in(offer.value))
-                self.used += names
-                pending += names
+                self.evaluated.append(offer.value)
+                pending += symbols_in(offer.value, needed=True)
 
     def _declare(self, assignment: Assignment) -> None:
         name = assignment.name

@@ -40,22 +40,58 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
         if section.stored and section.load_address != section.address:
             places.append((Occupant(section, image=True), section.load_region))
         for occupant, region in places:
-            if region := region or _region_at(occupant, regions):
+            if region := region or _region_at(occupant, found):
                 found[region].append(occupant)
     return found
 
 
-def _region_at(occupant: Occupant, regions: list[Region]) -> Region | None:
-    """Where regions overlap or adjoin, prefer one that holds all of it."""
-    touched = [each for each in regions if 0 <= occupant.start - each.origin <= each.length]
+def _region_at(occupant: Occupant, found: dict[Region, list[Occupant]]) -> Region | None:
+    """Where regions overlap, prefer one that holds all of it.
+
+    A load image that follows the contents of a full region is meant to be in it too.
+    """
+    touched = [
+        region
+        for region, inside in found.items()
+        if 0 <= occupant.start - region.origin < region.length
+        or (occupant.image and inside and inside[-1].end == occupant.start)
+    ]
     return max(touched, key=lambda each: each.origin + each.length, default=None)
 
 
 def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
-    yield from layout.problems
+    script = layout.script
+    if layout.problems:
+        from fitlink.script.quoting import quote_problems
+
+        yield from quote_problems(layout.problems, script.texts)
     yield from check_regions(layout.outputs, layout.regions)
     if options.check_sections:
         yield from check_overlaps(layout.outputs)
+        yield from _check_strays(layout)
+    if script.cross_reference_bans:
+        from fitlink.passes.cross_references import check_cross_references
+
+        yield from check_cross_references(layout.graph, script)
+
+
+def _check_strays(layout: Layout) -> Iterator[Diagnostic]:
+    for section in layout.outputs:
+        if not section.present or not section.allocated or not section.extent:
+            continue
+        name, end = show(section.name), section.load_address + section.size
+        if section.stored and end > 1 << 8 * layout.target.word_size:
+            message = f"the load image of {name} runs past the end of the address space"
+            yield Diagnostic("overflow", message, place=section.place)
+        if (
+            layout.script.regions
+            and not section.region
+            and section.start is None
+            and not any(0 <= section.address - each.origin < each.length for each in layout.regions)
+        ):
+            notes = ["end its statement with >REGION, or give a region attributes that suit it"]
+            message = f"no memory region is given for {name}"
+            yield Diagnostic("no-region", message, place=section.place, notes=notes)
 
 
 def check_regions(outputs: list[OutputSection], regions: list[Region]) -> Iterator[Diagnostic]:
@@ -89,15 +125,17 @@ def check_overlaps(outputs: list[OutputSection]) -> Iterator[Diagnostic]:
     ]
     images = [Occupant(section, image=True) for section in loaded if section.stored]
     addresses = [Occupant(section, image=False) for section in loaded]
-    # As in GNU ld, two sections that start at one address are taken to be overlays.
-    has_overlays = len({each.start for each in addresses}) < len(addresses)
+    # Sections that start at one address are overlays. GNU ld then checks no addresses at all, so
+    # scripts may rely on that, and any other overlap is only a warning.
+    longest = {each.start: each for each in sorted(addresses, key=lambda each: each.end)}
+    severity = "warning" if len(longest) < len(addresses) else "error"
     reported = set()
-    for group in (images, [] if has_overlays else addresses):
+    for group, level in ((images, "error"), (list(longest.values()), severity)):
         reach = None
         for occupant in sorted(group, key=lambda each: each.start):
             if reach and occupant.start < reach.end and occupant.section not in reported:
                 reported.add(occupant.section)
                 message = f"{occupant.with_addresses()} overlaps {reach.with_addresses()}"
-                yield Diagnostic("overlap", message, place=occupant.section.place)
+                yield Diagnostic("overlap", message, place=occupant.section.place, severity=level)
             if not reach or occupant.end > reach.end:
                 reach = occupant

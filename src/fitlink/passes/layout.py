@@ -21,18 +21,20 @@ from fitlink.model.statements import (
     Region,
     Rule,
 )
+from fitlink.passes.arrange import describe
 from fitlink.passes.segments import Segments
 from fitlink.script.evaluator import ABSOLUTE, MASK, Evaluator, address, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.files import InputFile
-    from fitlink.model.statements import Expression, Script
+    from fitlink.model.statements import Command, Expression, Script
     from fitlink.passes.declare import Bounds, Declarations
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
 
 MOST_PASSES = 64
+DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they must start at 0.
 
 
 class Layout:
@@ -52,7 +54,7 @@ class Layout:
         self.state = Evaluator(self.graph, script, target.options, target.code_bit)
         self.state.overridden = declarations.overridden
         self.outputs = self.state.outputs
-        self.regions = list(dict.fromkeys(script.regions.values()))
+        self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
         self.segments = Segments(script, target, self.state, objects)
         self.anywhere = Region(b"*default*", 0, MASK, "")
         self.last_in: dict[Region, OutputSection] = {}
@@ -60,10 +62,12 @@ class Layout:
         self.previous = ABSOLUTE
         self.fill = b""
         self.thread_zeros_end = 0
+        self.stated_regions = self._stated_regions()
+        self.script_problems = self.state.problems
 
     @property
     def problems(self) -> list[Diagnostic]:
-        return self.state.problems
+        return self.script_problems + self.state.problems
 
     def assign(self) -> None:
         """Run the statements until a pass has used only values that turned out right."""
@@ -109,19 +113,17 @@ class Layout:
 
     def _run_pass(self) -> None:
         state = self.state
+        state.problems, state.looked_ahead = [], False
         self._place_regions()
-        state.problems = [problem for problem in state.problems if problem.facts.get("region")]
         state.assigned_last_pass, state.assigned = state.assigned, {}
         state.dot = state.placed = self.anywhere.next = self.thread_zeros_end = 0
         state.relro_start = state.relro_end = None
         self.last_in.clear()
         self.previous = ABSOLUTE
-        earlier = None
         for statement in self.script.statements:
             if isinstance(statement, OutputSection):
-                self._choose_regions(statement, earlier)
                 self._output_section(statement)
-                state.placed, earlier = statement.number, statement
+                state.placed = statement.number
             else:
                 self._simple(statement)
         self._define_symbols()
@@ -129,17 +131,16 @@ class Layout:
     def _place_regions(self) -> None:
         """A region may use any symbol of the script, with the value that the last pass gave it."""
         state = self.state
-        state.problems = []
         for region in self.regions:
             region.origin = region.next = state.address_of(region.origin_expression, region.place)
             region.length = state.address_of(region.length_expression, region.place)
-        for problem in state.problems:
-            problem.facts["region"] = True
-        state.looked_ahead = bool(self.regions)
+            state.looked_ahead |= not isinstance(region.origin_expression, int)
+            state.looked_ahead |= not isinstance(region.length_expression, int)
 
     def _simple(self, statement: Assignment | Assertion) -> None:
         state = self.state
         state.place = statement.place
+        state.symbols_read.clear()
         if isinstance(statement, Assertion):
             state.check(statement.condition, statement.message)
         elif statement.name == DOT:
@@ -150,11 +151,11 @@ class Layout:
             state.assigned[statement.name] = offset, base or state.section
             statement.result = address(state.assigned[statement.name])
             self.homes[statement.name] = base if base and base is not ABSOLUTE else self.previous
-            if isinstance(statement.value, bytes):
-                self._copy_type(statement.name, statement.value)
+            if len(state.symbols_read) == 1:
+                self._copy_type(statement.name, state.symbols_read[0])
 
     def _copy_type(self, name: bytes, original: bytes) -> None:
-        """`a = b` makes an alias, so a function stays one."""
+        """`a = b` makes an alias, so a function stays one. In GNU ld, so does `a = b + 4`."""
         source = find_symbol(self.graph, original)
         if source:
             self.declarations.symbols[name].type = source.type
@@ -170,6 +171,9 @@ class Layout:
             return
         else:
             self._pad(state.dot, new)
+            if new > state.dot and not state.section.reserves:
+                state.section.reserves = state.looked_ahead = True
+                describe(state.section, self.target.options)
         state.dot = new
 
     def _pad(self, start: int, end: int) -> None:
@@ -189,67 +193,63 @@ class Layout:
                 symbol.define(home.anchor or kinds.ABSOLUTE, (place - home.address) & MASK)
         self.bounds.update()
 
-    def _choose_regions(self, section: OutputSection, earlier: OutputSection | None) -> None:
+    def _stated_regions(self) -> list[Region | None]:
+        """Look up each section's regions, and return those in which the script says they run."""
         state = self.state
-        state.place = section.place
-        section.load_region = (
-            state.region(section.load_region_name) if section.load_region_name else None
-        )
-        section.region = state.region(section.region_name) if section.region_name else None
-        if section.start is not None:
-            return
-        section.region = section.region or section.load_region
-        # Sections that follow one another in a region are stored one after another too.
-        if (
-            earlier
-            and earlier.region is section.region
-            and not section.load_region
-            and section.load_start is None
-        ):
-            section.load_region = earlier.load_region if section.region else None
-        if not section.region and self.regions and section.allocated:
-            section.region = next(
-                (region for region in self.regions if _suits(region, section)), None
-            )
-            if not section.region and section.present and section.extent:
-                notes = ["end its statement with >REGION, or give a region attributes that suit it"]
-                state.problem(f"no memory region is given for {show(section.name)}", notes)
+        regions: list[Region | None] = []
+        stored_in = None
+        for section in self.outputs:
+            state.place = section.place
+            region = state.region(section.region_name) if section.region_name else None
+            # Sections that follow one another in a region are stored one after another too.
+            placed = section.start is not None or section.load_start is not None
+            if section.load_region_name:
+                stored_in = state.region(section.load_region_name)
+                region = region or (stored_in if section.start is None or section.overlay else None)
+            elif placed or not regions or region is not regions[-1]:
+                stored_in = None
+            section.load_region = stored_in
+            regions.append(region)
+        return regions
 
     def _output_section(self, section: OutputSection) -> None:
         state = self.state
         if section.name == DISCARD:
             return
+        section.region = self.stated_regions[section.number - 1]
+        regions = self.script.regions
+        if regions and not section.region and section.start is None and section.allocated:
+            section.region = next(
+                (each for each in regions.values() if _suits(each, section)), None
+            )
         region = section.region or self.anywhere
         stated = self._alignment(section.align, section)
         forced = self._alignment(section.subalign, section) if section.subalign is not None else 0
-        section.alignment = max(stated, section.input_alignment)
-        outside = state.dot
+        section.alignment = max(stated, section.input_alignment, section.input_count and forced)
         if section.start is not None:
             unaligned, alignment = state.address_of(section.start, section.place), stated
-        elif section.allocated or section.kind == "INFO" or not section.input_count:
-            unaligned, alignment = region.next, section.alignment
-        else:
+        elif not section.allocated and section.name.startswith(DEBUGGING):
             unaligned, alignment = 0, 1
-        if section.flags & elf.SHF_TLS and not section.stored and section.start is None:
-            unaligned = max(unaligned, self.thread_zeros_end)
+        else:
+            unaligned, alignment = region.next, section.alignment
+            if section.flags & elf.SHF_TLS and not section.stored:
+                unaligned = max(unaligned, self.thread_zeros_end)
         section.address = align_up(unaligned, alignment) & MASK
         SectionHandle(self.graph, section.anchor).address = section.address
+
+        outside = state.dot
         self._contents(section, forced)
+        takes_part = section.present or any(map(_defines_symbol, section.commands))
+        state.dot = section.address if takes_part or section.start is not None else outside
         self._load_address(
             section,
             alignment if section.load_region in (None, section.region) else stated,
             section.address - unaligned,
         )
-
-        if not section.present and not any(
-            isinstance(each, Assignment) and each.active and each.name != DOT
-            for each in section.commands
-        ):
-            state.dot = outside
-        elif section.allocated or not section.input_count:
+        if takes_part:
             self._advance(section, region)
         else:
-            state.dot = section.address + section.size if section.kind == "INFO" else outside
+            state.dot = outside
 
     def _alignment(self, expression: Expression | None, section: OutputSection) -> int:
         if expression is None:
@@ -269,8 +269,8 @@ class Layout:
                 if command.members:
                     self._rule(command, forced_alignment)
             elif isinstance(command, Data):
-                state.place = command.place
-                command.address, command.result = state.dot, address(state.evaluate(command.value))
+                command.address = state.dot
+                command.result = state.address_of(command.value, command.place)
                 value = command.result.to_bytes(8, "little")
                 section.literals.append((state.dot, command.size, value[: command.size]))
                 state.dot += command.size
@@ -280,6 +280,8 @@ class Layout:
                 self._simple(command)
         section.size = state.dot - section.address
         state.section = ABSOLUTE
+        if section.size and not section.present:  # Its empty inputs needed aligning.
+            section.present = state.looked_ahead = True
         if state.dot > 1 << 8 * self.target.word_size:
             state.place = section.place
             state.problem(
@@ -311,7 +313,7 @@ class Layout:
             start = section.load_region.next
             place = start + padding if section.align_with_input else align_up(start, alignment)
         elif last and section.overlay and section is not section.overlay[0]:
-            place = align_up(last.load_address + last.size, alignment)
+            place = last.load_address + last.size
         elif (
             last
             and section.allocated
@@ -320,15 +322,13 @@ class Layout:
             place = align_up(section.address + last.load_address - last.address, alignment)
         section.load_address = place & MASK
 
-        displaced = (
-            section.address >= last.address if last else section.address != section.load_address
+        # An empty section sets the distance too, unless it would only be a step backwards.
+        counts = section.size or (
+            self.state.dot >= last.address if last else section.address != section.load_address
         )
-        counts = (
-            section.allocated and section.extent == section.size and (section.size or displaced)
-        )
-        if not section.load_region and (
-            counts or (section.overlay and section is section.overlay[0])
-        ):
+        takes_room = section.allocated and (section.stored or not section.flags & elf.SHF_TLS)
+        heads_overlay = section.overlay and section is section.overlay[0]
+        if not section.load_region and ((counts and takes_room) or heads_overlay):
             self.last_in[region] = section
 
     def _advance(self, section: OutputSection, region: Region) -> None:
@@ -338,7 +338,7 @@ class Layout:
             self.thread_zeros_end = section.address + section.size
         if section.overlay and section is section.overlay[-1]:
             state.dot = section.address + max(each.size for each in section.overlay)
-        if not section.allocated:
+        if not section.allocated and not section.overlay:
             return
         region.next = state.dot
         stored_in = section.load_region
@@ -346,12 +346,18 @@ class Layout:
             stored_in.next = section.load_address + section.extent
 
 
+def _defines_symbol(command: Command) -> bool:
+    return isinstance(command, Assignment) and command.active and command.name != DOT
+
+
 def _suits(region: Region, section: OutputSection) -> bool:
+    """To GNU ld, "w" stands for data of any kind, even if it is read-only."""
     writable, code = section.flags & elf.SHF_WRITE, section.flags & elf.SHF_EXECINSTR
-    letters = {
-        "a",
-        "i" if section.stored else "a",
-        "x" if code else "a",
-        "r" if not writable else "a" if code else "w",
+    holds = {
+        "a": True,
+        "i": section.stored,
+        "x": code,
+        "r": not writable or section.name == b".text",
+        "w": section.has_data or (writable and not code),
     }
-    return not letters.isdisjoint(region.accepts) and letters.isdisjoint(region.rejects)
+    return any(map(holds.get, region.accepts)) and not any(map(holds.get, region.rejects))

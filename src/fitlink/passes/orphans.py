@@ -1,7 +1,8 @@
 """Placing the sections that no rule takes (GNU ld's manual, "Orphan Sections").
 
-An orphan joins the output section of its name. If there is none, it gets one of its own after the
-last section of its kind, with that one's regions and segments.
+An orphan joins the output section of its name. If there is none, it gets one of its own, after the
+section that conventionally heads its kind or else the last that is most like it, and with that
+one's regions and segments.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from fitlink.diagnostics import Diagnostic, show
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
-from fitlink.model.statements import DISCARD, OutputSection, Rule, Selector
+from fitlink.model.statements import OutputSection, Rule, Selector
 from fitlink.passes.arrange import describe
-from fitlink.passes.compose import point_after
+from fitlink.passes.compose import START, point_after, repeat_insertions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,17 +22,19 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.statements import Script, Statement
 
-# The kinds of section in their conventional order, each with the name that usually heads it.
-KINDS = {
-    "note": b".interp",
-    "code": b".text",
-    "constants": b".rodata",
-    "thread data": b".tdata",
-    "thread zeros": b".tbss",
-    "data": b".data",
-    "zeros": b".bss",
-    "unloaded": b".comment",
+# What a section is like, as far as placing goes.
+ALLOCATED, STORED, WRITABLE, CODE, THREAD_LOCAL = 1, 2, 4, 8, 16
+EVERYTHING = 31
+# The section that heads each kind, and the traits in which a neighbour is next allowed to differ.
+HEADS = {
+    b".interp": CODE | THREAD_LOCAL,
+    b".text": WRITABLE,
+    b".rodata": CODE | THREAD_LOCAL,
+    b".tdata": WRITABLE | CODE,
+    b".data": WRITABLE | CODE,
+    b".bss": EVERYTHING & ~ALLOCATED,
 }
+UNLOADED = b".comment"
 # Where the linker's own tables go if a script names their output section but not them.
 HOMES = {
     b"COMMON": b".bss",
@@ -41,19 +44,28 @@ HOMES = {
 }
 
 
-def kind_of(section: OutputSection) -> str:
+def _traits(section: OutputSection) -> int:
     flags = section.flags
-    if not flags & elf.SHF_ALLOC:
-        return "unloaded"
-    if flags & elf.SHF_TLS:
-        return "thread data" if section.stored else "thread zeros"
+    return (
+        ALLOCATED * section.allocated
+        | STORED * section.stored
+        | WRITABLE * bool(flags & elf.SHF_WRITE)
+        | CODE * bool(flags & elf.SHF_EXECINSTR)
+        | THREAD_LOCAL * bool(flags & elf.SHF_TLS)
+    )
+
+
+def _head_of(section: OutputSection) -> bytes:
+    traits = _traits(section)
+    if not traits & ALLOCATED:
+        return UNLOADED
     if section.type == elf.SHT_NOTE:
-        return "note"
-    if not section.stored:
-        return "zeros"
-    if flags & elf.SHF_WRITE:
-        return "data"
-    return "code" if flags & elf.SHF_EXECINSTR else "constants"
+        return b".interp"
+    if traits & THREAD_LOCAL:
+        return b".tdata"
+    if not traits & STORED:
+        return b".bss"
+    return b".data" if traits & WRITABLE else b".text" if traits & CODE else b".rodata"
 
 
 def report_orphans(
@@ -78,61 +90,127 @@ def report_orphans(
 
 
 def place_orphans(script: Script, orphans: dict[bytes, Members], options: Options) -> None:
-    outputs = [section for section in script.outputs() if section.name != DISCARD]
-    by_name = {section.name: section for section in reversed(outputs)}
     created = [section for section in script.overwrites if section.orphan]
-    for name, members in orphans.items():
-        if options.orphan_handling == "discard":
-            members.discard_inputs()
-        rule = Rule([Selector(name)])
-        rule.members = members
-        home = HOMES.get(name, name)
-        if home not in by_name:
-            by_name[home] = OutputSection(home, [])
-            by_name[home].orphan = True
-            by_name[home].start = options.section_starts.get(home)
-            created.append(by_name[home])
-        by_name[home].commands.append(rule)
-    for section in outputs + created:
-        describe(section, options, expect_tables=section.orphan)
+    for section in script.outputs() + created:
+        describe(section, options)
+    if script.insertions:
+        repeat_insertions(script)
+    by_name = {section.name: section for section in reversed(script.outputs() + created)}
+    heads = {name: by_name[name] for name in (*HEADS, UNLOADED) if name in by_name}
+    heads = {name: section for name, section in heads.items() if not section.is_apart}
+    # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
+    arrivals = [_own_section(name, members, options) for name, members in orphans.items()]
+    for section in sorted(arrivals, key=lambda each: not each.input_count):
+        describe(section, options, expect_tables=True)
+        home = by_name.get(section.name)
+        if home and (section.rules[0].selectors[0].glob in HOMES or _can_join(section, home)):
+            home.commands += section.commands
+            describe(home, options, expect_tables=home.orphan)
+        elif section.input_count:
+            by_name.setdefault(section.name, section)
+            created.append(section)
 
     # All orphans of a kind go together, so there are only a few insertions however many there are.
-    groups: dict[str, list[OutputSection]] = {}
+    # GNU ld always has orphans of its own that are code, so that kind has the first choice.
+    groups: dict[bytes, list[OutputSection]] = {b".text": []}
     for section in created:
-        groups.setdefault(kind_of(section), []).append(section)
-    for kind in KINDS:
-        if kind in groups:
-            _insert(script.statements, kind, groups[kind])
+        groups.setdefault(_head_of(section), []).append(section)
+    for head, sections in groups.items():
+        if head == UNLOADED:
+            _insert_unloaded(script.statements, sections, heads.get(head))
+        elif sections:
+            neighbour = heads.get(head)
+            if neighbour is None:
+                later = set(created[created.index(sections[0]) :])
+                known = [each for each in script.outputs() if each not in later]
+                neighbour = _neighbour(known, sections[0], head)
+            _insert(script.statements, sections, neighbour)
 
 
-def _insert(statements: list[Statement], kind: str, sections: list[OutputSection]) -> None:
-    neighbour = _neighbour([each for each in statements if isinstance(each, OutputSection)], kind)
-    if neighbour is not None:
-        position = point_after(statements, statements.index(neighbour))
-        if kind != "unloaded":
-            for section in sections:
+def _own_section(name: bytes, members: Members, options: Options) -> OutputSection:
+    if options.orphan_handling == "discard":
+        members.discard_inputs()
+    rule = Rule([Selector(name)])
+    rule.members = members
+    section = OutputSection(HOMES.get(name, name), [rule])
+    section.orphan = True
+    describe(section, options)
+    return section
+
+
+def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
+    """Bytes must not vanish into a NOLOAD section, nor zeros take up flash."""
+    if not home.input_count and not home.allocated:
+        return True
+    return orphan.allocated == home.allocated and (
+        orphan.stored == home.stored or not orphan.allocated
+    )
+
+
+def _insert(
+    statements: list[Statement], sections: list[OutputSection], neighbour: OutputSection | None
+) -> None:
+    position = START
+    if neighbour:
+        position = statements.index(neighbour)
+        for section in sections:
+            if not section.place:  # OVERWRITE_SECTIONS says these itself.
                 section.region_name = neighbour.region_name
                 section.load_region_name = neighbour.load_region_name
                 section.segment_names = neighbour.segment_names
-    elif kind == "unloaded":
-        position = len(statements)
-    else:
-        position = next(
-            (i for i, each in enumerate(statements) if isinstance(each, OutputSection)),
-            len(statements),
-        )
-    statements[position:position] = sections
+    if neighbour and neighbour.orphan:  # Its group stays together.
+        for each in statements[position + 1 :]:
+            if not isinstance(each, OutputSection) or not each.orphan:
+                break
+            if _head_of(each) != _head_of(neighbour):
+                break
+            position += 1
+    position = point_after(statements, position)
+    # Notes that differ in alignment need segments of their own, and thread data comes first.
+    statements[position:position] = sorted(
+        sections,
+        key=lambda each: -each.input_alignment if each.type == elf.SHT_NOTE else not each.stored,
+    )
 
 
-def _neighbour(outputs: list[OutputSection], kind: str) -> OutputSection | None:
-    """The section of the conventional name; or the last of this kind, or of the nearest before."""
-    filled = [section for section in outputs if section.input_count or section.present]
-    if kind == "note" and (notes := [section for section in filled if kind_of(section) == kind]):
-        return notes[-1]
-    if named := [section for section in outputs if section.name == KINDS[kind]]:
-        return named[0]
-    order = list(KINDS)
-    for wanted in [*order[order.index(kind) :: -1], *(["code"] if kind == "note" else [])]:
-        if alike := [section for section in filled if kind_of(section) == wanted]:
-            return alike[-1]
+def _insert_unloaded(
+    statements: list[Statement], sections: list[OutputSection], head: OutputSection | None
+) -> None:
+    for section in sections:
+        section.start = 0 if section.start is None else section.start
+    debugging = [section for section in sections if section.name.startswith(b".debug")]
+    position = point_after(statements, statements.index(head)) if head else len(statements)
+    statements[position:position] = [
+        section for section in sections if not section.name.startswith(b".debug")
+    ]
+    statements += debugging
+
+
+def _neighbour(
+    outputs: list[OutputSection], orphan: OutputSection, head: bytes
+) -> OutputSection | None:
+    """The last section that is most like an orphan: in type if possible, and then in traits."""
+    wanted = _traits(orphan)
+    candidates = [section for section in outputs if section.allocated and not section.is_apart]
+    if head == b".tdata" and (local := [each for each in candidates if each.flags & elf.SHF_TLS]):
+        ahead = [each for each in local if each.stored or not orphan.stored]
+        before = candidates[: candidates.index(local[0])]
+        return next(reversed(ahead or before), None)
+    if head == b".tdata":
+        wanted = ALLOCATED | STORED
+    same_type = [
+        each
+        for each in candidates
+        if each.type == orphan.type and each.input_count and not each.kind
+    ]
+    searches = [
+        (same_type, 0),
+        (same_type, HEADS[head]),
+        (candidates, 0),
+        (candidates, HEADS[head]),
+    ]
+    for sections, ignored in searches[3:] if head == b".tdata" else searches:
+        for section in reversed(sections):
+            if not (_traits(section) ^ wanted) & ~ignored:
+                return section
     return None

@@ -3,35 +3,74 @@
 from __future__ import annotations
 
 from fitlink.files import NewFile, is_special, write_file
+from fitlink.model import kinds
+from fitlink.model.handles import SectionHandle
 from fitlink.passes import complain
 from fitlink.passes.write import Writer
 from fitlink.synthetic.notes import HEADER_SIZE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from fitlink.model.outcome import Outcome
     from fitlink.passes.headers import OutputFile
     from fitlink.synthetic.tables import Tables
 
+ENTRY_FIELD = 4  # e_entry
+
 
 def write_output(file: OutputFile, tables: Tables, outcome: Outcome) -> None:
-    options = file.target.options
-    writer = Writer(file.target, file.parts)
-    if options.output and not is_special(options.output) and options.format in ("", "elf"):
-        with NewFile(options.output, executable=True) as descriptor:
-            writer.to_file(descriptor, file.size)
-            _render(writer, file, tables, outcome)
+    def render(writer: Writer) -> None:
+        digests = writer.render(tables.build_id_digest)
+        complain.of_relocations(file.target, outcome)
+        note, digest = tables.build_id, tables.build_id_digest
+        if digest and note.output and (home := file.outputs[note.output - 1]).stored:
+            build_id = digest(b"".join(digests))
+            note.contents = note.contents[:HEADER_SIZE] + build_id
+            writer.overwrite(home.offset + note.address - home.address + HEADER_SIZE, build_id)
+
+    if outcome.options.format in ("", "elf"):
+        _send(Writer(file.target, file.parts), file.size, render, outcome)
         return
-    outcome.image = writer.to_memory(file.size)
-    _render(writer, file, tables, outcome)
+    if tables.build_id_digest:  # The id is that of the ELF file, which a debugger will be given.
+        writer = Writer(file.target, file.parts)
+        _scratch = writer.to_memory(file.size)
+        render(writer)
+    _write_load_image(file, outcome)
+
+
+def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
+    from fitlink.passes import load_image
+
+    def render(writer: Writer) -> None:
+        writer.render(None)
+        complain.of_relocations(file.target, outcome)
+
+    options, sections = outcome.options, load_image.stored_sections(file.sections)
+    if options.format == "binary":
+        size = load_image.spread(sections, outcome)
+        _send(Writer(file.target, sections), size, render, outcome)
+        return
+    size = load_image.pack(sections)
+    writer = Writer(file.target, sections)
+    packed = writer.to_memory(size)
+    render(writer)
+    header = SectionHandle(file.graph, kinds.FILE_HEADER).contents
+    entry = file.layouts.header.unpack_from(header)[ENTRY_FIELD]
+    outcome.image = load_image.as_records(options.format, sections, packed, entry)
     if options.output:
         write_file(options.output, outcome.image)
 
 
-def _render(writer: Writer, file: OutputFile, tables: Tables, outcome: Outcome) -> None:
-    note, digest = tables.build_id, tables.build_id_digest
-    digests = writer.render(digest)
-    complain.of_relocations(file.target, outcome)
-    if digest and note.output and (home := file.outputs[note.output - 1]).stored:
-        offset = home.offset + note.address - home.address + HEADER_SIZE
-        writer.overwrite(offset, digest(b"".join(digests)))
+def _send(writer: Writer, size: int, render: Callable[[Writer], None], outcome: Outcome) -> None:
+    path = outcome.options.output
+    if path and not is_special(path):
+        with NewFile(path, executable=True) as descriptor:
+            writer.to_file(descriptor, size)
+            render(writer)
+        return
+    outcome.image = writer.to_memory(size)
+    render(writer)
+    if path:
+        write_file(path, outcome.image)

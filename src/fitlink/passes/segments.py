@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import layouts_for
 from fitlink.model import kinds
@@ -63,7 +63,7 @@ class Segments:
 
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
-        if not self.options.paged or self.script.regions:
+        if not self.options.paged or self.script.regions or self.script.memories:
             return False
         if self.target.bare_metal and not self.target.engine.dynamic:
             return False
@@ -123,7 +123,9 @@ class Segments:
         segment = last = None
         flags = 0
         for section in ordered:
-            if segment and not section.extent and section.size:
+            # Zeroed thread-local data takes no room, so it parts segments only for being writable.
+            is_ghost = section.size and not section.extent
+            if segment and is_ghost and (flags & elf.SHF_WRITE or self.target.bare_metal):
                 segment.sections.append(section)
                 continue
             if not segment or not last or self._must_part(last, flags, section):
@@ -139,6 +141,7 @@ class Segments:
         if (
             section.load_address - section.address != last.load_address - last.address
             or section.address < end
+            or (section.region is not last.region and last is not self.headers)
         ):
             return True
         if section.stored and not last.stored and last.extent:
@@ -171,13 +174,14 @@ class Segments:
         for section in state.outputs:
             names = section.segment_names or names
             inherits = section.orphan or not section.segment_names
-            for name in names if section.present and (section.allocated or not inherits) else ():
+            is_placed = section.segment_names or (section.allocated and section.kind != "NOLOAD")
+            for name in names if section.present and is_placed else ():
                 if name in by_name:
                     if not inherits or by_name[name].type != elf.PT_INTERP:
                         by_name[name].sections.append(section)
                 elif name != b"NONE":
                     state.place = section.place
-                    state.problem(f"there is no segment {show(name)} in PHDRS")
+                    state.missing("segment", name, by_name)
         for segment in segments:
             if (
                 segment.type == elf.PT_LOAD
@@ -239,7 +243,7 @@ class Segments:
         for segment in self.list:
             flags = 0
             for section in segment.sections:
-                flags |= section.flags
+                flags |= section.flags if section.extent or not section.size else 0
             segment.flags = (
                 elf.PF_R
                 | elf.PF_W * bool(flags & elf.SHF_WRITE)

@@ -78,9 +78,15 @@ def default_layout(
         *_marker(options, b"_end"),
         provide(b"end"),
         *extras.get("after the end", ()),
-        section(b".comment"),
+        _unloaded(b".comment"),
         section(DISCARD, take(b".gnu_debuglink .gnu.lto_*")),
     ]
+
+
+def _unloaded(name: bytes) -> OutputSection:
+    statement = section(name)
+    statement.start = 0
+    return statement
 
 
 def _marker(options: Options, name: bytes) -> list[Assignment]:

@@ -18,7 +18,7 @@ from fitlink.model.statements import DOT, OutputSection, Region, Script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any, TypeAlias
 
     from fitlink.model.graph import Graph
@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     Value: TypeAlias = tuple[int, OutputSection | None]
 
 ABSOLUTE = OutputSection(b"*ABS*", [])
+NOTHING = OutputSection(b"", [])
+NOTHING.alignment = 0
 MASK = (1 << 64) - 1
+MOST_HINTS = 3  # Each compares a name with all the others.
 NAMING = ("ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF")
 
 
@@ -56,8 +59,9 @@ ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "&": int.__and__,
     "|": int.__or__,
     "^": int.__xor__,
-    "ALIGN": align_up,
 }
+# These keep the section of their operands, even where both have the same.
+CHOICES: dict[str, Callable[[int, int], int]] = {"ALIGN": align_up, "MAX": max, "MIN": min}
 COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "==": int.__eq__,
     "!=": int.__ne__,
@@ -90,12 +94,29 @@ def operands(expression: tuple[Any, ...]) -> tuple[Expression, ...]:
     )
 
 
-def symbols_in(expression: Expression) -> Iterator[bytes]:
+def symbols_in(expression: Expression, *, needed: bool = False) -> Iterator[bytes]:
+    """The symbols that an expression names. In `DEFINED(x) ? x : 0`, x is not `needed`."""
     if isinstance(expression, tuple):
         for operand in operands(expression):
-            yield from symbols_in(operand)
+            for name in symbols_in(operand, needed=needed):
+                if not needed or expression[:2] != ("?", ("DEFINED", name)):
+                    yield name
     elif isinstance(expression, bytes) and expression != DOT:
         yield expression
+
+
+def folded(operator: str, *arguments: Expression) -> Expression:
+    """An operation on literals is a literal, which matters to what section its value is in."""
+    numbers = [argument for argument in arguments if isinstance(argument, int)]
+    if len(numbers) == len(arguments):
+        if operator == "?":
+            return numbers[1] if numbers[0] else numbers[2]
+        if len(numbers) == 1 and operator in UNARY:
+            return UNARY[operator](*numbers) & MASK
+        operation = ARITHMETIC.get(operator) or COMPARISONS.get(operator) or CHOICES.get(operator)
+        if operation and len(numbers) == 2 and (numbers[1] or operator not in ("/", "%")):
+            return operation(*numbers) & MASK
+    return (operator, *arguments)
 
 
 class Evaluator:
@@ -122,9 +143,15 @@ class Evaluator:
         self.relro_end: int | None = None
         self.placed = 0  # The number of the last output section that this pass has finished.
         self.looked_ahead = False
+        self.symbols_read: list[bytes] = []
 
-    def problem(self, message: str, notes: list[str] | None = None, code: str = "script") -> Value:
-        self.problems.append(Diagnostic(code, message, place=self.place, notes=notes or ()))
+    def problem(
+        self, message: str, notes: list[str] | None = None, code: str = "script", about: bytes = b""
+    ) -> Value:
+        """Note a problem. It is `about` a word of the statement, at which the error will point."""
+        self.problems.append(
+            Diagnostic(code, message, place=self.place, notes=notes or (), word=show(about))
+        )
         return 0, None
 
     def address_of(self, expression: Expression, place: str) -> int:
@@ -142,9 +169,9 @@ class Evaluator:
         operator = expression[0]
         if len(expression) == 2 and operator in UNARY:
             offset, base = self.evaluate(expression[1])
-            return UNARY[operator](offset) & MASK, base
+            return UNARY[operator](offset) & MASK, None if operator == "LOG2CEIL" else base
         if len(expression) == 3 and (
-            operator in ARITHMETIC or operator in COMPARISONS or operator in ("MAX", "MIN")
+            operator in ARITHMETIC or operator in COMPARISONS or operator in CHOICES
         ):
             return self._binary(
                 operator, self.evaluate(expression[1]), self.evaluate(expression[2])
@@ -168,10 +195,10 @@ class Evaluator:
             left_base = right_base = ABSOLUTE
         if operator in COMPARISONS:
             return int(COMPARISONS[operator](left, right)), None
-        if operator in ("MAX", "MIN"):
-            return (max if operator == "MAX" else min)(left, right), left_base or right_base
+        if operator in CHOICES:
+            return CHOICES[operator](left, right) & MASK, left_base or right_base
         if operator in ("/", "%") and not right:
-            return self.problem("division by zero")
+            return self.problem("division by zero", about=operator.encode())
         result = ARITHMETIC[operator](left, right) & MASK
         return self._plain(result) if left_base is right_base else (result, left_base or right_base)
 
@@ -187,6 +214,7 @@ class Evaluator:
         return place[0].output, place[0].address_of(place[1]) & ~code_bit
 
     def _symbol(self, name: bytes) -> Value:
+        self.symbols_read.append(name)
         value = self.assigned.get(name)
         if value is None and (definition := self._definition(name)):
             number, place = definition
@@ -197,24 +225,29 @@ class Evaluator:
             self.looked_ahead = True
             value = self.assigned_last_pass.get(name)
         if value is None:
-            return self.problem(
-                f"undefined symbol {show(name)} in an expression", code="undefined-symbol"
-            )
+            message = f"undefined symbol {show(name)} in an expression"
+            return self.problem(message, code="undefined-symbol", about=name)
         return self._plain(value[0]) if value[1] is ABSOLUTE else value
 
     def _output(self, name: bytes) -> OutputSection:
-        if name not in self.by_name:
-            near = suggest(show(name), map(show, self.by_name))
-            self.problem(f"there is no output section {show(name)}", near)
-        section = self.by_name.get(name, ABSOLUTE)
+        section = self.by_name.get(name)
+        if section is None and name == b"NEXT_SECTION":
+            later = self.outputs[self.section.number or self.placed :]
+            section = next((each for each in later if each.present and each.allocated), NOTHING)
+        if section is None:
+            self.missing("output section", name, self.by_name)
+            return NOTHING
         self.looked_ahead |= section.number > self.placed
         return section
 
     def region(self, name: bytes) -> Region | None:
         if name not in self.script.regions:
-            near = suggest(show(name), map(show, self.script.regions))
-            self.problem(f"there is no memory region {show(name)}", near)
+            self.missing("memory region", name, self.script.regions)
         return self.script.regions.get(name)
+
+    def missing(self, what: str, name: bytes, known: Iterable[bytes]) -> None:
+        near = suggest(show(name), map(show, known)) if len(self.problems) < MOST_HINTS else []
+        self.problem(f"there is no {what} {show(name)}", near, about=name)
 
     def _origin(self, name: bytes) -> Value:
         return self._here(region.origin if (region := self.region(name)) else 0)
@@ -223,10 +256,13 @@ class Evaluator:
         return region.length if (region := self.region(name)) else 0, None
 
     def _choose(self, condition: Expression, chosen: Expression, other: Expression) -> Value:
-        return self.evaluate(chosen if self.evaluate(condition)[0] else other)
+        read = len(self.symbols_read)
+        holds = self.evaluate(condition)[0]
+        del self.symbols_read[read:]
+        return self.evaluate(chosen if holds else other)
 
     def _align_dot(self, alignment: Expression) -> Value:
-        return self._here(align_up(self.dot, self._number(alignment)))
+        return self._here(align_up(self.dot, self.evaluate(alignment)[0]))
 
     def check(self, condition: Expression, message: bytes) -> Value:
         value = self.evaluate(condition)
@@ -234,7 +270,7 @@ class Evaluator:
 
     def _constant(self, name: bytes) -> Value:
         if name not in (b"MAXPAGESIZE", b"COMMONPAGESIZE"):
-            return self.problem("the constants are MAXPAGESIZE and COMMONPAGESIZE")
+            return self.problem("the constants are MAXPAGESIZE and COMMONPAGESIZE", about=name)
         options = self.options
         return options.max_page_size if name == b"MAXPAGESIZE" else options.common_page_size, None
 
@@ -250,7 +286,7 @@ class Evaluator:
 
     def _segment_start(self, name: bytes, default: Expression) -> Value:
         start = self.options.segment_starts.get(name)
-        return self.evaluate(default) if start is None else self._here(start)
+        return self._here(self._number(default) if start is None else start)
 
     def _data_segment_align(self, page: Expression, _: Expression) -> Value:
         """Move to the next page but keep the offset in it, so that the file needs no padding."""
@@ -283,7 +319,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "DEFINED": Evaluator._defined,
     "LENGTH": Evaluator._length,
     "LOADADDR": lambda self, name: (self._output(name).load_address, ABSOLUTE),
-    "NEXT": Evaluator._align_dot,
+    "NEXT": lambda self, step: (align_up(self.dot, self._number(step)) & MASK, ABSOLUTE),
     "ORIGIN": Evaluator._origin,
     "SEGMENT_START": Evaluator._segment_start,
     "SIZEOF": lambda self, name: (self._output(name).size, None),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import show, suggest
 from fitlink.model.statements import Assignment
+from fitlink.script.evaluator import folded
 from fitlink.script.scanner import REGION, SECTION, SYMBOL, Scanner
 
 TYPE_CHECKING = False
@@ -30,6 +31,7 @@ FUNCTIONS = {
 NAME_LETTERS = {"s": SECTION, "r": REGION, "y": SYMBOL}
 ASSIGNMENTS = (b"+=", b"-=", b"*=", b"/=", b"<<=", b">>=", b"&=", b"|=", b"^=")
 WRAPPERS = (b"PROVIDE", b"PROVIDE_HIDDEN", b"HIDDEN")
+SECTION_TYPES = (b"NOLOAD", b"READONLY", b"TYPE", b"INFO", b"COPY", b"DSECT", b"OVERLAY")
 SCALES = {b"k": 1 << 10, b"m": 1 << 20}
 BASES = {b"h": 16, b"x": 16, b"o": 8, b"b": 2, b"d": 10}
 OPERATORS = [(operator.encode(), operator) for operator in PRECEDENCE]
@@ -41,7 +43,7 @@ def read_expression(scanner: Scanner, depth: int = 0) -> Expression:
         return condition
     chosen = read_expression(scanner, depth + 1)
     scanner.expect(b":")
-    return ("?", condition, chosen, read_expression(scanner, depth + 1))
+    return folded("?", condition, chosen, read_expression(scanner, depth + 1))
 
 
 def read_argument(scanner: Scanner) -> Expression:
@@ -73,21 +75,21 @@ def read_assignment(scanner: Scanner) -> Assignment | None:
 
 
 def _binary(scanner: Scanner, weakest: int, depth: int) -> Expression:
-    left = _operand(scanner, depth)
-    while (operator := _next_operator(scanner)) and PRECEDENCE[operator] >= weakest:
+    left = read_operand(scanner, depth)
+    while (operator := next_operator(scanner)) and PRECEDENCE[operator] >= weakest:
         scanner.expect(operator.encode())
-        depth += 1
-        left = (operator, left, _binary(scanner, PRECEDENCE[operator] + 1, depth))
+        depth += not isinstance(left, int)
+        left = folded(operator, left, _binary(scanner, PRECEDENCE[operator] + 1, depth))
     return left
 
 
-def _next_operator(scanner: Scanner) -> str | None:
+def next_operator(scanner: Scanner) -> str | None:
     if scanner.sees(b")") or scanner.sees(b";") or scanner.sees(b"/DISCARD/"):
         return None
     return next((operator for text, operator in OPERATORS if scanner.sees(text)), None)
 
 
-def _operand(scanner: Scanner, depth: int) -> Expression:
+def read_operand(scanner: Scanner, depth: int = 0) -> Expression:
     start = scanner.mark()
     if depth > DEEPEST:
         raise scanner.error_here(f"this expression is nested more than {DEEPEST} deep")
@@ -96,19 +98,31 @@ def _operand(scanner: Scanner, depth: int) -> Expression:
     word = scanner.bare_word(SYMBOL)
     if not word:
         return _prefixed(scanner, depth + 1)
-    if word[:1].isdigit() or (word.startswith(b"$") and _is_hexadecimal(word[1:])):
+    if word[:1].isdigit() or (word.startswith(b"$") and is_hexadecimal(word[1:])):
         try:
-            return _number(word.lower()) % (1 << 64)
+            number = _number(word.lower())
         except ValueError:
             raise scanner.error_at(start, f"{show(word[:60])} is not a number", []) from None
+        if number >> 64:
+            raise scanner.error_at(start, "this number does not fit in 64 bits", [])
+        return number
     if word in (b"SIZEOF_HEADERS", b"sizeof_headers"):
         return ("SIZEOF_HEADERS",)
     name = show(word)
     if name in FUNCTIONS and scanner.accept(b"("):
         return _call(scanner, name, depth + 1)
-    if near := suggest(name, FUNCTIONS) if scanner.sees(b"(") else None:
-        raise scanner.error_at(start, f"there is no function {name}", near)
+    if scanner.sees(b"(") and not sees_section_type(scanner):
+        raise scanner.error_at(start, f"there is no function {name}", suggest(name, FUNCTIONS))
     return word
+
+
+def sees_section_type(scanner: Scanner) -> bool:
+    """Whether `(NOLOAD)` or its like comes next, as it may after a section's name or address."""
+    start = scanner.mark()
+    word = scanner.bare_word(SYMBOL) if scanner.accept(b"(") else None
+    found = word in SECTION_TYPES or (word == b"" and scanner.sees(b")"))
+    scanner.rewind(start)
+    return found
 
 
 def _prefixed(scanner: Scanner, depth: int) -> Expression:
@@ -117,10 +131,10 @@ def _prefixed(scanner: Scanner, depth: int) -> Expression:
         scanner.expect(b")")
         return inner
     if scanner.accept(b"+"):
-        return _operand(scanner, depth)
+        return read_operand(scanner, depth)
     for sign in "-!~":
         if scanner.accept(sign.encode()):
-            return (sign, _operand(scanner, depth))
+            return folded(sign, read_operand(scanner, depth))
     raise scanner.unexpected("an expression")
 
 
@@ -135,10 +149,10 @@ def _call(scanner: Scanner, function: str, depth: int) -> Expression:
     if function == "ALIGN" and scanner.accept(b","):
         arguments.append(read_expression(scanner, depth))
     scanner.expect(b")")
-    return (function, *arguments)
+    return folded(function, *arguments)
 
 
-def _is_hexadecimal(digits: bytes) -> bool:
+def is_hexadecimal(digits: bytes) -> bool:
     return bool(digits) and not digits.strip(b"0123456789abcdefABCDEF")
 
 

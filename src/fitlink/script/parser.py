@@ -41,6 +41,7 @@ class Parser:
         self.statements: list[Statement] = []
         self.has_sections = False
         self.inputs: list[Input] = []
+        self.mentions: dict[bytes, Input] = {}
 
     def read(self, text: bytes, path: bytes) -> None:
         self._read_file(text, path, self._command)
@@ -69,11 +70,15 @@ class Parser:
         self.scanner.expect(b")")
         return name
 
+    def mention(self, name: bytes) -> None:
+        """A rule that names a file without wildcards also asks for it to be linked."""
+        self.mentions.setdefault(name, Input("named", name, self.mode))
+
     def assignment_or_assertion(self) -> Assignment | Assertion | None:
         from fitlink.script.expression_parser import read_assignment, read_expression
 
         scanner = self.scanner
-        place = scanner.place()
+        start, place = scanner.mark(), scanner.place()
         if scanner.accept_word(b"ASSERT"):
             scanner.expect(b"(")
             condition = read_expression(scanner)
@@ -82,6 +87,8 @@ class Parser:
             scanner.expect(b")")
             return Assertion(condition, message, place)
         assignment = read_assignment(scanner)
+        if assignment and assignment.name == DOT and assignment.provide:
+            raise scanner.error_at(start, "the location counter cannot be provided", [])
         if assignment and not scanner.accept(b","):
             scanner.expect(b";")
         return assignment
@@ -89,6 +96,7 @@ class Parser:
     def _read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
         outer = self.scanner
         self.scanner = Scanner(text, show(path))
+        self.script.texts[show(path)] = text
         self.open_paths.append(path)
         while not self.scanner.at_end():
             self._item(read_item)
@@ -131,8 +139,6 @@ class Parser:
             failure = scanner.unexpected("a command or an assignment")
             failure.diagnostics[0].notes += notes
             raise failure
-        if isinstance(statement, Assignment) and statement.name == DOT and statement.provide:
-            raise scanner.error_at(start, "the location counter cannot be provided", [])
         self.statements.append(statement)
 
     def _input(self) -> None:
@@ -174,12 +180,14 @@ class Parser:
         self.options.output = self.options.output or name
 
     def _output_format(self) -> None:
+        """Of three names, the last is for little-endian output. The first command wins."""
         start = self.scanner.mark()
-        name = (self.names() or [b""])[0]
-        if name in (b"binary", b"ihex", b"srec"):
-            self.options.format = self.options.format or name.decode()
-        elif not name.startswith(b"elf"):
-            raise self.scanner.error_at(start, f"cannot write the format {show(name)}", [])
+        name = (self.names() or [b""])[-1]
+        is_elf = name.startswith(b"elf") and b"big" not in name
+        if not is_elf and name not in (b"binary", b"ihex", b"srec"):
+            notes = ["the formats are little-endian ELF, binary, ihex and srec"]
+            raise self.scanner.error_at(start, f"cannot write the format {show(name)}", notes)
+        self.options.format = self.options.format or ("elf" if is_elf else name.decode())
 
     def _target(self) -> None:
         self.mode = self.mode.changed(binary=self.name() == b"binary")
@@ -190,6 +198,9 @@ class Parser:
 
     def _no_effect(self) -> None:
         """Common symbols are always allocated, and groups always resolved."""
+
+    def _inhibit_common(self) -> None:
+        raise self.scanner.error_here("common symbols are always allocated in a linked file")
 
     def _region_alias(self) -> None:
         start = self.scanner.mark()
@@ -242,6 +253,7 @@ COMMANDS: dict[bytes, Callable[[Parser], None]] = {
     b"FORCE_COMMON_ALLOCATION": Parser._no_effect,
     b"FORCE_GROUP_ALLOCATION": Parser._no_effect,
     b"GROUP": Parser._group,
+    b"INHIBIT_COMMON_ALLOCATION": Parser._inhibit_common,
     b"INPUT": Parser._input,
     b"INSERT": Parser._insert,
     b"LD_FEATURE": Parser._feature,

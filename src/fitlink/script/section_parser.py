@@ -14,7 +14,14 @@ from fitlink.model.statements import (
     Segment,
     Selector,
 )
-from fitlink.script.expression_parser import read_argument, read_expression
+from fitlink.script.expression_parser import (
+    is_hexadecimal,
+    next_operator,
+    read_argument,
+    read_expression,
+    read_operand,
+    sees_section_type,
+)
 from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL, Scanner
 
 TYPE_CHECKING = False
@@ -23,16 +30,22 @@ if TYPE_CHECKING:
     from fitlink.script.parser import Parser
 
 DATA_SIZES = {b"BYTE": 1, b"SHORT": 2, b"LONG": 4, b"QUAD": 8, b"SQUAD": 8}
-KINDS = {b"NOLOAD": "NOLOAD", b"READONLY": "READONLY"} | dict.fromkeys(
-    (b"INFO", b"COPY", b"DSECT", b"OVERLAY"), "INFO"
-)
 SORTS = {
     b"SORT": "name",
     b"SORT_BY_NAME": "name",
     b"SORT_BY_ALIGNMENT": "alignment",
     b"SORT_BY_INIT_PRIORITY": "priority",
     b"SORT_NONE": "none",
+    b"REVERSE": "reverse",
 }
+DEEPEST_SORT = 4
+# ELF's numbers that a script may name and that the linker has no use for itself.
+RARE_CONSTANTS = {
+    "SHF_OS_NONCONFORMING": 0x100,
+    "SHF_MASKOS": 0x0FF0_0000,
+    "SHF_EXCLUDE": 0x8000_0000,
+}
+ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
 class SectionParser:
@@ -46,11 +59,12 @@ class SectionParser:
         return self.parser.scanner
 
     def memory(self) -> None:
+        self.parser.has_sections = True
         self.parser.block(self._region)
 
     def program_headers(self) -> None:
-        self.script.segments = self.script.segments or []
-        self.parser.block(self._segment)
+        segments = self.script.segments = self.script.segments or []
+        self.parser.block(lambda: segments.append(self._segment()))
 
     def sections(self) -> None:
         self.parser.has_sections = True
@@ -84,7 +98,7 @@ class SectionParser:
         self.scanner.accept(b",")
         return value
 
-    def _segment(self) -> None:
+    def _segment(self) -> Segment:
         scanner = self.scanner
         place, name = scanner.place(), scanner.word(SECTION, "a segment")
         segment = Segment(self._constant("PT_"))
@@ -100,16 +114,18 @@ class SectionParser:
                 segment.flags_expression = read_argument(scanner)
             else:
                 raise scanner.unexpected("FILEHDR, PHDRS, AT, FLAGS or ';'")
-        self.script.segments = [*(self.script.segments or []), segment]
+        return segment
 
     def _constant(self, prefix: str) -> int:
         """One of ELF's numbers, by name or in digits."""
         start = self.scanner.mark()
         name = show(self.scanner.bare_word(SYMBOL))
-        if name.startswith(prefix) and hasattr(elf, name):
-            return int(getattr(elf, name))
-        self.scanner.rewind(start)
-        number = read_expression(self.scanner) if name[:1].isdigit() else None
+        number: Expression | None = RARE_CONSTANTS.get(name, getattr(elf, name, None))
+        if not name.startswith(prefix):
+            self.scanner.rewind(start)
+            number = (
+                read_operand(self.scanner) if prefix == "SHF_" else read_expression(self.scanner)
+            )
         if not isinstance(number, int) or number >> 32:
             self.scanner.rewind(start)
             raise self.scanner.unexpected(f"a {prefix} name or a 32-bit number")
@@ -142,21 +158,20 @@ class SectionParser:
     def _kind(self, section: OutputSection) -> bool:
         """Read `(NOLOAD)` or its like, unless the parenthesis opens an address."""
         scanner = self.scanner
-        start = scanner.mark()
-        word = scanner.bare_word(SYMBOL) if scanner.accept(b"(") else None
+        if not sees_section_type(scanner):
+            return False
+        scanner.expect(b"(")
+        word = scanner.bare_word(SYMBOL)
         if word == b"TYPE":
             scanner.expect(b"=")
             section.forced_type = self._constant("SHT_")
-        elif word in KINDS:
-            section.kind = KINDS[word]
-            if word == b"READONLY" and scanner.accept(b"("):
-                scanner.expect(b"TYPE")
-                scanner.expect(b"=")
-                section.forced_type = self._constant("SHT_")
-                scanner.expect(b")")
-        elif word != b"" or not scanner.sees(b")"):
-            scanner.rewind(start)
-            return False
+        elif word:
+            section.kind = word.decode() if word in (b"NOLOAD", b"READONLY") else "INFO"
+        if word == b"READONLY" and scanner.accept(b"("):
+            scanner.expect(b"TYPE")
+            scanner.expect(b"=")
+            section.forced_type = self._constant("SHT_")
+            scanner.expect(b")")
         scanner.expect(b")")
         return True
 
@@ -194,22 +209,28 @@ class SectionParser:
                 raise scanner.error_at(start, "a section cannot have both AT() and AT>", [])
         else:
             scanner.rewind(start)
+        names = []
         while scanner.accept(b":"):
-            section.segment_names = [*(section.segment_names or []), scanner.word(SECTION)]
+            names.append(scanner.word(REGION, "a segment"))
+        section.segment_names = names or None
         if scanner.accept(b"="):
             section.fill = self._fill()
         scanner.accept(b",")
 
     def _fill(self) -> Fill:
+        """A lone hexadecimal number gives as many bytes as it is written with."""
         scanner = self.scanner
         start, place = scanner.mark(), scanner.place()
+        depth = 0
+        while scanner.accept(b"("):
+            depth += 1
         word = scanner.bare_word(SYMBOL).lower()
+        digits = word.removeprefix(b"0x")
+        is_closed = all(scanner.accept(b")") for _ in range(depth))
+        if digits != word and is_hexadecimal(digits) and is_closed and not next_operator(scanner):
+            return Fill(0, int(digits, 16).to_bytes((len(digits) + 1) // 2, "big"), place)
         scanner.rewind(start)
-        value = read_expression(scanner)
-        pattern = b""
-        if isinstance(value, int) and word.startswith(b"0x") and not word.endswith((b"k", b"m")):
-            pattern = int(word, 16).to_bytes((len(word) - 1) // 2, "big")
-        return Fill(value, pattern, place)
+        return Fill(read_expression(scanner), b"", place)
 
     def _overlay(self) -> None:
         """An overlay is sections with one address, stored one after another."""
@@ -251,14 +272,15 @@ class SectionParser:
         if word in DATA_SIZES:
             return [Data(DATA_SIZES[word], read_argument(scanner), place)]
         if word == b"ASCIZ":
-            return [Data(1, letter, place) for letter in scanner.word(PATTERN) + b"\0"]
+            return [Data(1, letter, place) for letter in _unescape(scanner.word(PATTERN)) + b"\0"]
         if word == b"FILL":
             scanner.expect(b"(")
             fill = self._fill()
             scanner.expect(b")")
             return [fill]
         # ELF keeps constructors in sections, so the commands that gather them have nothing to do.
-        if word in (b"CONSTRUCTORS", b"CREATE_OBJECT_SYMBOLS"):
+        # LINKER_VERSION is idle in GNU ld too, unless an option asks for it.
+        if word in (b"CONSTRUCTORS", b"CREATE_OBJECT_SYMBOLS", b"LINKER_VERSION"):
             return []
         if word in SORTS and scanner.accept(b"(") and scanner.accept_word(b"CONSTRUCTORS"):
             scanner.expect(b")")
@@ -274,7 +296,9 @@ class SectionParser:
         if scanner.accept_word(b"INPUT_SECTION_FLAGS"):
             self._section_flags(rule)
         files = self._selector()
-        rule.file, rule.excluded, rule.sort_files = files.glob, files.excluded, "name" in files.sort
+        rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
+        if not set(rule.file).intersection(b"*?[:"):
+            self.parser.mention(rule.file)
         if scanner.accept(b"("):
             while not scanner.accept(b")"):
                 rule.selectors.append(self._selector())
@@ -295,7 +319,7 @@ class SectionParser:
             word = scanner.bare_word(PATTERN)
             if word == b"EXCLUDE_FILE":
                 excluded += self.parser.names()
-            elif word in SORTS and len(sorts) < 2 and scanner.accept(b"("):
+            elif word in SORTS and len(sorts) < DEEPEST_SORT and scanner.accept(b"("):
                 sorts.append(SORTS[word])
             else:
                 break
@@ -321,6 +345,16 @@ class SectionParser:
             return False
         self.scanner.expect(b"(")
         return True
+
+
+def _unescape(text: bytes) -> bytes:
+    import re
+
+    def letter(escape: re.Match[bytes]) -> bytes:
+        octal, other = escape.groups()
+        return bytes([int(octal, 8) & 0xFF]) if octal else ESCAPES.get(other, other)
+
+    return re.sub(rb"\\(?:([0-7]{1,3})|(.))", letter, text)
 
 
 def _load_bounds(section: OutputSection) -> list[Assignment]:
