@@ -49,6 +49,7 @@ class Shelf:
     indexed = cython.declare(cython.bint, visibility="readonly")
     count: Index
     symbols: Indices
+    later: Indices  # For each entry, the next one of the same name, from 1.
     positions: Words
     marks: Bytes
 
@@ -102,6 +103,7 @@ class Shelf:
         while entry:  # Backwards, so that a name's first entry is the one remembered.
             symbol = graph.symbols + self.symbols[entry - 1]
             if symbol.state < kinds.DEFINED:
+                self.later[entry - 1] = symbol.offer if symbol.offer > entry else 0
                 symbol.offer = entry
             self.marks[entry - 1] = is_wanted(symbol) or symbol.state == kinds.COMMON
             entry -= 1
@@ -125,8 +127,9 @@ class Shelf:
     @cython.cfunc
     def mark_offer(self, symbol: Index) -> cython.int:
         offer = self.graph.symbols[symbol].offer
-        if 0 < offer <= self.count and self.symbols[offer - 1] == symbol:
+        while 0 < offer <= self.count and self.symbols[offer - 1] == symbol:
             self.marks[offer - 1] = 1
+            offer = self.later[offer - 1]
         return 0
 
     @cython.cfunc
@@ -175,6 +178,7 @@ class Shelf:
         arena = self.graph.arena
         self.count = count
         self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
+        self.later = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
         self.positions = cython.cast(Words, arena.allocate(count * cython.sizeof(u64)))
         self.marks = arena.allocate(count)
         names = self.resolver.names_for(count)
