@@ -16,7 +16,7 @@ from fitlink.passes.exports import assign_versions, decide_exports
 from fitlink.passes.fit import check_layout
 from fitlink.passes.headers import OutputFile
 from fitlink.passes.layout import Layout
-from fitlink.passes.load import Loader
+from fitlink.passes.load import BytecodeFound, Loader
 from fitlink.passes.match import gather_members, match_sections
 from fitlink.passes.merge import merge_sections
 from fitlink.passes.orphans import place_orphans, report_orphans
@@ -41,7 +41,7 @@ def run_link(options: Options, outcome: Outcome) -> None:
     """Link into `options.output`, or into `outcome.image` if there is no output."""
     inputs = Loader(Graph(), options, outcome)
     try:
-        inputs.load()
+        inputs = _load(inputs)
         outcome.finished("load")
         with Reports(outcome):
             _link_by_kind(inputs)
@@ -67,6 +67,16 @@ def _link_by_kind(inputs: Loader) -> None:
         link_and_measure(inputs, link)
     else:
         link(inputs, options, outcome)
+
+
+def _load(inputs: Loader) -> Loader:
+    try:
+        inputs.load()
+    except BytecodeFound:
+        from fitlink.lto import optimise
+
+        return optimise(inputs)
+    return inputs
 
 
 def link(inputs: Loader, options: Options, outcome: Outcome) -> None:

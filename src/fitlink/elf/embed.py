@@ -40,7 +40,7 @@ class _Section:
         self.kind = kind
         self.flags = flags
         self.alignment = alignment
-        self.data = data
+        self.data = bytearray(data)
         self.link = self.info = self.entry_size = 0
 
 
@@ -71,7 +71,7 @@ class Wrapper:
         self._symbols = self._sections[self._SYMBOLS]
         self._symbols.link = self._NAMES
         self._symbols.entry_size = self._layouts.symbol.size
-        self._symbols.data = bytes(self._layouts.symbol.size)
+        self._symbols.data += bytes(self._layouts.symbol.size)
         self._symbols.info = 1
         if size > HUGE and machine.number == elf.EM_X86_64:
             flags |= elf.SHF_X86_64_LARGE
@@ -98,10 +98,11 @@ class Wrapper:
         size: int = 0,
         kind: int = elf.STT_NOTYPE,
         binding: int = elf.STB_GLOBAL,
+        visibility: int = elf.STV_DEFAULT,
     ) -> int:
         self._check_fits(max(value, size))
         table, index = self._symbols, len(self._symbols.data) // self._symbols.entry_size
-        where, what = (value, size), (binding << 4 | kind, elf.STV_DEFAULT, section)
+        where, what = (value, size), (binding << 4 | kind, visibility, section)
         fields = what + where if self.machine.word_size == 8 else where + what
         table.data += self._layouts.symbol.pack(self._add_name(name), *fields)
         if binding == elf.STB_LOCAL:
@@ -125,7 +126,7 @@ class Wrapper:
     def head(self) -> bytes:
         """Everything before the blob. One of a page or more starts on a page, to copy fast."""
         names = [self._add_name(section.name) for section in self._sections]
-        self._sections[self._NAMES].data = bytes(self._names)
+        self._sections[self._NAMES].data = self._names
         start = self._layouts.header.size + len(names) * self._layouts.section.size
         body, extents = bytearray(), [(0, 0)]
         for section in self._sections[1:]:

@@ -125,6 +125,18 @@ def _page_size(field: str) -> Action:
     return store
 
 
+def _plugin(options: Options, path: bytes) -> None:
+    options.plugins[path] = options.plugins.pop(path, [])
+
+
+def _plugin_option(options: Options, option: bytes) -> None:
+    next(reversed(options.plugins.values()), options.llvm_options).append(option)
+
+
+def _llvm(prefix: bytes) -> Action:
+    return lambda options, value: options.llvm_options.append(prefix + value)
+
+
 def _only(*accepted: bytes) -> Action:
     def check(_: Options, word: bytes) -> None:
         if word not in accepted:
@@ -268,6 +280,17 @@ OPTIONS: dict[str, list[Row]] = {
         ("why-extract", "FILE", ("why_extract", bytes), "Write why each archive member was taken; - prints it"),
         ("y trace-symbol", "SYMBOL", ("traced_symbols", list), "Print the files that define and use SYMBOL"),
     ],
+    "Link-time optimisation": [
+        ("plugin", "FILE", _plugin, "Load a compiler's plugin, if an input holds bytecode"),
+        ("plugin-opt", "OPTION", _plugin_option, "Give OPTION to the last plugin, or else to LLVM's"),
+        ("mllvm", "OPTION", _llvm(b""), "Give OPTION to LLVM"),
+        *((f"lto-O{level}", "", _llvm(b"O%d" % level), f"LLVM: optimise at level {level}") for level in range(4)),
+        ("lto-partitions", "N", _llvm(b"lto-partitions="), "LLVM: generate code in N parts"),
+        ("thinlto-jobs", "N", _llvm(b"jobs="), "LLVM: run N ThinLTO back ends at once"),
+        ("thinlto-cache-dir", "DIR", _llvm(b"cache-dir="), "LLVM: keep ThinLTO's results in DIR"),
+        ("thinlto-cache-policy", "POLICY", _llvm(b"cache-policy="), "LLVM: when to prune them"),
+        ("save-temps", "", _llvm(b"save-temps"), "LLVM: keep intermediate files beside the output"),
+    ],
     "Messages": [
         ("help", "", ("help", True), "Print this help"),
         ("version", "", ("version", True), "Print the version and stop"),
@@ -293,8 +316,6 @@ OPTIONS: dict[str, list[Row]] = {
     "Accepted with no effect": [
         ("flavor", "gnu", _only(b"gnu", b"ld"), "GNU ld's is the only command line"),
         ("EL", "", IGNORED, "All targets are little-endian"),
-        ("plugin", "FILE", IGNORED, "No plugin is loaded: an object with only LTO bytecode is refused"),
-        ("plugin-opt", "OPTION", IGNORED, "The same"),
         ("lto-partitions", "N", IGNORED, "The same"),
         ("lto-O0 lto-O1 lto-O2 lto-O3 lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "The same"),
         ("rpath-link", "DIR", IGNORED, "The libraries that a library needs are not opened"),

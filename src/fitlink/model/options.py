@@ -146,6 +146,8 @@ class Options:
         self.section_starts: dict[bytes, int] = {}
         self.segment_starts: dict[bytes, int] = {}
         self.keywords: set[str] = set()  # The -z keywords that only set a bit in the output.
+        self.plugins: dict[bytes, list[bytes]] = {}  # Each with its options.
+        self.llvm_options: list[bytes] = []  # For LLVM's plugin, named or not.
         self.kernels: list[bytes] = []
         self.reports: list[bytes] = []
         self.traced_symbols: list[bytes] = []

@@ -11,6 +11,7 @@ from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.files import InputFile, Library
+from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode, Options
 from fitlink.model.statements import Assignment, Script, Version
@@ -18,14 +19,13 @@ from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
 from fitlink.passes.libraries import add_library, settle_libraries
 from fitlink.passes.resolve import Resolver
-from fitlink.passes.sources import Source, open_source, prefixed, source_of
+from fitlink.passes.sources import Source, holds_bytecode, open_source, prefixed, source_of
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
 
 ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
@@ -33,6 +33,10 @@ BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
 MOST_SCRIPTS = 10_000
+
+
+class BytecodeFound(Exception):
+    """The load has stopped, for `fitlink.lto` to take over."""
 
 
 class Loader:
@@ -61,6 +65,17 @@ class Loader:
     @property
     def libraries(self) -> list[Library]:
         return list(self.by_soname.values())
+
+    def again(self, options: Options, outcome: Outcome) -> Loader:
+        """A new loader, which will load what this one did."""
+        inputs = Loader(Graph(), options, outcome)
+        inputs.share_sources(self)
+        return inputs
+
+    def share_sources(self, earlier: Loader) -> None:
+        """Use the files that another has opened. A pipe can be read only once."""
+        self.sources = earlier.sources
+        self.graph.kept.extend(earlier.sources.values())
 
     def load(self) -> None:
         options = self.options
@@ -304,9 +319,18 @@ class Loader:
             self.groups[-1].append(shelf)
 
     def _add_object(self, file: InputFile, source: Source) -> None:
+        if source.head(4) in BITCODE_MAGICS or (
+            self.options.plugins and holds_bytecode(self.graph, source, file.label)
+        ):
+            self._add_bytecode(file, source)
+        else:
+            self._add_code(file, source)
+
+    def _add_bytecode(self, file: InputFile, source: Source) -> None:
+        raise BytecodeFound
+
+    def _add_code(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
-        if source.head(4) in BITCODE_MAGICS:
-            raise _only_bytecode(file)
         if kind is None:
             cut_short = source.head(4) == b"\x7fELF"
             message = (
@@ -422,10 +446,10 @@ def _search_repeatedly(shelves: list[Shelf]) -> None:
 
 
 def _only_bytecode(file: InputFile) -> Exception:
-    notes = ["compile without -flto, or add -ffat-lto-objects"]
+    notes = ["link through the gcc that compiled it, which names its plugin, and without -fno-lto"]
     return error(
-        "bytecode",
-        "holds only LTO bytecode, which fitlink cannot compile",
+        "no-plugin",
+        "holds only gcc's LTO bytecode, and no plugin has taken it",
         place=str(file),
         notes=notes,
     )

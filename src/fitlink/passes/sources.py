@@ -11,13 +11,17 @@ import stat
 
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.types import (
     Span,
+    bit,
     copy_bytes,
     fits,
     read16,
     span_of,
+    starts_with,
     to_bytes,
     u64,
 )
@@ -75,6 +79,21 @@ def source_of(graph: Graph, data: object) -> Source:
     source = Source(graph)
     source.span = span_of(frozen)
     return source
+
+
+def holds_bytecode(graph: Graph, source: Source, label: bytes) -> bool:
+    """Whether an ELF object has sections of gcc's or LLVM's LTO bytecode."""
+    if not source.elf_kind():
+        return False
+    view = cython.cast(ViewRef, graph.arena.allocate(cython.sizeof(View)))
+    view.label, view.image = span_of(label).data, source.span
+    open_view(graph.arena, view)
+    for i in range(view.section_count):
+        if view.headers[i].flags & bit(elf.SHF_EXCLUDE_BIT):
+            name = string_in(view, view.section_names, view.headers[i].name)
+            if starts_with(name, b".gnu.lto_") or starts_with(name, b".llvm.lto"):
+                return True
+    return False
 
 
 def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:

@@ -1,0 +1,53 @@
+"""Link-time optimisation, through the GNU plugin interface of gcc and of LLVM's gold plugin.
+
+A load that meets bytecode stops, and this pass takes over:
+
+1. `rehearsal` loads everything again, with a stand-in for each bytecode file that has only its
+   symbols. The ordinary resolver thus chooses the archive members and the definitions.
+2. `resolutions` tells the plugin what was chosen and who uses it, and the plugin compiles.
+3. `replay` loads the same choice with the compiled objects in place of the bytecode, and searches
+   the archives for the calls that the compiler made up.
+
+Such a call may need bytecode that has just been optimised away: `puts` needs the firmware's own
+`_write`. The steps then repeat with that symbol kept.
+"""
+
+from __future__ import annotations
+
+from fitlink.lto.plugins import Plugins
+from fitlink.lto.rehearsal import Rehearsal
+from fitlink.lto.replay import Choice, Replay
+from fitlink.lto.resolutions import Resolutions
+from fitlink.passes.load import Loader
+
+
+def optimise(stopped: Loader) -> Loader:
+    """Return the inputs, loaded, with machine code in place of all bytecode."""
+    outcome = stopped.outcome
+    remarks = len(outcome.remarks)
+    kept: dict[bytes, bool] = {}
+    while True:
+        del outcome.remarks[remarks:]
+        with Plugins(stopped.options, outcome) as plugins:
+            rehearsal = Rehearsal(stopped, plugins, kept)
+            rehearsal.load()
+            outcome.finished("load")
+            choice = compile_bytecode(rehearsal, plugins)
+            outcome.finished("lto")
+        outcome.listing.clear()
+        inputs = Replay(rehearsal, choice, stopped.options, outcome)
+        inputs.load()
+        # Each round keeps more of a finite set of names, so this ends.
+        missed = inputs.missed()
+        if missed.keys() <= kept.keys():
+            return inputs
+        kept |= missed
+
+
+def compile_bytecode(rehearsal: Rehearsal, plugins: Plugins) -> Choice:
+    units = rehearsal.units()
+    resolutions = Resolutions(rehearsal, units)
+    choice = Choice(rehearsal, resolutions)
+    for unit, answers in zip(units, resolutions.answers, strict=True):
+        choice.replace(unit, plugins.compile(unit, answers))
+    return choice

@@ -1,0 +1,149 @@
+"""The load that is linked: the rehearsal's choice, with compiled objects in place of bytecode.
+
+No archive is searched until all of that is in. An archive member therefore stays, with its
+constructors, even if the call that pulled it in was optimised away.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from fitlink.lto.resolutions import imported_names
+from fitlink.model import kinds
+from fitlink.model.files import InputFile, Library
+from fitlink.model.graph import Graph
+from fitlink.model.handles import SymbolHandle, find_symbol, global_symbol
+from fitlink.model.options import Input
+from fitlink.passes.load import ARCHIVE_MAGICS, Loader
+from fitlink.passes.sources import source_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.lto.plugins import Product, Unit
+    from fitlink.lto.rehearsal import Rehearsal
+    from fitlink.lto.resolutions import Resolutions
+    from fitlink.model.options import Mode, Options
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.archives import Shelf
+    from fitlink.passes.sources import Source
+
+
+class Choice:
+    """The objects of the link in order. A unit's objects stand where its first file did."""
+
+    def __init__(self, rehearsal: Rehearsal, resolutions: Resolutions) -> None:
+        self.graph = rehearsal.graph
+        self.resolutions = resolutions
+        self.machine_chosen_by = rehearsal.machine_chosen_by
+        self.machine = rehearsal.machine if self.machine_chosen_by else None  # Bitcode has no say.
+        self.objects = {file: [(file, source)] for file, source in rehearsal.chosen}
+        self.successors: dict[int, InputFile] = {}  # Of bytecode files, by their old numbers.
+        self.compiled: list[InputFile] = []
+        self.libraries: list[bytes] = []
+        self.library_paths: list[bytes] = []
+
+    def replace(self, unit: Unit, product: Product) -> None:
+        objects = []
+        # gcc hands back the run-time libraries that its driver has already named.
+        for data in (data for data in product.files if not data.startswith(ARCHIVE_MAGICS)):
+            self.compiled.append(InputFile(b"lto-%d.o" % len(self.compiled)))
+            objects.append((self.compiled[-1], source_of(self.graph, data)))
+        for each in unit.members:
+            self.objects[each.file] = objects if each is unit.members[0] else []
+            if objects:
+                self.successors[each.file.number] = objects[0][0]
+        self.libraries += product.libraries
+        self.library_paths += product.library_paths
+
+
+class Replay(Loader):
+    def __init__(self, earlier: Loader, choice: Choice, options: Options, outcome: Outcome) -> None:
+        super().__init__(Graph(), options, outcome)
+        self.share_sources(earlier)
+        self.graph.kept.append(choice)
+        self.choice = choice
+        self.machine, self.machine_chosen_by = choice.machine, choice.machine_chosen_by
+        self.copies: dict[InputFile, InputFile] = {}
+        self.postponed: list[Callable[[], object]] = []  # Archives and libraries, in order.
+        self.replayed = False
+        self.wanted_from_bytecode: set[bytes] = set()
+
+    def again(self, options: Options, outcome: Outcome) -> Loader:
+        return Replay(self, self.choice, options, outcome)
+
+    def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
+        if not mode.whole_archive:
+            self.postponed.append(shelf.search)
+
+    def _add_library(self, library: Library, source: Source, mode: Mode) -> None:
+        self.postponed.append(partial(super()._add_library, library, source, mode))
+
+    def _add_code(self, file: InputFile, source: Source) -> None:
+        if self.replayed:
+            super()._add_code(file, source)
+
+    def _add_bytecode(self, file: InputFile, source: Source) -> None:
+        if self.replayed and file.extracted_for:
+            self.wanted_from_bytecode.add(SymbolHandle(self.graph, file.extracted_for).name)
+
+    def _finish(self) -> None:
+        choice, graph = self.choice, self.graph
+        self._add_plugins_libraries()
+        self.replayed = True
+        for objects in choice.objects.values():
+            for file, source in objects:
+                self.copies[file] = InputFile(file.path, file.member)
+                self._add_code(self.copies[file], source)
+        self._carry_over_reasons()
+        for name in choice.resolutions.localized:
+            global_symbol(graph, name).mark(kinds.LOCALIZED)
+        for name, visibility in choice.resolutions.visibilities.items():
+            if symbol := find_symbol(graph, name):
+                symbol.restrict(visibility)
+        self._search_libraries()
+        super()._finish()
+
+    def _search_libraries(self) -> None:
+        """A new call goes to the first library that has it. What was imported stays imported."""
+        imported = [global_symbol(self.graph, name) for name in imported_names(self.choice.graph)]
+        assigned = [global_symbol(self.graph, name) for name in self.script.assigned_names()]
+        for symbol in imported + assigned:
+            symbol.mark(kinds.SCRIPTED)  # No archive is asked for such a symbol.
+        for search in self.postponed:
+            search()
+        for symbol in imported:
+            symbol.unmark(kinds.SCRIPTED)
+
+    def _add_plugins_libraries(self) -> None:
+        known = self.options.search_paths
+        known += [path for path in self.choice.library_paths if path not in known]
+        mode = self.options.mode.changed(as_needed=True, whole_archive=False, binary=False)
+        for name in dict.fromkeys(self.choice.libraries):
+            if not any(
+                item.kind == "library" and item.name == name for item in self.options.inputs
+            ):
+                self._add(Input("library", name, mode))
+
+    def _carry_over_reasons(self) -> None:
+        """Say why each member was pulled in, in this load's numbers."""
+        old = self.choice.graph
+        for file, copy in self.copies.items():
+            if file.extracted_for:
+                copy.extracted_for = self.graph.name_symbol(
+                    SymbolHandle(old, file.extracted_for).name
+                )
+                user = self.choice.successors.get(file.extracted_by, old.files[file.extracted_by])
+                copy.extracted_by = self.copies[user].number if user in self.copies else 0
+
+    def missed(self) -> dict[bytes, bool]:
+        """What bytecode should have defined and has not, and whether that is in an archive."""
+        compiled = {self.copies[file] for file in self.choice.compiled}
+        return dict.fromkeys(self.wanted_from_bytecode, True) | {
+            name: False
+            for name, any_copy_will_do in self.choice.resolutions.private.items()
+            if (symbol := find_symbol(self.graph, name))
+            and (symbol.defined or symbol.flags & kinds.REFERENCED)
+            and not (symbol.defined and (any_copy_will_do or symbol.file in compiled))
+        }
