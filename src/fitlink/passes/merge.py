@@ -255,15 +255,15 @@ def _share_tails(graph: Graph, members: VectorRef) -> cython.int:
             uses.append(text)
 
     hosts: dict[bytes, bytes] = {}
-    host = b""
+    latest: dict[tuple[int, int], bytes] = {}  # By an alignment and the length left over from it.
     for backwards in sorted([text[::-1] for text in alignments], reverse=True):
         text = backwards[::-1]
-        inside = (
-            host.endswith(text)
-            and alignments[host] >= alignments[text]
-            and not (len(host) - len(text)) % alignments[text]
-        )
-        host = hosts[text] = host if inside else text
+        alignment = alignments[text]
+        host = latest.get((alignment, len(text) % alignment), b"")
+        hosts[text] = host if host.endswith(text) else text
+        while alignment and hosts[text] is text:
+            latest[alignment, len(text) % alignment] = text
+            alignment //= 2
     contents = bytearray()
     ends = {}
     for text, alignment in alignments.items():
