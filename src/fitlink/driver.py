@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import error
-from fitlink.files import remove_file
+from fitlink.files import remove_file, write_file
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
 from fitlink.passes import complain
@@ -145,5 +145,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     file.finish(contents.fill(), entry_address(target, script, outcome))
     finished("tables")
 
+    side_files = target.finish()
     write_output(file, tables, outcome)
+    for path, data in side_files.items():
+        write_file(path, data)
     finished("write")

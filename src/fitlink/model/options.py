@@ -103,6 +103,14 @@ class Options:
     far_script: bytes | None = None
     target1_relative = False
     target2 = "rel"
+    pic_veneer = False
+    merge_exidx = True
+    warn_mismatch = True
+    warn_enum_size = True
+    warn_wchar_size = True
+    cmse_implib = False
+    in_implib: bytes | None = None
+    out_implib: bytes | None = None
     fix_843419 = False
     fix_835769 = False
     bti_report = ""

@@ -26,7 +26,8 @@ def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
     names = [options.entry or script.entry or DEFAULT_ENTRY, *script.externs]
     names += [*options.undefined, *options.required]
     names += [options.init, options.fini] if target.engine.dynamic else []
-    return [symbol.section.id for name in names if (symbol := find_symbol(graph, name))]
+    named = [symbol.section.id for name in names if (symbol := find_symbol(graph, name))]
+    return named + target.roots
 
 
 def entry_address(target: Target, script: Script, outcome: Outcome) -> int:

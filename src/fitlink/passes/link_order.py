@@ -1,34 +1,42 @@
 """SHF_LINK_ORDER: such sections stand in the order of those they describe (gABI, "Sections")."""
 
-from __future__ import annotations
+import cython
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.native.types import Index, Indices, u64
 
-from fitlink.model.handles import SectionHandle
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
-    from fitlink.model.statements import OutputSection
+from fitlink.model.statements import OutputSection
 
 
 def follow_link_order(graph: Graph, outputs: list[OutputSection]) -> bool:
     """Sort them among the places that they hold, and return whether any moved."""
     changed = False
     for output in outputs:
-        if not output.has_link_order:
-            continue
-        lists = [(rule.members, rule.members.to_list()) for rule in output.rules]
-        places = {
-            number: parent
-            for _, ids in lists
-            for number in ids
-            if (parent := SectionHandle(graph, number).parent)
-        }
-        ordered = iter(
-            sorted(places, key=lambda number: SectionHandle(graph, places[number]).address)
-        )
-        for members, ids in lists:
-            wanted = [next(ordered) if number in places else number for number in ids]
-            if wanted != ids:
-                members.replace(wanted)
-                changed = True
+        if output.has_link_order:
+            changed |= _sort(graph, [rule.members for rule in output.rules])
     return changed
+
+
+def _sort(graph: Graph, lists: list[Members]) -> bool:
+    keyed: list[tuple[int, int, int]] = []
+    in_order = True
+    latest: u64 = 0
+    members: Members
+    for members in lists:
+        for i in range(members.ids.count):
+            number = index_at(cython.address(members.ids), i)
+            parent: Index = graph.sections[number].parent
+            if parent:
+                in_order &= graph.sections[parent].address >= latest
+                latest = graph.sections[parent].address
+                keyed.append((latest, len(keyed), number))
+    if in_order:
+        return False
+    ordered = iter(sorted(keyed))
+    for members in lists:
+        ids = cython.cast(Indices, members.ids.data)
+        for i in range(members.ids.count):
+            if graph.sections[ids[i]].parent:
+                ids[i] = next(ordered)[2]
+    return True

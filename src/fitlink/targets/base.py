@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 
 TYPE_CHECKING = False
@@ -82,6 +83,7 @@ class Target:
         self.flags = 0
         self.os_abi = bytes([elf.ELFOSABI_NONE, 0])  # With the ABI's version.
         self.attributes = b""
+        self.roots: list[int] = []  # The sections that the ABI keeps from garbage collection.
         self.diagnostics: list[Diagnostic] = []  # Reported with the problems of relocations.
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
@@ -105,6 +107,12 @@ class Target:
     def adjust(self, outputs: list[OutputSection]) -> bool:
         """Change whatever depends on addresses, and return whether the layout must be redone."""
         return False
+
+    def finish(self) -> dict[bytes, bytes]:
+        """Check the final layout, and return the files to write beside the output, by path."""
+        if self.options.in_implib or self.options.out_implib:
+            raise error("bad-option", "only Arm's TrustZone has import libraries")
+        return {}
 
     def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:
         return []

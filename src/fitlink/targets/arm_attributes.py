@@ -1,0 +1,152 @@
+"""Merging Arm's build attributes (the Addenda to the ABI, "Build Attributes").
+
+An attribute is a demand that an object makes or a promise that it keeps. The output makes every
+demand, and keeps a promise only if all inputs do. A tag that an object leaves out is 0.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import Diagnostic, error, show
+from fitlink.elf import constants as elf
+from fitlink.model import kinds
+from fitlink.model.handles import symbols_of
+from fitlink.targets.attributes import read_attributes, write_attributes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.files import InputFile
+    from fitlink.targets.base import Target
+
+VENDOR = b"aeabi"
+RAW_NAME, NAME, ARCHITECTURE, PROFILE, ARM_ISA, THUMB_ISA, FPU = range(4, 11)
+R9_USE, WCHAR_SIZE, NUMBER_MODEL, ENUM_SIZE, FPU_PRECISION, FLOAT_ARGUMENTS = 14, 18, 23, 26, 27, 28
+COMPATIBILITY, HALF_FORMAT, CONFORMANCE = 32, 38, 67
+GOALS = (30, 31)
+
+V6T2, V7, V6M, V6SM, V7EM, V8M_BASE, V8M_MAIN, V8_1M = 8, 10, 11, 12, 13, 16, 17, 21
+WITHOUT_THUMB2 = (0, 1, 2, 3, 4, 5, 6, 7, 9, V6M, V6SM, V8M_BASE)
+# The values of a tag from the least demanding, where that is not the order of their numbers.
+ORDERS = {
+    ARCHITECTURE: (*WITHOUT_THUMB2, V6T2, V7, V7EM, V8M_MAIN, V8_1M),
+    17: (0, 2, 1),  # How imported data is addressed
+    20: (0, 2, 1),  # Denormal numbers
+    24: (0, 2, 1),  # The alignment needed
+    44: (1, 0, 2),  # Division
+}
+DEMANDS = (ARM_ISA, THUMB_ISA, 11, 12, 19, 21, 22, NUMBER_MODEL, 34, 36, 42, 46, 48, 50, 52, 66, 68)
+PROMISES = (15, 16, 25, 74, 76)
+# Each value of FPU: the version of the architecture, and how many registers it has.
+FPUS = [(0, 0), (1, 16), (2, 16), (3, 32), (3, 16), (4, 32), (4, 16), (8, 32), (8, 16)]
+
+# The choices that objects must agree on, with what each value means. Other values suit any.
+CHOICES = {
+    PROFILE: {ord(letter): f"is for the {letter} profile" for letter in "ARM"},
+    R9_USE: {0: "uses r9 freely", 1: "keeps the static base in r9", 2: "keeps its thread in r9"},
+    WCHAR_SIZE: {size: f"has a wchar_t of {size} bytes" for size in (2, 4)},
+    ENUM_SIZE: {1: "has enums as small as their values", 2: "has enums of 4 bytes"},
+    FLOAT_ARGUMENTS: {
+        0: "passes floats in integer registers (-mfloat-abi=soft or softfp)",
+        1: "passes floats in FPU registers (-mfloat-abi=hard)",
+        2: "passes floats in its toolchain's own way",
+    },
+    HALF_FORMAT: {1: "has IEEE half floats", 2: "has Arm's alternative half floats"},
+}
+# Disagreeing on these harms only a program that passes such a value between the two objects.
+RISKS = (R9_USE, WCHAR_SIZE, ENUM_SIZE)
+
+
+class Attributes:
+    """What the objects of a link ask of the core, together."""
+
+    def __init__(self, target: Target, objects: list[InputFile]) -> None:
+        self.target = target
+        firsts = {file.attributes: file for file in reversed(objects)}
+        distinct = [firsts[text] for text in dict.fromkeys(each.attributes for each in objects)]
+        read = {file: read_attributes(file, VENDOR, _is_text) for file in distinct}
+        self.inputs = {file: tags for file, tags in read.items() if tags}
+        for file in objects:
+            if read[firsts[file.attributes]].get(ARM_ISA):
+                self._refuse_arm_code(file)
+        tags = sorted({tag for tags in self.inputs.values() for tag in tags})
+        self.merged = {tag: self._merge(tag) for tag in tags}
+        self.hard_float = self.merged.get(FLOAT_ARGUMENTS) == 1
+
+        # An assembler that is not told the core guesses one, so believe those that were told.
+        told = [tags for tags in self.inputs.values() if tags.get(PROFILE)]
+        cores = {tags.get(ARCHITECTURE, 0) for tags in told or self.inputs.values()}
+        self.has_thumb2 = not cores.issubset(WITHOUT_THUMB2)
+        self.has_movw = self.has_thumb2 or V8M_BASE in cores
+        self.has_trustzone = not cores.isdisjoint((V8M_BASE, V8M_MAIN, V8_1M))
+
+    def to_bytes(self) -> bytes:
+        """The version of the ABI that the attributes conform to has to come first."""
+        return write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
+
+    def _refuse_arm_code(self, file: InputFile) -> None:
+        for symbol in symbols_of(self.target.graph, file):
+            own = symbol.file is file and symbol.section.id >= kinds.FIRST_SECTION
+            if own and symbol.type == elf.STT_FUNC and not symbol.value & 1:
+                raise error(
+                    "foreign-input",
+                    f"{show(symbol.name)} is A32 code, and fitlink links only Thumb, for Cortex-M",
+                    place=str(file),
+                    notes=["give the compiler -mcpu=cortex-m..., when linking as well"],
+                )
+
+    def _merge(self, tag: int) -> int | bytes:
+        inputs = list(self.inputs.values())
+        if tag in (RAW_NAME, NAME):
+            core = self._merge(ARCHITECTURE)
+            return next(
+                (each.get(tag, b"") for each in inputs if each.get(ARCHITECTURE) == core), 0
+            )
+        if tag in GOALS:
+            return inputs[0].get(tag, 0)
+        if tag in CHOICES:
+            return self._agree(tag)
+        values = {each.get(tag, 0) for each in inputs if tag != FPU_PRECISION or each.get(FPU)}
+        if len(values) == 1:
+            return values.pop()
+        return _combine(tag, {value for value in values if isinstance(value, int)})
+
+    def _agree(self, tag: int) -> int | bytes:
+        """Return the value that the objects chose, and report the first that chose another."""
+        meanings = CHOICES[tag]
+        choosers: dict[int, InputFile] = {}
+        for file, tags in self.inputs.items():
+            value = tags.get(tag, 0)
+            if value in meanings and (tag != FLOAT_ARGUMENTS or tags.get(NUMBER_MODEL)):
+                choosers.setdefault(int(value), file)
+        if not choosers:
+            return max(tags.get(tag, 0) for tags in self.inputs.values())
+        (chosen, first), *others = choosers.items()
+        options = self.target.options
+        checked = {WCHAR_SIZE: options.warn_wchar_size, ENUM_SIZE: options.warn_enum_size}
+        for value, file in others if options.warn_mismatch and checked.get(tag, True) else ():
+            self.target.diagnostics.append(
+                Diagnostic(
+                    "incompatible-input",
+                    f"{file} {meanings[value]}, but {first} {meanings[chosen]}",
+                    severity="warning" if tag in RISKS else "error",
+                    files=[str(file), str(first)],
+                )
+            )
+        return chosen
+
+
+def _is_text(tag: int) -> bool:
+    return tag in (RAW_NAME, NAME, COMPATIBILITY) or (tag > COMPATIBILITY and tag % 2 == 1)
+
+
+def _combine(tag: int, values: set[int]) -> int:
+    """The value for objects that differ. If nothing is known of a tag, the output leaves it out."""
+    if tag == ARCHITECTURE:
+        # Some pairs have in common only an architecture later than both.
+        values |= {V7} if V6T2 in values and values & {7, 9, V6M, V6SM} else set()
+        values |= {V8M_MAIN} if V8M_BASE in values and values & {V6T2, V7, V7EM} else set()
+    if order := ORDERS.get(tag):
+        return max(values, key=lambda value: ((*order, value).index(value), value))
+    if tag == FPU and max(values) < len(FPUS):
+        versions, registers = zip(*(FPUS[value] for value in values), strict=True)
+        return FPUS.index((max(versions), max(registers)))
+    return max(values) if tag in (*DEMANDS, FPU) else min(values) if tag in PROMISES else 0
