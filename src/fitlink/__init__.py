@@ -6,13 +6,29 @@ from fitlink.version import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.api import Linked, link
+    from fitlink.reports.from_file import size
+    from fitlink.rooms import link_at, measure, read_section, symbol_map
     from fitlink.stacks import measure_stack
 
-__all__ = ["Diagnostic", "LinkError", "Linked", "__version__", "link", "measure_stack"]
+__all__ = [
+    "Diagnostic",
+    "LinkError",
+    "Linked",
+    "__version__",
+    "link",
+    "link_at",
+    "measure",
+    "measure_stack",
+    "read_section",
+    "size",
+    "symbol_map",
+]
 
 # Each name's module is imported on first use, so that a plain link pays for none of the others.
 _HOMES = {
     **dict.fromkeys(("Linked", "link"), "fitlink.api"),
+    **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.rooms"),
+    "size": "fitlink.reports.from_file",
     "measure_stack": "fitlink.stacks",
     **dict.fromkeys(("Module", "Target", "build", "embed", "load", "save"), "fitlink.pack"),
     **dict.fromkeys(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from fitlink.diagnostics import error, show
-from fitlink.files import remove_file, write_file
+from fitlink.files import is_special, remove_file, write_file
 from fitlink.reports import references
 from fitlink.reports.from_link import Survey
 from fitlink.reports.map_file import map_text, memory_usage
@@ -33,7 +33,7 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
     def send(path: bytes, text: bytes) -> None:
         if path == b"-":
             outcome.listing += show(text).removesuffix("\n").split("\n")
-        elif path == options.output or inputs.is_input(path):
+        elif inputs.is_input(path) or _is_same_file(path, options.output):
             raise error(
                 "bad-option", "a report would replace an input or the output", place=show(path)
             )
@@ -58,6 +58,12 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
             send(path, render(survey.report, path))
         elif not inputs.is_input(path):
             remove_file(path)  # An old report would look like this link's.
+
+
+def _is_same_file(path: bytes, other: bytes | None) -> bool:
+    return bool(
+        other and os.path.realpath(path) == os.path.realpath(other) and not is_special(path)
+    )
 
 
 def _map_path(path: bytes, output: bytes) -> bytes:

@@ -16,7 +16,11 @@ VERSION = 1
 
 
 def render(report: Report, path: bytes) -> bytes:
-    return to_json(report).encode()
+    if path.lower().endswith(b".json"):
+        return to_json(report).encode()
+    from fitlink.reports.page import to_html
+
+    return to_html(report).encode()
 
 
 def to_json(report: Report) -> str:

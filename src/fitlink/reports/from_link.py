@@ -8,12 +8,13 @@ from fitlink.passes.fit import occupants
 from fitlink.reports import item_kinds
 from fitlink.reports.gather import Gatherer
 from fitlink.reports.memories import Region
-from fitlink.reports.model import Owner, Report, Section
+from fitlink.reports.model import Owner, Report, Section, kind_of_move
+from fitlink.script.render import render_expression
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model import statements
-    from fitlink.model.statements import Expression, OutputSection
+    from fitlink.model.statements import OutputSection
     from fitlink.passes.layout import Layout
 
 
@@ -51,8 +52,8 @@ class Survey:
             elif isinstance(command, Data):
                 inputs.append(number, command.address, command.size, b"", item_kinds.SCRIPT_DATA)
             elif isinstance(command, Assignment) and command.name == DOT and command.result > dot:
-                kind = item_kinds.PADDING if _aligns(command.value) else item_kinds.RESERVED
-                inputs.append(number, dot, command.result - dot, b"", kind)
+                move = render_expression(command.value).encode()
+                inputs.append(number, dot, command.result - dot, move, kind_of_move(move))
             if len(inputs) > first:
                 _, address, size, *_ = inputs[len(inputs) - 1]
                 dot = address + size
@@ -73,7 +74,3 @@ def _section(output: OutputSection) -> Section:
     return Section(
         output.name, output.type, flags, output.address, output.load_address, size, output.alignment
     )
-
-
-def _aligns(move: Expression) -> bool:
-    return isinstance(move, tuple) and move[0] == "ALIGN"

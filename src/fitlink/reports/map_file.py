@@ -8,6 +8,7 @@ from __future__ import annotations
 from fitlink import targets
 from fitlink.model.statements import DOT, Assignment, Data, OutputSection, Rule
 from fitlink.reports.map_lines import INDENT, MapLines
+from fitlink.reports.model import LINKER
 from fitlink.reports.references import extracted_members, speller
 from fitlink.script.render import render_expression, render_rule
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from fitlink.reports.model import Report
 
 DATA_KEYWORDS = {1: b"BYTE", 2: b"SHORT", 4: b"LONG", 8: b"QUAD"}
-LINKER = b"linker stubs"  # What GNU ld calls the owner of the sections that it makes.
 MEMBER_WIDTH = 30
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fitlink.model.parts import Part
     from fitlink.reports.memories import Region
 
+LINKER = b"linker stubs"  # What GNU ld's map calls the owner of the sections that it makes.
 KIND_NAMES = {
     item_kinds.FUNCTION: "function",
     item_kinds.VARIABLE: "variable",
@@ -31,6 +32,7 @@ KIND_NAMES = {
     item_kinds.PADDING: "padding",
     item_kinds.OVERLAP: "overlap",
 }
+GAPS = (item_kinds.PADDING, item_kinds.RESERVED)
 TABLE_PREFIXES = (
     *(b".ARM.exidx", b".dynamic", b".dynstr", b".dynsym", b".eh_frame", b".gnu.hash"),
     *(b".gnu.version", b".got", b".hash", b".igot", b".interp", b".iplt", b".note.", b".plt"),
@@ -99,8 +101,15 @@ def item_name(name: bytes, kind: int) -> str:
         kind == item_kinds.VENEER and name.startswith(b"__")
     ):
         return demangle(name)
+    if kind == item_kinds.RESERVED and name.startswith(b"(. + ") and not name[5:6].isdigit():
+        return f"(reserved for {show(name[5:-1])})"  # Its name is the counter's new value.
     word = "no symbol" if kind == item_kinds.UNNAMED else KIND_NAMES[kind]
-    return f"({show(name) if name and kind != item_kinds.PADDING else word})"
+    return f"({show(name) if name and kind not in GAPS else word})"
+
+
+def kind_of_move(expression: bytes) -> int:
+    """What the bytes are that a script skips by setting the location counter to this."""
+    return item_kinds.PADDING if expression.startswith(b"ALIGN") else item_kinds.RESERVED
 
 
 class Report:

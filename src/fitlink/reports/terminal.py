@@ -1,0 +1,120 @@
+"""A report as text: a bar for each memory, then its lines, its largest files and largest items."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fitlink.model.parts import Bar
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from fitlink.model.parts import Cell, Part
+    from fitlink.reports.memories import Memory
+    from fitlink.reports.model import Report
+
+BAR_WIDTH = 30
+WIDEST_NAME = 72
+NEARLY_FULL = 0.9
+BOLD, FAINT, RED, GREEN, YELLOW = 1, 2, 31, 32, 33
+
+
+class Terminal:
+    """`top` is the most rows that a ranking has, or 0 for all of them."""
+
+    def __init__(self, top: int, *, colour: bool, unicode: bool) -> None:
+        self.top = top or None
+        self.colour = colour
+        self.full, self.empty = "█░" if unicode else "#."
+
+    def summary(self, report: Report) -> Iterator[str]:
+        totals = f"flash {report.flash.used} bytes, ram {report.ram.used} bytes"
+        yield f"{self._styled(_printable(report.name), BOLD)}: {totals}"
+        rows: list[list[Cell]] = [
+            [
+                each.name,
+                each.used,
+                each.length,
+                each.length - each.used,
+                Bar(each.used, each.length),
+            ]
+            for each in report.regions
+            if each.length is not None
+        ]
+        if rows:
+            yield from self._table(["Region", "Used", "Size", "Free", ""], rows)
+
+    def memory(self, report: Report, memory: Memory) -> Iterator[str]:
+        lines: list[list[Cell]] = [
+            [line.size, line.name, f"{line.address:#010x}", Bar(max(line.size, 0), memory.used)]
+            for line in memory.lines
+        ]
+        yield ""
+        yield f"{self._styled(_printable(memory.name), BOLD)}: {memory.used} bytes"
+        yield from self._table(["Bytes", "Section", "Address", ""], lines, is_share=True)
+        if len(report.owners) > 1:
+            files = list(report.by_file(memory).items())[: self.top]
+            rows: list[list[Cell]] = [[size, name.rpartition("/")[2]] for name, size in files]
+            yield from self._ranking(["Bytes", "File"], rows, memory.used)
+        items = report.largest(memory, min(self.top or 1 << 30, len(report.item_rows)))
+        rows = [[item.size, item.name, item.section.name, str(item.owner)] for item in items]
+        columns = ["Bytes", "Largest", "Section", "File" * (len(report.owners) > 1)]
+        yield from self._ranking(columns, rows, memory.used)
+
+    def part(self, part: Part, most: int | None = None) -> Iterator[str]:
+        yield ""
+        yield self._styled(_printable(part.title), BOLD)
+        if part.summary:
+            yield _printable(part.summary)
+        if part.rows:
+            yield from self._table(part.columns, part.rows[:most])
+        if most is not None and len(part.rows) > most:
+            yield f"  and {len(part.rows) - most} more; --top 0 lists them all"
+
+    def _ranking(self, columns: list[str], rows: list[list[Cell]], whole: int) -> Iterator[str]:
+        """End with what is left, so that the column adds up."""
+        if rest := whole - sum(row[0] for row in rows if isinstance(row[0], int)):
+            rows.append([rest, "(all else)", *[""] * (len(columns) - 2)])
+        return self._table(columns, rows)
+
+    def _table(
+        self, columns: Sequence[str], rows: Sequence[Sequence[Cell]], *, is_share: bool = False
+    ) -> Iterator[str]:
+        texts = [[self._cell(cell, is_share) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(columns, *texts, strict=True)]
+        numeric = [all(map(_is_number, column)) for column in zip(*rows, strict=True)]
+
+        def line(cells: Sequence[str]) -> str:
+            padded = (
+                cell.rjust(width) if right else cell.ljust(width)
+                for cell, width, right in zip(cells, widths, numeric, strict=True)
+            )
+            return ("  " + "  ".join(padded)).rstrip()
+
+        yield ""
+        yield self._styled(line(columns), FAINT)
+        yield from map(line, texts)
+
+    def _cell(self, cell: Cell, is_share: bool) -> str:
+        if not isinstance(cell, Bar):
+            text = _printable(str(cell))
+            return text[: WIDEST_NAME - 3] + "..." if self.top and len(text) > WIDEST_NAME else text
+        share = cell.used / cell.limit if cell.limit else float(cell.used > 0)
+        filled = min(max(round(share * BAR_WIDTH), cell.used > 0), BAR_WIDTH)
+        if is_share:
+            return f"{share:6.1%} {self.full * round(share * BAR_WIDTH)}"
+        style = RED if cell.used > cell.limit else YELLOW if share >= NEARLY_FULL else GREEN
+        bar = self._styled(self.full * filled, style) + self.empty * (BAR_WIDTH - filled)
+        return f"{bar} {share:6.1%}"
+
+    def _styled(self, text: str, style: int) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.colour else text
+
+
+def _is_number(cell: Cell) -> bool:
+    return isinstance(cell, int) or (isinstance(cell, str) and cell.lstrip("+-").isdigit())
+
+
+def _printable(text: str) -> str:
+    """A name may hold escape sequences, which a terminal would obey."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
