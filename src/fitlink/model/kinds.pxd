@@ -39,6 +39,7 @@ cpdef enum:
     LISTED = 0x200          # by --dynamic-list or --export-dynamic-symbol
     EXPORTED = 0x400
     LIBRARY_DEFINES = 0x400000  # under any version
+    FOLDED = 0x8000000      # its code was dropped for an identical copy, which it now names
     PREEMPTIBLE = 0x800     # the dynamic linker decides its address
 
 # Symbol.flags: what relocations ask for

@@ -46,6 +46,11 @@ class Options:
     format = ""  # "elf", "binary", "ihex" or "srec"; a script may choose if this is empty.
     shared = False
     pie = False
+    relocatable = False
+    define_commons = False  # These two matter only to a relocatable output.
+    dissolve_groups = False
+    emit_relocations = False
+    debug_compression = ""  # "zlib" or "zstd"
     entry: bytes | None = None
     soname: bytes | None = None
     interpreter: bytes | None = None
@@ -81,6 +86,7 @@ class Options:
     # Sections and segments
     gc_sections = False
     gc_keep_exported = False
+    icf = "none"  # "safe" or "all"
     start_stop_gc = False
     sort_section = ""
     orphan_handling = "place"
@@ -133,6 +139,7 @@ class Options:
     verbose = False
     trace = False
     print_gc_sections = False
+    print_icf_sections = False
     time_passes = False
 
     def __init__(self) -> None:
@@ -145,6 +152,7 @@ class Options:
         self.filters: list[bytes] = []
         self.undefined: list[bytes] = []
         self.required: list[bytes] = []
+        self.unique: list[bytes] = []
         self.wrapped: list[bytes] = []
         self.version_scripts: list[bytes] = []
         self.dynamic_lists: list[bytes] = []

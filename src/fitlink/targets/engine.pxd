@@ -1,7 +1,7 @@
 cimport cython
 
 from fitlink.elf.view cimport RelaRef
-from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
+from fitlink.model.graph cimport Graph, SectionRef, SymbolRef, symbol_of
 from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, i64, u8, u32, u64
 
@@ -54,7 +54,7 @@ cdef class Engine:
     cdef readonly Table table
     cdef readonly list problems
     cdef u8 word_size
-    cdef bint shared, position_independent
+    cdef bint shared, position_independent, relocatable
     cdef public bint relax, dynamic
     cdef public Index got, got_base, plt, plt_slots, module_slot
     cdef public u64 plt_header_size, plt_entry_size, slots_header_size
@@ -63,6 +63,8 @@ cdef class Engine:
     cdef int refine(self, SiteRef site) except? -1 nogil
     cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
     cdef i64 implicit_addend(self, HowtoRef howto, Bytes place) noexcept nogil
+    cdef bint is_call(self, SiteRef site) noexcept nogil
+    cdef bint takes_own_address(self, SectionRef section) noexcept nogil
     cdef int report(self, SiteRef site, int problem) except -1 with gil
 
 cdef int decode(Engine engine, SiteRef site, SectionRef section, Index position) except -1 nogil
@@ -73,11 +75,22 @@ cdef void encode(HowtoRef howto, Bytes place, i64 value) noexcept nogil
 cdef int relocate(Engine engine, SectionRef section, Bytes contents) except -1 nogil
 cdef int relocate_some(Engine engine, SectionRef section, Bytes contents, Index position, Index end) except -1 nogil
 cdef int sort_relocations(Graph graph, SectionRef section) except -1 nogil
+cdef i64 tombstone(SectionRef section) noexcept nogil
 cdef int read_addends(Engine engine, SectionRef section) except -1 nogil
 
 
 cdef inline bint in_range(HowtoRef howto, i64 value) noexcept nogil:
     return howto.minimum <= value <= howto.maximum
+
+# Fill in a site as the input has it: not relaxed, and not checked. An unknown type does nothing.
+cdef inline int read_site(Engine engine, SiteRef site, SectionRef section, Index position) except -1 nogil:
+    cdef RelaRef relocation = section.relocations + position
+    site.section, site.relocation = section, relocation
+    site.offset, site.addend, site.value = relocation.offset, relocation.addend, 0
+    site.howto = engine.table.rows + (relocation.type if relocation.type < engine.table.public_count else 0)
+    site.symbol_id = symbol_of(engine.graph, section, relocation)
+    site.symbol = engine.graph.symbols + site.symbol_id
+    return 0
 
 cdef inline void retype(Engine engine, SiteRef site, Index type) noexcept nogil:
     site.howto = engine.table.rows + type

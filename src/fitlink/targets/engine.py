@@ -128,6 +128,7 @@ class Engine:
         self.word_size = word_size
         self.shared = options.shared
         self.position_independent = options.position_independent
+        self.relocatable = options.relocatable
         self.relax = options.relax
         self.dynamic = False
         # The linker's tables, once they exist, and the thread-local data, once it is placed.
@@ -156,6 +157,14 @@ class Engine:
             value |= (field >> part.target & (bit(part.width) - 1)) << part.source
             top = max(top, part.source + part.width)
         return sign_extend(value, top) if howto.minimum < 0 else cython.cast(i64, value)
+
+    def is_call(self, site: SiteRef) -> cython.bint:
+        """Whether a relocation in code only goes to its symbol, and does not learn the address."""
+        return site.howto.subject == kinds.CALLEE or site.howto.flags & kinds.BRANCH != 0
+
+    def takes_own_address(self, section: SectionRef) -> cython.bint:
+        """Whether a local function may load its own address, with no relocation to show it."""
+        return False
 
     def report(self, site: SiteRef, problem: cython.int) -> cython.int:
         section: Index = site.section - self.graph.sections
@@ -203,10 +212,10 @@ def relocate_some(
         position += 1 + site.consumed
         if not wanted:
             continue
-        if loaded or engine.graph.sections[site.symbol.section].state & kinds.LIVE:
+        if loaded or _is_described(engine, here):
             site.value = _evaluate(engine, here)
         else:
-            site.value = _tombstone(section)
+            site.value = tombstone(section)
         if site.howto.flags & kinds.PATCHED and engine.patch(here, contents):
             continue
         if not in_range(site.howto, site.value):
@@ -389,9 +398,17 @@ def _encode(howto: HowtoRef, place: Bytes, value: i64) -> cython.void:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _tombstone(section: SectionRef) -> i64:
+def _is_described(engine: Engine, site: SiteRef) -> cython.bint:
+    """Folded code keeps only its line numbers, so that a breakpoint can still be set in it."""
+    if site.symbol.flags & kinds.FOLDED:
+        return not compare_text(site.section.name, b".debug_line")
+    return engine.graph.sections[site.symbol.section].state & kinds.LIVE
+
+
+def tombstone(section: SectionRef) -> i64:
     """What debug information says of dropped code. A pair of zeros would end DWARF 4's lists."""
     return not compare_text(section.name, b".debug_ranges") or not compare_text(
         section.name, b".debug_loc"

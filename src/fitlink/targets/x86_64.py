@@ -13,6 +13,7 @@ in place, at the same length, when it knows better:
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -20,7 +21,9 @@ from cython.cimports.fitlink.native.types import (
     copy_bytes,
     fill_bytes,
     fits,
+    read32,
     u8,
+    u32,
     u64,
 )
 from cython.cimports.fitlink.targets.engine import Engine, SiteRef, Table, retype
@@ -122,6 +125,35 @@ def _table() -> Table:
 @cython.final
 @cython.cclass
 class X86Engine(Engine):
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def is_call(self, site: SiteRef) -> cython.bint:
+        """A call of a local function has the same type as a load, so the opcode must tell."""
+        if site.howto.origin != kinds.FROM_PLACE or site.howto.size != 4:
+            return False
+        if not site.offset or not fits(site.offset, 4, site.section.size):
+            return False
+        last = site.section.data[site.offset - 1]
+        before: u8 = site.section.data[site.offset - 2] if site.offset > 1 else 0
+        if site.howto.subject == kinds.GOT_SLOT:
+            return before == INDIRECT and last in (0x15, 0x25)
+        return last in (0xE8, 0xE9) or (before == 0x0F and last & 0xF0 == 0x80)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def takes_own_address(self, section: SectionRef) -> cython.bint:
+        for end in range(6, section.size + 1):
+            code = section.data + end - 6
+            if (
+                code[0] == LEA
+                and code[1] & 0xC7 == 5
+                and read32(code + 2) == cython.cast(u32, -end)
+            ):
+                return True
+        return False
+
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)

@@ -17,6 +17,7 @@ from fitlink.targets.engine import relocate as relocate
 from fitlink.targets.engine import relocate_some as relocate_some
 from fitlink.targets.engine import sort_relocations as sort_relocations
 from fitlink.targets.engine import target_address as target_address
+from fitlink.targets.engine import tombstone as tombstone
 
 class Slice(Struct):
     source: int
@@ -53,4 +54,5 @@ class Site(Struct):
 SiteRef: TypeAlias = Site
 
 def in_range(howto: HowtoRef, value: int) -> int: ...
+def read_site(engine: Engine, site: SiteRef, section: SectionRef, position: Index) -> int: ...
 def retype(engine: Engine, site: SiteRef, type: Index) -> None: ...
