@@ -30,6 +30,7 @@ from cython.cimports.fitlink.native.types import (
     copy_bytes,
     fits,
     i64,
+    read64,
     sign_extend,
     to_bytes,
     u8,
@@ -42,6 +43,7 @@ from cython.cimports.fitlink.targets.engine import Howto, HowtoRef, Site, SiteRe
 from fitlink.model.options import Options
 
 PAGE_MASK = cython.declare(u64, 0xFFFF_FFFF_FFFF_F000)
+WIDEST_FIELD = cython.declare(u8, 8)  # Anything longer is a bundle of instructions.
 ANY = (-(2**63), 2**63 - 1)
 
 
@@ -146,6 +148,8 @@ class Engine:
 
     def implicit_addend(self, howto: HowtoRef, place: Bytes) -> i64:
         """Read back what `encode` would have written, for relocations without an addend."""
+        if howto.size > WIDEST_FIELD:
+            return 0  # No ABI keeps an addend in a bundle.
         field: u64 = 0
         copy_bytes(cython.address(field), place, howto.size)
         if howto.flags & kinds.WHOLE:
@@ -381,13 +385,14 @@ def _other_subject(engine: Engine, site: SiteRef) -> u64:
 def _encode(howto: HowtoRef, place: Bytes, value: i64) -> cython.void:
     field: u64 = value
     if not howto.flags & kinds.WHOLE:
+        if howto.size > WIDEST_FIELD:
+            _encode_bundle(howto, place, value + howto.bias)
+            return
         bits: u64 = value + howto.bias
         field = 0
         copy_bytes(cython.address(field), place, howto.size)
         for i in range(howto.slice_count):
-            part = howto.slices[i]
-            mask = bit(part.width) - 1
-            field = field & ~(mask << part.target) | (bits >> part.source & mask) << part.target
+            field = _insert(field, howto.slices[i], bits)
     if howto.size == 4:
         write32(place, field)
     elif howto.size == 8:
@@ -406,6 +411,27 @@ def _is_described(engine: Engine, site: SiteRef) -> cython.bint:
     if site.symbol.flags & kinds.FOLDED:
         return not compare_text(site.section.name, b".debug_line")
     return engine.graph.sections[site.symbol.section].state & kinds.LIVE
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _encode_bundle(howto: HowtoRef, place: Bytes, bits: u64) -> cython.void:
+    """Write each slice of a long instruction through a word that contains it."""
+    for i in range(howto.slice_count):
+        part = howto.slices[i]
+        skipped: u8 = min(part.target >> 3, howto.size - WIDEST_FIELD)
+        part.target -= 8 * skipped
+        write64(place + skipped, _insert(read64(place + skipped), part, bits))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _insert(field: u64, part: Slice, bits: u64) -> u64:
+    mask = bit(part.width) - 1
+    return field & ~(mask << part.target) | (bits >> part.source & mask) << part.target
 
 
 def tombstone(section: SectionRef) -> i64:
