@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT / "src"), str(ROOT / "tests")]
+sys.path[:0] = [str(ROOT / "src"), str(ROOT / "tests/placement")]
 
-from placement import instances  # noqa: E402
+import instances  # noqa: E402
 
 from fitlink import LinkError  # noqa: E402
 from fitlink.placement import solve  # noqa: E402

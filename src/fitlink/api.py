@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.files import Buffer, Path
+    from fitlink.placement import Layout
     from fitlink.plan import PlanSource
 
 
 class Linked:
     """The result of a link. `listing` is what options such as --trace would have printed."""
+
+    placement: Layout | None = None  # Where a plan's items went.
 
     def __init__(self, image: Buffer, warnings: list[Diagnostic], listing: str) -> None:
         self.image = image
@@ -93,11 +96,13 @@ def link(
     except LinkError as failure:
         raise LinkError(*outcome.diagnostics, *failure.diagnostics) from None
     image = map_file(options.output) if outcome.image is None and options.output else outcome.image
-    return Linked(
+    linked = Linked(
         image or b"",
         outcome.diagnostics,
         "".join(f"{line}\n" for line in outcome.listing + outcome.remarks),
     )
+    linked.placement = outcome.placement
+    return linked
 
 
 def _input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> Input:

@@ -22,7 +22,7 @@ from fitlink.passes.merge import merge_sections
 from fitlink.passes.orphans import place_orphans, report_orphans
 from fitlink.passes.output import write_output
 from fitlink.passes.parse import parse_objects
-from fitlink.passes.prepare import choose_target, inspect_objects
+from fitlink.passes.prepare import choose_target, inspect_objects, lacks_layout
 from fitlink.passes.reach import Reach
 from fitlink.passes.scan import scan_relocations
 from fitlink.passes.settle import settle_layout
@@ -56,12 +56,15 @@ def run_link(options: Options, outcome: Outcome) -> None:
 
 def _link_by_kind(inputs: Loader) -> None:
     options, outcome = inputs.options, inputs.outcome
-    is_arranged = inputs.script.replaces_default or options.plan is not None
     if inputs.visa:
         from fitlink.passes.visa import link_visa
 
         link_visa(inputs, outcome)
-    elif is_arranged or find_symbol(inputs.graph, b"__stack_needed"):
+    elif options.plan is not None or lacks_layout(inputs):
+        from fitlink.planning import link_with_plan
+
+        link_with_plan(inputs, link)
+    elif inputs.script.replaces_default or find_symbol(inputs.graph, b"__stack_needed"):
         from fitlink.rounds import link_and_measure
 
         link_and_measure(inputs, link)

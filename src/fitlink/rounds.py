@@ -9,8 +9,6 @@ Every link whose script lays it out comes through here, so the analysis is impor
 
 from __future__ import annotations
 
-import os
-
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.files import is_special
@@ -36,7 +34,15 @@ STACK_NEEDED = b"__stack_needed"
 MOST_TRIALS = 8
 FIRMWARE_MACHINES = (elf.EM_ARM, elf.EM_RISCV)
 # The analysis reads an ELF file with all its symbols, and a trial must leave no file behind.
-TRIAL_OPTIONS = {"output": None, "format": "elf", "strip": "", "discard": ""}
+TRIAL_OPTIONS = {
+    "output": None,
+    "format": "elf",
+    "strip": "",
+    "discard": "",
+    "far_script": None,
+    "out_implib": None,
+    "check_sections": False,
+}
 # A trial's sizes are not final. The real link reports these if they still hold.
 PROVISIONAL = ("assertion", "overflow")
 
@@ -55,11 +61,15 @@ class Sizing:
         if wants_stack_needed(inputs):
             inputs.script.statements.insert(0, Assignment(STACK_NEEDED, self.stack_needed))
 
-    def revise(self, trial: Image, stack_needed: int) -> bool:
+    def revise(self, trial: Image) -> bool:
         """Learn from a trial, and say whether the next link would differ from it."""
-        grew = stack_needed > self.stack_needed
-        self.stack_needed = max(stack_needed, self.stack_needed)
-        return grew
+        if not self.measures_stack:
+            return False
+        from fitlink.stack.analysis import stack_needed
+
+        before = self.stack_needed
+        self.stack_needed = max(stack_needed(trial, self.plan), before)
+        return self.stack_needed > before
 
 
 class TrialOutcome(Outcome):
@@ -79,47 +89,35 @@ def wants_stack_needed(inputs: Loader) -> bool:
     return not any(one.name == STACK_NEEDED and not one.provide for one in assignments)
 
 
-def read_plan(options: Options) -> Plan | None:
-    if options.plan is None:
-        return None
-    from fitlink.plan import load_plan
-
-    return load_plan(os.fsdecode(options.plan) if isinstance(options.plan, bytes) else options.plan)
-
-
-def link_and_measure(inputs: Loader, link: Link) -> None:
-    """Finish a link whose inputs are loaded."""
-    options, outcome = inputs.options, inputs.outcome
-    sizing = Sizing(read_plan(options), measures_stack=wants_stack_needed(inputs))
+def link_and_measure(inputs: Loader, link: Link, plan: Plan | None = None) -> None:
+    """Finish a link whose inputs are loaded. The plan, if any, only gives facts about the stack."""
+    sizing = Sizing(plan, measures_stack=wants_stack_needed(inputs))
     rounds = Rounds(inputs, link, sizing)
     if sizing.measures_stack:
         rounds.settle()
         rounds.finish()
     else:
-        link(inputs, options, outcome)
-    is_firmware = inputs.machine and inputs.machine[0] in FIRMWARE_MACHINES and not options.shared
-    if is_firmware and options.stack_check and not sizing.measures_stack:
-        rounds.check_stack()
+        link(inputs, inputs.options, inputs.outcome)
+    rounds.review_stack(is_reserved=sizing.measures_stack)
 
 
 class Rounds:
     def __init__(self, first: Loader, link: Link, sizing: Sizing) -> None:
         self.first, self.link, self.sizing = first, link, sizing
         self.options, self.outcome = first.options, first.outcome
+        # They are all that shows the calls of AI Engine code.
+        self.needs_relocations = first.machine is not None and first.machine[0] == elf.EM_AIE
 
     def settle(self) -> None:
-        from fitlink.stack.analysis import stack_needed
-
-        sizing = self.sizing
         for _ in range(MOST_TRIALS):
             try:
                 trial = self.trial()
             except LinkError:
                 self.finish()  # It fails in the same way, with its warnings and its reports.
                 raise
-            needed = stack_needed(trial, sizing.plan) if sizing.measures_stack else 0
-            self.outcome.finished("stack")
-            if not sizing.revise(trial, needed):
+            differs = self.sizing.revise(trial)
+            self.outcome.finished("measure")
+            if not differs:
                 return
         message = f"the layout and its measurement still differ after {MOST_TRIALS} links"
         raise error("unsettled", message, notes=["does a frame's size depend on the stack's?"])
@@ -148,16 +146,32 @@ class Rounds:
         self.sizing.load(inputs)
         return inputs
 
-    def check_stack(self) -> None:
-        """Check the output of the real link, or a trial if that has lost what the check reads."""
-        from fitlink.elf.image import Image
-        from fitlink.stack.check import check_stack
-
+    def review_stack(self, *, is_reserved: bool) -> None:
+        """After the real link: report on the stack, and check one that nothing has measured."""
         options, outcome = self.options, self.outcome
-        if options.format not in ("", "elf") or "all" in (options.strip, options.discard):
-            image = self.trial()
-        else:
-            image = Image(outcome.image) if outcome.image else Image.open(options.output or b"")
-        outcome.add(check_stack(image, self.sizing.plan))
+        machine = self.first.machine[0] if self.first.machine and not options.shared else None
+        checks = machine in FIRMWARE_MACHINES and options.stack_check and not is_reserved
+        reports = options.reports and (is_reserved or machine in (*FIRMWARE_MACHINES, elf.EM_AIE))
+        if not checks and not reports:
+            return
+        image = self.finished_image()
+        if reports:
+            from fitlink.stack.part import stack_part
+
+            outcome.parts.append(stack_part(image, self.sizing.plan))
+        if checks:
+            from fitlink.stack.check import check_stack
+
+            outcome.add(check_stack(image, self.sizing.plan))
         outcome.finished("stack")
         outcome.stop_on_errors()
+
+    def finished_image(self) -> Image:
+        """The output of the real link, or a trial if that has lost what the analysis reads."""
+        from fitlink.elf.image import Image
+
+        options, image = self.options, self.outcome.image
+        is_bare = options.format not in ("", "elf") or "all" in (options.strip, options.discard)
+        if is_bare or self.needs_relocations:
+            return self.trial()
+        return Image(image) if image else Image.open(options.output or b"")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fitlink import LinkError
-from fitlink.plan import Buffer, Memory, Plan, Stack, load_plan
+from fitlink.plan import Buffer, Memory, Plan, Stack, load_plan, place
 
 TEXT = """\
 version = 1
@@ -53,12 +53,22 @@ PLAN = Plan(
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.replace("\n", "\r").encode("utf-16"),
         TEXT.replace("apart_from", "Apart-From").replace('"64K"', '"64 KiB"').encode(),
+        TEXT.replace("banks = 4", 'banks = "4"').encode(),
         json.dumps(tomllib.loads(TEXT)).encode(),
     ],
 )
 def test_spellings_of_one_plan(data):
     Path("plan").write_bytes(data)
     assert load_plan("plan") == PLAN
+
+
+def test_the_order_of_buffers_does_not_move_them():
+    def addresses(names):
+        return place(
+            {"memory": {"m": {}}, "buffer": {name: {"size": 4} for name in names}}
+        ).addresses
+
+    assert addresses("abc") == addresses("cba")
 
 
 def test_python_data():

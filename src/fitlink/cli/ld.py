@@ -41,7 +41,13 @@ def run(arguments: list[str]) -> int:
             return 0
         from fitlink.driver import run_link
 
-        run_link(options, outcome)
+        if options.plan is None:
+            run_link(options, outcome)
+        else:
+            from fitlink.cli.progress import progress_bar
+
+            with progress_bar() as options.progress:
+                run_link(options, outcome)
     except LinkError as failure:
         outcome.diagnostics += failure.diagnostics
     except KeyboardInterrupt as interruption:

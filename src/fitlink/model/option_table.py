@@ -310,6 +310,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-print-gc-sections", "", ("print_gc_sections", False), "Do not"),
         ("time-passes", "", ("time_passes", True), "Print the time that each pass took"),
         ("plan", "FILE", ("plan", bytes), "Read a plan of memory, buffers and the stack"),
+        ("core", "MEMORY", ("core", bytes), "Link for the AI Engine core of this tile of the plan"),
         ("stack-check", "", ("stack_check", True), "Warn if firmware's calls overrun its stack (the default)"),
         ("no-stack-check", "", ("stack_check", False), "Do not"),
         ("fatal-warnings", "", ("fatal_warnings", True), "Treat warnings as errors"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from fitlink.files import Buffer
@@ -106,6 +107,8 @@ class Options:
     check_sections = True
     stack_check = True
     plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
+    core: bytes | None = None
+    progress: Callable[[float], None] | None = None  # Told how far a long search has got.
     far_script: bytes | None = None
     target1_relative = False
     target2 = "rel"

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from fitlink.model.options import Options
     from fitlink.model.parts import Part
+    from fitlink.placement import Layout
 
 
 class Outcome:
@@ -20,6 +21,7 @@ class Outcome:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.image: bytes | None = None  # Unless it went to a file.
+        self.placement: Layout | None = None  # Of a plan.
         self.diagnostics: list[Diagnostic] = []
         self.listing: list[str] = []  # What options such as --trace print.
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.

@@ -38,6 +38,14 @@ def choose_target(inputs: Loader) -> Target:
     return target
 
 
+def lacks_layout(inputs: Loader) -> bool:
+    """Whether there is no script, for a processor that the default layout cannot serve."""
+    machine = inputs.machine
+    return bool(
+        machine and not inputs.script.replaces_default and targets.target_class(*machine).needs_plan
+    )
+
+
 def inspect_objects(objects: list[InputFile], target: Target, tables: Tables) -> None:
     """Check that the objects can work together, and merge their properties and attributes."""
     properties = merge_properties(objects, target.word_size)

@@ -4,11 +4,13 @@ A core reaches four data memories, each through a window of its address space, a
 is its own. A buffer that two cores share therefore has a different address in each.
 """
 
+import re
 from typing import NamedTuple
 
 SOUTH, WEST, NORTH, EAST = range(4)
 PROGRAM_BYTES = 16 << 10
 NARROW_VECTOR = 32
+BANK_SECTION = re.compile(r"\.aie\.bank(\d{1,4})(?:\..*)?")  # Data that must lie in one bank.
 
 
 class Device(NamedTuple):
@@ -31,6 +33,11 @@ class Device(NamedTuple):
         if side is None or self.first_window is None:
             return None
         return self.first_window + side * self.size
+
+    def bank_at(self, address: int) -> int | None:
+        """The bank that a core reaches at an address, in any of its windows."""
+        side, offset = divmod(address - (self.first_window or 0), self.size)
+        return offset * self.banks // self.size if SOUTH <= side <= EAST else None
 
 
 DEVICES = {

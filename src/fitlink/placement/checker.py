@@ -44,6 +44,10 @@ def check_layout(
     )
 
 
+def is_legal(problem: Problem, addresses: Mapping[str, int], homes: Mapping[str, str]) -> bool:
+    return not any(faults(problem, addresses, homes))
+
+
 def faults(
     problem: Problem, addresses: Mapping[str, int], homes: Mapping[str, str]
 ) -> Iterator[str]:

@@ -26,7 +26,9 @@ def load_plan(source: PlanSource) -> Plan:
     with mistakes_in(path):
         data = source if isinstance(source, Plan | Mapping) else parse(read_file(source), path)
         check_version(data)
-        return dataclasses.replace(record_of(Plan)(data, ()), path=path)
+        plan = record_of(Plan)(data, ())
+    # Order breaks the solver's ties, and tools that write JSON do not keep it.
+    return dataclasses.replace(plan, buffer=dict(sorted(plan.buffer.items())), path=path)
 
 
 @contextmanager

@@ -83,6 +83,7 @@ class Stack(Placed):
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     version: Count = FORMAT_VERSION
+    effort: Count | None = None
     memory: Annotated[Mapping[str, Memory], table_of(record_of(Memory))] = field(
         default_factory=dict
     )

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from fitlink.diagnostics import error
 from fitlink.placement import Layout, solve
-from fitlink.placement.budget import Progress
+from fitlink.placement.budget import MOST_EFFORT, Progress
 from fitlink.placement.free import enlarge
 from fitlink.plan import reports, scripts
 from fitlink.plan.loading import PlanSource, load_plan, mistakes_in
 from fitlink.plan.model import Plan
 from fitlink.plan.spreadsheet import is_spreadsheet, load_spreadsheet
 from fitlink.plan.translation import STACK, STACK_ALIGNMENT, Section, Translation
-from fitlink.plan.values import read_size
+from fitlink.plan.values import Mistake, read_size
 from fitlink.plan.views import View
 
 
@@ -54,7 +54,7 @@ def place(
     stack_needed: int | None = None,
     stack_align: int = STACK_ALIGNMENT,
     sections: Sequence[Section] = (),
-    effort: float = 1,
+    effort: float | None = None,
     progress: Progress | None = None,
 ) -> Placement:
     """Place a plan or a CSV file, or raise `LinkError`.
@@ -64,9 +64,12 @@ def place(
     """
     plan = load(source, capacity)
     with mistakes_in(plan.path):
+        if plan.effort is not None and not 0 < plan.effort <= MOST_EFFORT:
+            raise Mistake(("effort",), f"expected a number from 1 to {MOST_EFFORT}")
         if stack_needed is not None:
             stack_needed = read_size(stack_needed, ("stack_needed",))
         problem = Translation(plan).problem(sections, stack_needed, stack_align)
+    effort = (plan.effort or 1) if effort is None else effort
     layout = solve(problem, effort=effort, progress=progress)
     if plan.stack and plan.stack.fill:
         layout = enlarge(layout, STACK, plan.stack.max)

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fitlink.model.parts import Bar, Part
 from fitlink.placement import Layout, Region
+from fitlink.placement.free import free_runs, taken
 
 JSON_VERSION = 1
 PICTURE_WIDTH, PICTURE_HEIGHT = 860, 520
@@ -28,6 +30,15 @@ class Row(NamedTuple):
         banks = "-".join(map(str, dict.fromkeys(self.banks[:1] + self.banks[-1:])))
         live = f"[{self.live[0]}, {self.live[1]})" if self.live else "always"
         return [self.name, self.memory, f"{self.address:#x}", str(self.size), banks, live]
+
+
+class Bank(NamedTuple):
+    memory: str
+    bank: int
+    address: int
+    size: int
+    used: int  # The bytes that are ever in use.
+    items: list[str]
 
 
 def rows_of(layout: Layout, region: Region) -> Iterator[Row]:
@@ -61,8 +72,8 @@ def table(layout: Layout) -> str:
     return "\n".join([*lines, verdict(layout), ""])
 
 
-def as_json(layout: Layout) -> str:
-    report = {
+def as_data(layout: Layout) -> dict[str, Any]:
+    return {
         "version": JSON_VERSION,
         "addresses": layout.addresses,
         "peak": layout.peak,
@@ -75,7 +86,48 @@ def as_json(layout: Layout) -> str:
         ],
         "items": [row._asdict() for row in all_rows(layout)],
     }
-    return json.dumps(report) + "\n"
+
+
+def as_json(layout: Layout) -> str:
+    return json.dumps(as_data(layout)) + "\n"
+
+
+def banks_of(layout: Layout, region: Region) -> Iterator[Bank]:
+    width = (region.size or layout.peaks[region.name]) // region.banks
+    names: list[list[str]] = [[] for _ in range(region.banks)]
+    for row in rows_of(layout, region):
+        for bank in row.banks:
+            names[bank].append(row.name)
+    used = taken(layout, region.name)
+    for bank, start in enumerate(region.origin + width * bank for bank in range(region.banks)):
+        free = sum(high - low for low, high in free_runs(used, start, start + width))
+        yield Bank(region.name, bank, start, width, width - free, names[bank])
+
+
+def link_parts(layout: Layout) -> list[Part]:
+    """What a link's report says of its plan."""
+    banks = [bank for region in layout.problem.regions for bank in banks_of(layout, region)]
+    conflicts = [f"{one} shares a bank with {other}" for one, other in layout.conflicting]
+    return [
+        Part(
+            "banks",
+            "Banks",
+            [bank._asdict() for bank in banks],
+            summary="; ".join([verdict(layout), *conflicts]),
+            columns=["memory", "bank", "address", "used", "holds"],
+            rows=[
+                [memory, str(bank), f"{address:#x}", Bar(used, size), ", ".join(items)]
+                for memory, bank, address, size, used, items in banks
+            ],
+        ),
+        Part(
+            "placement",
+            "Placement",
+            as_data(layout),
+            columns=Row._fields,
+            rows=[[*row.cells()[:3], row.size, *row.cells()[4:]] for row in all_rows(layout)],
+        ),
+    ]
 
 
 def time_range(rows: list[Row]) -> tuple[int, int]:

@@ -6,9 +6,8 @@ Assigning a symbol reserves nothing, so each of these also says which bytes the 
 import re
 from collections.abc import Iterator
 
-from fitlink.placement.aie import PROGRAM_BYTES
+from fitlink.placement.aie import BANK_SECTION, PROGRAM_BYTES
 from fitlink.placement.free import free_runs, largest_run, taken
-from fitlink.plan.translation import BANK_SECTION
 from fitlink.plan.views import View
 
 NOTICE = "Written by fitlink place."

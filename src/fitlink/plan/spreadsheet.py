@@ -23,6 +23,7 @@ REQUIRED = ("id", "lower", "upper", "size")
 # MiniMalloc's other headings. Its `end` is the last moment of a life, where `upper` is one past.
 SYNONYMS = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"}
 COLUMNS = (*REQUIRED, "alignment", "offset", "gaps", "hint")
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 GROUPED_OR_DECIMAL = re.compile(r"\d{1,3}\.\d{3}")
 
 
@@ -39,6 +40,8 @@ def load_spreadsheet(path: str | os.PathLike[str], capacity: int | None = None) 
     buffers: dict[str, Buffer] = {}
     try:
         for name, buffer in read_rows(rows):
+            if TOTAL.fullmatch(name) and buffer.size == sum(each.size for each in buffers.values()):
+                raise Mistake((), f"{name!r} is the sum of the rows above: remove or rename it")
             if buffers.setdefault(name, buffer) is not buffer:
                 raise Mistake(("id",), f"{name!r} is given twice")
     except (Mistake, csv.Error) as cause:
@@ -117,6 +120,6 @@ def number(values: dict[str, str], column: str) -> int:
     digits = text.removeprefix("-")
     value = None if GROUPED_OR_DECIMAL.fullmatch(digits) else parse_size(digits)
     if value is None or value > LARGEST:
-        message = f"expected a whole number with no separators, found {text!r:.60}"
+        message = f"expected a whole number in plain digits, found {text!r:.60}"
         raise Mistake((column,), message)
     return value if digits == text else -value

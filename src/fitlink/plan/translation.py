@@ -1,19 +1,17 @@
 """From a plan to the solver's problem: defaults are filled in, and names are looked up."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fitlink.diagnostics import error
 from fitlink.placement import Item, Problem, Region
-from fitlink.placement.aie import DEVICES, PROGRAM_BYTES, Device
+from fitlink.placement.aie import BANK_SECTION, DEVICES, PROGRAM_BYTES, Device
 from fitlink.plan.model import Buffer, Memory, Placed, Plan, Stack
 from fitlink.plan.values import Key, Mistake, unknown
 
 STACK = "stack"
 PROGRAM = "program"
 STACK_ALIGNMENT = 16
-BANK_SECTION = re.compile(r"\.aie\.bank(\d{1,4})")
 ANY_TILE = (0, 1)  # For a tile whose position is not given, and makes no difference.
 
 
@@ -78,6 +76,15 @@ class Translation:
                 raise Mistake(("memory", name, "tile"), f"{positions[memory.tile]} is there too")
 
     def problem(self, sections: Sequence[Section], needed: int | None, stack_align: int) -> Problem:
+        rules = self.rules(sections, needed, stack_align)
+        items = [item for _, _, item in rules]
+        return Problem(list(self.regions.values()), items, list(pairs(rules)), self.plan.path)
+
+    def rules(
+        self, sections: Sequence[Section], needed: int | None, stack_align: int
+    ) -> list[tuple[Key, Placed, Item]]:
+        if not self.memories:
+            raise Mistake((), "there is no memory to place anything in", ["add [memory.NAME]"])
         rules: list[tuple[Key, Placed, Item]] = [
             (("buffer", name), buffer, self.buffer_item(name, buffer))
             for name, buffer in self.plan.buffer.items()
@@ -90,8 +97,7 @@ class Translation:
             banks = self.banks(key, section, homes, section.name)
             item = item_of(section.name, section.size, section.align or 1, section, homes, banks)
             rules.append((key, section, item))
-        items = [item for _, _, item in rules]
-        return Problem(list(self.regions.values()), items, list(pairs(rules)), self.plan.path)
+        return rules
 
     def holding(self, content: str) -> tuple[str, ...]:
         """The memories that say they hold this; failing those, the ones that can."""
@@ -110,7 +116,7 @@ class Translation:
             self.holders[content] = self.holding(content)
         homes = self.holders[content]
         if not homes:
-            raise Mistake(key, f"no memory holds {content}", ["add one, as [memory.NAME]"])
+            raise Mistake(key, f"no memory holds {content}")
         is_free = content != STACK or placed.address is not None
         # A core cannot reach every tile, so the choice among tiles is not ours to make.
         if len(homes) > 1 and (not is_free or any(self.memories[name].preset for name in homes)):

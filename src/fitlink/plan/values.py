@@ -58,6 +58,8 @@ def parse_size(text: str) -> int | None:
 def read_integer(value: object, key: Key) -> int:
     if isinstance(value, float) and value.is_integer() and abs(value) <= 1 << 53:
         return int(value)
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,19}", value):
+        return int(value)
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise expected("a whole number", value, key)
     number: int = value.__index__()

@@ -8,6 +8,25 @@ from fitlink.plan.model import Plan
 from fitlink.plan.translation import STACK, device_of, has_core
 
 
+def refusal(plan: Plan, message: str, *notes: str) -> LinkError:
+    return error("bad-plan", message, place=plan.path, notes=notes)
+
+
+def choose_core(plan: Plan, core: str | None) -> str | None:
+    """Among several, the core that is named, or else the one whose tile `[stack]` names."""
+    cores = [name for name, memory in plan.memory.items() if has_core(memory)]
+    if core is not None and core not in cores:
+        raise refusal(plan, f"{core} is not a tile with a core", *suggest(core, cores))
+    if len(cores) > 1:
+        for name in cores:
+            if not plan.memory[name].tile:
+                raise refusal(plan, f"memory.{name}: tile = [column, row] is missing")
+        core = core or (plan.stack.memory if plan.stack else None)
+        if core not in cores:
+            raise refusal(plan, f"--core must name one of the cores: {', '.join(cores)}")
+    return core or next(iter(cores), None)
+
+
 class View:
     """`core` is the name of the memory of the core that looks, or None if there are no tiles."""
 
@@ -16,24 +35,11 @@ class View:
         self.layout = layout
         self.items = {item.name: item for item in layout.problem.items}
         self.regions = {region.name: region for region in layout.problem.regions}
-        self.core = self.choose_core(core)
+        self.core = choose_core(plan, core)
         self.origins = {name: self.origin(name) for name in self.regions}
 
     def refusal(self, message: str, *notes: str) -> LinkError:
-        return error("bad-plan", message, place=self.plan.path, notes=notes)
-
-    def choose_core(self, core: str | None) -> str | None:
-        cores = [name for name, memory in self.plan.memory.items() if has_core(memory)]
-        if core is not None and core not in cores:
-            raise self.refusal(f"{core} is not a tile with a core", *suggest(core, cores))
-        if len(cores) > 1:
-            for name in cores:
-                if not self.plan.memory[name].tile:
-                    raise self.refusal(f"memory.{name}: tile = [column, row] is missing")
-            core = core or (self.layout.regions[STACK] if self.plan.stack else None)
-            if core not in cores:
-                raise self.refusal(f"name the core to write this for: {', '.join(cores)}")
-        return core or next(iter(cores), None)
+        return refusal(self.plan, message, *notes)
 
     def origin(self, name: str) -> int | None:
         """Where a memory appears, if it does."""

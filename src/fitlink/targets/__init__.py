@@ -33,6 +33,7 @@ TARGETS = {
         (b"elf64lriscv", b"elf64lriscv_lp64", b"elf64lriscv_lp64f"),
     ),
     (elf.EM_AMDGPU, 8): ("amdgpu", "Amdgpu", "elf64-amdgpu", (b"elf64_amdgpu",)),
+    (elf.EM_AIE, 4): ("aie", "Aie", "elf32-aie", ()),
 }
 DEFAULT = (elf.EM_X86_64, 8)  # When no input or option names a machine.
 EMULATIONS = {name: key for key, (*_, names) in TARGETS.items() for name in names}

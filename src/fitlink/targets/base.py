@@ -47,6 +47,9 @@ class Target:
     common_page_size = 0x1000
     image_base = 0x400000
     bare_metal = False  # Its programs are flashed, so every byte counts and no header is loaded.
+    needs_plan = False  # The default layout cannot serve it, since code has a memory to itself.
+    preset: str | None = None  # The plan's name for its memories.
+    stack_alignment = 16
     separate_code = False
     relro = True
     library_paths: tuple[bytes, ...] = ()

@@ -7,18 +7,14 @@ The layout is the same on every machine. Give - as OUT to print a file in place 
 import argparse
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Callable
 
+from fitlink.cli.progress import progress_bar
 from fitlink.diagnostics import error
 from fitlink.files import write_file
-from fitlink.placement.budget import MOST_EFFORT, Progress
+from fitlink.placement.budget import MOST_EFFORT
 from fitlink.plan.placing import place
 from fitlink.plan.values import parse_size
-
-QUIET_SECONDS = 0.7
 
 
 def size(text: str) -> int:
@@ -38,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("plan", metavar="PLAN")
     add("--capacity", type=size, metavar="N", help="bytes of memory for a CSV (default: the least)")
     add("--stack-needed", type=size, metavar="N", help="the stack's need, from `fitlink stack`")
-    add("--effort", type=effort, default=1, metavar="X", help="search X times as long at most")
+    add("--effort", type=effort, metavar="X", help="search X times as long at most")
     add("--json", action="store_true", help="print JSON and not a table")
     add("--script", metavar="OUT", help="write a linker script")
     add("--bcf", metavar="OUT", help="write an AI Engine core's BCF file, for Chess")
@@ -82,24 +78,3 @@ def check_destinations(plan: str, paths: list[str]) -> None:
         if (real := os.path.realpath(path)) in users and real != os.devnull:
             raise error("same-file", f"this would overwrite {users[real]}", place=path)
         users[real] = "another output"
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress | None]:
-    """On a terminal, show how much of the effort is spent, once the search has run for a while."""
-    started = time.monotonic()
-    with ExitStack() as cleanup:
-
-        @cache
-        def bar() -> Progress:
-            from rich import console, progress
-
-            shown = progress.Progress(console=console.Console(stderr=True), transient=True)
-            task = cleanup.enter_context(shown).add_task("Searching", total=1)
-            return lambda spent: shown.update(task, completed=spent)
-
-        def report(spent: float) -> None:
-            if time.monotonic() - started > QUIET_SECONDS:
-                bar()(spent)
-
-        yield report if sys.stderr.isatty() else None
