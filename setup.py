@@ -28,6 +28,7 @@ def extension(path: Path) -> Extension:
         extra_compile_args=[
             "-O2",
             "-g0",
+            "-finline-limit=1000",  # Code for errors makes a small function look large.
             "-fno-strict-aliasing",
             "-Wno-sign-compare",
             "-Wno-pointer-sign",

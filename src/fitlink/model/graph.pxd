@@ -5,7 +5,7 @@ from fitlink.elf.view cimport RelaRef, View, damaged
 from fitlink.model.kinds cimport ABSOLUTE, DIRECT_SYMBOLS
 from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena, Vector
-from fitlink.native.types cimport Bytes, Index, Indices, Span, i64, read32, u8, u16, u32, u64
+from fitlink.native.types cimport Bytes, Index, Indices, Span, count_ones, i64, read32, u8, u16, u32, u64
 
 # Where the bytes of a merged or edited section went: those from `input` on are now at `output`.
 cdef struct Piece:
@@ -14,11 +14,18 @@ cdef struct Piece:
 
 ctypedef Piece* PieceRef
 
+# 64 bytes of input: a bit for each that begins a row, and the last row to begin before them.
+cdef struct Shortcut:
+    u64 starts
+    i64 row
+
+ctypedef Shortcut* ShortcutRef
+
 cdef struct Pieces:
     PieceRef rows       # in order, from input 0, and followed by one row that ends them
     Index count
     Index holder        # the section that the outputs are offsets into
-    Indices shortcuts   # for each 64 bytes of input, the row that covers the first of them
+    ShortcutRef shortcuts
     u64 input_size
 
 ctypedef Pieces* PiecesRef
@@ -167,10 +174,12 @@ cdef inline i64 symbol_of(Graph graph, SectionRef section, RelaRef relocation) e
 
 cdef inline PieceRef piece_at(PiecesRef pieces, u64 offset) noexcept nogil:
     cdef PieceRef row
+    cdef ShortcutRef shortcut
     if offset >= pieces.input_size:
         return pieces.rows + pieces.count - 1
-    row = pieces.rows + pieces.shortcuts[offset >> 6]
-    while row[1].input <= offset:
+    shortcut = pieces.shortcuts + (offset >> 6)
+    row = pieces.rows + shortcut.row + count_ones(shortcut.starts << (63 - (offset & 63)))
+    while row[1].input <= offset:  # Only past empty rows, which share a bit with the next.
         row += 1
     return row
 

@@ -16,6 +16,8 @@ from cython.cimports.fitlink.model.graph import (
     PiecesRef,
     Section,
     SectionRef,
+    Shortcut,
+    ShortcutRef,
     Slots,
     Symbol,
     SymbolRef,
@@ -27,6 +29,7 @@ from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     Words,
+    bit,
     compare_bytes,
     span_of,
     u32,
@@ -134,16 +137,19 @@ class Graph:
 
     def make_pieces(self, rows: PieceRef, count: Index, input_size: u64) -> PiecesRef:
         """Index at least one row. There must be room after them for one more."""
-        blocks: u64 = (input_size + 63) >> 6
-        memory = self.arena.allocate(cython.sizeof(Pieces) + blocks * cython.sizeof(Index))
+        blocks: u64 = (input_size >> 6) + 2
+        memory = self.arena.allocate(cython.sizeof(Pieces) + blocks * cython.sizeof(Shortcut))
         pieces = cython.cast(PiecesRef, memory)
-        pieces[0] = Pieces(rows, count, 0, cython.cast(Indices, pieces + 1), input_size)
+        shortcuts = cython.cast(ShortcutRef, pieces + 1)
+        pieces[0] = Pieces(rows, count, 0, shortcuts, input_size)
         rows[count].input = input_size
-        row: Index = 0
-        for block in range(blocks):
-            while rows[row + 1].input <= block << 6:
-                row += 1
-            pieces.shortcuts[block] = row
+        for row in range(count):
+            shortcut = shortcuts + (rows[row].input >> 6)
+            shortcut.starts |= bit(rows[row].input & 63)
+            shortcut[1].row += 1
+        shortcuts.row = -1
+        for block in range(1, blocks):
+            shortcuts[block].row += shortcuts[block - 1].row
         return pieces
 
     def fill_section(self, section: Index, size: u64) -> Bytes:

@@ -4,13 +4,13 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.members import fetch_row
 from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     align_up,
     bit,
-    prefetch,
     u8,
     u32,
     u64,
@@ -83,6 +83,7 @@ class Members:
         kind: u32 = summary.type
         entry_size: u32 = summary.entry_size
         for i in range(self.ids.count):
+            fetch_row(self, i)
             section = self.graph.sections + index_at(cython.address(self.ids), i)
             if section.state & kinds.SYNTHETIC and not section.size and not count_empty_tables:
                 continue
@@ -108,8 +109,7 @@ class Members:
         """Give the sections consecutive addresses and return their end, or 2**64 if it wraps."""
         ids = cython.cast(Indices, self.ids.data)
         for i in range(self.ids.count):
-            if i + 8 < self.ids.count:
-                prefetch(self.graph.sections + ids[i + 8])
+            fetch_row(self, i)
             section = self.graph.sections + ids[i]
             section.address = address
             if section.size or not section.state & kinds.SYNTHETIC:

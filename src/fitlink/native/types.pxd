@@ -74,6 +74,12 @@ cdef inline u64 align_up(u64 value, u64 alignment) noexcept nogil:
 cdef inline u64 bit(int position) noexcept nogil:
     return (<u64>1) << position
 
+# Sums of 2, 4 and 8 bits. The baseline x86-64 has no instruction for this.
+cdef inline u64 count_ones(u64 value) noexcept nogil:
+    value -= value >> 1 & 0x5555555555555555ULL
+    value = (value & 0x3333333333333333ULL) + (value >> 2 & 0x3333333333333333ULL)
+    return ((value + (value >> 4)) & 0x0F0F0F0F0F0F0F0FULL) * 0x0101010101010101ULL >> 56
+
 cdef inline i64 sign_extend(u64 value, int width) noexcept nogil:
     return <i64>(value << (64 - width)) >> (64 - width)
 

@@ -8,15 +8,17 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, symbol_of
+from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, atomic_or, prefetch, text_to_bytes
+from cython.cimports.fitlink.native.types import Index, Indices, atomic_or, prefetch, text_to_bytes
 
 from fitlink.model.options import Options
 
 # Threads start once there are this many sections to start from.
 ENOUGH_TO_SHARE = cython.declare(Index, 2048)
-STACK_SPACING = cython.declare(Index, 8)  # So that no two threads' stacks share a cache line.
+FRAMES_AHEAD = cython.declare(Index, 4)
+SPACING = cython.declare(Index, 8)  # So that no two threads' queues share a cache line.
 
 
 def collect_garbage(graph: Graph, options: Options, roots: list[int]) -> dict[int, int]:
@@ -67,12 +69,12 @@ class Walk(Task):
     graph: Graph
     frontier: Vector
     started: Index  # How much of the frontier has been visited.
-    stacks: VectorRef
+    queues: VectorRef
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.stacks = cython.cast(
-            VectorRef, graph.arena.allocate(graph.threads * STACK_SPACING * cython.sizeof(Vector))
+        self.queues = cython.cast(
+            VectorRef, graph.arena.allocate(graph.threads * SPACING * cython.sizeof(Vector))
         )
 
     def add_section_roots(self, bounds_keep: cython.bint) -> None:
@@ -126,22 +128,30 @@ class Walk(Task):
         return keepers
 
     def spread(self) -> None:
-        """Go breadth first until there is enough to share, then depth first from each of those."""
+        """Go breadth first until there is enough to share, and then each thread from its share."""
         frontier = cython.address(self.frontier)
         while 0 < frontier.count - self.started < ENOUGH_TO_SHARE:
             self.started += 1
             self.visit(index_at(frontier, self.started - 1), frontier)
-        self.run(frontier.count - self.started, self.graph.threads)
+        self.run(self.graph.threads, self.graph.threads)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        stack = self.stacks + worker * STACK_SPACING
-        self.visit(index_at(cython.address(self.frontier), self.started + item), stack)
-        while stack.count:
-            stack.count -= 1
-            self.visit(index_at(stack, stack.count), stack)
+        queue = self.queues + item * SPACING
+        position: Index = self.started + item
+        while position < self.frontier.count:
+            push_index(self.graph.arena, queue, index_at(cython.address(self.frontier), position))
+            position += self.graph.threads
+        position = 0
+        while position < queue.count:
+            ahead = cython.cast(Indices, queue.data) + position
+            look_ahead(self.graph, ahead, queue.count - position, False)
+            if position + FRAMES_AHEAD < queue.count:
+                prefetch(_frames_of(self.graph, self.graph.sections + ahead[FRAMES_AHEAD]))
+            self.visit(ahead[0], queue)
+            position += 1
         return 0
 
     @cython.cfunc
@@ -153,7 +163,6 @@ class Walk(Task):
         if section.state & (kinds.LIVE | kinds.REJECTED) or number == kinds.DISCARDED:
             return 0
         if not atomic_or(cython.address(section.state), kinds.LIVE) & kinds.LIVE:
-            prefetch(section.relocations)
             push_index(self.graph.arena, pending, number)
         return 0
 
@@ -209,3 +218,11 @@ def _is_root(section: SectionRef) -> cython.bint:
     if section.type == elf.SHT_NOTE:
         return not section.flags & elf.SHF_GROUP
     return section.type in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _frames_of(graph: Graph, section: SectionRef) -> FrameRef:
+    return cython.cast(FrameRef, graph.objects[section.file].frames.data) + section.frames - 1

@@ -10,7 +10,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
-from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
 from cython.cimports.fitlink.native.threads import Task
@@ -60,6 +60,7 @@ def _sort_into_pools(
 ) -> cython.int:
     graph = members.graph
     for i in range(members.ids.count):
+        fetch_row(members, i)
         number = index_at(cython.address(members.ids), i)
         section = graph.sections + number
         if not section.flags & elf.SHF_MERGE or not _can_merge(section):

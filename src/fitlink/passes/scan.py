@@ -6,9 +6,10 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionRef, SymbolRef
+from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, atomic_or, compare_text, u32
+from cython.cimports.fitlink.native.types import Index, Indices, atomic_or, compare_text, u32
 from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode
 
 from fitlink.model.options import Options
@@ -32,7 +33,7 @@ def scan_relocations(engine: Engine, options: Options) -> Needs:
 class Scan(Task):
     engine: Engine
     graph: Graph
-    needy: VectorRef
+    needy: VectorRef  # For each thread, the symbols that it found a first need of, and scratch.
     allow_undefined: cython.bint
     allow_copies: cython.bint
     warn_text: cython.bint
@@ -58,11 +59,16 @@ class Scan(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
         needy = self.needy + worker * SPACING
-        site = cython.declare(Site)
+        listed = needy + 1
+        listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
-            if not section.state & kinds.LIVE or not section.flags & elf.SHF_ALLOC:
-                continue
+            if section.state & kinds.LIVE and section.flags & elf.SHF_ALLOC and section.relocation_count:
+                push_index(self.graph.arena, listed, number)
+        site = cython.declare(Site)
+        for i in range(listed.count):
+            look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
+            section = self.graph.sections + index_at(listed, i)
             position: Index = 0
             while position < section.relocation_count:
                 if decode(self.engine, cython.address(site), section, position):

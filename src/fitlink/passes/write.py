@@ -12,23 +12,24 @@ from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
-from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.lookahead import look_ahead
+from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
+    Indices,
     Span,
     SpanRef,
     compare_bytes,
     copy_bytes,
     fill_bytes,
-    prefetch,
     span_of,
     u8,
     u64,
 )
-from cython.cimports.fitlink.passes.write import Chunk, ChunkRef, pwrite
+from cython.cimports.fitlink.passes.write import Chunk, ChunkRef, fallocate, pwrite
 from cython.cimports.fitlink.targets.engine import Engine, relocate, relocate_some
 from cython.cimports.libc.errno import EINTR, errno
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
+SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
 WIDEST_FIELD = cython.declare(u64, 16)
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
@@ -83,6 +85,7 @@ class Writer(Task):
         for members in lists:
             for i in range(members.ids.count):
                 number = index_at(cython.address(members.ids), i)
+                fetch_row(members, i)
                 section = self.graph.sections + number
                 if not section.size or (not section.data and section.size > LONGEST_GAP):
                     continue
@@ -114,6 +117,7 @@ class Writer(Task):
         while done < section.size:
             chunk = self.add_chunk(offset + done, section.address + done)
             chunk.is_slice, chunk.first_relocation = True, position
+            chunk.may_be_hole = section.size >= SMALLEST_SPARSE
             end: u64 = done + step - (offset + done) % step
             while position < count and rows[position].offset < end:
                 position += 1
@@ -135,6 +139,25 @@ class Writer(Task):
     def to_file(self, descriptor: cython.int, size: int) -> None:
         os.ftruncate(descriptor, size)
         self.descriptor, self.memory = descriptor, cython.NULL
+        self.reserve_blocks()
+
+    @cython.cfunc
+    def reserve_blocks(self) -> cython.int:
+        """Ask for long runs at once: ext4 takes half as long again to find them block by block.
+
+        It is only a hint. If there is no room, writing says so.
+        """
+        start: u64 = 0
+        end: u64 = 0
+        for i in range(self.chunks.count + 1):
+            chunk = cython.cast(ChunkRef, self.chunks.data) + i
+            if i == self.chunks.count or chunk.offset - end > LONGEST_GAP or chunk.may_be_hole:
+                if end - start >= CHUNK_SIZE:
+                    fallocate(self.descriptor, 0, start, end - start)
+                start = end = 0
+            if i < self.chunks.count and not chunk.may_be_hole:
+                start, end = start if end else chunk.offset, chunk.offset + chunk.size
+        return 0
 
     def to_memory(self, size: int) -> bytes:
         """Return zeroed bytes, which `render` fills in before anyone else can see them."""
@@ -189,10 +212,8 @@ class Writer(Task):
         done: u64 = 0
         for i in range(chunk.first, chunk.first + chunk.count):
             section: SectionRef = self.graph.sections + index_at(cython.address(self.sections), i)
-            if i + 1 < chunk.first + chunk.count:
-                following = self.graph.sections + index_at(cython.address(self.sections), i + 1)
-                prefetch(following.data)
-                prefetch(following.relocations)
+            ahead = cython.cast(Indices, self.sections.data) + i
+            look_ahead(self.graph, ahead, chunk.first + chunk.count - i, True)
             start = section.address - chunk.address
             fill_bytes(buffer + done, chunk.gap, start - done)
             done = start + section.size
