@@ -109,7 +109,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     unwind = Unwind(target.engine)
     unwind.split()
     roots = declarations.roots + named_roots(target, script, outcome)
-    findings.explain_liveness(collect_garbage(graph, options, roots), target.code_bit)
+    findings.explain_liveness(collect_garbage(target, roots), target.code_bit)
     complain.of_garbage(graph, outcome)
     finished("collect")
 
@@ -139,13 +139,13 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     layout = settle_layout(lambda: Layout(script, target, declarations, bounds, objects), reach)
     findings.layout = layout
     outcome.add(check_layout(layout, options))
-    outcome.add(reach.check(layout))
-    reach.write_script(options.far_script)
+    reach.account(layout, outcome)
     complain.of_relocations(target, outcome)
     finished("layout")
 
     file = OutputFile(target, outputs, layout.segments)
     file.finish(contents.fill(), entry_address(target, script, outcome))
+    inputs.release_pages()
     finished("tables")
 
     side_files = target.finish()

@@ -97,7 +97,6 @@ def test_a_library_with_an_unmet_need():
         b"'my a.o' -e \"_start\"\n",
         b"my\\ a.o\r\n\r\n-e\t_start\r\n",
         b"\xef\xbb\xbf@inner",
-        '"my a.o"\r\n'.encode("utf-16"),
     ],
 )
 def test_response_files(text):
@@ -105,6 +104,11 @@ def test_response_files(text):
     write("inner", '"my a.o"')
     ld("@" + write("arguments", text), "-o", "out")
     run("./out", status=7)
+
+
+def test_a_response_file_in_utf_16():
+    message = refusal("@" + write("wide", "a.o".encode("utf-16")))
+    assert "wide: this response file is in UTF-16" in message
 
 
 def test_a_response_file_that_names_itself():

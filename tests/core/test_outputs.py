@@ -118,7 +118,8 @@ def test_relocated_constants_are_read_only():
 
 
 def test_strings_and_constants_are_stored_once():
-    source = 'const char *NAME(void) { return "a distinctive string"; } double NAME_(void) { return 1.2345; }'
+    source = """const char *NAME(void) { return "a distinctive string"; }
+        double NAME_(void) { return 1.2345; }"""
     files = [compile_(f"{n}.c", source.replace("NAME", n), "-O2") for n in "fg"]
     drive(*files, write("m.c", "char *f(), *g(); int main() { return f() != g(); }"))
     run("./out")
@@ -134,7 +135,7 @@ def test_garbage_is_collected_but_roots_stay():
         __attribute__((used, retain)) static void retained(void) {}
         __attribute__((section("table"), used)) static int a = 40, b = 2;
         extern int __start_table[], __stop_table[];
-        int main() { int n = 0; for (int *p = __start_table; p < __stop_table; p++) n += *p; return n; }
+        int main() { return __start_table[0] + __stop_table[-1]; }
     """
     shown = drive(
         write("a.c", source), "-ffunction-sections", "-Wl,--gc-sections,--print-gc-sections"

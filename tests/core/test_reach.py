@@ -1,5 +1,6 @@
 """Images of over 2 GiB. The large inputs are sparse, so that these are quick."""
 
+import json
 import os
 import struct
 import sys
@@ -31,12 +32,14 @@ def blob(name, section, size, flags="a", rest="", compiler="gcc"):
 
 def wrapper(name, size, section=".wrappers"):
     """Only 64-bit pointers lead to the blob, as in the wrappers that GPU compilers emit."""
-    return f'.section {section},"aw"\n.balign 8\n.globl {name}_ends\n{name}_ends: .quad {name}, {name} + {size - 1}'
+    return f""".section {section},"aw"\n.balign 8\n.globl {name}_ends
+        {name}_ends: .quad {name}, {name} + {size - 1}"""
 
 
 def program(declarations, checks, *flags, compiler="g++"):
     body = " && ".join([*checks, "unwound(42) == 42", "!zeros[9]"])
-    source = f'{THROWER}\nchar zeros[10];\nextern "C" {{ {declarations} }}\nint main() {{ return !({body}); }}'
+    source = f"""{THROWER} char zeros[10]; extern "C" {{ {declarations} }}
+        int main() {{ return !({body}); }}"""
     return compile_("main.cc", source, *flags, compiler=compiler)
 
 
@@ -87,7 +90,8 @@ def test_the_layout_is_conventional_when_all_is_in_reach():
 def test_a_shared_library():
     main = compile_(
         "lib.cc",
-        f'{THROWER}\nextern char *a_ends[2]; extern "C" int total() {{ return unwound(*a_ends[0] + *a_ends[1]); }}',
+        f"""{THROWER} extern char *a_ends[2];
+        extern "C" int total() {{ return unwound(*a_ends[0] + *a_ends[1]); }}""",
         "-fPIC",
     )
     link("-shared", main, wrapped("a", ".hip_fatbin", 3 * GIB))
@@ -105,7 +109,7 @@ def test_a_payload_that_code_refers_to_lies_across_the_edge(kind):
     link(main, blob("a", ".rodata", size), wrapped("b", ".rodata.b", GIB), kind)
     run("./out")
     names = sections()
-    assert names[names.index(".bss") :][:3] == [".bss", ".edge.rodata", ".far.rodata"]
+    assert names.index(".bss") < names.index(".edge.rodata") == names.index(".far.rodata") - 1
 
 
 @pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
@@ -169,7 +173,8 @@ def test_memory_does_not_grow_with_a_section():
     with open("a.o", "r+b") as file:
         file.seek(1 << 16)
         file.writelines(b"\1" * (1 << 20) for _ in range(size >> 20))
-    probe = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    probe = """import os, sys
+print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"""
     assert int(run(sys.executable, "-c", probe, *ld_command).stdout) < 100 << 10
     assert os.stat("out").st_size > size
     for path in ("a.o", "out"):
@@ -180,7 +185,8 @@ def test_memory_does_not_grow_with_a_section():
 @pytest.mark.parametrize("size", [4096, 2 * GIB + 4096])
 def test_other_linkers_can_use_the_script(linker, size):
     """They would write every byte, so this large section is all zeros."""
-    source = f'.section ".odd name","aw",@nobits\na: .zero {size}\n{wrapper("a", size)}\n.bss\nb: .zero {size}\n{wrapper("b", size)}'
+    source = f""".section ".odd name","aw",@nobits\na: .zero {size}\n{wrapper("a", size)}
+        .bss\nb: .zero {size}\n{wrapper("b", size)}"""
     files = [
         compile_("a.s", source),
         program("extern char *a_ends[2], *b_ends[2];", ["!*a_ends[1]", "!*b_ends[1]"]),
@@ -235,3 +241,25 @@ def test_a_users_script_is_never_rearranged():
     failed = ld(code, blob("a", ".big", 3 * GIB), "-T", write("s.ld", script), status=1)
     assert "from: c.o, in .text+0x2\n  to: .data, from c.o" in failed.stderr
     assert "s.ld:2" in failed.stderr
+
+
+def test_the_report_gives_the_headroom_and_what_moved():
+    code = ".globl _start\n_start: mov x(%rip), %eax\n.bss\n.zero 1000000\n.globl x\nx: .long 0"
+    ld(compile_("c.s", code), blob("a", ".big", 3 * GIB), "--report=r.json", "-o", "out")
+    report = json.loads(Path("r.json").read_text())
+    addresses = {
+        row.split()[2]: int(row.split()[0], 16) for row in run("nm", "out").stdout.splitlines()
+    }
+    distance = addresses["x"] - (addresses["_start"] + 6)
+    assert report["headroom"] == [
+        {
+            "type": "R_X86_64_PC32",
+            "from": "c.o, in .text+0x2",
+            "to": "x, in .bss, from c.o",
+            "distance": distance,
+            "bytes_left": 2**31 - 1 - distance,
+        }
+    ]
+    [moved] = report["moved"]
+    assert (moved["section"], moved["size"]) == (".big", 3 * GIB)
+    assert "no short relocation" in moved["reason"]

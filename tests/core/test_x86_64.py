@@ -6,11 +6,15 @@ from support import run
 
 import fitlink
 
-TLS_LIBRARY = "__thread int theirs = 3; static __thread int inner[2] = {1, 2}; int sum(void) { return inner[0]++ + inner[1] + theirs; }"
+TLS_LIBRARY = """
+__thread int theirs = 3; static __thread int inner[2] = {1, 2};
+int sum(void) { return inner[0]++ + inner[1] + theirs; }
+"""
 TLS_MAIN = """
 #include <pthread.h>
 extern __thread int theirs; int sum(void);
-__thread int ours = 10; static __thread int zero; __thread char aligned[3] __attribute__((aligned(128)));
+__thread int ours = 10; static __thread int zero;
+__thread char aligned[3] __attribute__((aligned(128)));
 void *total(void *result) {
   *(long *)result = ours++ + zero++ + theirs++;
   *(long *)result += sum() + (long)aligned % 128;

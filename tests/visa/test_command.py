@@ -28,3 +28,7 @@ def test_a_missing_kernel_writes_nothing():
 def test_visa_and_elf_do_not_mix():
     with pytest.raises(fitlink.LinkError, match=r"kernel\.isa is vISA, a\.o is not"):
         fitlink.link([compile_("a.c", "int x;"), *SAMPLES])
+
+
+def test_why_live():
+    assert "main_k" in fitlink.link(SAMPLES, args=["--why-live=leaf"]).listing

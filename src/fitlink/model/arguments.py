@@ -120,6 +120,9 @@ def _expand_response_files(arguments: list[bytes]) -> list[bytes]:
 
 def _split(text: bytes, path: bytes) -> list[bytes]:
     """Split at white space. Quotes of both kinds group, and a backslash escapes even in them."""
+    if b"\0" in text:
+        message = "this response file is in UTF-16, or is not text; save it as UTF-8"
+        raise error("bad-option", message, place=show(path))
     if not any(special in text for special in (b'"', b"'", b"\\")):
         return text.split()
     words = []

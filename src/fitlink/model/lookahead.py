@@ -15,13 +15,17 @@ MOST_BYTES = cython.declare(u64, 512)  # From here on the processor sees the pat
 LINE = cython.declare(u64, 64)
 
 
-def look_ahead(graph: Graph, sections: Indices, count: Index, with_data: cython.bint) -> cython.void:
+def look_ahead(
+    graph: Graph, sections: Indices, count: Index, with_data: cython.bint
+) -> cython.void:
     """Call this before handling the first of `count` sections that will be handled in order."""
     if count > 4 * STAGE:
         _fetch(graph.sections + sections[4 * STAGE], cython.sizeof(graph.sections[0]))
     if count > 3 * STAGE:
         section = graph.sections + sections[3 * STAGE]
-        _fetch(section.relocations, section.relocation_count * cython.sizeof(section.relocations[0]))
+        _fetch(
+            section.relocations, section.relocation_count * cython.sizeof(section.relocations[0])
+        )
         if with_data and section.data:
             _fetch(section.data, section.size)
     if count > 2 * STAGE:

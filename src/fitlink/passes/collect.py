@@ -13,7 +13,7 @@ from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, p
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Index, Indices, atomic_or, prefetch, text_to_bytes
 
-from fitlink.model.options import Options
+from fitlink.targets.base import Target
 
 # Threads start once there are this many sections to start from.
 ENOUGH_TO_SHARE = cython.declare(Index, 2048)
@@ -21,18 +21,19 @@ FRAMES_AHEAD = cython.declare(Index, 4)
 SPACING = cython.declare(Index, 8)  # So that no two threads' queues share a cache line.
 
 
-def collect_garbage(graph: Graph, options: Options, roots: list[int]) -> dict[int, int]:
+def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     """Mark the live sections. `roots` are those of the symbols that options and scripts use.
 
     For --why-live, return the section that keeps each one that is not a root.
     """
+    graph, options = target.graph, target.options
     if not options.gc_sections:
         _keep_everything(graph)
         return {}
     walk = Walk(graph)
     for section in roots:
         walk.reach(section, cython.address(walk.frontier))
-    walk.add_section_roots(not options.start_stop_gc)
+    walk.add_section_roots(not options.start_stop_gc, target.engine.dynamic)
     walk.add_symbol_roots(options.gc_keep_exported)
     if options.why_live:
         return walk.trace()
@@ -77,7 +78,7 @@ class Walk(Task):
             VectorRef, graph.arena.allocate(graph.threads * SPACING * cython.sizeof(Vector))
         )
 
-    def add_section_roots(self, bounds_keep: cython.bint) -> None:
+    def add_section_roots(self, bounds_keep: cython.bint, dynamic: cython.bint) -> None:
         graph = self.graph
         bounded: dict[bytes, bool] = {}
         for number in range(kinds.FIRST_SECTION, graph.section_count):
@@ -87,7 +88,7 @@ class Walk(Task):
             if section.state & kinds.UNWIND or not section.flags & elf.SHF_ALLOC:
                 section.state |= kinds.LIVE
                 self.reach_dependents(section, cython.address(self.frontier))
-            elif _is_root(section) or (
+            elif _is_root(section, dynamic) or (
                 bounds_keep
                 and section.name[0] != ord(".")
                 and self.is_bounded(text_to_bytes(section.name), bounded)
@@ -212,12 +213,18 @@ class Walk(Task):
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_root(section: SectionRef) -> cython.bint:
+def _is_root(section: SectionRef, dynamic: cython.bint) -> cython.bint:
     if section.state & kinds.KEPT or section.flags & elf.SHF_GNU_RETAIN:
         return True
     if section.type == elf.SHT_NOTE:
         return not section.flags & elf.SHF_GROUP
-    return section.type in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
+    # With no rule, an array has no symbols at its ends, so only a dynamic linker could run it.
+    is_found: cython.bint = section.rule or dynamic
+    return is_found and section.type in (
+        elf.SHT_INIT_ARRAY,
+        elf.SHT_FINI_ARRAY,
+        elf.SHT_PREINIT_ARRAY,
+    )
 
 
 @cython.cfunc

@@ -32,6 +32,7 @@ ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
+WORTH_RELEASING = 64 << 20
 MOST_SCRIPTS = 10_000
 
 
@@ -101,6 +102,11 @@ class Loader:
             self._end_group()
         self.script.statements[:0] = self.definitions
         self._finish()
+
+    def release_pages(self) -> None:
+        """Mapped inputs are most of a large link's memory, and each pass reads other parts."""
+        for source in self.sources.values() if self.size > WORTH_RELEASING else ():
+            source.release()
 
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""

@@ -1,4 +1,4 @@
-"""Explaining an image that is too large for its relocations, and how other linkers can link it."""
+"""Putting reach into words: the error, the report's headroom, and a script for other linkers."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.elf import constants as elf
 from fitlink.model.handles import SectionHandle, SymbolHandle
+from fitlink.model.parts import Bar, Part
 from fitlink.passes.explain import Explainer
 from fitlink.passes.far import far_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.model.graph import Graph
     from fitlink.passes.distances import Distance
     from fitlink.passes.far import Block
     from fitlink.passes.layout import Layout
 
 MOST_LISTED = 5
+HEADROOM_KEYS = ("type", "from", "to", "distance", "bytes_left")
+MOVED_KEYS = ("section", "output", "size", "reason")
 NEXT_PAGE = ". = ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1));"
 
 
@@ -38,7 +40,8 @@ def explain_overreach(distances: list[Distance], layout: Layout) -> list[Diagnos
     if sum(size for _, size, _ in between) < layout.target.reach // 2:
         return []
 
-    source, destination = describe_ends(worst, explainer, layout.graph)
+    place = explainer.where(worst.section, worst.offset)
+    source, destination = _describe_ends(worst, place, explainer)
     distance, count = abs(worst.value), sum(each.failures for each in failed)
     limit = distance + worst.slack
     notes = [f"from: {source}", f"to: {destination}", "between them lie:"]
@@ -62,12 +65,41 @@ def explain_overreach(distances: list[Distance], layout: Layout) -> list[Diagnos
     ]
 
 
-def describe_ends(distance: Distance, explainer: Explainer, graph: Graph) -> tuple[str, str]:
-    place = explainer.where(distance.section, distance.offset)
+def report_parts(distances: list[Distance], moved: list[Block], layout: Layout) -> Iterator[Part]:
+    explainer = Explainer(layout.target)
+    tightest = []
+    for each in distances:
+        section = SectionHandle(layout.graph, each.section)
+        place = f"{section.file}, in {show(section.name)}+{each.offset:#x}"
+        source, destination = _describe_ends(each, place, explainer)
+        tightest.append((each.kind, source, destination, abs(each.value), each.slack))
+    if tightest:
+        yield Part(
+            "headroom",
+            "Relocation headroom",
+            [dict(zip(HEADROOM_KEYS, row, strict=True)) for row in tightest],
+            summary=f"The tightest relocation has {distances[0].slack} bytes left.",
+            columns=("Type", "From", "To", "Distance", "Bytes left", "Range used"),
+            rows=[(*row, Bar(row[3], row[3] + row[4])) for row in tightest],
+        )
+    rows = [(show(each.name), show(far_name(each)), each.size, each.reason) for each in moved]
+    if rows:
+        yield Part(
+            "moved",
+            "Moved to the far area",
+            [dict(zip(MOVED_KEYS, row, strict=True)) for row in rows],
+            columns=("Section", "Now in", "Size", "Why"),
+            rows=rows,
+        )
+
+
+def _describe_ends(distance: Distance, place: str, explainer: Explainer) -> tuple[str, str]:
     if not distance.symbol:
         return ".eh_frame_hdr", place
-    symbol = SymbolHandle(graph, distance.symbol)
-    home = f", in {show(symbol.section.name)}" if symbol.section.name else ""
+    symbol = SymbolHandle(explainer.graph, distance.symbol)
+    home = (
+        f", in {show(symbol.section.name)}" if symbol.section.name not in (b"", symbol.name) else ""
+    )
     return place, explainer.name(symbol) + home + f", from {symbol.file}" * bool(symbol.file.number)
 
 

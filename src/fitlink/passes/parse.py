@@ -107,7 +107,7 @@ class Survey(Task):
             header = view.headers + index
             if header.type == elf.SHT_GROUP:
                 self.note_group(file, index)
-            if not _is_bookkeeping(header) and self.is_content(file, index):
+            if not _is_bookkeeping(view, header) and self.is_content(file, index):
                 file.section_ids[index] = WANTS_ROW
                 file.section_count += 1
             else:
@@ -187,9 +187,10 @@ class Survey(Task):
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_bookkeeping(header: HeaderRef) -> cython.bint:
+def _is_bookkeeping(view: ViewRef, header: HeaderRef) -> cython.bint:
     if header.type == elf.SHT_STRTAB:
-        return not header.flags & elf.SHF_ALLOC
+        start = view.image.data + header.offset
+        return start == view.symbol_names.data or start == view.section_names.data
     return header.type in (
         elf.SHT_NULL,
         elf.SHT_SYMTAB,
@@ -534,7 +535,7 @@ def _share_debug_groups(graph: Graph) -> None:
             for i in range(_member_count(file, group.header)):
                 index = _member(file, group.header, i)
                 header = view.headers + index
-                if header.flags & elf.SHF_ALLOC or _is_bookkeeping(header):
+                if header.flags & elf.SHF_ALLOC or _is_bookkeeping(view, header):
                     continue
                 key = (
                     group.signature,

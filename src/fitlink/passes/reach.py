@@ -10,7 +10,7 @@ from fitlink.passes.arrange import number_outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.diagnostics import Diagnostic
+    from fitlink.model.outcome import Outcome
     from fitlink.passes.distances import Distances
     from fitlink.passes.far import Block
     from fitlink.passes.layout import Layout
@@ -58,16 +58,17 @@ class Reach:
             self.contents.keep_in_got(sorted(symbols))
         return bool(symbols)
 
-    def check(self, layout: Layout) -> list[Diagnostic]:
-        """One error, if the size of the image puts any number of relocations out of range."""
-        if not self._is_at_risk():
-            return []
-        from fitlink.passes.overreach import explain_overreach
+    def account(self, layout: Layout, outcome: Outcome) -> None:
+        """Give one error if the image's size defeats any relocations, and what options ask for."""
+        options, at_risk = outcome.options, self._is_at_risk()
+        if not (at_risk or options.reports or options.far_script):
+            return
+        from fitlink.passes import overreach
 
-        return explain_overreach(self.measure().by_kind(), layout)
-
-    def write_script(self, path: bytes | None) -> None:
-        if path is not None:
-            from fitlink.passes.overreach import far_script
-
-            write_file(path, far_script(self.moved).encode())
+        distances = self.measure().by_kind()
+        if at_risk:
+            outcome.add(overreach.explain_overreach(distances, layout))
+        if options.reports:
+            outcome.parts += overreach.report_parts(distances, self.moved, layout)
+        if options.far_script:
+            write_file(options.far_script, overreach.far_script(self.moved).encode())

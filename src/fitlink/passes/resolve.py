@@ -123,13 +123,15 @@ class Resolver:
         view = cython.address(row.view)
         count = view.symbol_count - view.first_global
         names = self.names_for(count)
+        # This comes first because it also streams into the cache what is then read at random.
+        has_versions = find_byte(view.symbol_names.data, ord("@"), view.symbol_names.size)
         for i in range(count):
             names[i].text = string_in(
                 view, view.symbol_names, view.symbols[view.first_global + i].name
             )
             names[i].size = text_length(names[i].text)
         versioned: list[Index] = []
-        if find_byte(view.symbol_names.data, ord("@"), view.symbol_names.size):
+        if has_versions:
             for i in range(count):
                 version = split_version(names + i)
                 if version:

@@ -33,7 +33,7 @@ def scan_relocations(engine: Engine, options: Options) -> Needs:
 class Scan(Task):
     engine: Engine
     graph: Graph
-    needy: VectorRef  # For each thread, the symbols that it found a first need of, and scratch.
+    needy: VectorRef  # For each thread: the symbols that it found a need of, and two scratch lists.
     allow_undefined: cython.bint
     allow_copies: cython.bint
     warn_text: cython.bint
@@ -63,8 +63,14 @@ class Scan(Task):
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
-            if section.state & kinds.LIVE and section.flags & elf.SHF_ALLOC and section.relocation_count:
+            if (
+                section.state & kinds.LIVE
+                and section.flags & elf.SHF_ALLOC
+                and section.relocation_count
+            ):
                 push_index(self.graph.arena, listed, number)
+        # Fixups go into the thread's scratch space, so that only their final size is allocated.
+        file.fixups, file.fixups.count = needy[2], 0
         site = cython.declare(Site)
         for i in range(listed.count):
             look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
@@ -74,6 +80,9 @@ class Scan(Task):
                 if decode(self.engine, cython.address(site), section, position):
                     self.examine(cython.address(site), needy)
                 position += 1 + site.consumed
+        needy[2], file.fixups.capacity = file.fixups, file.fixups.count
+        size = file.fixups.count * cython.sizeof(Fixup)
+        file.fixups.data = self.graph.arena.copy(file.fixups.data, size)
         return 0
 
     @cython.cfunc

@@ -153,6 +153,9 @@ class Unwind(Task):
         if section.size >> 32:
             damaged(cython.address(file.view), ".eh_frame is over 4 GiB")
         sort_relocations(self.graph, section)
+        # Nearly every record has a relocation, so this is nearly always the only allocation.
+        most: u64 = min(section.relocation_count + 2, section.size // CODE_FIELD)
+        self.graph.arena.grow(cython.address(file.frames), cython.sizeof(Frame), most)
         first = file.frames.count
         offset: u64 = 0
         relocation: Index = 0

@@ -14,11 +14,17 @@ class Piece(Struct):
 
 PieceRef: TypeAlias = Piece
 
+class Shortcut(Struct):
+    starts: int
+    row: int
+
+ShortcutRef: TypeAlias = Shortcut
+
 class Pieces(Struct):
     rows: PieceRef
     count: Index
     holder: Index
-    shortcuts: Indices
+    shortcuts: ShortcutRef
     input_size: int
 
 PiecesRef: TypeAlias = Pieces

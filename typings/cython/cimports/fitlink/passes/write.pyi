@@ -5,6 +5,7 @@ from cython import Struct
 from cython.cimports.fitlink.native.types import Index
 
 def pwrite(descriptor: int, data: Any, size: int, offset: int) -> int: ...
+def fallocate(descriptor: int, mode: int, offset: int, size: int) -> int: ...
 
 class Chunk(Struct):
     offset: int
@@ -16,5 +17,6 @@ class Chunk(Struct):
     relocation_end: Index
     gap: int
     is_slice: int
+    may_be_hole: int
 
 ChunkRef: TypeAlias = Chunk
