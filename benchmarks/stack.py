@@ -27,7 +27,7 @@ from support import run
 import fitlink
 
 RUNS = 5
-COPIES = (25, 250)
+COPIES = (50, 500)
 SCRIPT = b"""SECTIONS {
   .text 0x8000000 : { *(.vectors) *(.text*) *(.rodata*) }
   .bss 0x20000000 : { *(.bss*) }
@@ -103,7 +103,8 @@ def copies_of_a_program(count):
     compiler = [*TARGETS["thumb2"].gcc, "-O2", "-ffreestanding", "-w", "-xc", "-c", "-"]
     run(*compiler, "-o", "one.o", input=Generator("growth").program(with_hook=False))
     for n in range(count):
-        run("arm-none-eabi-objcopy", f"--prefix-symbols=p{n}_", "one.o", f"{n}.o")
+        renaming = [f"--redefine-sym=start=p{n}_start", f"--keep-global-symbol=p{n}_start"]
+        run("arm-none-eabi-objcopy", *renaming, "one.o", f"{n}.o")
     calls = "".join(
         f"void p{n}_start(void); if (choice == {n}) p{n}_start();" for n in range(count)
     )

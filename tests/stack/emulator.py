@@ -19,8 +19,11 @@ PROCESSORS = {
 }
 
 
-def measured_depth(path, entry="start"):
-    """The lowest stack pointer or write to the stack, on the way from `entry` to `finish`."""
+def measured_depth(path, entry="start", watch=None):
+    """The lowest stack pointer or write to the stack, on the way from `entry` to `finish`.
+
+    `watch` is called with the machine, the address and the stack pointer at each instruction.
+    """
     with Path(path).open("rb") as file:
         elf = ELFFile(file)
         architecture, mode, stack_pointer = PROCESSORS[elf["e_machine"], elf.elfclass]
@@ -46,7 +49,9 @@ def measured_depth(path, entry="start"):
 
     def on_instruction(machine, address, size, _):
         nonlocal lowest, finished
-        lowest = min(lowest, machine.reg_read(stack_pointer))
+        lowest = min(lowest, pointer := machine.reg_read(stack_pointer))
+        if watch:
+            watch(machine, address, pointer)
         if address == finish:
             finished = True
             machine.emu_stop()
@@ -61,3 +66,27 @@ def measured_depth(path, entry="start"):
     machine.emu_start(symbols[entry], 0xFFFF_FFF0, count=MOST_INSTRUCTIONS)
     assert finished, "the program did not reach `finish`"
     return STACK_TOP - lowest
+
+
+def depths_by_function(path):
+    """The most that each function of a Thumb program was seen to use, with its callees."""
+    with Path(path).open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".symtab").iter_symbols()
+        names = {s["st_value"] - 1: s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC"}
+    depths, calls = {}, []  # A call is its function, stack pointer, return address and lowest.
+
+    def watch(machine, address, pointer):
+        while calls and (pointer > calls[-1][1] or (pointer, address) == calls[-1][1:3]):
+            name, first, _, lowest = calls.pop()
+            depths[name] = max(depths.get(name, 0), first - lowest)
+            if calls and lowest < calls[-1][3]:
+                calls[-1] = (*calls[-1][:3], lowest)
+        if address in names:
+            link = machine.reg_read(arm_const.UC_ARM_REG_LR) - 1
+            calls.append((names[address], pointer, link, pointer))
+        elif pointer < calls[-1][3]:
+            calls[-1] = (*calls[-1][:3], pointer)
+
+    measured_depth(path, watch=watch)
+    # These return to a case of their caller's switch, which looks like a call that goes on.
+    return {name: depth for name, depth in depths.items() if "_thumb1_case_" not in name}

@@ -8,7 +8,7 @@ from stack.emulator import STACK_TOP
 
 LIBRARIES = {
     "newlib": ["--specs=nosys.specs"],
-    "nano": ["--specs=nano.specs", "--specs=nosys.specs", "-u", "_printf_float"],
+    "nano": ["--specs=nano.specs", "--specs=nosys.specs", "-u_printf_float"],
     "picolibc": ["--specs=picolibc.specs", "-DPICOLIBC"],
 }
 
@@ -85,5 +85,61 @@ def build_firmware(source, *flags, cpu="cortex-m3", stack=ROOMY):
     Path("firmware.c").write_text(source)
     Path("firmware.ld").write_text(SCRIPT % stack)
     options = [f"-mcpu={cpu}", "-mthumb", "-O2", "-nostartfiles", "-Wl,--gc-sections"]
-    run("arm-none-eabi-gcc", *options, *flags, "-Tfirmware.ld", "firmware.c", "-o", "firmware.elf")
+    run("arm-none-eabi-gcc", *options, "firmware.c", *flags, "-Tfirmware.ld", "-o", "firmware.elf")
     return Path("firmware.elf")
+
+
+# Much of the C library, and libgcc's assembly.
+VARIED = r"""
+#define _GNU_SOURCE
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <wchar.h>
+extern char stack_top[], __tls_base[];
+volatile double x = 1234.5678e20, y;
+volatile float small = 0.7f;
+volatile long long wide = 98765432109876;
+volatile int zero, output;
+char text[400];
+
+#ifdef PICOLIBC
+static int put(char c, FILE *file) { return output = c; }
+static int get(FILE *file) { return "12 3.5e9 word\n"[output++ % 14]; }
+static FILE console = FDEV_SETUP_STREAM(put, get, NULL, _FDEV_SETUP_RW);
+FILE *const stdout = &console, *const stderr = &console, *const stdin = &console;
+void _set_tls(void *);
+void _exit(int status) { for (;;) {} }
+#else
+int _write(int file, const char *data, int size) { volatile char pad[300]; return *pad = 1, size; }
+int _read(int file, char *data, int size) { return memcpy(data, "12 3.5e9 word\n", 14), 14; }
+#endif
+static int compare(const void *a, const void *b) { return strcoll(text + *(int *)a, text); }
+
+__attribute__((noinline)) void finish(void) { for (;;) output = 0; }
+void start(void) {
+  int n, keys[40] = {5, 3, 9, 1};
+  double d;
+  wchar_t letters[9];
+  time_t when = wide % 2000000000;
+#ifdef PICOLIBC
+  _set_tls(__tls_base);
+#endif
+  snprintf(text, sizeof text, "%.30e %ls %10s %lld", x, L"wide", "text", wide);
+  y = strtod(text, NULL) + strtof("1.00000005960464477539", NULL) + strtoll("-77", NULL, 0);
+  sscanf("17 2.5e-300 abc", "%i %lf %[a-z]", &n, &d, text);
+  scanf("%d %lf %s", &n, &d, text);
+  fprintf(stderr, "%g\n", sin(x) + pow(x, 0.3) + tgamma(small) + tanf(small * 1e20f));
+  puts(text), putchar(10), fflush(stdout), fseek(stdout, 0, SEEK_CUR), ungetc(1, stdin);
+  strftime(text, sizeof text, "%c %Z", localtime(&when));
+  output = mbstowcs(letters, text, 8) + wide / (zero + 7) + 99 % (zero + 5) + rand() + (int)small;
+  output = !strstr(text, "no such text") + (unsigned long long)x + (long long)small;
+  qsort(keys, 40, sizeof *keys, compare);
+  output = !bsearch(keys, keys, 40, sizeof *keys, compare);
+  free(realloc(calloc(9, 9), 999));
+  finish();
+}
+__attribute__((section(".vectors"), used)) void *const vectors[] = {stack_top, start};
+"""

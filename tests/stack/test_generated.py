@@ -3,8 +3,8 @@
 import pytest
 
 from fitlink import measure_stack
-from stack.emulator import measured_depth
-from stack.firmware import LIBRARIES, PRINTING, build_firmware
+from stack.emulator import depths_by_function, measured_depth
+from stack.firmware import LIBRARIES, PRINTING, VARIED, build_firmware
 from stack.programs import TARGETS, build_random
 
 
@@ -44,3 +44,17 @@ def test_qsort_states_its_depth(library):
     assert entry.bytes >= measured_depth(program)
     assert [link.name for link in entry.chain].count("qsort") == 20
     assert "the recursion of qsort has a depth of at most 20 (the C library)" in entry.assumptions
+
+
+@pytest.mark.parametrize(
+    ("library", "cpu"), [("newlib", "cortex-m3"), ("nano", "cortex-m0"), ("picolibc", "cortex-m0")]
+)
+def test_each_function_of_the_library(library, cpu):
+    """A fault in a small function would be hidden by the slack in the whole program's bound."""
+    program = build_firmware(VARIED, *LIBRARIES[library], "-lm", cpu=cpu)
+    depths = depths_by_function(program)
+    report = measure_stack(program, entries=depths)
+    assert report.total is not None
+    bounds = {entry.name: entry.bytes for entry in report.entries if entry.bytes is not None}
+    assert len(bounds) > 0.8 * len(depths) > 50
+    assert not {name: bound for name, bound in bounds.items() if bound < depths.get(name, 0)}

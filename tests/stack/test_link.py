@@ -177,3 +177,16 @@ def test_links_load_no_more_than_they_use():
     roomy = imported_by("-T", write("app.ld", SCRIPT % "8K"), firmware())
     assert "fitlink.stack.check" in roomy
     assert "capstone" not in roomy
+
+
+@pytest.mark.parametrize("flags", ["m0", "m0 -mpure-code", "m3", "m23 -mpure-code"])
+def test_bound_follows_a_veneer(flags):
+    source = """
+        __attribute__((section(".far"), noinline)) void far(void) { volatile char a[400]; *a = 0; }
+        void reset(void) { far(); for (;;) {} }"""
+    options = f"-mthumb -O1 -ffunction-sections -mcpu=cortex-{flags}".split()
+    compile_("far.c", source, *options, compiler="arm-none-eabi-gcc")
+    ld("far.o", "-ereset", "--section-start=.far=0x20000000", "-o", "out")
+    entry = fitlink.measure_stack("out")["reset"]
+    assert "__far_veneer" in [link.name for link in entry.chain]
+    assert 408 <= entry.bytes <= 416

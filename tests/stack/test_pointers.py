@@ -94,3 +94,20 @@ def check_case(case, target, compiler, level, *flags):
 def test_bound_covers_the_callee(case, target):
     turn = list(CASES).index(case) + list(TARGETS).index(target)
     check_case(case, target, *BUILDS[turn % len(BUILDS)], "-fno-pie")
+
+
+@pytest.mark.parametrize("bias", [-3, 3, 11])
+@pytest.mark.parametrize("target", TARGETS)
+def test_biased_index_among_tables_that_are_all_in_use(target, bias):
+    """The compiler folds the bias into the base, which then lies in the middle of another table."""
+    rows = ", ".join(["shallow", "other"] * 3)
+    tables = "".join(f"const Function {name}[] = {{{rows}}};" for name in "abde")
+    source = f"""{PRELUDE}{FUNCTIONS} {tables} const Function c[] = {{deep, other, {rows}}};
+        const Function f[] = {{{rows}}}; volatile long index = {bias};
+        KEEP int far(long i) {{ volatile char pad[500]; touch(pad); return c[i - {bias}](0) + 1; }}
+        void start(void) {{
+          sink = a[zero](0) + b[zero](0) + c[zero](0) + d[zero](0) + e[zero](0) + f[zero](0);
+          sink = far(index); finish();
+        }}"""
+    program = build(target, source, "-O2", "-fno-pie")
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes

@@ -24,7 +24,15 @@ from fitlink.stack.machines import MODULES
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Program
 from fitlink.stack.records import CrossChecked, RecordedFunctions
-from fitlink.stack.report import EntryBound, Link, Obstacle, StackReport, plan_lines, show_name
+from fitlink.stack.report import (
+    EntryBound,
+    Link,
+    Obstacle,
+    StackReport,
+    plan_lines,
+    show_name,
+    show_names,
+)
 from fitlink.stack.summary import Problem, Source
 
 Kind = Literal["start", "handler", "task"]
@@ -229,7 +237,7 @@ class Analysis:
             kind,
             None if blocked else sum(link.bytes for link in chain),
             chain,
-            tuple(assumptions),
+            tuple(map(show_names, assumptions)),
             tuple(dict.fromkeys(one for found in blocked.values() for one in found)),
         )
 
@@ -242,7 +250,8 @@ class Analysis:
     def obstacles(self, nodes: list[Node]) -> Iterator[tuple[Node, list[Obstacle]]]:
         explained: set[Node] = set()
         for node in nodes:
-            found = [self.explain(node, problem) for problem in node.problems]
+            first_of_each = {problem.text: problem for problem in reversed(node.problems)}
+            found = [self.explain(node, problem) for problem in reversed(first_of_each.values())]
             if node.name and node in self.search.recursive and node not in explained:
                 explained.update(self.search.knots[node])
                 found += self.explain_recursion(node)

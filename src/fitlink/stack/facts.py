@@ -52,6 +52,7 @@ class Facts:
         self.imports = program.undefined | {
             value.name for value in program.relocated.values() if not isinstance(value, int)
         }
+        self.elsewhere = {*self.imports, *program.outside.values()}
 
     def add_libraries(self) -> None:
         from pathlib import Path
@@ -98,7 +99,7 @@ class Facts:
     def by_function(self, table: Mapping[str, T], source: str) -> dict[int | str, Fact[T]]:
         facts: dict[int | str, Fact[T]] = {}
         for name, value in table.items():
-            keys: Sequence[int | str] = self.find(name) or [name]
+            keys: Sequence[int | str] = [*self.find(name), *matching(self.elsewhere, name), name]
             facts |= dict.fromkeys(keys, Fact(value, source))
         return facts
 
@@ -111,10 +112,9 @@ class Facts:
             "frames": stack.frames,
             "priorities": stack.priorities,
         }
-        elsewhere = {*self.imports, *self.program.outside.values()}
         for table, names in tables.items():
             for name in names:
-                if not (name.startswith(("<", "0x")) or "*" in name or name in elsewhere):
+                if not (name.startswith(("<", "0x")) or "*" in name or name in self.elsewhere):
                     self.require(name, f"stack.{table}: ", path)
 
     def find(self, name: str) -> list[int]:

@@ -8,6 +8,7 @@ arguments has a node for each set of them, so that one caller's callback is not 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import filter as matching
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact
@@ -215,7 +216,7 @@ class CallGraph:
         if names not in self.groups:
             group = self.groups[names] = Node("")
             group.edges = [Edge(0, self.node(one)) for one in sorted(self.pointers.named(names))]
-            imports = {*self.facts.imports, *self.program.outside.values()}.intersection(names)
+            imports = {one for name in names for one in matching(self.facts.elsewhere, name)}
             if ANY in names and self.facts.imports:  # It may be handed a pointer from outside.
                 imports.add("another file's function")
             group.edges += [Edge(0, self.imported(name)) for name in sorted(imports)]

@@ -161,7 +161,8 @@ class Program:
                 continue
             if symbol.name.startswith(b"$"):
                 section = loaded[symbol.section]
-                is_inside = symbol.address < section.address + section.size
+                is_inside = 0 <= symbol.address - section.address < section.size
+                is_inside &= not section.flags & elf.SHF_TLS  # Its symbols hold offsets.
                 if is_inside and marks.get(symbol.address, b"d") == b"d":
                     marks[symbol.address] = symbol.name[1:2]
             elif symbol.type == elf.STT_OBJECT:
@@ -234,8 +235,8 @@ class Program:
     def parts_of(self, function: Extent) -> list[Extent]:
         """A function, and the part that gcc moved away because it seldom runs."""
         name = function.name.removesuffix(".cold")
-        starts = [*self.addresses.get(name, ()), *self.addresses.get(f"{name}.cold", ())]
-        parts = (self.functions[start] for start in starts)
+        other = f"{name}.cold" if name == function.name else name
+        parts = (self.functions[start] for start in self.addresses.get(other, ()))
         return [function, *(part for part in parts if part.name != function.name)]
 
     def function_at(self, pointer: object) -> int | None:
@@ -252,6 +253,14 @@ class Program:
         # `ld -x` leaves static functions without symbols.
         hidden = not self.has_locals and self.is_executable(start) and self.mode_at(start) == b"t"
         return start if hidden and not self.code.at(start) and not self.objects.at(start) else None
+
+    def is_table_of_cases(self, address: int) -> bool:
+        """Whether a constant with no name starts here, and points to the inside of a function."""
+        if not self.is_constant(address) or self.objects.at(address) or self.code.at(address):
+            return False
+        first = self.read(address, self.word)
+        function = self.code.at(first) if isinstance(first, int) else None
+        return function is not None and self.function_at(first) is None
 
     # Pointers in data
 

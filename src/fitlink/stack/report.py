@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from fitlink.diagnostics import demangle
 
 FORMAT_VERSION = 1
 LONGEST_CHAIN_SHOWN = 60
+MANGLED = re.compile(r"\b_[ZR][\w.$]+")
 
 
 class Link(NamedTuple):
@@ -102,8 +104,13 @@ class StackReport:
         return "\n".join(lines)
 
 
+@lru_cache(maxsize=1 << 12)
 def show_name(name: str) -> str:
     return demangle(name.encode())
+
+
+def show_names(text: str) -> str:
+    return MANGLED.sub(lambda match: show_name(match[0]), text)
 
 
 def show_bound(size: int | None) -> str:

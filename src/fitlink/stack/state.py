@@ -178,6 +178,8 @@ class State:
         self.assign(operation.target, value)
 
     def load_slot(self, offset: int, operation: Load) -> Value:
+        if operation.size > self.context.machine.word:
+            return None
         size, value = self.slots.get(offset, (0, None))
         if size != operation.size:
             self.store_slot(offset, operation.size, Unknown())
@@ -254,8 +256,10 @@ class State:
         """Whether this is something that only the compiler puts in a frame."""
         if isinstance(value, Argument):
             return value.register not in self.context.machine.arguments
-        if isinstance(value, int):  # The upper half of a function's address.
-            return value >= PAGE and not value % PAGE and self.context.program.is_executable(value)
+        if isinstance(value, int):
+            program = self.context.program
+            is_upper_half = value >= PAGE and not value % PAGE and program.is_executable(value)
+            return is_upper_half or program.is_table_of_cases(value)
         return isinstance(value, Frame) and value.offset >= 0
 
     def clobber(self, operation: Clobber) -> None:

@@ -7,6 +7,7 @@ The exit status is 1 if the plan gives the stack a size or a max that the bound 
 """
 
 import argparse
+import gc
 import json
 
 
@@ -26,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    gc.disable()  # Nearly all that the analysis makes is kept to the end.
     from fitlink.plan import load_plan
     from fitlink.stack.analysis import check_limits
     from fitlink.stacks import measure_stack

@@ -1,7 +1,9 @@
 """Reading capstone's text, which it produces ten times faster than its structured operands."""
 
 import re
+import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import capstone  # type: ignore[import-untyped]
@@ -30,9 +32,15 @@ class Line(NamedTuple):
 
 def disassemble(code: bytes, address: int, architecture: str, *modes: str) -> Iterator[Line]:
     """Yield lines up to the first bytes that capstone does not know."""
-    mode = sum(getattr(capstone, f"CS_MODE_{name}") for name in modes)
-    decoder = capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode)
+    decoder = open_decoder(architecture, modes, threading.get_ident())
     return map(Line._make, decoder.disasm_lite(code, address))
+
+
+@lru_cache(maxsize=64)
+def open_decoder(architecture: str, modes: tuple[str, ...], thread: int) -> capstone.Cs:
+    """One takes longer to open than a function to decode, and threads cannot share it."""
+    mode = sum(getattr(capstone, f"CS_MODE_{name}") for name in modes)
+    return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode)
 
 
 def split(operands: str) -> list[str]:
