@@ -4,14 +4,13 @@ Needs clang-offload-bundler-22, llvm-objdump-22 and gcc. Each time is the best o
 the start of the process.
 """
 
-import os
 import random
-import resource
 import subprocess
 import sys
-import tempfile
-import time
+from functools import partial
 from pathlib import Path
+
+from racing import race, report, scratch_folder
 
 from fitlink import containers
 
@@ -27,25 +26,9 @@ def code(size, seed):
     return b"".join(chance.choices(words, k=size // 8))
 
 
-def measure(command):
-    """The least wall and CPU time of a command that runs in an empty folder."""
-    walls, cpus = [], []
-    for _ in range(REPEATS):
-        with tempfile.TemporaryDirectory(dir=".") as folder:
-            os.link("input", f"{folder}/input")
-            before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            walls.append(time.perf_counter() - start)
-            cpus.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]))
-    return min(walls), min(cpus)
-
-
 def compare(title, ours, theirs):
-    (wall, cpu), (their_wall, their_cpu) = measure([*FATBIN, *ours]), measure(theirs)
-    print(
-        f"{title:34} wall {wall:.3f} / {their_wall:.3f} s = {wall / their_wall:.2f}"
-        f"   CPU {cpu:.3f} / {their_cpu:.3f} s = {cpu / their_cpu:.2f}   ({theirs[0]})"
-    )
+    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    report(title, *race(REPEATS, partial(run, [*FATBIN, *ours]), partial(run, theirs)))
 
 
 def bundles():
@@ -69,8 +52,6 @@ def library():
 
 
 if __name__ == "__main__":
-    os.environ["PYTHONPATH"] = str(Path(containers.__file__).resolve().parents[2])
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
+    with scratch_folder():
         bundles()
         library()

@@ -2,47 +2,22 @@
 
 The jobs are object, model, small and source; all but the first need apache-tvm. Each line gives
 fitlink's time over the other tool's, both the least of several tries. The job huge, which takes
-about 15 GiB of memory, runs only when it is named.
+about 11 GiB of memory, runs only when it is named.
 """
 
 import os
 import resource
 import subprocess
 import sys
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
+
+from racing import race, report, scratch_folder
 
 import fitlink.tvm
 from fitlink import pack
 
 MEBIBYTE = 1 << 20
-
-
-def clocks():
-    usages = map(resource.getrusage, [resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN])
-    return time.perf_counter(), sum(usage.ru_utime + usage.ru_stime for usage in usages)
-
-
-def measure(action, repeats):
-    """The least wall and CPU time of an action, whose outputs are all called out.*."""
-    times = []
-    for _ in range(repeats):
-        for output in Path().glob("out.*"):
-            output.unlink()
-        before = clocks()
-        action()
-        times.append([end - start for start, end in zip(before, clocks(), strict=True)])
-    return [min(column) for column in zip(*times, strict=True)]
-
-
-def report(title, ours, theirs):
-    cells = [
-        f"{clock} {mine:.4f} / {other:.4f} s = {mine / other:.3f}"
-        for clock, mine, other in zip(["wall", "CPU"], ours, theirs, strict=True)
-    ]
-    print(f"{title:44}", *cells, sep="   ")
 
 
 def run(*command):
@@ -69,32 +44,28 @@ def model(size):
 def large_object():
     with open("data", "wb") as file:
         file.writelines(os.urandom(MEBIBYTE) for _ in range(256))
-    ours = measure(
-        lambda: run(sys.executable, "-m", "fitlink", "pack", "data", "--symbol=x", "-o", "out.o"), 9
-    )
+    ours = partial(run, sys.executable, "-m", "fitlink", "pack", "data", "--symbol=x", "-oout.o")
+    race(1, ours)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-    objcopy = measure(lambda: run("objcopy", "-Ibinary", "-Oelf64-x86-64", "data", "out.o"), 9)
+    objcopy = partial(run, "objcopy", "-Ibinary", "-Oelf64-x86-64", "data", "out.o")
+    ours, objcopy, copy = race(11, ours, objcopy, partial(run, "cp", "data", "out.o"))
     report(f"pack 256 MiB, in {peak} MiB / objcopy", ours, objcopy)
-    report("cp / objcopy", measure(lambda: run("cp", "data", "out.o"), 9), objcopy)
+    report("cp / objcopy", copy, objcopy)
+
+
+def exporters(module):
+    return partial(fitlink.tvm.export, module, "out.so"), partial(module.export_library, "out.so")
 
 
 def large_model():
-    module = model(256 * MEBIBYTE)
-    ours = measure(lambda: fitlink.tvm.export(module, "out.so"), 3)
-    report(
-        "export 256 MiB / export_library", ours, measure(lambda: module.export_library("out.so"), 3)
-    )
+    report("export 256 MiB / export_library", *race(3, *exporters(model(256 * MEBIBYTE))))
 
 
 def small_model():
     module = model(1024)
-    emission = measure(lambda: module.imports[0].write_to_file("out.o"), 30)
-    ours = measure(lambda: fitlink.tvm.export(module, "out.so"), 30)
-    theirs = measure(lambda: module.export_library("out.so"), 30)
-    beyond = (
-        [total - part for total, part in zip(times, emission, strict=True)]
-        for times in (ours, theirs)
-    )
+    emit = partial(module.imports[0].write_to_file, "out.o")
+    emission, *totals = race(40, emit, *exporters(module))
+    beyond = ([whole - part for whole, part in zip(each, emission, strict=True)] for each in totals)
     report("small model, beyond emission / export_library", *beyond)
 
 
@@ -114,33 +85,33 @@ def c_source():
         )
         run("gcc", "-c", "out.c")
 
-    report("write and compile 16 MiB of C / TVM's", measure(ours, 1), measure(theirs, 1))
+    report("write and compile 16 MiB of C / TVM's", *race(1, ours, theirs))
 
 
 def huge_model():
-    """Not a race: a check, too large for the test suite, that 2.25 GiB of weights load and run."""
+    """Not a race: a check, too large for the test suite, that 2.125 GiB of weights load and run."""
     import numpy as np
     import tvm
+    from tvm import relax
 
-    size = 2304 * MEBIBYTE
+    weights = weights_of(2176 * MEBIBYTE).reshape(-1, 1024)
+    rows = np.array([0, len(weights) // 2, len(weights) - 1])
+    expected = np.exp(weights[rows])
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType(rows.shape, "int64"))
+    with builder.function("main", [x]):
+        chosen = builder.emit(relax.op.take(relax.const(weights), x, axis=0))
+        builder.emit_func_output(builder.emit(relax.op.exp(chosen)))
+    del weights
     os.environ["PATH"] = ""
-    wall, cpu = measure(partial(fitlink.tvm.export, model(size), "out.so"), 1)
-    main = tvm.relax.VirtualMachine(tvm.runtime.load_module("out.so"), tvm.cpu())["main"]
-    result = np.from_dlpack(main(tvm.runtime.tensor(np.ones(size // 4, "float32"))))
-    assert np.array_equal(result, weights_of(size) + 1)
-    print(f"2.25 GiB of weights give NumPy's result; export took {wall:.1f} s, {cpu:.1f} s of CPU")
+    fitlink.tvm.export(tvm.compile(builder.get(), target="llvm"), "out.so")
+    main = relax.VirtualMachine(tvm.runtime.load_module("out.so"), tvm.cpu())["main"]
+    np.testing.assert_allclose(main(tvm.runtime.tensor(rows)).numpy(), expected, rtol=1e-6)
+    print(f"a library of {os.path.getsize('out.so')} bytes gives NumPy's result")
 
 
 JOBS = {"object": large_object, "model": large_model, "small": small_model, "source": c_source}
 
 if __name__ == "__main__":
-    os.environ["PYTHONPATH"] = str(Path(fitlink.__file__).resolve().parents[1])
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        # An installed package has its bytecode cached.
-        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{scratch}/bytecode")
-        for name, job in JOBS.items():
-            if name in (sys.argv[1:] or JOBS):
-                job()
-        if "huge" in sys.argv:
-            huge_model()
+    with scratch_folder():
+        for name in sys.argv[1:] or JOBS:
+            {**JOBS, "huge": huge_model}[name]()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from linking import drive, linker_folder
 from support import command, run
 
 from fitlink import LinkError, containers
@@ -112,7 +113,8 @@ def test_five_gibibytes_stream_keep_their_holes_and_run(form):
         extern const unsigned long long blob_size;
         int main(void) { printf("%llu %.5s %.4s", blob_size, blob, blob + blob_size - 4); }"""
     )
-    run("gcc", "-fPIC", "main.c", f"./blob.{form}", "-B", command("ld-dir").stdout.strip())
+    # A build id would have to hash all those zeros.
+    run("gcc", f"-B{linker_folder()}", "-fPIC", "main.c", f"./blob.{form}", "-Wl,--build-id=none")
     assert run("./a.out").stdout == f"{size} first last"
 
 
@@ -199,3 +201,18 @@ def test_the_object_for_a_binary_input_is_gnu_lds():
     Path("ours.o").write_bytes(head + b"hello")
     assert run("nm", "ours.o").stdout == run("nm", "gnu.o").stdout
     assert "hello" in run("objdump", "-s", "-j.data", "ours.o").stdout
+
+
+@pytest.mark.parametrize("size", BLOBS)
+def test_the_linker_takes_binary_inputs(size):
+    Path("data.bin").write_bytes(BLOBS[size])
+    Path("main.c").write_text(
+        """#include <stdio.h>
+        extern char _binary_data_bin_start[], _binary_data_bin_end[];
+        int main(void) {
+          fwrite(_binary_data_bin_start, 1, _binary_data_bin_end - _binary_data_bin_start, stdout);
+        }"""
+    )
+    drive("main.c", "-Wl,-b,binary,data.bin,-b,default")
+    run("sh", "-c", "./out >seen")
+    assert Path("seen").read_bytes() == BLOBS[size]

@@ -3,19 +3,19 @@
 import ctypes
 import os
 import random
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import run
+import tvm
+from support import ROOT, run
+from tvm import relax
 
 import fitlink.tvm
 from fitlink import LinkError, pack
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-
-tvm = pytest.importorskip("tvm", reason="apache-tvm is not installed")
-np = pytest.importorskip("numpy")
-relax = pytest.importorskip("tvm.relax")
 
 PATH = os.environ["PATH"]
 WEIGHTS = np.random.default_rng(0).standard_normal((8, 8), "float32")
@@ -47,9 +47,15 @@ def tvms_blob(module):
 
 def test_an_exported_model_gives_numpys_result():
     compiled = tvm.compile(model(), target="llvm")
-    fitlink.tvm.export(compiled, Path("model.so"))
+    fitlink.tvm.export(compiled, Path("net.so"))
+    check(tvm.runtime.load_module("net.so"))
+    assert pack.serialize(pack.load("net.so")) == tvms_blob(compiled.mod)
+
+
+def test_the_example_in_the_manual():
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tvm.md").read_text(), re.DOTALL)
+    exec(example, {"model": model()})
     check(tvm.runtime.load_module("model.so"))
-    assert pack.serialize(pack.load("model.so")) == tvms_blob(compiled.mod)
 
 
 def test_the_linker_hook_works_without_the_packer_hook():

@@ -1,0 +1,48 @@
+"""The examples of docs/packing.md and docs/containers.md, as they are printed."""
+
+import ctypes
+import re
+import sys
+from pathlib import Path
+
+from linking import compile_, write
+from support import ROOT, need, run
+
+import fitlink
+from fitlink import containers
+from fitlink.containers.cuda import EM_CUDA
+from fitlink.elf.embed import Machine, Wrapper
+
+
+def run_examples(page, **variables):
+    text = (ROOT / "docs" / page).read_text()
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, variables)
+        else:
+            run("sh", "-ec", f'fitlink() {{ "{sys.executable}" -m fitlink "$@"; }}\n{code}')
+
+
+def test_packing():
+    need("arm-none-eabi-gcc")
+    write("weights.bin", b"weights")
+    compile_("host.c", "int host(void) { return 7; }", "-fPIC")
+    write("kernel.c", "int f(void); __attribute__((amdgpu_kernel)) void k(int *p) { *p = f(); }")
+    write("library.c", "int f(void) { return 1; }")
+    run_examples("packing.md", firmware_text="int main(void) { return 0; }")
+    assert [path.read_bytes() for path in Path("out").iterdir()] == [b"..."]
+    assert [each.kind for each in fitlink.load("model.so").imports] == ["cortex-m", "amdgpu"]
+    assert ctypes.CDLL("./model.so").host() == 7
+
+
+def test_containers():
+    for name in ("a.co", "b.co"):
+        write(name, name)
+    write("k.ptx", ".version 7.0\n.target sm_80\n.address_size 64\n")
+    write("k.cubin", Wrapper(Machine(EM_CUDA, 8, flags=90), 0).head())
+    bundle = containers.create({"gfx90a": b"device code"})
+    fitlink.embed(bundle, "libkernels.so", symbol="bundle", section=".hip_fatbin", alignment=4096)
+    run_examples("containers.md", code=b"code")
+    assert b"device code" in [path.read_bytes() for path in Path("code").iterdir()]
+    assert [entry.read() for entry in containers.read("k.hipfb")] == [b"", b"a.co", b"b.co"]
+    assert [entry.target for entry in containers.read("k.fatbin")] == ["sm_90a", "compute_80"]
