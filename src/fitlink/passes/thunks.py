@@ -9,14 +9,17 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.native.memory import Vector, index_at, push
 from cython.cimports.fitlink.native.types import Index, fits, i64, read32, u64
+from cython.cimports.fitlink.passes.thunks import Thunk, ThunkRef
 from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode, evaluate, in_range
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
 
 from fitlink.model.handles import SymbolHandle, add_local
 from fitlink.model.statements import OutputSection
-from fitlink.targets.base import Target
+from fitlink.targets.base import Stub, Target
+
+SPREAD = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 
 
 @cython.final
@@ -28,9 +31,11 @@ class Thunks:
     bias: i64
     outputs: list[OutputSection]
     islands: dict[int, Islands]  # This round's, by output section.
-    # The thunks of an output section that have one destination and kind, with their islands.
-    made: dict[tuple[int, int, int, bytes], list[tuple[int, int]]]
-    destinations: dict[int, tuple[int, int]]  # Each thunk's symbol and addend.
+    rows: Vector  # The thunks, numbered from 1.
+    latest: dict[int, int]  # The newest thunk, by a hash of its destination and output section.
+    by_entry: dict[int, int]
+    shapes: dict[Stub, int]
+    first_own: Index  # No section before this one is a thunk.
     landings: dict[tuple[int, int], int]
 
     def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
@@ -39,8 +44,10 @@ class Thunks:
         self.graph = target.graph
         self.bias = target.branch_bias
         self.outputs = outputs
-        self.made = {}
-        self.destinations = {}
+        self.latest = {}
+        self.by_entry = {}
+        self.shapes = {}
+        self.first_own = self.graph.section_count
         self.landings = {}
 
     def add(self) -> bool:
@@ -80,45 +87,65 @@ class Thunks:
 
     @cython.cfunc
     def redirect(self, site: SiteRef, number: Index, position: Index) -> cython.int:
-        output: Index = site.section.output
+        """Point a branch at a thunk. If there can be none, writing it will report its range."""
         place: u64 = site.section.address + site.offset
         reach: u64 = site.howto.maximum
-        symbol, addend = self.destinations.get(
-            site.symbol_id, (site.symbol_id, site.addend + self.bias)
-        )
+        wanted = Thunk(site.addend + self.bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
         distance: i64 = site.value
-        if symbol != site.symbol_id:
-            distance = (
-                address_of(self.graph, self.graph.symbols + cython.cast(Index, symbol)) - place
-            )
+        if site.symbol.section >= self.first_own and site.symbol_id in self.by_entry:
+            outgrown = self.row(self.by_entry[site.symbol_id])
+            wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
+            distance = address_of(self.graph, self.graph.symbols + wanted.symbol) - place
         stub = self.target.thunk(site.section.flags, distance)
         if stub is None:
             return 0
-        islands = self.islands_of(output)
-        island = islands.choose(number, place, reach)
-        known = self.made.setdefault((output, symbol, addend, stub.code), [])
-        thunk: Index = self.reuse(known, place, reach, island)
-        if not thunk:
-            if not island:
-                return 0  # It is reported as out of range when it is written.
-            name = b"__%s_veneer" % SymbolHandle(self.graph, symbol).name
-            landing: Index = self.landing(symbol, addend)
-            thunk = islands.add(island, stub, name, landing or symbol, 0 if landing else addend)
-            known.append((thunk, island))
-            self.destinations[thunk] = symbol, addend
-        relocation = own_relocations(self.graph, number, 0) + position
-        relocation.symbol, relocation.addend = thunk, -self.bias
+        wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
+        wanted.island = self.islands_of(wanted.output).choose(number, place, reach)
+        key: u64 = (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
+        wanted.earlier = self.latest.get(key, 0)
+        entry = self.reuse(wanted, place, reach)
+        if not entry and wanted.island:
+            entry = self.make(wanted, stub)
+            self.latest[key] = self.by_entry[entry] = self.rows.count
+        if entry:
+            relocation = own_relocations(self.graph, number, 0) + position
+            relocation.symbol, relocation.addend = entry, -self.bias
         return 0
 
     @cython.cfunc
-    def reuse(self, known: list[tuple[int, int]], place: u64, reach: u64, island: i64) -> Index:
-        """The list is short: a destination gets about one thunk for each reach's worth of code."""
-        thunk: Index
-        for thunk, its_island in reversed(known):
-            address = address_of(self.graph, self.graph.symbols + thunk)
-            if its_island == island or max(address, place) - min(address, place) <= safely(reach):
-                return thunk
+    @cython.exceptval(check=False)
+    def row(self, number: Index) -> ThunkRef:
+        return cython.cast(ThunkRef, self.rows.data) + number - 1
+
+    @cython.cfunc
+    def reuse(self, wanted: Thunk, place: u64, reach: u64) -> Index:
+        """The chain is short: a destination gets about one thunk for each reach's worth of code."""
+        number = wanted.earlier
+        while number:
+            thunk = self.row(number)
+            address = address_of(self.graph, self.graph.symbols + thunk.entry)
+            near: cython.bint = max(address, place) - min(address, place) <= safely(reach)
+            if (
+                (near or thunk.island == wanted.island)
+                and thunk.symbol == wanted.symbol
+                and thunk.addend == wanted.addend
+                and thunk.output == wanted.output
+                and thunk.shape == wanted.shape
+            ):
+                return thunk.entry
+            number = thunk.earlier
         return 0
+
+    @cython.cfunc
+    def make(self, thunk: Thunk, stub: Stub) -> Index:
+        name = b"__" + SymbolHandle(self.graph, thunk.symbol).name + b"_veneer"
+        landing: Index = self.landing(thunk.symbol, thunk.addend)
+        thunk.entry = self.islands_of(thunk.output).add(
+            thunk.island, stub, name, landing or thunk.symbol, 0 if landing else thunk.addend
+        )
+        push(self.graph.arena, cython.address(self.rows), cython.sizeof(Thunk))
+        self.row(self.rows.count)[0] = thunk
+        return thunk.entry
 
     @cython.cfunc
     def landing(self, symbol: Index, addend: i64) -> Index:

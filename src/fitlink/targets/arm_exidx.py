@@ -107,8 +107,6 @@ class UnwindIndex:
         if _starts_late(graph, old):
             self.close()
         section = graph.sections + number
-        if self.last and graph.sections[self.last].output != section.output:
-            self.action = UNIQUE
         # An entry for no code would share its address with the next function's, and might hide it.
         count: Index = old.size // ENTRY_SIZE if graph.sections[old.parent].size else 0
         ends = cython.cast(Indices, graph.arena.allocate(count * cython.sizeof(Index)))
@@ -117,7 +115,8 @@ class UnwindIndex:
         for i in range(count):
             action = read32(old.data + ENTRY_SIZE * i + 4)
             action = action if action == CANNOT_UNWIND or action >> 31 else UNIQUE
-            if action == UNIQUE or action != self.action or not self.merging:
+            adjoins: cython.bint = graph.sections[self.last].output == section.output
+            if not (self.merging and adjoins and action == self.action != UNIQUE):
                 copy_bytes(data + section.size, old.data + ENTRY_SIZE * i, ENTRY_SIZE)
                 section.size += ENTRY_SIZE
                 ends[i] = section.size

@@ -10,7 +10,7 @@ cdef class Islands:
     cdef Graph graph
     cdef object target, output
     cdef Vector code
-    cdef dict stubs, ends
+    cdef dict stubs, ends, models
 
     cdef i64 choose(self, Index section, u64 place, u64 reach) except? 0
     cdef u64 end_of(self, i64 island) except? 0

@@ -15,7 +15,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
-from cython.cimports.fitlink.native.types import Index, align_up, i64, u64
+from cython.cimports.fitlink.native.types import Index, align_up, bit, i64, span_of, u64
 from cython.cimports.fitlink.targets.islands import safely
 
 from fitlink.model.handles import add_local, add_section
@@ -35,6 +35,7 @@ class Islands:
         self.code: Vector  # The ids of the sections that hold instructions, in address order.
         self.stubs: dict[int, list[int]] = {}
         self.ends: dict[int, int] = {}
+        self.models: dict[Stub, int] = {}
         members: Members
         for rule in output.rules:
             members = rule.members
@@ -78,20 +79,47 @@ class Islands:
 
     def add(self, island: i64, stub: Stub, name: bytes, symbol: Index, addend: i64) -> Index:
         """Add a stub that leads to `symbol` + `addend`, and return the symbol that names it."""
+        if stub not in self.models:
+            self.models[stub] = self._make_model(stub)
+        graph = self.graph
+        model: Index = self.models[stub]
+        number = graph.add_sections(1)
+        section = graph.sections + number
+        section[0] = graph.sections[graph.symbols[model].section]
+        section.state |= kinds.LIVE
+        section.address = self.end_of(island)
+        size: u64 = section.relocation_count * cython.sizeof(Rela)
+        rows = section.relocations = cython.cast(
+            RelaRef, graph.arena.copy(section.relocations, size)
+        )
+        for i in range(section.relocation_count):
+            rows[i].symbol = symbol
+            rows[i].addend += addend
+        self.ends[island] = section.address + align_up(section.size, bit(section.alignment))
+        self.stubs.setdefault(island, []).append(number)
+
+        count: Index = len(stub.labels) + 1
+        first = graph.add_symbols(count)
+        for i in range(count):
+            graph.symbols[first + i] = graph.symbols[model + i]
+            graph.symbols[first + i].section = number
+            push_index(graph.arena, cython.address(graph.own_locals), first + i)
+        graph.symbols[first].name = graph.arena.copy(span_of(name).data, len(name))
+        graph.symbols[first].name_size = len(name)
+        return first
+
+    def _make_model(self, stub: Stub) -> int:
+        """Make the rows that stubs of one kind are copies of. They are not output themselves."""
         graph, target = self.graph, self.target
         flags = self.output.flags & elf.SHF_ARM_PURECODE | elf.SHF_ALLOC | elf.SHF_EXECINSTR
         section = add_section(graph, SECTION_NAME, elf.SHT_PROGBITS, flags, target.thunk_alignment)
-        section.contents = stub.code
-        section.relocations = [
-            (at, kind, symbol, addend + extra) for at, kind, _, extra in stub.relocations
-        ]
-        section.output, section.address = self.output.number, self.end_of(island)
-        self.ends[island] = section.address + align_up(section.size, section.alignment)
-        self.stubs.setdefault(island, []).append(section.id)
+        section.contents, section.output = stub.code, self.output.number
+        section.relocations = [(at, kind, 0, addend) for at, kind, _, addend in stub.relocations]
+        graph.sections[cython.cast(Index, section.id)].state &= ~kinds.LIVE
+        entry = add_local(graph, b"", section.id, target.code_bit, elf.STT_FUNC)
+        entry.size = section.size
         for offset, label in stub.labels:
             add_local(graph, label, section.id, offset)
-        entry = add_local(graph, name, section.id, target.code_bit, elf.STT_FUNC)
-        entry.size = section.size
         return entry.id
 
     def commit(self) -> cython.bint:

@@ -1,0 +1,12 @@
+from fitlink.native.types cimport Index, i64
+
+cdef struct Thunk:
+    i64 addend
+    i64 island
+    Index symbol        # where it leads, with the addend
+    Index output        # the output section whose branches may use it
+    Index shape         # which of the target's stubs it is
+    Index entry         # the symbol that names it
+    Index earlier       # the thunk before it with the same hash, or 0
+
+ctypedef Thunk* ThunkRef
