@@ -25,7 +25,6 @@ import fitlink
 
 RUNS = 5
 COUNTS = (1_000, 10_000, 100_000)
-SLOWEST_PEER = 10_000  # GNU ld takes minutes past this.
 
 
 def cpu_time(action):
@@ -55,13 +54,14 @@ def compare(label, core, arguments, *, with_gnu=True):
 
 
 def thunks():
+    """GNU ld is left out of the largest, which for AArch64 takes it too long."""
     for core in ("cortex-m4", AARCH64):
         for count in COUNTS:
             calls = [f'.section .text.{n // 10}, "ax"; bl far{n}' for n in range(count)]
             far = [f"function far{n}; nop" for n in range(count)]
             source = assemble(core, "\n".join([*calls, '.section .far, "ax"', *far]))
             arguments = [source, "-e0", "--section-start=.far=20000000"]
-            compare(f"{core} {count}", core, arguments, with_gnu=count <= SLOWEST_PEER)
+            compare(f"{core} {count}", core, arguments, with_gnu=count < max(COUNTS))
 
 
 def index():

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.elf import constants as elf
-from fitlink.model import kinds
 from fitlink.model.handles import symbols_of
 from fitlink.targets.attributes import read_attributes, write_attributes
 
@@ -84,7 +83,7 @@ class Attributes:
 
     def _refuse_arm_code(self, file: InputFile) -> None:
         for symbol in symbols_of(self.target.graph, file):
-            own = symbol.file is file and symbol.section.id >= kinds.FIRST_SECTION
+            own = symbol.file is file and symbol.section.flags & elf.SHF_EXECINSTR
             if own and symbol.type == elf.STT_FUNC and not symbol.value & 1:
                 raise error(
                     "foreign-input",
