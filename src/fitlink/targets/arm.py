@@ -279,6 +279,7 @@ class Arm(Target):
 
     image_base = 0x8000
     bare_metal = True
+    stack_alignment = 8
     code_bit = 1
     thread_block = 8
     has_thunks = True
