@@ -294,7 +294,7 @@ class Arm(Target):
         self.attributes = core.to_bytes()
         self.index = UnwindIndex(self.graph, self.options.merge_exidx)
         options, entries = self.options, _secure_entries(self.graph)
-        if entries or options.in_implib or options.out_implib:
+        if (entries or options.in_implib or options.out_implib) and not options.relocatable:
             from fitlink.targets.arm_cmse import Gateways
 
             self.gateways = Gateways(self, entries, core.has_trustzone)
