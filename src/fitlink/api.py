@@ -84,11 +84,10 @@ def link(
     options = Options()
     options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
     parse_arguments([os.fsencode(word) for word in [*words, *args]], options)
-    options.inputs += [
-        _input("file", b"<input %d>" % number, each, options) for number, each in enumerate(inputs)
-    ]
+    for number, each in enumerate(inputs):
+        _add_input("file", b"<input %d>" % number, each, options)
     if script is not None:
-        options.inputs.append(_input("script", b"<script>", script, options))
+        _add_input("script", b"<script>", script, options)
 
     outcome = Outcome(options)
     try:
@@ -105,7 +104,10 @@ def link(
     return linked
 
 
-def _input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> Input:
+def _add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:
     if isinstance(source, (str, os.PathLike)):
-        return Input(kind, os.fsencode(source), options.mode)
-    return Input(kind, label, options.mode, source)
+        item = Input(kind, os.fsencode(source), options.mode)
+    else:
+        item = Input(kind, label, options.mode, source)
+    options.inputs.append(item)
+    options.arguments += [b"-T", item.name] if kind == "script" else [item.name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import LinkError, error
 from fitlink.files import remove_file, write_file
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
@@ -45,13 +45,25 @@ def run_link(options: Options, outcome: Outcome) -> None:
         outcome.finished("load")
         with Reports(outcome):
             _link_by_kind(inputs)
+        inputs.check_unchanged()
+        if options.dependency_file:
+            from fitlink.passes.manifest import write_dependencies
+
+            write_dependencies(inputs, options.dependency_file)
     except BaseException as failure:
         # An old output would look to `make` like the result of this link.
         if options.output and not inputs.is_input(options.output):
             remove_file(options.output)
         if isinstance(failure, MemoryError):
             raise error("too-large", "there is not enough memory for this link") from None
+        if isinstance(failure, LinkError):
+            inputs.check_unchanged()  # That would be the real cause.
         raise
+    finally:
+        if options.reproduce:
+            from fitlink.passes.manifest import write_reproducer
+
+            write_reproducer(inputs, options.reproduce)
 
 
 def _link_by_kind(inputs: Loader) -> None:

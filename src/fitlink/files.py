@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import stat
 
@@ -65,7 +64,7 @@ class NewFile:
             if is_special(self.path):
                 self.descriptor = os.open(self.path, os.O_WRONLY)
             else:
-                name = b".fitlink-%x-%s" % (_thread.get_native_id(), os.urandom(4).hex().encode())
+                name = _draft_prefix() + os.urandom(6).hex().encode()
                 self.draft = os.path.join(os.path.dirname(self.path), name)
                 self.descriptor = os.open(self.draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, self.mode)
         except OSError as cause:
@@ -86,6 +85,19 @@ class NewFile:
             remove_file(self.draft)
         if isinstance(cause, OSError):
             raise failure("write", self.path, cause) from None
+
+
+def _draft_prefix() -> bytes:
+    return b".fitlink-%x-" % os.getpid()
+
+
+def abandon(path: Path) -> None:
+    """Remove a file and this process's drafts beside it, when there is no way back to `NewFile`."""
+    folder = os.path.dirname(os.fsencode(path))
+    remove_file(path)
+    for name in os.listdir(folder or b"."):
+        if name.startswith(_draft_prefix()):
+            remove_file(os.path.join(folder, name))
 
 
 def remove_file(path: Path) -> None:

@@ -8,7 +8,7 @@ import os
 import sys
 
 from fitlink.cli.printing import print_diagnostics
-from fitlink.diagnostics import LinkError
+from fitlink.diagnostics import LinkError, error
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
@@ -40,7 +40,9 @@ def run(arguments: list[str]) -> int:
         if _answer_queries(options):
             return 0
         from fitlink.driver import run_link
+        from fitlink.native.faults import on_bus_error
 
+        on_bus_error(lambda: _input_vanished(outcome))
         if options.plan is None:
             run_link(options, outcome)
         else:
@@ -58,6 +60,23 @@ def run(arguments: list[str]) -> int:
 
 def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt(number)
+
+
+def _input_vanished(outcome: Outcome) -> None:
+    from fitlink.files import abandon
+    from fitlink.passes.find import Finder
+
+    try:
+        if isinstance(outcome.state, Finder):
+            outcome.state.check_unchanged()
+        raise error(
+            "cannot-read", "an input could not be read: it was cut short, or its disk failed"
+        )
+    except LinkError as failure:
+        print_diagnostics(failure.diagnostics)
+        abandon(outcome.options.output or b"")
+    finally:
+        os._exit(1)
 
 
 def _answer_queries(options: Options) -> bool:

@@ -26,7 +26,8 @@ _KEYWORDS = _by_name(KEYWORDS)
 
 
 def parse_arguments(arguments: list[bytes], options: Options) -> None:
-    words = iter(_expand_response_files(arguments))
+    options.arguments = _expand_response_files(arguments, options.response_files)
+    words = iter(options.arguments)
     for word in words:
         if b"\0" in word:
             raise error("bad-option", f"an argument holds a zero byte: {word[:80]!r}")
@@ -101,17 +102,16 @@ def _convert(value: object, argument: bytes) -> object:
     return value
 
 
-def _expand_response_files(arguments: list[bytes]) -> list[bytes]:
+def _expand_response_files(arguments: list[bytes], read: list[bytes]) -> list[bytes]:
     expanded = []
     pending = arguments[::-1]
-    files_read = 0
     while pending:
         word = pending.pop()
         if not word.startswith(b"@") or b"\0" in word:
             expanded.append(word)
             continue
-        files_read += 1
-        if files_read > MOST_RESPONSE_FILES:
+        read.append(word[1:])
+        if len(read) > MOST_RESPONSE_FILES:
             message = f"more than {MOST_RESPONSE_FILES} response files; does this one name itself?"
             raise error("too-deep", message, place=show(word[1:]))
         pending += reversed(_split(read_file(word[1:]).removeprefix(BYTE_ORDER_MARK), word[1:]))

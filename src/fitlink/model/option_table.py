@@ -175,6 +175,10 @@ OPTIONS: dict[str, list[Row]] = {
         ("pop-state", "", _pop_state, "Restore it"),
         ("sysroot", "DIR", ("sysroot", bytes), "The root for paths that begin with = or $SYSROOT"),
         ("nostdlib", "", ("standard_paths", False), "Search only the folders given with -L"),
+        ("dependency-file", "FILE", ("dependency_file", bytes), "Write a make rule that lists every file read"),
+        ("reproduce", "FILE", ("reproduce", bytes), "Write a tar file with which the link can be repeated anywhere"),
+        ("chroot", "DIR", ("chroot", bytes), "Look for all inputs under DIR, as that does"),
+        ("chroot-folder", "DIR", ("chroot_folder", bytes), "The folder in it that relative paths start from"),
         ("kernel", "NAME", ("kernels", list), "Link this vISA kernel, and not all of them"),
     ],
     "Output": [

@@ -68,6 +68,10 @@ class Options:
     # Finding inputs
     sysroot = b""
     standard_paths = True
+    chroot = b""
+    chroot_folder = b"/"
+    dependency_file: bytes | None = None
+    reproduce: bytes | None = None
     map_inputs = False  # Only a command, which can catch SIGBUS, maps files of any size.
 
     # Symbols
@@ -146,6 +150,8 @@ class Options:
     time_passes = False
 
     def __init__(self) -> None:
+        self.arguments: list[bytes] = []  # With response files expanded.
+        self.response_files: list[bytes] = []
         self.inputs: list[Input] = []
         self.mode = Mode()
         self.saved_modes: list[Mode] = []

@@ -1,9 +1,8 @@
-"""Finding and opening the inputs, in order, and telling them apart by their contents."""
+"""Loading the inputs in order, and telling them apart by their contents."""
 
 from __future__ import annotations
 
 import os
-import stat
 
 from fitlink import targets
 from fitlink.diagnostics import error, show
@@ -17,14 +16,14 @@ from fitlink.model.options import Input, Mode, Options
 from fitlink.model.statements import Assignment, Script, Version
 from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
+from fitlink.passes.find import Finder
 from fitlink.passes.libraries import add_library, settle_libraries
 from fitlink.passes.resolve import Resolver
-from fitlink.passes.sources import Source, holds_bytecode, open_source, prefixed, source_of
+from fitlink.passes.sources import Source, holds_bytecode, prefixed, source_of
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
 
     from fitlink.model.outcome import Outcome
 
@@ -32,7 +31,6 @@ ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
-WORTH_RELEASING = 64 << 20
 MOST_SCRIPTS = 10_000
 
 
@@ -40,23 +38,20 @@ class BytecodeFound(Exception):
     """The load has stopped, for `fitlink.lto` to take over."""
 
 
-class Loader:
+class Loader(Finder):
     """Feeds the resolver. Afterwards it holds the scripts, the libraries and the machine."""
 
     def __init__(self, graph: Graph, options: Options, outcome: Outcome) -> None:
+        super().__init__(graph, options)
         self.outcome = outcome
-        outcome.state = self.graph = graph
-        self.options = options
+        outcome.state = self
         self.resolver = Resolver(graph, options)
         self.script = Script()
         self.by_soname: dict[bytes, Library] = {}
         self.objects: list[InputFile] = []
         self.visa: list[tuple[bytes, Source]] = []
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
-        self.size = 0  # Of all the objects.
-        self.machine: tuple[int, int] | None = None
         self.machine_chosen_by = ""
-        self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
         self.shelves: dict[bytes, Shelf] = {}
         self.groups: list[list[Shelf]] = []
         self.open_scripts: list[bytes] = []
@@ -72,11 +67,6 @@ class Loader:
         inputs = Loader(Graph(), options, outcome)
         inputs.share_sources(self)
         return inputs
-
-    def share_sources(self, earlier: Loader) -> None:
-        """Use the files that another has opened. A pipe can be read only once."""
-        self.sources = earlier.sources
-        self.graph.kept.extend(earlier.sources.values())
 
     def load(self) -> None:
         options = self.options
@@ -103,25 +93,6 @@ class Loader:
         self.script.statements[:0] = self.definitions
         self._finish()
 
-    def release_pages(self) -> None:
-        """Mapped inputs are most of a large link's memory, and each pass reads other parts."""
-        for source in self.sources.values() if self.size > WORTH_RELEASING else ():
-            source.release()
-
-    def is_input(self, path: bytes) -> bool:
-        """Whether a file is one of the inputs, opened yet or not."""
-        named = [item.name for item in self.options.inputs if item.kind in ("file", "script")]
-        named += [
-            *self.options.version_scripts,
-            *self.options.dynamic_lists,
-            *self.options.export_lists,
-            *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
-        ]
-        identity = _identity(path)
-        return identity is not None and any(
-            identity == _identity(each) for each in {*self.sources, *named}
-        )
-
     def versions(self) -> list[Version]:
         return [*self._read_versions(self.options.version_scripts), *self.script.versions]
 
@@ -140,12 +111,6 @@ class Loader:
         return [
             version for name in names for version in read_version_file(*self._require_script(name))
         ]
-
-    def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
-        found = self.read_script(name)
-        if found is None:
-            raise error("cannot-read", f"cannot find the script {show(name)}")
-        return found
 
     def _choose_emulation(self) -> None:
         name = self.options.emulation
@@ -184,14 +149,6 @@ class Loader:
         for name in script_references([assignment]):
             self.resolver.require(name)
 
-    def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
-        """The text and path of a script, found here or in the search path."""
-        for path in [self._rooted(name), *self._candidates([name])]:
-            if os.path.exists(path):
-                source = self.open(path)
-                return source.head(len(source)), path
-        return None
-
     def _parse(self, text: bytes, path: bytes, mode: Mode) -> Parser:
         script = self.script
         parser = Parser(script, self.options, mode, self.read_script)
@@ -227,29 +184,6 @@ class Loader:
         if self.groups:
             self.groups[-1] += shelves
 
-    def open(self, path: bytes) -> Source:
-        if path not in self.sources:
-            self.sources[path] = open_source(self.graph, path, self.options.map_inputs)
-        return self.sources[path]
-
-    def _rooted(self, path: bytes) -> bytes:
-        for prefix in (b"=", b"$SYSROOT"):
-            if path.startswith(prefix):
-                return self.options.sysroot.rstrip(b"/") + path.removeprefix(prefix)
-        return path
-
-    def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
-        """The files that exist under any of these names, in the order of the search path."""
-        for folder in self._search_path():
-            for name in names:
-                if os.access(path := b"%s/%s" % (self._rooted(folder), name), os.F_OK):
-                    yield path
-
-    def _search_path(self) -> Iterator[bytes]:
-        yield from self.options.search_paths
-        if self.options.standard_paths and self.machine in targets.TARGETS:
-            yield from targets.target_class(*self.machine).library_paths
-
     def _find_library(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
         suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
@@ -272,29 +206,6 @@ class Loader:
         )
         kind = sample.elf_kind() if sample else None
         return not kind or not self.machine or kind[1:] == self.machine
-
-    def _beside(self, script: bytes, item: Input) -> Input:
-        """A script's files are in the sysroot if it is, or else beside it, if they are there."""
-        if item.kind != "file":
-            return item
-        root = self.options.sysroot.rstrip(b"/")
-        if not item.name.startswith(b"/"):
-            path = os.path.join(os.path.dirname(script), item.name)
-        elif root and os.path.realpath(script).startswith(os.path.realpath(root) + b"/"):
-            path = root + item.name
-        else:
-            return item
-        return (
-            Input("file", path, item.mode)
-            if os.access(path, os.F_OK)
-            else Input("named", item.name, item.mode)
-        )
-
-    def _path_of(self, item: Input) -> bytes:
-        path = self._rooted(item.name)
-        if item.kind == "file" or os.access(path, os.F_OK):
-            return path
-        return next(self._candidates([path]), path)
 
     def _add_source(self, path: bytes, source: Source, mode: Mode, soname: bytes) -> None:
         head, kind = source.head(256), source.elf_kind()
@@ -389,7 +300,7 @@ class Loader:
             self.size += len(blob)
 
     def _add_symbols(self, path: bytes) -> None:
-        if os.path.isdir(path):
+        if os.path.isdir(self.located(path)):
             self.options.run_paths.append(path)
             return
         from fitlink.elf.image import Image
@@ -436,14 +347,6 @@ class Loader:
         samples = [shelf.first_member() for shelf in self.shelves.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
         return next((machine for machine in found if machine in targets.TARGETS), None)
-
-
-def _identity(path: bytes) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def _search_repeatedly(shelves: list[Shelf]) -> None:

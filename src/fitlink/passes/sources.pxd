@@ -7,3 +7,4 @@ cdef class Source:
     cdef Span span
     cdef bint mapped
     cdef object owner
+    cdef readonly object mapped_version

@@ -44,6 +44,7 @@ class Source:
         self.owner = owner
         self.span: Span
         self.mapped = False
+        self.mapped_version: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return self.span.size
@@ -130,7 +131,7 @@ def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint, r
     if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and stat.S_ISREG(status.st_mode):
         source = Source(graph)
         source.span = Span(graph.arena.map(size, descriptor, room), size)
-        source.mapped = True
+        source.mapped, source.mapped_version = True, _version(status)
         if status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
             _blank_holes(graph, descriptor, source)
         return source
@@ -156,3 +157,14 @@ def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
             end = source.span.size
         if end >= start + SMALLEST_HOLE:
             graph.arena.blank(source.span.data + start, end - start)
+
+
+def version_of(path: bytes) -> tuple[int, ...]:
+    try:
+        return _version(os.stat(path))
+    except OSError:
+        return ()
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,3 @@
+cdef extern from "<signal.h>" nogil:
+    int SIGBUS
+    void* signal(int number, void* handler)

@@ -1,0 +1,140 @@
+"""Finding input files, by GNU ld's rules for search paths and sysroots, and keeping them open."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from fitlink import targets
+from fitlink.diagnostics import error, show
+from fitlink.model.options import Input
+from fitlink.passes.sources import Source, open_source, version_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+
+WORTH_RELEASING = 64 << 20
+
+
+class Finder:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.machine: tuple[int, int] | None = None
+        self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
+        self.size = 0  # Of all the objects.
+
+    def located(self, path: bytes) -> bytes:
+        """Where a file really is. It differs only when a link from --reproduce is replayed."""
+        root, folder = self.options.chroot, self.options.chroot_folder
+        return root + os.path.normpath(os.path.join(folder, path)) if root else path
+
+    def _exists(self, path: bytes) -> bool:
+        return os.access(self.located(path), os.F_OK)
+
+    def check_unchanged(self) -> None:
+        """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
+        for path, source in self.sources.items():
+            # One that was removed or replaced by another lives on, unharmed, in the mapping.
+            was = source.mapped_version
+            if was and (now := version_of(self.located(path))) != was and now[:1] == was[:1]:
+                raise error("input-changed", "changed during the link", place=show(path))
+
+    def open(self, path: bytes) -> Source:
+        if path not in self.sources:
+            self.sources[path] = open_source(
+                self.graph, self.located(path), self.options.map_inputs
+            )
+        return self.sources[path]
+
+    def share_sources(self, earlier: Finder) -> None:
+        """Use the files that another has opened. A pipe can be read only once."""
+        self.sources = earlier.sources
+        self.graph.kept.extend(earlier.sources.values())
+
+    def release_pages(self) -> None:
+        """Mapped inputs are most of a large link's memory, and each pass reads other parts."""
+        for source in self.sources.values() if self.size > WORTH_RELEASING else ():
+            source.release()
+
+    def is_input(self, path: bytes) -> bool:
+        """Whether a file is one of the inputs, opened yet or not."""
+        named = [item.name for item in self.options.inputs if item.kind in ("file", "script")]
+        named += [
+            *self.options.version_scripts,
+            *self.options.dynamic_lists,
+            *self.options.export_lists,
+            *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
+        ]
+        identity = _identity(path)
+        return identity is not None and any(
+            identity == _identity(self.located(each))
+            for each in {*self.sources, *named, *self.options.response_files}
+        )
+
+    def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
+        """The text and path of a script, found here or in the search path."""
+        for path in [self._rooted(name), *self._candidates([name])]:
+            if self._exists(path):
+                source = self.open(path)
+                return source.head(len(source)), path
+        return None
+
+    def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
+        found = self.read_script(name)
+        if found is None:
+            raise error("cannot-read", f"cannot find the script {show(name)}")
+        return found
+
+    def _rooted(self, path: bytes) -> bytes:
+        for prefix in (b"=", b"$SYSROOT"):
+            if path.startswith(prefix):
+                return self.options.sysroot.rstrip(b"/") + path.removeprefix(prefix)
+        return path
+
+    def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
+        """The files that exist under any of these names, in the order of the search path."""
+        for folder in self._search_path():
+            for name in names:
+                if self._exists(path := b"%s/%s" % (self._rooted(folder), name)):
+                    yield path
+
+    def _search_path(self) -> Iterator[bytes]:
+        yield from self.options.search_paths
+        if self.options.standard_paths and self.machine in targets.TARGETS:
+            yield from targets.target_class(*self.machine).library_paths
+
+    def _beside(self, script: bytes, item: Input) -> Input:
+        """A script's files are in the sysroot if it is, or else beside it, if they are there."""
+        if item.kind != "file":
+            return item
+        root = self.options.sysroot.rstrip(b"/")
+        if not item.name.startswith(b"/"):
+            path = os.path.join(os.path.dirname(script), item.name)
+        elif root and os.path.realpath(script).startswith(os.path.realpath(root) + b"/"):
+            path = root + item.name
+        else:
+            return item
+        return (
+            Input("file", path, item.mode)
+            if self._exists(path)
+            else Input("named", item.name, item.mode)
+        )
+
+    def _path_of(self, item: Input) -> bytes:
+        path = self._rooted(item.name)
+        if item.kind == "file" or self._exists(path):
+            return path
+        return next(self._candidates([path]), path)
+
+
+def _identity(path: bytes) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -1,0 +1,82 @@
+"""Saying what a link read: as a rule for `make`, or as an archive that repeats the link."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import tarfile
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import error, show
+from fitlink.files import NewFile, read_file, write_file
+from fitlink.version import BANNER
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.files import Buffer
+    from fitlink.passes.find import Finder
+
+ROOT = b"root"
+# The options that name a file to write, beside the output. A replay writes none of them.
+WRITERS = re.compile(rb"--?(reproduce|dependency-file|Map|report|write-far-script|out-implib)(=)?")
+
+
+def write_dependencies(inputs: Finder, path: bytes) -> None:
+    """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
+    options = inputs.options
+    plan = [options.plan] if isinstance(options.plan, bytes) else []
+    read = [*options.response_files, *inputs.sources, *plan]
+    names = [
+        _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(inputs.located(each))
+    ]
+    rule = b" \\\n  ".join([_for_make(options.output or b"a.out") + b":", *names])
+    write_file(path, b"\n\n".join([rule, *(name + b":" for name in names)]) + b"\n")
+
+
+def _for_make(path: bytes) -> bytes:
+    if re.search(rb"[\n\r;|=]", path):
+        raise error("bad-option", "make cannot spell this path", place=show(path))
+    return re.sub(rb"(\\*)([ \t#:%])", rb"\1\1\\\2", path).replace(b"$", b"$$")
+
+
+def write_reproducer(inputs: Finder, path: bytes) -> None:
+    stem = os.path.basename(path).removesuffix(b".tar")
+    with (
+        NewFile(path) as descriptor,
+        open(descriptor, "wb", closefd=False) as file,
+        tarfile.open(fileobj=file, mode="w") as archive,
+    ):
+        for name, data in dict(_contents(inputs)).items():
+            entry = tarfile.TarInfo(os.fsdecode(stem + b"/" + name))
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+
+
+def _contents(inputs: Finder) -> Iterator[tuple[bytes, Buffer]]:
+    options, here = inputs.options, os.getcwdb()
+
+    def stored(path: bytes) -> bytes:
+        return ROOT + os.path.normpath(os.path.join(here, path))
+
+    words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
+    words += [b"-o", os.path.basename(options.output or b"a.out")]
+    if isinstance(options.plan, bytes) and os.path.isfile(options.plan):
+        words += [b"--plan", stored(options.plan)]
+        yield stored(options.plan), read_file(options.plan)
+    quoted = (b'"%s"\n' % re.sub(rb'["\\]', rb"\\\g<0>", word) for word in words)
+    yield b"response.txt", b"".join(quoted)
+    yield b"version.txt", f"{BANNER}\n".encode()
+    yield from ((stored(path), source.view()) for path, source in inputs.sources.items())
+    yield from ((stored(each.name), each.data) for each in options.inputs if each.data is not None)
+
+
+def _without_writers(arguments: list[bytes]) -> Iterator[bytes]:
+    words = iter(arguments)
+    for word in words:
+        match = WRITERS.match(word)
+        if not match or (not match[2] and match.end() < len(word)):
+            yield word
+        elif not match[2]:
+            next(words, None)
