@@ -17,7 +17,6 @@ from fitlink.passes.entry import DEFAULT_ENTRY
 from fitlink.passes.exports import assign_versions, decide_exports, is_exact
 from fitlink.passes.load import BITCODE_MAGICS, Loader
 from fitlink.passes.sources import source_of
-from fitlink.rounds import read_plan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     from fitlink.model.files import InputFile
     from fitlink.model.statements import Expression, Script, Statement
     from fitlink.passes.sources import Source
-    from fitlink.plan import Plan
+    from fitlink.plan import PlanSource
 
 # In the order of enum ld_plugin_symbol_visibility.
 VISIBILITIES = (elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_INTERNAL, elf.STV_HIDDEN)
@@ -122,7 +121,8 @@ class Rehearsal(Loader):
             yield from [name, b"__wrap_" + name]
         for version in self.versions():
             yield from (pattern[0] for pattern in version.exported if is_exact(pattern))
-        yield from planned_functions(read_plan(options))
+        if options.plan is not None:
+            yield from planned_functions(options.plan)
         statements = all_statements(script)
         yield from script_references(statements)
         for statement in flatten(statements):
@@ -143,8 +143,10 @@ def all_statements(script: Script) -> list[Statement]:
     return [*script.statements, *inserted, *script.overwrites]
 
 
-def planned_functions(plan: Plan | None) -> Iterator[bytes]:
-    if plan and (stack := plan.stack):
+def planned_functions(plan: PlanSource | bytes) -> Iterator[bytes]:
+    from fitlink.plan import load_plan
+
+    if stack := load_plan(os.fsdecode(plan) if isinstance(plan, bytes) else plan).stack:
         tables = [stack.calls, stack.recursion, stack.frames, stack.priorities]
         for names in [stack.entries, *tables, *stack.calls.values()]:
             yield from map(os.fsencode, names)
