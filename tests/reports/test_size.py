@@ -104,6 +104,18 @@ def test_overlays_count_once_in_ram_and_far_memories_are_not_joined():
     assert report["totals"][1]["kinds"]["overlap"] == -24
 
 
+def test_ram_goes_by_where_sections_are_and_not_only_by_their_flags():
+    source = (
+        '.section .vectors,"awx"\n.skip 8\n.bss\n.skip %d\n.section .heap,"a",%%nobits\n.skip %d'
+    )
+    script = """SECTIONS { .text 0x8000000 : { *(.vectors) }
+        .bss 0x20000000 : { *(.bss) . = ALIGN(4); } .heap : { *(.heap) } }"""
+    for bss, heap in [(16, 100), (0, 0)]:
+        inputs = [compile_arm("a.s", source % (bss, heap))]
+        report = fitlink.size(fitlink.link(inputs, script=script.encode()).image)
+        assert (report.flash.used, report.ram.used) == (8, bss + heap)
+
+
 def test_the_terminal_view():
     ld(*firmware(), "-o", "out", "-Map=out.map")
     text = command("size", "out", "--map", "out.map", "--top", "2").stdout
@@ -219,3 +231,4 @@ def test_a_visa_object():
     rows = [line.split() for line in command("size", path).stdout.splitlines()]
     assert [str(kernel["size"]), "kernel", kernel["name"]] in rows
     assert "vISA" in command("size", path, "--html", "x", status=2).stderr
+    assert "this kind of link" in ld(path, path.with_stem("lib"), "-Map=m", status=1).stderr

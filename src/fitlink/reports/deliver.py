@@ -33,7 +33,7 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
     def send(path: bytes, text: bytes) -> None:
         if path == b"-":
             outcome.listing += show(text).removesuffix("\n").split("\n")
-        elif inputs.is_input(path) or _is_same_file(path, options.output):
+        elif _is_precious(path, inputs):
             raise error(
                 "bad-option", "a report would replace an input or the output", place=show(path)
             )
@@ -56,14 +56,16 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
             from fitlink.reports.formats import render
 
             send(path, render(survey.report, path))
-        elif not inputs.is_input(path):
+        elif not _is_precious(path, inputs):
             remove_file(path)  # An old report would look like this link's.
 
 
-def _is_same_file(path: bytes, other: bytes | None) -> bool:
-    return bool(
-        other and os.path.realpath(path) == os.path.realpath(other) and not is_special(path)
-    )
+def _is_precious(path: bytes, inputs: Loader) -> bool:
+    named = [
+        each for each in (inputs.options.output, inputs.options.plan) if isinstance(each, bytes)
+    ]
+    is_named = os.path.realpath(path) in map(os.path.realpath, named)
+    return inputs.is_input(path) or (is_named and not is_special(path))
 
 
 def _map_path(path: bytes, output: bytes) -> bytes:

@@ -12,6 +12,7 @@ from cython.cimports.fitlink.native.types import (
     Span,
     align_up,
     bit,
+    starts_with,
     text_length,
     text_to_bytes,
     u8,
@@ -92,20 +93,17 @@ class Gatherer:
         for number in range(1, graph.symbol_count):
             symbol = graph.symbols + number
             section = graph.sections + symbol.section
-            if (
-                not section.output
-                or not section.state & kinds.LIVE
-                or symbol.flags & kinds.SCRIPTED
-            ):
+            scripted: cython.bint = symbol.flags & kinds.SCRIPTED != 0 and not section.file
+            if not section.output or not section.state & kinds.LIVE or scripted:
+                continue
+            if not symbol.name_size or starts_with(symbol.name, b".L"):
                 continue
             address = address_of(graph, symbol)
             size: u64 = symbol.size
             if section.pieces and not section.state & kinds.ABSORBED:
                 size = address_in(graph, symbol.section, symbol.value + size) - address
             kind: u8 = symbol_kind(symbol.type, size)
-            if not symbol.name_size or (
-                kind == item_kinds.LABEL and symbol.binding == elf.STB_LOCAL
-            ):
+            if kind == item_kinds.LABEL and symbol.binding == elf.STB_LOCAL:
                 continue
             if kind == item_kinds.FUNCTION:
                 address &= ~code_bit

@@ -100,14 +100,22 @@ def flash_of(sections: list[Section], regions: list[Region]) -> Memory:
 def ram_of(sections: list[Section], flash: Memory) -> Memory:
     """What is writable or is copied to where it runs, with the gaps that alignment makes."""
     loaded = [section for section in sections if section.extent]
-    in_rom = _read_only_memory(flash, [each.address for each in loaded if not each.stored])
-    lines = [
-        _running(section)
-        for section in loaded
-        if section.copied
-        or (section.flags & elf.SHF_WRITE and section not in in_rom and _can_write(section.region))
-    ]
-    return Memory("ram", _with_gaps(lines, _is_alignment))
+    zeroed = [each for each in loaded if not each.stored]
+    in_rom = _read_only_memory(flash, zeroed or [each for each in sections if each.name == ".bss"])
+    writable = {
+        each
+        for each in loaded
+        if each.copied
+        or (each.flags & elf.SHF_WRITE and each not in in_rom and _can_write(each.region))
+    }
+    # Start-up files often reserve the heap and the stack without marking them writable.
+    pages = {each.address // FAR + side for each in writable for side in (-1, 0, 1)}
+    writable |= {
+        each for each in zeroed if each.address // FAR in pages and _can_write(each.region)
+    }
+    return Memory(
+        "ram", _with_gaps([_running(each) for each in loaded if each in writable], _is_alignment)
+    )
 
 
 def _can_write(region: Region | None) -> bool:
@@ -115,7 +123,7 @@ def _can_write(region: Region | None) -> bool:
     return "w" in accepted or not {"r", "x"} & set(accepted)
 
 
-def _read_only_memory(flash: Memory, zeroed: list[int]) -> set[Section | None]:
+def _read_only_memory(flash: Memory, zeroed: list[Section]) -> set[Section | None]:
     """Sections such as .init_array are marked writable even where they stay in flash.
 
     A run is taken for flash if something is copied out of it, or if it holds code and all the
@@ -132,7 +140,7 @@ def _read_only_memory(flash: Memory, zeroed: list[int]) -> set[Section | None]:
     for run in runs:
         low, high = run[0].address - FAR, run[-1].address + run[-1].size + FAR
         has_code = any(line.section and line.section.flags & elf.SHF_EXECINSTR for line in run)
-        apart = zeroed and not any(low < address < high for address in zeroed)
+        apart = zeroed and not any(low < each.address < high for each in zeroed)
         if (has_code and apart) or any(line.kind == "load image" for line in run):
             found.update(line.section for line in run)
     return found

@@ -73,7 +73,7 @@ function itemsOf(memory, line) {
   return report.sections[line.section].items.map(([name, size, kind, owner]) => {
     const offset = end;
     end += size;
-    const from = owner ? files[owner] : scopesOf(name);
+    const from = owner ? files[owner] : report.kinds[kind] === "padding" ? [name] : scopesOf(name);
     return { name, size, kind: report.kinds[kind], memory, line, offset, owner, from };
   });
 }
@@ -158,9 +158,14 @@ function colourOf(node) {
   return { hue: hues.get(family), chroma: 0.085 };
 }
 
+function shortName({ name, owner, from }) {
+  const scope = owner || !from?.length ? "" : from.at(-1).replace("{anonymous}", "namespace)") + "::";
+  return name.includes(scope) ? name.slice(name.indexOf(scope) + scope.length) : name;
+}
+
 function drawBox(node, box, className, into) {
   const made = element("div", `box ${className}`);
-  if (box.width > 34 && box.height > 16) made.append(node.name);
+  if (box.width > 34 && box.height > 16) made.append(shortName(node));
   if (box.width > 50 && box.height > 16) made.append(element("small", "", brief(node.size)));
   const [width, height] = [Math.max(box.width - 1, 0), Math.max(box.height - 1, 0)];
   made.style.cssText = `left:${box.x}px;top:${box.y}px;width:${width}px;height:${height}px`;

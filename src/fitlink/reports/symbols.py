@@ -11,6 +11,7 @@ from cython.cimports.fitlink.native.types import (
     read16,
     read32,
     read64,
+    starts_with,
     u8,
     u64,
 )
@@ -52,6 +53,8 @@ def read_symbols(image: Image) -> Rows:
         name = _name_at(names, read32(entry))
         if not name.data:
             raise image.damaged("a name lies outside its string table")
+        if not name.size or starts_with(name.data, b".L"):
+            continue
         if info & 15 == elf.STT_TLS:
             address += thread_data
         elif kind == item_kinds.FUNCTION:

@@ -48,7 +48,10 @@ class Terminal:
         lines: list[list[Cell]] = [
             [line.size, line.name, f"{line.address:#010x}", Bar(max(line.size, 0), memory.used)]
             for line in memory.lines
+            if line.kind != "padding"
         ]
+        if padding := sum(line.size for line in memory.lines if line.kind == "padding"):
+            lines.append([padding, "(padding)", "", Bar(padding, memory.used)])
         yield ""
         yield f"{self._styled(_printable(memory.name), BOLD)}: {memory.used} bytes"
         yield from self._table(["Bytes", "Section", "Address", ""], lines, is_share=True)

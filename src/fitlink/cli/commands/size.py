@@ -10,6 +10,7 @@ A budget is for flash, ram, a region or a section, and makes the exit status 1 i
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -67,6 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.refuse("a budget for growth needs --diff")
     if arguments.html == "-" and arguments.json:
         arguments.refuse("--json and --html cannot both print")
+    gc.disable()  # It would walk the items of a large program again and again, and free none.
     terminal = Terminal(
         arguments.top,
         colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"),
