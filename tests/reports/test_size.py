@@ -167,11 +167,18 @@ def test_diff_and_budgets():
         assert "over its budget" in command(*arguments, broken, status=1).stderr
 
 
+def test_the_order_of_aliases_makes_no_difference():
+    for output, names in [("old", "abc"), ("new", "cba")]:
+        source = "".join(f".globl {name}\n{name}:\n.size {name}, 8\n" for name in names)
+        ld(compile_arm("a.s", source + ".skip 8"), "-e0", "-o", output)
+    assert sizes("new", "--diff", "old")["diff"]["symbols"] == []
+
+
 def test_refusals():
     arguments = firmware()
     ld(*arguments, "-o", "other", "-Map=other.map", "--no-gc-sections")
     ld(*arguments, "-o", "out")
-    write("small.ld", "MEMORY { ROM : o = 0x8000000, l = 1K }")
+    write("small.ld", "MEMORY { ROM : o = 0x8000000, l = 32 }")
     write("next.json", '{"format": "fitlink-size", "version": 2}')
     for words, status, message in [
         ("absent", 1, "absent: cannot read"),
@@ -179,7 +186,7 @@ def test_refusals():
         ("main.o", 1, "not a linked file"),
         ("out --map app.ld", 1, "app.ld: not a map"),
         ("out --map other.map", 1, "other.map: this map is of another link"),
-        ("out -T small.ld", 1, "ROM overflows by"),
+        ("out -T small.ld", 1, f"ROM overflows by {image_length('out') - 32} bytes"),
         ("out --diff app.ld", 1, "neither a linked ELF file nor"),
         ("out --diff next.json", 1, "version 2"),
         ("out --html ./out", 1, "would overwrite"),

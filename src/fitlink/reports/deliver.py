@@ -56,6 +56,8 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
             from fitlink.reports.formats import render
 
             send(path, render(survey.report, path))
+        elif not diagnostics:
+            raise error("bad-option", "--report needs a final link, with addresses")
         elif not _is_precious(path, inputs):
             remove_file(path)  # An old report would look like this link's.
 

@@ -13,7 +13,7 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.files import read_file, show_path
-from fitlink.reports.memories import Region, region_at
+from fitlink.reports.memories import Region, find_regions
 from fitlink.reports.model import Owner, Report, Section
 from fitlink.reports.rows import Rows
 from fitlink.reports.symbols import read_symbols
@@ -48,9 +48,7 @@ def size(file: Path | Buffer, *, map: Path | None = None, script: Path | None = 
         from fitlink.reports.script_regions import read_regions
 
         regions = read_regions(script, image)
-    for section in sections:
-        section.region = region_at(regions, section.address)
-        section.load_region = region_at(regions, section.load_address) if section.copied else None
+    find_regions(sections, regions)
     name = os.path.basename(image.name)
     return Report(name, sections, regions, owners, inputs, read_symbols(image))
 

@@ -8,6 +8,8 @@ import cython
 from cython.cimports.fitlink.native.types import (
     Index,
     Span,
+    Text,
+    compare_text,
     span_of,
     starts_with,
     to_bytes,
@@ -64,6 +66,7 @@ class Itemizer:
         while self.symbol < self.last_symbol and row_at(self.symbols, self.symbol).address < end:
             symbol = row_at(self.symbols, self.symbol)
             self.symbol += 1
+            symbol = self.first_by_name(symbol)
             if symbol.kind == kinds.LABEL or symbol.address < (start if symbol.size else self.done):
                 continue
             if not symbol.size and kind != kinds.UNNAMED:
@@ -74,6 +77,21 @@ class Itemizer:
             named: u8 = kinds.VENEER if veneer else symbol.kind
             self.reach(symbol.address + size, symbol.name, named, owner)
         return self.reach(end, name, self.gap_kind(end, kind) if self.done > start else kind, owner)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def first_by_name(self, symbol: RowRef) -> RowRef:
+        """Pass over a symbol's aliases. Their order varies between links, and a diff must not."""
+        while self.symbol < self.last_symbol:
+            alias = row_at(self.symbols, self.symbol)
+            if alias.address != symbol.address or alias.size != symbol.size:
+                break
+            self.symbol += 1
+            is_peer: cython.bint = alias.binding == symbol.binding and alias.kind == symbol.kind
+            order = compare_text(alias.name.data, cython.cast(Text, symbol.name.data))
+            if symbol.kind == kinds.LABEL or (is_peer and order < 0):
+                symbol = alias
+        return symbol
 
     @cython.cfunc
     @cython.exceptval(check=False)

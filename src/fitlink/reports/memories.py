@@ -10,7 +10,7 @@ from fitlink.elf import constants as elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
 
     from fitlink.reports.model import Section
 
@@ -58,10 +58,17 @@ class Memory:
         return list(dict.fromkeys(line.section for line in self.lines if line.section))
 
 
-def region_at(regions: Iterable[Region], address: int) -> Region | None:
-    """Where regions nest, the smallest."""
-    holding = (region for region in regions if region.origin <= address < region.end)
-    return min(holding, key=lambda region: region.length, default=None)
+def find_regions(sections: list[Section], regions: list[Region]) -> None:
+    """Go by addresses. What follows on from the end of a region is part of its overflow."""
+    loaded = [section for section in sections if section.extent]
+    lines = [*map(_running, loaded), *(_stored(each) for each in loaded if each.copied)]
+    by_size = sorted(regions, key=lambda region: region.length)
+    last, reach = None, 0
+    for line in sorted(lines, key=lambda line: line.address):
+        spill = last if _is_alignment(reach, line) else None
+        last = next((each for each in by_size if each.origin <= line.address < each.end), spill)
+        reach = max(reach, line.address + line.size)
+        setattr(line.section, "region" if line.kind == "section" else "load_region", last)
 
 
 def region_memories(sections: list[Section], regions: list[Region]) -> list[Memory]:
