@@ -238,4 +238,3 @@ def test_a_visa_object():
     rows = [line.split() for line in command("size", path).stdout.splitlines()]
     assert [str(kernel["size"]), "kernel", kernel["name"]] in rows
     assert "vISA" in command("size", path, "--html", "x", status=2).stderr
-    assert "this kind of link" in ld(path, path.with_stem("lib"), "-Map=m", status=1).stderr

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from fitlink.reports.model import KIND_NAMES, item_name
 
@@ -17,14 +18,14 @@ VERSION = 1
 
 def render(report: Report, path: bytes) -> bytes:
     if path.lower().endswith(b".json"):
-        return to_json(report).encode()
+        return to_json(report)
     from fitlink.reports.page import to_html
 
-    return to_html(report).encode()
+    return to_html(report)
 
 
-def to_json(report: Report) -> str:
-    return json.dumps(to_data(report)) + "\n"
+def to_json(report: Report) -> bytes:
+    return msgspec.json.encode(to_data(report)) + b"\n"
 
 
 def to_data(report: Report) -> dict[str, object]:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from fitlink.elf import constants as elf
 from fitlink.model.parts import Bar
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from fitlink.reports.model import Report, Section
 
 
-def to_html(report: Report) -> str:
+def to_html(report: Report) -> bytes:
     markup, style, script = (
         Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".css", ".js")
     )
@@ -37,11 +38,15 @@ def to_html(report: Report) -> str:
         "sections": [_section(report, section) for section in report.sections],
         "parts": [_part(part) for part in report.parts],
     }
-    return Template(markup).substitute(
-        style=style,
-        script=script,
-        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    return (
+        Template(markup)
+        .substitute(
+            style=style,
+            script=script,
+            digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            data=msgspec.json.encode(data).replace(b"<", rb"\u003c").decode(),
+        )
+        .encode()
     )
 
 

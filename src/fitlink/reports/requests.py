@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import LinkError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,5 +47,3 @@ class Reports:
             except LinkError as late:
                 raise LinkError(*problems, *late.diagnostics) from None
             outcome.finished("reports")
-        elif wanted and not cause:
-            raise error("bad-option", "maps and reports are not made for this kind of link")

@@ -85,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         from fitlink.reports.formats import to_json
 
-        sys.stdout.write(to_json(report))
+        sys.stdout.buffer.write(to_json(report))
     elif arguments.html != "-":
         _print(_text(report, arguments, terminal))
     if problems:
@@ -140,9 +140,9 @@ def _write_page(report: Report, arguments: argparse.Namespace) -> None:
     if os.path.realpath(arguments.html) in map(os.path.realpath, sources):
         raise error("same-file", "this would overwrite an input", place=arguments.html)
     if arguments.html == "-":
-        sys.stdout.write(to_html(report))
+        sys.stdout.buffer.write(to_html(report))
     else:
-        write_file(arguments.html, to_html(report).encode())
+        write_file(arguments.html, to_html(report))
 
 
 def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
