@@ -24,7 +24,6 @@ from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from fitlink.model.outcome import Outcome
 
 ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
