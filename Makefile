@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready-$(firstword $(shell cksum pyproject.toml))
 
-.PHONY: test lint build packages
+.PHONY: demo test lint build packages benchmark
+.PRECIOUS: $(READY)-%
+
+## Link and run a host program and a firmware. Needs no root.
+demo: build $(READY)-demo
+	PYTHONPATH=src $(BIN)/python examples/demo/demo.py build/demo
 
 ## Install what is missing, then run every check.
-test: packages build lint
+test: packages build lint $(READY)-demo
 	$(BIN)/pytest -q -n auto
 
-lint: $(READY)
+lint: $(READY)-dev
 	$(BIN)/python tools/pxd_stubs.py --check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -17,14 +22,25 @@ lint: $(READY)
 	PYTHONPATH=src $(BIN)/lint-imports --no-logo
 
 ## Compile the hot modules in place, so that PYTHONPATH=src runs this checkout.
-build: $(READY)
+build: $(READY)-demo
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 packages:
 	tools/install-packages tests/packages.txt
 
-$(READY):
+## Time an installed wheel beside other linkers. docs/performance.md says what it needs.
+benchmark: packages
+	tools/install-packages benchmarks/packages.txt
+	$(PYTHON) -m venv --clear build/benchmark/venv
+	build/benchmark/venv/bin/pip install --quiet .
+	build/benchmark/venv/bin/pip uninstall --quiet --yes setuptools
+	command -v mold || micromamba create -qy -p build/benchmark/mold -c conda-forge 'mold>=2.40'
+	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
+	    build/benchmark/venv/bin/python benchmarks/links.py build/benchmark/workloads
+	build/benchmark/venv/bin/python benchmarks/growth.py
+
+$(READY)-%:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python tools/requirements.py dev >$(VENV)/requirements.txt
+	$(BIN)/python tools/requirements.py $* >$(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -r $(VENV)/requirements.txt
 	touch $@

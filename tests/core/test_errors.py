@@ -121,3 +121,9 @@ def test_a_path_that_is_not_utf_8():
     ld(name, "-o", b"\xff")
     run("sh", "-c", b"./\xff", status=7)
     assert "caf\\xe9.o" in refusal(name, name)
+
+
+def test_a_thin_archive_whose_member_has_a_zero_in_its_name():
+    run("ar", "rcT", "thin.a", compile_("member.s", START))
+    write("thin.a", Path("thin.a").read_bytes().replace(b"member", b"mem\0er"))
+    assert "holds a zero byte" in refusal("--whole-archive", "thin.a")

@@ -23,7 +23,24 @@ import fitlink
 from fitlink import containers, pack
 
 SECONDS = 60
-EDGES = [0, 1, 2, 3, 4, 8, 0x7F, 0x80, 0xFF, 0xFF00, 0xFFF1, 0xFFF2, 0xFFFF, 2**31, 2**32 - 1, 2**63]
+EDGES = [
+    0,
+    1,
+    2,
+    3,
+    4,
+    8,
+    0x7F,
+    0x80,
+    0xFF,
+    0xFF00,
+    0xFFF1,
+    0xFFF2,
+    0xFFFF,
+    2**31,
+    2**32 - 1,
+    2**63,
+]
 NUMBERS = [b"0", b"1", b"3", b"4", b"16", b"4K", b"1M", b"0x7fffffff", b"0xffffffffffffffff", b"-1"]
 SOURCE = """
 extern int absent __attribute__((weak));
@@ -34,7 +51,7 @@ __thread int local = 1; extern __thread int local2; __thread int local2;
 #else
 int local, local2;
 #endif
-__attribute__((section("named"))) int named = 5; extern int __start_named[];
+__attribute__((section("named"))) int entry = 5; extern int __start_named[];
 __attribute__((constructor(200), noinline)) static void early(void) { zero[data] = local2; }
 __attribute__((noinline)) int pick(int n) {
   switch (n) { case 0: return common; case 1: return *text; case 2: return local;
@@ -43,7 +60,8 @@ __attribute__((noinline)) int pick(int n) {
 void _start(void) { for (;;) data = pick(data); }
 """
 INLINE = """struct Guard { ~Guard(); }; void risky();
-inline int shared() { static int n; Guard g; risky(); return n++; } int NAME() { return shared(); }"""
+inline int shared() { static int n; Guard g; risky(); return n++; }
+int NAME() { return shared(); }"""
 SCRIPT = b"""
 MEMORY { ROM (rx) : ORIGIN = 0x1000, LENGTH = 64K  RAM (rw) : ORIGIN = 0x100000, LENGTH = 16K }
 REGION_ALIAS("CODE", ROM) ENTRY(_start) EXTERN(pick)
@@ -110,9 +128,28 @@ def built(name, *flags, source=SOURCE, compiler="gcc"):
 
 def elf_inputs():
     one, two = (built(f"{n}.cc", "-fPIC", source=INLINE.replace("NAME", n)) for n in "fg")
-    x86, arm = built("x86.c", "-fPIC"), built("arm.c", "-mthumb", "-mcpu=cortex-m3", "-funwind-tables", compiler="arm-none-eabi-gcc")
-    library = fitlink.link([x86], shared=True, args=["--version-script", write("v", VERSIONS), "-zmax-page-size=16", "-znoseparate-code", "-s"])
-    user = built("user.c", "-fno-pic", source="extern int data; int pick(int); int _start() { return pick(data); }")
+    x86, arm = (
+        built("x86.c", "-fPIC"),
+        built(
+            "arm.c", "-mthumb", "-mcpu=cortex-m3", "-funwind-tables", compiler="arm-none-eabi-gcc"
+        ),
+    )
+    library = fitlink.link(
+        [x86],
+        shared=True,
+        args=[
+            "--version-script",
+            write("v", VERSIONS),
+            "-zmax-page-size=16",
+            "-znoseparate-code",
+            "-s",
+        ],
+    )
+    user = built(
+        "user.c",
+        "-fno-pic",
+        source="extern int data; int pick(int); int _start() { return pick(data); }",
+    )
     lenient = ["--unresolved-symbols=ignore-all", "--no-stack-check"]
     gpu = ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib", "-fPIC"]
     links = [
@@ -122,9 +159,21 @@ def elf_inputs():
         (two, [one], ["-r"]),
         (bytes(library.image), [user], []),
         (arm, [], [*lenient, "--gc-sections"]),
-        (built("rv.c", "-march=rv32imac", "-mabi=ilp32", compiler="riscv64-unknown-elf-gcc"), [], lenient),
-        (built("a64.c", "-fPIC", compiler="aarch64-linux-gnu-gcc-12"), [], ["-pie", "--fix-cortex-a53-843419"]),
-        (built("gpu.c", *gpu, source="int x; int f(void) { return x; }", compiler="clang-22"), [], ["-shared"]),
+        (
+            built("rv.c", "-march=rv32imac", "-mabi=ilp32", compiler="riscv64-unknown-elf-gcc"),
+            [],
+            lenient,
+        ),
+        (
+            built("a64.c", "-fPIC", compiler="aarch64-linux-gnu-gcc-12"),
+            [],
+            ["-pie", "--fix-cortex-a53-843419"],
+        ),
+        (
+            built("gpu.c", *gpu, source="int x; int f(void) { return x; }", compiler="clang-22"),
+            [],
+            ["-shared"],
+        ),
     ]
 
     def attempt(chance):
@@ -135,13 +184,22 @@ def elf_inputs():
 
 
 def archives():
-    members = [compile_(f"{name}.s", f".data\n.globl {name}\n{name}: .quad {uses}") for name, uses in (("a", "a_member_with_a_long_name"), ("a_member_with_a_long_name", "0"), ("b", "a"))]
+    members = [
+        compile_(f"{name}.s", f".data\n.globl {name}\n{name}: .quad {uses}")
+        for name, uses in (
+            ("a", "a_member_with_a_long_name"),
+            ("a_member_with_a_long_name", "0"),
+            ("b", "a"),
+        )
+    ]
     seeds = []
     for flags in ("rcs", "rcS", "rcsT"):
         run("ar", flags, f"{flags}.a", *members)
         seeds.append(Path(f"{flags}.a").read_bytes())
     ways = [["-ua"], ["--whole-archive"]]
-    return lambda chance: fitlink.link([mutate_bytes(chance.choice(seeds), chance)], args=["-e0", *chance.choice(ways)])
+    return lambda chance: fitlink.link(
+        [mutate_bytes(chance.choice(seeds), chance)], args=["-e0", *chance.choice(ways)]
+    )
 
 
 def scripts():
@@ -159,22 +217,39 @@ def scripts():
 
 def response_files():
     built("x86.c", "-fPIC")
-    return lambda chance: fitlink.link(args=["@" + write("words", mutate_text(WORDS, chance)), "-o", os.devnull])
+    return lambda chance: fitlink.link(
+        args=["@" + write("words", mutate_text(WORDS, chance)), "-o", os.devnull]
+    )
 
 
 def gpu_containers():
     code = {"gfx942": b"one" * 60, "gfx90a": b"two" * 90}
-    cubin = b"\x7fELF\2\1\1\x41\x08".ljust(16, b"\0") + b"\2\0\xbe\0".ljust(240, b"\0")
+    cubin = (
+        b"\x7fELF\2\1\1\x41\x08".ljust(16, b"\0")
+        + b"\2\0\xbe\0".ljust(33, b"\0")
+        + b"Z".ljust(200, b"\0")
+    )
     seeds = [containers.create(code, alignment=16, compress=packed) for packed in (False, True)]
-    seeds += [containers.create({"sm_90": cubin, "compute_90": b".version 8.0\n" * 9}, compress=packed) for packed in (False, True)]
+    seeds += [
+        containers.create(
+            {"sm_90": cubin, "compute_90": b".version 8.0\n.target sm_90\n" * 9}, compress=packed
+        )
+        for packed in (False, True)
+    ]
     seeds.append(pack.embed(seeds[0], symbol="s", section=".hip_fatbin", form="o"))
-    return lambda chance: [entry.read() for entry in containers.read(mutate_bytes(chance.choice(seeds), chance))]
+    return lambda chance: [
+        entry.read() for entry in containers.read(mutate_bytes(chance.choice(seeds), chance))
+    ]
 
 
 def module_blobs():
     leaf = pack.Module("leaf", b"leaf" * 40)
     root = pack.Module("_lib", imports=[pack.Module("a", b"a" * 99, imports=[leaf]), leaf])
-    seeds = [pack.serialize(root), pack.save(root, form="o"), pack.save(root, form="o", system=True)]
+    seeds = [
+        pack.serialize(root),
+        pack.save(root, form="o"),
+        pack.save(root, form="o", system=True),
+    ]
     return lambda chance: fitlink.load(mutate_bytes(chance.choice(seeds), chance))
 
 
@@ -191,7 +266,15 @@ def visa_objects():
 
 KINDS = {
     each.__name__: each
-    for each in (elf_inputs, archives, scripts, response_files, gpu_containers, module_blobs, visa_objects)
+    for each in (
+        elf_inputs,
+        archives,
+        scripts,
+        response_files,
+        gpu_containers,
+        module_blobs,
+        visa_objects,
+    )
 }
 
 
@@ -209,7 +292,9 @@ def campaign(kind, numbers):
                 assert str(refusal)
             except Exception as failure:
                 line = traceback.extract_tb(failure.__traceback__)[-1]
-                findings.setdefault((line.filename, line.lineno), (number, traceback.format_exc(-3)))
+                findings.setdefault(
+                    (line.filename, line.lineno), (number, traceback.format_exc(-3))
+                )
     faulthandler.cancel_dump_traceback_later()
     return outputs, list(findings.values())
 

@@ -30,6 +30,8 @@ class Finder:
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
+        if b"\0" in path:
+            raise error("cannot-read", f"a file's name holds a zero byte: {path[:200]!r}")
         root, folder = self.options.chroot, self.options.chroot_folder
         return root + os.path.normpath(os.path.join(folder, path)) if root else path
 

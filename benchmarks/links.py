@@ -1,0 +1,120 @@
+"""Build the link workloads, check fitlink's outputs, and time it beside mold, lld and GNU ld.
+
+    python benchmarks/links.py FOLDER [WORKLOAD...]
+
+Run it with the Python that fitlink is installed in; `make benchmark` does. The linkers take turns,
+each link is a fresh process that writes a new file, and each figure is a median. "Net" takes the
+time of `python -c pass` off fitlink's.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+from statistics import median
+
+import fitlink
+
+MAKE = Path(__file__).resolve().parent / "workloads" / "make.py"
+HOST = ["mold", "ld.lld-22", "ld.bfd"]
+LARGE = ["mold", "ld.lld-22"]
+PEERS = {
+    **dict.fromkeys(["llvm", "debug", "llvm-shared", "fatbin"], LARGE),
+    **dict.fromkeys(["hello", "python", "cxx-static", "rust"], HOST),
+    "aarch64": [*LARGE, "aarch64-linux-gnu-ld"],
+    "cortex-m": ["arm-none-eabi-ld"],
+    "riscv": ["riscv64-unknown-elf-ld"],
+    "amdgpu": ["ld.lld-22"],
+    **dict.fromkeys(["icu", "openssl", "perl", "sqlite"], HOST),  # Never tuned to.
+}
+OURS = ["--no-stack-check"]
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 7, 41
+
+
+def spawn(command):
+    """Return a command's wall time in milliseconds, and its peak memory in MiB."""
+    start = time.perf_counter()
+    process = os.posix_spawnp(command[0], command, os.environ, file_actions=[QUIET])
+    _, status, usage = os.wait4(process, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return (time.perf_counter() - start) * 1000, usage.ru_maxrss / 1024
+
+
+QUIET = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
+
+
+def race(commands, output):
+    results, started = {name: [] for name in commands}, time.monotonic()
+    for round_ in range(MOST_ROUNDS):
+        if round_ >= FEWEST_ROUNDS and time.monotonic() - started > SECONDS:
+            break
+        for name, command in commands.items():
+            output.unlink(missing_ok=True)
+            results[name].append(spawn(command))
+            # mold returns while its child is still tidying up, which would slow the next in turn.
+            time.sleep(results[name][-1][0] / 4000 if name == "mold" else 0)
+    return {name: [*map(median, zip(*rows, strict=True))] for name, rows in results.items()}
+
+
+def in_process(name, output):
+    """The API's time, in a process of its own so that this one stays small."""
+    code = f"import links; print(links.time_api({name!r}, {str(output)!r}))"
+    setting = {**os.environ, "PYTHONPATH": os.pathsep.join([str(MAKE.parent.parent), *sys.path])}
+    return float(subprocess.check_output([sys.executable, "-c", code], env=setting))
+
+
+def time_api(name, output):
+    times = []
+    words = Path("link.rsp").read_text().split()
+    objects = [Path(word).read_bytes() for word in words[1:]] if name == "amdgpu" else []
+    while len(times) < FEWEST_ROUNDS or sum(times) < 500:
+        Path(output).unlink(missing_ok=True)
+        start = time.perf_counter()
+        if objects:
+            fitlink.link(objects, shared=True)
+        else:
+            fitlink.link(args=[*words, *OURS], output=output)
+        times.append((time.perf_counter() - start) * 1000)
+    return median(times)
+
+
+def measure(name, linker, output):
+    words = ["@link.rsp", "-o", str(output)]
+    subprocess.run([linker, *words, *OURS], check=True)
+    subprocess.run(["./check", output], check=True, stdout=subprocess.DEVNULL)
+    commands = {"fitlink": [linker, *words, *OURS], "python": [sys.executable, "-c", "pass"]}
+    commands |= {peer: [peer, *words] for peer in PEERS[name]}
+    commands |= {"memory": ["mold", "--no-fork", *words]} if "mold" in commands else {}
+    results = race(commands, output)
+    peer = min(PEERS[name], key=results.get)
+    (ours, memory), theirs = results["fitlink"], results[peer][0]
+    net, api = ours - results["python"][0], in_process(name, output)
+    memories = [
+        f"{results[each][1]:.0f}" if each in results else "" for each in ("memory", "ld.lld-22")
+    ]
+    cells = [f"`{name}`", f"{ours:.1f}", f"{theirs:.1f} ({peer})", f"{ours / theirs:.2f}"]
+    cells += [f"{net / theirs:.2f}", f"{api / theirs:.3f}", f"{memory:.0f}", *memories]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main(folder, *names):
+    names = names or list(PEERS)
+    subprocess.run([sys.executable, MAKE, folder, *names], check=True, stdout=sys.stderr)
+    print(f"{len(os.sched_getaffinity(0))} cores. Times in ms, peak memory in MiB.\n")
+    print("| Link | fitlink | Fastest peer | Ratio | Net | API | Memory | mold's | lld's |")
+    print("|---" * 9 + "|")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        scratch = Path(scratch).resolve()
+        make = [sys.executable, "-m", "fitlink", "ld-dir", scratch]
+        subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
+        for name in names:
+            with chdir(Path(folder, name)):
+                measure(name, str(scratch / "ld"), scratch / "out")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
