@@ -105,6 +105,16 @@ class Members:
         summary.any_flags, summary.all_flags = any_flags, all_flags
         summary.type, summary.entry_size = kind, entry_size
 
+    def gaps(self, address: u64) -> list[tuple[int, int]]:
+        """The start and end of each gap that aligning left, from `address` on."""
+        found = []
+        for i in range(self.ids.count):
+            section = self.graph.sections + index_at(cython.address(self.ids), i)
+            if section.address > address:
+                found.append((address, section.address))
+            address = section.address + section.size
+        return found
+
     def place(self, address: u64, forced_alignment: u64) -> int:
         """Give the sections consecutive addresses and return their end, or 2**64 if it wraps."""
         ids = cython.cast(Indices, self.ids.data)

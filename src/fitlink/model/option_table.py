@@ -248,6 +248,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("gc-keep-exported", "", ("gc_keep_exported", True), "Keep every symbol that could be exported"),
         ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
         ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
+        ("enable-non-contiguous-regions", "", ("spill", True), "Move what overflows a region to the next rule that takes it"),
         ("section-start", "SECTION=HEX", _section_start, "Put an output section at an address"),
         ("Ttext", "HEX", _start_of(b".text"), "The same, for .text"),
         ("Tdata", "HEX", _start_of(b".data"), "The same, for .data"),

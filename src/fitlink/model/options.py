@@ -109,6 +109,7 @@ class Options:
     paged = True
     writable_text = False
     check_sections = True
+    spill = False
     stack_check = True
     plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
     core: bytes | None = None

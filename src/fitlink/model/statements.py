@@ -151,6 +151,7 @@ class OutputSection:
     has_mergeable = False
     has_link_order = False
     has_data = False  # As opposed to code and zeros.
+    was_loaded = False  # Whether it is (INFO) and has inputs with bytes that were to be loaded.
     reserves = False  # Whether moving the location counter has made room in it.
     address = 0
     load_address = 0
@@ -243,6 +244,9 @@ class Script:
         self.entry: bytes | None = None
         self.externs: list[bytes] = []
         self.startup: list[Input] = []
+        self.named_files: dict[
+            bytes, list[Rule]
+        ] = {}  # The rules that name each, with no wildcard.
         self.cross_reference_bans: list[tuple[list[bytes], bool, str]] = []  # To the first only?
         self.sane_expressions = False
         self.texts: dict[str, bytes] = {}  # By path, for errors to quote.

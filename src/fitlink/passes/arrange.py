@@ -87,7 +87,10 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
         else:
             has_data |= isinstance(command, Data)
     section.input_count, section.first_input = summary.count, summary.first
-    section.present = section.name != DISCARD and bool(summary.size or has_data or moves_dot)
+    is_kept = section.place and summary.any_state & kinds.KEPT  # Even if what it keeps is empty.
+    section.present = section.name != DISCARD and bool(
+        summary.size or has_data or moves_dot or is_kept
+    )
     section.has_unwind_tables = bool(summary.any_state & kinds.UNWIND)
     section.has_mergeable = bool(summary.any_flags & elf.SHF_MERGE)
     section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
@@ -97,6 +100,8 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
         summary.all_flags & elf.SHF_EXECINSTR
     )
     if summary.count:
+        was_loaded = summary.any_flags & elf.SHF_ALLOC and summary.type != elf.SHT_NOBITS
+        section.was_loaded = section.kind == "INFO" and bool(was_loaded)
         section.flags = summary.any_flags & FLAGS_OF_ANY | summary.all_flags & FLAGS_OF_ALL
         section.type = summary.type
     else:

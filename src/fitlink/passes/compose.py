@@ -74,11 +74,8 @@ def _set_addresses(script: Script, starts: dict[bytes, int]) -> None:
 
 def repeat_insertions(script: Script) -> None:
     """Where an insertion goes depends on what the next section holds, which is known only now."""
-    remaining = set(script.statements)
-    for insertion in script.insertions:
-        insertion.statements = [each for each in insertion.statements if each in remaining]
-        remaining.difference_update(insertion.statements)
-    script.statements = [each for each in script.statements if each in remaining]
+    inserted = {each for insertion in script.insertions for each in insertion.statements}
+    script.statements = [each for each in script.statements if each not in inserted]
     for insertion in script.insertions:
         _insert(script.statements, insertion)
 

@@ -21,7 +21,6 @@ from fitlink.model.statements import (
     Region,
     Rule,
 )
-from fitlink.passes.arrange import describe
 from fitlink.passes.segments import Segments
 from fitlink.script.evaluator import ABSOLUTE, MASK, Evaluator, address, align_up
 
@@ -62,12 +61,11 @@ class Layout:
         self.previous = ABSOLUTE
         self.fill = b""
         self.thread_zeros_end = 0
-        self.stated_regions = self._stated_regions()
-        self.script_problems = self.state.problems
+        self.stated_regions: list[Region | None] = []
 
     @property
     def problems(self) -> list[Diagnostic]:
-        return self.script_problems + self.state.problems
+        return self.state.problems
 
     def assign(self) -> None:
         """Run the statements until a pass has used only values that turned out right."""
@@ -114,6 +112,7 @@ class Layout:
     def _run_pass(self) -> None:
         state = self.state
         state.problems, state.looked_ahead = [], False
+        self.stated_regions = self._stated_regions()
         self._place_regions()
         state.assigned_last_pass, state.assigned = state.assigned, {}
         state.dot = state.placed = self.anywhere.next = self.thread_zeros_end = 0
@@ -126,6 +125,7 @@ class Layout:
                 state.placed = statement.number
             else:
                 self._simple(statement)
+                self.anywhere.next = state.dot  # In GNU ld, even if it only sets a symbol.
         self._define_symbols()
 
     def _place_regions(self) -> None:
@@ -164,16 +164,18 @@ class Layout:
         state = self.state
         offset, base = value
         new = address((offset, base or state.section))
-        if state.section is ABSOLUTE:
-            self.anywhere.next = new
-        elif new < state.dot:
-            state.problem(f"cannot move the location counter backwards, from {state.dot} to {new}")
-            return
-        else:
+        section = state.section
+        if section is not ABSOLUTE:
+            if new < state.dot:
+                message = (
+                    f"cannot move the location counter backwards, from {state.dot:#x} to {new:#x}"
+                )
+                state.problem(message)
+                return
             self._pad(state.dot, new)
-            if new > state.dot and not state.section.reserves:
-                state.section.reserves = state.looked_ahead = True
-                describe(state.section, self.target.options)
+            if new > state.dot and not section.allocated and section.kind != "INFO":
+                section.flags |= elf.SHF_ALLOC
+                section.reserves = state.looked_ahead = True
         state.dot = new
 
     def _pad(self, start: int, end: int) -> None:
@@ -197,17 +199,18 @@ class Layout:
         """Look up each section's regions, and return those in which the script says they run."""
         state = self.state
         regions: list[Region | None] = []
-        stored_in = None
+        before: tuple[Region | None, Region | None] = None, None
         for section in self.outputs:
             state.place = section.place
             region = state.region(section.region_name) if section.region_name else None
+            stored_in = state.region(section.load_region_name) if section.load_region_name else None
+            if section.start is None or section.overlay:
+                region = region or stored_in
             # Sections that follow one another in a region are stored one after another too.
-            placed = section.start is not None or section.load_start is not None
-            if section.load_region_name:
-                stored_in = state.region(section.load_region_name)
-                region = region or (stored_in if section.start is None or section.overlay else None)
-            elif placed or not regions or region is not regions[-1]:
-                stored_in = None
+            if region is before[0] and section.start is None and section.load_start is None:
+                stored_in = stored_in or before[1]
+            if section.input_count or not section.orphan:  # Not an empty table of our own.
+                before = region, stored_in
             section.load_region = stored_in
             regions.append(region)
         return regions
@@ -218,7 +221,7 @@ class Layout:
             return
         section.region = self.stated_regions[section.number - 1]
         regions = self.script.regions
-        if regions and not section.region and section.start is None and section.allocated:
+        if regions and not section.region and section.start is None and _uses_region(section):
             section.region = next(
                 (each for each in regions.values() if _suits(each, section)), None
             )
@@ -246,7 +249,8 @@ class Layout:
             alignment if section.load_region in (None, section.region) else stated,
             section.address - unaligned,
         )
-        if takes_part:
+        # Statements that are added to the default layout carry on from its last loaded section.
+        if takes_part and (section.allocated or section.place or self.script.replaces_default):
             self._advance(section, region)
         else:
             state.dot = outside
@@ -291,11 +295,10 @@ class Layout:
 
     def _rule(self, rule: Rule, forced_alignment: int) -> None:
         state = self.state
-        start, state.dot = state.dot, rule.members.place(min(state.dot, MASK), forced_alignment)
-        for number in rule.members.to_list() if self.fill else ():
-            member = SectionHandle(self.graph, number)
-            self._pad(start, member.address)
-            start = member.address + member.size
+        start = min(state.dot, MASK)
+        state.dot = rule.members.place(start, forced_alignment)
+        for gap in rule.members.gaps(start) if self.fill else ():
+            self._pad(*gap)
 
     def _pattern(self, fill: Fill) -> bytes:
         return fill.pattern or (
@@ -338,12 +341,17 @@ class Layout:
             self.thread_zeros_end = section.address + section.size
         if section.overlay and section is section.overlay[-1]:
             state.dot = section.address + max(each.size for each in section.overlay)
-        if not section.allocated and not section.overlay:
+        if not _uses_region(section):
             return
         region.next = state.dot
         stored_in = section.load_region
         if stored_in and stored_in is not region and (section.stored or section.align_with_input):
             stored_in.next = section.load_address + section.extent
+
+
+def _uses_region(section: OutputSection) -> bool:
+    """GNU ld counts a heap or stack that is marked (COPY), though it is not loaded."""
+    return bool(section.allocated or section.was_loaded or section.overlay)
 
 
 def _defines_symbol(command: Command) -> bool:
@@ -354,10 +362,10 @@ def _suits(region: Region, section: OutputSection) -> bool:
     """To GNU ld, "w" stands for data of any kind, even if it is read-only."""
     writable, code = section.flags & elf.SHF_WRITE, section.flags & elf.SHF_EXECINSTR
     holds = {
-        "a": True,
+        "a": section.allocated,
         "i": section.stored,
         "x": code,
         "r": not writable or section.name == b".text",
-        "w": section.has_data or (writable and not code),
+        "w": section.has_data or (section.allocated and writable and not code),
     }
     return any(map(holds.get, region.accepts)) and not any(map(holds.get, region.rejects))

@@ -85,6 +85,10 @@ class Loader(Finder):
             self.resolver.require(name)
         # Scripts are read first: what they ask for counts wherever -T stands.
         items = [part for item in options.inputs for part in self._expand(item)]
+        if self.script.named_files:
+            from fitlink.passes.named_files import add_named_files
+
+            items = add_named_files(items, self.script.named_files, self._path_of)
         for item in [*self.script.startup, *items]:
             self._add(item)
         while self.groups:
@@ -133,7 +137,7 @@ class Loader(Finder):
         )
         parser = self._parse(*found, item.mode)
         self.script.replaces_default |= parser.has_sections
-        return [self._beside(found[1], named) for named in parser.inputs]
+        return [*(self._beside(found[1], named) for named in parser.inputs), *parser.mentions]
 
     def _define(self, text: bytes) -> None:
         from fitlink.script.expression_parser import read_assignment

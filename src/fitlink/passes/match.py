@@ -30,14 +30,15 @@ from fitlink.model.statements import DISCARD, OutputSection, Rule, Script
 
 def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection]) -> list[Rule]:
     """Return the rules. A section's `rule` is a position in that list, from 1."""
+    is_scripted = script.replaces_default or bool(script.insertions or script.overwrites)
     while True:
         rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority).run(_batches(graph), graph.threads)
+        Matcher(graph, by_priority, is_scripted).run(_batches(graph), graph.threads)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules
-        by_priority.remove(unmet)
-        script.statements.remove(unmet)
+        # It takes nothing, but as in GNU ld it still marks a place, and parts its neighbours.
+        unmet.name, unmet.commands, unmet.constraint, unmet.segment_names = DISCARD, [], "", None
 
 
 def gather_members(graph: Graph, rules: list[Rule]) -> dict[bytes, Members]:
@@ -98,7 +99,7 @@ class Choices(PatternSet):
     paths: SpanRef
     member_names: SpanRef
 
-    def __init__(self, graph: Graph, outputs: list[OutputSection]) -> None:
+    def __init__(self, graph: Graph, outputs: list[OutputSection], only_kept: bool = False) -> None:
         super().__init__(graph.arena)
         self.graph = graph
         size: u64 = len(graph.files) * cython.sizeof(Span)
@@ -111,6 +112,8 @@ class Choices(PatternSet):
         for section in outputs:
             for rule in section.rules:
                 number += 1
+                if only_kept and not rule.keep:
+                    continue
                 self.add_rule(
                     rule,
                     number,
@@ -135,6 +138,17 @@ class Choices(PatternSet):
                 for glob in excluded:
                     choice.excluded[choice.excluded_count] = span_of(glob)
                     choice.excluded_count += 1
+
+    def rule_for(self, number: Index) -> int:
+        """The position, from 1, of the first rule that takes a section, or 0."""
+        return self.choice_for(self.graph.sections + number).rule
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def choice_for(self, section: SectionRef) -> ChoiceRef:
+        pattern = self.first_match(section.name, text_length(section.name), section)
+        return cython.cast(ChoiceRef, self.choices.data) + pattern
 
     @cython.cfunc
     @cython.nogil
@@ -193,10 +207,12 @@ def _is_archive_named(name: Span, path: Span) -> cython.bint:
 class Matcher(Task):
     graph: Graph
     choices: Choices
+    keepers: Choices  # As in GNU ld, KEEP holds even where an earlier rule places the section.
 
-    def __init__(self, graph: Graph, outputs: list[OutputSection]) -> None:
+    def __init__(self, graph: Graph, outputs: list[OutputSection], is_scripted: bool) -> None:
         self.graph = graph
         self.choices = Choices(graph, outputs)
+        self.keepers = Choices(graph, outputs, only_kept=True) if is_scripted else self.choices
 
     @cython.cfunc
     @cython.nogil
@@ -205,10 +221,11 @@ class Matcher(Task):
         first: Index = max(item * BATCH, kinds.FIRST_SECTION)
         for number in range(first, min((item + 1) * BATCH, self.graph.section_count)):
             section = self.graph.sections + number
-            pattern = self.choices.first_match(section.name, text_length(section.name), section)
-            choice = cython.cast(ChoiceRef, self.choices.choices.data) + pattern
+            choice = self.choices.choice_for(section)
             section.rule = choice.rule
             section.state = section.state & ~(kinds.KEPT | kinds.REJECTED) | choice.state
+            if self.keepers is not self.choices and not choice.state:
+                section.state |= self.keepers.choice_for(section).state & kinds.KEPT
             if section.state & kinds.SYNTHETIC and not section.file:
                 section.state = section.state & ~kinds.LIVE | (
                     0 if choice.state == kinds.REJECTED else kinds.LIVE

@@ -124,13 +124,15 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
                 later = set(created[created.index(sections[0]) :])
                 known = [each for each in script.outputs() if each not in later]
                 neighbour = _neighbour(known, sections[0], head)
+            if neighbour is None and head != b".text":  # Never ahead of a vector table.
+                neighbour = groups[b".text"][0] if groups[b".text"] else heads.get(b".text")
             _insert(script.statements, sections, neighbour)
 
 
 def _own_section(name: bytes, members: Members, options: Options) -> OutputSection:
     if options.orphan_handling == "discard":
         members.discard_inputs()
-    rule = Rule([Selector(name)])
+    rule = Rule([Selector(name, ("none",))])
     rule.members = members
     section = OutputSection(HOMES.get(name, name), [rule])
     section.orphan = True
@@ -142,9 +144,14 @@ def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
     """Bytes must not vanish into a NOLOAD section, nor zeros take up flash."""
     if not home.input_count and not home.allocated:
         return True
-    return orphan.allocated == home.allocated and (
-        orphan.stored == home.stored or not orphan.allocated
-    )
+    if orphan.allocated and home.allocated:
+        return orphan.stored == home.stored and (_has_type(home) or not home.stored)
+    return orphan.allocated == home.allocated
+
+
+def _has_type(section: OutputSection) -> bool:
+    """Until layout, GNU ld knows a section's type only from its inputs or a conventional name."""
+    return section.kind != "NOLOAD" and (section.input_count > 0 or section.name in HEADS)
 
 
 def _insert(
@@ -152,7 +159,7 @@ def _insert(
 ) -> None:
     position = START
     if neighbour:
-        position = statements.index(neighbour)
+        position = statements.index((neighbour.overlay or [neighbour])[-1])
         for section in sections:
             if not section.place:  # OVERWRITE_SECTIONS says these itself.
                 section.region_name = neighbour.region_name
@@ -179,6 +186,15 @@ def _insert_unloaded(
     for section in sections:
         section.start = 0 if section.start is None else section.start
     debugging = [section for section in sections if section.name.startswith(b".debug")]
+    alike = (
+        each
+        for each in reversed(statements)
+        if isinstance(each, OutputSection)
+        and (each.type, each.flags & ~elf.SHF_MERGE & ~elf.SHF_STRINGS) == (elf.SHT_PROGBITS, 0)
+        and not each.was_loaded
+        and not each.name.startswith(b".debug")
+    )
+    head = head or next(alike, None)
     position = point_after(statements, statements.index(head)) if head else len(statements)
     statements[position:position] = [
         section for section in sections if not section.name.startswith(b".debug")
@@ -198,11 +214,7 @@ def _neighbour(
         return next(reversed(ahead or before), None)
     if head == b".tdata":
         wanted = ALLOCATED | STORED
-    same_type = [
-        each
-        for each in candidates
-        if each.type == orphan.type and each.input_count and not each.kind
-    ]
+    same_type = [each for each in candidates if each.type == orphan.type and _has_type(each)]
     searches = [
         (same_type, 0),
         (same_type, HEADS[head]),

@@ -37,6 +37,7 @@ class Segments:
         self.list: list[Segment] = []
         # The file header and the program headers, standing in as a section where they are loaded.
         self.headers = OutputSection(b"the ELF headers", [])
+        self.headers.size = self.layouts.header.size
         self.headers.flags, self.headers.type = elf.SHF_ALLOC, elf.SHT_PROGBITS
 
     def plan(self) -> None:
@@ -128,7 +129,12 @@ class Segments:
             if segment and is_ghost and (flags & elf.SHF_WRITE or self.target.bare_metal):
                 segment.sections.append(section)
                 continue
-            if not segment or not last or self._must_part(last, flags, section):
+            parts = not last or self._must_part(last, flags, section)
+            if not section.size:  # It may lie in a segment, but neither starts nor extends one.
+                if segment and not parts:
+                    segment.sections.append(section)
+                continue
+            if not segment or parts:
                 segment, flags = Segment(elf.PT_LOAD), 0
                 yield segment
             segment.sections.append(section)
@@ -226,10 +232,14 @@ class Segments:
             )
             section.offset = segment.offset + max(distance, 0)
             section.in_segment = True
-            if section.stored:
+            if section.stored and section.size:
                 segment.file_size = max(segment.file_size, distance + section.size)
             if section.extent:
                 segment.size = max(segment.size, distance + section.extent)
+        for section in segment.sections:
+            if not section.size:
+                section.offset = min(section.offset, segment.offset + segment.file_size)
+                section.in_segment = bool(segment.file_size)
         relro_end = self.state.relro_end or 0
         if (
             segment.address + segment.size > (self.state.relro_start or 0)
@@ -243,7 +253,7 @@ class Segments:
         for segment in self.list:
             flags = 0
             for section in segment.sections:
-                flags |= section.flags if section.extent or not section.size else 0
+                flags |= section.flags if section.extent else 0
             segment.flags = (
                 elf.PF_R
                 | elf.PF_W * bool(flags & elf.SHF_WRITE)

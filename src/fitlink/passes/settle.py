@@ -36,6 +36,10 @@ def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
     layout = _assign(new_layout())
     if reach.move_far_data(layout):
         layout = _assign(new_layout())
+    if target.options.spill:
+        from fitlink.passes.spill import spill
+
+        steps["what spills into later regions"] = lambda: spill(layout)
     for _ in range(MOST_ROUNDS):
         changed = next((name for name, step in steps.items() if step()), None)
         if changed is None:

@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fitlink.model.statements import Statement
+    from fitlink.model.statements import Rule, Statement
 
 DEEPEST_INCLUDE = 32
 MOST_INCLUDES = 10_000
@@ -41,7 +41,7 @@ class Parser:
         self.statements: list[Statement] = []
         self.has_sections = False
         self.inputs: list[Input] = []
-        self.mentions: dict[bytes, Input] = {}
+        self.mentions: list[Input] = []
 
     def read(self, text: bytes, path: bytes) -> None:
         self._read_file(text, path, self._command)
@@ -70,9 +70,11 @@ class Parser:
         self.scanner.expect(b")")
         return name
 
-    def mention(self, name: bytes) -> None:
+    def mention(self, rule: Rule) -> None:
         """A rule that names a file without wildcards also asks for it to be linked."""
-        self.mentions.setdefault(name, Input("named", name, self.mode))
+        if rule.file not in self.script.named_files:
+            self.mentions.append(Input("mentioned", rule.file, self.mode))
+        self.script.named_files.setdefault(rule.file, []).append(rule)
 
     def assignment_or_assertion(self) -> Assignment | Assertion | None:
         from fitlink.script.expression_parser import read_assignment, read_expression

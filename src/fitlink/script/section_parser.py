@@ -298,7 +298,7 @@ class SectionParser:
         files = self._selector()
         rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
         if not set(rule.file).intersection(b"*?[:"):
-            self.parser.mention(rule.file)
+            self.parser.mention(rule)
         if scanner.accept(b"("):
             while not scanner.accept(b")"):
                 rule.selectors.append(self._selector())
