@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.files import remove_file, write_file
+from fitlink.model.files import BytecodeFound
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
 from fitlink.passes import complain
@@ -16,7 +17,7 @@ from fitlink.passes.exports import assign_versions, decide_exports
 from fitlink.passes.fit import check_layout
 from fitlink.passes.headers import OutputFile
 from fitlink.passes.layout import Layout
-from fitlink.passes.load import BytecodeFound, Loader
+from fitlink.passes.load import Loader
 from fitlink.passes.match import gather_members, match_sections
 from fitlink.passes.merge import merge_sections
 from fitlink.passes.orphans import place_orphans, report_orphans
@@ -41,10 +42,7 @@ def run_link(options: Options, outcome: Outcome) -> None:
     """Link into `options.output`, or into `outcome.image` if there is no output."""
     inputs = Loader(Graph(), options, outcome)
     try:
-        inputs = _load(inputs)
-        outcome.finished("load")
-        with Reports(outcome):
-            _link_by_kind(inputs)
+        _load_and_link(inputs)
         inputs.check_unchanged()
         if options.dependency_file:
             from fitlink.passes.manifest import write_dependencies
@@ -66,6 +64,23 @@ def run_link(options: Options, outcome: Outcome) -> None:
             write_reproducer(inputs, options.reproduce)
 
 
+def _load_and_link(inputs: Loader) -> None:
+    """A fat object shows its bytecode only in the parse, so other links need not look for it."""
+    try:
+        inputs.load()
+        _link_with_reports(inputs)
+    except BytecodeFound:
+        from fitlink.lto import optimise
+
+        _link_with_reports(optimise(inputs))
+
+
+def _link_with_reports(inputs: Loader) -> None:
+    inputs.outcome.finished("load")
+    with Reports(inputs.outcome):
+        _link_by_kind(inputs)
+
+
 def _link_by_kind(inputs: Loader) -> None:
     options, outcome = inputs.options, inputs.outcome
     if inputs.visa:
@@ -82,16 +97,6 @@ def _link_by_kind(inputs: Loader) -> None:
         link_and_measure(inputs, link)
     else:
         link(inputs, options, outcome)
-
-
-def _load(inputs: Loader) -> Loader:
-    try:
-        inputs.load()
-    except BytecodeFound:
-        from fitlink.lto import optimise
-
-        return optimise(inputs)
-    return inputs
 
 
 def link(inputs: Loader, options: Options, outcome: Outcome) -> None:

@@ -12,6 +12,7 @@ FLAVOURS = {
     "gcc": ("gcc", ["-flto"]),
     "gcc-fat": ("gcc", ["-flto", "-ffat-lto-objects"]),
     "clang": ("clang-22", ["-flto"]),
+    "clang-fat": ("clang-22", ["-flto", "-ffat-lto-objects"]),
     "thin": ("clang-22", ["-flto=thin"]),
     "as-lld": ("clang-22", ["-flto=thin", "-fuse-ld=lld"]),
 }

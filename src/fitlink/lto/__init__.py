@@ -1,6 +1,6 @@
 """Link-time optimisation, through the GNU plugin interface of gcc and of LLVM's gold plugin.
 
-A load that meets bytecode stops, and this pass takes over:
+A link that meets bytecode stops, and this pass takes over:
 
 1. `rehearsal` loads everything again, with a stand-in for each bytecode file that has only its
    symbols. The ordinary resolver thus chooses the archive members and the definitions.
@@ -23,6 +23,7 @@ from fitlink.passes.load import Loader
 
 def optimise(stopped: Loader) -> Loader:
     """Return the inputs, loaded, with machine code in place of all bytecode."""
+    stopped.options.optimising = True
     outcome = stopped.outcome
     remarks = len(outcome.remarks)
     kept: dict[bytes, bool] = {}

@@ -5,6 +5,10 @@ from __future__ import annotations
 from fitlink.diagnostics import show
 
 
+class BytecodeFound(Exception):
+    """An input holds LTO bytecode. The link stops, and `fitlink.lto` loads the inputs anew."""
+
+
 class InputFile:
     """An object, an archive member or a shared library."""
 

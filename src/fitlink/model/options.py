@@ -136,6 +136,7 @@ class Options:
     print_memory_usage = False
 
     # Running
+    optimising = False  # Bytecode has been found, and `fitlink.lto` has taken over.
     threads = 0
     fatal_warnings = False
     no_warnings = False
@@ -183,6 +184,10 @@ class Options:
     def wants_reports(self) -> bool:
         listings = self.cross_references or self.print_memory_usage or self.traced_symbols
         return bool(self.map or self.reports or self.why_extract or listings)
+
+    @property
+    def awaits_bytecode(self) -> bool:
+        return bool(self.plugins) and not self.optimising
 
     @property
     def position_independent(self) -> bool:

@@ -9,7 +9,7 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
-from fitlink.model.files import InputFile, Library
+from fitlink.model.files import BytecodeFound, InputFile, Library
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode, Options
@@ -31,10 +31,6 @@ BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
 MOST_SCRIPTS = 10_000
-
-
-class BytecodeFound(Exception):
-    """The load has stopped, for `fitlink.lto` to take over."""
 
 
 class Loader(Finder):
@@ -240,7 +236,7 @@ class Loader(Finder):
 
     def _add_object(self, file: InputFile, source: Source) -> None:
         if source.head(4) in BITCODE_MAGICS or (
-            self.options.plugins and holds_bytecode(self.graph, source, file.label)
+            self.options.optimising and holds_bytecode(self.graph, source, file.label)
         ):
             self._add_bytecode(file, source)
         else:
@@ -344,7 +340,7 @@ class Loader(Finder):
             settle_libraries(self.resolver, libraries)
         self.resolver.alias_default_versions()
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
-            raise _only_bytecode(marker.file)
+            raise BytecodeFound if self.options.awaits_bytecode else _only_bytecode(marker.file)
 
     def _machine_of_archives(self) -> tuple[int, int] | None:
         samples = [shelf.first_member() for shelf in self.shelves.values()]

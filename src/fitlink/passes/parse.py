@@ -49,9 +49,11 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.passes.resolve import Resolver
+from cython.cimports.fitlink.passes.sources import is_bytecode_section
 from cython.cimports.fitlink.targets.engine import Engine, read_addends
 
 from fitlink.diagnostics import error, show
+from fitlink.model.files import BytecodeFound
 from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
@@ -63,7 +65,7 @@ WANTS_ROW = cython.declare(Index, 1)  # In `section_ids`, until rows are numbere
 def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
     graph = resolver.graph
     count: Index = len(graph.files)
-    survey = Survey(graph, bool(options.strip), target.attributes_section)
+    survey = Survey(graph, options, target.attributes_section)
     survey.run(count, graph.threads)
     _number_rows(graph)
     reader = Reader(graph, target.engine)
@@ -83,13 +85,15 @@ class Survey(Task):
 
     graph: Graph
     strip: cython.bint
+    awaits_bytecode: cython.bint
     attributes_type: Index
 
     def __init__(
-        self, graph: Graph, strip: cython.bint, attributes: tuple[bytes, int] | None
+        self, graph: Graph, options: Options, attributes: tuple[bytes, int] | None
     ) -> None:
         self.graph = graph
-        self.strip = strip
+        self.strip = bool(options.strip)
+        self.awaits_bytecode = options.awaits_bytecode
         self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
 
     @cython.cfunc
@@ -130,6 +134,9 @@ class Survey(Task):
                     notes=["assemble without --crel"],
                 )
         if header.flags & bit(elf.SHF_EXCLUDE_BIT):
+            if self.awaits_bytecode and is_bytecode_section(name):
+                with cython.gil:
+                    raise BytecodeFound
             return False
         if header.flags & elf.SHF_GROUP:
             if header.flags & elf.SHF_ALLOC:

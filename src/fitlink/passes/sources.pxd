@@ -1,6 +1,6 @@
 cimport cython
 
-from fitlink.native.types cimport Span
+from fitlink.native.types cimport Bytes, Span, starts_with
 
 @cython.final
 cdef class Source:
@@ -8,3 +8,7 @@ cdef class Source:
     cdef bint mapped
     cdef object owner
     cdef readonly object mapped_version
+
+
+cdef inline bint is_bytecode_section(Bytes name) noexcept nogil:
+    return starts_with(name, b".gnu.lto_") or starts_with(name, b".llvm.lto")

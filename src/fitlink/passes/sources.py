@@ -22,10 +22,10 @@ from cython.cimports.fitlink.native.types import (
     fits,
     read16,
     span_of,
-    starts_with,
     to_bytes,
     u64,
 )
+from cython.cimports.fitlink.passes.sources import is_bytecode_section
 
 from fitlink.diagnostics import error
 from fitlink.files import failure, show_path
@@ -98,7 +98,7 @@ def holds_bytecode(graph: Graph, source: Source, label: bytes) -> bool:
     for i in range(view.section_count):
         if view.headers[i].flags & bit(elf.SHF_EXCLUDE_BIT):
             name = string_in(view, view.section_names, view.headers[i].name)
-            if starts_with(name, b".gnu.lto_") or starts_with(name, b".llvm.lto"):
+            if is_bytecode_section(name):
                 return True
     return False
 
