@@ -87,6 +87,11 @@ def _link_by_kind(inputs: Loader) -> None:
         from fitlink.passes.visa import link_visa
 
         link_visa(inputs, outcome)
+    elif options.relocatable:
+        from fitlink.passes.relocatable import link_relocatable
+
+        Findings(inputs)
+        link_relocatable(inputs)
     elif options.plan is not None or lacks_layout(inputs):
         from fitlink.planning import link_with_plan
 
@@ -139,8 +144,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     bounds = Bounds(graph, outputs, target.engine.dynamic and options.export_dynamic)
     finished("arrange")
 
-    unwind.rewrite(outputs)
     merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2)
+    unwind.rewrite(outputs)
     finished("merge")
 
     # Find what relocations need, and size the linker's own tables to match.

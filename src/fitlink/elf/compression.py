@@ -1,6 +1,7 @@
 """Compressed sections: SHF_COMPRESSED (gABI, "Section Compression") and GNU's older .zdebug."""
 
 import zlib
+from collections.abc import Callable
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
@@ -8,6 +9,48 @@ from fitlink.elf.layouts import layouts_for
 
 LEGACY_MAGIC = b"ZLIB"
 LARGEST = 1 << 32
+SHARD = 1 << 20  # Compressed on its own, so the output does not depend on the number of threads.
+ZLIB_HEADER, LAST_BLOCK = b"\x78\x01", b"\x03\x00"
+ZLIB_LEVEL, ZSTD_LEVEL = 1, 3
+
+
+def compress_sections(
+    sections: list[tuple[memoryview, int]], method: str, word_size: int, threads: int
+) -> list[bytes]:
+    """Compress each of some contents and alignments with "zlib" or "zstd", behind its header."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    number, pack = METHODS[method]
+    with ThreadPoolExecutor(threads) as pool:
+        streams = [
+            pool.map(pack, [data[at : at + SHARD] for at in range(0, len(data) or 1, SHARD)])
+            for data, _ in sections
+        ]
+        packed = []
+        for (data, alignment), shards in zip(sections, streams, strict=True):
+            start, end = layouts_for(word_size).compression.pack(number, len(data), alignment), b""
+            if number == elf.ELFCOMPRESS_ZLIB:
+                start, end = start + ZLIB_HEADER, LAST_BLOCK + zlib.adler32(data).to_bytes(4)
+            packed.append(b"".join([start, *shards, end]))
+    return packed
+
+
+def _deflate(shard: memoryview) -> bytes:
+    """Blocks that end on a byte, so that those of all shards make one stream (RFC 1951)."""
+    stream = zlib.compressobj(ZLIB_LEVEL, wbits=-zlib.MAX_WBITS)
+    return stream.compress(shard) + stream.flush(zlib.Z_SYNC_FLUSH)
+
+
+def _zstd_frame(shard: memoryview) -> bytes:
+    import zstandard
+
+    return zstandard.ZstdCompressor(ZSTD_LEVEL).compress(shard)
+
+
+METHODS: dict[str, tuple[int, Callable[[memoryview], bytes]]] = {
+    "zlib": (elf.ELFCOMPRESS_ZLIB, _deflate),
+    "zstd": (elf.ELFCOMPRESS_ZSTD, _zstd_frame),
+}
 
 
 def decompress_section(

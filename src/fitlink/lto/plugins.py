@@ -80,6 +80,8 @@ class Process:
         plugins.resources.callback(self.stop)
         options = plugins.options
         kind = LIBRARY if options.shared else PIE if options.pie else EXECUTABLE
+        if options.relocatable:  # Unless told otherwise, gcc would hand bytecode back.
+            kind, arguments = RELOCATABLE, arguments + GCC_KEEPS_BINDINGS * (not self.is_llvm)
         problem = "cannot load this LTO plugin"
         self.ask(problem, show(path), "start", path, arguments, options.output or b"a.out", kind)
 

@@ -120,7 +120,8 @@ class Replay(Loader):
         known = self.options.search_paths
         known += [path for path in self.choice.library_paths if path not in known]
         mode = self.options.mode.changed(as_needed=True, whole_archive=False, binary=False)
-        for name in dict.fromkeys(self.choice.libraries):
+        # The run-time libraries are for the final link to add.
+        for name in () if self.options.relocatable else dict.fromkeys(self.choice.libraries):
             if not any(
                 item.kind == "library" and item.name == name for item in self.options.inputs
             ):

@@ -39,6 +39,7 @@ class Resolutions:
     sole_user: Indices  # For each symbol, the unit that alone mentions it.
     overridden: set[int]
     keep_visible: cython.bint
+    keep_all: cython.bint
     duplicates: list[Diagnostic]
     answers = cython.declare(list, visibility="readonly")
     # The definitions that the compiler may drop, each with whether another copy would do as well.
@@ -50,6 +51,7 @@ class Resolutions:
     def __init__(self, inputs: "Rehearsal", units: "list[Unit]") -> None:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
+        self.keep_all = inputs.options.relocatable
         self.duplicates, self.private, self.localized, self.visibilities = [], {}, set(), {}
         inputs.decide_exports()
         self.find_users(units)
@@ -118,7 +120,7 @@ class Resolutions:
         row = self.graph.symbols + symbol
         if row.flags & kinds.LOCALIZED:
             self.localized.add(name_of(row))
-        if self.sole_user[symbol] == OUTSIDE or b"@" in name:
+        if self.keep_all or self.sole_user[symbol] == OUTSIDE or b"@" in name:
             return PREVAILING
         if self.keep_visible and not row.other & elf.STV_MASK:
             return PREVAILING

@@ -20,6 +20,7 @@ class InputFile:
         self.identity = b""  # e_ident
         self.extracted_for = 0  # The id of the symbol that pulled a member in,
         self.extracted_by = 0  # and the number of the file that wanted it.
+        self.has_stack_note = False
         self.needs_executable_stack = False
         self.properties = b""  # .note.gnu.property,
         self.features: dict[int, int] = {}  # and the bits of each property in it.

@@ -89,6 +89,18 @@ def _omagic(options: Options, _: bytes) -> None:
     options.mode = options.mode.changed(static=True)
 
 
+def _relocatable(options: Options, _: bytes) -> None:
+    options.relocatable = True
+    options.mode = options.mode.changed(static=True)
+
+
+def _debug_compression(options: Options, method: bytes) -> None:
+    methods = {b"none": "", b"zlib": "zlib", b"zlib-gabi": "zlib", b"zstd": "zstd"}
+    if method not in methods:
+        raise ValueError("expected none, zlib or zstd")
+    options.debug_compression = methods[method]
+
+
 def _no_undefined(options: Options, method: bytes) -> None:
     methods = {
         b"report-all": (False, False),
@@ -188,6 +200,11 @@ OPTIONS: dict[str, list[Row]] = {
         ("shared Bshareable", "", ("shared", True), "Make a shared library"),
         ("pie pic-executable", "", ("pie", True), "Make a position-independent executable"),
         ("no-pie", "", ("pie", False), "Make an executable with fixed addresses"),
+        ("r i relocatable Ur", "", _relocatable, "Make an object for another link"),
+        ("d dc dp", "", ("define_commons", True), "With -r, allocate common symbols, as a final link does"),
+        ("force-group-allocation", "", ("dissolve_groups", True), "With -r, treat groups' members as plain sections"),
+        ("q emit-relocs", "", ("emit_relocations", True), "Keep the inputs' relocations, for later tools"),
+        ("compress-debug-sections", "METHOD", _debug_compression, "none, zlib or zstd"),
         ("e entry", "SYMBOL", ("entry", bytes), "Start at a symbol or an address"),
         ("build-id", "[STYLE]", _build_id, "Add a build id: fast, md5, sha1, sha256, uuid, 0xHEX or none"),
         ("eh-frame-hdr", "", ("eh_frame_hdr", True), "Add the search table for unwinding"),
@@ -336,9 +353,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("rpath-link", "DIR", IGNORED, "The libraries that a library needs are not opened"),
         ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "The same"),
         ("icf", "none", _only(b"none"), "Identical code is not folded"),
-        ("compress-debug-sections", "none", _only(b"none"), "Debug sections are written uncompressed"),
         ("ignore-data-address-equality ignore-function-address-equality", "", IGNORED, "Addresses always compare equal"),
-        ("d dc dp", "", IGNORED, "Common symbols are always allocated"),
         ("g", "", IGNORED, "GNU ld ignores it too"),
         ("no-warn-rwx-segments no-warn-execstack no-warn-search-mismatch", "", IGNORED, "There is no such warning"),
         ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),

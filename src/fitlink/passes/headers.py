@@ -1,21 +1,28 @@
-"""The shape of the output file: where each section goes, and the headers that say so."""
+"""The shape of the output file: where each section goes, and the headers that say so.
+
+The section headers come in this order: the layout's sections, a relocatable output's bins, the
+symbol table, the tables of relocations, and the sections' names.
+"""
 
 from __future__ import annotations
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.handles import SectionHandle
 from fitlink.model.members import Members
 from fitlink.model.statements import OutputSection, Rule
-from fitlink.passes.arrange import describe
 from fitlink.script.evaluator import align_up
 from fitlink.synthetic.contents import Filled
+from fitlink.synthetic.entries import EntryWriter
+from fitlink.synthetic.section_table import SectionTable
+from fitlink.synthetic.symtab import SymbolTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.passes.segments import Segments
+    from fitlink.synthetic.relocations import RelocationTables
     from fitlink.targets.base import Target
 
 LARGEST_FILE = 1 << 40
@@ -35,11 +42,12 @@ LINKS = {
 
 
 class OutputFile:
-    """`sections` have headers. `parts` are all that is to be written, the headers among them."""
+    """`sections` are the layout's that have headers. `parts` are all that is to be written."""
 
     def __init__(self, target: Target, outputs: list[OutputSection], segments: Segments) -> None:
         self.target = target
         self.graph = target.graph
+        self.options = target.options
         self.layouts = layouts_for(target.word_size)
         self.outputs = outputs
         self.segments = segments
@@ -49,132 +57,133 @@ class OutputFile:
         self.filled = Filled()
         self.parts: list[OutputSection] = []
         self.size = 0
-
-    def append(self, table: SectionHandle) -> OutputSection:
-        """Add a table that is not loaded, and that no script can place."""
-        section = self._wrap(table)
-        self.sections.append(section)
-        section.index = len(self.sections)
-        return section
-
-    def _wrap(self, table: SectionHandle) -> OutputSection:
-        rule = Rule([])
-        rule.members = Members(self.graph)
-        rule.members.append(table.id)
-        section = OutputSection(table.name, [rule])
-        describe(section, self.target.options, expect_tables=True)
-        section.address, section.size, section.alignment = (
-            table.address,
-            table.size,
-            table.alignment,
-        )
-        return section
+        self.entry = 0
 
     def finish(self, filled: Filled, entry: int) -> None:
-        self.filled = filled
-        for unloaded in filled.unloaded:
-            self.append(unloaded)
-        names, name_offsets = self._name_sections()
-        end = self.segments.assign_offsets(self.segments.headers.size)
+        self.filled, self.entry = filled, entry % (1 << 8 * self.target.word_size)
+        options, word = self.options, self.target.word_size
+        if options.emit_relocations and options.strip == "all" and not options.relocatable:
+            raise error("bad-option", "--emit-relocs needs the symbols that --strip-all leaves out")
+        entries = self.number_sections()
+        relocations = None
+        if options.emit_relocations or options.relocatable:
+            relocations = self.gather_relocations(entries)
+        symbol_tables = self._symbol_tables(entries)
+        rows = relocations and relocations.build(symbol_tables[0].size)
+        if options.debug_compression:
+            from fitlink.passes.compress import compress_debug_sections
+
+            compress_debug_sections(self.target, self.sections)
+
+        self.size = self.segments.assign_offsets(self.segments.headers.size)
         for section in self.sections:
-            if not section.in_segment:
-                section.offset = align_up(end, section.alignment)
-                end = section.offset + section.size * section.stored
+            self._append(section)
         self.segments.finish()
-
-        word = self.target.word_size
-        table_offset = align_up(end, word)
-        self.size = table_offset + (len(self.sections) + 1) * self.layouts.section.size
-        if self.size >= min(LARGEST_FILE, 1 << 8 * word):
-            largest = max(self.sections, key=lambda section: section.size * section.stored)
-            notes = [
-                f"largest: {largest.name.decode(errors='backslashreplace')}, {largest.size} bytes"
-            ]
-            raise error(
-                "too-large",
-                f"the output would be {self.size} bytes, which is past the limit",
-                notes=notes,
-            )
-        table = add_section(self.graph, b"", elf.SHT_PROGBITS, 0)
-        table.contents = self._section_table(name_offsets, names.index)
-        header = SectionHandle(self.graph, kinds.FILE_HEADER)
-        header.contents = (
-            self._file_header(entry, table_offset, names.index) + self._segment_table()
-        )
-        self.parts = [self._wrap(header), *self.sections, self._wrap(table)]
-        self.parts[-1].offset = table_offset
-
-    def _name_sections(self) -> tuple[OutputSection, dict[bytes, int]]:
-        table = add_section(self.graph, b".shstrtab", elf.SHT_STRTAB, 0)
-        text = bytearray(1)
-        offsets = {}
-        for name in dict.fromkeys([*(section.name for section in self.sections), table.name]):
-            offsets[name] = len(text)
-            text += name + b"\0"
-        table.contents = bytes(text)
-        return self.append(table), offsets
-
-    def _section_table(self, name_offsets: dict[bytes, int], names_index: int) -> bytes:
-        count = len(self.sections) + 1
-        # Values too large for the file header are kept in the first section header.
-        spilled = [value if value >= elf.SHN_LORESERVE else 0 for value in (count, names_index)]
-        rows = [self.layouts.section.pack(0, 0, 0, 0, 0, *spilled, 0, 0, 0)]
-        indexes = {section.name: section.index for section in self.sections}
-        mask = (1 << 8 * self.target.word_size) - 1
+        prefix = b".rel" if self.target.implicit_addends else b".rela"
+        table = SectionTable(self.graph, prefix if relocations else b"")
+        indexes = {section.name: section.index for section in self.sections + symbol_tables}
         for section in self.sections:
-            link, info, flags = (
-                indexes.get(LINKS.get(section.type, b""), 0),
-                self.filled.infos.get(section.type, 0),
-                section.flags,
-            )
-            if flags & elf.SHF_LINK_ORDER:
-                link = self._parent_index(section)
-            if (
-                section.type == elf.SHT_RELA
-                and section.name == b".rela.plt"
-                and b".got.plt" in indexes
-            ):
-                link, info, flags = (
-                    link or indexes.get(b".symtab", 0),
-                    indexes[b".got.plt"],
-                    flags | elf.SHF_INFO_LINK,
-                )
-            alignment = min(
-                section.alignment,
-                section.address & -section.address or section.alignment,
-                mask // 2 + 1,
-            )
-            place = section.address & mask, section.offset & mask, section.size & mask
-            rows.append(
-                self.layouts.section.pack(
-                    name_offsets[section.name],
-                    section.type,
-                    flags,
-                    *place,
-                    link,
-                    info,
-                    alignment,
-                    section.entry_size,
-                )
-            )
-        return b"".join(rows)
+            table.add(section, *self._ties(section, indexes, entries))
+        self.add_bins(table, entries)
+        for section in symbol_tables:
+            table.add(self._append(section), *self._ties(section, indexes, entries))
+        if relocations and rows:
+            relocations.add_headers(table, self._append(self._wrap(rows)).offset)
+        self.complete(table, entries)
 
-    def _parent_index(self, section: OutputSection) -> int:
-        parent = SectionHandle(self.graph, SectionHandle(self.graph, section.first_input).parent)
-        return self.outputs[parent.output - 1].index if parent.output else 0
+        self._append(self._wrap(table.add_names(self.size)))
+        self.size = align_up(self.size, word)
+        table_offset = self._append(self._wrap(table.pack(word))).offset
+        self._check_size()
+        header = SectionHandle(self.graph, kinds.FILE_HEADER)
+        header.contents = self._file_header(table_offset, len(table)) + self._segment_table()
+        self.parts.insert(0, self._wrap(header))
 
-    def _file_header(self, entry: int, table_offset: int, names_index: int) -> bytes:
+    # The steps that a relocatable output adds to.
+
+    def number_sections(self) -> EntryWriter:
+        return EntryWriter(self.target.engine, self.outputs)
+
+    def gather_relocations(self, entries: EntryWriter, *more: Members) -> RelocationTables:
+        from fitlink.synthetic.relocations import RelocationTables
+
+        relocations = RelocationTables(self.target, entries)
+        stored = [section for section in self.sections if section.stored]
+        for members in [*(rule.members for section in stored for rule in section.rules), *more]:
+            relocations.add(members)
+        relocations.find_symbols()
+        return relocations
+
+    def add_bins(self, table: SectionTable, entries: EntryWriter) -> None:
+        """Add the headers and parts of the sections that are not the layout's."""
+
+    def complete(self, table: SectionTable, entries: EntryWriter) -> None:
+        """Fill in what needs the index of every header."""
+
+    def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
+        if self.options.strip == "all" and not self.options.relocatable:
+            return []
+        symbols = SymbolTable(self.target, entries)
+        sections = [self._wrap(table) for table in symbols.build()]
+        for index, section in enumerate(sections, entries.last_index + 1):
+            section.index = index
+        self.filled.infos[elf.SHT_SYMTAB] = symbols.first_global
+        self.filled.has_gnu_symbols |= bool(symbols.has_gnu_symbols)
+        return sections
+
+    def _wrap(self, table: SectionHandle) -> OutputSection:
+        members = Members(self.graph)
+        members.append(table.id)
+        section = part_of(members, table.address, table.size)
+        section.name, section.type, section.alignment = table.name, table.type, table.alignment
+        section.entry_size = {
+            elf.SHT_SYMTAB: self.layouts.symbol.size,
+            elf.SHT_SYMTAB_SHNDX: 4,
+        }.get(table.type, 0)
+        return section
+
+    def _append(self, section: OutputSection) -> OutputSection:
+        """Add a part, at the end of the file unless a segment has placed it."""
+        if not section.in_segment:
+            section.offset = align_up(self.size, section.alignment)
+            self.size = section.offset + section.size * section.stored
+        self.parts.append(section)
+        return section
+
+    def _check_size(self) -> None:
+        if self.size < min(LARGEST_FILE, 1 << 8 * self.target.word_size):
+            return
+        largest = max(self.parts, key=lambda section: section.size * section.stored)
+        notes = [f"largest: {show(largest.name)}, {largest.size} bytes"] if largest.name else []
+        message = f"the output would be {self.size} bytes, which is past the limit"
+        raise error("too-large", message, notes=notes)
+
+    def _ties(
+        self, section: OutputSection, indexes: dict[bytes, int], entries: EntryWriter
+    ) -> tuple[int, int, int]:
+        """A header's flags, link and info."""
+        link = indexes.get(LINKS.get(section.type, b""), 0)
+        if section.flags & elf.SHF_LINK_ORDER:
+            link = entries.index_for(SectionHandle(self.graph, section.first_input).parent)
+        is_plt_table = section.type == elf.SHT_RELA and section.name == b".rela.plt"
+        if is_plt_table and b".got.plt" in indexes:
+            link = link or indexes.get(b".symtab", 0)
+            return section.flags | elf.SHF_INFO_LINK, link, indexes[b".got.plt"]
+        return section.flags, link, self.filled.infos.get(section.type, 0)
+
+    def _file_header(self, table_offset: int, count: int) -> bytes:
         layouts, target = self.layouts, self.target
-        count, segment_count = len(self.sections) + 1, len(self.segments.list)
+        segment_count = len(self.segments.list)
         os_abi = target.os_abi
         if self.filled.has_gnu_symbols and not any(os_abi):
             os_abi = bytes([elf.ELFOSABI_GNU, 0])
+        final = elf.ET_DYN if self.options.position_independent else elf.ET_EXEC
         return layouts.header.pack(
             MAGIC + bytes([target.word_size // 4, elf.ELFDATA2LSB, 1]) + os_abi,
-            elf.ET_DYN if target.options.position_independent else elf.ET_EXEC,
+            elf.ET_REL if self.options.relocatable else final,
             target.machine,
             1,
-            entry % (1 << 8 * target.word_size),
+            self.entry,
             layouts.header.size if segment_count else 0,
             table_offset,
             target.flags,
@@ -183,7 +192,7 @@ class OutputFile:
             segment_count,
             layouts.section.size,
             count if count < elf.SHN_LORESERVE else 0,
-            names_index if names_index < elf.SHN_LORESERVE else elf.SHN_XINDEX,
+            count - 1 if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
         )
 
     def _segment_table(self) -> bytes:
@@ -193,3 +202,12 @@ class OutputFile:
             self.layouts.segment.pack(*(getattr(segment, field) & mask for field in fields))
             for segment in self.segments.list
         )
+
+
+def part_of(members: Members, address: int, size: int) -> OutputSection:
+    """Sections that have their addresses, as something for the writer."""
+    rule = Rule([])
+    rule.members = members
+    part = OutputSection(b"", [rule])
+    part.type, part.address, part.size = elf.SHT_PROGBITS, address, size
+    return part

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from fitlink.files import NewFile, is_special, write_file
-from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle
 from fitlink.passes import complain
 from fitlink.passes.write import Writer
 from fitlink.synthetic.notes import HEADER_SIZE
@@ -16,8 +14,6 @@ if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
     from fitlink.passes.headers import OutputFile
     from fitlink.synthetic.tables import Tables
-
-ENTRY_FIELD = 4  # e_entry
 
 
 def write_output(file: OutputFile, tables: Tables, outcome: Outcome) -> None:
@@ -56,9 +52,7 @@ def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
     writer = Writer(file.target, sections)
     packed = writer.to_memory(size)
     render(writer)
-    header = SectionHandle(file.graph, kinds.FILE_HEADER).contents
-    entry = file.layouts.header.unpack_from(header)[ENTRY_FIELD]
-    outcome.image = load_image.as_records(options.format, sections, packed, entry)
+    outcome.image = load_image.as_records(options.format, sections, packed, file.entry)
     if options.output:
         write_file(options.output, outcome.image)
 
@@ -66,7 +60,7 @@ def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
 def _send(writer: Writer, size: int, render: Callable[[Writer], None], outcome: Outcome) -> None:
     path = outcome.options.output
     if path and not is_special(path):
-        with NewFile(path, executable=True) as descriptor:
+        with NewFile(path, executable=not outcome.options.relocatable) as descriptor:
             writer.to_file(descriptor, size)
             render(writer)
         return

@@ -86,6 +86,7 @@ class Survey(Task):
     graph: Graph
     strip: cython.bint
     awaits_bytecode: cython.bint
+    relocatable: cython.bint
     attributes_type: Index
 
     def __init__(
@@ -94,6 +95,7 @@ class Survey(Task):
         self.graph = graph
         self.strip = bool(options.strip)
         self.awaits_bytecode = options.awaits_bytecode
+        self.relocatable = options.relocatable
         self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
 
     @cython.cfunc
@@ -137,7 +139,9 @@ class Survey(Task):
             if self.awaits_bytecode and is_bytecode_section(name):
                 with cython.gil:
                     raise BytecodeFound
-            return False
+            # Only a final link excludes a section, unless it is tied to this file's symbol table.
+            if not self.relocatable or 0 < header.link == view.symbol_table:
+                return False
         if header.flags & elf.SHF_GROUP:
             if header.flags & elf.SHF_ALLOC:
                 return True
@@ -154,10 +158,9 @@ class Survey(Task):
         elif self.strip and not header.flags & elf.SHF_ALLOC and _is_debug(name):
             return False
         else:
-            return (
-                not starts_with(name, b".gnu.warning")
-                and compare_text(name, b".note.gnu.build-id") != 0
-            )
+            return (self.relocatable or not starts_with(name, b".gnu.warning")) and compare_text(
+                name, b".note.gnu.build-id"
+            ) != 0
         return False
 
     @cython.cfunc
@@ -478,6 +481,7 @@ def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     if not file.relocatable:
         return 0
     known = graph.files[number]
+    known.has_stack_note = file.stack_note != 0
     if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
         known.needs_executable_stack = True
     if file.properties:
@@ -485,7 +489,7 @@ def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     if file.attributes:
         known.attributes = _contents(file, file.attributes)
     if file.has_commons:
-        _allocate_commons(graph, number, options.sort_common)
+        _allocate_commons(graph, number, options)
     return 0
 
 
@@ -497,7 +501,7 @@ def _contents(file: ObjectRef, index: Index) -> bytes:
 
 
 @cython.cfunc
-def _allocate_commons(graph: Graph, number: Index, order: str) -> cython.int:
+def _allocate_commons(graph: Graph, number: Index, options: Options) -> cython.int:
     """Define the common symbols that a file won, in its COMMON and LARGE_COMMON sections."""
     file = graph.objects + number
     view = cython.address(file.view)
@@ -507,6 +511,9 @@ def _allocate_commons(graph: Graph, number: Index, order: str) -> cython.int:
         section.name, section.file, section.type = span_of(name).data, number, elf.SHT_NOBITS
         section.flags = elf.SHF_ALLOC | elf.SHF_WRITE | (elf.SHF_X86_64_LARGE if large else 0)
         section.state = kinds.SYNTHETIC
+    if options.relocatable and not options.define_commons:
+        return 0
+    order = options.sort_common
     commons = []
     i: Index
     for i in range(view.first_global, view.symbol_count):

@@ -198,8 +198,11 @@ class Parser:
         """The processor follows from the inputs, which must all agree."""
         self.name()
 
-    def _no_effect(self) -> None:
-        """Common symbols are always allocated, and groups always resolved."""
+    def _force_commons(self) -> None:
+        self.options.define_commons = True
+
+    def _force_groups(self) -> None:
+        self.options.dissolve_groups = True
 
     def _inhibit_common(self) -> None:
         raise self.scanner.error_here("common symbols are always allocated in a linked file")
@@ -252,8 +255,8 @@ class Parser:
 COMMANDS: dict[bytes, Callable[[Parser], None]] = {
     b"ENTRY": Parser.entry,
     b"EXTERN": Parser._extern,
-    b"FORCE_COMMON_ALLOCATION": Parser._no_effect,
-    b"FORCE_GROUP_ALLOCATION": Parser._no_effect,
+    b"FORCE_COMMON_ALLOCATION": Parser._force_commons,
+    b"FORCE_GROUP_ALLOCATION": Parser._force_groups,
     b"GROUP": Parser._group,
     b"INHIBIT_COMMON_ALLOCATION": Parser._inhibit_common,
     b"INPUT": Parser._input,

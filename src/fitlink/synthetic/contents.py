@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from fitlink.elf import constants as elf
-from fitlink.model.handles import SectionHandle, find_symbol
+from fitlink.model.handles import find_symbol
 from fitlink.synthetic.dynamic import Dynamic
 from fitlink.synthetic.entries import EntryWriter
 from fitlink.synthetic.fixups import FixupTables
 from fitlink.synthetic.slots import SlotTables
-from fitlink.synthetic.symtab import SymbolTable
 from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
 TYPE_CHECKING = False
@@ -32,7 +31,6 @@ class Filled:
     """What the file's headers must say of the tables."""
 
     def __init__(self) -> None:
-        self.unloaded: list[SectionHandle] = []  # Those that no script places.
         self.infos = {elf.SHT_DYNSYM: 1}  # sh_info, by the section's type.
         self.has_gnu_symbols = False
 
@@ -87,13 +85,4 @@ class TableContents:
             filled.infos[elf.SHT_GNU_VERDEF] = dynamic.definition_count
             filled.infos[elf.SHT_GNU_VERNEED] = dynamic.need_count
             filled.has_gnu_symbols = bool(dynamic.symbols.has_gnu_symbols)
-        if self.options.strip != "all":
-            symbols = SymbolTable(
-                entries, self.options.discard or ("" if self.target.keeps_labels else "locals")
-            )
-            filled.unloaded += symbols.build(
-                any(each.index >= elf.SHN_LORESERVE for each in self.outputs)
-            )
-            filled.infos[elf.SHT_SYMTAB] = symbols.first_global
-            filled.has_gnu_symbols |= bool(symbols.has_gnu_symbols)
         return filled

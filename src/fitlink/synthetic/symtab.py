@@ -1,10 +1,12 @@
 """The full symbol table: each object's locals, the globals that became local, then the globals.
 
-The symbols are cut into runs, which are measured and then written in parallel.
+The symbols are cut into runs, which are measured and then written in parallel. If the output
+has relocations, the table begins with a symbol for each section, at that section's own index.
 """
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef
 from cython.cimports.fitlink.native.memory import Vector, push
@@ -14,16 +16,32 @@ from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     copy_bytes,
+    prefetch,
     starts_with,
+    text_length,
     u64,
 )
-from cython.cimports.fitlink.synthetic.entries import EntryWriter, is_local
+from cython.cimports.fitlink.synthetic.entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab import Run, RunRef
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle, add_section
+from fitlink.targets.base import Target
 
 RUN_LENGTH = cython.declare(Index, 4096)
+LOOK_AHEAD = cython.declare(Index, 8)
+
+
+def restore_default_versions(graph: Graph, versioned: dict[tuple[int, int], bytes]) -> None:
+    """Give definitions back their @@VERSION, which is for the final link to act on."""
+    number: Index
+    index: Index
+    for number, index in versioned:
+        file = graph.objects + number
+        symbol = graph.symbols + file.symbol_ids[index]
+        if symbol.file == number and symbol.index == index:
+            symbol.name = file.view.symbol_names.data + file.view.symbols[index].name
+            symbol.name_size = text_length(symbol.name)
 
 
 @cython.final
@@ -35,46 +53,49 @@ class SymbolTable(Task):
     keep_locals: cython.bint
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
+    keep_undefined: cython.bint
     rows: Bytes
     names: Bytes
     extended: Indices
     first_global = cython.declare(Index, visibility="readonly")
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
-    def __init__(self, entries: EntryWriter, discard: str) -> None:
+    def __init__(self, target: Target, entries: EntryWriter) -> None:
+        options = target.options
+        discard = options.discard or ("" if target.keeps_labels else "locals")
         self.graph = graph = entries.graph
         self.entries = entries
-        self.keep_locals = discard != "all"
+        self.keep_locals = discard != "all" and options.strip != "all"
         self.keep_labels = discard in ("", "none")
         self.keep_merged_labels = discard == "none"
-        for number in range(len(graph.files) if self.keep_locals else 0):
+        self.keep_undefined = options.relocatable and not options.gc_sections
+        for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:
-                self.add_run(file.symbol_ids + 1, file.view.first_global - 1, True)
-        self.add_run(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count, True)
+                self.add_runs(file.symbol_ids + 1, file.view.first_global - 1, True)
+        self.add_runs(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count, True)
         for local in (True, False):
-            for start in range(0, graph.globals.count, RUN_LENGTH):
-                self.add_run(
-                    cython.cast(Indices, graph.globals.data) + cython.cast(Index, start),
-                    min(RUN_LENGTH, graph.globals.count - start),
-                    local,
-                )
+            self.add_runs(cython.cast(Indices, graph.globals.data), graph.globals.count, local)
 
     @cython.cfunc
-    def add_run(self, ids: Indices, count: Index, local: cython.bint) -> cython.int:
-        run = cython.cast(
-            RunRef, push(self.graph.arena, cython.address(self.runs), cython.sizeof(Run))
-        )
-        run.ids, run.count, run.local = ids, count, local
+    def add_runs(self, ids: Indices, count: Index, local: cython.bint) -> cython.int:
+        done: Index = 0
+        while done < count:
+            run = cython.cast(
+                RunRef, push(self.graph.arena, cython.address(self.runs), cython.sizeof(Run))
+            )
+            run.ids, run.count, run.local = ids + done, min(RUN_LENGTH, count - done), local
+            done += run.count
         return 0
 
-    def build(self, extended: cython.bint) -> list[SectionHandle]:
+    def build(self) -> list[SectionHandle]:
         """Return .symtab, .strtab and, if sections are too many for 16 bits, .symtab_shndx."""
         graph = self.graph
         self.run(self.runs.count, graph.threads)
-        count: u64 = 1
+        section_symbols: Index = self.entries.last_index if self.entries.positions else 0
+        count: u64 = 1 + section_symbols
         size: u64 = 1
-        self.first_global = 1
+        self.first_global = count
         for i in range(self.runs.count):
             run = cython.cast(RunRef, self.runs.data) + i
             count, run.row = count + run.row, count
@@ -95,9 +116,14 @@ class SymbolTable(Task):
         ]
         self.rows = graph.fill_section(sections[0].id, count * self.entries.size)
         self.names = graph.fill_section(sections[1].id, size)
-        if extended:
+        if self.entries.last_index >= elf.SHN_LORESERVE:
             sections.append(add_section(graph, b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4))
             self.extended = cython.cast(Indices, graph.fill_section(sections[2].id, 4 * count))
+        for index in range(1, section_symbols + 1):
+            address: u64 = 0 if self.entries.relocatable else self.entries.addresses[index]
+            entry = ElfSymbol(0, elf.STT_SECTION, 0, 0, address, 0)
+            if self.entries.store(self.rows + index * self.entries.size, entry, index):
+                self.extended[index] = index
         self.run(self.runs.count, graph.threads)
         return sections
 
@@ -107,12 +133,17 @@ class SymbolTable(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         """Count a run's rows and name bytes or, once there is room for them, write them."""
         run = cython.cast(RunRef, self.runs.data) + item
-        row, name = run.row, run.name
+        row, name, positions = run.row, run.name, self.entries.positions
         for i in range(run.count):
+            if self.rows and i + LOOK_AHEAD < run.count:
+                prefetch(self.graph.symbols[run.ids[i + LOOK_AHEAD]].name)
             symbol = self.graph.symbols + run.ids[i]
-            if not self.is_listed(symbol) or is_local(symbol) != run.local:
+            needed: cython.bint = positions[run.ids[i]] != 0 if positions else False
+            if self.entries.is_local(symbol) != run.local or not (needed or self.is_listed(symbol)):
                 continue
             if self.rows:
+                if needed:
+                    positions[run.ids[i]] = row
                 copy_bytes(self.names + name, symbol.name, symbol.name_size)
                 index = self.entries.write(self.rows + row * self.entries.size, symbol, name, False)
                 if index:
@@ -131,15 +162,19 @@ class SymbolTable(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def is_listed(self, symbol: SymbolRef) -> cython.bint:
-        if symbol.state < kinds.DEFINED:
-            return symbol.flags & kinds.IN_DYNAMIC_TABLE
+        if symbol.state < kinds.COMMON:
+            return symbol.flags & kinds.IN_DYNAMIC_TABLE or (
+                self.keep_undefined and symbol.flags & kinds.REFERENCED
+            )
         if symbol.type == elf.STT_SECTION or not symbol.name_size:
             return False
         section = self.graph.sections + symbol.section
         if not section.state & kinds.LIVE:
             return False
-        if symbol.binding != elf.STB_LOCAL or (
-            self.keep_labels and not section.state & kinds.ABSORBED
-        ):
+        if symbol.binding != elf.STB_LOCAL:
+            return True
+        if not self.keep_locals:  # The next link tells code from data by the mapping symbols.
+            return self.entries.relocatable and symbol.name[0] == ord("$")
+        if self.keep_labels and not section.state & kinds.ABSORBED:
             return True
         return self.keep_merged_labels or not starts_with(symbol.name, b".L")

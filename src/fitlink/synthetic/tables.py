@@ -49,8 +49,8 @@ class Tables:
         self.plt_slots = add_section(graph, b".got.plt", bits, writable, word, word)
         self.copies = add_section(graph, b".dynbss", elf.SHT_NOBITS, writable)
 
-        comment = add_section(graph, b".comment", bits, elf.SHF_MERGE | elf.SHF_STRINGS, 1, 1)
-        comment.contents = b"Linker: fitlink %s\0" % VERSION.encode()
+        self.comment = add_section(graph, b".comment", bits, elf.SHF_MERGE | elf.SHF_STRINGS, 1, 1)
+        self.comment.contents = b"Linker: fitlink %s\0" % VERSION.encode()
         self.attributes = add_section(
             graph, *target.attributes_section or (b".gnu.attributes", bits), 0
         )

@@ -281,6 +281,7 @@ class Arm(Target):
     bare_metal = True
     stack_alignment = 8
     code_bit = 1
+    implicit_addends = True
     thread_block = 8
     has_thunks = True
     branch_bias = 4

@@ -55,6 +55,8 @@ class Target:
     library_paths: tuple[bytes, ...] = ()
     code_fill = 0  # The byte between input sections of code.
     code_bit = 0  # What a function's address has added to it.
+    implicit_addends = False  # Whether its objects have REL sections, and not RELA.
+    shrinks_by = 0  # If relaxation deletes code, it does so in multiples of this.
     keeps_labels = True  # Whether .L symbols are output by default.
 
     # Dynamic linking. A target with no `load_types` links only statically.

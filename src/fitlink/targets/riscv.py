@@ -16,6 +16,7 @@ from fitlink.model.statements import DOT, Segment
 from fitlink.targets.attributes import write_attributes
 from fitlink.targets.base import Target
 from fitlink.targets.riscv_attributes import (
+    COMPRESSED,
     EMBEDDED,
     USE_OF_X3,
     VENDOR,
@@ -89,6 +90,7 @@ class Riscv(Target):
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         self.flags = merge_flags(self.graph, objects, self.word_size)
+        self.shrinks_by = 2 if self.flags & COMPRESSED else 4
         attributes = merge_attributes(objects)
         self.attributes = write_attributes(VENDOR, attributes)
         self.may_use_gp &= attributes.get(USE_OF_X3, AS_GLOBAL_POINTER) == AS_GLOBAL_POINTER

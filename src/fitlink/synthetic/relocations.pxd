@@ -1,0 +1,8 @@
+from fitlink.native.types cimport Index, u64
+
+# An input section whose relocations are written out, and how many precede them in their table.
+cdef struct Source:
+    Index section
+    u64 row
+
+ctypedef Source* SourceRef

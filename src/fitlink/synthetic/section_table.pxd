@@ -1,0 +1,18 @@
+cimport cython
+
+from fitlink.elf.view cimport HeaderRef
+from fitlink.model.graph cimport Graph
+from fitlink.native.memory cimport Vector
+from fitlink.native.types cimport Bytes, Index, Span, u64
+
+@cython.final
+cdef class SectionTable:
+    cdef Graph graph
+    cdef Vector rows
+    cdef Vector names
+    cdef Span prefix
+
+    cdef HeaderRef row(self, Index index) noexcept
+    cdef HeaderRef add_row(self) except NULL
+    cdef HeaderRef add_named(self, Bytes name) except NULL
+    cdef as_section(self, Bytes data, u64 size)

@@ -1,0 +1,42 @@
+"""--compress-debug-sections. Other tools must get back just what an uncompressed link holds."""
+
+import random
+
+import pytest
+from linking import Elf, compile_, write
+from support import run
+
+import fitlink
+
+SOURCE = "static int twice(int n) { return 2 * n; } int start(int n) { return twice(n); }"
+
+
+def debugging(path):
+    return {name: each.data() for name, each in Elf(path).sections.items() if ".debug" in name[:6]}
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+@pytest.mark.parametrize("compiler", ["gcc", "arm-none-eabi-gcc"])
+@pytest.mark.parametrize("kind", [["-e", "start"], ["-r"], ["-e", "start", "--emit-relocs"]])
+def test_other_tools_get_the_contents_back(method, compiler, kind):
+    flags = ["-mcpu=cortex-m3"] * (compiler != "gcc")
+    write("noise", random.Random(0).randbytes(1_200_000).hex())  # Three shards.
+    objects = [
+        compile_("a.c", SOURCE, "-g", *flags, compiler=compiler),
+        compile_(
+            "b.s", '.section .debug_large; .incbin "noise"; .long start', *flags, compiler=compiler
+        ),
+    ]
+    fitlink.link(objects, args=kind, output="plain")
+    arguments = [*kind, f"--compress-debug-sections={method}"]
+    packed = bytes(fitlink.link(objects, args=[*arguments, "--threads=1"], output="packed").image)
+    assert bytes(fitlink.link(objects, args=[*arguments, "--threads=3"]).image) == packed
+    assert len(packed) < 1_600_000
+    for tool in ("llvm-objcopy-22", compiler.replace("gcc", "objcopy")):
+        run(tool, "--decompress-debug-sections", "packed", "unpacked")
+        assert debugging("unpacked") == debugging("plain") != {}
+
+
+def test_an_unknown_method_is_refused():
+    with pytest.raises(fitlink.LinkError, match="expected none, zlib or zstd"):
+        fitlink.link(args=["--compress-debug-sections=zlib-gnu"])
