@@ -145,6 +145,12 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     finished("arrange")
 
     merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2)
+    if options.icf != "none":
+        from fitlink.passes.fold import fold_identical
+
+        finished("merge")
+        fold_identical(target, outputs, declarations.roots, outcome)
+        finished("fold")
     unwind.rewrite(outputs)
     finished("merge")
 

@@ -92,6 +92,8 @@ class Options:
     gc_sections = False
     gc_keep_exported = False
     icf = "none"  # "safe" or "all"
+    data_addresses_matter = True
+    function_addresses_matter = True
     start_stop_gc = False
     sort_section = ""
     orphan_handling = "place"

@@ -1,0 +1,216 @@
+"""Finding the sections whose addresses a program could compare.
+
+clang lists the symbols that it needs distinct, in .llvm_addrsig. For any other object:
+
+- a function is safe if it fills its section, and is only called or named by a table;
+- data is safe only if it is such a table: a virtual table, whose address and whose entries C++
+  never shows (the Itanium ABI, 2.3, "Member Pointers"), an exception table, or a switch's table.
+
+--icf=all gives up the addresses of functions, but not those of data: LLVM, for one, tells types
+apart by the addresses of constants that are all zero.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import HeaderRef, contents_of, damaged
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, ObjectRef, defining_section, symbol_of
+from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, starts_with, u8, u64
+from cython.cimports.fitlink.passes.fold.candidates import (
+    Candidates,
+    is_call,
+    is_exception_table,
+    is_inner_label,
+)
+from cython.cimports.fitlink.targets.engine import Site, read_site
+
+from fitlink.model.options import Options
+
+FUNCTION = cython.declare(u8, 1)
+TABLE = cython.declare(u8, 2)
+VARIABLE = cython.declare(u8, 3)
+MOST_PADDING = cython.declare(u64, 2)  # Thumb code may be padded to a word.
+
+
+@cython.final
+@cython.cclass
+class Significance(Task):
+    candidates: Candidates
+    graph: Graph
+    roles: Bytes  # By section id: what fills it, in an object that has no list.
+    has_list: Bytes  # By file.
+    has_roles: cython.bint
+    of_code: cython.bint
+    of_data: cython.bint
+    any_list: cython.bint
+
+    def __init__(self, candidates: Candidates, options: Options) -> None:
+        self.of_code = options.icf == "safe" and options.function_addresses_matter
+        self.of_data = options.data_addresses_matter
+        self.candidates = candidates
+        self.graph = candidates.graph
+        self.roles = self.graph.arena.allocate(self.graph.section_count)
+        self.has_list = self.graph.arena.allocate(len(self.graph.files))
+
+    def find(self) -> None:
+        graph = self.graph
+        self.run(len(graph.files), graph.threads)
+        self.has_roles = True
+        if self.of_code or self.any_list:  # Otherwise the roles have said it all.
+            self.run(len(graph.files), graph.threads)
+        for i in range(graph.globals.count):
+            symbol = graph.symbols + index_at(cython.address(graph.globals), i)
+            if symbol.flags & kinds.EXPORTED:
+                self.mark(symbol.section)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def mark(self, section: Index) -> cython.void:
+        node = self.candidates.node_of[section]
+        is_code: cython.bint = node and self.graph.sections[section].flags & elf.SHF_EXECINSTR
+        if node and (self.of_code if is_code else self.of_data):
+            self.candidates.nodes[node].distinct = True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if not file.relocatable or self.has_list[item]:
+            return 0
+        if self.has_roles:
+            for number in range(file.first_section, file.first_section + file.section_count):
+                self.follow_references(number)
+            return 0
+        for index in range(1, file.view.section_count):
+            header = file.view.headers + file.view.section_count - index
+            # A tool that renumbers the symbols without knowing of the list clears its link.
+            if header.type == elf.SHT_LLVM_ADDRSIG and header.link:
+                self.has_list[item] = self.any_list = True
+                return self.read_list(file, header)
+        return self.find_roles(file)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_list(self, file: ObjectRef, header: HeaderRef) -> cython.int:
+        """It holds the symbols' indexes, in ULEB128."""
+        contents = cython.declare(Span)
+        contents_of(cython.address(file.view), header, cython.address(contents))
+        index: u64 = 0
+        shift: cython.int = 0
+        for i in range(contents.size):
+            index |= cython.cast(u64, contents.data[i] & 0x7F) << shift
+            shift += 7
+            goes_on: cython.bint = contents.data[i] & 0x80
+            if index >= file.view.symbol_count or (
+                goes_on and (shift > 56 or i + 1 == contents.size)
+            ):
+                damaged(cython.address(file.view), ".llvm_addrsig names no valid symbol")
+            if not goes_on:
+                self.mark(self.graph.symbols[file.symbol_ids[index]].section)
+                index = shift = 0
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def find_roles(self, file: ObjectRef) -> cython.int:
+        for index in range(1, file.view.symbol_count):
+            entry = file.view.symbols + index
+            kind: u8 = entry.info & 15
+            in_section: cython.bint = (
+                entry.section < elf.SHN_LORESERVE or entry.section == elf.SHN_XINDEX
+            )
+            if kind not in (elf.STT_FUNC, elf.STT_OBJECT) or not entry.section or not in_section:
+                continue
+            number: Index = defining_section(file, index)
+            section = self.graph.sections + number
+            fills: cython.bint = entry.value <= 1 and entry.size + MOST_PADDING >= section.size
+            if number < kinds.FIRST_SECTION:
+                continue
+            if kind == elf.STT_OBJECT:
+                name = self.graph.symbols[file.symbol_ids[index]].name
+                if fills and _is_virtual_table(name):
+                    self.roles[number] = TABLE
+                elif not is_exception_table(section):
+                    self.roles[number] = VARIABLE
+                    self.mark(number)
+                continue
+            self.roles[number] = FUNCTION
+            # The assembler resolves references to a local symbol from within its own section.
+            local: cython.bint = index < file.view.first_global
+            if (
+                self.of_code
+                and self.candidates.node_of[number]
+                and (not fills or (local and self.candidates.engine.takes_own_address(section)))
+            ):
+                self.mark(number)
+        for number in range(file.first_section, file.first_section + file.section_count):
+            section = self.graph.sections + number
+            if self.roles[number] or not section.state & kinds.LIVE:
+                continue
+            if is_exception_table(section) or self.is_switch_table(number):
+                self.roles[number] = TABLE
+            else:
+                self.mark(number)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def is_switch_table(self, number: Index) -> cython.int:
+        """It has no name, and points only into the middle of functions, or to itself."""
+        section = self.graph.sections + number
+        if section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) != elf.SHF_ALLOC:
+            return False
+        found: cython.bint = False
+        for i in range(section.relocation_count):
+            relocation = section.relocations + i
+            symbol = self.graph.symbols + symbol_of(self.graph, section, relocation)
+            inside: cython.bint = (
+                symbol.binding == elf.STB_LOCAL
+                and self.roles[symbol.section] == FUNCTION
+                and symbol.value + relocation.addend > 1
+            )
+            if not inside and symbol.section != number:
+                return False
+            found |= inside
+        return found
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def follow_references(self, number: Index) -> cython.int:
+        section = self.graph.sections + number
+        if not section.state & kinds.LIVE or not section.flags & elf.SHF_ALLOC:
+            return 0
+        if section.state & kinds.UNWIND or (section.parent and section.type != elf.SHT_PROGBITS):
+            return 0
+        site = cython.declare(Site)
+        here = cython.address(site)
+        for position in range(section.relocation_count):
+            read_site(self.candidates.engine, here, section, position)
+            target = site.symbol.section
+            if not self.candidates.node_of[target] or self.roles[target] == TABLE:
+                continue
+            if self.graph.sections[target].flags & elf.SHF_EXECINSTR and (
+                self.roles[number] == TABLE
+                or is_call(self.candidates.engine, here)
+                or (target == number and is_inner_label(site.symbol))
+            ):
+                continue
+            self.mark(target)
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_virtual_table(name: Bytes) -> cython.bint:
+    """A virtual table, one for use during construction, or a table of those."""
+    return starts_with(name, b"_ZT") and name[3] in b"VCT"
