@@ -135,6 +135,7 @@ class Rounds:
         outcome = TrialOutcome(options)
         inputs = self.load(options, outcome)
         vars(options).update(TRIAL_OPTIONS)  # After the scripts, which may name an output.
+        options.emit_relocations = self.needs_relocations
         self.link(inputs, options, outcome)
         return Image(outcome.image or b"", "the program")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import unicorn
-from linking import Elf, compile_, drive, write
+from linking import Elf, compile_, drive, ld, write
 from support import run
 from unicorn import arm_const, riscv_const
 
@@ -269,6 +269,7 @@ def test_what_does_not_fit_is_counted_with_the_stack():
         (PLAN.replace('["stack"]', '[".dat"]'), [], "did you mean .data?"),
         (PLAN + "[buffer.r]\nsize = 4\nsection = '.data'", [], ".data takes 12 bytes: 8 bytes"),
         (PLAN, ["-Tbss=0x20000800"], "no option can set the address of .bss"),
+        (PLAN, ["-Ttext=0x08004000"], "-Ttext=0x8004000 is outside flash"),
         (PLAN, ["--core=ram"], "ram is not a tile with a core"),
         (BUFFERS, [], "buffer.left: no memory holds buffers"),
     ],
@@ -297,6 +298,20 @@ def test_the_stack_is_measured_from_a_named_entry():
 def test_start_up_code_that_cannot_work(before, after, code):
     linked = link("cortex-m4", PLAN + "[stack]", sources=(KERNEL, START_UP.replace(before, after)))
     assert [each.code for each in linked.warnings] == [code]
+
+
+def test_a_section_with_a_room_is_loaded_in_place():
+    linked = link("cortex-m4", PLAN + "[buffer.fast]\nsize = 400\nsection = '.text.dot'")
+    assert linked.symbols["dot"].address & ~1 == linked.placement.addresses["fast"]
+    assert [each.code for each in linked.warnings] == ["not-copied"]
+    compute("cortex-m4", linked.image)
+
+
+def test_a_size_that_swings_with_an_address_settles():
+    script = SCRIPT.replace("__bss_end = .;", "__bss_end = .; . += next & 4 ? 4 : 0;").encode()
+    plan = MEMORIES + "[buffer.next]\nsize = 4"
+    linked = link("cortex-m4", plan, script=script, sources=("int a = 1, b, c, d, e;",))
+    assert (linked.symbols["next"].address, linked.sections[".bss"].size) == (0x20000018, 16)
 
 
 def test_a_heap_that_would_run_into_the_buffers():
@@ -343,3 +358,9 @@ def test_c_library_through_the_compiler_with_a_report():
     banks = [bank for bank in report["banks"] if bank["memory"] == "ram"]
     assert sum(bank["used"] for bank in banks) + heap in range(4096 - 32, 4097)
     assert "sums" in banks[elf.address("sums") >> 10 & 3]["items"]
+
+
+def test_the_page_of_a_link_shows_the_banks():
+    files = [write(f"{number}.o", data) for number, data in enumerate(inputs("cortex-m4")[:2])]
+    ld(*files, f"--plan={write('plan.toml', PLAN)}", "--report=report.html", "-o", "out")
+    assert "0 bank conflicts; proved optimal" in Path("report.html").read_text()

@@ -59,6 +59,7 @@ class Planner:
         self.entry: SymbolHandle | None = None
         self.orphans: list[OutputSection] | None = None
         self.data_alignment = PROVISIONAL_ALIGNMENT
+        self.is_copied = False  # Whether start-up code fills the variables, and no loader.
         self.problem: Problem | None = None
         self.placement: Placement | None = None
         self.placements = 0
@@ -122,7 +123,8 @@ class Planner:
         homes = {each: self.adapted.homes(each) for each in ("code", "rodata", "data", "bss")}
         found = {block.name: block for block in program.blocks(homes, rooms)}
         is_copied = any(map(self.is_wanted, [blocks.DATA_LOAD, *blocks.ALIASES[blocks.DATA_LOAD]]))
-        if is_copied and homes["data"] != homes["code"]:
+        self.is_copied = is_copied and homes["data"] != homes["code"]
+        if self.is_copied:
             program.load_after_code(found[TEXT], found[DATA], self.data_alignment)
         else:
             program.load_in_place()
@@ -151,6 +153,8 @@ class Planner:
         placed = self.placement.addresses if self.placement else {}
         region = self.memories[block.homes[0]]
         if (start := self.stated_start(block)) is not None:
+            if block.is_fixed and not 0 <= start - region.origin < (region.size or start + 1):
+                raise Mistake((), f"-Ttext={start:#x} is outside {region.name}")
             return start
         if (block.room or block.name) in placed and not block.is_fixed:
             return placed[block.room or block.name]
@@ -323,6 +327,12 @@ class Planner:
         if self.target.preset and entry and entry.address:
             message = f"a core starts at address 0, and {show(entry.name)} is at {entry.address:#x}"
             yield warning("entry-not-first", message)
+        contents = blocks.contents_of(self.blocks, self.script.statements)
+        for block in self.blocks if self.is_copied else ():
+            is_stored = any(each.stored for each in contents[block.name])
+            if is_stored and block.name != DATA and block.homes == self.adapted.homes("data"):
+                message = f"start-up code copies {DATA} from flash, but nothing copies {block.name}"
+                yield warning("not-copied", message, notes=["only a loader can put it in place"])
         ends = filter(None, map(self.definition, (b"end", b"_end")))
         if self.placement and any(map(self.definition, (b"_sbrk", b"sbrk"))):
             for end in (each for each in ends if each.flags & kinds.REFERENCED):
