@@ -194,6 +194,8 @@ def test_an_error_names_the_place_in_the_input():
         "nop\n.reloc _start, R_RISCV_ALIGN, -2",
         ".byte 0\n.reloc _start, R_RISCV_SET_ULEB128, end",
         ".byte 0\n.reloc _start, R_RISCV_SUB_ULEB128, end",
+        """.fill 16, 1, 0x80\n.byte 0
+        .reloc _start, R_RISCV_SET_ULEB128, end\n.reloc _start, R_RISCV_SUB_ULEB128, _start""",
     ],
 )
 def test_relocations_that_make_no_sense_are_refused(text):

@@ -73,6 +73,7 @@ CJ_TYPE = (
 )
 CI_TYPE = ((12, 5, 2), (17, 1, 12))
 ROUNDING = 0x800  # Added before the high part is taken.
+LONGEST_ULEB128 = cython.declare(u64, 16)
 VARIANT_CC = cython.declare(u8, 0x80)  # In st_other.
 
 
@@ -412,6 +413,8 @@ def _subtract_in_uleb128(engine: RiscvEngine, site: SiteRef, place: Bytes) -> cy
     while more:
         if site.offset + length == section.size:
             return engine.report(site, kinds.OUTSIDE_SECTION)
+        if length == LONGEST_ULEB128:
+            return engine.report(site, kinds.UNEXPECTED_CODE)
         more = place[length] & 0x80
         place[length] = more | rest & 0x7F
         rest >>= 7
