@@ -9,6 +9,7 @@ cdef struct Step:
     u32 size            # and how many it puts there now
     u8 becomes          # its type from now on; NONE if it goes
     u8 relaxable
+    u8 compressible     # whether a two-byte instruction could do its work
 
 ctypedef Step* StepRef
 
@@ -21,6 +22,18 @@ cdef struct Unit:
     Bytes code
     u64 input_size
     u64 alignment
-    bint compressed     # whether it may use two-byte instructions
+    bint has_low_parts
+    bint has_padding
+    bint changed        # whether a choice has changed since it was last resized
 
 ctypedef Unit* UnitRef
+
+# What one pass knows of a symbol.
+cdef struct Known:
+    u64 address
+    Index passes        # the pass that the rest is from
+    # The high parts that some low part still needs. Only two overlap gp's reach, and they are
+    # neighbours, so a bit for the even one and a bit for the odd one will do.
+    u8 pins
+
+ctypedef Known* KnownRef

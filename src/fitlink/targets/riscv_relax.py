@@ -35,7 +35,6 @@ from cython.cimports.fitlink.native.types import (
     align_up,
     bit,
     copy_bytes,
-    fill_bytes,
     fits,
     i64,
     u8,
@@ -60,7 +59,14 @@ from cython.cimports.fitlink.targets.riscv_engine import (
     is_immediate,
     set_base,
 )
-from cython.cimports.fitlink.targets.riscv_relax import Step, StepRef, Unit, UnitRef
+from cython.cimports.fitlink.targets.riscv_relax import (
+    Known,
+    KnownRef,
+    Step,
+    StepRef,
+    Unit,
+    UnitRef,
+)
 
 from fitlink.model.statements import OutputSection
 
@@ -81,10 +87,8 @@ class Relaxer:
     graph: Graph
     units: Vector  # In address order.
     code_outputs: Bytes  # For each output section's number, whether it holds code.
-    # For each symbol, the high parts that some low part still needs. Only two overlap gp's reach,
-    # and they are neighbours, so a bit for the even one and a bit for the odd one will do.
-    pinned: Bytes
-    symbol_count: Index
+    symbols: KnownRef
+    passes: Index
     pointer: u64  # The value of gp.
     rounds: Index
     guessed: cython.bint
@@ -94,8 +98,8 @@ class Relaxer:
     def __init__(self, engine: RiscvEngine, outputs: list[OutputSection]) -> None:
         self.engine = engine
         self.graph = graph = engine.graph
-        self.symbol_count = graph.symbol_count
-        self.pinned = graph.arena.allocate(self.symbol_count)
+        size = graph.symbol_count * cython.sizeof(Known)
+        self.symbols = cython.cast(KnownRef, graph.arena.allocate(size))
         self.code_outputs = graph.arena.allocate(len(outputs) + 1)
         for output in outputs:
             self.code_outputs[output.number] = bool(output.flags & elf.SHF_EXECINSTR)
@@ -147,19 +151,26 @@ class Relaxer:
         count = section.relocation_count
         if not count:
             return 0
-        unit.count, unit.rows = count, section.relocations
-        unit.code, unit.input_size = section.data, section.size
-        unit.compressed = self.graph.objects[section.file].view.flags & COMPRESSED
+        unit.code, unit.input_size, unit.changed = section.data, section.size, True
+        unit.rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
         unit.steps = cython.cast(StepRef, self.graph.arena.allocate(count * cython.sizeof(Step)))
+        compressed: cython.bint = self.graph.objects[section.file].view.flags & COMPRESSED
         for i in range(count):
-            row, step = unit.rows + i, unit.steps + i
+            row, step = section.relocations + i, unit.steps + unit.count
+            if row.type == rv.RELAX:
+                continue
+            unit.rows[unit.count] = row[0]
+            unit.count += 1
             step.symbol, step.becomes = symbol_of(self.graph, section, row), row.type
             marked: cython.bint = (
                 i + 1 < count and row[1].type == rv.RELAX and row[1].offset == row.offset
             )
+            code = unit.code + row.offset
             step.relaxable = row.type == rv.ALIGN or (
-                marked and self.engine.relax and self.may_relax(row, step, unit.code + row.offset)
+                marked and self.engine.relax and self.may_relax(row, step, code)
             )
+            step.compressible = compressed and self.has_short_form(row.type, code)
+        section.relocations, section.relocation_count = unit.rows, unit.count
         self.pair_up(unit, section)
         return self.map_offsets(unit, section)
 
@@ -178,6 +189,15 @@ class Relaxer:
         if row.type == rv.TLSDESC_HI20:
             return not self.engine.shared
         return rv.PCREL_LO12_I <= row.type <= rv.TPREL_ADD
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def has_short_form(self, kind: u32, code: Bytes) -> cython.bint:
+        if kind in (rv.CALL, rv.CALL_PLT):
+            link = destination(code + 4)
+            return link == rv.ZERO or (link == rv.RA and self.engine.word_size == 4)
+        return kind == rv.HI20 and destination(code) not in (rv.ZERO, rv.SP)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -223,8 +243,9 @@ class Relaxer:
                 end = row.offset + length
                 pieces[count] = Piece(end, end)
                 count += 1
-            if row.type == rv.RELAX or (row.type == rv.ALIGN and step.relaxable):
-                step.becomes = rv.NONE
+            if row.type == rv.ALIGN and step.relaxable:
+                step.becomes, unit.has_padding = rv.NONE, True
+            unit.has_low_parts |= step.relaxable and not length
         if count > 1:
             section.pieces = self.graph.make_pieces(pieces, count, section.size)
             section.pieces.holder = unit.section
@@ -249,7 +270,7 @@ class Relaxer:
     def run_pass(self) -> cython.bint:
         if self.engine.global_pointer:
             self.pointer = address_of(self.graph, self.graph.symbols + self.engine.global_pointer)
-            fill_bytes(self.pinned, 0, self.symbol_count)
+        self.passes += 1
         for i in range(self.units.count):
             self.choose_low_parts(self.unit(i))
         for i in range(self.units.count):
@@ -260,7 +281,7 @@ class Relaxer:
     @cython.exceptval(check=False)
     def choose_low_parts(self, unit: UnitRef) -> cython.void:
         """These name their own symbol, and which lui each one uses cannot be told."""
-        for i in range(unit.count):
+        for i in range(unit.count if unit.has_low_parts else 0):
             row, step = unit.rows + i, unit.steps + i
             if not step.relaxable or step.length:
                 continue
@@ -269,12 +290,12 @@ class Relaxer:
                 address = self.address(step, row)
                 if self.is_near(step, address):
                     kind += rv.GPREL_I - rv.LO12_I
-                elif -0x1800 < in_register(self.engine, address - self.pointer) < 0x1800:
-                    self.pinned[step.symbol] |= self.pin(address)
-                self.decide(step, kind)
+                else:
+                    self.known(step.symbol).pins |= self.pin(address)
+                self.decide(unit, step, kind)
             elif kind in (rv.TPREL_LO12_I, rv.TPREL_LO12_S):
                 near: cython.bint = self.is_near_thread(step, row)
-                self.decide(step, kind + rv.TPREL_I - rv.TPREL_LO12_I if near else kind)
+                self.decide(unit, step, kind + rv.TPREL_I - rv.TPREL_LO12_I if near else kind)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -291,9 +312,9 @@ class Relaxer:
             if self.rounds >= ROUNDS_OF_SHRINKING:
                 least = step.size if self.rounds < ROUNDS_OF_GROWING else step.length
             if row.type in (rv.CALL, rv.CALL_PLT):
-                self.decide(step, self.call_form(unit, i, place, least))
+                self.decide(unit, step, self.call_form(unit, i, place, least))
             elif row.type != rv.ALIGN:
-                self.decide(step, self.other_form(unit, i, least))
+                self.decide(unit, step, self.other_form(unit, i, least))
 
     @cython.cfunc
     @cython.inline
@@ -307,12 +328,8 @@ class Relaxer:
         if least > 4 or callee & 1:
             return row.type
         distance: i64 = 0 if self.hopeful else in_register(self.engine, callee - place)
-        link = destination(unit.code + row.offset + 4)
-        has_short_form: cython.bint = unit.compressed and (
-            link == rv.ZERO or (link == rv.RA and self.engine.word_size == 4)
-        )
         forms = self.engine.table.rows
-        if has_short_form and least <= 2 and in_range(forms + rv.RVC_JUMP, distance):
+        if step.compressible and least <= 2 and in_range(forms + rv.RVC_JUMP, distance):
             return rv.RVC_JUMP
         if in_range(forms + rv.JAL, distance):
             return rv.JAL
@@ -332,28 +349,38 @@ class Relaxer:
         address = self.address(step, row)
         if not least and self.is_near(step, address):
             shared: cython.bint = row.type == rv.HI20 and not is_immediate(address)
-            if not (shared and self.pinned[step.symbol] & self.pin(address)):
+            if not (shared and self.known(step.symbol).pins & self.pin(address)):
                 return rv.NONE
-        compressible: cython.bint = (
-            row.type == rv.HI20
-            and unit.compressed
-            and destination(unit.code + row.offset) not in (rv.ZERO, rv.SP)
-        )
-        if compressible and least <= 2 and -32 <= high_part(address) < 32 and high_part(address):
+        high = high_part(address)
+        if step.compressible and least <= 2 and high and -32 <= high < 32:
             return rv.RVC_LUI
         return row.type
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def decide(self, step: StepRef, kind: u32) -> cython.void:
-        self.stale |= step.becomes != kind
-        step.becomes = kind
+    def decide(self, unit: UnitRef, step: StepRef, kind: u32) -> cython.void:
+        if step.becomes != kind:
+            step.becomes = kind
+            self.stale = unit.changed = True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def known(self, symbol: Index) -> KnownRef:
+        """Following a map of offsets is most of the work, so it is done once for each symbol."""
+        row = self.symbols + symbol
+        if row.passes != self.passes:
+            address = target_address(self.engine, self.graph.symbols + symbol, 0)
+            row[0] = Known(address, self.passes, 0)
+        return row
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
     def address(self, step: StepRef, row: RelaRef) -> i64:
+        if not row.addend:
+            return in_register(self.engine, self.known(step.symbol).address)
         symbol = self.graph.symbols + step.symbol
         return in_register(self.engine, target_address(self.engine, symbol, row.addend))
 
@@ -405,7 +432,7 @@ class Relaxer:
             old_end = section.address + section.size
             if abuts:
                 section.address = align_up(end, unit.alignment)
-            if unit.steps and section.pieces:
+            if section.pieces and (unit.changed or unit.has_padding):
                 changed |= self.resize_unit(unit, section)
             end = section.address + section.size
         self.stale |= changed
@@ -415,6 +442,7 @@ class Relaxer:
     @cython.exceptval(check=False)
     def resize_unit(self, unit: UnitRef, section: SectionRef) -> cython.bint:
         changed: cython.bint = False
+        unit.changed = False
         piece = section.pieces.rows
         for i in range(unit.count):
             row, step = unit.rows + i, unit.steps + i

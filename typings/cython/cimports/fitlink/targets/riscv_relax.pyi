@@ -12,6 +12,7 @@ class Step(Struct):
     size: int
     becomes: int
     relaxable: int
+    compressible: int
 
 StepRef: TypeAlias = Step
 
@@ -23,6 +24,15 @@ class Unit(Struct):
     code: Bytes
     input_size: int
     alignment: int
-    compressed: int
+    has_low_parts: int
+    has_padding: int
+    changed: int
 
 UnitRef: TypeAlias = Unit
+
+class Known(Struct):
+    address: int
+    passes: Index
+    pins: int
+
+KnownRef: TypeAlias = Known
