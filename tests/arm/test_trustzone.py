@@ -144,3 +144,8 @@ def test_bad_import_libraries():
     assert "not an absolute" in refusal("a.o", *PLACES, *WRITE, "--in-implib=a.o").message
     assert refusal("a.o", *PLACES, *WRITE, "--in-implib=a.s").code == "not-elf"
     assert refusal(assemble("aarch64", "nop"), *WRITE).code == "bad-option"
+
+
+def test_a_partial_link_leaves_gateways_to_the_final_one():
+    assert ".gnu.sgstubs" not in link(entries("f"), "-r", "-opartial.o").sections
+    assert link("partial.o", *PLACES).address("f") == START + 1
