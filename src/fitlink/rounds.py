@@ -11,14 +11,11 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
-from fitlink.files import is_special
-from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
 from fitlink.model.statements import Assignment, flatten
 from fitlink.passes.load import Loader
-from fitlink.passes.sources import source_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -140,10 +137,7 @@ class Rounds:
         return Image(outcome.image or b"", "the program")
 
     def load(self, options: Options, outcome: Outcome) -> Loader:
-        inputs = Loader(Graph(), options, outcome)
-        for path, source in self.first.sources.items():
-            if is_special(path):  # A pipe can be read only once.
-                inputs.sources[path] = source_of(inputs.graph, source.head(len(source)))
+        inputs = self.first.again(options, outcome)
         self.sizing.load(inputs)
         return inputs
 
