@@ -50,7 +50,7 @@ def measure_stack(
             raise error("bad-option", message, place=image.name)
         program = Program(image)
     elif script is not None:
-        program = Program(link_in_memory(inputs, [], script))
+        program = Program(link_in_memory(inputs, [], script, None if plan is None else facts))
     else:
         program = link_part(inputs, names)
         names = names or global_functions(program.image)
@@ -70,11 +70,15 @@ def as_linked(inputs: Sequence[Path | Buffer]) -> Image | None:
 
 
 def link_in_memory(
-    inputs: Sequence[Path | Buffer], args: list[str], script: Path | Buffer | None = None
+    inputs: Sequence[Path | Buffer],
+    args: list[str],
+    script: Path | Buffer | None = None,
+    plan: Plan | None = None,
 ) -> Image:
     from fitlink.api import link
 
-    return Image(link(inputs, args=[*LINK_OPTIONS, *args], script=script).image, "the program")
+    linked = link(inputs, args=[*LINK_OPTIONS, *args], script=script, plan=plan)
+    return Image(linked.image, "the program")
 
 
 def link_part(inputs: Sequence[Path | Buffer], entries: list[str]) -> Program:

@@ -62,6 +62,7 @@ CASES = {
     ),
     "scalable frame": ("aarch64", ".arch armv8-a+sve; addvl sp, sp, -1; ret", "variable size"),
     "red zone": ("x86-64", "mov [rsp - 120], rax; ret", 128),
+    "array in the red zone": ("x86-64", "add rdi, rsp; sub rdi, 96; mov [rdi], al; ret", 104),
     "retpoline": (
         "x86-64",
         "lea r11, [rip + deep]; jmp go; fn go; call 1f; ud2; 1: mov [rsp], r11; ret",

@@ -69,6 +69,13 @@ def test_the_printed_plan_lines_settle_it(case, target):
     assert any("(the plan)" in text for text in settled.assumptions)
 
 
+def test_facts_that_match_one_function_are_all_kept():
+    source = f"""int big(int n) {{ {FRAME(700)} return n; }} int small(int n) {{ return n; }}
+        void start(void) {{ hook(0); }}"""
+    plan = {"stack": {"calls": {"start": ["big"], "st*": ["small"]}}}
+    assert measure_stack(build("thumb2", PRELUDE + source), plan=plan).total > 700
+
+
 def test_call_into_a_shared_library():
     drive(write("hello.c", '#include <stdio.h>\nint main(void) { puts("hello"); return 0; }'))
     assert "no bound: puts is not in this file" in stack("out").stdout

@@ -17,6 +17,11 @@ def test_random_program(target, seed):
     assert not takes_deepest_chain or bound <= 1.05 * measured
 
 
+def test_frame_too_large_for_one_offset():
+    """Unoptimized, clang reaches its variables through a base that it keeps in the frame."""
+    test_random_program("riscv32", 161)
+
+
 @pytest.mark.parametrize(
     ("library", "cpu", "ratio"),
     [

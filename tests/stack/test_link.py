@@ -1,5 +1,6 @@
 """The stack in a link: reserving what was measured, and checking what was sized by hand."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -162,6 +163,15 @@ def test_check_warns_only_of_a_short_stack():
 
 def test_check_is_silent_about_recursion():
     assert link(1200, firmware("-DRECURSE")).stderr == ""
+
+
+@pytest.mark.parametrize("size", ["__stack_needed", 4096])
+def test_reports_hold_the_stack(size):
+    link(size, firmware(), "-s", "--report=report.json", "--report=report.html")
+    stack = json.loads(Path("report.json").read_text())["stack"]
+    assert 1120 < stack["total"] <= stack["room"] == reserved()
+    assert [link["name"] for link in stack["entries"][0]["chain"]] == ["reset", "render_page"]
+    assert f"The main stack: at most {stack['total']} bytes" in Path("report.html").read_text()
 
 
 def imported_by(*arguments):

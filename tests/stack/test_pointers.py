@@ -72,6 +72,76 @@ CASES = {
         "a: return 1; b: return deep(x) + 1; }",
         "hook = other; sink = go(zero + 1);",
     ),
+    "table of two dimensions": (
+        "const Function t[3][2] = {{shallow, other}, {other, other}, {other, deep}};",
+        "sink = t[two][zero + 1](0);",
+    ),
+    "table chosen at run time": (
+        "const Function a[] = {shallow, other}, b[] = {other, deep};",
+        "const Function *t = zero ? a : b; sink = t[zero + 1](0);",
+    ),
+    "table of tables": (
+        "const struct Driver a = {shallow, other}, b = {other, deep}, *const t[] = {&a, &b, &a};",
+        "sink = t[zero + 1]->close(0);",
+    ),
+    "table copied to the frame": (
+        "const struct Driver a = {shallow, other}, b = {other, deep};",
+        "struct Driver d = a; if (two) d = b; sink = d.close(0);",
+    ),
+    "table stepped by its callee": (
+        "const Function a[] = {shallow, other, deep, 0};"
+        "KEEP void all(const Function *p) { while (*p) sink = (*p++)(0); }",
+        "all(a);",
+    ),
+    "table stepped by bytes": (
+        "const Function a[] = {shallow, other, deep};"
+        "KEEP int at(const char *p, long n) { return (*(const Function *)(p + n))(0) + 1; }",
+        "sink = at((const char *)a, two * sizeof *a);",
+    ),
+    "member of an element": (
+        "const struct Driver a[] = {{shallow, other}, {other, deep}};"
+        "KEEP int use(const struct Driver *d) { return d->close(0) + 1; }",
+        "sink = use(a) + use(a + zero + 1);",
+    ),
+    "either member": (
+        "const struct Driver a[] = {{shallow, other}, {other, deep}};",
+        "const struct Driver *d = a + zero + 1; sink = (two ? d->close : d->open)(0);",
+    ),
+    "linked list of constants": (
+        "struct N { const struct N *next; Function f; };"
+        "const struct N c = {0, deep}, b = {&c, other}, a = {&b, shallow};",
+        "for (const struct N *volatile h = &a, *n = h; n; n = n->next) sink = n->f(0);"
+        "for (const struct N *n = &a; n && sink != 99; n = n->next) sink = n->f(0);",
+    ),
+    "default for a missing callback": (
+        "KEEP int use(Function f) { if (!f) f = deep; return f(0) + 1; }",
+        "sink = use(other) + use(0);",
+    ),
+    "callbacks that swap in a loop": (
+        "KEEP int use(Function f, Function g, int n)"
+        "{ while (n--) { Function h = f; f = g; g = h; } return f(0) + 1; }",
+        "sink = use(other, deep, zero + 1) + use(other, shallow, zero);",
+    ),
+    "variadic callback": (
+        "KEEP int use(int n, ...) { va_list v; va_start(v, n); Function f = shallow;"
+        "while (n--) f = va_arg(v, Function); va_end(v); return f(0) + 1; }",
+        "sink = use(two, other, deep);",
+    ),
+    "local changed through a kept address": (
+        "Function *volatile where; KEEP void change(void) { *where = deep; }",
+        "Function f; where = &f; f = shallow; change(); sink = f(0);",
+    ),
+    "local changed byte by byte": (
+        "const Function a[] = {deep};",
+        "union { Function f; char b[8]; } u; u.f = shallow;"
+        "for (int i = zero; i < sizeof *a; i++) u.b[i] = ((volatile char *)a)[i]; sink = u.f(0);",
+    ),
+    "tables that a script puts side by side": (
+        "#define IN(s) __attribute__((section(s), used, aligned(sizeof(void *))))\n"
+        'IN("items") const Function a[] = {shallow, other, other}; IN("items") const Function '
+        "b[] = {deep}; extern const Function __start_items[], __stop_items[];",
+        "for (long i = zero; i < __stop_items - __start_items; i++) sink = __start_items[i](0);",
+    ),
     "callback on the stack": (
         "KEEP int far(int a, int b, int c, int d, int e, int f, int g, int h, Function i)"
         "{ return i(a + b + c + d + e + f + g + h) + 1; }",
@@ -94,6 +164,17 @@ def check_case(case, target, compiler, level, *flags):
 def test_bound_covers_the_callee(case, target):
     turn = list(CASES).index(case) + list(TARGETS).index(target)
     check_case(case, target, *BUILDS[turn % len(BUILDS)], "-fno-pie")
+
+
+@pytest.mark.parametrize(
+    ("case", "flags"),
+    [
+        ("index biased onto another table", ["-Os", "-fpie"]),
+        ("local changed by index", ["-O2", "-fno-pie"]),  # `shallow` lies at the start of a page.
+    ],
+)
+def test_cases_that_depend_on_addresses(case, flags):
+    check_case(case, "x86-64", "gcc", *flags)
 
 
 @pytest.mark.parametrize("bias", [-3, 3, 11])

@@ -16,6 +16,7 @@ from fitlink.stack.values import (
     Import,
     ProcessStack,
     Series,
+    UpperHalf,
     Value,
     bias_of,
     biased,
@@ -39,6 +40,7 @@ class Context:
         self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
+        self.lowest_escape: float = 0  # The lowest offset whose address was let out.
         self.process_stack = 0
         self.probes_stack = False
 
@@ -48,6 +50,9 @@ class Context:
             return old
         if points_to_frame(old) or points_to_frame(new):
             return IN_FRAME
+        for half, number in ((old, new), (new, old)):
+            if isinstance(half, UpperHalf) and half.address == number:
+                return half
         if old is None or isinstance(old, Biased):
             return old and Biased(old.bias, old.first_at_most)
         if isinstance(old, ProcessStack) and isinstance(new, ProcessStack):

@@ -6,7 +6,7 @@ that library's own symbols, and the program's plan overrides them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -85,10 +85,10 @@ class Facts:
             self.check_names(stack, plan.path)
         else:
             self.task_lists += stack.entries
-        self.calls |= self.by_function(stack.calls, source)
-        self.recursion |= self.by_function(stack.recursion, source)
-        self.frames |= self.by_function(stack.frames, source)
-        self.priorities |= self.by_function(stack.priorities, source)
+        self.calls |= self.by_function(stack.calls, source, lambda one, other: [*one, *other])
+        self.recursion |= self.by_function(stack.recursion, source, max)
+        self.frames |= self.by_function(stack.frames, source, max)
+        self.priorities |= self.by_function(stack.priorities, source, lambda _, later: later)
         for key, count in stack.recursion.items():
             outer, beneath, inner = key.partition(BENEATH)
             if beneath and count:
@@ -96,12 +96,16 @@ class Facts:
             for start in self.find(outer) if beneath else ():
                 self.barred.setdefault(start, {}).update(dict.fromkeys(self.find(inner), source))
 
-    def by_function(self, table: Mapping[str, T], source: str) -> dict[int | str, Fact[T]]:
-        facts: dict[int | str, Fact[T]] = {}
+    def by_function(
+        self, table: Mapping[str, T], source: str, combine: Callable[[T, T], T]
+    ) -> dict[int | str, Fact[T]]:
+        """A function may match several names: a pattern, an alias, or code folded into it."""
+        values: dict[int | str, T] = {}
         for name, value in table.items():
             keys: Sequence[int | str] = [*self.find(name), *matching(self.elsewhere, name), name]
-            facts |= dict.fromkeys(keys, Fact(value, source))
-        return facts
+            for key in dict.fromkeys(keys):
+                values[key] = combine(values[key], value) if key in values else value
+        return {key: Fact(value, source) for key, value in values.items()}
 
     def check_names(self, stack: Stack, path: str) -> None:
         """A misspelt name could silently lower the bound. Only a pattern may match nothing."""

@@ -7,6 +7,8 @@ those that hold the caller's registers.
 
 from __future__ import annotations
 
+import math
+
 from fitlink.stack.context import PAGE, Context
 from fitlink.stack.operations import (
     ADDRESS,
@@ -36,6 +38,7 @@ from fitlink.stack.values import (
     ProcessStack,
     Series,
     Unknown,
+    UpperHalf,
     Value,
     bias_of,
     choice,
@@ -121,6 +124,8 @@ class State:
                 self.context.constants.add(value)
         elif isinstance(value, Frame):
             self.reach(value.offset)
+        elif isinstance(value, InFrame):
+            self.reach(value.base or 0)
         elif isinstance(value, ProcessStack):
             self.context.process_stack = max(self.context.process_stack, -value.offset)
 
@@ -152,9 +157,8 @@ class State:
             return self.shared_value(left)
         first, second = self.value(left), self.value(right)
         total = compute(first, "+", second, self.context.bits)
-        if total is IN_FRAME:
-            self.reach(first.offset if isinstance(first, Frame) else 0)
-            self.reach(second.offset if isinstance(second, Frame) else 0)
+        if isinstance(total, InFrame):
+            self.reach(total.base or 0)
         elif total is None or isinstance(total, Argument | Biased):
             is_offset = isinstance(right, int) and right < LARGEST_OFFSET
             for base, index in () if is_offset else ((first, second), (second, first)):
@@ -221,13 +225,14 @@ class State:
         value = None if source is None else self.shared_value(source)
         if isinstance(value, int) and isinstance(source, int):
             self.context.constants.add(value)
-        self.escaped |= points_to_frame(value)
         place = self.add(base, offset)
+        self.let_out(value)
         if isinstance(place, Frame):
             self.context.lowest = min(self.context.lowest, place.offset)
             self.store_slot(place.offset, size, value)
         elif isinstance(place, InFrame):
-            self.forget_slots(spare_pointers=size < self.context.machine.word)
+            self.context.lowest_escape = -math.inf
+            self.forget_slots()
         elif self.escaped and not isinstance(place, int):
             self.forget_slots()
 
@@ -242,15 +247,29 @@ class State:
         else:
             slots[offset] = (size, value)
 
-    def forget_slots(self, spare_pointers: bool = False) -> None:
-        """Anything may have been written. An array of bytes is not where a pointer is kept."""
-        word = self.context.machine.word
+    def let_out(self, value: Value) -> bool:
+        """Note that a value is no longer followed, and say whether it may lead to the frame."""
+        if not points_to_frame(value):
+            return False
+        context, self.escaped = self.context, True
+        if not isinstance(value, Frame):
+            context.lowest_escape = -math.inf
+        elif -value.offset <= (self.depth() or 0) + context.machine.red_zone:  # Else a leftover.
+            context.lowest_escape = min(context.lowest_escape, value.offset)
+        return True
+
+    def forget_slots(self) -> None:
+        """Anything may have been written, but for the base that a large frame keeps beneath it."""
+        floor = self.context.lowest_escape
         self.slots = {
             offset: (size, value)
             for offset, (size, value) in self.slots.items()
-            if self.is_private(value)
-            or (spare_pointers and size == word and value and self.context.may_lead_to_code(value))
+            if self.is_private(value) or (isinstance(value, Frame) and offset < floor)
         }
+        for offset, (size, value) in self.slots.items():
+            if isinstance(value, int) and self.context.program.function_at(value) is not None:
+                self.context.constants.add(value)
+                self.slots[offset] = (size, UpperHalf(value))
 
     def is_private(self, value: Value) -> bool:
         """Whether this is something that only the compiler puts in a frame."""
@@ -260,11 +279,10 @@ class State:
             program = self.context.program
             is_upper_half = value >= PAGE and not value % PAGE and program.is_executable(value)
             return is_upper_half or program.is_table_of_cases(value)
-        return isinstance(value, Frame) and value.offset >= 0
+        return isinstance(value, UpperHalf) or (isinstance(value, Frame) and value.offset >= 0)
 
     def clobber(self, operation: Clobber) -> None:
-        from_frame = any(points_to_frame(self.registers.get(name)) for name in operation.sources)
-        self.escaped |= from_frame
+        from_frame = any([self.let_out(self.registers.get(name)) for name in operation.sources])
         for target in operation.targets:
             self.registers[target] = IN_FRAME if from_frame else None
 
@@ -328,9 +346,8 @@ class State:
     def pass_call(self, preserved: frozenset[str]) -> None:
         """Step over a call that keeps these registers."""
         registers = self.registers
-        self.escaped |= any(
-            points_to_frame(registers.get(name)) for name in self.context.machine.arguments
-        )
+        for name in self.context.machine.arguments:
+            self.let_out(registers.get(name))
         if self.escaped:
             self.forget_slots()
         for name in registers:

@@ -5,7 +5,7 @@ An `int` is itself, `None` is anything at all, and a `frozenset` is any one of i
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import gcd
 from typing import TypeAlias
 
@@ -41,6 +41,14 @@ class Biased:
 
 
 @dataclass(frozen=True, slots=True)
+class UpperHalf:
+    """A slot held this round address of a function, and may since have been written. If a number
+    is added to it, it was the compiler's own: the upper half of some address."""
+
+    address: int
+
+
+@dataclass(frozen=True, slots=True)
 class Frame:
     """The stack pointer on entry, plus `offset`."""
 
@@ -49,7 +57,9 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class InFrame:
-    """Perhaps an address in the frame, at an offset that is not known."""
+    """Perhaps an address in the frame: some index added to the offset `base`, if that is known."""
+
+    base: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +136,7 @@ Single: TypeAlias = (
     int
     | Unknown
     | Biased
+    | UpperHalf
     | Frame
     | InFrame
     | ProcessStack
@@ -180,7 +191,10 @@ def compute(left: Value, operator: Operator, right: Value, bits: int) -> Value:
         return with_constant(left, operator, signed(right, bits), bits)
     if points_to_frame(left) or points_to_frame(right):
         is_distance = operator == "-" and isinstance(left, Frame) and isinstance(right, Frame)
-        return None if is_distance else IN_FRAME
+        pointer = left if points_to_frame(left) else right
+        if isinstance(pointer, Frame):
+            return None if is_distance else InFrame(pointer.offset)
+        return pointer
     return add_unknowns(left, right) if operator == "+" else None
 
 
@@ -234,6 +248,8 @@ def with_constant(value: Value, operator: Operator, constant: int, bits: int) ->
 
 def displace(value: Value, distance: int, bits: int) -> Value:
     match value:
+        case UpperHalf(address):
+            return address + distance
         case Frame(offset):
             return Frame(offset + distance)
         case Series(base=base, anchor=anchor):
@@ -252,6 +268,8 @@ def displace(value: Value, distance: int, bits: int) -> Value:
             return Biased(bias + distance, most + distance)
         case Unknown() if abs(distance) < LONGEST_RANGE:
             return Biased(value.bias + distance, sum_of=(value, distance))
+        case InFrame(int(base)):
+            return InFrame(base + distance)
         case InFrame() | Argument():
             return value
     return biased(bias_of(value) + distance)

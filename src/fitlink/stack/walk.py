@@ -43,6 +43,7 @@ from fitlink.stack.values import (
     Entry,
     Frame,
     Import,
+    InFrame,
     ProcessStack,
     Value,
     members,
@@ -236,7 +237,7 @@ class Walk:
             self.summary.frame = max(self.summary.frame, -pointer.offset)
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
                 state.registers[SP] = Frame(0)
-        elif pointer is IN_FRAME:
+        elif isinstance(pointer, InFrame):
             self.found.problems.append(Problem("frame", address, "a frame of variable size"))
         else:
             # Counting on from the old depth covers both a fresh start and a second stack.

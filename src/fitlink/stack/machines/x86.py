@@ -120,7 +120,7 @@ def locate(text: str, rip: int) -> Iterator[Operation]:
     displacement = int(terms.pop(), 0) if terms[-1].lstrip("-")[0].isdigit() else 0
     if terms == ["rip"]:
         terms, displacement = [], displacement + rip
-    total: Operand = displacement
+    total: Operand = 0
     for term in terms:
         name, _, scale = term.partition("*")
         yield Compute(SCRATCH, REGISTERS.get(name, (name,))[0], "*", int(scale or 1))
@@ -128,8 +128,8 @@ def locate(text: str, rip: int) -> Iterator[Operation]:
         total = ADDRESS
     if "fs:" in text or "gs:" in text:
         yield Clobber((ADDRESS,))
-    elif not terms:
-        yield Copy(ADDRESS, displacement)
+    else:  # Last, so that a table's own address is seen before an index's bias moves it.
+        yield Compute(ADDRESS, total, "+", displacement)
 
 
 def read(text: str, rip: int, signed: bool = False) -> Generator[Operation, None, Operand]:

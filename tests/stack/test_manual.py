@@ -1,0 +1,28 @@
+"""The examples in docs/stack.md, run in order."""
+
+import re
+import shlex
+
+from linking import write
+from support import ROOT, command, run
+
+FILES = {"c": "app.c", "ld": "app.ld", "toml": "plan.toml"}
+
+
+def test_examples():
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/stack.md").read_text(), re.M | re.S)
+    assert {language for language, _ in blocks} == {*FILES, "console", "python"}
+    for language, text in blocks:
+        if language in FILES:
+            write(FILES[language], text)
+        elif language == "python":
+            exec(text, {})
+        else:
+            for line, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
+                program, *words = shlex.split(line)
+                status = int("error:" in expected)
+                if program == "fitlink":
+                    result = command(*words, status=status)
+                else:
+                    result = run(program, *words)
+                assert result.stdout + result.stderr == expected
