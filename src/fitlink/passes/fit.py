@@ -6,7 +6,7 @@ from fitlink.diagnostics import Diagnostic, show
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Region
@@ -33,30 +33,36 @@ class Occupant:
 def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Region, list[Occupant]]:
     """What is in each region. Whatever starts inside one belongs to it, however it got there."""
     found: dict[Region, list[Occupant]] = {region: [] for region in regions}
-    for section in outputs if regions else ():
+    if not regions:
+        return found
+    region_at = _region_finder(regions)
+    for section in outputs:
         if not section.present or not section.allocated:
             continue
         places = [(Occupant(section, image=False), section.region)]
         if section.stored and section.load_address != section.address:
             places.append((Occupant(section, image=True), section.load_region))
         for occupant, region in places:
-            if region := region or _region_at(occupant, found):
+            if not region and (near := region_at(occupant.start)):
+                # A load image that follows the contents of a full region is meant to be in it too.
+                follows = occupant.image and found[near] and found[near][-1].end == occupant.start
+                region = near if occupant.start < near.origin + near.length or follows else None
+            if region:
                 found[region].append(occupant)
     return found
 
 
-def _region_at(occupant: Occupant, found: dict[Region, list[Occupant]]) -> Region | None:
-    """Where regions overlap, prefer one that holds all of it.
+def _region_finder(regions: list[Region]) -> Callable[[int], Region | None]:
+    """Of the regions that start at or before an address, find the one that reaches furthest."""
+    from bisect import bisect_right
 
-    A load image that follows the contents of a full region is meant to be in it too.
-    """
-    touched = [
-        region
-        for region, inside in found.items()
-        if 0 <= occupant.start - region.origin < region.length
-        or (occupant.image and inside and inside[-1].end == occupant.start)
-    ]
-    return max(touched, key=lambda each: each.origin + each.length, default=None)
+    ordered = sorted(regions, key=lambda region: region.origin)
+    origins = [region.origin for region in ordered]
+    furthest: list[Region | None] = [None]
+    for region in ordered:
+        rivals = filter(None, (furthest[-1], region))
+        furthest.append(max(rivals, key=lambda each: each.origin + each.length))
+    return lambda address: furthest[bisect_right(origins, address)]
 
 
 def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
@@ -65,17 +71,20 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
         from fitlink.script.quoting import quote_problems
 
         yield from quote_problems(layout.problems, script.texts)
-    yield from check_regions(layout.outputs, layout.regions)
+    contents = occupants(layout.outputs, layout.regions)
+    yield from check_regions(contents)
     if options.check_sections:
         yield from check_overlaps(layout.outputs)
-        yield from _check_strays(layout)
+        yield from _check_strays(
+            layout, {each.section for inside in contents.values() for each in inside}
+        )
     if script.cross_reference_bans:
         from fitlink.passes.cross_references import check_cross_references
 
         yield from check_cross_references(layout.graph, script)
 
 
-def _check_strays(layout: Layout) -> Iterator[Diagnostic]:
+def _check_strays(layout: Layout, housed: set[OutputSection]) -> Iterator[Diagnostic]:
     for section in layout.outputs:
         if not section.present or not section.allocated or not section.extent:
             continue
@@ -83,19 +92,14 @@ def _check_strays(layout: Layout) -> Iterator[Diagnostic]:
         if section.stored and end > 1 << 8 * layout.target.word_size:
             message = f"the load image of {name} runs past the end of the address space"
             yield Diagnostic("overflow", message, place=section.place)
-        if (
-            layout.script.regions
-            and not section.region
-            and section.start is None
-            and not any(0 <= section.address - each.origin < each.length for each in layout.regions)
-        ):
+        if layout.script.regions and section not in housed and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
             message = f"no memory region is given for {name}"
             yield Diagnostic("no-region", message, place=section.place, notes=notes)
 
 
-def check_regions(outputs: list[OutputSection], regions: list[Region]) -> Iterator[Diagnostic]:
-    for region, inside in occupants(outputs, regions).items():
+def check_regions(contents: dict[Region, list[Occupant]]) -> Iterator[Diagnostic]:
+    for region, inside in contents.items():
         name, limit = show(region.name), region.origin + region.length
         for occupant in inside:
             if occupant.start < region.origin:

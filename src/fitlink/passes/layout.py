@@ -249,8 +249,8 @@ class Layout:
             alignment if section.load_region in (None, section.region) else stated,
             section.address - unaligned,
         )
-        # Statements that are added to the default layout carry on from its last loaded section.
-        if takes_part and (section.allocated or section.place or self.script.replaces_default):
+        # An unloaded section moves the location counter only if a script lays it out.
+        if takes_part and (section.allocated or section.place):
             self._advance(section, region)
         else:
             state.dot = outside

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
+from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.patterns import matches
 
@@ -68,6 +69,7 @@ def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
     if not parts:
         return
     sections = [SectionHandle(graph, number) for number in rule.members.to_list()]
+    sections.sort(key=lambda section: section.state & kinds.SYNTHETIC)  # They displace no input.
     keys = [[part(section) for part in parts] for section in sections]
     if by_file or len(sorted_globs) == len(orders):
         positions = sorted(range(len(keys)), key=keys.__getitem__)

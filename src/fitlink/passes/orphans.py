@@ -186,15 +186,6 @@ def _insert_unloaded(
     for section in sections:
         section.start = 0 if section.start is None else section.start
     debugging = [section for section in sections if section.name.startswith(b".debug")]
-    alike = (
-        each
-        for each in reversed(statements)
-        if isinstance(each, OutputSection)
-        and (each.type, each.flags & ~elf.SHF_MERGE & ~elf.SHF_STRINGS) == (elf.SHT_PROGBITS, 0)
-        and not each.was_loaded
-        and not each.name.startswith(b".debug")
-    )
-    head = head or next(alike, None)
     position = point_after(statements, statements.index(head)) if head else len(statements)
     statements[position:position] = [
         section for section in sections if not section.name.startswith(b".debug")

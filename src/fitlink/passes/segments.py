@@ -8,7 +8,7 @@ from fitlink.elf.layouts import layouts_for
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import OutputSection, Script, Segment
-from fitlink.script.evaluator import Evaluator, align_up
+from fitlink.script.evaluator import MASK, Evaluator, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -199,6 +199,8 @@ class Segments:
                     segment.sections.insert(0, self.headers)
                 else:
                     state.problem("there is no room for the ELF headers before the first section")
+            if segment.type == elf.PT_LOAD and segment.sections:
+                _store_as_segment_says(segment)
         return segments
 
     def assign_offsets(self, start: int) -> int:
@@ -213,9 +215,7 @@ class Segments:
         segment.alignment = max([self.page, *(section.alignment for section in segment.sections)])
         if not segment.sections:
             return free
-        first = min(
-            segment.sections, key=lambda section: (not section.extent, section.load_address)
-        )
+        first = _first_stored(segment)
         segment.offset = free + (first.address - free) % segment.alignment
         if first is self.headers:
             segment.offset = 0
@@ -279,6 +279,18 @@ class Segments:
             segment.size, segment.alignment = self.options.stack_size, 16
         elif segment.type == elf.PT_GNU_RELRO and segment.sections and self.state.relro_end:
             segment.size, segment.alignment = self.state.relro_end - segment.address, 1
+
+
+def _store_as_segment_says(segment: Segment) -> None:
+    """AT in PHDRS overrides the sections' load addresses, for the checks and the formats too."""
+    if segment.forced_load_address is not None:
+        shift = segment.forced_load_address - _first_stored(segment).load_address
+        for section in segment.sections:
+            section.load_address = (section.load_address + shift) & MASK
+
+
+def _first_stored(segment: Segment) -> OutputSection:
+    return min(segment.sections, key=lambda section: (not section.extent, section.load_address))
 
 
 def measure(segment: Segment) -> None:

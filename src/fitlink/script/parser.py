@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 DEEPEST_INCLUDE = 32
 MOST_INCLUDES = 10_000
+MOST_INSERTIONS = 1000
 
 
 class Parser:
@@ -37,7 +38,7 @@ class Parser:
         self.read_include = read_include
         self.scanner = Scanner(b"", "")
         self.open_paths: list[bytes] = []
-        self.includes = 0
+        self.includes = self.constraints = 0
         self.statements: list[Statement] = []
         self.has_sections = False
         self.inputs: list[Input] = []
@@ -98,7 +99,7 @@ class Parser:
     def _read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
         outer = self.scanner
         self.scanner = Scanner(text, show(path))
-        self.script.texts[show(path)] = text
+        self.script.texts[show(path)] = self.scanner.text
         self.open_paths.append(path)
         while not self.scanner.at_end():
             self._item(read_item)
@@ -235,6 +236,8 @@ class Parser:
         after = self.scanner.accept_word(b"AFTER")
         if not after and not self.scanner.accept_word(b"BEFORE"):
             raise self.scanner.unexpected("AFTER or BEFORE")
+        if len(self.script.insertions) == MOST_INSERTIONS:
+            raise self.scanner.error_here(f"INSERT is limited to {MOST_INSERTIONS} uses")
         target = self.scanner.word(SECTION, "an output section")
         self.script.insertions.append(Insertion(self.statements, target, after, place))
         self.statements, self.has_sections = [], False

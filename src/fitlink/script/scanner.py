@@ -31,7 +31,7 @@ VERSIONED = _all_but(b'"#(),/;{}')
 @cython.final
 @cython.cclass
 class Scanner:
-    text: bytes
+    text = cython.declare(bytes, visibility="readonly")
     span: Span
     path: str
     at: u64
@@ -39,7 +39,9 @@ class Scanner:
     line: u64
 
     def __init__(self, text: bytes, path: str) -> None:
-        self.text = text.removeprefix(b"\xef\xbb\xbf")
+        # What editors and web pages add: a BOM, DOS's end mark, no-break spaces and bare CRs.
+        text = text.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\x1a").replace(b"\xc2\xa0", b" ")
+        self.text = text if b"\n" in text else text.replace(b"\r", b"\n")
         self.span = span_of(self.text)
         self.path = path
         self.at = self.counted = 0

@@ -39,6 +39,7 @@ SORTS = {
     b"REVERSE": "reverse",
 }
 DEEPEST_SORT = 4
+MOST_CONSTRAINTS = 100  # Each one that fails has the rules matched again.
 # ELF's numbers that a script may name and that the linker has no use for itself.
 RARE_CONSTANTS = {
     "SHF_OS_NONCONFORMING": 0x100,
@@ -190,6 +191,10 @@ class SectionParser:
                 section.align_with_input = True
             elif word in (b"ONLY_IF_RO", b"ONLY_IF_RW"):
                 section.constraint = word.decode()
+                self.parser.constraints += 1
+                if self.parser.constraints > MOST_CONSTRAINTS:
+                    message = f"ONLY_IF_RO and ONLY_IF_RW are limited to {MOST_CONSTRAINTS} uses"
+                    raise scanner.error_at(start, message, [])
             else:
                 scanner.rewind(start)
                 raise scanner.unexpected("'{'")
