@@ -117,7 +117,7 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
     if has_data:
         section.flags |= elf.SHF_ALLOC
         section.type = section.type if section.stored else elf.SHT_PROGBITS
-    if options.writable_text and section.name == b".text":
+    if options.writable_text and section.name == b".text" and section.number:  # After orphans.
         section.flags |= elf.SHF_WRITE
     _apply_kind(section)
 

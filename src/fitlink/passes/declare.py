@@ -48,7 +48,7 @@ class Declarations:
     """The symbols that a layout assigns, and what they were before."""
 
     def __init__(self, graph: Graph, script: Script) -> None:
-        statements = script.statements
+        statements = [*script.statements, *(each for each in script.overwrites if each.orphan)]
         self.graph = graph
         self.overridden: dict[bytes, tuple[SectionHandle, int] | None] = {}
         self.symbols: dict[bytes, SymbolHandle] = {}

@@ -91,7 +91,7 @@ def _check_strays(layout: Layout, housed: set[OutputSection]) -> Iterator[Diagno
         name, end = show(section.name), section.load_address + section.size
         if section.stored and end > 1 << 8 * layout.target.word_size:
             message = f"the load image of {name} runs past the end of the address space"
-            yield Diagnostic("overflow", message, place=section.place)
+            yield Diagnostic("too-large", message, place=section.place)
         if layout.script.regions and section not in housed and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
             message = f"no memory region is given for {name}"

@@ -286,11 +286,10 @@ class Layout:
         state.section = ABSOLUTE
         if section.size and not section.present:  # Its empty inputs needed aligning.
             section.present = state.looked_ahead = True
-        if state.dot > 1 << 8 * self.target.word_size:
+        if state.dot > min(1 << 8 * self.target.word_size, MASK - 1):
             state.place = section.place
-            state.problem(
-                f"{show(section.name)} runs past the end of the address space", code="overflow"
-            )
+            message = f"{show(section.name)} runs past the end of the address space"
+            state.problem(message, code="too-large")
             section.size = 0
 
     def _rule(self, rule: Rule, forced_alignment: int) -> None:
@@ -365,7 +364,7 @@ def _suits(region: Region, section: OutputSection) -> bool:
         "a": section.allocated,
         "i": section.stored,
         "x": code,
-        "r": not writable or section.name == b".text",
+        "r": not writable,
         "w": section.has_data or (section.allocated and writable and not code),
     }
     return any(map(holds.get, region.accepts)) and not any(map(holds.get, region.rejects))

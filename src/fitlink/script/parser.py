@@ -45,8 +45,14 @@ class Parser:
         self.mentions: list[Input] = []
 
     def read(self, text: bytes, path: bytes) -> None:
+        """Afterwards `statements` holds all of this script's, wherever they are to go."""
+        script = self.script
+        insertions, overwrites = len(script.insertions), len(script.overwrites)
         self._read_file(text, path, self._command)
-        self.script.statements += self.statements
+        script.statements += self.statements
+        self.statements += script.overwrites[overwrites:]
+        for insertion in script.insertions[insertions:]:
+            self.statements += insertion.statements
 
     def block(self, read_item: Callable[[], None]) -> None:
         """Read items between braces. INCLUDE may stand for any number of them."""

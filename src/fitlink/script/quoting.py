@@ -19,7 +19,7 @@ def quote_problems(problems: list[Diagnostic], texts: dict[str, bytes]) -> Itera
     distinct = {(each.place, each.message): each for each in problems}
     for problem in list(distinct.values())[:MOST_PROBLEMS]:
         path, _, line = problem.place.rpartition(":")
-        if path in texts and problem.code not in ("overflow", "assertion"):
+        if path in texts and problem.code not in ("too-large", "assertion"):
             text = show(texts[path])
             _quote(problem, path, text.split("\n", int(line) - 1)[-1], int(line))
         yield problem
