@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import pytest
 from linking import Elf, compile_, drive, ld, linker_folder, write
-from support import ENVIRONMENT, run
+from support import ENVIRONMENT, ROOT, run
 
 import fitlink
+from fitlink import containers
 from fitlink.lto import plugins
 
 MAIN = "int main(void) { return 0; }"
@@ -131,20 +133,34 @@ def test_an_interrupted_link_ends_its_compilers():
     os.close(alive)
 
 
-def test_hips_device_link_joins_two_files():
+HIP = """
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+__attribute__((device)) int scale(int x)"""
+
+
+def test_hips_device_link_gives_what_lld_gives():
     hip = ["clang-22", "-fgpu-rdc", "--offload-arch=gfx942", "-nogpulib", "-nogpuinc", "-O2"]
-    device = "__attribute__((device)) int scale(int x)"
-    write("a.hip", device + "; __attribute__((global)) void kernel(int *p) { *p = scale(*p); }")
-    write("b.hip", device + " { return 12345 * x; }")
-    run(*hip, "--cuda-device-only", "--no-gpu-bundle-output", "-c", "a.hip", "b.hip")
-    objects = sorted(Path().glob("*.bc"))
-    # As clang's HIP driver calls it.
-    arguments = "-flavor gnu -m elf64_amdgpu --no-undefined -shared --lto-partitions=8"
-    arguments += " -plugin-opt=-amdgpu-internalize-symbols -plugin-opt=mcpu=gfx942 --whole-archive"
-    ld(*arguments.split(), *objects, "-o", "out")
-    run("ld.lld-22", *arguments.split(), *objects, "-o", "peer")
-    ours, theirs = Elf("out"), Elf("peer")
+    write("a.hip", HIP + "; __attribute__((global)) void kernel(int *p) { *p = scale(*p); }")
+    write("b.hip", HIP + " { return 12345 * x; }")
+    run(*hip, "-fPIC", "-c", "a.hip", "b.hip")
+
+    def device_code(*options):
+        run(*hip, *options, "--hip-link", "-no-hip-rt", "-shared", "a.o", "b.o", "-o", "out")
+        return Elf(containers.read("out")[1].read())
+
+    ours, theirs = device_code(f"-B{linker_folder()}"), device_code()
+    assert b"fitlink" in ours.sections[".comment"].data()
     assert ours.dynamic_symbols.keys() == theirs.dynamic_symbols.keys() > {"_Z6kernelPi.kd"}
     assert ours.file["e_flags"] == theirs.file["e_flags"]
     for name in (".text", ".note"):
         assert ours.sections[name].data() == theirs.sections[name].data()
+
+
+def test_the_example_in_the_manual():
+    [example] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/lto.md").read_text(), re.DOTALL)
+    write("main.c", "int util(void); int main(void) { return util(); }")
+    write("util.c", "int util(void) { return 9; }")
+    run("sh", "-ec", f"fitlink() {{ echo {linker_folder()}; }}\n{example}")
+    run("./program", status=9)
+    assert "util" not in Elf("program").symbols

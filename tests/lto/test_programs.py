@@ -2,10 +2,11 @@
 
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
-from linking import Elf, compile_, drive, write
+from linking import Elf, compile_, drive, linker_folder, write
 from support import run
 
 FLAVOURS = {
@@ -190,6 +191,32 @@ def test_a_library_that_is_optimised_away_is_not_needed(lto):
     objects = [lto.compile("main.c", main), lto.compile("off.c", "int off() { return 0; }")]
     assert lto.output(*objects, "-Wl,--as-needed", "-lm") == "5"
     assert [tag.needed for tag in Elf().tags("DT_NEEDED")] == ["libc.so.6"]
+
+
+def test_a_relocatable_link_gives_code_and_keeps_every_symbol_as_it_was(lto):
+    one = "__attribute__((weak)) int hook(void) { return 1; } int two(void);"
+    one += "int one(void) { return hook() + two(); }"
+    two = lto.compile("two.c", "int two(void) { return 20; }")
+    one = lto.compile("one.c", one)
+    run(lto.compiler, f"-B{linker_folder()}", *lto.flags, "-r", one, two, "-o", "both.o")
+    main = printing("one() + two()", "int one(void), two(void); int hook(void) { return 2; }")
+    run("gcc", "-fno-lto", write("main.c", main), "both.o", "-o", "out")
+    assert run("./out").stdout == "42"
+
+
+def test_the_map_says_why_members_came_in(lto):
+    run(lto.ar, "rcs", "libx.a", compile_("f.c", "int f(void) { return 1; }"))
+    lto.link(lto.compile("main.c", printing("f()", "int f(void);")), "libx.a", "-Wl,-Map=map")
+    assert re.search(r"libx\.a\(f\.o\)\s+lto-\d+\.o \(f\)", Path("map").read_text())
+
+
+def test_llds_options_reach_llvm():
+    lto = Toolchain("as-lld")
+    main = lto.compile("main.c", printing("f()", "int f(void);"))
+    objects = [main, lto.compile("f.c", "int f(void) { return 6; }")]
+    assert lto.output(*objects, "-Wl,--lto-O0,--thinlto-cache-dir=cache") == "6"
+    assert "<f>" in run("objdump", "--disassemble=main", "out").stdout
+    assert list(Path("cache").glob("llvmcache-*"))
 
 
 def test_two_definitions_are_an_error(lto):

@@ -78,12 +78,9 @@ class Process:
             process_group=0,
         )
         plugins.resources.callback(self.stop)
-        options = plugins.options
-        kind = LIBRARY if options.shared else PIE if options.pie else EXECUTABLE
-        if options.relocatable:  # Unless told otherwise, gcc would hand bytecode back.
-            kind, arguments = RELOCATABLE, arguments + GCC_KEEPS_BINDINGS * (not self.is_llvm)
+        output, kind = plugins.options.output or b"a.out", output_kind(plugins.options)
         problem = "cannot load this LTO plugin"
-        self.ask(problem, show(path), "start", path, arguments, options.output or b"a.out", kind)
+        self.ask(problem, show(path), "start", path, arguments, output, kind)
 
     def ask(self, problem: str, place: str, *request: object) -> Any:
         assert self.child.stdin and self.child.stdout
@@ -182,7 +179,8 @@ class Plugins:
 
     def compile(self, unit: Unit, answers: list[bytes]) -> Product:
         process = unit.members[0].reader
-        extra = GCC_KEEPS_BINDINGS if unit.alone and not process.is_llvm else []
+        is_partial = unit.alone or self.options.relocatable
+        extra = GCC_KEEPS_BINDINGS if is_partial and not process.is_llvm else []
         if extra or process.claimed != [each.extent for each in unit.members]:
             process = Process(process.path, process.arguments + extra, self)
             for each in unit.members:
@@ -191,6 +189,12 @@ class Plugins:
         process.stop()
         self.outcome.remarks += process.said()
         return product
+
+
+def output_kind(options: Options) -> int:
+    if options.relocatable:
+        return RELOCATABLE
+    return LIBRARY if options.shared else PIE if options.pie else EXECUTABLE
 
 
 def find_llvm_plugin(place: str) -> bytes:

@@ -120,11 +120,10 @@ class Replay(Loader):
         known = self.options.search_paths
         known += [path for path in self.choice.library_paths if path not in known]
         mode = self.options.mode.changed(as_needed=True, whole_archive=False, binary=False)
+        named = {item.name for item in self.options.inputs if item.kind == "library"}
         # The run-time libraries are for the final link to add.
         for name in () if self.options.relocatable else dict.fromkeys(self.choice.libraries):
-            if not any(
-                item.kind == "library" and item.name == name for item in self.options.inputs
-            ):
+            if name not in named:
                 self._add(Input("library", name, mode))
 
     def _carry_over_reasons(self) -> None:
@@ -132,9 +131,8 @@ class Replay(Loader):
         old = self.choice.graph
         for file, copy in self.copies.items():
             if file.extracted_for:
-                copy.extracted_for = self.graph.name_symbol(
-                    SymbolHandle(old, file.extracted_for).name
-                )
+                reason = SymbolHandle(old, file.extracted_for).name
+                copy.extracted_for = self.graph.name_symbol(reason)
                 user = self.choice.successors.get(file.extracted_by, old.files[file.extracted_by])
                 copy.extracted_by = self.copies[user].number if user in self.copies else 0
 

@@ -39,7 +39,7 @@ class Resolutions:
     sole_user: Indices  # For each symbol, the unit that alone mentions it.
     overridden: set[int]
     keep_visible: cython.bint
-    keep_all: cython.bint
+    relocatable: cython.bint
     duplicates: list[Diagnostic]
     answers = cython.declare(list, visibility="readonly")
     # The definitions that the compiler may drop, each with whether another copy would do as well.
@@ -51,14 +51,13 @@ class Resolutions:
     def __init__(self, inputs: "Rehearsal", units: "list[Unit]") -> None:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
-        self.keep_all = inputs.options.relocatable
+        self.relocatable = inputs.options.relocatable
         self.duplicates, self.private, self.localized, self.visibilities = [], {}, set(), {}
         inputs.decide_exports()
         self.find_users(units)
         self.overridden = {self.graph.lookup(name) for name in inputs.overridden_symbols()}
-        for symbol in self.overridden | {
-            self.graph.lookup(name) for name in inputs.named_symbols()
-        }:
+        named = {self.graph.lookup(name) for name in inputs.named_symbols()}
+        for symbol in self.overridden | named:
             self.sole_user[symbol] = OUTSIDE
         self.answers = [[self.answer(each, unit.alone) for each in unit.members] for unit in units]
         if not inputs.options.allow_multiple_definitions:
@@ -84,7 +83,7 @@ class Resolutions:
 
     def answer(self, bytecode: "Bytecode", alone: bool) -> bytes:
         file: Index = bytecode.file.number
-        keeps_weak: cython.bint = alone and not bytecode.reader.is_llvm
+        is_gcc: cython.bint = not bytecode.reader.is_llvm
         answers = bytearray()
         index: Index
         for index, (name, kind, _, _, in_comdat) in enumerate(bytecode.entries, 1):
@@ -92,9 +91,10 @@ class Resolutions:
             row = self.graph.symbols + symbol
             if row.other & elf.STV_MASK:
                 self.visibilities[name_of(row)] = row.other & elf.STV_MASK
+            is_open = alone or (self.relocatable and row.file == file)
             if kind in (UNDEFINED, WEAK_UNDEFINED):
                 answers.append(self.of_reference(symbol, file, name))
-            elif keeps_weak and kind == WEAK_DEFINED and not in_comdat:
+            elif is_gcc and is_open and kind == WEAK_DEFINED and not in_comdat:
                 answers.append(UNRESOLVED)  # The one answer after which gcc leaves it replaceable.
             elif (row.file, row.index) == (file, index):
                 answers.append(self.of_winner(symbol, name, in_comdat))
@@ -102,9 +102,8 @@ class Resolutions:
                 together = self.unit_of[row.file] == self.unit_of[file]
                 answers.append(BEATEN_BY_BYTECODE if together else BEATEN_BY_CODE)
                 if kind == DEFINED and not in_comdat and row.file != file:
-                    self.duplicates.append(
-                        _duplicate(name, self.graph.files[row.file], bytecode.file)
-                    )
+                    winner = self.graph.files[row.file]
+                    self.duplicates.append(_duplicate(name, winner, bytecode.file))
         return bytes(answers)
 
     def of_reference(self, symbol: Index, file: Index, name: bytes) -> int:
@@ -120,7 +119,7 @@ class Resolutions:
         row = self.graph.symbols + symbol
         if row.flags & kinds.LOCALIZED:
             self.localized.add(name_of(row))
-        if self.keep_all or self.sole_user[symbol] == OUTSIDE or b"@" in name:
+        if self.relocatable or self.sole_user[symbol] == OUTSIDE or b"@" in name:
             return PREVAILING
         if self.keep_visible and not row.other & elf.STV_MASK:
             return PREVAILING
