@@ -48,8 +48,10 @@ def large_object():
     race(1, ours)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
     objcopy = partial(run, "objcopy", "-Ibinary", "-Oelf64-x86-64", "data", "out.o")
-    ours, objcopy, copy = race(11, ours, objcopy, partial(run, "cp", "data", "out.o"))
+    call = partial(pack.embed, "data", "out.o", symbol="x")
+    ours, call, objcopy, copy = race(21, ours, call, objcopy, partial(run, "cp", "data", "out.o"))
     report(f"pack 256 MiB, in {peak} MiB / objcopy", ours, objcopy)
+    report("the same from Python / objcopy", call, objcopy)
     report("cp / objcopy", copy, objcopy)
 
 

@@ -11,9 +11,9 @@ DEFAULT_ALIGNMENT = 16
 LARGEST_ALIGNMENT = 1 << 28
 SIZE_WIDTH = 8
 
-SECTION = re.compile(r"[\w.$,-]+", re.ASCII)
+SECTION = r"[A-Za-z0-9_.$,-]+"
 # Tools give these a meaning of their own. Bytes in the first kind would be dropped or zeroed.
-RESERVED_SECTION = re.compile(
+RESERVED_SECTION = (
     r"\.([slt]?bss|tdata|rela?|note|(preinit|init|fini)_array|ctors|dtors|got|plt|eh_frame)(\..*)?"
     r"|\.(symtab|strtab|shstrtab|dynsym|dynstr|dynamic|interp|comment|group|debug_.*)"
 )
@@ -39,11 +39,11 @@ class Embedding:
         if not 0 < alignment <= LARGEST_ALIGNMENT or alignment & (alignment - 1):
             message = f"alignment {alignment} is not a power of two up to {LARGEST_ALIGNMENT}"
             raise error("bad-alignment", message)
-        if section and not SECTION.fullmatch(section):
+        if section and not re.fullmatch(SECTION, section):
             raise error(
                 "bad-section", f"section {section!r} must consist of letters, digits and _.$,-"
             )
-        if RESERVED_SECTION.fullmatch(section):
+        if section and re.fullmatch(RESERVED_SECTION, section):
             raise error("bad-section", f"section {section} is reserved and cannot hold a blob")
         self.blob = blob
         self.symbol = symbol
