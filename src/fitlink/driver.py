@@ -144,7 +144,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     bounds = Bounds(graph, outputs, target.engine.dynamic and options.export_dynamic)
     finished("arrange")
 
-    merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2)
+    merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2, options.gc_sections)
     if options.icf != "none":
         from fitlink.passes.fold import fold_identical
 

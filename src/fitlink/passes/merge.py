@@ -38,7 +38,10 @@ MOST_ALIGNMENT = cython.declare(u64, 12)
 LOOK_AHEAD = cython.declare(Index, 8)
 
 
-def merge_sections(graph: Graph, outputs: list[OutputSection], share_tails: cython.bint) -> None:
+def merge_sections(
+    graph: Graph, outputs: list[OutputSection], share_tails: cython.bint, collect: cython.bint
+) -> None:
+    """Where it is worth the time to `share_tails`, `collect` drops the unused pieces too."""
     splitter = Splitter(graph)
     merger = Merger(graph)
     for output in outputs:
@@ -47,11 +50,16 @@ def merge_sections(graph: Graph, outputs: list[OutputSection], share_tails: cyth
             _sort_into_pools(rule.members, pools, splitter, merger)
     splitter.run(splitter.sections.count, graph.threads)
     merger.run(merger.pools.count, graph.threads)
+    used = None
+    if share_tails and collect and merger.pools.count:
+        from fitlink.passes.pieces import used_pieces
+
+        used = used_pieces(graph)
     for i in range(merger.pools.count if share_tails else 0):
         pool = cython.cast(VectorRef, merger.pools.data) + i
         flags = graph.sections[index_at(pool, 0)].flags
-        if flags & elf.SHF_STRINGS and flags & elf.SHF_ALLOC:
-            _share_tails(graph, pool)
+        if flags & elf.SHF_ALLOC and (flags & elf.SHF_STRINGS or used is not None):
+            _share_tails(graph, pool, used)
 
 
 @cython.cfunc
@@ -242,7 +250,7 @@ def _pour(pool: PoolRef, section: SectionRef) -> cython.void:
 
 
 @cython.cfunc
-def _share_tails(graph: Graph, members: VectorRef) -> cython.int:
+def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | None) -> cython.int:
     """Store a string that ends another inside it. Sorted backwards, it stands right before it."""
     holder = graph.sections + index_at(members, 0)
     alignments: dict[bytes, int] = {}
@@ -251,8 +259,10 @@ def _share_tails(graph: Graph, members: VectorRef) -> cython.int:
         pieces = graph.sections[index_at(members, i)].pieces
         for j in range(pieces.count):
             row = pieces.rows + j
-            text = to_bytes(holder.data + row.output, row[1].input - row.input)
-            alignments[text] = max(alignments.get(text, 1), _piece_alignment(holder, row.input))
+            text = b""
+            if used is None or (pieces.holder, row.output) in used:
+                text = to_bytes(holder.data + row.output, row[1].input - row.input)
+                alignments[text] = max(alignments.get(text, 1), _piece_alignment(holder, row.input))
             uses.append(text)
 
     hosts: dict[bytes, bytes] = {}
@@ -277,6 +287,7 @@ def _share_tails(graph: Graph, members: VectorRef) -> cython.int:
         pieces = graph.sections[index_at(members, i)].pieces
         for j in range(pieces.count):
             text = next(texts)
-            pieces.rows[j].output = ends[hosts[text]] - len(text)
+            pieces.rows[j].output = ends[hosts[text]] - len(text) if text else len(contents)
     SectionHandle(graph, index_at(members, 0)).contents = bytes(contents)
+    holder.alignment = holder.alignment if contents else 0
     return 0

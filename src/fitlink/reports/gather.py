@@ -67,7 +67,8 @@ class Gatherer:
             start: u64 = holder.size
             for i in range(section.pieces.count):
                 piece = section.pieces.rows + i
-                if done <= piece.output <= align_up(done, bit(holder.alignment)):
+                is_next: cython.bint = done <= piece.output <= align_up(done, bit(holder.alignment))
+                if is_next and piece.output < holder.size:  # A piece that was dropped is past it.
                     start = min(start, piece.output)
                     done = piece.output + piece[1].input - piece.input
             number = self.poured[number]
