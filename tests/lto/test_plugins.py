@@ -60,6 +60,13 @@ def test_a_fat_object_needs_no_plugin_but_a_slim_one_does():
     assert "slim.o: holds only gcc's LTO bytecode" in message and "link through" in message
 
 
+def test_an_archive_that_was_indexed_without_the_plugin_is_explained():
+    run("ar", "--plugin", os.devnull, "rcs", "lib.a", compile_("main.c", MAIN, "-flto"))
+    assert "run gcc-ranlib" in drive("-flto", "lib.a", status=1).stderr
+    run("gcc-ranlib", "lib.a")
+    drive("-flto", "lib.a")
+
+
 def test_a_missing_plugin_is_named(monkeypatch):
     message = ld("-shared", "-plugin", "./absent.so", bitcode(), status=1).stderr
     assert "./absent.so: cannot load this LTO plugin" in message and "No such file" in message
