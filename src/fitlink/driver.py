@@ -88,6 +88,8 @@ def _link_by_kind(inputs: Loader) -> None:
 
         link_visa(inputs, outcome)
     elif options.relocatable:
+        if options.plan is not None:
+            raise error("bad-option", "a plan gives final addresses, so it cannot go with -r")
         from fitlink.passes.relocatable import link_relocatable
 
         Findings(inputs)
