@@ -10,6 +10,7 @@ import os
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.lookahead import look_ahead
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
+WORTH_RELEASING = cython.declare(u64, 192 << 10)
 WIDEST_FIELD = cython.declare(u64, 16)
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
@@ -201,8 +203,10 @@ class Writer(Task):
                 self.hash(item, data, chunk)
             if as_it_is or not self.memory:
                 self.store(data, chunk.size, chunk.offset)
-        if chunk.is_slice and section.state & kinds.MAPPED:
-            release_pages(section.data + start, chunk.size)
+        if chunk.is_slice:
+            _release(
+                self.graph, section, start, chunk.size, chunk.first_relocation, chunk.relocation_end
+            )
         return 0
 
     @cython.cfunc
@@ -222,6 +226,7 @@ class Writer(Task):
                 continue
             copy_bytes(buffer + start, section.data, section.size)
             relocate(self.engine, section, buffer + start)
+            _release(self.graph, section, 0, section.size, 0, section.relocation_count)
         return 0
 
     @cython.cfunc
@@ -249,6 +254,23 @@ class Writer(Task):
                 with cython.gil:
                     raise OSError(code, os.strerror(code))
         return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _release(
+    graph: Graph, section: SectionRef, start: u64, size: u64, first: Index, end: Index
+) -> cython.void:
+    """Give back the input pages of a stretch that has been written, if it is long."""
+    rows_size: u64 = (end - first) * cython.sizeof(Rela)
+    if section.state & kinds.MAPPED and size >= WORTH_RELEASING:
+        release_pages(section.data + start, size)
+    file = graph.objects + section.file
+    offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
+    if rows_size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
+        release_pages(section.relocations + first, rows_size)
 
 
 @cython.cfunc

@@ -19,6 +19,7 @@ from cython.cimports.fitlink.model.graph import (
     slots_of,
     symbol_of,
 )
+from cython.cimports.fitlink.model.lookahead import fetch_pieces
 from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
@@ -211,6 +212,7 @@ def relocate_some(
     site = cython.declare(Site)
     here = cython.address(site)
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
+    fetch_pieces(engine.graph, section, position, end)
     while position < end:
         wanted = _decode(engine, here, section, position)
         position += 1 + site.consumed
