@@ -17,6 +17,10 @@ def test_random_program(target, seed):
     assert not takes_deepest_chain or bound <= 1.05 * measured
 
 
+def test_table_of_dead_code_is_not_charged_to_its_neighbour():
+    test_random_program("x86-64", 182)
+
+
 def test_frame_too_large_for_one_offset():
     """Unoptimized, clang reaches its variables through a base that it keeps in the frame."""
     test_random_program("riscv32", 161)

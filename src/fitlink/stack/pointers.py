@@ -134,11 +134,24 @@ class Pointers:
         initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
         return {*initial, *self.functions_among(self.constants)} - self.never_called
 
+    def orphans(self, tables: set[Extent]) -> list[Extent]:
+        """Those that nothing uses under their own addresses, so that a biased index must."""
+        tables = tables and tables - self.tables_in_use
+        return sorted(tables and tables - self.tables_of_dead_code)
+
     @cached_property
-    def named_tables(self) -> set[Extent]:
-        """The tables that the program is seen to use under their own addresses."""
-        addresses = set(self.constants)
-        for site in (site for start in self.live for site in self.source[start].sites):
-            entries = (one.places for one in members(site.target) if isinstance(one, Entry))
-            addresses |= {one.base + one.bias for one in entries if isinstance(one, Series)}
+    def tables_in_use(self) -> set[Extent]:
+        return self.tables_named_by(self.live)
+
+    @cached_property
+    def tables_of_dead_code(self) -> set[Extent]:
+        return self.tables_named_by(self.program.functions.keys() - self.live)
+
+    def tables_named_by(self, functions: Iterable[int]) -> set[Extent]:
+        addresses: set[int] = set()
+        for summary in (self.source[start] for start in functions):
+            targets = (one for site in summary.sites for one in members(site.target))
+            places = (one.places for one in targets if isinstance(one, Entry))
+            addresses |= {one.base + one.bias for one in places if isinstance(one, Series)}
+            addresses |= summary.constants
         return set(filter(None, map(self.program.tables.at, addresses)))
