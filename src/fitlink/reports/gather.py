@@ -111,7 +111,9 @@ class Gatherer:
             row = found.add(
                 section.output - 1, address, size, Span(symbol.name, symbol.name_size), kind
             )
-            row.binding, row.owner = symbol.binding, symbol.file
+            hidden: cython.bint = symbol.other & elf.STV_MASK == elf.STV_HIDDEN
+            row.binding = elf.STB_LOCAL if hidden else symbol.binding
+            row.owner, row.mapped = symbol.file, symbol.binding != elf.STB_LOCAL
         found.sort()
         return found
 

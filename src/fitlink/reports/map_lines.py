@@ -1,7 +1,6 @@
 """The lines of a map file that there is one of for each input section or symbol."""
 
 import cython
-from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.native.types import Index, to_bytes, u64
 from cython.cimports.fitlink.reports.rows import RowRef, Rows, row_at
 
@@ -81,7 +80,7 @@ class MapLines:
             if symbol.address > end or (symbol.address == end and not marks_end):
                 break
             self.symbol += 1
-            if symbol.binding != elf.STB_LOCAL:
+            if symbol.mapped:
                 name = self.spell(to_bytes(symbol.name.data, symbol.name.size))
                 self.text += b"".join([INDENT, self.address(symbol.address), INDENT, name, b"\n"])
         return 0

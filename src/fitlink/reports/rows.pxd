@@ -12,7 +12,8 @@ cdef struct Row:
     Index section       # its position in Report.sections
     Index owner         # its position in Report.owners
     u8 kind
-    u8 binding
+    u8 binding          # a symbol's, in the output
+    bint mapped         # a map lists the symbols that were global in their objects
 
 ctypedef Row* RowRef
 

@@ -14,6 +14,7 @@ class Row(Struct):
     owner: Index
     kind: int
     binding: int
+    mapped: int
 
 RowRef: TypeAlias = Row
 
