@@ -8,6 +8,7 @@ const byId = (id) => document.getElementById(id);
 const MOST_ROWS = 300;
 const LARGEST_COUNT = 20;
 const MOST_PART_ROWS = 2000;
+const LONGEST_UNBROKEN = 32;
 const TITLE_HEIGHT = 17;
 const SMALLEST_BOX = 150; // In square pixels. Smaller ones are drawn together as one.
 const HUES = [255, 165, 65, 310, 205, 25, 120, 285, 350, 90, 230, 145];
@@ -312,7 +313,10 @@ function drawMemory(memory) {
 
 function drawPart({ title, summary, columns, rows }) {
   const isNumber = (cell) => typeof cell === "number" || /^[+-]\d+$/.test(cell);
-  const classes = columns.map((_, i) => (rows.every((row) => isNumber(row[i])) ? "number" : ""));
+  const classes = columns.map((_, i) => {
+    if (rows.every((row) => isNumber(row[i]))) return "number";
+    return rows.some((row) => row[i].length > LONGEST_UNBROKEN) ? "long" : "";
+  });
   const content = (cell) =>
     typeof cell === "object" ? meter(cell.used, cell.limit) : typeof cell === "number" ? digits(cell) : cell;
   const line = (tag, cells) =>
@@ -336,7 +340,10 @@ byId("totals").append(
   ...["RAM ", element("b", "", digits(report.ram)), " bytes"],
 );
 byId("memories").append(...report.memories.map(drawMemory));
-byId("parts").append(...report.parts.map(drawPart));
+for (const part of report.parts) {
+  const card = byId("parts").appendChild(drawPart(part));
+  byId("shortcuts").append(button("", () => card.scrollIntoView(), part.title));
+}
 byId("grouping").hidden = report.owners.length < 2;
 byId("grouping").addEventListener("change", rebuild);
 byId("search").addEventListener("input", () => {
