@@ -8,17 +8,16 @@ Times are the least CPU time of several runs, in milliseconds, and the linkers t
 `fitlink.link` in this process, and "Python" is an interpreter that does nothing.
 """
 
-import os
 import random
+import shutil
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
-from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from linking import ld
+from racing import race, scratch_folder
 from riscv.tools import GNU_LD, assemble
 from support import run
 
@@ -29,26 +28,19 @@ CALLS_IN_A_FUNCTION = 50
 FUNCTIONS_IN_A_FILE = 100
 
 
-def cpu_milliseconds():
-    return sum(1000 * sum(getrusage(who)[:2]) for who in (RUSAGE_SELF, RUSAGE_CHILDREN))
-
-
 def compare(label, arguments, peers, runs=RUNS):
-    with tempfile.TemporaryDirectory() as folder:
-        output = ["-o", f"{folder}/out"]
-        actions = {
-            "Python": partial(run, sys.executable, "-IS", "-c", ""),
-            "command": partial(ld, *arguments, *output),
-            "with --no-stack-check": partial(ld, *arguments, *output, "--no-stack-check"),
-            "API": partial(fitlink.link, args=[*arguments, *output]),
-            **{words[0]: partial(run, *words, *output) for words in peers},
-        }
-        best = {}
-        for name, action in list(actions.items()) * runs:
-            start = cpu_milliseconds()
-            action()
-            best[name] = min(best.get(name, sys.maxsize), cpu_milliseconds() - start)
-    print(f"{label}:", ", ".join(f"{name} {time:.1f}" for name, time in best.items()), flush=True)
+    output = ["-o", "out"]
+    actions = {
+        "Python": partial(run, sys.executable, "-IS", "-c", ""),
+        "command": partial(ld, *arguments, *output),
+        "with --no-stack-check": partial(ld, *arguments, *output, "--no-stack-check"),
+        "API": partial(fitlink.link, args=[*arguments, *output]),
+        **{words[0]: partial(run, *words, *output) for words in peers},
+    }
+    times = zip(actions, race(runs, *actions.values()), strict=True)
+    print(
+        f"{label}:", ", ".join(f"{name} {1000 * cpu:.1f}" for name, (_, cpu) in times), flush=True
+    )
 
 
 def calls():
@@ -73,17 +65,13 @@ def calls():
 
 
 def workload(target, folder):
-    os.chdir(folder)
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
     peers = [["ld.lld-22", "@link-lld.rsp" if Path("link-lld.rsp").exists() else "@link.rsp"]]
     compare(target, ["@link.rsp"], peers + [[GNU_LD, "@link.rsp"]] * (target == "riscv"))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        workload(*sys.argv[1:])
-    elif sys.argv[1:] == ["calls"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.chdir(scratch)
-            calls()
-    else:
-        sys.exit(__doc__)
+    job, *folders = sys.argv[1:] or sys.exit(__doc__)
+    folders = [Path(folder).resolve() for folder in folders]
+    with scratch_folder():
+        calls() if job == "calls" else workload(job, *folders)

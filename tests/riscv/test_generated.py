@@ -67,3 +67,15 @@ def test_a_generated_program(seed):
     for peer in peers:
         run(*peer, "-T", write("a.ld", program.script), *objects, "-o", "peer")
         assert code_size(ours) <= code_size(Elf("peer")), peer[0]
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES // 6))
+def test_a_partial_link_links_again_here_and_in_lld(seed):
+    program = generate(seed)
+    objects = program.objects()
+    link(objects, None, "-r", "-o", "joined.o")
+    elf = link(["joined.o"], program.script)
+    program.check(elf)
+    run("ld.lld-22", "-T", write("a.ld", program.script), "joined.o", "-o", "peer")
+    program.check(Elf("peer"))
+    assert code_size(elf) <= code_size(Elf("peer"))
