@@ -47,6 +47,7 @@ CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
 WORTH_RELEASING = cython.declare(u64, 192 << 10)
+PAGE_SIZE = cython.declare(u64, 4096)
 WIDEST_FIELD = cython.declare(u64, 16)
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
@@ -105,6 +106,7 @@ class Writer(Task):
                     chunk = self.add_chunk(offset + start - address, start)
                     chunk.gap = gap
                 chunk.size = end - chunk.address
+                chunk.may_be_hole |= not section.data or section.address - start > PAGE_SIZE
                 chunk.count += 1
                 push_index(self.graph.arena, cython.address(self.sections), number)
         return 0
