@@ -1,10 +1,13 @@
 """Compile the hot modules. Everything else about the package is in pyproject.toml."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build import build
 
 SOURCE = Path("src")
 JOBS = os.cpu_count() or 1
@@ -41,6 +44,15 @@ def is_compiled(path: Path) -> bool:
     return path.with_suffix(".pxd").exists() or "import cython" in path.read_text().splitlines()
 
 
+class Build(build):
+    def run(self) -> None:
+        super().run()
+        # An editable installation builds in place, where a bundle would hide later edits.
+        if not self.get_finalized_command("build_ext").inplace:
+            code = "import fitlink.startup; fitlink.startup.write_bundle()"
+            subprocess.run([sys.executable, "-BSc", code], cwd=self.build_lib, check=True)
+
+
 if __name__ == "__main__":
     setup(
         ext_modules=cythonize(
@@ -50,5 +62,6 @@ if __name__ == "__main__":
             compiler_directives=DIRECTIVES,
             nthreads=JOBS,
         ),
+        cmdclass={"build": Build},
         options={"build_ext": {"parallel": JOBS}},
     )

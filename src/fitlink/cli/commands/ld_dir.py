@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as cause:
         raise failure("write", folder, cause) from None
     for path in stale:
-        if path.exists() and b"fitlink.cli.ld" not in path.read_bytes():
+        if path.exists() and b"from fitlink." not in path.read_bytes():
             raise error(
                 "cannot-write", "is another program, and will not be replaced", place=str(path)
             )
@@ -58,5 +58,5 @@ def launcher() -> bytes:
         quoted = python.replace(b"'", b"'\"'\"'")
         first = b"#!/bin/sh\n''''exec' '%s' -IS \"$0\" \"$@\" #'''" % quoted
     path = ascii(list(dict.fromkeys(folders)))
-    body = f"import sys\nsys.path += {path}\nfrom fitlink.cli.ld import main\nmain()\n"
+    body = f"import sys\nsys.path += {path}\nfrom fitlink.startup import main\nmain()\n"
     return first + b"\n" + body.encode()
