@@ -1,20 +1,27 @@
 """The `fitlink` command: finds the subcommand and turns its outcome into an exit status."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
+from functools import partial
 
 from fitlink.cli import commands
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError
 from fitlink.version import BANNER
 
+# Without a width, argparse imports shutil and three compressors to ask the terminal for one.
+FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=80)
+
 
 def build_parser(wanted: str) -> argparse.ArgumentParser:
     """Import only the subcommand that is wanted, or all of them for the help."""
-    parser = argparse.ArgumentParser(prog="fitlink", description="A linker for hosts and devices.")
+    parser = argparse.ArgumentParser(
+        prog="fitlink", description="A linker for hosts and devices.", formatter_class=FORMATTER
+    )
     parser.add_argument("--version", action="version", version=BANNER)
     choices = parser.add_subparsers(metavar="COMMAND", required=True)
     files = sorted(os.listdir(commands.__path__[0]))
@@ -26,7 +33,7 @@ def build_parser(wanted: str) -> argparse.ArgumentParser:
             name,
             help=description.partition("\n")[0],
             description=description,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=FORMATTER,
         )
         module.configure(command)
         command.set_defaults(run=module.run)
@@ -47,3 +54,5 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        gc.freeze()  # Or the exit searches every object for cycles, several times over.
