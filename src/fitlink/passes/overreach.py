@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.elf import constants as elf
+from fitlink.model.files import InputFile
 from fitlink.model.handles import SectionHandle, SymbolHandle
 from fitlink.model.parts import Bar, Part
 from fitlink.passes.explain import Explainer
@@ -70,7 +72,7 @@ def report_parts(distances: list[Distance], moved: list[Block], layout: Layout) 
     tightest = []
     for each in distances:
         section = SectionHandle(layout.graph, each.section)
-        place = f"{section.file}, in {show(section.name)}+{each.offset:#x}"
+        place = f"{_short(section.file)}, in {show(section.name)}+{each.offset:#x}"
         source, destination = _describe_ends(each, place, explainer)
         tightest.append((each.kind, source, destination, abs(each.value), each.slack))
     if tightest:
@@ -100,7 +102,13 @@ def _describe_ends(distance: Distance, place: str, explainer: Explainer) -> tupl
     home = (
         f", in {show(symbol.section.name)}" if symbol.section.name not in (b"", symbol.name) else ""
     )
-    return place, explainer.name(symbol) + home + f", from {symbol.file}" * bool(symbol.file.number)
+    return place, explainer.name(symbol) + home + f", from {_short(symbol.file)}" * bool(
+        symbol.file.number
+    )
+
+
+def _short(file: InputFile) -> str:
+    return str(InputFile(os.path.basename(file.path), file.member))
 
 
 def _ends(distance: Distance, layout: Layout) -> tuple[int, int]:
