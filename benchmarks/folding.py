@@ -25,6 +25,7 @@ from linking import Elf, linker_folder
 import fitlink
 
 RUNS = int(os.environ.get("RUNS", "7"))
+UNKNOWN_TO_LLD = ("--no-warn-rwx-segments", "--sort-common")
 DYNAMIC = ("-lrt", "-ldl", "-lz", "-lzstd", "-lxml2", "-lstdc++", "-lm", "-lgcc_s", "-lc")
 
 
@@ -50,10 +51,11 @@ def flash(*folders):
     for folder in [*map(Path, folders), Path.cwd()]:
         link(ours, ["@link.rsp"], folder, output)
         is_arm = Elf(output).file["e_machine"] == "EM_ARM"
-        for_lld = "@link-lld.rsp" if (folder / "link-lld.rsp").exists() else "@link.rsp"
+        for_lld = min(folder.glob("link*.rsp")).read_text().splitlines()
+        for_lld = [word for word in for_lld if not word.startswith(UNKNOWN_TO_LLD)]
         commands = [
             ("arm-none-eabi-ld" if is_arm else "riscv64-unknown-elf-ld", ["@link.rsp"]),
-            ("ld.lld-22", [for_lld, "--icf=safe", "-O2", *([] if is_arm else ["--relax-gp"])]),
+            ("ld.lld-22", [*for_lld, "--icf=safe", "-O2", *([] if is_arm else ["--relax-gp"])]),
             (ours, ["@link.rsp"]),
             (ours, ["@link.rsp", "--icf=safe"]),
         ]

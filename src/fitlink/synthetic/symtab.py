@@ -72,19 +72,18 @@ class SymbolTable(Task):
         for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:
-                self.add_runs(file.symbol_ids + 1, file.view.first_global - 1, True)
-        self.add_runs(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count, True)
-        for local in (True, False):
-            self.add_runs(cython.cast(Indices, graph.globals.data), graph.globals.count, local)
+                self.add_runs(file.symbol_ids + 1, file.view.first_global - 1)
+        self.add_runs(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count)
+        self.add_runs(cython.cast(Indices, graph.globals.data), graph.globals.count)
 
     @cython.cfunc
-    def add_runs(self, ids: Indices, count: Index, local: cython.bint) -> cython.int:
+    def add_runs(self, ids: Indices, count: Index) -> cython.int:
         done: Index = 0
         while done < count:
             run = cython.cast(
                 RunRef, push(self.graph.arena, cython.address(self.runs), cython.sizeof(Run))
             )
-            run.ids, run.count, run.local = ids + done, min(RUN_LENGTH, count - done), local
+            run.ids, run.count = ids + done, min(RUN_LENGTH, count - done)
             done += run.count
         return 0
 
@@ -95,13 +94,13 @@ class SymbolTable(Task):
         section_symbols: Index = self.entries.last_index if self.entries.positions else 0
         count: u64 = 1 + section_symbols
         size: u64 = 1
-        self.first_global = count
-        for i in range(self.runs.count):
-            run = cython.cast(RunRef, self.runs.data) + i
-            count, run.row = count + run.row, count
-            size, run.name = size + run.name, size
-            if run.local:
-                self.first_global = count
+        local: Index
+        for local in (1, 0):
+            self.first_global = count
+            for i in range(self.runs.count):
+                run = cython.cast(RunRef, self.runs.data) + i
+                count, run.rows[local] = count + run.rows[local], count
+                size, run.names[local] = size + run.names[local], size
         if size >> 32:
             raise error(
                 "too-large",
@@ -131,30 +130,59 @@ class SymbolTable(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        """Count a run's rows and name bytes or, once there is room for them, write them."""
         run = cython.cast(RunRef, self.runs.data) + item
-        row, name, positions = run.row, run.name, self.entries.positions
+        return self.write(run) if self.rows else self.measure(run)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def measure(self, run: RunRef) -> cython.int:
+        symbols, positions = self.graph.symbols, self.entries.positions
+        listed = cython.cast(Indices, self.graph.arena.allocate(run.count * cython.sizeof(Index)))
+        count: Index = 0
         for i in range(run.count):
-            if self.rows and i + LOOK_AHEAD < run.count:
-                prefetch(self.graph.symbols[run.ids[i + LOOK_AHEAD]].name)
-            symbol = self.graph.symbols + run.ids[i]
+            if i + 2 * LOOK_AHEAD < run.count:
+                prefetch(symbols + run.ids[i + 2 * LOOK_AHEAD])
+                prefetch(self.graph.sections + symbols[run.ids[i + LOOK_AHEAD]].section)
+            symbol = symbols + run.ids[i]
             needed: cython.bint = positions[run.ids[i]] != 0 if positions else False
-            if self.entries.is_local(symbol) != run.local or not (needed or self.is_listed(symbol)):
+            if not needed and not self.is_listed(symbol):
                 continue
-            if self.rows:
-                if needed:
-                    positions[run.ids[i]] = row
-                copy_bytes(self.names + name, symbol.name, symbol.name_size)
-                index = self.entries.write(self.rows + row * self.entries.size, symbol, name, False)
-                if index:
-                    self.extended[row] = index
-            elif symbol.state == kinds.DEFINED and (
+            listed[count] = run.ids[i]
+            count += 1
+            local: Index = self.entries.is_local(symbol) != 0
+            run.rows[local] += 1
+            run.names[local] += symbol.name_size + 1
+            if symbol.state == kinds.DEFINED and (
                 symbol.type == elf.STT_GNU_IFUNC or symbol.binding == elf.STB_GNU_UNIQUE
             ):
                 self.has_gnu_symbols = True
-            row += 1
-            name += symbol.name_size + 1
-        run.row, run.name = row, name
+        run.ids, run.count = listed, count
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def write(self, run: RunRef) -> cython.int:
+        symbols = self.graph.symbols
+        for i in range(run.count):
+            if i + 2 * LOOK_AHEAD < run.count:
+                prefetch(symbols + run.ids[i + 2 * LOOK_AHEAD])
+                ahead = symbols + run.ids[i + LOOK_AHEAD]
+                prefetch(self.graph.sections + ahead.section)
+                prefetch(ahead.name)
+                prefetch(ahead.name + ahead.name_size)
+            symbol = symbols + run.ids[i]
+            local: Index = self.entries.is_local(symbol) != 0
+            row, name = run.rows[local], run.names[local]
+            run.rows[local] += 1
+            run.names[local] += symbol.name_size + 1
+            copy_bytes(self.names + name, symbol.name, symbol.name_size)
+            index = self.entries.write(self.rows + row * self.entries.size, symbol, name, False)
+            if index:
+                self.extended[row] = index
+            if self.entries.positions:
+                self.entries.positions[run.ids[i]] = row
         return 0
 
     @cython.cfunc

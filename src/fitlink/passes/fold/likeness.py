@@ -8,7 +8,7 @@ tell a distinct section from its twins.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, address_of
+from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, address_of, symbol_of
 from cython.cimports.fitlink.native.hashing import hash_bytes
 from cython.cimports.fitlink.native.memory import push_index
 from cython.cimports.fitlink.native.threads import Task
@@ -71,9 +71,8 @@ class Likeness(Task):
         draft, nodes = self.drafts + worker, self.candidates.nodes
         end: Index = min((item + 1) * BATCH, self.candidates.count + 1)
         for number in range(max(item * BATCH, 1), end):
-            if number + LOOK_AHEAD < end:
-                prefetch(self.graph.sections[nodes[number + LOOK_AHEAD].section].data)
-                prefetch(self.graph.sections[nodes[number + LOOK_AHEAD].section].relocations)
+            if number + 3 * LOOK_AHEAD < end:
+                self.look_ahead(nodes + number)
             node = draft.node = nodes + number
             draft.text.count = draft.edges.count = 0
             self.add_node(draft)
@@ -90,18 +89,45 @@ class Likeness(Task):
         return 0
 
     @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def look_ahead(self, node: NodeRef) -> cython.void:
+        """Start to load a later node's row, a nearer one's contents, and a near one's FDE."""
+        sections = self.graph.sections
+        prefetch(sections + node[3 * LOOK_AHEAD].section)
+        prefetch(cython.address(sections[node[3 * LOOK_AHEAD].section].alignment))
+        section = sections + node[2 * LOOK_AHEAD].section
+        prefetch(section.data)
+        prefetch(section.relocations)
+        if section.frames:
+            prefetch(self.frame(section, section.frames))
+        section = sections + node[LOOK_AHEAD].section
+        if section.frames:
+            frame = self.frame(section, section.frames)
+            prefetch(sections[frame.section].data + frame.offset)
+            prefetch(sections[frame.section].relocations + frame.first_relocation)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def frame(self, section: SectionRef, position: Index) -> FrameRef:
+        return cython.cast(FrameRef, self.graph.objects[section.file].frames.data) + position - 1
+
+    @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def add_node(self, draft: DraftRef) -> cython.int:
         section = self.graph.sections + draft.node.section
         self.add_pair(draft, draft.node.home, section.flags & ~elf.SHF_GROUP)
         self.add_extent(draft, section, Extent(0, section.size, 0, section.relocation_count))
-        frames = cython.cast(FrameRef, self.graph.objects[section.file].frames.data) - 1
         position = section.frames
         while position:
-            self.add_frame(draft, frames + position)
-            self.add_frame(draft, frames + frames[position].cie)
-            position = frames[position].next
+            frame = self.frame(section, position)
+            self.add_frame(draft, frame)
+            self.add_frame(draft, self.frame(section, frame.cie))
+            position = frame.next
         dependent = section.dependents
         while dependent:
             row = self.graph.sections + dependent
@@ -132,6 +158,13 @@ class Likeness(Task):
         self.add_bytes(draft, section.data + extent.start, extent.size)
         padding: u64 = 0
         self.add_bytes(draft, cython.address(padding), -extent.size % cython.sizeof(Index))
+        relocations = section.relocations + extent.first_relocation
+        for i in range(extent.relocation_count):
+            prefetch(self.graph.symbols + symbol_of(self.graph, section, relocations + i))
+        for i in range(extent.relocation_count):
+            target = self.graph.symbols[symbol_of(self.graph, section, relocations + i)].section
+            prefetch(self.graph.sections + target)
+            prefetch(self.candidates.node_of + target)
         site = cython.declare(Site)
         here = cython.address(site)
         for i in range(extent.relocation_count):

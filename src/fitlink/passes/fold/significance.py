@@ -44,10 +44,11 @@ class Significance(Task):
     has_roles: cython.bint
     of_code: cython.bint
     of_data: cython.bint
-    any_list: cython.bint
+    needs_references: cython.bint
 
     def __init__(self, candidates: Candidates, options: Options) -> None:
         self.of_code = options.icf == "safe" and options.function_addresses_matter
+        self.needs_references = self.of_code
         self.of_data = options.data_addresses_matter
         self.candidates = candidates
         self.graph = candidates.graph
@@ -58,7 +59,7 @@ class Significance(Task):
         graph = self.graph
         self.run(len(graph.files), graph.threads)
         self.has_roles = True
-        if self.of_code or self.any_list:  # Otherwise the roles have said it all.
+        if self.needs_references:  # Otherwise the roles have said it all.
             self.run(len(graph.files), graph.threads)
         for i in range(graph.globals.count):
             symbol = graph.symbols + index_at(cython.address(graph.globals), i)
@@ -69,10 +70,17 @@ class Significance(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
+    def matters(self, section: Index) -> cython.bint:
+        is_code: cython.bint = self.graph.sections[section].flags & elf.SHF_EXECINSTR
+        return self.of_code if is_code else self.of_data
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
     def mark(self, section: Index) -> cython.void:
         node = self.candidates.node_of[section]
-        is_code: cython.bint = node and self.graph.sections[section].flags & elf.SHF_EXECINSTR
-        if node and (self.of_code if is_code else self.of_data):
+        if node and self.matters(section):
             self.candidates.nodes[node].distinct = True
 
     @cython.cfunc
@@ -86,13 +94,14 @@ class Significance(Task):
             for number in range(file.first_section, file.first_section + file.section_count):
                 self.follow_references(number)
             return 0
-        for index in range(1, file.view.section_count):
-            header = file.view.headers + file.view.section_count - index
-            # A tool that renumbers the symbols without knowing of the list clears its link.
-            if header.type == elf.SHT_LLVM_ADDRSIG and header.link:
-                self.has_list[item] = self.any_list = True
-                return self.read_list(file, header)
-        return self.find_roles(file)
+        header = _find_list(file)
+        if not header:
+            return self.find_roles(file)
+        self.has_list[item] = True
+        for number in range(file.first_section, file.first_section + file.section_count):
+            if self.candidates.node_of[number] and self.matters(number):
+                self.needs_references = True
+        return self.read_list(file, header)
 
     @cython.cfunc
     @cython.nogil
@@ -123,38 +132,24 @@ class Significance(Task):
         for index in range(1, file.view.symbol_count):
             entry = file.view.symbols + index
             kind: u8 = entry.info & 15
-            in_section: cython.bint = (
-                entry.section < elf.SHN_LORESERVE or entry.section == elf.SHN_XINDEX
-            )
-            if kind not in (elf.STT_FUNC, elf.STT_OBJECT) or not entry.section or not in_section:
+            if kind != elf.STT_OBJECT and not (kind == elf.STT_FUNC and self.of_code):
+                continue
+            if entry.section >= elf.SHN_LORESERVE and entry.section != elf.SHN_XINDEX:
                 continue
             number: Index = defining_section(file, index)
-            section = self.graph.sections + number
-            fills: cython.bint = entry.value <= 1 and entry.size + MOST_PADDING >= section.size
-            if number < kinds.FIRST_SECTION:
-                continue
-            if kind == elf.STT_OBJECT:
-                name = self.graph.symbols[file.symbol_ids[index]].name
-                if fills and _is_virtual_table(name):
-                    self.roles[number] = TABLE
-                elif not is_exception_table(section):
-                    self.roles[number] = VARIABLE
-                    self.mark(number)
-                continue
-            self.roles[number] = FUNCTION
-            # The assembler resolves references to a local symbol from within its own section.
-            local: cython.bint = index < file.view.first_global
-            if (
-                self.of_code
-                and self.candidates.node_of[number]
-                and (not fills or (local and self.candidates.engine.takes_own_address(section)))
-            ):
-                self.mark(number)
+            is_node: cython.bint = self.candidates.node_of[number] != 0
+            if is_node or (kind == elf.STT_OBJECT and number >= kinds.FIRST_SECTION):
+                self.judge_symbol(file, index, number)
         for number in range(file.first_section, file.first_section + file.section_count):
-            section = self.graph.sections + number
-            if self.roles[number] or not section.state & kinds.LIVE:
+            # Of other sections, it matters only whether they are tables that name functions.
+            if self.roles[number] or not (self.of_code or self.candidates.node_of[number]):
                 continue
-            if is_exception_table(section) or self.is_switch_table(number):
+            section = self.graph.sections + number
+            is_data: cython.bint = (
+                section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
+            )
+            is_data &= section.state & kinds.LIVE != 0
+            if is_data and (is_exception_table(section) or self.is_switch_table(number)):
                 self.roles[number] = TABLE
             else:
                 self.mark(number)
@@ -162,19 +157,37 @@ class Significance(Task):
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(check=False)
+    def judge_symbol(self, file: ObjectRef, index: Index, number: Index) -> cython.void:
+        entry, section = file.view.symbols + index, self.graph.sections + number
+        fills: cython.bint = entry.value <= 1 and entry.size + MOST_PADDING >= section.size
+        if entry.info & 15 == elf.STT_FUNC:
+            self.roles[number] = FUNCTION
+            # The assembler resolves references to a local symbol from within its own section.
+            local: cython.bint = index < file.view.first_global
+            if not fills or (local and self.candidates.engine.takes_own_address(section)):
+                self.mark(number)
+        elif not section.state & kinds.LIVE:
+            return
+        elif fills and _is_virtual_table(self.graph.symbols[file.symbol_ids[index]].name):
+            self.roles[number] = TABLE
+        elif not is_exception_table(section):
+            self.roles[number] = VARIABLE
+            self.mark(number)
+
+    @cython.cfunc
+    @cython.nogil
     @cython.exceptval(-1)
     def is_switch_table(self, number: Index) -> cython.int:
         """It has no name, and points only into the middle of functions, or to itself."""
         section = self.graph.sections + number
-        if section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) != elf.SHF_ALLOC:
-            return False
         found: cython.bint = False
         for i in range(section.relocation_count):
             relocation = section.relocations + i
             symbol = self.graph.symbols + symbol_of(self.graph, section, relocation)
             inside: cython.bint = (
                 symbol.binding == elf.STB_LOCAL
-                and self.roles[symbol.section] == FUNCTION
+                and self.graph.sections[symbol.section].flags & elf.SHF_EXECINSTR
                 and symbol.value + relocation.addend > 1
             )
             if not inside and symbol.section != number:
@@ -214,3 +227,15 @@ class Significance(Task):
 def _is_virtual_table(name: Bytes) -> cython.bint:
     """A virtual table, one for use during construction, or a table of those."""
     return starts_with(name, b"_ZT") and name[3] in b"VCT"
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _find_list(file: ObjectRef) -> HeaderRef:
+    """It is near the end. A tool that renumbers the symbols without knowing of it unlinks it."""
+    for distance in range(1, file.view.section_count):
+        header = file.view.headers + file.view.section_count - distance
+        if header.type == elf.SHT_LLVM_ADDRSIG:
+            return header if header.link else cython.NULL
+    return cython.NULL
