@@ -78,6 +78,7 @@ class OutputFile:
         self.size = self.segments.assign_offsets(self.segments.headers.size)
         for section in self.sections:
             self._append(section)
+        self._check_size()  # Before any offset is packed.
         self.segments.finish()
         prefix = b".rel" if self.target.implicit_addends else b".rela"
         table = SectionTable(self.graph, prefix if relocations else b"")
