@@ -267,3 +267,24 @@ def test_what_cannot_be_done_is_refused():
     discard = write("discard.ld", "SECTIONS { /DISCARD/ : { *(.gone) } }")
     assert "discarded" in ld("-r", a, "-T", discard, "-o", "joined.o", status=1).stderr
     assert not Path("joined.o").exists()
+
+
+def test_addends_that_do_not_choose_a_place_keep_their_meaning():
+    a = compile_(
+        "a.s",
+        """.data; .long 1; .section .rodata.str, "aMS", @progbits, 1; .string "a", "a"
+        .section .rodata.rows, "aM", @progbits, 12; .long 1, 1, 1""",
+        "-Wa,--noexecstack",
+    )
+    b = compile_(
+        "b.s",
+        """.data; .long 2; .section .rodata.str, "aMS", @progbits, 1; .string "\\x20"
+        .section .rodata.rows, "aM", @progbits, 12; .balign 8; .long 8, 8, 8
+        .text; .globl main; main: mov 0(%rip), %rax; .reloc . - 4, R_X86_64_GOTPCREL, .data - 4
+        mov (%rax), %eax; add 0(%rip), %al; .reloc . - 4, R_X86_64_PC32, .rodata.str - 4; ret""",
+        "-Wa,--noexecstack",
+    )
+    sections = join(a, b).file.iter_sections()
+    assert [each["sh_size"] for each in sections if each.name == ".rodata.rows"] == [12, 12]
+    for linker in FINAL:
+        outcome("joined.o", linker=linker, status=34)

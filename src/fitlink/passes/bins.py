@@ -117,14 +117,19 @@ class Bins:
             if not slot[0] or (slot[0] >> 32 == digest and self.are_alike(found, section)):
                 break
             position += 1
-        # Relaxing the code before it would leave a section short of its alignment.
-        drifts: cython.bint = section.flags & elf.SHF_EXECINSTR and 0 < self.shrinks_by < bit(
-            section.alignment
-        )
-        if not slot[0] or (drifts and self.row(found).size):
+        if not slot[0] or not self.can_follow(self.row(found).size, section):
             found = self.open(number)
             slot[0] = cython.cast(u64, digest) << 32 | found + 1
         return found
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def can_follow(self, size: u64, section: SectionRef) -> cython.bint:
+        """Relaxing earlier code may undo an alignment, and padding may put entries out of step."""
+        if size and _is_code(section) and 0 < self.shrinks_by < bit(section.alignment):
+            return False
+        unit: u64 = section.entry_size if section.flags & elf.SHF_MERGE else 0
+        return not unit or not align_up(size, bit(section.alignment)) % unit
 
     @cython.cfunc
     def open(self, number: Index) -> Index:

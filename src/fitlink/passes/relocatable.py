@@ -113,6 +113,8 @@ def _refuse_conflicts(inputs: Loader) -> None:
         "-pie": options.pie,
         "--icf": options.icf != "none",
         "--report": bool(options.reports),
+        "--print-memory-usage": options.print_memory_usage,
+        "--why-live": bool(options.why_live),
         "--plan": options.plan is not None,
         f"the {options.format} format": options.format not in ("", "elf"),
     }

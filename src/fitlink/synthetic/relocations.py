@@ -1,8 +1,8 @@
 """The inputs' relocations, written out again for -r and --emit-relocs (gABI, "Relocation").
 
 Each output section gets one table. A relocation against an input's section symbol becomes one
-against the output's, with the distance between the two in its addend. Where addends live in the
-relocated field and the field cannot hold the new one, the input's symbol stays as a nameless label.
+against the output's, with the distance between the two in its addend. Where that would change its
+meaning, or the field that holds the addend is too small, the input's stays as a nameless label.
 """
 
 import cython
@@ -190,13 +190,18 @@ class RelocationTables(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def keeps_symbol(self, site: SiteRef) -> cython.bint:
-        if site.symbol.type != elf.STT_SECTION:
-            return site.symbol_id != 0
-        if not self.implicit or not self.entries.relocatable:
+        symbol = site.symbol
+        if symbol.type != elf.STT_SECTION:  # The linker's nameless symbols are in no table.
+            return symbol.name_size != 0 or symbol.file != 0
+        if not self.entries.relocatable:
             return False
         addend = self.moved_addend(site)
-        if not _has_field(site):
+        merged: cython.bint = self.graph.sections[symbol.section].flags & elf.SHF_MERGE
+        # These addends do not say where in the section the target is.
+        if site.howto.subject == kinds.GOT_SLOT or (merged and site.addend < 0):
             return addend != site.addend
+        if not self.implicit or not _has_field(site):
+            return self.implicit and addend != site.addend
         field: u64 = 0
         copy_bytes(cython.address(field), site.section.data + site.offset, site.howto.size)
         return not self.put_addend(site, cython.cast(Bytes, cython.address(field)), addend)
