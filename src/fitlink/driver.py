@@ -92,8 +92,8 @@ def _link_by_kind(inputs: Loader) -> None:
             raise error("bad-option", "a plan gives final addresses, so it cannot go with -r")
         from fitlink.passes.relocatable import link_relocatable
 
-        Findings(inputs)
-        link_relocatable(inputs)
+        findings = Findings(inputs)
+        findings.layout = link_relocatable(inputs)
     elif options.plan is not None or lacks_layout(inputs):
         from fitlink.planning import link_with_plan
 

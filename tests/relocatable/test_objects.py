@@ -288,3 +288,12 @@ def test_addends_that_do_not_choose_a_place_keep_their_meaning():
     assert [each["sh_size"] for each in sections if each.name == ".rodata.rows"] == [12, 12]
     for linker in FINAL:
         outcome("joined.o", linker=linker, status=34)
+
+
+def test_the_map_says_where_each_input_went():
+    objects = [compile_(f"{name}.s", f".data; .globl {name}; {name}: .long 1") for name in "ab"]
+    join(*objects, "-Map=joined.map")
+    rows = [line.split() for line in Path("joined.map").read_text().splitlines()]
+    four, zero = f"{4:#018x}", f"{0:#018x}"
+    for row in ([".data", zero, "0x8"], [".data", four, "0x4", "b.o"], [four, "b"]):
+        assert row in rows

@@ -31,6 +31,7 @@ from cython.cimports.fitlink.synthetic.entries import EntryWriter
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 
 from fitlink.diagnostics import error, show
+from fitlink.model.statements import OutputSection, Rule, Selector
 from fitlink.targets.base import Target
 
 MOST_FILE_ALIGNMENT = cython.declare(u64, 4096)  # An object is read, and not mapped in place.
@@ -178,6 +179,28 @@ class Bins:
         for i in range(count):
             push_index(self.graph.arena, cython.address(stored.ids), cython.cast(Index, keys[i]))
         return stored, offset
+
+    def as_statements(self) -> list[OutputSection]:
+        """Describe the bins for a map, once they are written. Addresses are offsets again."""
+        rules = [Rule([]) for _ in range(self.bins.count)]
+        for rule in rules:
+            rule.members = Members(self.graph)
+        for i in range(self.placed.ids.count):
+            number = index_at(cython.address(self.placed.ids), i)
+            section = self.graph.sections + number
+            rules[section.output - self.first_number].members.append(number)
+            if section.data:
+                section.address -= self.row(section.output - self.first_number).offset
+        outputs = []
+        for position, rule in enumerate(rules):
+            row = self.row(position)
+            first = self.graph.sections + row.first
+            output = OutputSection(text_to_bytes(first.name), [rule])
+            rule.selectors.append(Selector(output.name))
+            output.number, output.present = self.first_number + position, True
+            output.type, output.flags, output.size = first.type, first.flags, row.size
+            outputs.append(output)
+        return outputs
 
     def add_headers(self, table: SectionTable, entries: EntryWriter) -> None:
         for position in range(self.bins.count):

@@ -52,7 +52,8 @@ BYTECODE = b".gnu.lto_* .gnu.debuglto_* .llvm.lto"
 INSERTION_POINTS = (b".text", b".rodata", b".data", b".bss")
 
 
-def link_relocatable(inputs: Loader) -> None:
+def link_relocatable(inputs: Loader) -> Layout:
+    """Return the layout. If a map is wanted, it includes the bins."""
     graph, script, options, outcome = inputs.graph, inputs.script, inputs.options, inputs.outcome
     _refuse_conflicts(inputs)
     target = choose_target(inputs)
@@ -104,6 +105,11 @@ def link_relocatable(inputs: Loader) -> None:
 
     write_output(file, tables, outcome)
     outcome.finished("write")
+    if options.map:
+        described = bins.as_statements()
+        layout.outputs += described
+        script.statements += described
+    return layout
 
 
 def _refuse_conflicts(inputs: Loader) -> None:

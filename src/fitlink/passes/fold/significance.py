@@ -234,8 +234,10 @@ def _is_virtual_table(name: Bytes) -> cython.bint:
 @cython.exceptval(check=False)
 def _find_list(file: ObjectRef) -> HeaderRef:
     """It is near the end. A tool that renumbers the symbols without knowing of it unlinks it."""
+    found: HeaderRef = cython.NULL
     for distance in range(1, file.view.section_count):
         header = file.view.headers + file.view.section_count - distance
         if header.type == elf.SHT_LLVM_ADDRSIG:
-            return header if header.link else cython.NULL
-    return cython.NULL
+            found = header if header.link else cython.NULL
+            break
+    return found
