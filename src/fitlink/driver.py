@@ -169,6 +169,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     layout = settle_layout(lambda: Layout(script, target, declarations, bounds, objects), reach)
     findings.layout = layout
     outcome.add(check_layout(layout, options))
+    complain.of_permissions(layout.segments, objects, outcome)
     reach.account(layout, outcome)
     complain.of_relocations(target, outcome)
     finished("layout")

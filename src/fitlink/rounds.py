@@ -36,6 +36,7 @@ TRIAL_OPTIONS = {
     "format": "elf",
     "strip": "",
     "discard": "",
+    "retained_symbols": None,
     "far_script": None,
     "out_implib": None,
     "check_sections": False,
@@ -167,6 +168,6 @@ class Rounds:
 
         options, image = self.options, self.outcome.image
         is_bare = options.format not in ("", "elf") or "all" in (options.strip, options.discard)
-        if is_bare or self.needs_relocations:
+        if is_bare or options.retained_list or self.needs_relocations:
             return self.trial()
         return Image(image) if image else Image.open(options.output or b"")

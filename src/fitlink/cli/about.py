@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
 
 HELP_COLUMN = 38
+ONE_DASH = ("dn", "dy", "dc", "dp", "dT", "flavor", "flto", "flto-partition", "fuse-ld")
 RULE = "=" * 50
 
 
@@ -24,7 +25,7 @@ def spellings(row: Row) -> list[str]:
     optional = f"[={argument[1:-1]}]" if argument.startswith("[") else None
     written = []
     for name in names:
-        short = len(name) == 1 or name[0].isupper() or name in ("dn", "dy", "dc", "dp", "flavor")
+        short = len(name) == 1 or name[0].isupper() or name in ONE_DASH
         written.append(
             ("-" if short else "--")
             + name

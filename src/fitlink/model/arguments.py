@@ -68,7 +68,14 @@ def _recognise(word: bytes, rest: Iterator[bytes]) -> tuple[Row, bytes | None]:
 
 
 def _unknown(word: bytes, known: list[bytes]) -> LinkError:
-    notes = suggest(show(word.partition(b"=")[0]), map(show, known))
+    from fitlink.model.refusals import way_out
+
+    name = show(word.partition(b"=")[0])
+    if advice := way_out(name):
+        return error(
+            "unknown-option", f"{name} is not supported", notes=[advice], option=show(word)
+        )
+    notes = suggest(name, map(show, known))
     return error("unknown-option", f"unknown option {show(word)}", notes=notes, option=show(word))
 
 

@@ -56,11 +56,24 @@ def _output_format(options: Options, name: bytes) -> None:
 
 
 def _build_id(options: Options, style: bytes) -> None:
-    if style.startswith(b"0x"):
+    if style == b"tree":  # lld's name for it.
+        style = b"sha1"
+    elif style.startswith(b"0x"):
         bytes.fromhex(style[2:].decode())
     elif style not in (b"", b"none", *BUILD_ID_STYLES):
         raise ValueError("expected none, fast, md5, sha1, sha256, uuid or 0xHEX")
     options.build_id = None if style == b"none" else style or b"fast"
+
+
+def _package_metadata(options: Options, text: bytes) -> None:
+    from fitlink.model.package import read_metadata
+
+    options.package_metadata = text and read_metadata(text)
+
+
+def _packing(options: Options, name: bytes) -> None:
+    _only(b"relr", b"none")(options, name)
+    options.pack_relative = name == b"relr"
 
 
 def _hexadecimal(text: bytes) -> int:
@@ -173,10 +186,13 @@ OPTIONS: dict[str, list[Row]] = {
         ("l library", "NAME", _input("library"), "Link libNAME.so or libNAME.a; -l:FILE names it exactly"),
         ("L library-path", "DIR", ("search_paths", list), "Search DIR for libraries and scripts"),
         ("T script", "FILE", _input("script"), "Lay the output out by a linker script"),
+        ("dT default-script", "FILE", ("default_script", bytes), "The same, unless there is a -T"),
         ("R just-symbols", "FILE", _input("symbols"), "Take a linked file's addresses; a folder is a run path"),
         ("b format", "FORMAT", _input_format, "Read later inputs as binary, or as default"),
         ("( start-group", "", _input("begin"), "Search the archives up to --end-group repeatedly"),
         (") end-group", "", _input("end"), "End a group"),
+        ("start-lib", "", _input("start-lib"), "Treat the objects up to --end-lib as an archive's members"),
+        ("end-lib", "", _input("end-lib"), "End them"),
         ("whole-archive", "", ("mode.whole_archive", True), "Take every member of later archives"),
         ("no-whole-archive", "", ("mode.whole_archive", False), "Take only the members needed"),
         ("as-needed", "", ("mode.as_needed", True), "Depend on later shared libraries only if they are used"),
@@ -199,7 +215,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex or srec"),
         ("shared Bshareable", "", ("shared", True), "Make a shared library"),
         ("pie pic-executable", "", ("pie", True), "Make a position-independent executable"),
-        ("no-pie", "", ("pie", False), "Make an executable with fixed addresses"),
+        ("no-pie no-pic-executable", "", ("pie", False), "Make an executable with fixed addresses"),
         ("r i relocatable Ur", "", _relocatable, "Make an object for another link"),
         ("d dc dp", "", ("define_commons", True), "With -r, allocate common symbols, as a final link does"),
         ("force-group-allocation", "", ("dissolve_groups", True), "With -r, treat groups' members as plain sections"),
@@ -207,6 +223,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("compress-debug-sections", "METHOD", _debug_compression, "none, zlib or zstd"),
         ("e entry", "SYMBOL", ("entry", bytes), "Start at a symbol or an address"),
         ("build-id", "[STYLE]", _build_id, "Add a build id: fast, md5, sha1, sha256, uuid, 0xHEX or none"),
+        ("package-metadata", "[JSON]", _package_metadata, "Add .note.package, in which distributions name the package"),
         ("eh-frame-hdr", "", ("eh_frame_hdr", True), "Add the search table for unwinding"),
         ("no-eh-frame-hdr", "", ("eh_frame_hdr", False), "Leave it out"),
         ("s strip-all", "", ("strip", "all"), "Leave out symbols and debug information"),
@@ -214,6 +231,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("x discard-all", "", ("discard", "all"), "Leave out local symbols"),
         ("X discard-locals", "", ("discard", "locals"), "Leave out the compiler's .L labels"),
         ("discard-none", "", ("discard", "none"), "Keep all local symbols"),
+        ("retain-symbols-file", "FILE", ("retained_list", bytes), "Keep only the symbols listed, in spite of -s; exports are not affected"),
         ("O", "LEVEL", ("optimize", int), "From 2, share the tails of strings, as firmware always does"),
     ],
     "Dynamic linking": [
@@ -228,12 +246,14 @@ OPTIONS: dict[str, list[Row]] = {
         ("init", "SYMBOL", ("init", bytes), "Call SYMBOL on loading"),
         ("fini", "SYMBOL", ("fini", bytes), "Call SYMBOL on unloading"),
         ("hash-style", "STYLE", ("hash_style", ("sysv", "gnu", "both")), "The symbol hash tables: sysv, gnu or both"),
+        ("pack-dyn-relocs", "FORMAT", _packing, "relr or none, as -z pack-relative-relocs and its opposite"),
         ("E export-dynamic", "", ("export_dynamic", True), "Export all of an executable's symbols"),
         ("no-export-dynamic", "", ("export_dynamic", False), "Export only those that libraries use"),
         ("export-dynamic-symbol", "GLOB", ("exported", list), "Export these, and let them be interposed"),
         ("export-dynamic-symbol-list", "FILE", ("export_lists", list), "The same, from a file"),
         ("dynamic-list", "FILE", ("dynamic_lists", list), "The same, and bind all others locally"),
         ("version-script", "FILE", ("version_scripts", list), "Assign versions and hide symbols"),
+        ("default-symver", "", ("default_version", True), "Give exports that have no version one named after the library"),
         ("undefined-version", "", ("undefined_version", True), "Let it name symbols that are not defined"),
         ("no-undefined-version", "", ("undefined_version", False), "Refuse those"),
         ("exclude-libs", "NAMES", _exclude_libraries, "Export nothing from these archives, or from ALL"),
@@ -255,6 +275,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("warn-unresolved-symbols", "", ("warn_unresolved", True), "Only warn of undefined symbols"),
         ("error-unresolved-symbols", "", ("warn_unresolved", False), "Refuse them"),
         ("allow-multiple-definition", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
+        ("no-allow-multiple-definition", "", ("allow_multiple_definitions", False), "Refuse the second"),
         ("warn-common", "", ("warn_common", True), "Warn when a common symbol meets another definition"),
         ("no-warn-common", "", ("warn_common", False), "Do not"),
         ("sort-common", "[ORDER]", _sort_common, "Sort each file's common symbols by alignment"),
@@ -279,6 +300,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("Tldata-segment", "HEX", _segment(b"ldata-segment"), "The address of the large data"),
         ("n nmagic", "", ("paged", False), "Do not align segments to pages"),
         ("N omagic", "", _omagic, "The same, with writable code and no shared libraries"),
+        ("rosegment", "", ("separate_code", True), "As -z separate-code"),
+        ("no-rosegment", "", ("separate_code", False), "As -z noseparate-code"),
         ("relax", "", ("relax", True), "Use shorter instruction sequences where they reach"),
         ("no-relax", "", ("relax", False), "Do not"),
         ("write-far-script", "FILE", ("far_script", bytes), "Write the script with which other linkers move large data as fitlink did"),
@@ -336,15 +359,24 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-print-gc-sections", "", ("print_gc_sections", False), "Do not"),
         ("print-icf-sections", "", ("print_icf_sections", True), "List the sections folded"),
         ("no-print-icf-sections", "", ("print_icf_sections", False), "Do not"),
-        ("time-passes", "", ("time_passes", True), "Print the time that each pass took"),
+        ("time-passes stats", "", ("time_passes", True), "Print the time that each pass took"),
         ("plan", "FILE", ("plan", bytes), "Read a plan of memory, buffers and the stack"),
         ("core", "MEMORY", ("core", bytes), "Link for the AI Engine core of this tile of the plan"),
         ("stack-check", "", ("stack_check", True), "Warn if firmware's calls overrun its stack (the default)"),
         ("no-stack-check", "", ("stack_check", False), "Do not"),
         ("fatal-warnings", "", ("fatal_warnings", True), "Treat warnings as errors"),
         ("no-fatal-warnings", "", ("fatal_warnings", False), "Do not"),
+        ("warn-execstack", "", ("warn_stack", "any"), "Warn if the stack is executable"),
+        ("warn-execstack-objects", "", ("warn_stack", "objects"), "The same, unless -z execstack asked for it"),
+        ("no-warn-execstack", "", ("warn_stack", "none"), "Do not"),
+        ("error-execstack", "", ("refuse_stack", True), "Make that an error, by default only if an object asked for it"),
+        ("no-error-execstack", "", ("refuse_stack", False), "Do not"),
+        ("warn-rwx-segments", "", ("warn_writable_code", True), "Warn of segments that are writable and executable"),
+        ("no-warn-rwx-segments", "", ("warn_writable_code", False), "Do not"),
+        ("error-rwx-segments", "", ("refuse_writable_code", True), "Refuse them, unless --no-warn-rwx-segments is given"),
+        ("no-error-rwx-segments", "", ("refuse_writable_code", False), "Do not"),
         ("w no-warnings", "", ("no_warnings", True), "Print no warnings"),
-        ("demangle", "", ("demangle", True), "Show symbols as their source spells them"),
+        ("demangle", "[STYLE]", ("demangle", True), "Show symbols as their source spells them"),
         ("no-demangle", "", ("demangle", False), "Show symbols as they are stored"),
         ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
         ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
@@ -358,8 +390,12 @@ OPTIONS: dict[str, list[Row]] = {
         ("lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "LLVM's plugin generates code at the level of --lto-O"),
         ("rpath-link", "DIR", IGNORED, "The libraries that a library needs are not opened"),
         ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "The same"),
-        ("g", "", IGNORED, "GNU ld ignores it too"),
-        ("no-warn-rwx-segments no-warn-execstack no-warn-search-mismatch", "", IGNORED, "There is no such warning"),
+        ("g Qy", "", IGNORED, "GNU ld ignores them too"),
+        ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
+        ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
+        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info no-fork", "", IGNORED, "None of these is ever done"),
+        ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
+        ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
         ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),
         ("no-keep-memory reduce-memory-overheads no-mmap-output-file", "", IGNORED, "The output is always streamed"),
         ("color-diagnostics no-color-diagnostics", "[WHEN]", IGNORED, "Messages are plain text"),
@@ -402,9 +438,12 @@ KEYWORDS: list[Row] = [
     ("ibt", "", _keyword("ibt"), "x86-64: mark the output as ready for branch tracking"),
     ("ibtplt", "", _keyword("ibtplt"), "x86-64: make the PLT ready for it"),
     ("shstk", "", _keyword("shstk"), "x86-64: mark the output as ready for a shadow stack"),
+    ("cet-report", "LEVEL", ("cet_report", ("none", "warning", "error")), "x86-64: for inputs not ready for both: none, warning or error"),
+    *((f"x86-64-{level}", "", _keyword(f"x86-64-{level}"), "x86-64: have the loader require this level of the processor") for level in ("baseline", "v2", "v3", "v4")),
     ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
     ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
     ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
     ("combreloc nocombreloc", "", IGNORED, "No effect: dynamic relocations are always in one table"),
+    ("nomark-plt nokeep-text-section-prefix", "", IGNORED, "No effect: neither is ever done"),
 ]
 # fmt: on

@@ -27,9 +27,9 @@ class Mode:
 class Input:
     """One positional item of the command line, or of a script's INPUT or GROUP.
 
-    The kinds are "file", "library", "script", "defsym", "symbols", "begin" and "end" (of a group).
-    A file that a script names is "named", and is looked for in the search path too. `data` holds
-    the bytes of an input that was given from Python.
+    The kinds are "file", "library", "script", "defsym", "symbols", "begin" and "end" (of a group),
+    "start-lib" and "end-lib". A file that a script names is "named", and is looked for in the
+    search path too. `data` holds the bytes of an input that was given from Python.
     """
 
     def __init__(self, kind: str, name: bytes, mode: Mode, data: Buffer | None = None) -> None:
@@ -59,13 +59,17 @@ class Options:
     init = b"_init"
     fini = b"_fini"
     build_id: bytes | None = None
+    package_metadata = b""
     hash_style = "both"
     new_dtags = True
     eh_frame_hdr = False
     strip = ""  # "debug" or "all"
     discard = ""  # "locals", "all" or "none"
+    retained_list: bytes | None = None
+    retained_symbols: frozenset[bytes] | None = None  # The names in it, once it has been read.
 
     # Finding inputs
+    default_script: bytes | None = None
     sysroot = b""
     standard_paths = True
     chroot = b""
@@ -82,6 +86,7 @@ class Options:
     allow_library_undefined: bool | None = None
     warn_unresolved = False
     undefined_version = True
+    default_version = False
     dynamic_undefined_weak = True
     copy_relocations = True
     text_relocations: bool | None = None  # None allows them with a warning.
@@ -105,6 +110,10 @@ class Options:
     bind_now = False
     separate_code: bool | None = None
     executable_stack: bool | None = None
+    warn_stack = ""  # If it is executable: "any", "objects" or "none".
+    refuse_stack = False
+    warn_writable_code: bool | None = None
+    refuse_writable_code = False
     stack_size = 0
     max_page_size = 0
     common_page_size = 0
@@ -130,6 +139,7 @@ class Options:
     fix_843419 = False
     fix_835769 = False
     bti_report = ""
+    cet_report = "none"
 
     # Reports. A path of "-" is the standard output.
     map: bytes | None = None
@@ -186,6 +196,16 @@ class Options:
     def wants_reports(self) -> bool:
         listings = self.cross_references or self.print_memory_usage or self.traced_symbols
         return bool(self.map or self.reports or self.why_extract or listings)
+
+    @property
+    def checks_permissions(self) -> bool:
+        stack = self.refuse_stack or self.warn_stack in ("any", "objects")
+        return bool(stack or self.warn_writable_code or self.refuse_writable_code)
+
+    @property
+    def own_name(self) -> bytes:
+        """What the output calls itself in its list of versions."""
+        return self.soname or (self.output or b"a.out").rpartition(b"/")[2]
 
     @property
     def awaits_bytecode(self) -> bool:

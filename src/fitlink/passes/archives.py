@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 @cython.final
 @cython.cclass
 class Shelf:
-    """An archive in a link: its index, and which members have been taken."""
+    """An archive in a link: its index, and which members have been taken.
+
+    One with no path is a list of files, as --start-lib gives.
+    """
 
     resolver: Resolver
     graph: Graph
@@ -58,6 +61,7 @@ class Shelf:
         resolver: Resolver,
         path: bytes,
         source: Source,
+        archive: Archive,
         open_member: "Callable[[bytes], Source]",
         add_member: "Callable[[InputFile, Source], None]",
     ) -> None:
@@ -65,7 +69,7 @@ class Shelf:
         self.graph = resolver.graph
         self.path = path
         self.source = source
-        self.archive = Archive(source.view(), str(InputFile(path)))
+        self.archive = archive
         self.open_member = open_member
         self.add_member = add_member
         self.taken = set()
@@ -82,6 +86,9 @@ class Shelf:
         folder = b"" if member.name.startswith(b"/") else self.path[: self.path.rfind(b"/") + 1]
         return self.open_member(folder + member.name)
 
+    def file_of(self, member: Member) -> InputFile:
+        return InputFile(self.path, member.name or b"?") if self.path else InputFile(member.name)
+
     def take_all(self) -> None:
         for member in self.archive.members():
             if member.header not in self.taken:
@@ -89,7 +96,7 @@ class Shelf:
 
     def take(self, member: Member, symbol: Index) -> None:
         self.taken.add(member.header)
-        file = InputFile(self.path, member.name or b"?")
+        file = self.file_of(member)
         file.extracted_for = symbol
         file.extracted_by = self.graph.symbols[symbol].file
         self.add_member(file, self.contents(member))
@@ -198,7 +205,7 @@ class Shelf:
         source: Source = self.contents(member)
         if not source.elf_kind():
             return []
-        label: bytes = InputFile(self.path, member.name).label
+        label: bytes = self.file_of(member).label
         view = cython.cast(ViewRef, self.graph.arena.allocate(cython.sizeof(View)))
         view.label, view.image = span_of(label).data, source.span
         open_view(self.graph.arena, view)

@@ -9,11 +9,12 @@ from fitlink.passes.libraries import unmet_needs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.files import Library
+    from fitlink.model.files import InputFile, Library
     from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
     from fitlink.passes.explain import Explainer
     from fitlink.passes.resolve import Resolver
+    from fitlink.passes.segments import Segments
     from fitlink.targets.base import Target
 
 
@@ -49,6 +50,13 @@ def of_libraries(libraries: list[Library], target: Target, outcome: Outcome) -> 
     if not allowed and (unmet := unmet_needs(target.graph, libraries)):
         explainer = _explainer(target)
         outcome.add(explainer.limited(unmet, explainer.unmet_need))
+
+
+def of_permissions(segments: Segments, objects: list[InputFile], outcome: Outcome) -> None:
+    if outcome.options.checks_permissions:
+        from fitlink.passes.permissions import check_permissions
+
+        outcome.add(check_permissions(segments, objects, outcome.options))
 
 
 def of_relocations(target: Target, outcome: Outcome) -> None:

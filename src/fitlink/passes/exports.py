@@ -88,6 +88,8 @@ def assign_versions(resolver: Resolver, versions: list[Version], options: Option
     if versions:
         _apply_script(resolver.graph, versions, numbers, options)
     _apply_suffixes(resolver, named, numbers, options)
+    if options.default_version:
+        _apply_default(resolver.graph, named, numbers, options.own_name)
     if len(named) > MOST_VERSIONS:
         raise error("too-large", f"more than {MOST_VERSIONS} symbol versions")
     return named
@@ -183,6 +185,19 @@ def _apply_suffixes(
             named.append(Version(version, ""))
         row.version = numbers.get(version, elf.VER_NDX_GLOBAL) & 0x7FFF | hidden
         row.flags &= ~kinds.LOCALIZED
+
+
+def _apply_default(
+    graph: Graph, named: list[Version], numbers: dict[bytes, int], name: bytes
+) -> None:
+    if name not in numbers:
+        numbers[name] = FIRST_VERSION + len(named)
+        named.append(Version(name, ""))
+    number: Index = numbers[name]
+    for i in range(graph.globals.count):
+        row = graph.symbols + index_at(cython.address(graph.globals), i)
+        if row.state == kinds.DEFINED and row.version == elf.VER_NDX_GLOBAL:
+            row.version = number
 
 
 def decide_exports(

@@ -70,6 +70,7 @@ class Finder:
             *self.options.version_scripts,
             *self.options.dynamic_lists,
             *self.options.export_lists,
+            *filter(None, [self.options.default_script, self.options.retained_list]),
             *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
         ]
         identity = _identity(path)

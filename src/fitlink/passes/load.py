@@ -9,6 +9,7 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
+from fitlink.model.arguments import BYTE_ORDER_MARK
 from fitlink.model.files import BytecodeFound, InputFile, Library
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
@@ -49,6 +50,7 @@ class Loader(Finder):
         self.machine_chosen_by = ""
         self.shelves: dict[bytes, Shelf] = {}
         self.groups: list[list[Shelf]] = []
+        self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
         self.scripts_read = 0
         self.definitions: list[Assignment] = []
@@ -79,14 +81,21 @@ class Loader(Finder):
         self._choose_emulation()
         for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
             self.resolver.require(name)
+        if options.retained_list:
+            self._retain_symbols(options.retained_list)
+        given = options.inputs
+        if options.default_script and not any(item.kind == "script" for item in given):
+            given = [*given, Input("script", options.default_script, options.mode)]
         # Scripts are read first: what they ask for counts wherever -T stands.
-        items = [part for item in options.inputs for part in self._expand(item)]
+        items = [part for item in given for part in self._expand(item)]
         if self.script.named_files:
             from fitlink.passes.named_files import add_named_files
 
             items = add_named_files(items, self.script.named_files, self._path_of)
         for item in [*self.script.startup, *items]:
             self._add(item)
+        if self.optional is not None:
+            raise error("bad-option", "--start-lib has no --end-lib")
         while self.groups:
             self._end_group()
         self.script.statements[:0] = self.definitions
@@ -110,6 +119,15 @@ class Loader(Finder):
         return [
             version for name in names for version in read_version_file(*self._require_script(name))
         ]
+
+    def _retain_symbols(self, path: bytes) -> None:
+        options, source = self.options, self.open(path)
+        names = source.head(len(source)).removeprefix(BYTE_ORDER_MARK)
+        if b"\0" in names:
+            message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
+            raise error("bad-option", message, place=show(path))
+        options.retained_symbols = frozenset(names.split())
+        options.strip = options.strip and "debug"
 
     def _choose_emulation(self) -> None:
         name = self.options.emulation
@@ -152,7 +170,9 @@ class Loader(Finder):
         script = self.script
         parser = Parser(script, self.options, mode, self.read_script)
         parser.read(text, path)
-        entry = [script.entry] if script.entry and not self.options.entry else []
+        # As in GNU ld, a script's entry takes nothing from an archive into a shared library.
+        is_idle = self.options.entry or self.options.shared
+        entry = [script.entry] if script.entry and not is_idle else []
         for name in [*entry, *script.externs, *script_references(parser.statements)]:
             self.resolver.require(name)
         return parser
@@ -162,6 +182,12 @@ class Loader(Finder):
             self.groups.append([])
         elif item.kind == "end":
             self._end_group()
+        elif item.kind == "start-lib":
+            if self.optional is not None:
+                raise error("bad-option", "--start-lib is inside another")
+            self.optional = {}
+        elif item.kind == "end-lib":
+            self._end_library(item.mode)
         elif item.kind == "library":
             path = self._find_library(item)
             self._add_source(path, self.open(path), item.mode, os.path.basename(path))
@@ -182,6 +208,16 @@ class Loader(Finder):
         _search_repeatedly(shelves)
         if self.groups:
             self.groups[-1] += shelves
+
+    def _end_library(self, mode: Mode) -> None:
+        from fitlink.passes.loose import shelve_objects
+
+        if self.optional is None:
+            raise error("bad-option", "--end-lib has no --start-lib")
+        objects, self.optional = self.optional, None
+        shelf = shelve_objects(self.resolver, objects, self._add_object)
+        self.shelves[b"\0%d" % len(self.shelves)] = shelf  # No file has such a path.
+        self._add_archive(shelf, mode.changed(whole_archive=False))
 
     def _find_library(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
@@ -217,13 +253,19 @@ class Loader(Finder):
         elif (b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))) or head.startswith(
             (b"\x7fELF", *BITCODE_MAGICS)
         ):
-            self._add_object(InputFile(path), source)
+            if self.optional is None or mode.whole_archive:
+                self._add_object(InputFile(path), source)
+            else:
+                self.optional[path] = source
         else:
             self._add_script(path, source, mode)
 
     def _shelf(self, path: bytes, source: Source) -> Shelf:
         if path not in self.shelves:
-            self.shelves[path] = Shelf(self.resolver, path, source, self.open, self._add_object)
+            contents = archive.Archive(source.view(), show(path))
+            self.shelves[path] = Shelf(
+                self.resolver, path, source, contents, self.open, self._add_object
+            )
         return self.shelves[path]
 
     def _add_archive(self, shelf: Shelf, mode: Mode) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from fitlink import targets
-from fitlink.diagnostics import error
+from fitlink.diagnostics import error, show
 from fitlink.synthetic.notes import merge_properties, properties_note
 
 TYPE_CHECKING = False
@@ -24,6 +24,9 @@ def choose_target(inputs: Loader) -> Target:
         raise error("no-input", "no input objects" if options.inputs else "no input files")
     if options.kernels:
         raise error("bad-option", "--kernel chooses among vISA kernels, and these inputs are ELF")
+    if (options.auxiliaries or options.filters) and not options.shared:
+        word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
+        raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.threads = options.threads or min(len(os.sched_getaffinity(0)), worthwhile)
 

@@ -96,7 +96,7 @@ class Dynamic:
 
     def _define_versions(self, versions: list[Version]) -> None:
         """The first definition is the file itself."""
-        own = self.options.soname or (self.options.output or b"a.out").rpartition(b"/")[2]
+        own = self.options.own_name
         rows = []
         for number, names in enumerate(
             [[own], *([each.name, *each.parents] for each in versions)] if versions else [], 1

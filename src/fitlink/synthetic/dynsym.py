@@ -62,7 +62,7 @@ class DynamicSymbols:
             elif symbol.flags & kinds.PREEMPTIBLE and symbol.flags & wanted:
                 if symbol.flags & (kinds.NEEDS_COPY | kinds.ADDRESS_IS_PLT):
                     push_index(graph.arena, cython.address(found), number)
-                else:
+                elif symbol.flags & kinds.ANY_NEED or not _is_only_asked_for(symbol):
                     self.append(number)
         self.append_by_bucket(cython.cast(Indices, found.data), found.count)
 
@@ -218,3 +218,10 @@ def _sysv_hash(name: Bytes, size: u64) -> u32:
         value = (value << 4) + name[i]
         value = (value ^ value >> 24 & 0xF0) & 0x0FFF_FFFF
     return value
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_only_asked_for(symbol: SymbolRef) -> cython.bint:
+    """By -u, ENTRY or the like, and in vain. To list it would make the library's users need it."""
+    return symbol.state == kinds.UNDEFINED and symbol.flags & kinds.REQUIRED and not symbol.file

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fitlink.model.files import InputFile
 
 OWNER = b"GNU\0"
+PACKAGE_OWNER, NT_FDO_PACKAGING_METADATA = b"FDO\0", 0xCAFE1A7E
 HEADER_SIZE = 12 + len(OWNER)
 # A property's number says how it is merged. Bits 15 and 16 are the same in each family.
 FAMILIES = (0xB000, 0xC000, 0xC001)
@@ -23,9 +24,13 @@ ANY_INPUT = 0x8000  # Its bits are those that any input has; otherwise, those th
 IF_IN_ALL = 0x1_0000  # The same, but only if all inputs have the property.
 
 
-def note(kind: int, description: bytes) -> bytes:
+def note(kind: int, description: bytes, owner: bytes = OWNER) -> bytes:
     padding = bytes(-len(description) % 4)
-    return struct.pack("<III", len(OWNER), len(description), kind) + OWNER + description + padding
+    return struct.pack("<III", len(owner), len(description), kind) + owner + description + padding
+
+
+def package_note(metadata: bytes) -> bytes:
+    return note(NT_FDO_PACKAGING_METADATA, metadata + b"\0", PACKAGE_OWNER)
 
 
 def merge_properties(objects: list[InputFile], word_size: int) -> dict[int, int]:

@@ -8,7 +8,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SymbolRef
+from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
 from cython.cimports.fitlink.native.memory import Vector, push
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -54,6 +54,7 @@ class SymbolTable(Task):
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
     keep_undefined: cython.bint
+    retained: Bytes  # If only some names are to be listed, whether each symbol has one.
     rows: Bytes
     names: Bytes
     extended: Indices
@@ -69,6 +70,8 @@ class SymbolTable(Task):
         self.keep_labels = discard in ("", "none")
         self.keep_merged_labels = discard == "none"
         self.keep_undefined = options.relocatable and not options.gc_sections
+        if options.retained_symbols is not None:
+            self.retain(options.retained_symbols)
         for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:
@@ -190,6 +193,8 @@ class SymbolTable(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def is_listed(self, symbol: SymbolRef) -> cython.bint:
+        if self.retained and not self.retained[symbol - self.graph.symbols]:
+            return False
         if symbol.state < kinds.COMMON:
             return symbol.flags & kinds.IN_DYNAMIC_TABLE or (
                 self.keep_undefined and symbol.flags & kinds.REFERENCED
@@ -206,3 +211,11 @@ class SymbolTable(Task):
         if self.keep_labels and not section.state & kinds.ABSORBED:
             return True
         return self.keep_merged_labels or not starts_with(symbol.name, b".L")
+
+    @cython.cfunc
+    def retain(self, names: frozenset[bytes]) -> cython.int:
+        self.retained = self.graph.arena.allocate(self.graph.symbol_count)
+        for i in range(self.graph.symbol_count):
+            symbol = self.graph.symbols + i
+            self.retained[i] = symbol.name_size != 0 and name_of(symbol) in names
+        return 0

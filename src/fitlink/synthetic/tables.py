@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.model.handles import add_section
-from fitlink.synthetic.notes import start_build_id
+from fitlink.synthetic.notes import package_note, start_build_id
 from fitlink.version import VERSION
 
 TYPE_CHECKING = False
@@ -26,6 +26,9 @@ class Tables:
         self.properties = add_section(graph, b".note.gnu.property", elf.SHT_NOTE, fixed, word)
         self.build_id = add_section(graph, b".note.gnu.build-id", elf.SHT_NOTE, fixed, 4)
         self.build_id.contents, self.build_id_digest = start_build_id(target.options.build_id)
+        if target.options.package_metadata and not target.options.relocatable:
+            package = add_section(graph, b".note.package", elf.SHT_NOTE, fixed, 4)
+            package.contents = package_note(target.options.package_metadata)
         self.hash = add_section(graph, b".hash", elf.SHT_HASH, fixed, word, 4)
         self.gnu_hash = add_section(graph, b".gnu.hash", elf.SHT_GNU_HASH, fixed, word)
         self.symbols = add_section(graph, b".dynsym", elf.SHT_DYNSYM, fixed, word, 8 + 2 * word)

@@ -28,6 +28,7 @@ from cython.cimports.fitlink.native.types import (
 )
 from cython.cimports.fitlink.targets.engine import Engine, SiteRef, Table, retype
 
+from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
 from fitlink.targets.base import Stub, Target
 from fitlink.targets.engine import either, signed, unsigned
@@ -66,6 +67,8 @@ NOP = cython.declare(u8, 0x90)
 
 FEATURES = 0xC0000002  # GNU_PROPERTY_X86_FEATURE_1_AND
 FEATURE_BITS = {"ibt": 1, "shstk": 2}
+LEVELS_NEEDED = 0xC0008002  # GNU_PROPERTY_X86_ISA_1_NEEDED
+LEVEL_BITS = {"x86-64-baseline": 1, "x86-64-v2": 2, "x86-64-v3": 4, "x86-64-v4": 8}
 
 
 def _table() -> Table:
@@ -353,11 +356,26 @@ class X86_64(Target):
     lazy_offset: int | None = 6
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        for keyword, feature in FEATURE_BITS.items():
-            if keyword in self.options.keywords:
-                properties[FEATURES] = properties.get(FEATURES, 0) | feature
+        for file in objects if self.options.cet_report != "none" else ():
+            self._report_protection(file)
+        for number, bits in ((FEATURES, FEATURE_BITS), (LEVELS_NEEDED, LEVEL_BITS)):
+            for keyword in self.options.keywords.intersection(bits):
+                properties[number] = properties.get(number, 0) | bits[keyword]
         if "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
             self._track_branches()
+
+    def _report_protection(self, file: InputFile) -> None:
+        marks = file.features.get(FEATURES, 0)
+        if missing := [name.upper() for name, mark in FEATURE_BITS.items() if not marks & mark]:
+            self.diagnostics.append(
+                Diagnostic(
+                    "no-cet",
+                    f"its code is not marked as ready for {' or '.join(missing)}",
+                    place=str(file),
+                    notes=["recompile with -fcf-protection"],
+                    severity=self.options.cet_report,
+                )
+            )
 
     def _track_branches(self) -> None:
         """Every indirect jump must land on endbr64, so an unbound slot points at the header."""

@@ -13,7 +13,7 @@ import fitlink
 from fitlink.diagnostics import error
 from fitlink.files import NewFile, failure
 
-NAMES = ("ld", "ld.bfd", "ld.lld", "lld", "ld.fitlink")
+NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink")
 LONGEST_SHEBANG = 127
 
 
