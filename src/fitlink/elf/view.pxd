@@ -1,5 +1,5 @@
 from fitlink.native.memory cimport Arena
-from fitlink.native.types cimport Bytes, Index, Indices, Span, SpanRef, Text, i64, u8, u16, u32, u64
+from fitlink.native.types cimport Bytes, Index, Indices, Span, SpanRef, Text, bit, i64, trailing_zeros, u8, u16, u32, u64
 
 # ELF64's records. They are packed because an archive aligns its members to only two bytes.
 cdef packed struct Header:
@@ -64,3 +64,8 @@ cdef inline Bytes string_in(ViewRef view, Span strings, u64 offset) except NULL 
     if offset >= strings.size:
         damaged(view, "a name lies outside its string table")
     return strings.data + offset
+
+cdef inline int alignment_power(ViewRef view, u64 alignment) except -1 nogil:
+    if alignment & (alignment - 1) or alignment > bit(32):
+        damaged(view, "an alignment is not a power of two, or is over 2**32")
+    return trailing_zeros(alignment) if alignment else 0

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_REFERENCES = 3
 MOST_SUGGESTIONS = 5
+LONGEST_RESPELLED = 300
 NEAR_ENOUGH = 0.8
 
 Item = TypeVar("Item")
@@ -111,13 +112,8 @@ class Explainer:
         """One diagnostic for each symbol that has a kind of problem, however often it has it."""
         by_kind: dict[int, dict[object, list[Problem]]] = {}
         for problem in sorted(problems, key=lambda each: (each.section, each.offset, each.kind)):
-            key = (
-                problem.type
-                if problem.kind == kinds.UNKNOWN_TYPE
-                else 0
-                if problem.kind == kinds.TEXT_RELOCATION
-                else problem.symbol
-            )
+            keys = {kinds.UNKNOWN_TYPE: problem.type, kinds.TEXT_RELOCATION: 0}
+            key = keys.get(problem.kind, problem.symbol)
             by_kind.setdefault(problem.kind, {}).setdefault(key, []).append(problem)
         for kind, groups in by_kind.items():
             yield from self.limited(
@@ -179,23 +175,17 @@ class Explainer:
             if each.startswith(mangled) and each != name
         ]:
             return overloads[0]
+        return self._respelled(name) if len(name) < LONGEST_RESPELLED else None
+
+    def _respelled(self, name: bytes) -> bytes | None:
         lower = name.lower()
         similar = {
             each.lower(): each
             for each in global_names(self.graph, max(len(name) - 3, 0), len(name) + 3)
             if each != name and (each[:4].lower() == lower[:4] or each[-2:].lower() == lower[-2:])
         }
-        return (
-            next(
-                (
-                    similar[each]
-                    for each in difflib.get_close_matches(lower, similar, 1, NEAR_ENOUGH)
-                ),
-                None,
-            )
-            if len(name) < 300
-            else None
-        )
+        matches = difflib.get_close_matches(lower, similar, 1, NEAR_ENOUGH)
+        return similar[matches[0]] if matches else None
 
     def _relocation(self, problems: list[Problem]) -> Diagnostic:
         problem = problems[0]

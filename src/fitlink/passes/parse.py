@@ -10,6 +10,7 @@ from cython.cimports.fitlink.elf.view import (
     ElfSymbolRef,
     HeaderRef,
     ViewRef,
+    alignment_power,
     contents_of,
     damaged,
     header_at,
@@ -34,7 +35,6 @@ from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     Span,
-    align_up,
     bit,
     compare_text,
     prefetch,
@@ -44,8 +44,6 @@ from cython.cimports.fitlink.native.types import (
     text_length,
     text_to_bytes,
     to_bytes,
-    trailing_zeros,
-    u8,
     u64,
 )
 from cython.cimports.fitlink.passes.resolve import Resolver
@@ -57,8 +55,6 @@ from fitlink.model.files import BytecodeFound
 from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
-LARGEST_ALIGNMENT = cython.declare(u64, 1 << 32)
-LARGEST_COMMON = cython.declare(u64, 1 << 60)
 WANTS_ROW = cython.declare(Index, 1)  # In `section_ids`, until rows are numbered.
 
 
@@ -353,7 +349,7 @@ class Reader(Task):
         section.flags = header.flags
         section.size = header.size
         section.entry_size = header.entry_size if header.entry_size <= 0xFFFF else 0
-        section.alignment = _alignment(view, header.alignment)
+        section.alignment = alignment_power(view, header.alignment)
         if header.type == elf.SHT_NOBITS:
             return 0
         contents = cython.declare(Span)
@@ -385,7 +381,7 @@ class Reader(Task):
             span_of(contents).data,
             len(contents),
         )
-        section.alignment = _alignment(view, alignment)
+        section.alignment = alignment_power(view, alignment)
         section.flags &= ~elf.SHF_COMPRESSED
         section.state = 0
         return 0
@@ -468,14 +464,6 @@ def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cy
 
 
 @cython.cfunc
-@cython.nogil
-def _alignment(view: ViewRef, alignment: u64) -> u8:
-    if alignment & (alignment - 1) or alignment > LARGEST_ALIGNMENT:
-        damaged(view, "an alignment is not a power of two, or is over 2**32")
-    return trailing_zeros(alignment) if alignment else 0
-
-
-@cython.cfunc
 def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     file = graph.objects + number
     if not file.relocatable:
@@ -489,7 +477,9 @@ def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     if file.attributes:
         known.attributes = _contents(file, file.attributes)
     if file.has_commons:
-        _allocate_commons(graph, number, options)
+        from fitlink.passes.commons import allocate_commons
+
+        allocate_commons(graph, number, options)
     return 0
 
 
@@ -498,43 +488,6 @@ def _contents(file: ObjectRef, index: Index) -> bytes:
     contents = cython.declare(Span)
     contents_of(cython.address(file.view), file.view.headers + index, cython.address(contents))
     return to_bytes(contents.data, contents.size)
-
-
-@cython.cfunc
-def _allocate_commons(graph: Graph, number: Index, options: Options) -> cython.int:
-    """Define the common symbols that a file won, in its COMMON and LARGE_COMMON sections."""
-    file = graph.objects + number
-    view = cython.address(file.view)
-    large: Index
-    for large, name in enumerate([b"COMMON", b"LARGE_COMMON"]):
-        section = graph.sections + file.common_section + large
-        section.name, section.file, section.type = span_of(name).data, number, elf.SHT_NOBITS
-        section.flags = elf.SHF_ALLOC | elf.SHF_WRITE | (elf.SHF_X86_64_LARGE if large else 0)
-        section.state = kinds.SYNTHETIC
-    if options.relocatable and not options.define_commons:
-        return 0
-    order = options.sort_common
-    commons = []
-    i: Index
-    for i in range(view.first_global, view.symbol_count):
-        symbol = graph.symbols + file.symbol_ids[i]
-        if symbol.state == kinds.COMMON and symbol.file == number and symbol.index == i:
-            commons.append(
-                ({"": 0, "ascending": 1, "descending": -1}[order] * int(symbol.value), i)
-            )
-    for _, index in sorted(commons):
-        i = index
-        symbol = graph.symbols + file.symbol_ids[i]
-        symbol.section = file.common_section + (view.symbols[i].section != elf.SHN_COMMON)
-        section = graph.sections + symbol.section
-        alignment = _alignment(view, symbol.value)
-        if max(symbol.size, section.size) > LARGEST_COMMON:
-            damaged(view, "a common symbol is larger than memory")
-        symbol.state, symbol.type = kinds.DEFINED, elf.STT_OBJECT
-        symbol.value = align_up(section.size, bit(alignment))
-        section.size = symbol.value + symbol.size
-        section.alignment = max(section.alignment, alignment)
-    return 0
 
 
 def _share_debug_groups(graph: Graph) -> None:

@@ -44,12 +44,17 @@ from fitlink.model.statements import OutputSection
 CODE_FIELD = cython.declare(u64, 8)  # In an FDE, after its length and its CIE pointer.
 INDEX_HEADER = cython.declare(u64, 12)
 SIGN = cython.declare(u32, 1 << 31)
+# The steps that run in threads.
+SPLIT = cython.declare(cython.int, 0)
+MARK = cython.declare(cython.int, 1)
+COPY = cython.declare(cython.int, 2)
+POINT = cython.declare(cython.int, 3)
 
 
 @cython.final
 @cython.cclass
 class Unwind(Task):
-    """The unwind records of a link, through the four steps below."""
+    """The unwind records of a link, from splitting them to indexing them."""
 
     engine: Engine
     graph: Graph
@@ -133,16 +138,21 @@ class Unwind(Task):
             self.starts[item] = self.mark(file)
         elif self.step == POINT:
             self.point(file, self.rows + self.starts[item])
-        for number in range(
-            file.first_section,
-            file.first_section + file.section_count if self.step in (SPLIT, COPY) else 0,
-        ):
-            state = self.graph.sections[number].state
-            if state & kinds.UNWIND and not state & kinds.REJECTED:
-                if self.step == SPLIT:
-                    self.split_section(file, number)
-                else:
-                    self.copy_section(file, number)
+        else:
+            self.each_section(file)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def each_section(self, file: ObjectRef) -> cython.int:
+        for number in range(file.first_section, file.first_section + file.section_count):
+            if self.graph.sections[number].state & (kinds.UNWIND | kinds.REJECTED) != kinds.UNWIND:
+                continue
+            if self.step == SPLIT:
+                self.split_section(file, number)
+            else:
+                self.copy_section(file, number)
         return 0
 
     @cython.cfunc
@@ -156,7 +166,6 @@ class Unwind(Task):
         # Nearly every record has a relocation, so this is nearly always the only allocation.
         most: u64 = min(section.relocation_count + 2, section.size // CODE_FIELD)
         self.graph.arena.grow(cython.address(file.frames), cython.sizeof(Frame), most)
-        first = file.frames.count
         offset: u64 = 0
         relocation: Index = 0
         while fits(offset, 4, section.size):
@@ -182,7 +191,7 @@ class Unwind(Task):
                 relocation += 1
             frame.relocation_count = relocation - frame.first_relocation
             if read32(section.data + offset + 4):
-                frame.cie = _find_cie(file, first, offset + 4 - read32(section.data + offset + 4))
+                frame.cie = _find_cie(file, number, offset + 4 - read32(section.data + offset + 4))
                 self.tie_to_code(file, section, frame)
             offset += size
         return 0
@@ -236,9 +245,9 @@ class Unwind(Task):
             self.first, last = self.first or number, number
             file = self.graph.objects + section.file
             size: u32 = 0
-            for j in range(file.frames.count):
+            for j in range(_position(file, number, 0), _position(file, number + 1, 0)):
                 frame = cython.cast(FrameRef, file.frames.data) + j
-                if frame.section != number or not frame.used:
+                if not frame.used:
                     continue
                 frame.new_section, frame.new_offset = number, size
                 if not frame.cie:
@@ -270,16 +279,17 @@ class Unwind(Task):
         frames = cython.cast(FrameRef, file.frames.data)
         size: u64 = 0
         count: Index = 0
-        for i in range(file.frames.count):
-            if frames[i].used and frames[i].section == number:
+        first, end = _position(file, number, 0), _position(file, number + 1, 0)
+        for i in range(first, end):
+            if frames[i].used:
                 size += frames[i].size
                 count += frames[i].relocation_count
         contents = self.graph.arena.allocate(size + 4)
         rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
         count = 0
-        for i in range(file.frames.count):
+        for i in range(first, end):
             frame = frames + i
-            if not frame.used or frame.section != number:
+            if not frame.used:
                 continue
             copy_bytes(contents + frame.new_offset, section.data + frame.offset, frame.size)
             for j in range(frame.relocation_count):
@@ -329,24 +339,30 @@ class Unwind(Task):
         return distance
 
 
-SPLIT = cython.declare(cython.int, 0)
-MARK = cython.declare(cython.int, 1)
-COPY = cython.declare(cython.int, 2)
-POINT = cython.declare(cython.int, 3)
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _position(file: ObjectRef, section: Index, offset: u64) -> Index:
+    """How many of a file's records come before an offset in a section."""
+    frames = cython.cast(FrameRef, file.frames.data)
+    low: Index = 0
+    high = file.frames.count
+    while low < high:
+        middle = (low + high) // 2
+        frame = frames + middle
+        if frame.section < section or (frame.section == section and frame.offset < offset):
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @cython.cfunc
 @cython.nogil
-def _find_cie(file: ObjectRef, first: Index, offset: u64) -> Index:
+def _find_cie(file: ObjectRef, section: Index, offset: u64) -> Index:
     """Return the position, from 1, of the CIE at an offset among the records before the last."""
-    frames = cython.cast(FrameRef, file.frames.data)
-    low, high = first, file.frames.count - 1
-    while low < high:
-        middle = (low + high) // 2
-        if frames[middle].offset < offset:
-            low = middle + 1
-        else:
-            high = middle
-    if low == file.frames.count - 1 or frames[low].offset != offset or frames[low].cie:
+    position = _position(file, section, offset)
+    frame = cython.cast(FrameRef, file.frames.data) + position
+    if position + 1 >= file.frames.count or frame.offset != offset or frame.cie:
         damaged(cython.address(file.view), "an FDE of .eh_frame does not point to a CIE")
-    return low + 1
+    return position + 1

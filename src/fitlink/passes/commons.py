@@ -1,0 +1,55 @@
+"""Giving room to common symbols, the tentative definitions of C and Fortran (gABI, SHN_COMMON)."""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import alignment_power, damaged
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SectionRef
+from cython.cimports.fitlink.native.types import Index, align_up, bit, span_of, u64
+
+from fitlink.model.options import Options
+
+LARGEST = cython.declare(u64, 1 << 60)
+DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
+
+
+def allocate_commons(graph: Graph, number: Index, options: Options) -> None:
+    """Define the common symbols that a file won, in its COMMON and LARGE_COMMON sections."""
+    file = graph.objects + number
+    _make_section(graph.sections + file.common_section, number, b"COMMON", 0)
+    _make_section(
+        graph.sections + file.common_section + 1, number, b"LARGE_COMMON", elf.SHF_X86_64_LARGE
+    )
+    if options.relocatable and not options.define_commons:
+        return
+    won = []
+    for i in range(file.view.first_global, file.view.symbol_count):
+        symbol = graph.symbols + file.symbol_ids[i]
+        if symbol.state == kinds.COMMON and symbol.file == number and symbol.index == i:
+            won.append((DIRECTIONS[options.sort_common] * int(symbol.value), i))
+    for _, index in sorted(won):
+        _define(graph, file, index)
+
+
+@cython.cfunc
+def _make_section(section: SectionRef, file: Index, name: bytes, flags: Index) -> cython.int:
+    section.name, section.file, section.type = span_of(name).data, file, elf.SHT_NOBITS
+    section.flags = elf.SHF_ALLOC | elf.SHF_WRITE | flags
+    section.state = kinds.SYNTHETIC
+    return 0
+
+
+@cython.cfunc
+def _define(graph: Graph, file: ObjectRef, index: Index) -> cython.int:
+    view = cython.address(file.view)
+    symbol = graph.symbols + file.symbol_ids[index]
+    symbol.section = file.common_section + (view.symbols[index].section != elf.SHN_COMMON)
+    section = graph.sections + symbol.section
+    alignment = alignment_power(view, symbol.value)
+    if max(symbol.size, section.size) > LARGEST:
+        damaged(view, "a common symbol is larger than memory")
+    symbol.state, symbol.type = kinds.DEFINED, elf.STT_OBJECT
+    symbol.value = align_up(section.size, bit(alignment))
+    section.size = symbol.value + symbol.size
+    section.alignment = max(section.alignment, alignment)
+    return 0
