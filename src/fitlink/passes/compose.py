@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import error, show
-from fitlink.model.statements import DOT, Assignment, OutputSection, Script
+from fitlink.model.statements import DISCARD, DOT, Assignment, OutputSection, Script
 from fitlink.script.default import default_layout
 
 TYPE_CHECKING = False
@@ -88,7 +88,8 @@ def _insert(statements: list[Statement], insertion: Insertion) -> None:
                 point = point_after(statements, position if insertion.after else previous)
                 statements[point:point] = insertion.statements
                 return
-            previous = position
+            if section.commands or section.name != DISCARD:  # Not a failed ONLY_IF.
+                previous = position
     message = f"there is no output section {show(insertion.target)} for INSERT"
     raise error("script", message, place=insertion.place)
 

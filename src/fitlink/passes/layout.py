@@ -145,7 +145,7 @@ class Layout:
             state.check(statement.condition, statement.message)
         elif statement.name == DOT:
             self._move_dot(state.evaluate(statement.value))
-            statement.result = state.dot
+            statement.result = state.dot & MASK
         elif statement.active:
             offset, base = state.evaluate(statement.value)
             state.assigned[statement.name] = offset, base or state.section
@@ -273,7 +273,7 @@ class Layout:
                 if command.members:
                     self._rule(command, forced_alignment)
             elif isinstance(command, Data):
-                command.address = state.dot
+                command.address = state.dot & MASK
                 command.result = state.address_of(command.value, command.place)
                 value = command.result.to_bytes(8, "little")
                 section.literals.append((state.dot, command.size, value[: command.size]))

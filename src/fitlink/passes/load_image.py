@@ -9,18 +9,12 @@ from fitlink.diagnostics import error, show, warning
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import OutputSection
-
-    Rows = Iterator[tuple[int, bytes]]
 
 LARGEST_BINARY = 1 << 32
 SUSPICIOUS_GAP = 64 << 20
 LARGEST_TEXT = 64 << 20  # Of the bytes to be written as records.
-ROW_SIZE = 16
-HEX_DATA, HEX_END, HEX_UPPER_ADDRESS, HEX_ENTRY = 0, 1, 4, 5
 
 
 def stored_sections(sections: list[OutputSection]) -> list[OutputSection]:
@@ -62,53 +56,3 @@ def pack(sections: list[OutputSection]) -> int:
         message = f"ihex and srec are limited to {LARGEST_TEXT} bytes, and the image has {size}"
         raise error("too-large", message, notes=["--oformat=binary has no such limit"])
     return size
-
-
-def as_records(format: str, sections: list[OutputSection], packed: bytes, entry: int) -> bytes:
-    rows = _rows(sections, packed)
-    entry &= 0xFFFF_FFFF
-    if format == "ihex":
-        lines = _hex_lines(rows, entry)
-    else:
-        highest = max([entry, *(each.load_address + each.size - 1 for each in sections)])
-        lines = _s_lines(rows, entry, max((highest.bit_length() + 7) // 8, 2))
-    return "".join(lines).upper().encode()
-
-
-def _rows(sections: list[OutputSection], packed: bytes) -> Rows:
-    """Rows end at multiples of their size, so that none crosses a 64 KiB boundary."""
-    for section in sections:
-        start, end = section.load_address, section.load_address + section.size
-        shift = section.offset - start
-        for stop in range(start - start % ROW_SIZE + ROW_SIZE, end + ROW_SIZE, ROW_SIZE):
-            yield start, packed[start + shift : min(stop, end) + shift]
-            start = stop
-
-
-def _hex_lines(rows: Rows, entry: int) -> Iterator[str]:
-    def line(kind: int, address: int, data: bytes) -> str:
-        record = bytes((len(data), address >> 8 & 0xFF, address & 0xFF, kind)) + data
-        return f":{record.hex()}{-sum(record) & 0xFF:02x}\r\n"
-
-    upper = None
-    for address, data in rows:
-        if address >> 16 != upper:
-            upper = address >> 16
-            yield line(HEX_UPPER_ADDRESS, 0, upper.to_bytes(2, "big"))
-        yield line(HEX_DATA, address, data)
-    if entry:
-        yield line(HEX_ENTRY, 0, entry.to_bytes(4, "big"))
-    yield line(HEX_END, 0, b"")
-
-
-def _s_lines(rows: Rows, entry: int, width: int) -> Iterator[str]:
-    """With addresses of 2, 3 or 4 bytes, data are S1, S2 or S3 and the end is S9, S8 or S7."""
-
-    def line(kind: int, address: bytes, data: bytes) -> str:
-        record = bytes((len(address) + len(data) + 1,)) + address + data
-        return f"S{kind}{record.hex()}{~sum(record) & 0xFF:02x}\r\n"
-
-    yield line(0, bytes(2), b"")
-    for address, data in rows:
-        yield line(width - 1, address.to_bytes(width, "big"), data)
-    yield line(11 - width, entry.to_bytes(width, "big"), b"")

@@ -121,7 +121,7 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
         elif sections:
             neighbour = heads.get(head)
             if neighbour is None:
-                later = set(created[created.index(sections[0]) :])
+                later = set(created[created.index(sections[0]) :] if head != b".tdata" else ())
                 known = [each for each in script.outputs() if each not in later]
                 neighbour = _neighbour(known, sections[0], head)
             if neighbour is None and head != b".text":  # Never ahead of a vector table.

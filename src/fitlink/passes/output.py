@@ -48,11 +48,13 @@ def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
         size = load_image.spread(sections, outcome)
         _send(Writer(file.target, sections), size, render, outcome)
         return
+    from fitlink.passes.records import as_records
+
     size = load_image.pack(sections)
     writer = Writer(file.target, sections)
     packed = writer.to_memory(size)
     render(writer)
-    outcome.image = load_image.as_records(options.format, sections, packed, file.entry)
+    outcome.image = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
     if options.output:
         write_file(options.output, outcome.image)
 

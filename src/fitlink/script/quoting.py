@@ -16,7 +16,9 @@ CONTEXT = 100  # Letters shown on each side.
 
 def quote_problems(problems: list[Diagnostic], texts: dict[str, bytes]) -> Iterator[Diagnostic]:
     """A problem's place is its statement's first line. Find its word from there on."""
-    distinct = {(each.place, each.message): each for each in problems}
+    # An orphan has no place, and only repeats the problems of the section that it follows.
+    own = [each for each in problems if each.place or not each.facts["word"]] or problems
+    distinct = {(each.place, each.message): each for each in own}
     for problem in list(distinct.values())[:MOST_PROBLEMS]:
         path, _, line = problem.place.rpartition(":")
         if path in texts and problem.code not in ("too-large", "assertion"):

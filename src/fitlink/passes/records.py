@@ -1,0 +1,122 @@
+"""Intel HEX and Motorola S-records.
+
+A line is a mark, then in hexadecimal a count, an address, up to 16 bytes and a checksum. Intel's
+addresses have 16 bits, and lines of another kind set the upper ones. Motorola's have 2, 3 or 4
+bytes: data lines are then S1, S2 or S3, and the last is S9, S8 or S7.
+"""
+
+import cython
+from cython.cimports.fitlink.native.types import Bytes, span_of, u8, u64
+
+from fitlink.model.statements import OutputSection
+
+ROW_SIZE = cython.declare(u64, 16)
+LONGEST_LINE = 48
+HEX_DATA, HEX_END, HEX_UPPER_ADDRESS, HEX_ENTRY = 0, 1, 4, 5
+
+
+def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> bytes:
+    """Each section's bytes are at its offset in `packed`, and all addresses have 32 bits."""
+    highest = max([each.load_address + each.size - 1 for each in sections] + [entry])
+    width = 0 if form == "ihex" else max((highest.bit_length() + 7) // 8, 2)
+    # Beside the full rows: the ends of sections, changes of the upper bits, a header and a trailer.
+    lines = len(packed) // ROW_SIZE + 4 * len(sections) + (len(packed) >> 16) + 3
+    text = Text(lines * LONGEST_LINE, width)
+    data = span_of(packed).data
+    if width:
+        text.s_line(0, 2, 0, data, 0)
+    for section in sections:
+        text.rows(section.load_address, data + cython.cast(u64, section.offset), section.size)
+    if width:
+        text.s_line(11 - width, width, entry, data, 0)
+    else:
+        if entry:
+            text.hex_value(HEX_ENTRY, entry, 4)
+        text.hex_value(HEX_END, 0, 0)
+    return text.buffer[: text.size]
+
+
+@cython.final
+@cython.cclass
+class Text:
+    buffer: bytes
+    letters: Bytes
+    size: u64
+    total: u8  # Of the line so far.
+    width: u8  # Of an S-record's address, or 0 for Intel HEX.
+    upper: u64
+
+    def __init__(self, room: int, width: u8) -> None:
+        self.buffer = bytes(room)
+        self.letters = span_of(self.buffer).data
+        self.width = width
+        self.upper = 1 << 16
+
+    @cython.cfunc
+    def rows(self, address: u64, data: Bytes, size: u64) -> cython.int:
+        """Rows end at multiples of their size, so that none crosses a 64 KiB boundary."""
+        kind: u8 = HEX_DATA
+        while size:
+            count: u64 = min(size, ROW_SIZE - address % ROW_SIZE)
+            if self.width:
+                self.s_line(self.width - 1, self.width, address, data, count)
+            else:
+                if address >> 16 != self.upper:
+                    self.upper = address >> 16
+                    self.hex_value(HEX_UPPER_ADDRESS, self.upper, 2)
+                self.begin_hex(kind, address, count)
+                self.end(data, count, 0)
+            address, data, size = address + count, data + count, size - count
+        return 0
+
+    @cython.cfunc
+    def hex_value(self, kind: u8, value: u64, size: u8) -> cython.int:
+        self.begin_hex(kind, 0, size)
+        self.number(value, size)
+        return self.end(cython.NULL, 0, 0)
+
+    @cython.cfunc
+    def begin_hex(self, kind: u8, address: u64, count: u64) -> cython.int:
+        self.letter(ord(":"))
+        self.number(count, 1)
+        self.number(address, 2)
+        return self.number(kind, 1)
+
+    @cython.cfunc
+    def s_line(self, kind: u8, width: u8, address: u64, data: Bytes, count: u64) -> cython.int:
+        self.letter(ord("S"))
+        self.letter(ord("0") + kind)
+        self.number(width + count + 1, 1)
+        self.number(address, width)
+        return self.end(data, count, 0xFF)
+
+    @cython.cfunc
+    def end(self, data: Bytes, count: u64, total: u8) -> cython.int:
+        """Add the data, and the checksum that brings the line's bytes to `total`."""
+        for i in range(count):
+            self.number(data[i], 1)
+        self.number(total - self.total, 1)
+        self.total = 0
+        self.letter(ord("\r"))
+        return self.letter(ord("\n"))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def number(self, value: u64, size: u8) -> cython.int:
+        digits: cython.p_char = b"0123456789ABCDEF"
+        while size:
+            size -= 1
+            byte: u8 = value >> 8 * size & 0xFF
+            self.total += byte
+            self.letter(digits[byte >> 4])
+            self.letter(digits[byte & 15])
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def letter(self, letter: u8) -> cython.int:
+        self.letters[self.size] = letter
+        self.size += 1
+        return 0
