@@ -31,7 +31,7 @@ def _block(statements: Sequence[Statement | Command]) -> Iterator[str]:
 def _lines(statement: Statement | Command) -> Iterator[str]:
     if isinstance(statement, OutputSection):
         start = "" if statement.start is None else f" {render_expression(statement.start)}"
-        yield f"{show(statement.name)}{start} :"
+        yield f"{show(statement.name) + start:<15} :"  # PyTorch finds .text by GNU ld's spacing.
         yield from _block(statement.commands)
     elif isinstance(statement, Assignment):
         text = f"{show(statement.name)} = {render_expression(statement.value)}"
