@@ -57,7 +57,7 @@ def flash(*folders):
             ("arm-none-eabi-ld" if is_arm else "riscv64-unknown-elf-ld", ["@link.rsp"]),
             ("ld.lld-22", [*for_lld, "--icf=safe", "-O2", *([] if is_arm else ["--relax-gp"])]),
             (ours, ["@link.rsp"]),
-            (ours, ["@link.rsp", "--icf=safe"]),
+            (ours, ["@link.rsp", "--icf=safe", "--cluster-calls"]),
         ]
         sizes = [
             fitlink.size(output).flash.used if link(*command, folder, output) else "refused"

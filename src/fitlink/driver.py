@@ -144,6 +144,10 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     sort_members(graph, script, options, target.word_size)
     outputs = number_outputs(graph, script)
     bounds = Bounds(graph, outputs, target.engine.dynamic and options.export_dynamic)
+    if options.cluster_calls and target.short_call_reach:
+        from fitlink.passes.cluster import cluster_calls
+
+        cluster_calls(target, outputs)
     finished("arrange")
 
     merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2, options.gc_sections)

@@ -322,6 +322,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("cmse-implib", "", ("cmse_implib", True), "Arm: import libraries list TrustZone's secure gateways"),
         ("out-implib", "FILE", ("out_implib", bytes), "Arm: write one, for non-secure programs to link with"),
         ("in-implib", "FILE", ("in_implib", bytes), "Arm: keep the gateways where an earlier one says they are"),
+        ("cluster-calls", "", ("cluster_calls", True), "RISC-V: put functions beside their callers, so that more calls are short"),
         ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
         ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
         ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),

@@ -101,6 +101,7 @@ class Options:
     function_addresses_matter = True
     start_stop_gc = False
     sort_section = ""
+    cluster_calls = False
     orphan_handling = "place"
     relax = True
     relax_gp = True

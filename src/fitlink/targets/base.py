@@ -76,6 +76,7 @@ class Target:
     reach = 0  # The size of image within which no short relocation fails, if data can be moved.
     large_flag = 0  # The flag of sections that code was compiled not to expect nearby.
 
+    short_call_reach = 0  # Of the smallest call that relaxation makes.
     has_thunks = False
     branch_bias = 0  # What a branch's addend lacks because the processor reads ahead.
     thunk_alignment = 4

@@ -66,6 +66,7 @@ class Riscv(Target):
 
     image_base = 0x10000
     keeps_labels = False
+    short_call_reach = 2048
     got_header = 1
     slots_header = 2
     thread_block = 0
