@@ -302,7 +302,7 @@ class Generator:
             0.2, self.pick("NOLOAD", "NOLOAD", "INFO", "COPY", "READONLY", "TYPE=SHT_PROGBITS")
         )
         if constraint:
-            kind = ""
+            kind, name = "", f"{name}.if"
         elif is_head:
             kind = self.maybe(0.5 * (families == [".bss"]), "NOLOAD")
         elif kind == "READONLY" and ".rodata" not in self.heads:
@@ -375,7 +375,11 @@ class Generator:
             lines += self.some(self.between, 2)
             if families[:1] == [".data"] and self.chance(0.15):
                 lines.append(". = DATA_SEGMENT_ALIGN(CONSTANT(MAXPAGESIZE), 0x400);")
-            if ".data" in taken and self.has_thread_data and self.chance(0.7):
+            if (
+                ".data" in taken
+                and self.has_thread_data
+                and (self.chance(0.7) or not self.hides_tables)
+            ):
                 trailer = self.trailer([".data"])
                 lines += [f"{name} : {{ *({name}) }} {trailer}" for name in (".tdata", ".tbss")]
         if self.hides_tables:
@@ -429,6 +433,8 @@ class Generator:
     def script(self):
         self.sorts_by_option = self.chance(0.07)
         self.moved = self.maybe(0.15 * (not self.regions), self.pick(".table", ".shared"))
+        if self.has_thread_data or ".rodata" not in self.heads:  # Orphans might follow it.
+            self.moved = ""
         scripts, options = self.example.scripts, self.options()
         top = ["ENTRY(_start)", self.constant(), *self.some(self.constant, 2)]
         top.append(self.maybe(0.2, f"EXTERN({self.pick(*self.filled)})"))
@@ -460,5 +466,7 @@ class Generator:
         lines = [*top, "SECTIONS", "{", *main, *end[:-1], "}", end[-1]]
         scripts["scripts/main.ld"] = "\n".join(filter(None, lines)) + "\n"
         chosen = ["-Lscripts", *(f"-T{name}" for name in names)]
+        if "insert.ld" in names:  # GNU ld's INSERT would take an earlier --defsym with it.
+            chosen[-1:-1], options = options, []
         inputs = ["a.o", "b.o", "c.o", "libx.a", *["-lc"] * self.discards]
         self.example.arguments = options + self.pick(chosen + inputs, inputs + chosen)

@@ -165,6 +165,14 @@ def test_program_headers():
     assert ours == theirs
 
 
+def test_an_unloaded_section_is_in_no_loaded_segment():
+    assemble(PROGRAM + section(".notes", 64, ""))
+    script = (
+        f"SECTIONS {{ .text : {{ *(.text .rodata) }} :all {REST} .notes 0 : {{ *(.notes) }} :all }}"
+    )
+    assert agreed("PHDRS { all PT_LOAD; }" + script).read(4, 10) == b"\x11" * 10
+
+
 def test_a_segments_load_address_moves_its_sections():
     script = """PHDRS { code PT_LOAD; data PT_LOAD AT(0x20); }
       SECTIONS { .text 0 : { *(.text .rodata) } :code .data 0x9000 : { *(.data) } :data }"""

@@ -80,6 +80,17 @@ def test_a_load_image_must_end_inside_its_region(placing, code):
         assert failure.facts["excess"] == code + 8 - 1024
 
 
+@pytest.mark.parametrize("size", [980, 981])
+def test_a_stack_that_is_not_loaded_still_counts(size):
+    assemble(PROGRAM + section(".stack", size, "aw"))
+    script = MEMORY + SECTIONS + "SECTIONS { .stack (COPY) : { *(.stack) } >RAM }"
+    if size == 980:
+        agreed(script)
+    else:
+        peer(script, status=1)
+        assert refusal(script).facts["excess"] == 1
+
+
 def test_a_section_just_past_a_region_is_not_in_it():
     assemble(PROGRAM + section(".settings", 8))
     agreed(MEMORY + SECTIONS + "SECTIONS { .settings 0x8400 : { *(.settings) } }")

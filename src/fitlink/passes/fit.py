@@ -37,10 +37,12 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
         return found
     region_at = _region_finder(regions)
     for section in outputs:
-        if not section.present or not section.allocated:
+        if not section.present or not (
+            section.allocated or (section.was_loaded and section.region)
+        ):
             continue
         places = [(Occupant(section, image=False), section.region)]
-        if section.stored and section.load_address != section.address:
+        if section.allocated and section.stored and section.load_address != section.address:
             places.append((Occupant(section, image=True), section.load_region))
         for occupant, region in places:
             if not region and (near := region_at(occupant.start)):

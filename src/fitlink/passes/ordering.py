@@ -69,7 +69,8 @@ def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
     if not parts:
         return
     sections = [SectionHandle(graph, number) for number in rule.members.to_list()]
-    sections.sort(key=lambda section: section.state & kinds.SYNTHETIC)  # They displace no input.
+    # The linker's own tables may yet stay empty, and must not displace an input.
+    sections.sort(key=lambda section: bool(section.state & kinds.SYNTHETIC and not section.size))
     keys = [[part(section) for part in parts] for section in sections]
     if by_file or len(sorted_globs) == len(orders):
         positions = sorted(range(len(keys)), key=keys.__getitem__)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # What a section is like, as far as placing goes.
 ALLOCATED, STORED, WRITABLE, CODE, THREAD_LOCAL = 1, 2, 4, 8, 16
 EVERYTHING = 31
-# The section that heads each kind, and the traits in which a neighbour is next allowed to differ.
+# The section that heads each kind, and the traits that a neighbour may lack if none has them all.
 HEADS = {
     b".interp": CODE | THREAD_LOCAL,
     b".text": WRITABLE,
@@ -96,8 +96,7 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     if script.insertions:
         repeat_insertions(script)
     by_name = {section.name: section for section in reversed(script.outputs() + created)}
-    heads = {name: by_name[name] for name in (*HEADS, UNLOADED) if name in by_name}
-    heads = {name: section for name, section in heads.items() if not section.is_apart}
+    heads = {name: each for name, each in by_name.items() if not each.is_apart}
     # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
     arrivals = [_own_section(name, members, options) for name, members in orphans.items()]
     for section in sorted(arrivals, key=lambda each: not each.input_count):
@@ -109,8 +108,13 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
         elif section.input_count:
             by_name.setdefault(section.name, section)
             created.append(section)
+    _insert_by_kind(script, created, heads)
 
-    # All orphans of a kind go together, so there are only a few insertions however many there are.
+
+def _insert_by_kind(
+    script: Script, created: list[OutputSection], heads: dict[bytes, OutputSection]
+) -> None:
+    """All orphans of a kind go together, so there are few insertions however many there are."""
     # GNU ld always has orphans of its own that are code, so that kind has the first choice.
     groups: dict[bytes, list[OutputSection]] = {b".text": []}
     for section in created:
@@ -121,6 +125,7 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
         elif sections:
             neighbour = heads.get(head)
             if neighbour is None:
+                # An orphan follows only those that came before it. Thread data follow all code.
                 later = set(created[created.index(sections[0]) :] if head != b".tdata" else ())
                 known = [each for each in script.outputs() if each not in later]
                 neighbour = _neighbour(known, sections[0], head)
@@ -151,7 +156,8 @@ def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
 
 def _has_type(section: OutputSection) -> bool:
     """Until layout, GNU ld knows a section's type only from its inputs or a conventional name."""
-    return section.kind != "NOLOAD" and (section.input_count > 0 or section.name in HEADS)
+    is_named = section.name in (b".text", b".rodata", b".data")
+    return section.kind != "NOLOAD" and (section.input_count > 0 or is_named)
 
 
 def _insert(

@@ -179,11 +179,10 @@ class Segments:
         )
         for section in state.outputs:
             names = section.segment_names or names
-            inherits = section.orphan or not section.segment_names
             is_placed = section.segment_names or (section.allocated and section.kind != "NOLOAD")
             for name in names if section.present and is_placed else ():
                 if name in by_name:
-                    if not inherits or by_name[name].type != elf.PT_INTERP:
+                    if _can_hold(by_name[name], section):
                         by_name[name].sections.append(section)
                 elif name != b"NONE":
                     state.place = section.place
@@ -279,6 +278,12 @@ class Segments:
             segment.size, segment.alignment = self.options.stack_size, 16
         elif segment.type == elf.PT_GNU_RELRO and segment.sections and self.state.relro_end:
             segment.size, segment.alignment = self.state.relro_end - segment.address, 1
+
+
+def _can_hold(segment: Segment, section: OutputSection) -> bool:
+    if segment.type == elf.PT_INTERP:  # It is never inherited.
+        return bool(section.segment_names) and not section.orphan
+    return section.allocated or segment.type != elf.PT_LOAD
 
 
 def _store_as_segment_says(segment: Segment) -> None:
