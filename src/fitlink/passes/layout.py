@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from fitlink.targets.base import Target
 
 MOST_PASSES = 64
+PASSES_TO_SHRINK = 4  # After these the headers only grow, so that their size must settle.
 DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they must start at 0.
 
 
@@ -72,10 +73,10 @@ class Layout:
         state = self.state
         self._align_thread_data()
         before: dict[bytes, object] = {}
-        for _ in range(MOST_PASSES):
+        for number in range(MOST_PASSES):
             self._run_pass()
             header_size = state.header_size
-            self.segments.plan()
+            self.segments.plan(may_shrink=number < PASSES_TO_SHRINK)
             if not state.looked_ahead and header_size == state.header_size:
                 return
             after = self._snapshot()

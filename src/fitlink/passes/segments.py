@@ -40,17 +40,16 @@ class Segments:
         self.headers.size = self.layouts.header.size
         self.headers.flags, self.headers.type = elf.SHF_ALLOC, elf.SHT_PROGBITS
 
-    def plan(self) -> None:
-        """Group the sections, and update the size of the headers, which never shrinks."""
+    def plan(self, *, may_shrink: bool) -> None:
+        """Group the sections, and size the headers. objcopy miscounts a gap after them."""
         state = self.state
         loaded = [section for section in state.outputs if section.present and section.allocated]
         self.headers.present = False
         self.list = self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
         if len(self.list) > MOST_SEGMENTS:
             raise error("too-large", f"more than {MOST_SEGMENTS} segments")
-        state.header_size = max(
-            state.header_size, self.layouts.header.size + len(self.list) * self.layouts.segment.size
-        )
+        needed = self.layouts.header.size + len(self.list) * self.layouts.segment.size
+        state.header_size = needed if may_shrink else max(state.header_size, needed)
         self.headers.size = state.header_size
         SectionHandle(self.target.graph, kinds.FILE_HEADER).address = self.headers.address
 

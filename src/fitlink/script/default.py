@@ -94,7 +94,8 @@ def _marker(options: Options, name: bytes) -> list[Assignment]:
 
 
 def _loader_tables() -> list[Statement]:
-    names = b""".interp .note.gnu.property .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
+    # Other notes are orphans, which follow .interp in falling alignment and so share segments.
+    names = b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
         .gnu.version .gnu.version_d .gnu.version_r .rela.dyn .relr.dyn"""
     indirect = bounded(b".rela.plt", b"rela_iplt", take(b".rela.iplt"))
     indirect.commands.insert(0, take(b".rela.plt"))
