@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.elf import constants as elf
-from fitlink.model.handles import symbols_of
+from fitlink.model.handles import sections_of, symbols_of
 from fitlink.targets.attributes import read_attributes, write_attributes
 
 TYPE_CHECKING = False
@@ -52,6 +52,7 @@ CHOICES = {
 }
 # Disagreeing on these harms only a program that passes such a value between the two objects.
 RISKS = (R9_USE, WCHAR_SIZE, ENUM_SIZE)
+R_ARM_V4BX = 40  # It only marks an instruction.
 
 
 class Attributes:
@@ -64,7 +65,7 @@ class Attributes:
         read = {file: read_attributes(file, VENDOR, _is_text) for file in distinct}
         self.inputs = {file: tags for file, tags in read.items() if tags}
         for file in objects:
-            if read[firsts[file.attributes]].get(ARM_ISA):
+            if read[firsts[file.attributes]].get(ARM_ISA) and not self._is_trivial(objects):
                 self._refuse_arm_code(file)
         tags = sorted({tag for tags in self.inputs.values() for tag in tags})
         self.merged = {tag: self._merge(tag) for tag in tags}
@@ -80,6 +81,15 @@ class Attributes:
     def to_bytes(self) -> bytes:
         """The version of the ABI that the attributes conform to has to come first."""
         return write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
+
+    def _is_trivial(self, objects: list[InputFile]) -> bool:
+        """One object whose code needs no change, as when Zephyr tries gcc without -mcpu."""
+        return len(objects) == 1 and all(
+            kind == R_ARM_V4BX
+            for section in sections_of(self.target.graph, objects[0])
+            if section.flags & elf.SHF_EXECINSTR
+            for _, kind, _, _ in section.relocations
+        )
 
     def _refuse_arm_code(self, file: InputFile) -> None:
         for symbol in symbols_of(self.target.graph, file):
