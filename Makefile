@@ -27,6 +27,7 @@ build: $(READY)-demo
 
 packages:
 	tools/install-packages tests/packages.txt
+	command -v cargo >/dev/null || echo cargo | tools/install-packages -
 
 ## Time an installed wheel beside other linkers. docs/performance.md says what it needs.
 benchmark: packages

@@ -1,6 +1,7 @@
 """Compile the hot modules. Everything else about the package is in pyproject.toml."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build import build
 
 SOURCE = Path("src")
+USES_CYTHON = re.compile(r"^(import|from) cython\b", re.MULTILINE)
 JOBS = os.cpu_count() or 1
 DIRECTIVES = {
     "language_level": 3,
@@ -36,12 +38,13 @@ def extension(path: Path) -> Extension:
             "-Wno-sign-compare",
             "-Wno-pointer-sign",
         ],
+        extra_link_args=["-Wl,-z,noseparate-code"],  # Half as many segments to map at import.
         define_macros=[("_GNU_SOURCE", "1"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
     )
 
 
 def is_compiled(path: Path) -> bool:
-    return path.with_suffix(".pxd").exists() or "import cython" in path.read_text().splitlines()
+    return path.with_suffix(".pxd").exists() or bool(USES_CYTHON.search(path.read_text()))
 
 
 class Build(build):

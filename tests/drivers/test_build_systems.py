@@ -12,7 +12,7 @@ LIBRARY = "int inner(void) { return 3; }\nint answer(void) { return inner() + 4;
 PROGRAM = "int answer(void);\nint main(void) { return answer(); }\n"
 
 
-def build(heading, *tools):
+def build(heading, *tools, without=""):
     for tool in tools:
         need(tool)
     page = (ROOT / "docs/build-systems.md").read_text()
@@ -23,7 +23,9 @@ def build(heading, *tools):
     python() {{ {sys.executable} "$@"; }}
     """
     setting = {**ENVIRONMENT, "CFLAGS": "-O0"}
-    return run("bash", "-ec", commands + lines, env=setting, timeout=600).stdout
+    return run(
+        "bash", "-ec", commands + lines.replace(without, ""), env=setting, timeout=600
+    ).stdout
 
 
 def linked(path):
@@ -142,7 +144,8 @@ def test_cargo():
     pub extern "C" fn answer() -> i32 { std::panic::catch_unwind(|| panic!()).unwrap_or(7) }"""
     write("src/lib.rs", library)
     write("src/main.rs", "fn main() { std::process::exit(answer::answer()) }")
-    build("Cargo and rustc", "cargo")
+    has_lld = int(run("rustc", "--version").stdout.split(".")[1]) >= 90
+    build("Cargo and rustc", "cargo", without="" if has_lld else "-Clinker-features=-lld ")
     assert exports("target/debug/libanswer.so") == {"answer"}
     linked("target/debug/tiny")
     run("target/debug/tiny", status=7)

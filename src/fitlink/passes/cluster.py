@@ -5,6 +5,7 @@ the pair with the most calls between them for their size, it joins runs of secti
 the two ends stay within a short call's reach.
 """
 
+import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import symbol_of
@@ -50,6 +51,7 @@ def _cluster(target: Target, rule: Rule) -> None:
     rule.members.replace(members[:1] + ordered)
 
 
+@cython.cfunc
 def _count_calls(engine: Engine, sections: dict[int, int]) -> dict[tuple[int, int], int]:
     graph = engine.graph
     calls: dict[tuple[int, int], int] = {}

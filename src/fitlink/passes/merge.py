@@ -222,8 +222,11 @@ def _pour(pool: PoolRef, section: SectionRef) -> cython.void:
     """A slot holds a hash and an offset plus one. Equal bytes there will do, whoever put them."""
     rows, count = section.pieces.rows, section.pieces.count
     for i in range(count):
-        if i + LOOK_AHEAD < count:
-            prefetch(pool.table.slots + (rows[i + LOOK_AHEAD].output & pool.table.mask))
+        if i + 2 * LOOK_AHEAD < count:
+            prefetch(pool.table.slots + (rows[i + 2 * LOOK_AHEAD].output & pool.table.mask))
+            likely = pool.table.slots[rows[i + LOOK_AHEAD].output & pool.table.mask]
+            prefetch(pool.data + cython.cast(u32, likely))
+            prefetch(section.data + rows[i + 2 * LOOK_AHEAD].input)
         text, size = section.data + rows[i].input, rows[i + 1].input - rows[i].input
         alignment = _piece_alignment(section, rows[i].input)
         digest: u64 = rows[i].output
