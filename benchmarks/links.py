@@ -31,6 +31,7 @@ PEERS = {
     **dict.fromkeys(["icu", "openssl", "perl", "sqlite"], HOST),  # Never tuned to.
 }
 OURS = ["--no-stack-check"]
+THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
 SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 7, 41
 
 
@@ -77,7 +78,7 @@ def time_api(name, output):
         if objects:
             fitlink.link(objects, shared=True)
         else:
-            fitlink.link(args=[*words, *OURS], output=output)
+            fitlink.link(args=[*words, *OURS], output=output, map_inputs=True)
         times.append((time.perf_counter() - start) * 1000)
     return median(times)
 
@@ -101,9 +102,24 @@ def measure(name, linker, output):
     print("|", " | ".join(cells), "|", flush=True)
 
 
+def serial_share(linker, output):
+    """Of a link on one thread, the time outside the passes that use threads."""
+    command = [linker, "@link.rsp", "-o", output, "--no-threads", "--time-passes"]
+    shares = []
+    for _ in range(FEWEST_ROUNDS):
+        output.unlink(missing_ok=True)
+        start = time.perf_counter()
+        rows = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        whole = (time.perf_counter() - start) * 1000
+        times = {name: float(spent) for name, spent, _ in map(str.split, rows.splitlines())}
+        shares.append(1 - sum(times[name] for name in THREADED) / whole)
+    return median(shares)
+
+
 def main(folder, *names):
     names = names or list(PEERS)
     subprocess.run([sys.executable, MAKE, folder, *names], check=True, stdout=sys.stderr)
+    os.sync()  # So that writing the workloads out does not go on during the races.
     print(f"{len(os.sched_getaffinity(0))} cores. Times in ms, peak memory in MiB.\n")
     print("| Link | fitlink | Fastest peer | Ratio | Net | API | Memory | mold's | lld's |")
     print("|---" * 9 + "|")
@@ -114,6 +130,11 @@ def main(folder, *names):
         for name in names:
             with chdir(Path(folder, name)):
                 measure(name, str(scratch / "ld"), scratch / "out")
+        if "llvm" in names:
+            with chdir(Path(folder, "llvm")):
+                print(
+                    f"\nSerial share of llvm: {serial_share(scratch / 'ld', scratch / 'out'):.2f}"
+                )
 
 
 if __name__ == "__main__":

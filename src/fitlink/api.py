@@ -68,11 +68,13 @@ def link(
     entry: str | None = None,
     script: Path | Buffer | None = None,
     plan: PlanSource | None = None,
+    map_inputs: bool = False,
 ) -> Linked:
     """Link objects, archives and libraries. Raises `LinkError`.
 
     An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
     options. They come before the inputs; backward references resolve, so `-l` may be among them.
+    `map_inputs` is quicker for large archives, but an input that is cut short then raises SIGBUS.
     """
     for name, value in (("inputs", inputs), ("args", args)):
         if isinstance(value, (str, bytes, os.PathLike)):
@@ -82,6 +84,7 @@ def link(
     words += ["-e", entry] if entry is not None else []
     words += ["-o", output] if output is not None else []
     options = Options()
+    options.map_inputs = map_inputs
     options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
     parse_arguments([os.fsencode(word) for word in [*words, *args]], options)
     for number, each in enumerate(inputs):

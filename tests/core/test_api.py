@@ -68,3 +68,8 @@ def test_links_leak_nothing(objects):
     assert after[0] == before[0]
     assert after[1] - before[1] < 300  # Fewer than one a round.
     assert after[2] - before[2] < 300 * (256 << 10)  # Less than one arena a round.
+
+
+def test_mapped_inputs_give_the_same_image(objects):
+    files = ["a.o", "b.o", compile_("large.s", ".data\n.fill 100000, 1, 1")]
+    assert fitlink.link(files, map_inputs=True).image == fitlink.link(files).image

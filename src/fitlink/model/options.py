@@ -76,7 +76,7 @@ class Options:
     chroot_folder = b"/"
     dependency_file: bytes | None = None
     reproduce: bytes | None = None
-    map_inputs = False  # Only a command, which can catch SIGBUS, maps files of any size.
+    map_inputs = False  # Whatever their size. That risks SIGBUS, which only a command catches.
 
     # Symbols
     export_dynamic = False

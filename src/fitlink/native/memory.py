@@ -30,7 +30,7 @@ from cython.cimports.libc.errno import errno
 
 HUGE_PAGE = cython.declare(u64, 2 << 20)
 LARGEST_PAGE = cython.declare(u64, 64 << 10)
-SMALL = cython.declare(u64, 256 << 10)  # Up to here, small pages are cheaper than one huge page.
+SMALL = cython.declare(u64, 6 << 20)  # Up to here, huge pages would be mostly cleared in vain.
 BLOCK = cython.declare(u64, 64 << 20)
 LARGEST = cython.declare(u64, 1 << 40)
 MOST_ITEMS = cython.declare(u64, 1 << 31)

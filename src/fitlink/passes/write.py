@@ -48,6 +48,11 @@ LONGEST_GAP = cython.declare(u64, 64 << 10)
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
 WORTH_RELEASING = cython.declare(u64, 192 << 10)
 PAGE_SIZE = cython.declare(u64, 4096)
+# A larger write has the kernel find larger runs of free pages. A virtual machine has often given
+# those back to its host, and getting them again takes ten times as long as the write.
+WRITE_SIZE = cython.declare(u64, 64 << 10)
+# A fault may map this much of a file at once, so it can bring back what was given back before.
+LARGEST_FOLIO = cython.declare(u64, 2 << 20)
 WIDEST_FIELD = cython.declare(u64, 16)
 READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
@@ -248,7 +253,8 @@ class Writer(Task):
             return 0
         done: u64 = 0
         while done < size:
-            written = pwrite(self.descriptor, data + done, size - done, offset + done)
+            part: u64 = min(size - done, WRITE_SIZE - (offset + done) % WRITE_SIZE)
+            written = pwrite(self.descriptor, data + done, part, offset + done)
             if written >= 0:
                 done += written
             elif errno != EINTR:
@@ -268,7 +274,8 @@ def _release(
     """Give back the input pages of a stretch that has been written, if it is long."""
     rows_size: u64 = (end - first) * cython.sizeof(Rela)
     if section.state & kinds.MAPPED and size >= WORTH_RELEASING:
-        release_pages(section.data + start, size)
+        behind: u64 = min(start, 2 * LARGEST_FOLIO)
+        release_pages(section.data + start - behind, behind + size)
     file = graph.objects + section.file
     offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
     if rows_size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
