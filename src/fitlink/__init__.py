@@ -6,20 +6,35 @@ from fitlink.version import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.api import Linked, link
+    from fitlink.pack import Module, Target, build, embed, load, save
+    from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
     from fitlink.reports.from_file import size
     from fitlink.rooms import link_at, measure, read_section, symbol_map
     from fitlink.stacks import measure_stack
 
 __all__ = [
+    "Buffer",
     "Diagnostic",
     "LinkError",
     "Linked",
+    "Memory",
+    "Module",
+    "Placement",
+    "Plan",
+    "Stack",
+    "Target",
     "__version__",
+    "build",
+    "embed",
     "link",
     "link_at",
+    "load",
+    "load_plan",
     "measure",
     "measure_stack",
+    "place",
     "read_section",
+    "save",
     "size",
     "symbol_map",
 ]
@@ -41,3 +56,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'fitlink' has no attribute {name!r}")
     return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -73,3 +73,8 @@ def test_links_leak_nothing(objects):
 def test_mapped_inputs_give_the_same_image(objects):
     files = ["a.o", "b.o", compile_("large.s", ".data\n.fill 100000, 1, 1")]
     assert fitlink.link(files, map_inputs=True).image == fitlink.link(files).image
+
+
+def test_every_public_name_can_be_imported():
+    assert all(getattr(fitlink, name) for name in dir(fitlink))
+    assert {"link", "load", "measure", "place"} <= set(dir(fitlink))

@@ -180,3 +180,16 @@ def test_a_failed_link_is_reproduced_too():
     failed = ld(program(), program(8), "--reproduce=again.tar", status=1)
     run("tar", "xf", "again.tar")
     assert ld("@response.txt", cwd="again", status=1).stderr == failed.stderr
+
+
+def test_a_listing_that_cannot_be_written():
+    command = [f"{linker_folder()}/ld", "--help"]
+    with open("/dev/full", "w") as full:
+        failed = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert failed.returncode == 1
+    assert failed.stderr.endswith("the standard output: cannot write: No space left on device\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    failed = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (failed.returncode, failed.stderr) == (128 + signal.SIGPIPE, b"")

@@ -9,6 +9,7 @@ import sys
 
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError, error
+from fitlink.files import abandon, failure
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
@@ -19,12 +20,15 @@ _outcomes: list[Outcome] = []
 
 def main(arguments: list[str] | None = None) -> None:
     gc.disable()
-    status = run(sys.argv[1:] if arguments is None else arguments)
     try:
+        status = run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
-        sys.stderr.flush()
-    finally:
-        os._exit(status)  # The kernel frees memory faster than the interpreter would.
+    except BrokenPipeError:
+        status = 128 + _signal.SIGPIPE
+    except OSError as cause:  # Every other file reports its own failures.
+        print_diagnostics(failure("write", "the standard output", cause).diagnostics)
+        status = 1
+    os._exit(status)  # The kernel frees memory faster than the interpreter would.
 
 
 def run(arguments: list[str]) -> int:
@@ -50,8 +54,8 @@ def run(arguments: list[str]) -> int:
 
             with progress_bar() as options.progress:
                 run_link(options, outcome)
-    except LinkError as failure:
-        outcome.diagnostics += failure.diagnostics
+    except LinkError as refusal:
+        outcome.diagnostics += refusal.diagnostics
     except KeyboardInterrupt as interruption:
         return 128 + int(interruption.args[0] if interruption.args else _signal.SIGINT)
     _print(outcome)
@@ -63,7 +67,6 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _input_vanished(outcome: Outcome) -> None:
-    from fitlink.files import abandon
     from fitlink.passes.find import Finder
 
     try:
@@ -72,8 +75,8 @@ def _input_vanished(outcome: Outcome) -> None:
         raise error(
             "cannot-read", "an input could not be read: it was cut short, or its disk failed"
         )
-    except LinkError as failure:
-        print_diagnostics(failure.diagnostics)
+    except LinkError as refusal:
+        print_diagnostics(refusal.diagnostics)
         abandon(outcome.options.output or b"")
     finally:
         os._exit(1)
