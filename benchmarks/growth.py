@@ -2,13 +2,15 @@
 
     python benchmarks/growth.py [JOB...]
 
-Times are the least CPU time of several links on one thread, less that of a link of nothing.
+Times are the least CPU time of several links on one thread, less that of a job of size 1.
 """
 
 import gc
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 from racing import scratch_folder
@@ -63,7 +65,7 @@ def thunks(count):
 
 JOBS = {
     objects: 2000,
-    sections: 20_000,
+    sections: 50_000,
     symbols: 50_000,
     script_rules: 1000,
     version_globs: 20_000,
@@ -71,25 +73,27 @@ JOBS = {
 }
 
 
-def cost(arguments):
-    """The CPU time in milliseconds, and the peak memory in MiB."""
-    Path("words").write_text("\n".join([*arguments, "-e0", "--no-threads", "-o", "out"]))
-    # A child's peak starts at its parent's, so a small process does the spawning.
-    timed = ["/usr/bin/time", "-f%M", "-opeak", "launchers/ld", "@words"]
-    costs = []
-    for _ in range(7):
+def cost(folder):
+    """A link's CPU time in milliseconds, and its peak memory in MiB."""
+    with chdir(folder):
+        # A child's peak starts at its parent's, so a small process does the spawning.
+        timed = ["/usr/bin/time", "-f%M", "-opeak", "../launchers/ld", "@words"]
         usage = os.wait4(os.posix_spawn(timed[0], timed, os.environ), 0)[2]
-        peak = int(Path("peak").read_text())
-        costs.append(((usage.ru_utime + usage.ru_stime) * 1000, peak / 1024))
-    return [*map(min, zip(*costs, strict=True))]
+        return (usage.ru_utime + usage.ru_stime) * 1000, int(Path("peak").read_text()) / 1024
+
+
+def prepare(job, count):
+    folder = tempfile.mkdtemp(dir=".")
+    with chdir(folder):
+        Path("words").write_text("\n".join([*job(count), "-e0", "--no-threads", "-o", "out"]))
+    return folder
 
 
 def growth(job):
-    base = cost([assemble("empty.o", [])])
-    small, large = (
-        [mine - idle for mine, idle in zip(cost(job(count)), base, strict=True)]
-        for count in (JOBS[job], 10 * JOBS[job])
-    )
+    folders = [prepare(job, count) for count in (1, JOBS[job], 10 * JOBS[job])]
+    rounds = [[cost(folder) for folder in folders] for _ in range(9)]
+    base, *costs = ([*map(min, zip(*tries, strict=True))] for tries in zip(*rounds, strict=True))
+    small, large = ([mine - idle for mine, idle in zip(each, base, strict=True)] for each in costs)
     cells = [
         f"{a:.0f} to {b:.0f} {unit} ({b / a:.1f}x)"
         for a, b, unit in zip(small, large, ("ms", "MiB"), strict=True)

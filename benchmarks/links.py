@@ -4,7 +4,8 @@
 
 Run it with the Python that fitlink is installed in; `make benchmark` does. The linkers take turns,
 each link is a fresh process that writes a new file, and each figure is a median. "Net" takes the
-time of `python -c pass` off fitlink's.
+time of `python -c pass` off fitlink's. Each timed link follows an untimed one by the same linker,
+unless WARM_UPS=0; docs/performance.md says why.
 """
 
 import os
@@ -32,7 +33,8 @@ PEERS = {
 }
 OURS = ["--no-stack-check"]
 THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
-SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 7, 41
+WARM_UPS = int(os.environ.get("WARM_UPS", "1"))
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 6, 5, 41
 
 
 def spawn(command):
@@ -54,10 +56,12 @@ def race(commands, output):
         if round_ >= FEWEST_ROUNDS and time.monotonic() - started > SECONDS:
             break
         for name, command in commands.items():
-            output.unlink(missing_ok=True)
-            results[name].append(spawn(command))
-            # mold returns while its child is still tidying up, which would slow the next in turn.
-            time.sleep(results[name][-1][0] / 4000 if name == "mold" else 0)
+            for _ in range(1 + WARM_UPS):
+                output.unlink(missing_ok=True)
+                result = spawn(command)
+                # mold returns while its child is still tidying up, which would slow what follows.
+                time.sleep(result[0] / 4000 if name == "mold" else 0)
+            results[name].append(result)
     return {name: [*map(median, zip(*rows, strict=True))] for name, rows in results.items()}
 
 

@@ -180,7 +180,6 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
 
     file = OutputFile(target, outputs, layout.segments)
     file.finish(contents.fill(), entry_address(target, script, outcome))
-    inputs.release_pages()
     finished("tables")
 
     side_files = target.finish()

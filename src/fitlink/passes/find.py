@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
 
-WORTH_RELEASING = 64 << 20
-
 
 class Finder:
     def __init__(self, graph: Graph, options: Options) -> None:
@@ -26,7 +24,6 @@ class Finder:
         self.options = options
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
-        self.size = 0  # Of all the objects.
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
@@ -57,11 +54,6 @@ class Finder:
         """Use the files that another has opened. A pipe can be read only once."""
         self.sources = earlier.sources
         self.graph.kept.extend(earlier.sources.values())
-
-    def release_pages(self) -> None:
-        """Mapped inputs are most of a large link's memory, and each pass reads other parts."""
-        for source in self.sources.values() if self.size > WORTH_RELEASING else ():
-            source.release()
 
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""

@@ -45,6 +45,7 @@ class Loader(Finder):
         self.script = Script()
         self.by_soname: dict[bytes, Library] = {}
         self.objects: list[InputFile] = []
+        self.size = 0  # Of all the objects.
         self.visa: list[tuple[bytes, Source]] = []
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.machine_chosen_by = ""

@@ -14,7 +14,6 @@ from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.memory import release_pages
 from cython.cimports.fitlink.native.types import (
     Span,
     bit,
@@ -65,11 +64,6 @@ class Source:
             cython.cast(cython.p_char, self.span.data), self.span.size, READ_ONLY
         )
         return view
-
-    def release(self) -> None:
-        """Give back the pages of a mapped file. Those that are touched again come back."""
-        if self.mapped:
-            release_pages(self.span.data, self.span.size)
 
     def elf_kind(self) -> tuple[int, int, int] | None:
         """An ELF file's type, machine and word size. A file cut short before them has none."""
