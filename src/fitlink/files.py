@@ -91,11 +91,10 @@ def _draft_prefix() -> bytes:
     return b".fitlink-%x-" % os.getpid()
 
 
-def abandon(path: Path) -> None:
-    """Remove a file and this process's drafts beside it, when there is no way back to `NewFile`."""
-    folder = os.path.dirname(os.fsencode(path))
-    remove_file(path)
-    for name in os.listdir(folder or b"."):
+def remove_drafts(path: Path) -> None:
+    """Remove this process's drafts beside a file, for a command that is cut off anywhere."""
+    folder = os.path.dirname(os.fsencode(path)) or b"."
+    for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
         if name.startswith(_draft_prefix()):
             remove_file(os.path.join(folder, name))
 

@@ -160,9 +160,9 @@ def test_the_dependency_file_lists_every_file_read():
     read = {os.path.normpath(path) for path in opened if not path.startswith("/")}
     assert len(read) == 8
     write("Makefile", "out:\n\t@echo link\ninclude out.d\n")
-    assert "link" not in run("make").stdout
+    assert run("make", "-s").stdout == ""
     for path in read:
-        assert run("make", "-W", path).stdout == "link\n", path
+        assert run("make", "-s", "-W", path).stdout == "link\n", path
 
 
 def test_a_reproducer_repeats_the_link_without_the_originals():

@@ -9,7 +9,7 @@ import sys
 
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError, error
-from fitlink.files import abandon, failure
+from fitlink.files import failure, remove_drafts, remove_file
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
@@ -57,6 +57,7 @@ def run(arguments: list[str]) -> int:
     except LinkError as refusal:
         outcome.diagnostics += refusal.diagnostics
     except KeyboardInterrupt as interruption:
+        remove_drafts(options.output or b"")
         return 128 + int(interruption.args[0] if interruption.args else _signal.SIGINT)
     _print(outcome)
     return int(any(diagnostic.severity == "error" for diagnostic in outcome.diagnostics))
@@ -69,15 +70,18 @@ def _interrupt(number: int, frame: object) -> None:
 def _input_vanished(outcome: Outcome) -> None:
     from fitlink.passes.find import Finder
 
+    inputs, output = outcome.state, outcome.options.output or b""
     try:
-        if isinstance(outcome.state, Finder):
-            outcome.state.check_unchanged()
+        if isinstance(inputs, Finder):
+            inputs.check_unchanged()
         raise error(
             "cannot-read", "an input could not be read: it was cut short, or its disk failed"
         )
     except LinkError as refusal:
         print_diagnostics(refusal.diagnostics)
-        abandon(outcome.options.output or b"")
+        remove_drafts(output)
+        if isinstance(inputs, Finder) and not inputs.is_input(output):
+            remove_file(output)
     finally:
         os._exit(1)
 
