@@ -9,32 +9,21 @@ Times are the least CPU time of several runs, in milliseconds, and the linkers t
 """
 
 import os
-import resource
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from arm.machines import AARCH64, assemble, prefix
 from linking import ld
+from racing import cpu_time
 from support import run
 
 import fitlink
 
 RUNS = 5
 COUNTS = (1_000, 10_000, 100_000)
-
-
-def cpu_time(action):
-    def now():
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime
-
-    start = now()
-    action()
-    return 1000 * (now() - start)
 
 
 def compare(label, core, arguments, *, with_gnu=True):
@@ -47,7 +36,7 @@ def compare(label, core, arguments, *, with_gnu=True):
         }
         if with_gnu:
             actions["GNU ld"] = lambda: run(f"{prefix(core)}ld", *arguments)
-        runs = [[cpu_time(action) for action in actions.values()] for _ in range(RUNS)]
+        runs = [[1000 * cpu_time(action) for action in actions.values()] for _ in range(RUNS)]
     best = [min(column) for column in zip(*runs, strict=True)]
     figures = "  ".join(f"{name} {time:7.1f}" for name, time in zip(actions, best, strict=True))
     print(f"{label:18} ratio {best[1] / min(best[2:]):5.2f}  {figures}", flush=True)

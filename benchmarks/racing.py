@@ -26,6 +26,13 @@ def clocks():
     return time.perf_counter(), sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
+def cpu_time(action):
+    """In seconds, with that of child processes."""
+    start = clocks()[1]
+    action()
+    return clocks()[1] - start
+
+
 def race(repeats, *actions):
     """The least wall and CPU time of each action. The files that one makes are removed after it."""
     inputs, times = set(Path().iterdir()), [[] for _ in actions]

@@ -10,15 +10,14 @@ child processes included, and commands that are compared take turns.
 """
 
 import os
-import resource
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from linking import linker_folder
+from racing import cpu_time
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, PRINTING, build_firmware
 from stack.programs import TARGETS, Generator, build_random
@@ -60,16 +59,6 @@ def libraries():
                 bound = fitlink.measure_stack(program)["start"].bytes
                 figures = f"{measured:8} {bound:6} {bound / measured:6.2f}"
                 print(f"{library:9} {cpu:10} {variant.lower():11} {figures}", flush=True)
-
-
-def cpu_time(action):
-    def now():
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime
-
-    start = now()
-    action()
-    return now() - start
 
 
 def least_times(actions, runs=RUNS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
-from fitlink.files import remove_file, write_file
+from fitlink.files import write_file
 from fitlink.model.files import BytecodeFound
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
@@ -49,9 +49,7 @@ def run_link(options: Options, outcome: Outcome) -> None:
 
             write_dependencies(inputs, options.dependency_file)
     except BaseException as failure:
-        # An old output would look to `make` like the result of this link.
-        if options.output and not inputs.is_input(options.output):
-            remove_file(options.output)
+        inputs.remove_output()
         if isinstance(failure, MemoryError):
             raise error("too-large", "there is not enough memory for this link") from None
         if isinstance(failure, LinkError):

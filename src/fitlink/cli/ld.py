@@ -9,7 +9,7 @@ import sys
 
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError, error
-from fitlink.files import failure, remove_drafts, remove_file
+from fitlink.files import failure, remove_drafts
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
@@ -70,18 +70,16 @@ def _interrupt(number: int, frame: object) -> None:
 def _input_vanished(outcome: Outcome) -> None:
     from fitlink.passes.find import Finder
 
-    inputs, output = outcome.state, outcome.options.output or b""
     try:
-        if isinstance(inputs, Finder):
+        remove_drafts(outcome.options.output or b"")
+        if isinstance(inputs := outcome.state, Finder):
+            inputs.remove_output()
             inputs.check_unchanged()
         raise error(
             "cannot-read", "an input could not be read: it was cut short, or its disk failed"
         )
     except LinkError as refusal:
         print_diagnostics(refusal.diagnostics)
-        remove_drafts(output)
-        if isinstance(inputs, Finder) and not inputs.is_input(output):
-            remove_file(output)
     finally:
         os._exit(1)
 

@@ -12,7 +12,6 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     merged_other,
     name_of,
-    slots_of,
     symbol_of,
 )
 from cython.cimports.fitlink.native.memory import index_at, push_index
@@ -233,10 +232,6 @@ class SymbolHandle:
     def visibility(self) -> int:
         return self.row().other & elf.STV_MASK
 
-    @property
-    def dynamic_index(self) -> int:
-        return slots_of(self.graph, self.row()).dynamic
-
     def mark(self, flags: Index) -> None:
         self.row().flags |= flags
 
@@ -272,12 +267,6 @@ def find_symbol(graph: Graph, name: bytes) -> SymbolHandle | None:
 
 def global_symbol(graph: Graph, name: bytes) -> SymbolHandle:
     return SymbolHandle(graph, graph.name_symbol(name))
-
-
-def global_symbols(graph: Graph) -> list[SymbolHandle]:
-    """Every global symbol that something defines or refers to."""
-    ids = [index_at(cython.address(graph.globals), i) for i in range(graph.globals.count)]
-    return [SymbolHandle(graph, symbol) for symbol in ids if graph.symbols[symbol].state]
 
 
 def symbols_of(graph: Graph, file: InputFile) -> list[SymbolHandle]:

@@ -7,6 +7,7 @@ import stat
 
 from fitlink import targets
 from fitlink.diagnostics import error, show
+from fitlink.files import remove_file
 from fitlink.model.options import Input
 from fitlink.passes.sources import Source, open_source, version_of
 
@@ -54,6 +55,11 @@ class Finder:
         """Use the files that another has opened. A pipe can be read only once."""
         self.sources = earlier.sources
         self.graph.kept.extend(earlier.sources.values())
+
+    def remove_output(self) -> None:
+        """After a failure, an old output would look to `make` like the result of this link."""
+        if self.options.output and not self.is_input(self.options.output):
+            remove_file(self.options.output)
 
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""

@@ -10,6 +10,7 @@ import os
 import stat
 
 import cython
+from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
@@ -33,7 +34,6 @@ SMALLEST_MAPPED = 32 << 10  # Reading less than this is quicker than mapping it.
 LARGEST_READ = 64 << 20
 SMALLEST_HOLE = 8 << 20
 BLOCK_SIZE = 512  # Of st_blocks.
-READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 
 
 class Source:
@@ -61,7 +61,7 @@ class Source:
 
     def view(self) -> memoryview:
         view: memoryview = PyMemoryView_FromMemory(
-            cython.cast(cython.p_char, self.span.data), self.span.size, READ_ONLY
+            cython.cast(cython.p_char, self.span.data), self.span.size, PyBUF_READ
         )
         return view
 

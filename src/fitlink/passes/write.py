@@ -8,6 +8,7 @@ Its pages are then given back, so memory does not grow with the output. Runs of 
 import os
 
 import cython
+from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
@@ -54,7 +55,6 @@ WRITE_SIZE = cython.declare(u64, 64 << 10)
 # A fault may map this much of a file at once, so it can bring back what was given back before.
 LARGEST_FOLIO = cython.declare(u64, 2 << 20)
 WIDEST_FIELD = cython.declare(u64, 16)
-READ_ONLY = cython.declare(cython.int, 0x100)  # PyBUF_READ
 LARGEST_FILL = 1 << 30
 
 
@@ -240,7 +240,7 @@ class Writer(Task):
     @cython.with_gil
     @cython.exceptval(-1)
     def hash(self, item: Index, data: Bytes, chunk: ChunkRef) -> cython.int:
-        view = PyMemoryView_FromMemory(cython.cast(cython.p_char, data), chunk.size, READ_ONLY)
+        view = PyMemoryView_FromMemory(cython.cast(cython.p_char, data), chunk.size, PyBUF_READ)
         self.digests[item] = b"%x:%s" % (chunk.offset, self.digest(view))
         return 0
 

@@ -1,0 +1,1 @@
+PyBUF_READ: int
