@@ -4,47 +4,99 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
+from Cython.Compiler import Options
 from setuptools import Extension, setup
 from setuptools.command.build import build
+from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src")
+LIBRARY = "fitlink.compiled"
 USES_CYTHON = re.compile(r"^(import|from) cython\b", re.MULTILINE)
 JOBS = os.cpu_count() or 1
 DIRECTIVES = {
     "language_level": 3,
     "infer_types": True,
     "cdivision": True,
-    "wraparound": False,
     # These three only add code to build and work to do at import.
     "auto_pickle": False,
     "binding": False,
     "emit_code_comments": False,
 }
+MACROS = [
+    ("_GNU_SOURCE", "1"),
+    ("CYTHON_CLINE_IN_TRACEBACK", "0"),
+    ("CYTHON_COMPRESS_STRINGS", "0"),
+]
+FLAGS = [
+    "-O2",
+    "-g0",
+    "-finline-limit=1000",  # Code for errors makes a small function look large.
+    "-fno-plt",
+    "-fno-strict-aliasing",  # Records are read in place from files.
+    "-Wno-sign-compare",
+    "-Wno-pointer-sign",
+    "-Wno-unused-function",
+]
 
 
-def extension(path: Path) -> Extension:
+def compiled_modules() -> dict[str, Path]:
+    return {
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts): path
+        for path in sorted(SOURCE.rglob("*.py"))
+        if path.with_suffix(".pxd").exists() or USES_CYTHON.search(path.read_text())
+    }
+
+
+def library() -> Extension:
+    """One extension for all modules, whose own names must therefore differ."""
+    modules = compiled_modules()
+    Options.docstrings = False
+    translated = cythonize(
+        [Extension(name, [str(path)]) for name, path in modules.items()],
+        build_dir="build/cython",
+        include_path=[str(SOURCE)],
+        compiler_directives=DIRECTIVES,
+        nthreads=JOBS,
+    )
+    names = Path("build/cython/names.c")
+    text = f'const char* fitlink_modules = "{" ".join(modules)}";\n'
+    if not names.exists() or names.read_text() != text:
+        names.write_text(text)
     return Extension(
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
-        [str(path)],
-        # Records are read in place from files, so a pointer may alias anything.
-        extra_compile_args=[
-            "-O2",
-            "-g0",
-            "-finline-limit=1000",  # Code for errors makes a small function look large.
-            "-fno-strict-aliasing",
-            "-Wno-sign-compare",
-            "-Wno-pointer-sign",
-        ],
+        LIBRARY,
+        [str(names), *(source for each in translated for source in each.sources)],
+        define_macros=MACROS,
+        extra_compile_args=FLAGS,
         extra_link_args=["-Wl,-z,noseparate-code"],  # Half as many segments to map at import.
-        define_macros=[("_GNU_SOURCE", "1"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
     )
 
 
-def is_compiled(path: Path) -> bool:
-    return path.with_suffix(".pxd").exists() or bool(USES_CYTHON.search(path.read_text()))
+class BuildLibrary(build_ext):
+    """setuptools would compile the sources of one extension in turn, and all of them each time."""
+
+    def build_extension(self, extension: Extension) -> None:
+        compile_all = self.compiler.compile
+
+        def compile_one(source: str, options: dict) -> str:
+            [made] = self.compiler.object_filenames([source], output_dir=options["output_dir"])
+            if self.force or not Path(made).exists() or is_stale(made, source, __file__):
+                compile_all([source], **options)
+            return made
+
+        def compile_each(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(JOBS) as pool:
+                return list(pool.map(lambda source: compile_one(source, options), sources))
+
+        self.compiler.compile = compile_each
+        super().build_extension(extension)
+
+
+def is_stale(made: str, *sources: str) -> bool:
+    return any(os.path.getmtime(source) > os.path.getmtime(made) for source in sources)
 
 
 class Build(build):
@@ -57,14 +109,4 @@ class Build(build):
 
 
 if __name__ == "__main__":
-    setup(
-        ext_modules=cythonize(
-            [extension(path) for path in sorted(SOURCE.rglob("*.py")) if is_compiled(path)],
-            build_dir="build/cython",
-            include_path=[str(SOURCE)],
-            compiler_directives=DIRECTIVES,
-            nthreads=JOBS,
-        ),
-        cmdclass={"build": Build},
-        options={"build_ext": {"parallel": JOBS}},
-    )
+    setup(ext_modules=[library()], cmdclass={"build": Build, "build_ext": BuildLibrary})

@@ -1,5 +1,6 @@
 """A linker for programs that span a host and its accelerators or microcontrollers."""
 
+from fitlink import compiled as compiled  # First, so that the compiled modules can be found.
 from fitlink.diagnostics import Diagnostic, LinkError
 from fitlink.version import VERSION as __version__
 

@@ -31,6 +31,7 @@ from fitlink.reports.requests import Findings, Reports
 from fitlink.synthetic.contents import TableContents
 from fitlink.synthetic.tables import Tables
 from fitlink.synthetic.unwind import Unwind
+from fitlink.targets.addresses import tabulate_addresses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -176,6 +177,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     complain.of_relocations(target, outcome)
     finished("layout")
 
+    tabulate_addresses(target.engine)
     file = OutputFile(target, outputs, layout.segments)
     file.finish(contents.fill(), entry_address(target, script, outcome))
     finished("tables")

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import stat
+import posix
+import sys
+from _stat import S_ISREG
 
 from fitlink.diagnostics import LinkError, error, show
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from os import PathLike
     from typing import TypeAlias
 
-    Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+    Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
     Buffer: TypeAlias = bytes | bytearray | memoryview
+
+ENCODING = sys.getfilesystemencoding()
 
 
 def failure(action: str, path: Path, cause: OSError) -> LinkError:
@@ -21,8 +25,19 @@ def failure(action: str, path: Path, cause: OSError) -> LinkError:
     )
 
 
+def encode_path(path: Path) -> bytes:
+    """`os.fsencode`. Importing `os` would add a tenth to a small link."""
+    name = posix.fspath(path)
+    return name if isinstance(name, bytes) else name.encode(ENCODING, "surrogateescape")
+
+
+def beside(path: bytes, name: bytes) -> bytes:
+    """The path of a name that is relative to another file's folder, unless it is absolute."""
+    return name if name.startswith(b"/") else path[: path.rfind(b"/") + 1] + name
+
+
 def show_path(path: Path) -> str:
-    return show(os.fsencode(path))
+    return show(encode_path(path))
 
 
 def read_file(path: Path) -> bytes:
@@ -41,7 +56,7 @@ def write_file(path: Path, data: Buffer) -> None:
 def is_special(path: Path) -> bool:
     """Whether this is a device or a pipe, which must be written into and never replaced."""
     try:
-        return not stat.S_ISREG(os.stat(path).st_mode)
+        return not S_ISREG(posix.stat(path).st_mode)
     except OSError:
         return False
 
@@ -54,7 +69,7 @@ class NewFile:
     """
 
     def __init__(self, path: Path, *, executable: bool = False) -> None:
-        self.path = os.fsencode(path)
+        self.path = encode_path(path)
         self.mode = 0o777 if executable else 0o666
         self.draft = b""
         self.descriptor = -1
@@ -62,22 +77,24 @@ class NewFile:
     def __enter__(self) -> int:
         try:
             if is_special(self.path):
-                self.descriptor = os.open(self.path, os.O_WRONLY)
+                self.descriptor = posix.open(self.path, posix.O_WRONLY)
             else:
-                name = _draft_prefix() + os.urandom(6).hex().encode()
-                self.draft = os.path.join(os.path.dirname(self.path), name)
-                self.descriptor = os.open(self.draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, self.mode)
+                name = _draft_prefix() + posix.urandom(6).hex().encode()
+                self.draft = beside(self.path, name)
+                self.descriptor = posix.open(
+                    self.draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, self.mode
+                )
         except OSError as cause:
             raise failure("write", self.path, cause) from None
         return self.descriptor
 
     def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
         try:
-            os.close(self.descriptor)
+            posix.close(self.descriptor)
             if self.draft and cause is None:
                 # ext4 flushes a file that is renamed over another, which takes longer than a link.
                 remove_file(self.path)
-                os.rename(self.draft, self.path)
+                posix.rename(self.draft, self.path)
                 return
         except OSError as late:
             cause = cause or late
@@ -88,21 +105,21 @@ class NewFile:
 
 
 def _draft_prefix() -> bytes:
-    return b".fitlink-%x-" % os.getpid()
+    return b".fitlink-%x-" % posix.getpid()
 
 
 def remove_drafts(path: Path) -> None:
     """Remove this process's drafts beside a file, for a command that is cut off anywhere."""
-    folder = os.path.dirname(os.fsencode(path)) or b"."
-    for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+    folder = beside(encode_path(path), b".")
+    for name in posix.listdir(folder) if posix.access(folder, posix.R_OK) else ():
         if name.startswith(_draft_prefix()):
-            remove_file(os.path.join(folder, name))
+            remove_file(beside(folder, name))
 
 
 def remove_file(path: Path) -> None:
     """Remove a regular file, if there is one and it can be removed."""
     if not is_special(path):
         try:  # noqa: SIM105 (importing contextlib takes milliseconds)
-            os.unlink(path)
+            posix.unlink(path)
         except OSError:
             pass

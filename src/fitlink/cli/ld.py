@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`.
 import gc
-import os
+import posix
 import sys
 
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError, error
-from fitlink.files import failure, remove_drafts
+from fitlink.files import encode_path, failure, remove_drafts
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
@@ -28,7 +28,11 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as cause:  # Every other file reports its own failures.
         print_diagnostics(failure("write", "the standard output", cause).diagnostics)
         status = 1
-    os._exit(status)  # The kernel frees memory faster than the interpreter would.
+    if _outcomes[-1].is_large and _outcomes[-1].options.fork:
+        from fitlink.native.leaving import leave_memory_to_child
+
+        leave_memory_to_child()
+    posix._exit(status)  # The kernel frees memory faster than the interpreter would.
 
 
 def run(arguments: list[str]) -> int:
@@ -40,7 +44,7 @@ def run(arguments: list[str]) -> int:
     for number in (_signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(number, _interrupt)
     try:
-        parse_arguments([os.fsencode(argument) for argument in arguments], options)
+        parse_arguments([encode_path(argument) for argument in arguments], options)
         if _answer_queries(options):
             return 0
         from fitlink.driver import run_link
@@ -81,7 +85,7 @@ def _input_vanished(outcome: Outcome) -> None:
     except LinkError as refusal:
         print_diagnostics(refusal.diagnostics)
     finally:
-        os._exit(1)
+        posix._exit(1)
 
 
 def _answer_queries(options: Options) -> bool:

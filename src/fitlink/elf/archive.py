@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
+from cython.cimports.fitlink.native.types import Bytes, fits, to_bytes, u64
+
 from fitlink.diagnostics import LinkError, error
 
 TYPE_CHECKING = False
@@ -13,6 +17,9 @@ if TYPE_CHECKING:
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
 HEADER_SIZE = 60
+NAME_SIZE = cython.declare(u64, 16)
+SIZE_FIELD = cython.declare(u64, 48)
+END_FIELD = cython.declare(u64, 58)
 INDEX_WORD_SIZES = {b"/": 4, b"/SYM64/": 8}
 LONG_NAMES = b"//"
 BSD_NAME = b"#1/"
@@ -21,7 +28,7 @@ BSD_NAME = b"#1/"
 class Member:
     """A member's bytes are `size` long at `offset`. A thin archive's are in the file `name`."""
 
-    def __init__(self, name: bytes, header: int, offset: int, size: int) -> None:
+    def __init__(self, name: bytes, header: u64, offset: u64, size: u64) -> None:
         self.name = name
         self.header = header
         self.offset = offset
@@ -31,16 +38,18 @@ class Member:
 class Archive:
     def __init__(self, data: Buffer, name: str) -> None:
         self.data = memoryview(data)
+        self.start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(self.data).buf)
+        self.size = len(self.data)
         self.name = name
         self.thin = self.data[: len(THIN_MAGIC)] == THIN_MAGIC
         self.index: Member | None = None
         self.long_names = b""
         self.first = len(MAGIC)
-        while self.first < len(self.data):
-            member = self._header_at(self.first)
+        while self.first < self.size:
+            member = self.header_at(self.first)
             if not _is_table(member.name):
                 break
-            self._check_extent(member)
+            self.check_extent(member)
             if member.name == LONG_NAMES:
                 self.long_names = bytes(self.contents(member))
             else:
@@ -55,40 +64,44 @@ class Archive:
 
     def members(self) -> Iterator[Member]:
         position = self.first
-        while position < len(self.data):
+        while position < self.size:
             member = self.member_at(position)
             if not member.name.startswith(b"__.SYMDEF"):
                 yield member
             position = member.offset if self.thin else _even(member.offset + member.size)
 
-    def member_at(self, position: int) -> Member:
-        member = self._header_at(position)
+    def member_at(self, position: u64) -> Member:
+        member = self.header_at(position)
         if not self.thin:
-            self._check_extent(member)
+            self.check_extent(member)
         name = member.name
-        if name.startswith(BSD_NAME) and name[len(BSD_NAME) :].isdigit():
+        if name.startswith(b"/") and (digits := name[1:].rstrip(b" /")).isdigit():
+            start: cython.Py_ssize_t = int(digits)
+            end = self.long_names.find(b"\n", start)
+            if end < 0:
+                raise self.damaged(f"the member at offset {position} has no name")
+            name = self.long_names[start:end]
+        elif name.startswith(BSD_NAME) and name[len(BSD_NAME) :].isdigit():
             length = min(int(name[len(BSD_NAME) :]), member.size)
             name = bytes(self.contents(member)[:length]).rstrip(b"\0")
             member.offset += length
             member.size -= length
-        elif name.startswith(b"/") and (digits := name[1:].rstrip(b" /")).isdigit():
-            end = self.long_names.find(b"\n", int(digits))
-            if end < 0:
-                raise self.damaged(f"the member at offset {position} has no name")
-            name = self.long_names[int(digits) : end]
-        member.name = name.removesuffix(b"/")
+        member.name = name[:-1] if name.endswith(b"/") else name
         return member
 
-    def _header_at(self, position: int) -> Member:
-        header = bytes(self.data[position : position + HEADER_SIZE])
-        size = header[48:58].strip()
-        if header[58:] != b"`\n" or not size.isdigit():
+    def header_at(self, position: u64) -> Member:
+        header, digits = self.start + position, b""
+        if fits(position, HEADER_SIZE, self.size) and to_bytes(header + END_FIELD, 2) == b"`\n":
+            digits = to_bytes(header + SIZE_FIELD, END_FIELD - SIZE_FIELD).strip()
+        if not digits.isdigit():
             raise self.damaged(f"no member header at offset {position}")
-        return Member(header[:16].rstrip(), position, position + HEADER_SIZE, int(size))
+        name = to_bytes(header, NAME_SIZE).rstrip()
+        return Member(name, position, position + HEADER_SIZE, int(digits))
 
-    def _check_extent(self, member: Member) -> None:
-        if member.offset + member.size > len(self.data):
+    def check_extent(self, member: Member) -> cython.int:
+        if not fits(member.offset, member.size, self.size):
             raise self.damaged(f"the member at offset {member.header} is cut short")
+        return 0
 
 
 def _is_table(name: bytes) -> bool:

@@ -1,6 +1,6 @@
 """The shapes of ELF's records in each word size, for code that packs or unpacks only a few."""
 
-from struct import Struct
+from _struct import Struct
 
 MAGIC = b"\x7fELF"
 

@@ -28,7 +28,7 @@ class InputFile:
 
     @property
     def label(self) -> bytes:
-        return b"%s(%s)" % (self.path, self.member) if self.member else self.path
+        return b"".join((self.path, b"(", self.member, b")")) if self.member else self.path
 
     def __str__(self) -> str:
         return show(self.label)

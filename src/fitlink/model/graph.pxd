@@ -2,6 +2,7 @@ cimport cython
 
 from fitlink.elf.constants cimport SHN_ABS, SHN_LORESERVE, SHN_XINDEX, STV_MASK
 from fitlink.elf.view cimport RelaRef, View, damaged
+from fitlink.model.files cimport InputFile
 from fitlink.model.kinds cimport ABSOLUTE, DIRECT_SYMBOLS
 from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena, Vector
@@ -113,6 +114,8 @@ cdef struct Object:
     Index section_count
     Index first_local
     Index common_section
+    Index first_unwind  # the range of section ids in which any are .eh_frame
+    Index unwind_end
     Index stack_note    # indexes of the sections that describe the file as a whole
     Index properties
     Index attributes
@@ -123,6 +126,7 @@ cdef struct Object:
     bint mapped
     bint has_commons
     bint has_debug_groups
+    bint has_unnamed_groups
 
 ctypedef Section* SectionRef
 ctypedef Symbol* SymbolRef
@@ -149,7 +153,7 @@ cdef class Graph:
     cdef Vector slots
     cdef HashTable names
 
-    cdef Index add_file(self, file) except? 0
+    cdef Index add_file(self, InputFile file) except? 0
     cdef Index add_sections(self, u64 count) except? 0
     cdef Index add_symbols(self, u64 count) except? 0
     cdef int expect_names(self, u64 count) except -1

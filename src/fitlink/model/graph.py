@@ -8,6 +8,7 @@ Plain Python reaches single rows through the handles in `fitlink.model.handles`.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
     Object,
     ObjectRef,
@@ -37,7 +38,6 @@ from cython.cimports.fitlink.native.types import (
 )
 
 from fitlink.diagnostics import error
-from fitlink.model.files import InputFile
 
 MOST_ROWS = cython.declare(u64, 1 << 30)
 
@@ -77,28 +77,30 @@ class Graph:
         number: Index = len(self.files)
         if number == self.object_room:
             self.object_room = _room_for(number + 1)
-            size = self.object_room * cython.sizeof(Object)
-            self.objects = cython.cast(ObjectRef, self.arena.resize(self.objects, size))
+            table = _resize(self, self.objects, cython.sizeof(Object), number, self.object_room)
+            self.objects = cython.cast(ObjectRef, table)
         self.files.append(file)
         file.number = number
         return number
 
     def add_sections(self, count: u64) -> Index:
         """Add zeroed rows and return the id of the first."""
-        if self.section_count + count > self.section_room:
-            self.section_room = _room_for(self.section_count + count)
-            size = self.section_room * cython.sizeof(Section)
-            self.sections = cython.cast(SectionRef, self.arena.resize(self.sections, size))
+        first = self.section_count
+        if first + count > self.section_room:
+            self.section_room = _room_for(first + count)
+            table = _resize(self, self.sections, cython.sizeof(Section), first, self.section_room)
+            self.sections = cython.cast(SectionRef, table)
         self.section_count += count
-        return self.section_count - count
+        return first
 
     def add_symbols(self, count: u64) -> Index:
-        if self.symbol_count + count > self.symbol_room:
-            self.symbol_room = _room_for(self.symbol_count + count)
-            size = self.symbol_room * cython.sizeof(Symbol)
-            self.symbols = cython.cast(SymbolRef, self.arena.resize(self.symbols, size))
+        first = self.symbol_count
+        if first + count > self.symbol_room:
+            self.symbol_room = _room_for(first + count)
+            table = _resize(self, self.symbols, cython.sizeof(Symbol), first, self.symbol_room)
+            self.symbols = cython.cast(SymbolRef, table)
         self.symbol_count += count
-        return self.symbol_count - count
+        return first
 
     def expect_names(self, count: u64) -> cython.int:
         """Make room for `count` calls of `intern`, during which nothing will move."""
@@ -182,4 +184,9 @@ def _slot_for(graph: Graph, name: Bytes, size: u32, hash: u32) -> Words:
 def _room_for(count: u64) -> Index:
     if count > MOST_ROWS:
         raise error("too-large", f"more than {MOST_ROWS} files, sections or symbols")
-    return max(2 * count, 256)
+    return 2 * count + 32
+
+
+@cython.cfunc
+def _resize(graph: Graph, table: cython.p_void, row_size: u64, used: u64, room: u64) -> Bytes:
+    return graph.arena.resize(table, used * row_size, room * row_size)

@@ -90,6 +90,7 @@ cpdef enum:
     BRANCH = 0x4            # a thunk may stand in for its destination
     PAGE_OFFSET = 0x8       # absolute, but the same wherever the image is loaded
     WHOLE = 0x10            # the field is all of its bytes
+    PLAIN = 0x20            # its subject is the symbol or the callee, and the target takes no part
 
 # What can be wrong with a relocation
 cpdef enum:

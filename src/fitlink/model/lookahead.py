@@ -1,7 +1,8 @@
 """Prefetching for the passes that follow relocations, whose time is nearly all cache misses.
 
-A section's row leads to its relocations, those to symbols, and those to other sections. Each link
-of that chain is fetched some sections before the next needs it, so the misses overlap.
+A section's row leads to its relocations and its bytes. The row is fetched some sections before
+they are, and they before they are needed, so the misses overlap. What relocations say of symbols
+comes from tables small enough to stay in the cache, which each of those passes makes for itself.
 """
 
 import cython
@@ -16,8 +17,8 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, prefetch, u64
 
-STAGE = cython.declare(Index, 3)  # The sections between one link of the chain and the next.
-MOST_RELOCATIONS = cython.declare(Index, 96)  # More would be evicted before they were used.
+STAGE = cython.declare(Index, 6)
+LONG_RUN = cython.declare(Index, 96)
 MOST_BYTES = cython.declare(u64, 512)  # From here on the processor sees the pattern by itself.
 SAMPLE = cython.declare(Index, 8)
 LINE = cython.declare(u64, 64)
@@ -27,28 +28,20 @@ def look_ahead(
     graph: Graph, sections: Indices, count: Index, with_data: cython.bint
 ) -> cython.void:
     """Call this before handling the first of `count` sections that will be handled in order."""
-    if count > 4 * STAGE:
-        _fetch(graph.sections + sections[4 * STAGE], cython.sizeof(graph.sections[0]))
-    if count > 3 * STAGE:
-        section = graph.sections + sections[3 * STAGE]
+    if count > 2 * STAGE:
+        _fetch(graph.sections + sections[2 * STAGE], cython.sizeof(graph.sections[0]))
+    if count > STAGE:
+        section = graph.sections + sections[STAGE]
         size: u64 = section.relocation_count * cython.sizeof(section.relocations[0])
         _fetch(section.relocations, min(size, MOST_BYTES))
         if with_data and section.data:
             _fetch(section.data, min(section.size, MOST_BYTES))
-    if count > 2 * STAGE:
-        section = graph.sections + sections[2 * STAGE]
-        for i in range(min(section.relocation_count, MOST_RELOCATIONS)):
-            prefetch(_symbol(graph, section, i))
-    if count > STAGE:
-        section = graph.sections + sections[STAGE]
-        for i in range(min(section.relocation_count, MOST_RELOCATIONS)):
-            prefetch(graph.sections + _symbol(graph, section, i).section)
 
 
 def fetch_pieces(graph: Graph, section: SectionRef, first: Index, end: Index) -> cython.void:
     """Load whole the maps of merged strings that a long run of relocations will read at random."""
     fetched: PiecesRef = cython.NULL
-    for i in range(first, first + SAMPLE if end - first >= MOST_RELOCATIONS else 0):
+    for i in range(first, first + SAMPLE if end - first >= LONG_RUN else 0):
         pieces = graph.sections[_symbol(graph, section, i).section].pieces
         if pieces and pieces != fetched and SAMPLE <= pieces.count < 4 * (end - first):
             fetched = pieces

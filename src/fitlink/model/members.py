@@ -4,34 +4,18 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.members import fetch_row
+from cython.cimports.fitlink.model.members import SummaryRef, fetch_row
 from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     align_up,
     bit,
-    u8,
     u32,
     u64,
 )
 
 END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
-
-
-class Summary:
-    """What the input sections of an output section have in common."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.size = 0
-        self.alignment = 1
-        self.any_flags = 0
-        self.all_flags = 0xFFFF_FFFF
-        self.type = elf.SHT_NULL
-        self.entry_size = 0
-        self.first = 0
-        self.any_state = 0
 
 
 class Members:
@@ -72,38 +56,26 @@ class Members:
         for i in range(self.ids.count):
             self.graph.sections[index_at(cython.address(self.ids), i)].output = output
 
-    def summarize(self, summary: Summary, count_empty_tables: cython.bint) -> None:
-        """Add these sections to a summary."""
-        count: Index = summary.count
-        size: u64 = summary.size
-        alignment: u8 = 0
-        any_flags: u32 = summary.any_flags
-        all_flags: u32 = summary.all_flags
-        any_state: u32 = summary.any_state
-        kind: u32 = summary.type
-        entry_size: u32 = summary.entry_size
+    def summarize(self, summary: SummaryRef, count_empty_tables: cython.bint) -> cython.void:
+        """Add these sections to a summary, which starts as zeros."""
         for i in range(self.ids.count):
             fetch_row(self, i)
             section = self.graph.sections + index_at(cython.address(self.ids), i)
             if section.state & kinds.SYNTHETIC and not section.size and not count_empty_tables:
                 continue
-            if not count:
-                summary.first = index_at(cython.address(self.ids), i)
-                kind, entry_size = section.type, section.entry_size
-            if kind != section.type:
-                kind = _mixed_type(kind, section.type)
-            if entry_size != section.entry_size:
-                entry_size = 0
-            count += 1
-            size += min(section.size, END_OF_MEMORY - size)
-            alignment = max(alignment, section.alignment)
-            any_state |= section.state
-            any_flags |= section.flags
-            all_flags &= section.flags
-        summary.count, summary.size, summary.any_state = count, size, any_state
-        summary.alignment = max(summary.alignment, bit(alignment))
-        summary.any_flags, summary.all_flags = any_flags, all_flags
-        summary.type, summary.entry_size = kind, entry_size
+            if not summary.count:
+                summary.first, summary.all_flags = section - self.graph.sections, section.flags
+                summary.type, summary.entry_size = section.type, section.entry_size
+            if summary.type != section.type:
+                summary.type = _mixed_type(summary.type, section.type)
+            if summary.entry_size != section.entry_size:
+                summary.entry_size = 0
+            summary.count += 1
+            summary.has_bytes |= section.size != 0
+            summary.alignment = max(summary.alignment, section.alignment)
+            summary.any_state |= section.state
+            summary.any_flags |= section.flags
+            summary.all_flags &= section.flags
 
     def gaps(self, address: u64) -> list[tuple[int, int]]:
         """The start and end of each gap that aligning left, from `address` on."""
@@ -131,6 +103,7 @@ class Members:
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
 def _mixed_type(kind: u32, other: u32) -> u32:
     """Constructors in the old .ctors form are plain data, and do not make an array any less one."""
     for array in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY):

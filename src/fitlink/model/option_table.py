@@ -382,6 +382,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
         ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
         ("thread-count", "N", _threads, "The same"),
+        ("fork", "", ("fork", True), "After a large link, leave the freeing of memory to a child process (the default)"),
+        ("no-fork", "", ("fork", False), "Start no child process"),
         ("no-threads", "", ("threads", 1), "Use one thread"),
     ],
     "Accepted with no effect": [
@@ -394,7 +396,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("g Qy", "", IGNORED, "GNU ld ignores them too"),
         ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
         ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
-        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info no-fork", "", IGNORED, "None of these is ever done"),
+        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info", "", IGNORED, "None of these is ever done"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
         ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
         ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from posix import sched_getaffinity
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -151,6 +153,7 @@ class Options:
     # Running
     optimising = False  # Bytecode has been found, and `fitlink.lto` has taken over.
     threads = 0
+    fork = True  # Whether a command may leave its memory for a child to free.
     fatal_warnings = False
     no_warnings = False
     demangle = True
@@ -192,6 +195,9 @@ class Options:
         self.reports: list[bytes] = []
         self.traced_symbols: list[bytes] = []
         self.why_live: list[bytes] = []
+
+    def most_threads(self) -> int:
+        return self.threads or len(sched_getaffinity(0))
 
     @property
     def wants_reports(self) -> bool:

@@ -5,13 +5,13 @@ An output section is a statement of this tree, and also holds the results of lay
 
 from __future__ import annotations
 
-from fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model.members import Members
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeAlias
 
-    from fitlink.model.members import Members
     from fitlink.model.options import Input
 
     # A number, a symbol's name (b"." is the location counter), or (operator, operand, ...).
@@ -86,8 +86,6 @@ class Selector:
 class Rule:
     """An input section description: `file(selectors)`."""
 
-    members: Members
-
     def __init__(
         self, selectors: list[Selector], file: bytes = b"*", *, keep: bool = False
     ) -> None:
@@ -98,6 +96,7 @@ class Rule:
         self.excluded: tuple[bytes, ...] = ()
         self.with_flags = 0
         self.without_flags = 0
+        self.members: Members  # Once sections have been gathered.
         self.place = ""
 
 
@@ -117,54 +116,58 @@ class Region:
 
 
 class OutputSection:
-    # What the script says. Most of it is seldom said, so the defaults live in the class.
-    place = ""
-    start: Expression | None = None
-    load_start: Expression | None = None
-    align: Expression | None = None
-    subalign: Expression | None = None
-    align_with_input = False
-    region_name: bytes | None = None
-    load_region_name: bytes | None = None
-    segment_names: list[bytes] | None = None
-    fill: Fill | None = None
-    kind = ""  # "NOLOAD", "INFO" (not allocated) or "READONLY"
-    forced_type: int | None = None
-    constraint = ""  # "ONLY_IF_RO" or "ONLY_IF_RW"
-    overlay: list[OutputSection] | None = None  # All the sections of its OVERLAY.
-    orphan = False
-    is_apart = False  # A plan puts it at an address of its own, so no orphan may follow it.
-
-    # What the link finds.
-    number = 0  # Its position among all output sections, from 1.
-    anchor = 0  # A row of the section table at its start, for symbols to be relative to.
-    index = 0  # Its section header, or 0 if it is left out.
-    present = False
-    type = elf.SHT_NULL
-    flags = 0
-    input_alignment = 1
-    alignment = 1
-    entry_size = 0
-    first_input = 0
-    input_count = 0
-    has_unwind_tables = False
-    has_mergeable = False
-    has_link_order = False
-    has_data = False  # As opposed to code and zeros.
-    was_loaded = False  # Whether it is (INFO) and has inputs with bytes that were to be loaded.
-    reserves = False  # Whether moving the location counter has made room in it.
-    address = 0
-    load_address = 0
-    size = 0
-    offset = 0
-    in_segment = False
-    region: Region | None = None
-    load_region: Region | None = None
-
     def __init__(self, name: bytes, commands: list[Command]) -> None:
         self.name = name
         self.commands = commands
         self.literals: list[tuple[int, int, bytes]] = []  # Address, size and repeating pattern.
+
+        # What the script says.
+        self.place = ""
+        self.start: Expression | None = None
+        self.load_start: Expression | None = None
+        self.align: Expression | None = None
+        self.subalign: Expression | None = None
+        self.align_with_input = False
+        self.region_name: bytes | None = None
+        self.load_region_name: bytes | None = None
+        self.segment_names: list[bytes] | None = None
+        self.fill: Fill | None = None
+        self.kind = ""  # "NOLOAD", "INFO" (not allocated) or "READONLY"
+        self.forced_type: int | None = None
+        self.constraint = ""  # "ONLY_IF_RO" or "ONLY_IF_RW"
+        self.overlay: list[OutputSection] | None = None  # All the sections of its OVERLAY.
+        self.orphan = False
+        self.is_apart = (
+            False  # A plan puts it at an address of its own, so no orphan may follow it.
+        )
+
+        # What the link finds.
+        self.number = 0  # Its position among all output sections, from 1.
+        self.anchor = 0  # A row of the section table at its start, for symbols to be relative to.
+        self.index = 0  # Its section header, or 0 if it is left out.
+        self.present = False
+        self.type = elf.SHT_NULL
+        self.flags = 0
+        self.input_alignment = 1
+        self.alignment = 1
+        self.entry_size = 0
+        self.first_input = 0
+        self.input_count = 0
+        self.has_unwind_tables = False
+        self.has_mergeable = False
+        self.has_link_order = False
+        self.has_data = False  # As opposed to code and zeros.
+        self.was_loaded = (
+            False  # Whether it is (INFO) and has inputs with bytes that were to be loaded.
+        )
+        self.reserves = False  # Whether moving the location counter has made room in it.
+        self.address = 0
+        self.load_address = 0
+        self.size = 0
+        self.offset = 0
+        self.in_segment = False
+        self.region: Region | None = None
+        self.load_region: Region | None = None
 
     @property
     def rules(self) -> list[Rule]:
@@ -182,7 +185,7 @@ class OutputSection:
     @property
     def extent(self) -> int:
         """The addresses it takes up. Zeroed thread-local data exists only in each thread's copy."""
-        return self.size if self.stored or not self.flags & elf.SHF_TLS else 0
+        return 0 if self.type == elf.SHT_NOBITS and self.flags & elf.SHF_TLS else self.size
 
 
 class Segment:

@@ -30,17 +30,26 @@ cdef struct Vector:
 
 ctypedef Vector* VectorRef
 
+# The start of each run of memory that an arena hands out.
+cdef struct Block:
+    Block* earlier
+    u64 mapped          # its size, or 0 if it is from the C library's heap
+
+ctypedef Block* BlockRef
+
 cdef class Arena:
     cdef pthread_mutex_t lock
+    cdef BlockRef latest
     cdef Bytes free
     cdef u64 room
-    cdef u64 next_block
+    cdef u64 heap_left
     cdef dict mappings
 
     cdef Bytes map(self, u64 size, int descriptor, u64 room) except NULL
     cdef int blank(self, Bytes start, u64 size) except -1
-    cdef Bytes resize(self, void* table, u64 size) except NULL
+    cdef Bytes resize(self, void* table, u64 used, u64 size) except NULL
     cdef Bytes allocate(self, u64 size) except NULL nogil
+    cdef Bytes add_block(self, u64 size) noexcept nogil
     cdef Bytes copy(self, const void* data, u64 size) except NULL nogil
     cdef int grow(self, VectorRef vector, u64 item_size, u64 extra) except -1 nogil
 

@@ -4,7 +4,7 @@ Nothing is freed piece by piece, so a failed link cannot leak and a table can ho
 Page faults are a large share of a link's time, so all but a small link's memory is in huge pages.
 """
 
-import os
+from posix import strerror
 
 import cython
 from cython.cimports.fitlink.native.memory import (
@@ -17,6 +17,8 @@ from cython.cimports.fitlink.native.memory import (
     MREMAP_MAYMOVE,
     PROT_READ,
     PROT_WRITE,
+    Block,
+    BlockRef,
     VectorRef,
     madvise,
     mmap,
@@ -27,10 +29,13 @@ from cython.cimports.fitlink.native.memory import (
 )
 from cython.cimports.fitlink.native.types import Bytes, align_up, copy_bytes, u64
 from cython.cimports.libc.errno import errno
+from cython.cimports.libc.stdlib import calloc, free
 
 HUGE_PAGE = cython.declare(u64, 2 << 20)
 LARGEST_PAGE = cython.declare(u64, 64 << 10)
-SMALL = cython.declare(u64, 6 << 20)  # Up to here, huge pages would be mostly cleared in vain.
+SMALL = cython.declare(u64, 3 << 19)  # Up to here, huge pages would be mostly cleared in vain.
+SMALL_BLOCK = cython.declare(u64, 48 << 10)
+SMALL_TABLE = cython.declare(u64, 768 << 10)
 BLOCK = cython.declare(u64, 64 << 20)
 LARGEST = cython.declare(u64, 1 << 40)
 MOST_ITEMS = cython.declare(u64, 1 << 31)
@@ -42,22 +47,34 @@ class Arena:
     def __cinit__(self) -> None:
         self.mappings: dict[int, int] = {}
         self.lock: object
+        self.latest: BlockRef = cython.NULL
         self.free: Bytes = cython.NULL
         self.room = 0
-        self.next_block = SMALL
+        self.heap_left = SMALL
 
     def __dealloc__(self) -> None:
         for address, size in self.mappings.items():
             munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
+        while self.latest:
+            block, self.latest = self.latest, self.latest.earlier
+            if block.mapped:
+                munmap(block, block.mapped)
+            else:
+                free(block)
+
+    def expect_much(self) -> None:
+        self.heap_left = 0
 
     def map(self, size: u64, descriptor: cython.int, room: u64) -> Bytes:
         """Map a file, read-only, after `room` writable bytes. The descriptor may then be closed."""
         room = align_up(room, LARGEST_PAGE)
-        start = self.resize(cython.NULL, room + size) + room if room else cython.NULL
+        start: Bytes = cython.NULL
+        if room:
+            start = self.resize(cython.NULL, 0, max(room + size, HUGE_PAGE)) + room
         flags = MAP_PRIVATE | (MAP_FIXED if room else 0)
         address = mmap(start, size, PROT_READ, flags, descriptor, 0)
         if address == MAP_FAILED:
-            raise OSError(errno, os.strerror(errno))
+            raise OSError(errno, strerror(errno))
         if not room:
             self.mappings[cython.cast(u64, address)] = size
         return cython.cast(Bytes, address)
@@ -73,50 +90,59 @@ class Arena:
             madvise(cython.cast(Bytes, first), end - first, MADV_HUGEPAGE)
         return 0
 
-    def resize(self, table: cython.p_void, size: u64) -> Bytes:
-        """Enlarge a table without copying it, or make one from NULL. It may move."""
-        if size > LARGEST:
-            raise MemoryError
-        if size > SMALL:
-            size = align_up(size, HUGE_PAGE)
-        if table:
-            address = mremap(table, self.mappings[cython.cast(u64, table)], size, MREMAP_MAYMOVE)
-        else:
-            flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
-            address = mmap(cython.NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
+    def resize(self, table: cython.p_void, used: u64, size: u64) -> Bytes:
+        """Enlarge a table, or make one from NULL. It may move, but a large one is not copied."""
+        if size <= min(SMALL_TABLE, self.heap_left):
+            return cython.cast(Bytes, copy_bytes(self.allocate(size), table, used))
+        size = align_up(size, HUGE_PAGE)
+        mapped: u64 = self.mappings.get(cython.cast(u64, table), 0)
+        if mapped >= size:
+            return cython.cast(Bytes, table)
+        address = mremap(table, mapped, size, MREMAP_MAYMOVE) if mapped else _map_zeros(size)
         if address == MAP_FAILED:
             raise MemoryError
-        self.mappings.pop(cython.cast(u64, table), None)
+        if mapped:
+            del self.mappings[cython.cast(u64, table)]
+        else:
+            copy_bytes(address, table, used)
         self.mappings[cython.cast(u64, address)] = size
-        if size > SMALL:
-            madvise(address, size, MADV_HUGEPAGE)
         return cython.cast(Bytes, address)
 
     def allocate(self, size: u64) -> Bytes:
         """Return zeroed bytes. Any thread may call this."""
         size = align_up(min(size, LARGEST) + 1, 16)
-        result: Bytes = cython.NULL
         pthread_mutex_lock(cython.address(self.lock))
+        result = self.free
         if size <= self.room:
-            result = self.free
             self.free += size
             self.room -= size
+        else:
+            result = self.add_block(size)
         pthread_mutex_unlock(cython.address(self.lock))
-        if result:
-            return result
-
-        # The lock is not held while waiting for the GIL, whose holder may be waiting for the lock.
-        with cython.gil:
-            if size > BLOCK // 4:
-                return self.resize(cython.NULL, size)
-            room = self.next_block if size <= self.next_block else BLOCK
-            self.next_block = BLOCK
-            result = self.resize(cython.NULL, room)
-        pthread_mutex_lock(cython.address(self.lock))
-        self.free = result + size
-        self.room = room - size
-        pthread_mutex_unlock(cython.address(self.lock))
+        if not result:
+            raise MemoryError
         return result
+
+    def add_block(self, size: u64) -> Bytes:
+        """Return `size` bytes of a new block, or NULL. The block with more room stays in use."""
+        size += cython.sizeof(Block)
+        whole: u64 = max(size, SMALL_BLOCK)
+        if whole <= self.heap_left:
+            self.heap_left -= whole
+            block = cython.cast(BlockRef, calloc(whole, 1))
+            if not block:
+                return cython.cast(Bytes, cython.NULL)
+        else:
+            self.heap_left = 0
+            whole = align_up(size, HUGE_PAGE) if size > BLOCK // 4 else BLOCK
+            block = cython.cast(BlockRef, _map_zeros(whole))
+            if block == MAP_FAILED:
+                return cython.cast(Bytes, cython.NULL)
+            block.mapped = whole
+        block.earlier, self.latest = self.latest, block
+        if whole - size > self.room:
+            self.free, self.room = cython.cast(Bytes, block) + size, whole - size
+        return cython.cast(Bytes, block + 1)
 
     def copy(self, data: cython.p_const_void, size: u64) -> Bytes:
         """Return a copy of some bytes, followed by a zero."""
@@ -134,3 +160,16 @@ class Arena:
         copy_bytes(data, vector.data, vector.count * item_size)
         vector.data = data
         return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _map_zeros(size: u64) -> cython.p_void:
+    if size > LARGEST:
+        return MAP_FAILED
+    flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
+    address = mmap(cython.NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
+    if address != MAP_FAILED:
+        madvise(address, size, MADV_HUGEPAGE)
+    return address

@@ -7,8 +7,10 @@ wanted and jumping from mark to mark, without looking any name up twice.
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.archive import Archive, Member
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import Graph, name_of
 from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
@@ -16,21 +18,30 @@ from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     Span,
-    Words,
     find_byte,
     span_of,
     text_to_bytes,
     u64,
 )
-from cython.cimports.fitlink.passes.resolve import Resolver, is_wanted, split_version
+from cython.cimports.fitlink.passes.names import (
+    Directory,
+    NamesRef,
+    big_endian,
+    measure_directory,
+    position_of,
+    split_version,
+)
+from cython.cimports.fitlink.passes.resolve import Resolver, is_wanted
 from cython.cimports.fitlink.passes.sources import Source
 
-from fitlink.elf.archive import INDEX_WORD_SIZES, Archive, Member
-from fitlink.model.files import InputFile
+from fitlink.elf.archive import INDEX_WORD_SIZES
+from fitlink.files import beside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+MOST_ENTRIES = cython.declare(u64, 1 << 30)
 
 
 @cython.final
@@ -53,7 +64,7 @@ class Shelf:
     count: Index
     symbols: Indices
     later: Indices  # For each entry, the next one of the same name, from 1.
-    positions: Words
+    directory: Directory
     marks: Bytes
 
     def __init__(
@@ -80,12 +91,13 @@ class Shelf:
             return self.contents(member)
         return None
 
+    @cython.cfunc
     def contents(self, member: Member) -> Source:
         if not self.archive.thin:
             return self.source.part(member.offset, member.size)
-        folder = b"" if member.name.startswith(b"/") else self.path[: self.path.rfind(b"/") + 1]
-        return self.open_member(folder + member.name)
+        return self.open_member(beside(self.path, member.name))
 
+    @cython.cfunc
     def file_of(self, member: Member) -> InputFile:
         return InputFile(self.path, member.name or b"?") if self.path else InputFile(member.name)
 
@@ -94,12 +106,14 @@ class Shelf:
             if member.header not in self.taken:
                 self.take(member, 0)
 
-    def take(self, member: Member, symbol: Index) -> None:
+    @cython.cfunc
+    def take(self, member: Member, symbol: Index) -> cython.int:
         self.taken.add(member.header)
         file = self.file_of(member)
         file.extracted_for = symbol
         file.extracted_by = self.graph.symbols[symbol].file
         self.add_member(file, self.contents(member))
+        return 0
 
     def search(self) -> bool:
         """Load the members that are wanted now, and return whether there were any."""
@@ -120,13 +134,14 @@ class Shelf:
         while True:
             mark = cython.cast(Bytes, find_byte(self.marks + entry, 1, self.count - entry))
             if not mark and not entry:
+                self.resolver.scout.leave(self.source)
                 return len(self.taken) > before
             if not mark:
                 entry = 0
                 continue
             mark[0] = 0
             entry = mark - self.marks + 1
-            self.consider(self.symbols[entry - 1], self.positions[entry - 1])
+            self.consider(self.symbols[entry - 1], entry - 1)
             while seen < self.resolver.wanted.count:
                 self.mark_offer(index_at(cython.address(self.resolver.wanted), seen))
                 seen += 1
@@ -140,9 +155,12 @@ class Shelf:
         return 0
 
     @cython.cfunc
-    def consider(self, symbol: Index, position: u64) -> cython.int:
+    def consider(self, symbol: Index, entry: Index) -> cython.int:
         row = self.graph.symbols + symbol
-        if (row.state != kinds.COMMON and not is_wanted(row)) or position in self.taken:
+        if row.state != kinds.COMMON and not is_wanted(row):
+            return 0
+        position = position_of(cython.address(self.directory), entry)
+        if position in self.taken:
             return 0
         member = self.archive.member_at(position)
         # Initialised data replaces a common symbol, as Fortran's BLOCK DATA needs.
@@ -150,24 +168,26 @@ class Shelf:
             self.take(member, symbol)
         return 0
 
-    def read_index(self) -> None:
-        self.indexed = True
-        index = self.archive.index
-        if index is None:
-            self.make_index()
-            return
-        width: u64 = INDEX_WORD_SIZES[index.name]
-        part: Source = self.source.part(index.offset, index.size)
-        table = part.span
-        count = _big_endian(table.data, width) if table.size >= width else 0
-        if table.size < width or count > table.size // width - 1:
-            raise self.archive.damaged("the index is cut short")
-        names = width * (count + 1)
-        self.name_entries(count, Span(table.data + names, table.size - names))
-        for i in range(count):
-            self.positions[i] = _big_endian(table.data + width * (i + 1), width)
+    def send_scout(self) -> None:
+        if self.archive.index is not None:
+            self.find_directory()
+            self.resolver.scout.send(self.source, self.directory)
 
-    def make_index(self) -> None:
+    @cython.cfunc
+    def find_directory(self) -> cython.int:
+        index = self.archive.index
+        assert index is not None
+        width: u64 = INDEX_WORD_SIZES[index.name]
+        table = self.source.part(index.offset, index.size).span
+        count = big_endian(table.data, width) if table.size >= width else 0
+        if table.size < width or count > min(table.size // width - 1, MOST_ENTRIES):
+            raise self.archive.damaged("the index is cut short")
+        start = width * (count + 1)
+        text = Span(table.data + start, table.size - start)
+        self.directory = Directory(table.data + width, width, count, text)
+        return 0
+
+    def make_directory(self) -> None:
         """Stand in for `ranlib`."""
         entries = [
             (name, member.header)
@@ -175,31 +195,30 @@ class Shelf:
             for name in self.definitions(member, False)
         ]
         names = b"".join([name + b"\0" for name, _ in entries])
-        self.graph.kept.append(names)
-        self.name_entries(len(entries), span_of(names))
-        for i, (_, position) in enumerate(entries):
-            self.positions[i] = position
+        positions = b"".join([position.to_bytes(8) for _, position in entries])
+        self.graph.kept.extend([names, positions])
+        self.directory = Directory(span_of(positions).data, 8, len(entries), span_of(names))
 
-    @cython.cfunc
-    def name_entries(self, count: Index, text: Span) -> cython.int:
+    def read_index(self) -> None:
+        self.indexed = True
+        names = cython.cast(NamesRef, cython.NULL)
+        if self.archive.index is None:
+            self.make_directory()
+        else:
+            self.find_directory()
+            names = self.resolver.scout.names_at(self.source, self.directory.text.data)
+        count = self.count = self.directory.count
+        if not names:
+            names = self.resolver.names_for(count)
+            if not measure_directory(cython.address(self.directory), names):
+                raise self.archive.damaged("the index has too few names")
+        for i in range(count if names.may_have_versions else 0):
+            split_version(names.rows + i)
         arena = self.graph.arena
-        self.count = count
         self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
         self.later = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
-        self.positions = cython.cast(Words, arena.allocate(count * cython.sizeof(u64)))
         self.marks = arena.allocate(count)
-        names = self.resolver.names_for(count)
-        versioned: cython.bint = find_byte(text.data, ord("@"), text.size) != cython.NULL
-        start = text.data
-        for i in range(count):
-            end = cython.cast(Bytes, find_byte(start, 0, text.data + text.size - start))
-            if not end:
-                raise self.archive.damaged("the index has too few names")
-            names[i].text, names[i].size = start, end - start
-            if versioned:
-                split_version(names + i)
-            start = end + 1
-        return self.resolver.intern_all(count, self.symbols)
+        self.resolver.intern_all(names, count, self.symbols)
 
     def definitions(self, member: Member, strong_data_only: cython.bint) -> list[bytes]:
         source: Source = self.contents(member)
@@ -229,12 +248,3 @@ def is_anything_on_offer(resolver: Resolver) -> bool:
         if symbol.offer and is_wanted(symbol):
             return True
     return False
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _big_endian(data: Bytes, width: u64) -> u64:
-    value: u64 = 0
-    for i in range(width):
-        value = value << 8 | data[i]
-    return value

@@ -2,41 +2,58 @@
 
 from __future__ import annotations
 
-from fitlink.elf import constants as elf
-from fitlink.model import kinds
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.members import Summary
+from cython.cimports.fitlink.model.statements import (
+    Assignment,
+    Data,
+    OutputSection,
+    Rule,
+    Script,
+)
+from cython.cimports.fitlink.native.types import bit, u32
+
 from fitlink.model.handles import SectionHandle, add_section
-from fitlink.model.members import Summary
-from fitlink.model.statements import DISCARD, DOT, Assignment, Data, OutputSection, Rule
+from fitlink.model.statements import DISCARD, DOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
-    from fitlink.model.statements import Expression, Script
+    from fitlink.model.statements import Expression
 
 # An output section has these flags if any input has them, and those only if all do.
-FLAGS_OF_ANY = (
-    elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
+FLAGS_OF_ANY = cython.declare(
+    u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
 )
-FLAGS_OF_ALL = elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
+FLAGS_OF_ALL = cython.declare(
+    u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
+)
 LEGACY_LISTS = (b".ctors", b".dtors")
 
 
 def sort_members(graph: Graph, script: Script, options: Options, word_size: int) -> None:
+    section: OutputSection
+    rule: Rule
     for section in script.outputs():
         for rule in section.rules:
             sort_rule(graph, rule, options)
-            if section.name in (b".init_array", b".fini_array") and any(
-                s.glob.startswith(LEGACY_LISTS) for s in rule.selectors
-            ):
+            if section.name in (b".init_array", b".fini_array") and _takes_legacy_lists(rule):
                 _reverse_legacy_lists(graph, rule, word_size)
 
 
+def _takes_legacy_lists(rule: Rule) -> bool:
+    return any([selector.glob.startswith(LEGACY_LISTS) for selector in rule.selectors])
+
+
+@cython.ccall
 def sort_rule(graph: Graph, rule: Rule, options: Options) -> None:
-    if len(rule.members) > 1 and (
+    if rule.members.ids.count > 1 and (
         options.sort_section
         or rule.file_sort
-        or any(each.sort not in ((), ("none",)) for each in rule.selectors)
+        or any([each.sort not in ((), ("none",)) for each in rule.selectors])
     ):
         from fitlink.passes.ordering import order_members
 
@@ -56,7 +73,8 @@ def _reverse_legacy_lists(graph: Graph, rule: Rule, word_size: int) -> None:
 
 def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
     """Number the output sections, tell their members, and give each a row for its symbols."""
-    outputs = script.outputs()
+    outputs: list[OutputSection] = script.outputs()
+    rule: Rule
     for number, section in enumerate(outputs, 1):
         section.number = number
         anchor = (
@@ -76,25 +94,26 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
 
     The linker's own tables count if they are not empty, or if we `expect_tables` to be filled.
     """
-    summary = Summary()
+    summary = Summary(0, 0, elf.SHT_NULL, 0, 0, 0, 0, 0, False)
     has_data = moves_dot = False
     for command in section.commands:
         if isinstance(command, Rule):
-            if command.members:
-                command.members.summarize(summary, expect_tables)
+            rule: Rule = command
+            rule.members.summarize(cython.address(summary), expect_tables)
         elif isinstance(command, Assignment):
             moves_dot |= command.name == DOT and not _is_idle(command.value)
         else:
             has_data |= isinstance(command, Data)
     section.input_count, section.first_input = summary.count, summary.first
-    is_kept = section.place and summary.any_state & kinds.KEPT  # Even if what it keeps is empty.
+    # This holds even if what it keeps is empty.
+    is_kept = bool(section.place and summary.any_state & kinds.KEPT)
     section.present = section.name != DISCARD and bool(
-        summary.size or has_data or moves_dot or is_kept
+        summary.has_bytes or has_data or moves_dot or is_kept
     )
     section.has_unwind_tables = bool(summary.any_state & kinds.UNWIND)
     section.has_mergeable = bool(summary.any_flags & elf.SHF_MERGE)
     section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
-    section.input_alignment = summary.alignment
+    section.input_alignment = bit(summary.alignment)
     section.entry_size = summary.entry_size
     section.has_data = summary.type not in (elf.SHT_NULL, elf.SHT_NOBITS) and not (
         summary.all_flags & elf.SHF_EXECINSTR
@@ -107,8 +126,8 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
     else:
         # Data commands are read-only if they come first. A section that is only ever aligned,
         # with nothing to skip, takes no part in its region.
-        first = next((each for each in section.commands if not isinstance(each, Rule)), None)
-        section.flags = 0 if isinstance(first, Data) else elf.SHF_WRITE
+        others = [each for each in section.commands if not isinstance(each, Rule)]
+        section.flags = 0 if others and isinstance(others[0], Data) else elf.SHF_WRITE
         section.type = elf.SHT_NOBITS
     if section.reserves:
         section.flags |= elf.SHF_ALLOC
@@ -117,11 +136,12 @@ def describe(section: OutputSection, options: Options, *, expect_tables: bool = 
     if has_data:
         section.flags |= elf.SHF_ALLOC
         section.type = section.type if section.stored else elf.SHT_PROGBITS
-    if options.writable_text and section.name == b".text" and section.number:  # After orphans.
+    if section.name == b".text" and section.number and options.writable_text:  # After orphans.
         section.flags |= elf.SHF_WRITE
     _apply_kind(section)
 
 
+@cython.cfunc
 def _apply_kind(section: OutputSection) -> None:
     if section.kind == "NOLOAD":
         section.type = elf.SHT_NOBITS
@@ -134,6 +154,7 @@ def _apply_kind(section: OutputSection) -> None:
         section.type = section.forced_type
 
 
+@cython.cfunc
 def _is_idle(move: Expression) -> bool:
     """The moves of the location counter that GNU ld does not keep an empty section for."""
     if isinstance(move, tuple) and move[0] == "ALIGN" and isinstance(move[1], tuple):

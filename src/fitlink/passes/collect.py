@@ -2,21 +2,35 @@
 
 Unwind records and SHF_LINK_ORDER sections point at the code that they describe, so those edges are
 followed backwards. Sections that are not loaded are kept, but keep nothing alive.
+
+Following edges wherever they lead would miss the cache at each step. But most lead forwards, since
+libraries come after their users. So the sections are swept in order, and one that lies ahead is
+only marked. A second sweep takes the few marks that a thread made just behind another.
 """
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, symbol_of
+from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, SymbolRef, symbol_of
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, Indices, atomic_or, prefetch, text_to_bytes
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    prefetch,
+    starts_with,
+    text_to_bytes,
+    u8,
+    u64,
+)
 
 from fitlink.targets.base import Target
 
-# Threads start once there are this many sections to start from.
-ENOUGH_TO_SHARE = cython.declare(Index, 2048)
+# A section's mark, once it has been reached.
+AHEAD = cython.declare(u8, 1)  # A sweep will come to it.
+QUEUED = cython.declare(u8, 2)
 FRAMES_AHEAD = cython.declare(Index, 4)
 SPACING = cython.declare(Index, 8)  # So that no two threads' queues share a cache line.
 
@@ -31,10 +45,14 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
         _keep_everything(graph)
         return {}
     walk = Walk(graph)
+    section: Index
     for section in roots:
-        walk.reach(section, cython.address(walk.frontier))
-    walk.add_section_roots(not options.start_stop_gc, target.engine.dynamic)
-    walk.add_symbol_roots(options.gc_keep_exported)
+        walk.mark(section)
+    symbols = SymbolRoots(walk, options.gc_keep_exported)
+    symbols.run_on_rows(graph.symbol_count, graph.threads)
+    bounds_keep = symbols.has_bounds and not options.start_stop_gc
+    sections = SectionRoots(walk, bounds_keep, target.engine.dynamic)
+    sections.run_on_rows(graph.section_count, graph.threads)
     if options.why_live:
         return walk.trace()
     walk.spread()
@@ -68,112 +86,100 @@ def _keep_everything(graph: Graph) -> cython.int:
 @cython.cclass
 class Walk(Task):
     graph: Graph
-    frontier: Vector
-    started: Index  # How much of the frontier has been visited.
+    homes: Indices  # The section of each symbol.
+    marks: Bytes  # Threads may race for one, and at worst both visit its section.
     queues: VectorRef
+    is_last_sweep: cython.bint
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.queues = cython.cast(
-            VectorRef, graph.arena.allocate(graph.threads * SPACING * cython.sizeof(Vector))
-        )
+        size: u64 = graph.symbol_count * cython.sizeof(Index)
+        self.homes = cython.cast(Indices, graph.arena.allocate(size))
+        self.marks = graph.arena.allocate(graph.section_count)
+        for number in range(kinds.FIRST_SECTION):
+            self.marks[number] = QUEUED
+        size = graph.threads * SPACING * cython.sizeof(Vector)
+        self.queues = cython.cast(VectorRef, graph.arena.allocate(size))
 
-    def add_section_roots(self, bounds_keep: cython.bint, dynamic: cython.bint) -> None:
-        graph = self.graph
-        bounded: dict[bytes, bool] = {}
-        for number in range(kinds.FIRST_SECTION, graph.section_count):
-            section = graph.sections + number
-            if section.state & kinds.REJECTED or section.parent:
-                continue
-            if section.state & kinds.UNWIND or not section.flags & elf.SHF_ALLOC:
-                section.state |= kinds.LIVE
-                self.reach_dependents(section, cython.address(self.frontier))
-            elif _is_root(section, dynamic) or (
-                bounds_keep
-                and section.name[0] != ord(".")
-                and self.is_bounded(text_to_bytes(section.name), bounded)
-            ):
-                self.reach(number, cython.address(self.frontier))
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def mark(self, number: Index) -> cython.void:
+        if not self.marks[number]:
+            self.marks[number] = AHEAD
 
-    def is_bounded(self, name: bytes, known: dict[bytes, bool]) -> bool:
-        """Whether code may walk a section by its __start_ or __stop_ symbol."""
-        if name not in known:
-            states = [
-                self.graph.symbols[self.graph.lookup(side + name)].state
-                for side in (b"__start_", b"__stop_")
-            ]
-            known[name] = kinds.UNDEFINED in states or kinds.IMPORTED in states
-        return known[name]
-
-    def add_symbol_roots(self, keep_visible: cython.bint) -> None:
-        graph = self.graph
-        for i in range(graph.globals.count):
-            symbol = graph.symbols + index_at(cython.address(graph.globals), i)
-            visible: cython.bint = (
-                not symbol.flags & kinds.LOCALIZED
-                and symbol.other & elf.STV_MASK in (elf.STV_DEFAULT, elf.STV_PROTECTED)
-            )
-            if symbol.flags & kinds.EXPORTED or (keep_visible and visible):
-                self.reach(symbol.section, cython.address(self.frontier))
+    def spread(self) -> None:
+        self.run_on_rows(self.graph.section_count, self.graph.threads)
+        self.is_last_sweep = True
+        self.run_on_rows(self.graph.section_count, self.graph.threads)
 
     def trace(self) -> dict[int, int]:
         """Go breadth first all the way, so that each chain from a root is a shortest one."""
-        frontier = cython.address(self.frontier)
+        queue, end = self.queues, self.graph.section_count
+        self.take_marked(0, end, queue)
         keepers = {}
-        while self.started < frontier.count:
-            keeper, known = index_at(frontier, self.started), frontier.count
-            self.started += 1
-            self.visit(keeper, frontier)
-            for i in range(known, frontier.count):
-                keepers[index_at(frontier, i)] = keeper
+        position: Index = 0
+        while position < queue.count:
+            keeper, known = index_at(queue, position), queue.count
+            self.visit(keeper, queue, end)
+            for i in range(known, queue.count):
+                if not _is_decided(self.graph.sections + index_at(queue, i)):
+                    keepers[index_at(queue, i)] = keeper
+            position += 1
         return keepers
-
-    def spread(self) -> None:
-        """Go breadth first until there is enough to share, and then each thread from its share."""
-        frontier = cython.address(self.frontier)
-        while 0 < frontier.count - self.started < ENOUGH_TO_SHARE:
-            self.started += 1
-            self.visit(index_at(frontier, self.started - 1), frontier)
-        self.run(self.graph.threads, self.graph.threads)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
-        queue = self.queues + item * SPACING
-        position: Index = self.started + item
-        while position < self.frontier.count:
-            push_index(self.graph.arena, queue, index_at(cython.address(self.frontier), position))
-            position += self.graph.threads
-        position = 0
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        queue = self.queues + worker * SPACING
+        self.take_marked(first, end, queue)
+        horizon = self.graph.section_count if self.is_last_sweep else end
+        position: Index = 0
         while position < queue.count:
             ahead = cython.cast(Indices, queue.data) + position
             look_ahead(self.graph, ahead, queue.count - position, False)
             if position + FRAMES_AHEAD < queue.count:
                 prefetch(_frames_of(self.graph, self.graph.sections + ahead[FRAMES_AHEAD]))
-            self.visit(ahead[0], queue)
+            self.visit(ahead[0], queue, horizon)
             position += 1
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def take_marked(self, first: Index, end: Index, queue: VectorRef) -> cython.int:
+        queue.count = 0
+        for number in range(first, end):
+            if self.marks[number] == AHEAD:
+                self.marks[number] = QUEUED
+                push_index(self.graph.arena, queue, number)
         return 0
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def reach(self, number: Index, pending: VectorRef) -> cython.int:
-        section = self.graph.sections + number
-        if section.state & (kinds.LIVE | kinds.REJECTED) or number == kinds.DISCARDED:
+    def reach(self, number: Index, queue: VectorRef, horizon: Index) -> cython.int:
+        if self.marks[number]:
             return 0
-        if not atomic_or(cython.address(section.state), kinds.LIVE) & kinds.LIVE:
-            push_index(self.graph.arena, pending, number)
-        return 0
+        if number >= horizon:
+            self.marks[number] = AHEAD
+            return 0
+        self.marks[number] = QUEUED
+        return push_index(self.graph.arena, queue, number)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def visit(self, number: Index, pending: VectorRef) -> cython.int:
+    def visit(self, number: Index, queue: VectorRef, horizon: Index) -> cython.int:
         section = self.graph.sections + number
+        if _is_decided(section):
+            return 0
+        section.state |= kinds.LIVE
         if section.flags & elf.SHF_ALLOC:
-            self.follow(section, 0, section.relocation_count, pending)
+            self.follow(section, 0, section.relocation_count, queue, horizon)
         frames = cython.cast(FrameRef, self.graph.objects[section.file].frames.data) - 1
         position = section.frames
         while position:
@@ -181,19 +187,14 @@ class Walk(Task):
             # and its CIE's is the personality routine.
             frame, common = frames + position, frames + frames[position].cie
             table = self.graph.sections + frame.section
-            self.follow(table, frame.first_relocation + 1, frame.relocation_count - 1, pending)
-            self.follow(table, common.first_relocation, common.relocation_count, pending)
+            self.follow(
+                table, frame.first_relocation + 1, frame.relocation_count - 1, queue, horizon
+            )
+            self.follow(table, common.first_relocation, common.relocation_count, queue, horizon)
             position = frame.next
-        return self.reach_dependents(section, pending)
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(-1)
-    def reach_dependents(self, section: SectionRef, pending: VectorRef) -> cython.int:
         dependent = section.dependents
         while dependent:
-            self.reach(dependent, pending)
+            self.reach(dependent, queue, horizon)
             dependent = self.graph.sections[dependent].sibling
         return 0
 
@@ -202,16 +203,119 @@ class Walk(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def follow(
-        self, section: SectionRef, first: Index, count: Index, pending: VectorRef
+        self, section: SectionRef, first: Index, count: Index, queue: VectorRef, horizon: Index
     ) -> cython.int:
         for i in range(first, first + count):
             symbol = symbol_of(self.graph, section, section.relocations + i)
-            self.reach(self.graph.symbols[symbol].section, pending)
+            self.reach(self.homes[symbol], queue, horizon)
         return 0
+
+
+@cython.final
+@cython.cclass
+class SymbolRoots(Task):
+    """Marks the sections of what is exported, and notes where every symbol is."""
+
+    walk: Walk
+    keep_visible: cython.bint
+    has_bounds: cython.bint  # Whether anything asks for a __start_ or __stop_ symbol.
+
+    def __init__(self, walk: Walk, keep_visible: cython.bint) -> None:
+        self.walk, self.keep_visible = walk, keep_visible
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for number in range(first, end):
+            symbol = self.walk.graph.symbols + number
+            self.walk.homes[number] = symbol.section
+            if symbol.flags & kinds.EXPORTED or (self.keep_visible and _is_visible(symbol)):
+                self.walk.mark(symbol.section)
+            if _is_lacking(symbol) and (
+                starts_with(symbol.name, b"__start_") or starts_with(symbol.name, b"__stop_")
+            ):
+                self.has_bounds = True
+        return 0
+
+
+@cython.final
+@cython.cclass
+class SectionRoots(Task):
+    """Marks the sections that are roots in themselves, and keeps those that are not loaded."""
+
+    walk: Walk
+    bounds_keep: cython.bint
+    dynamic: cython.bint
+    bounded: dict[bytes, bool]
+
+    def __init__(self, walk: Walk, bounds_keep: cython.bint, dynamic: cython.bint) -> None:
+        self.walk, self.bounds_keep, self.dynamic = walk, bounds_keep, dynamic
+        self.bounded = {}
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        sections = self.walk.graph.sections
+        for number in range(max(first, kinds.FIRST_SECTION), end):
+            section = sections + number
+            if section.state & kinds.REJECTED or section.parent:
+                continue
+            if section.state & kinds.UNWIND or not section.flags & elf.SHF_ALLOC:
+                section.state |= kinds.LIVE
+                dependent = section.dependents
+                while dependent:
+                    self.walk.mark(dependent)
+                    dependent = sections[dependent].sibling
+            elif _is_root(section, self.dynamic) or (
+                self.bounds_keep and section.name[0] != ord(".") and self.is_bounded(section)
+            ):
+                self.walk.mark(number)
+        return 0
+
+    @cython.cfunc
+    @cython.with_gil
+    @cython.exceptval(-1)
+    def is_bounded(self, section: SectionRef) -> cython.bint:
+        """Whether code may walk a section by its __start_ or __stop_ symbol."""
+        graph, name = self.walk.graph, text_to_bytes(section.name)
+        if name not in self.bounded:
+            start, stop = graph.lookup(b"__start_" + name), graph.lookup(b"__stop_" + name)
+            lacks = _is_lacking(graph.symbols + start) or _is_lacking(graph.symbols + stop)
+            self.bounded[name] = bool(lacks)
+        return self.bounded[name]
 
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_decided(section: SectionRef) -> cython.bint:
+    return section.state & (kinds.LIVE | kinds.REJECTED)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_lacking(symbol: SymbolRef) -> cython.bint:
+    return symbol.state in (kinds.UNDEFINED, kinds.IMPORTED)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_visible(symbol: SymbolRef) -> cython.bint:
+    if symbol.binding == elf.STB_LOCAL or symbol.flags & kinds.LOCALIZED:
+        return False
+    return symbol.other & elf.STV_MASK in (elf.STV_DEFAULT, elf.STV_PROTECTED)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 def _is_root(section: SectionRef, dynamic: cython.bint) -> cython.bint:
     if section.state & kinds.KEPT or section.flags & elf.SHF_GNU_RETAIN:

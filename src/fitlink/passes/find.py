@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import stat
+import posix
+from _stat import S_ISREG
 
 from fitlink import targets
 from fitlink.diagnostics import error, show
-from fitlink.files import remove_file
+from fitlink.files import beside, remove_file
 from fitlink.model.options import Input
 from fitlink.passes.sources import Source, open_source, version_of
 
@@ -30,11 +30,14 @@ class Finder:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
         if b"\0" in path:
             raise error("cannot-read", f"a file's name holds a zero byte: {path[:200]!r}")
-        root, folder = self.options.chroot, self.options.chroot_folder
-        return root + os.path.normpath(os.path.join(folder, path)) if root else path
+        if not self.options.chroot:
+            return path
+        from os.path import join, normpath
+
+        return self.options.chroot + normpath(join(self.options.chroot_folder, path))
 
     def _exists(self, path: bytes) -> bool:
-        return os.access(self.located(path), os.F_OK)
+        return posix.access(self.located(path), posix.F_OK)
 
     def check_unchanged(self) -> None:
         """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
@@ -115,8 +118,8 @@ class Finder:
             return item
         root = self.options.sysroot.rstrip(b"/")
         if not item.name.startswith(b"/"):
-            path = os.path.join(os.path.dirname(script), item.name)
-        elif root and os.path.realpath(script).startswith(os.path.realpath(root) + b"/"):
+            path = beside(script, item.name)
+        elif root and _is_inside(script, root):
             path = root + item.name
         else:
             return item
@@ -133,9 +136,15 @@ class Finder:
         return next(self._candidates([path]), path)
 
 
+def _is_inside(path: bytes, folder: bytes) -> bool:
+    from os.path import realpath
+
+    return realpath(path).startswith(realpath(folder) + b"/")
+
+
 def _identity(path: bytes) -> tuple[int, int] | None:
     try:
-        status = os.stat(path)
+        status = posix.stat(path)
     except OSError:
         return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None

@@ -6,13 +6,11 @@ scripts are written for it. Problems are returned as data, so that reports can s
 
 from __future__ import annotations
 
-from fitlink.diagnostics import Diagnostic, error, show
-from fitlink.elf import constants as elf
-from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle, find_symbol
-from fitlink.model.statements import (
-    DISCARD,
-    DOT,
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.statements import (
     Assertion,
     Assignment,
     Data,
@@ -20,14 +18,20 @@ from fitlink.model.statements import (
     OutputSection,
     Region,
     Rule,
+    Script,
 )
+from cython.cimports.fitlink.script.evaluator import Evaluator, address
+
+from fitlink.diagnostics import Diagnostic, error, show
+from fitlink.model.handles import find_symbol
+from fitlink.model.statements import DISCARD, DOT
 from fitlink.passes.segments import Segments
-from fitlink.script.evaluator import ABSOLUTE, MASK, Evaluator, address, align_up
+from fitlink.script.evaluator import ABSOLUTE, MASK, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.files import InputFile
-    from fitlink.model.statements import Command, Expression, Script
+    from fitlink.model.statements import Expression
     from fitlink.passes.declare import Bounds, Declarations
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
@@ -37,7 +41,27 @@ PASSES_TO_SHRINK = 4  # After these the headers only grow, so that their size mu
 DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they must start at 0.
 
 
+@cython.final
+@cython.cclass
 class Layout:
+    script = cython.declare(Script, visibility="readonly")
+    graph = cython.declare(Graph, visibility="readonly")
+    target: Target = cython.declare(object, visibility="readonly")  # type: ignore
+    state = cython.declare(Evaluator, visibility="readonly")
+    outputs = cython.declare(list[OutputSection], visibility="readonly")
+    regions = cython.declare(list[Region], visibility="readonly")
+    segments: Segments = cython.declare(object, visibility="readonly")  # type: ignore
+    declarations: Declarations = cython.declare(object, visibility="readonly")  # type: ignore
+    bounds: Bounds
+    anywhere: Region
+    last_in: dict[Region, OutputSection]
+    homes: dict[bytes, OutputSection]  # The section that each symbol moves with.
+    previous: OutputSection
+    fill: bytes
+    thread_zeros_end: int
+    stated_regions: list[Region | None]
+    spans: dict[Rule, tuple[int, int, int]]  # How each was last placed: start, alignment and end.
+
     def __init__(
         self,
         script: Script,
@@ -57,12 +81,11 @@ class Layout:
         self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
         self.segments = Segments(script, target, self.state, objects)
         self.anywhere = Region(b"*default*", 0, MASK, "")
-        self.last_in: dict[Region, OutputSection] = {}
-        self.homes: dict[bytes, OutputSection] = {}  # The section that each symbol moves with.
+        self.last_in = {}
+        self.homes = {}
         self.previous = ABSOLUTE
         self.fill = b""
         self.thread_zeros_end = 0
-        self.stated_regions: list[Region | None] = []
 
     @property
     def problems(self) -> list[Diagnostic]:
@@ -72,7 +95,8 @@ class Layout:
         """Run the statements until a pass has used only values that turned out right."""
         state = self.state
         self._align_thread_data()
-        before: dict[bytes, object] = {}
+        self.spans = {}
+        before: dict[bytes | OutputSection, object] = {}
         for number in range(MOST_PASSES):
             self._run_pass()
             header_size = state.header_size
@@ -84,32 +108,33 @@ class Layout:
                 return
             earlier, before = before, after
         moving = [name for name, value in after.items() if value != earlier.get(name)]
-        raise error("unsettled", f"the layout does not settle: {show(moving[0])} keeps changing")
+        what = moving[0]
+        name = what if isinstance(what, bytes) else b"%s (section %d)" % (what.name, what.number)
+        raise error("unsettled", f"the layout does not settle: {show(name)} keeps changing")
 
-    def _snapshot(self) -> dict[bytes, object]:
+    @cython.cfunc
+    def _snapshot(self) -> dict[bytes | OutputSection, object]:
         state = self.state
-        values: dict[bytes, object] = {
+        values: dict[bytes | OutputSection, object] = {
             name: address(value) for name, value in state.assigned.items()
         }
         for section in self.outputs:
-            values[b"%s (section %d)" % (section.name, section.number)] = (
-                section.address,
-                section.load_address,
-                section.size,
-            )
+            values[section] = section.address, section.load_address, section.size
         for region in self.regions:
             values[b"the region " + region.name] = region.origin, region.length
         values[b"the size of the headers"] = state.header_size
         return values
 
+    @cython.cfunc
     def _align_thread_data(self) -> None:
         """Each thread's copy is aligned as a whole, so the image must start on that boundary."""
         local = [
             section for section in self.outputs if section.present and section.flags & elf.SHF_TLS
         ]
         if local:
-            local[0].input_alignment = max(section.input_alignment for section in local)
+            local[0].input_alignment = max([section.input_alignment for section in local])
 
+    @cython.cfunc
     def _run_pass(self) -> None:
         state = self.state
         state.problems, state.looked_ahead = [], False
@@ -129,6 +154,7 @@ class Layout:
                 self.anywhere.next = state.dot  # In GNU ld, even if it only sets a symbol.
         self._define_symbols()
 
+    @cython.cfunc
     def _place_regions(self) -> None:
         """A region may use any symbol of the script, with the value that the last pass gave it."""
         state = self.state
@@ -138,6 +164,7 @@ class Layout:
             state.looked_ahead |= not isinstance(region.origin_expression, int)
             state.looked_ahead |= not isinstance(region.length_expression, int)
 
+    @cython.cfunc
     def _simple(self, statement: Assignment | Assertion) -> None:
         state = self.state
         state.place = statement.place
@@ -155,12 +182,14 @@ class Layout:
             if len(state.symbols_read) == 1:
                 self._copy_type(statement.name, state.symbols_read[0])
 
+    @cython.cfunc
     def _copy_type(self, name: bytes, original: bytes) -> None:
         """`a = b` makes an alias, so a function stays one. In GNU ld, so does `a = b + 4`."""
         source = find_symbol(self.graph, original)
         if source:
             self.declarations.symbols[name].type = source.type
 
+    @cython.cfunc
     def _move_dot(self, value: Value) -> None:
         state = self.state
         offset, base = value
@@ -179,10 +208,12 @@ class Layout:
                 section.reserves = state.looked_ahead = True
         state.dot = new
 
+    @cython.cfunc
     def _pad(self, start: int, end: int) -> None:
         if self.fill and end > start:
             self.state.section.literals.append((start, end - start, self.fill))
 
+    @cython.cfunc
     def _define_symbols(self) -> None:
         declarations = self.declarations
         for name, value in self.state.assigned.items():
@@ -196,6 +227,7 @@ class Layout:
                 symbol.define(home.anchor or kinds.ABSOLUTE, (place - home.address) & MASK)
         self.bounds.update()
 
+    @cython.cfunc
     def _stated_regions(self) -> list[Region | None]:
         """Look up each section's regions, and return those in which the script says they run."""
         state = self.state
@@ -216,17 +248,15 @@ class Layout:
             regions.append(region)
         return regions
 
+    @cython.cfunc
     def _output_section(self, section: OutputSection) -> None:
         state = self.state
         if section.name == DISCARD:
             return
         section.region = self.stated_regions[section.number - 1]
-        regions = self.script.regions
-        if regions and not section.region and section.start is None and _uses_region(section):
-            section.region = next(
-                (each for each in regions.values() if _suits(each, section)), None
-            )
-        region = section.region or self.anywhere
+        if not section.region and section.start is None and _uses_region(section):
+            section.region = _first_to_suit(section, self.script)
+        region: Region = section.region or self.anywhere
         stated = self._alignment(section.align, section)
         forced = self._alignment(section.subalign, section) if section.subalign is not None else 0
         section.alignment = max(stated, section.input_alignment, section.input_count and forced)
@@ -239,11 +269,11 @@ class Layout:
             if section.flags & elf.SHF_TLS and not section.stored:
                 unaligned = max(unaligned, self.thread_zeros_end)
         section.address = align_up(unaligned, alignment) & MASK
-        SectionHandle(self.graph, section.anchor).address = section.address
+        self.graph.sections[section.anchor].address = section.address
 
         outside = state.dot
         self._contents(section, forced)
-        takes_part = section.present or any(map(_defines_symbol, section.commands))
+        takes_part = section.present or _defines_symbol(section)
         state.dot = section.address if takes_part or section.start is not None else outside
         self._load_address(
             section,
@@ -256,12 +286,14 @@ class Layout:
         else:
             state.dot = outside
 
+    @cython.cfunc
     def _alignment(self, expression: Expression | None, section: OutputSection) -> int:
         if expression is None:
             return 1
         wanted = self.state.address_of(expression, section.place)
         return 1 << min(max(wanted - 1, 0).bit_length(), 63)
 
+    @cython.cfunc
     def _contents(self, section: OutputSection, forced_alignment: int) -> None:
         state = self.state
         state.section, state.dot = section, section.address
@@ -271,8 +303,7 @@ class Layout:
             self.previous = section
         for command in section.commands:
             if isinstance(command, Rule):
-                if command.members:
-                    self._rule(command, forced_alignment)
+                self._rule(command, forced_alignment)
             elif isinstance(command, Data):
                 command.address = state.dot & MASK
                 command.result = state.address_of(command.value, command.place)
@@ -293,22 +324,30 @@ class Layout:
             state.problem(message, code="too-large")
             section.size = 0
 
+    @cython.cfunc
     def _rule(self, rule: Rule, forced_alignment: int) -> None:
         state = self.state
-        start = min(state.dot, MASK)
-        state.dot = rule.members.place(start, forced_alignment)
+        if not rule.members.ids.count:
+            return
+        start, span = min(state.dot, MASK), self.spans.get(rule)
+        if span is None or span[:2] != (start, forced_alignment):
+            end = rule.members.place(start, forced_alignment)
+            span = self.spans[rule] = start, forced_alignment, end
+        state.dot = span[2]
         for gap in rule.members.gaps(start) if self.fill else ():
-            self._pad(*gap)
+            self._pad(gap[0], gap[1])
 
+    @cython.cfunc
     def _pattern(self, fill: Fill) -> bytes:
         return fill.pattern or (
             self.state.address_of(fill.value, fill.place) & 0xFFFF_FFFF
         ).to_bytes(4, "big")
 
+    @cython.cfunc
     def _load_address(self, section: OutputSection, alignment: int, padding: int) -> None:
         """Unless the script says, a section is stored as far from its address as the last was."""
         region = section.region or self.anywhere
-        last = self.last_in.get(region)
+        last: OutputSection | None = self.last_in.get(region)
         place = section.address
         if section.load_start is not None:
             place = self.state.address_of(section.load_start, section.place)
@@ -334,13 +373,14 @@ class Layout:
         if not section.load_region and ((counts and takes_room) or heads_overlay):
             self.last_in[region] = section
 
+    @cython.cfunc
     def _advance(self, section: OutputSection, region: Region) -> None:
         state = self.state
         state.dot = section.address + section.extent
         if section.extent != section.size:
             self.thread_zeros_end = section.address + section.size
         if section.overlay and section is section.overlay[-1]:
-            state.dot = section.address + max(each.size for each in section.overlay)
+            state.dot = section.address + max([each.size for each in section.overlay])
         if not _uses_region(section):
             return
         region.next = state.dot
@@ -349,15 +389,29 @@ class Layout:
             stored_in.next = section.load_address + section.extent
 
 
+@cython.cfunc
 def _uses_region(section: OutputSection) -> bool:
     """GNU ld counts a heap or stack that is marked (COPY), though it is not loaded."""
     return bool(section.allocated or section.was_loaded or section.overlay)
 
 
-def _defines_symbol(command: Command) -> bool:
-    return isinstance(command, Assignment) and command.active and command.name != DOT
+@cython.cfunc
+def _defines_symbol(section: OutputSection) -> bool:
+    for command in section.commands:
+        if isinstance(command, Assignment) and command.active and command.name != DOT:
+            return True
+    return False
 
 
+@cython.cfunc
+def _first_to_suit(section: OutputSection, script: Script) -> Region | None:
+    for region in script.regions.values():
+        if _suits(region, section):
+            return region
+    return None
+
+
+@cython.cfunc
 def _suits(region: Region, section: OutputSection) -> bool:
     """To GNU ld, "w" stands for data of any kind, even if it is read-only."""
     writable, code = section.flags & elf.SHF_WRITE, section.flags & elf.SHF_EXECINSTR

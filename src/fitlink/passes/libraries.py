@@ -15,6 +15,7 @@ from cython.cimports.fitlink.elf.view import (
     strings_at,
 )
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import Library
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, name_of
 from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
@@ -24,16 +25,15 @@ from cython.cimports.fitlink.native.types import (
     read16,
     read32,
     read64,
-    text_length,
     text_to_bytes,
     u16,
     u64,
 )
+from cython.cimports.fitlink.passes.names import measure_symbols
 from cython.cimports.fitlink.passes.resolve import Resolver, is_wanted
 from cython.cimports.fitlink.passes.sources import Source
 
 from fitlink.diagnostics import error
-from fitlink.model.files import Library
 from fitlink.model.handles import SymbolHandle
 
 DEFINITION_SIZE = cython.declare(u64, 20)  # Elf_Verdef
@@ -55,10 +55,8 @@ def add_library(
     _read_version_names(view, library)
 
     names = resolver.names_for(view.symbol_count)
-    for i in range(view.symbol_count):
-        names[i].text = string_in(view, view.symbol_names, view.symbols[i].name)
-        names[i].size = text_length(names[i].text)
-    resolver.intern_all(view.symbol_count, row.symbol_ids)
+    measure_symbols(view, 0, names)
+    resolver.intern_all(names, view.symbol_count, row.symbol_ids)
 
     versions = _version_table(view)
     useful: cython.bint = library.needed

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from fitlink import targets
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
+from fitlink.files import is_special
 from fitlink.model import kinds
 from fitlink.model.arguments import BYTE_ORDER_MARK
 from fitlink.model.files import BytecodeFound, InputFile, Library
@@ -50,6 +49,8 @@ class Loader(Finder):
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.machine_chosen_by = ""
         self.shelves: dict[bytes, Shelf] = {}
+        self.found_libraries: dict[object, bytes] = {}
+        self.given: dict[Shelf, None] = {}  # The archives in the order that their turns came.
         self.groups: list[list[Shelf]] = []
         self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
@@ -71,6 +72,7 @@ class Loader(Finder):
         try:
             self._load()
         finally:
+            self.resolver.scout.stop()
             options.output = options.output or options.default_output
             if options.trace or options.verbose:
                 self.outcome.listing += map(str, self.graph.files[1:])
@@ -93,8 +95,12 @@ class Loader(Finder):
             from fitlink.passes.named_files import add_named_files
 
             items = add_named_files(items, self.script.named_files, self._path_of)
-        for item in [*self.script.startup, *items]:
-            self._add(item)
+        pending = [*self.script.startup, *items][::-1]
+        while pending and not self.machine:
+            self._add(pending.pop())
+        self._open_ahead(pending[::-1])
+        while pending:
+            self._add(pending.pop())
         if self.optional is not None:
             raise error("bad-option", "--start-lib has no --end-lib")
         while self.groups:
@@ -178,6 +184,28 @@ class Loader(Finder):
             self.resolver.require(name)
         return parser
 
+    def _open_ahead(self, items: list[Input]) -> None:
+        """Give the scout its errands. Any error comes again in its turn."""
+        try:
+            for item in items:
+                if item.kind == "library":
+                    self._announce(self._find_library(item))
+                elif item.kind == "file" and item.data is None and not item.mode.binary:
+                    self._announce(self._path_of(item))
+        except LinkError:
+            pass
+
+    def _announce(self, path: bytes) -> None:
+        if path not in self.sources and is_special(
+            self.located(path)
+        ):  # A pipe can be read only once, and that may fail.
+            return
+        source = self.open(path)
+        if source.head(8) == archive.MAGIC:
+            self._shelf(path, source).send_scout()
+        elif (kind := source.elf_kind()) and kind[0] == elf.ET_REL:
+            self.resolver.scout.send_to_object(source)
+
     def _add(self, item: Input) -> None:
         if item.kind == "begin":
             self.groups.append([])
@@ -191,7 +219,7 @@ class Loader(Finder):
             self._end_library(item.mode)
         elif item.kind == "library":
             path = self._find_library(item)
-            self._add_source(path, self.open(path), item.mode, os.path.basename(path))
+            self._add_source(path, self.open(path), item.mode, path.rpartition(b"/")[2])
         elif item.kind == "symbols":
             self._add_symbols(item.name)
         elif item.mode.binary:
@@ -218,9 +246,15 @@ class Loader(Finder):
         objects, self.optional = self.optional, None
         shelf = shelve_objects(self.resolver, objects, self._add_object)
         self.shelves[b"\0%d" % len(self.shelves)] = shelf  # No file has such a path.
-        self._add_archive(shelf, mode.changed(whole_archive=False))
+        self._give(shelf, mode.changed(whole_archive=False))
 
     def _find_library(self, item: Input) -> bytes:
+        question = item.name, item.mode.static, self.machine, len(self.options.search_paths)
+        if question not in self.found_libraries:
+            self.found_libraries[question] = self._search_for(item)
+        return self.found_libraries[question]
+
+    def _search_for(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
         suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
         exact = item.name.startswith(b":")
@@ -248,7 +282,7 @@ class Loader(Finder):
         if head.startswith(VISA_MAGIC) and b"\0" in head:
             self.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
-            self._add_archive(self._shelf(path, source), mode)
+            self._give(self._shelf(path, source), mode)
         elif kind and kind[0] == elf.ET_DYN:
             self._add_library(Library(path, soname, as_needed=mode.as_needed), source, mode)
         elif (b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))) or head.startswith(
@@ -268,6 +302,10 @@ class Loader(Finder):
                 self.resolver, path, source, contents, self.open, self._add_object
             )
         return self.shelves[path]
+
+    def _give(self, shelf: Shelf, mode: Mode) -> None:
+        self.given[shelf] = None
+        self._add_archive(shelf, mode)
 
     def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
         if mode.whole_archive:
@@ -342,11 +380,13 @@ class Loader(Finder):
             self.size += len(blob)
 
     def _add_symbols(self, path: bytes) -> None:
-        if os.path.isdir(self.located(path)):
-            self.options.run_paths.append(path)
-            return
+        from os.path import isdir
+
         from fitlink.elf.image import Image
 
+        if isdir(self.located(path)):
+            self.options.run_paths.append(path)
+            return
         for symbol in Image(self.open(path).view(), show(path)).symbols:
             if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
                 handle = global_symbol(self.graph, symbol.name)
@@ -379,7 +419,7 @@ class Loader(Finder):
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
         settle_libraries(self.resolver, libraries)
         if is_anything_on_offer(self.resolver):
-            _search_repeatedly([shelf for shelf in self.shelves.values() if shelf.indexed])
+            _search_repeatedly([shelf for shelf in self.given if shelf.indexed])
             settle_libraries(self.resolver, libraries)
         self.resolver.alias_default_versions()
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):

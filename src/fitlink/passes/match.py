@@ -6,9 +6,11 @@ Matching comes before garbage collection, because KEEP and /DISCARD/ decide what
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.patterns import PatternSet, glob_matches
+from cython.cimports.fitlink.model.statements import OutputSection, Rule, Script, Selector
 from cython.cimports.fitlink.native.memory import Vector, push, push_index
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -17,6 +19,7 @@ from cython.cimports.fitlink.native.types import (
     Span,
     SpanRef,
     find_byte,
+    prefetch,
     span_of,
     text_length,
     text_to_bytes,
@@ -25,7 +28,10 @@ from cython.cimports.fitlink.native.types import (
 )
 from cython.cimports.fitlink.passes.match import Choice, ChoiceRef
 
-from fitlink.model.statements import DISCARD, OutputSection, Rule, Script
+from fitlink.model.statements import DISCARD
+
+LOOK_AHEAD = cython.declare(Index, 12)
+LINE = cython.declare(u64, 64)
 
 
 def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection]) -> list[Rule]:
@@ -33,7 +39,7 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
     is_scripted = script.replaces_default or bool(script.insertions or script.overwrites)
     while True:
         rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority, is_scripted).run(_batches(graph), graph.threads)
+        Matcher(graph, by_priority, is_scripted).run_on_rows(graph.section_count, graph.threads)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules
@@ -62,14 +68,6 @@ def gather_members(graph: Graph, rules: list[Rule]) -> dict[bytes, Members]:
             members = orphans[name]
         push_index(graph.arena, cython.address(members.ids), number)
     return orphans
-
-
-BATCH = cython.declare(Index, 4096)
-
-
-@cython.cfunc
-def _batches(graph: Graph) -> Index:
-    return graph.section_count // BATCH + 1
 
 
 def _first_unmet_constraint(graph: Graph, outputs: list[OutputSection]) -> OutputSection | None:
@@ -105,6 +103,8 @@ class Choices(PatternSet):
         size: u64 = len(graph.files) * cython.sizeof(Span)
         self.paths = cython.cast(SpanRef, graph.arena.allocate(size))
         self.member_names = cython.cast(SpanRef, graph.arena.allocate(size))
+        file: InputFile
+        rule: Rule
         for number, file in enumerate(graph.files):
             self.paths[number], self.member_names[number] = span_of(file.path), span_of(file.member)
         push(graph.arena, cython.address(self.choices), cython.sizeof(Choice))
@@ -121,6 +121,7 @@ class Choices(PatternSet):
                 )
 
     def add_rule(self, rule: Rule, number: Index, state: u32) -> None:
+        selector: Selector
         for selector in rule.selectors:
             self.add(selector.glob)
             choice = cython.cast(
@@ -217,10 +218,12 @@ class Matcher(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
-        first: Index = max(item * BATCH, kinds.FIRST_SECTION)
-        for number in range(first, min((item + 1) * BATCH, self.graph.section_count)):
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for number in range(max(first, kinds.FIRST_SECTION), end):
             section = self.graph.sections + number
+            if number + LOOK_AHEAD < end:
+                prefetch(section[LOOK_AHEAD].name)
+                prefetch(section[LOOK_AHEAD].name + LINE)
             choice = self.choices.choice_for(section)
             section.rule = choice.rule
             section.state = section.state & ~(kinds.KEPT | kinds.REJECTED) | choice.state

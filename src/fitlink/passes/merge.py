@@ -1,7 +1,8 @@
 """Merging the strings and constants of SHF_MERGE sections (gABI, "Sections").
 
-Sections are cut into pieces and hashed in parallel. Then, within each output section, those of one
-shape pour their pieces into the first of them, in input order and without repeats.
+Sections are cut into pieces and hashed. Within each output section, those of one shape pour their
+pieces into the first of them, in input order and without repeats. One thread fills each such pool,
+and as there is often only one large pool, the others cut ahead of it.
 """
 
 from __future__ import annotations
@@ -13,11 +14,14 @@ from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionR
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
-from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.threads import Task, sched_yield
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
+    Indices,
     align_up,
+    atomic_add,
+    atomic_replace,
     bit,
     compare_bytes,
     copy_bytes,
@@ -36,20 +40,22 @@ from fitlink.model.statements import OutputSection
 LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32-bit.
 MOST_ALIGNMENT = cython.declare(u64, 12)
 LOOK_AHEAD = cython.declare(Index, 8)
+SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
+# How far a section has got, from 0.
+CUTTING = cython.declare(Index, 1)
+CUT = cython.declare(Index, 2)
 
 
 def merge_sections(
     graph: Graph, outputs: list[OutputSection], share_tails: cython.bint, collect: cython.bint
 ) -> None:
     """Where it is worth the time to `share_tails`, `collect` drops the unused pieces too."""
-    splitter = Splitter(graph)
     merger = Merger(graph)
     for output in outputs:
         pools: dict[int, int] = {}
         for rule in output.rules if output.has_mergeable else ():
-            _sort_into_pools(rule.members, pools, splitter, merger)
-    splitter.run(splitter.sections.count, graph.threads)
-    merger.run(merger.pools.count, graph.threads)
+            _sort_into_pools(rule.members, pools, merger)
+    merger.merge()
     used = None
     if share_tails and collect and merger.pools.count:
         from fitlink.passes.pieces import used_pieces
@@ -63,9 +69,7 @@ def merge_sections(
 
 
 @cython.cfunc
-def _sort_into_pools(
-    members: Members, pools: dict[int, int], splitter: Splitter, merger: Merger
-) -> cython.int:
+def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) -> cython.int:
     graph = members.graph
     for i in range(members.ids.count):
         fetch_row(members, i)
@@ -82,7 +86,7 @@ def _sort_into_pools(
         if position == merger.pools.count:
             push(graph.arena, cython.address(merger.pools), cython.sizeof(Vector))
         push_index(graph.arena, cython.cast(VectorRef, merger.pools.data) + position, number)
-        push_index(graph.arena, cython.address(splitter.sections), number)
+        push_index(graph.arena, cython.address(merger.sections), number)
     return 0
 
 
@@ -141,27 +145,68 @@ def _piece_alignment(section: SectionRef, start: u64) -> u64:
     return bits & -bits
 
 
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _most_room(section: SectionRef) -> u64:
+    """Each power of two that aligns some pieces adds at most the section again as padding."""
+    return section.size + (section.size + bit(section.alignment)) * section.alignment
+
+
 @cython.final
 @cython.cclass
-class Splitter(Task):
-    """Cuts sections into pieces. Until they are merged, a piece's `output` is its hash."""
+class Merger(Task):
+    """Its first items are the pools to fill. The rest each cut sections until none is left."""
 
     graph: Graph
-    sections: Vector
+    pools: Vector  # Of vectors of section ids.
+    sections: Vector  # All of those.
+    offered: Index  # How many of them have been offered for cutting.
+    progress: Indices  # By section id.
     scratch: VectorRef
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.scratch = cython.cast(
-            VectorRef, graph.arena.allocate(8 * graph.threads * cython.sizeof(Vector))
-        )
+
+    def merge(self) -> None:
+        arena, threads = self.graph.arena, self.graph.threads
+        size: u64 = self.graph.section_count * cython.sizeof(Index)
+        self.progress = cython.cast(Indices, arena.allocate(size))
+        size = SPACING * threads * cython.sizeof(Vector)
+        self.scratch = cython.cast(VectorRef, arena.allocate(size))
+        self.run(self.pools.count + threads - 1 if self.pools.count else 0, threads)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        section = self.graph.sections + index_at(cython.address(self.sections), item)
-        rows = self.scratch + 8 * worker
+        if item < self.pools.count:
+            return self.fill(cython.cast(VectorRef, self.pools.data) + item, worker)
+        while self.cut_next(worker):
+            pass
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def cut_next(self, worker: Index) -> cython.bint:
+        if self.offered >= self.sections.count:
+            return False
+        position = atomic_add(cython.address(self.offered), 1)
+        if position < self.sections.count:
+            self.cut(index_at(cython.address(self.sections), position), worker)
+        return True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def cut(self, number: Index, worker: Index) -> cython.int:
+        """Unless another thread has begun. Until it is poured, a piece's `output` is its hash."""
+        if not atomic_replace(self.progress + number, 0, CUTTING):
+            return 0
+        section = self.graph.sections + number
+        rows = self.scratch + SPACING * worker
         rows.count = 0
         start: u64 = 0
         while start < section.size:
@@ -174,31 +219,35 @@ class Splitter(Task):
             PieceRef, self.graph.arena.copy(rows.data, rows.count * cython.sizeof(Piece))
         )
         section.pieces = self.graph.make_pieces(kept, rows.count - 1, section.size)
+        atomic_replace(self.progress + number, CUTTING, CUT)
         return 0
-
-
-@cython.final
-@cython.cclass
-class Merger(Task):
-    graph: Graph
-    pools: Vector  # Of vectors of section ids.
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
-        members = cython.cast(VectorRef, self.pools.data) + item
+    def await_pieces(self, number: Index, worker: Index) -> cython.bint:
+        """Return False if another thread has failed, so that they may never come."""
+        self.cut(number, worker)
+        while atomic_add(self.progress + number, 0) != CUT:
+            if self.stopped:
+                return False
+            if not self.cut_next(worker):
+                sched_yield()
+        return True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def fill(self, members: VectorRef, worker: Index) -> cython.int:
         pool = Pool(cython.NULL, 0, HashTable(cython.NULL, 0), 0)
         room: u64 = 0
         for i in range(members.count):
-            section = self.graph.sections + index_at(members, i)
-            room += section.size + section.pieces.count * (bit(section.alignment) - 1)
+            room += _most_room(self.graph.sections + index_at(members, i))
         pool.data = self.graph.arena.allocate(room)
         for i in range(members.count):
             section = self.graph.sections + index_at(members, i)
+            if not self.await_pieces(index_at(members, i), worker):
+                return 0
             make_room(
                 self.graph.arena, cython.address(pool.table), pool.count + section.pieces.count
             )

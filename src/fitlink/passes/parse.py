@@ -18,6 +18,7 @@ from cython.cimports.fitlink.elf.view import (
     widen_relocations,
 )
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
     Graph,
     Group,
@@ -35,6 +36,8 @@ from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
     Span,
+    atomic_add,
+    atomic_replace,
     bit,
     compare_text,
     prefetch,
@@ -56,6 +59,7 @@ from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
 WANTS_ROW = cython.declare(Index, 1)  # In `section_ids`, until rows are numbered.
+LOOK_AHEAD = cython.declare(Index, 8)
 
 
 def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
@@ -63,6 +67,8 @@ def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
     count: Index = len(graph.files)
     survey = Survey(graph, options, target.attributes_section)
     survey.run(count, graph.threads)
+    _claim_unnamed_groups(graph)
+    Sieve(graph).run(count, graph.threads)
     _number_rows(graph)
     reader = Reader(graph, target.engine)
     reader.run(count, graph.threads)
@@ -114,6 +120,13 @@ class Survey(Task):
                 file.section_count += 1
             else:
                 file.section_ids[index] = kinds.DISCARDED
+        groups = cython.cast(GroupRef, file.groups.data)
+        for i in range(file.groups.count):
+            _fetch_signature(self.graph, file, i)
+            if groups[i].signature:
+                _claim(self.graph.symbols + groups[i].signature, item)
+            else:
+                file.has_unnamed_groups = True
         return 0
 
     @cython.cfunc
@@ -218,23 +231,71 @@ def _is_debug(name: Bytes) -> cython.bint:
 
 
 @cython.cfunc
-def _number_rows(graph: Graph) -> cython.int:
-    """Give each COMDAT group to the first file that has it, and set rows aside for what is left."""
-    sections: u64 = graph.section_count
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _fetch_signature(graph: Graph, file: ObjectRef, position: Index) -> cython.void:
+    if position + LOOK_AHEAD < file.groups.count:
+        ahead = cython.cast(GroupRef, file.groups.data) + position + LOOK_AHEAD
+        prefetch(graph.symbols + ahead.signature)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _claim(signature: SymbolRef, file: Index) -> cython.void:
+    """The first file wins, whichever thread comes first."""
+    owner = signature.group_owner
+    while not 0 < owner <= file:
+        if atomic_replace(cython.address(signature.group_owner), owner, file):
+            return
+        owner = atomic_add(cython.address(signature.group_owner), 0)
+
+
+@cython.cfunc
+def _claim_unnamed_groups(graph: Graph) -> cython.int:
+    """Those whose signatures are not global symbols, and so are not yet in the table of names."""
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
         groups = cython.cast(GroupRef, file.groups.data)
-        for i in range(file.groups.count):
-            if i + 8 < file.groups.count:
-                prefetch(graph.symbols + groups[i + 8].signature)
+        for i in range(file.groups.count if file.has_unnamed_groups else 0):
             if not groups[i].signature:
                 groups[i].signature = _intern_signature(graph, file, groups[i].header)
-            signature = graph.symbols + groups[i].signature
-            if not signature.group_owner:
-                signature.group_owner = number
-            elif signature.group_owner != number:
+                _claim(graph.symbols + groups[i].signature, number)
+    return 0
+
+
+@cython.final
+@cython.cclass
+class Sieve(Task):
+    """Drops the groups that another file has won."""
+
+    graph: Graph
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        groups = cython.cast(GroupRef, file.groups.data)
+        for i in range(file.groups.count):
+            _fetch_signature(self.graph, file, i)
+            if self.graph.symbols[groups[i].signature].group_owner != item:
                 _discard_group(file, groups[i].header)
+        return 0
+
+
+@cython.cfunc
+def _number_rows(graph: Graph) -> cython.int:
+    sections: u64 = graph.section_count
+    count: Index = len(graph.files)
+    for number in range(count):
+        file = graph.objects + number
         file.section_count += 2 * file.has_commons
         file.first_section = sections
         sections += file.section_count
@@ -285,6 +346,7 @@ def _member(file: ObjectRef, group: Index, position: u64) -> Index:
 
 
 @cython.cfunc
+@cython.nogil
 def _discard_group(file: ObjectRef, group: Index) -> cython.int:
     for i in range(_member_count(file, group)):
         member = _member(file, group, i)
@@ -321,6 +383,8 @@ class Reader(Task):
             if file.section_ids[index] == WANTS_ROW:
                 file.section_ids[index] = section
                 self.read_section(item, view.headers + index, self.graph.sections + section)
+                if self.graph.sections[section].state & kinds.UNWIND:
+                    file.first_unwind, file.unwind_end = file.first_unwind or section, section + 1
                 section += 1
         file.common_section = section
         for index in range(1, view.section_count):
@@ -468,7 +532,7 @@ def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     file = graph.objects + number
     if not file.relocatable:
         return 0
-    known = graph.files[number]
+    known: InputFile = graph.files[number]
     known.has_stack_note = file.stack_note != 0
     if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
         known.needs_executable_stack = True

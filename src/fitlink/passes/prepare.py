@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from fitlink import targets
 from fitlink.diagnostics import error, show
 from fitlink.synthetic.notes import merge_properties, properties_note
@@ -28,7 +26,8 @@ def choose_target(inputs: Loader) -> Target:
         word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
-    graph.threads = options.threads or min(len(os.sched_getaffinity(0)), worthwhile)
+    graph.threads = options.threads or min(options.most_threads(), worthwhile)
+    inputs.outcome.is_large = graph.threads > 1
 
     target = targets.make_target(inputs.machine, graph, options)
     target.engine.dynamic = options.position_independent or any(

@@ -107,7 +107,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     outcome.finished("write")
     if options.map:
         described = bins.as_statements()
-        layout.outputs += described
+        layout.outputs.extend(described)
         script.statements += described
     return layout
 

@@ -7,8 +7,9 @@ beats a common one, which beats a weak one, which beats a library's.
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import ElfSymbolRef, damaged, open_view, string_in
+from cython.cimports.fitlink.elf.view import ElfSymbolRef, damaged, open_view
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
     Graph,
     ObjectRef,
@@ -17,7 +18,6 @@ from cython.cimports.fitlink.model.graph import (
     merged_other,
     name_of,
 )
-from cython.cimports.fitlink.native.hashing import hash_bytes
 from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
@@ -26,17 +26,23 @@ from cython.cimports.fitlink.native.types import (
     find_byte,
     prefetch,
     span_of,
-    text_length,
     text_to_bytes,
     to_bytes,
     u8,
     u32,
     u64,
 )
-from cython.cimports.fitlink.passes.resolve import Name, NameRef, split_version
+from cython.cimports.fitlink.passes.names import (
+    Name,
+    NameRef,
+    Names,
+    NamesRef,
+    measure_symbols,
+    split_version,
+)
+from cython.cimports.fitlink.passes.scout import Scout
 from cython.cimports.fitlink.passes.sources import Source
 
-from fitlink.model.files import InputFile
 from fitlink.model.options import Options
 
 LOOK_AHEAD = cython.declare(Index, 6)
@@ -46,6 +52,8 @@ class Resolver:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
+        self.scout = Scout(graph, options.most_threads() > 1)
+        self.own_names: Names
         self.scratch: Vector
         self.wanted: Vector  # Symbols, in the order that they came to be required.
         self.wraps: dict[int, int] = {}
@@ -61,25 +69,27 @@ class Resolver:
         for symbol in self.wraps:
             graph.symbols[symbol].flags |= kinds.WRAPPED
 
-    def names_for(self, count: Index) -> NameRef:
-        """Scratch space to fill with the text and size of names, for `intern_all`."""
+    def names_for(self, count: Index) -> NamesRef:
+        """Scratch space for the names that the scout has not measured."""
         self.graph.arena.grow(cython.address(self.scratch), cython.sizeof(Name), count + 1)
-        return cython.cast(NameRef, self.scratch.data)
+        self.own_names.rows = cython.cast(NameRef, self.scratch.data)
+        names: NamesRef = cython.address(self.own_names)
+        return names
 
-    def intern_all(self, count: Index, ids: Indices) -> cython.int:
+    def intern_all(self, names: NamesRef, count: Index, ids: Indices) -> cython.int:
         """Look names up together, so that the cache misses of each overlap those of the next."""
-        graph = self.graph
+        graph, rows = self.graph, names.rows
         graph.expect_names(count)
-        names = cython.cast(NameRef, self.scratch.data)
-        for i in range(count):
-            names[i].hash = hash_bytes(names[i].text, names[i].size)
-            prefetch(graph.names.slots + (names[i].hash & graph.names.mask))
-        for i in range(count):
-            if i + 2 * LOOK_AHEAD < count:
-                prefetch(_likely_symbol(graph, names + i + 2 * LOOK_AHEAD))
-            if i + LOOK_AHEAD < count:
-                prefetch(_likely_symbol(graph, names + i + LOOK_AHEAD).name)
-            ids[i] = graph.intern(names[i].text, names[i].size, names[i].hash)
+        for i in range(count + 3 * LOOK_AHEAD):
+            if i < count:
+                prefetch(graph.names.slots + (rows[i].hash & graph.names.mask))
+            if LOOK_AHEAD <= i < count + LOOK_AHEAD:
+                prefetch(_likely_symbol(graph, rows + i - LOOK_AHEAD))
+            if 2 * LOOK_AHEAD <= i < count + 2 * LOOK_AHEAD:
+                _fetch_both(graph, rows + i - 2 * LOOK_AHEAD)
+            if i >= 3 * LOOK_AHEAD:
+                name = rows + i - 3 * LOOK_AHEAD
+                ids[name - rows] = graph.intern(name.text, name.size, name.hash)
         return 0
 
     def open(self, file: InputFile, image: Span, mapped: cython.bint) -> Index:
@@ -101,7 +111,7 @@ class Resolver:
         number = self.open(file, source.span, source.mapped)
         row = self.graph.objects + number
         row.relocatable = True
-        self._name_globals(number)
+        self.name_globals(number, source)
         symbol: Index
         for i in range(row.view.first_global, row.view.symbol_count):
             entry = row.view.symbols + i
@@ -118,32 +128,29 @@ class Resolver:
                 self.refer(symbol, number, kinds.REFERENCED | (0 if weak else kinds.REQUIRED))
             _merge_attributes(self.graph.symbols + symbol, entry)
 
-    def _name_globals(self, number: Index) -> None:
+    def name_globals(self, number: Index, source: Source) -> cython.int:
         row = self.graph.objects + number
         view = cython.address(row.view)
         count = view.symbol_count - view.first_global
-        names = self.names_for(count)
-        # This comes first because it also streams into the cache what is then read at random.
-        has_versions = find_byte(view.symbol_names.data, ord("@"), view.symbol_names.size)
-        for i in range(count):
-            names[i].text = string_in(
-                view, view.symbol_names, view.symbols[view.first_global + i].name
-            )
-            names[i].size = text_length(names[i].text)
+        names = self.scout.names_at(source, source.span.data)
+        if not names:
+            names = self.names_for(count)
+            measure_symbols(view, view.first_global, names)
         versioned: list[Index] = []
-        if has_versions:
-            for i in range(count):
-                version = split_version(names + i)
-                if version:
-                    self.default_versions[number, view.first_global + i] = text_to_bytes(version)
-                elif find_byte(names[i].text, ord("@"), names[i].size):
-                    versioned.append(view.first_global + i)
-        self.intern_all(count, row.symbol_ids + view.first_global)
+        for i in range(count if names.may_have_versions else 0):
+            name = names.rows + i
+            version = split_version(name)
+            if version:
+                self.default_versions[number, view.first_global + i] = text_to_bytes(version)
+            elif find_byte(name.text, ord("@"), name.size):
+                versioned.append(view.first_global + i)
+        self.intern_all(names, count, row.symbol_ids + view.first_global)
         for index in versioned:
             symbol = row.symbol_ids[index]
             if not self.graph.symbols[symbol].flags & kinds.VERSIONED:
                 self.graph.symbols[symbol].flags |= kinds.VERSIONED
                 self.versioned.append(symbol)
+        return 0
 
     def require(self, name: bytes) -> None:
         """Refer to a symbol on behalf of an option or a script."""
@@ -264,7 +271,21 @@ class Resolver:
 @cython.inline
 @cython.exceptval(check=False)
 def _likely_symbol(graph: Graph, name: NameRef) -> SymbolRef:
-    return graph.symbols + cython.cast(Index, graph.names.slots[name.hash & graph.names.mask])
+    slot = graph.names.slots[name.hash & graph.names.mask]
+    return graph.symbols + (cython.cast(Index, slot) if slot >> 32 == name.hash else 0)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _fetch_both(graph: Graph, name: NameRef) -> cython.void:
+    """Both ends of the two texts that will be compared, if the name is known."""
+    known = _likely_symbol(graph, name)
+    if known != graph.symbols:
+        prefetch(known.name)
+        prefetch(known.name + name.size)
+        prefetch(name.text)
+        prefetch(name.text + name.size)
 
 
 @cython.cfunc

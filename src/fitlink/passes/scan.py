@@ -9,17 +9,32 @@ from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionR
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, Indices, atomic_or, compare_text, u32
-from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    atomic_or,
+    compare_text,
+    fits,
+    prefetch,
+    u8,
+    u32,
+)
+from cython.cimports.fitlink.targets.engine import Engine, HowtoRef, Site, SiteRef, decode
 
 from fitlink.model.options import Options
 from fitlink.synthetic.contents import Needs
 
 SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
+LOOK_AHEAD = cython.declare(Index, 16)
+# What is known of a symbol without reading its row. Most relocations then need nothing.
+ORDINARY = cython.declare(u8, 1)  # It is here, in a live section, and is plain code or data.
+CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and was not at fault.
 
 
 def scan_relocations(engine: Engine, options: Options) -> Needs:
     scan = Scan(engine, options)
+    Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.threads)
     scan.run(len(engine.graph.files), engine.graph.threads)
     needy = []
     for worker in range(engine.graph.threads):
@@ -34,6 +49,8 @@ class Scan(Task):
     engine: Engine
     graph: Graph
     needy: VectorRef  # For each thread: the symbols that it found a need of, and two scratch lists.
+    traits: Bytes  # Of each symbol.
+    excuses: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
     allow_copies: cython.bint
     warn_text: cython.bint
@@ -52,6 +69,17 @@ class Scan(Task):
         )
         self.allow_copies = options.copy_relocations
         self.warn_text = not options.text_relocations
+        self.traits = self.graph.arena.allocate(self.graph.symbol_count)
+        self.excuses = self.graph.arena.allocate(engine.table.public_count)
+        for kind in range(engine.table.public_count):
+            howto = engine.table.rows + kind
+            if howto.flags & kinds.REFINED:
+                continue
+            if howto.subject == kinds.CALLEE:
+                self.excuses[kind] = ORDINARY | CALLED
+            elif howto.subject == kinds.SYMBOL:
+                moves: cython.bint = engine.position_independent and _is_absolute(howto)
+                self.excuses[kind] = 0 if moves else ORDINARY
 
     @cython.cfunc
     @cython.nogil
@@ -75,11 +103,11 @@ class Scan(Task):
         for i in range(listed.count):
             look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
             section = self.graph.sections + index_at(listed, i)
-            position: Index = 0
+            position = self.next_in_need(section, 0)
             while position < section.relocation_count:
                 if decode(self.engine, cython.address(site), section, position):
                     self.examine(cython.address(site), needy)
-                position += 1 + site.consumed
+                position = self.next_in_need(section, position + 1 + site.consumed)
         needy[2], file.fixups.capacity = file.fixups, file.fixups.count
         size = file.fixups.count * cython.sizeof(Fixup)
         file.fixups.data = self.graph.arena.copy(file.fixups.data, size)
@@ -88,9 +116,30 @@ class Scan(Task):
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(check=False)
+    def next_in_need(self, section: SectionRef, position: Index) -> Index:
+        """Pass the relocations that are sound and certainly need nothing."""
+        file, table = self.graph.objects + section.file, self.engine.table.rows
+        id_count: Index = 0 if section.state & kinds.DIRECT_SYMBOLS else file.view.symbol_count
+        while position < section.relocation_count:
+            row = section.relocations + position
+            if row.type >= self.engine.table.public_count or row.symbol >= id_count:
+                break
+            if not self.excuses[row.type] & self.traits[file.symbol_ids[row.symbol]]:
+                break
+            if not fits(row.offset, table[row.type].size, section.size):
+                break
+            position += 1
+        return position
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
     @cython.exceptval(-1)
     def examine(self, site: SiteRef, needy: VectorRef) -> cython.int:
         symbol, subject = site.symbol, site.howto.subject
+        if subject == kinds.SYMBOL and self.traits[site.symbol_id] & ORDINARY:
+            return self.refer_to_own(site, True)
         preemptible: cython.bint = symbol.flags & kinds.PREEMPTIBLE
         if symbol.state == kinds.UNDEFINED:
             if self.is_missing(symbol):
@@ -99,9 +148,9 @@ class Scan(Task):
                     return 0
         elif not self.graph.sections[symbol.section].state & kinds.LIVE:
             return self.refer_to_discarded(site)
-        elif subject not in (kinds.NOTHING, kinds.SYMBOL_SIZE) and self.is_thread_local(symbol) != (
-            subject >= kinds.TP_OFFSET
-        ):
+        elif subject not in (kinds.NOTHING, kinds.SYMBOL_SIZE) and _is_thread_local(
+            self.graph, symbol
+        ) != (subject >= kinds.TP_OFFSET):
             return self.engine.report(site, kinds.TLS_MISMATCH)
 
         needs: u32 = 0
@@ -111,6 +160,8 @@ class Scan(Task):
             needs |= self.refer_to_address(site)
         elif subject == kinds.CALLEE:
             needs |= kinds.NEEDS_PLT if preemptible else 0
+            if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
+                self.traits[site.symbol_id] |= CALLED
         elif subject == kinds.GOT_SLOT:
             needs |= kinds.NEEDS_GOT
         elif subject == kinds.TP_SLOT:
@@ -146,16 +197,6 @@ class Scan(Task):
         return symbol.flags & kinds.REQUIRED and not excused
 
     @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def is_thread_local(self, symbol: SymbolRef) -> cython.bint:
-        return (
-            symbol.type == elf.STT_TLS
-            or self.graph.sections[symbol.section].flags & elf.SHF_TLS != 0
-        )
-
-    @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def refer_to_discarded(self, site: SiteRef) -> cython.int:
@@ -168,30 +209,33 @@ class Scan(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
+    def refer_to_own(self, site: SiteRef, in_section: cython.bint) -> cython.int:
+        """Make available here the address of a symbol that cannot be preempted."""
+        absolute = _is_absolute(site.howto)
+        if not self.engine.position_independent or absolute != in_section:
+            return 0
+        if _is_pointer(self.engine, site.howto):
+            return self.add_fixup(site, kinds.LOAD_RELATIVE)
+        # What is left is a moving address in a narrow field, or the distance to a fixed one.
+        if absolute or (
+            site.symbol.section == kinds.ABSOLUTE
+            and site.symbol_id
+            and site.howto.origin != kinds.FROM_ZERO
+        ):
+            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
     def refer_to_address(self, site: SiteRef) -> cython.int:
         """Make the symbol's own address available here, and return what the symbol needs."""
-        symbol, howto = site.symbol, site.howto
-        moving: cython.bint = self.engine.position_independent
-        absolute: cython.bint = (
-            howto.origin == kinds.FROM_ZERO and not howto.flags & kinds.PAGE_OFFSET
-        )
-        pointer: cython.bint = (
-            absolute and howto.flags & kinds.WHOLE and howto.size == self.engine.word_size
-        )
+        symbol = site.symbol
         if not symbol.flags & kinds.PREEMPTIBLE:
-            if not moving or absolute != (symbol.section > kinds.ABSOLUTE):
-                return 0
-            if pointer:
-                return self.add_fixup(site, kinds.LOAD_RELATIVE)
-            # What is left is a moving address in a narrow field, or the distance to a fixed one.
-            if absolute or (
-                symbol.section == kinds.ABSOLUTE
-                and site.symbol_id
-                and howto.origin != kinds.FROM_ZERO
-            ):
-                self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
-            return 0
-
+            return self.refer_to_own(site, symbol.section > kinds.ABSOLUTE)
+        moving: cython.bint = self.engine.position_independent
+        absolute, pointer = _is_absolute(site.howto), _is_pointer(self.engine, site.howto)
         if pointer and (moving or site.section.flags & elf.SHF_WRITE):
             self.add_fixup(site, kinds.LOAD_SYMBOL)
             return kinds.NEEDS_DYNAMIC_SYMBOL
@@ -224,3 +268,59 @@ class Scan(Task):
             site.offset, site.addend, section - self.graph.sections, site.symbol_id, kind
         )
         return 0
+
+
+@cython.final
+@cython.cclass
+class Sorter(Task):
+    """Finds the ordinary symbols."""
+
+    graph: Graph
+    traits: Bytes
+
+    def __init__(self, scan: Scan) -> None:
+        self.graph, self.traits = scan.graph, scan.traits
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        symbols, sections = self.graph.symbols, self.graph.sections
+        for number in range(first, end):
+            if number + LOOK_AHEAD < end:
+                prefetch(sections + symbols[number + LOOK_AHEAD].section)
+            symbol = symbols + number
+            if (
+                symbol.state == kinds.DEFINED
+                and symbol.section > kinds.ABSOLUTE
+                and sections[symbol.section].state & kinds.LIVE
+                and not symbol.flags & kinds.PREEMPTIBLE
+                and symbol.type != elf.STT_GNU_IFUNC
+                and not _is_thread_local(self.graph, symbol)
+            ):
+                self.traits[number] = ORDINARY
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_thread_local(graph: Graph, symbol: SymbolRef) -> cython.bint:
+    return symbol.type == elf.STT_TLS or graph.sections[symbol.section].flags & elf.SHF_TLS != 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_absolute(howto: HowtoRef) -> cython.bint:
+    return howto.origin == kinds.FROM_ZERO and not howto.flags & kinds.PAGE_OFFSET
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_pointer(engine: Engine, howto: HowtoRef) -> cython.bint:
+    return _is_absolute(howto) and howto.flags & kinds.WHOLE and howto.size == engine.word_size

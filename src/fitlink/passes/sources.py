@@ -6,8 +6,8 @@ risk for its caller. So a library reads all but the largest files. No descriptor
 
 from __future__ import annotations
 
-import os
-import stat
+import posix
+from _stat import S_ISREG
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
@@ -16,8 +16,10 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.types import (
+    Bytes,
     Span,
     bit,
+    compare_bytes,
     copy_bytes,
     fits,
     read16,
@@ -42,6 +44,7 @@ class Source:
     def __init__(self, owner: object) -> None:
         self.owner = owner
         self.span: Span
+        self.file_start: Bytes = cython.NULL  # Of the file that it is, or is a part of.
         self.mapped = False
         self.mapped_version: tuple[int, ...] | None = None
 
@@ -53,7 +56,7 @@ class Source:
             raise IndexError(offset)
         part = Source(self.owner)
         part.span = Span(self.span.data + offset, size)
-        part.mapped = self.mapped
+        part.file_start, part.mapped = self.file_start, self.mapped
         return part
 
     def head(self, size: u64) -> bytes:
@@ -68,7 +71,7 @@ class Source:
     def elf_kind(self) -> tuple[int, int, int] | None:
         """An ELF file's type, machine and word size. A file cut short before them has none."""
         data = self.span.data
-        if self.span.size < 20 or self.head(4) != b"\x7fELF":
+        if self.span.size < 20 or compare_bytes(data, b"\x7fELF", 4):
             return None
         return read16(data + 16), read16(data + 18), 4 * data[4]
 
@@ -79,6 +82,7 @@ def source_of(graph: Graph, data: object) -> Source:
     graph.kept.append(frozen)
     source = Source(graph)
     source.span = span_of(frozen)
+    source.file_start = source.span.data
     return source
 
 
@@ -110,29 +114,30 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
 
 def open_source(graph: Graph, path: bytes, always_map: cython.bint, room: u64 = 0) -> Source:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
         try:
             return _load(graph, descriptor, path, always_map, room)
         finally:
-            os.close(descriptor)
+            posix.close(descriptor)
     except OSError as cause:
         raise failure("read", path, cause) from None
 
 
 def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint, room: u64) -> Source:
-    status = os.fstat(descriptor)
+    status = posix.fstat(descriptor)
     size = status.st_size
-    if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and stat.S_ISREG(status.st_mode):
+    if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and S_ISREG(status.st_mode):
         source = Source(graph)
         source.span = Span(graph.arena.map(size, descriptor, room), size)
+        source.file_start = source.span.data
         source.mapped, source.mapped_version = True, _version(status)
         if status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
             _blank_holes(graph, descriptor, source)
         return source
-    if stat.S_ISREG(status.st_mode):
-        return source_of(graph, os.read(descriptor, size))
+    if S_ISREG(status.st_mode):
+        return source_of(graph, posix.read(descriptor, size))
     # A pipe, or /dev/null, which build tools give as an empty script.
-    os.set_blocking(descriptor, True)
+    posix.set_blocking(descriptor, True)
     with open(descriptor, "rb", closefd=False) as file:
         data = file.read(LARGEST_READ + 1)
     if len(data) > LARGEST_READ:
@@ -144,9 +149,9 @@ def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint, r
 def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
     end: u64 = 0
     while end < source.span.size:
-        start: u64 = os.lseek(descriptor, end, os.SEEK_HOLE)
+        start: u64 = posix.lseek(descriptor, end, posix.SEEK_HOLE)
         try:
-            end = min(os.lseek(descriptor, start, os.SEEK_DATA), source.span.size)
+            end = min(posix.lseek(descriptor, start, posix.SEEK_DATA), source.span.size)
         except OSError:  # There are no more data.
             end = source.span.size
         if end >= start + SMALLEST_HOLE:
@@ -155,10 +160,10 @@ def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
 
 def version_of(path: bytes) -> tuple[int, ...]:
     try:
-        return _version(os.stat(path))
+        return _version(posix.stat(path))
     except OSError:
         return ()
 
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
+def _version(status: posix.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns

@@ -5,7 +5,7 @@ A large section is cut into slices. One with no relocations is written straight 
 Its pages are then given back, so memory does not grow with the output. Runs of zeros become holes.
 """
 
-import os
+import posix
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
@@ -146,7 +146,7 @@ class Writer(Task):
         return chunk
 
     def to_file(self, descriptor: cython.int, size: int) -> None:
-        os.ftruncate(descriptor, size)
+        posix.ftruncate(descriptor, size)
         self.descriptor, self.memory = descriptor, cython.NULL
         self.reserve_blocks()
 
@@ -260,7 +260,7 @@ class Writer(Task):
             elif errno != EINTR:
                 code: cython.int = errno
                 with cython.gil:
-                    raise OSError(code, os.strerror(code))
+                    raise OSError(code, posix.strerror(code))
         return 0
 
 

@@ -6,7 +6,10 @@ tables for the loader, code, read-only data, data that is read-only once relocat
 
 from __future__ import annotations
 
-from fitlink.model.statements import DISCARD, DOT, Assignment, OutputSection, Rule, Selector
+import cython
+from cython.cimports.fitlink.model.statements import Assignment, OutputSection, Rule, Selector
+
+from fitlink.model.statements import DISCARD, DOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ def provide(name: bytes, value: Expression = DOT, *, hidden: bool = False) -> As
 
 
 def bounded(name: bytes, stem: bytes, *commands: Command) -> OutputSection:
-    start, end = (provide(b"__%s_%s" % (stem, side), hidden=True) for side in (b"start", b"end"))
+    start, end = [provide(b"__%s_%s" % (stem, side), hidden=True) for side in (b"start", b"end")]
     return section(name, start, *commands, end)
 
 
@@ -83,16 +86,19 @@ def default_layout(
     ]
 
 
+@cython.cfunc
 def _unloaded(name: bytes) -> OutputSection:
     statement = section(name)
     statement.start = 0
     return statement
 
 
+@cython.cfunc
 def _marker(options: Options, name: bytes) -> list[Assignment]:
     return [Assignment(name, DOT, provide=options.shared)]
 
 
+@cython.cfunc
 def _loader_tables() -> list[Statement]:
     # Other notes are orphans, which follow .interp in falling alignment and so share segments.
     names = b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
@@ -102,6 +108,7 @@ def _loader_tables() -> list[Statement]:
     return [*map(section, names.split()), indirect]
 
 
+@cython.cfunc
 def _code() -> list[Statement]:
     by_use = [
         take(b".text.%s .text.%s.*" % (use, use))
@@ -117,10 +124,11 @@ def _code() -> list[Statement]:
             *family(b".text", b"t").commands,
         ),
         section(b".fini", take(b".fini", keep=True, sort="none")),
-        *(provide(name) for name in (b"__etext", b"_etext", b"etext")),
+        *[provide(name) for name in (b"__etext", b"_etext", b"etext")],
     ]
 
 
+@cython.cfunc
 def _relocated_data(options: Options) -> list[Statement]:
     # Lazy binding writes to .got.plt, so it can be protected only if everything is bound at once.
     end = Assignment(DOT, ("DATA_SEGMENT_RELRO_END", 0, DOT))
@@ -145,11 +153,13 @@ def _relocated_data(options: Options) -> list[Statement]:
     ]
 
 
+@cython.cfunc
 def _function_array(stem: bytes, legacy: bytes) -> OutputSection:
     prioritised = take(b".%s.* %s.*" % (stem, legacy), keep=True, sort="priority")
     plain = [Selector(b"." + stem), Selector(legacy, excluded=START_FILES + END_FILES)]
     return bounded(b"." + stem, stem, prioritised, Rule(plain, keep=True))
 
 
+@cython.cfunc
 def _function_list(name: bytes) -> OutputSection:
     return section(name, take(name, keep=True))

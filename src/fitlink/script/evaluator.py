@@ -10,15 +10,17 @@ so a problem is only noted here, and counts if the last pass has it too.
 
 from __future__ import annotations
 
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.statements import OutputSection, Region, Script
+
 from fitlink.diagnostics import Diagnostic, show, suggest
-from fitlink.elf import constants as elf
-from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, find_symbol
-from fitlink.model.statements import DOT, OutputSection, Region, Script
+from fitlink.model.statements import DOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable
     from typing import Any, TypeAlias
 
     from fitlink.model.graph import Graph
@@ -81,28 +83,29 @@ UNARY: dict[str, Callable[[int], int]] = {
 
 
 def address(value: Value) -> int:
-    offset, base = value
-    return (offset + base.address) & MASK if base else offset
+    base: OutputSection | None = value[1]
+    return (value[0] + base.address) & MASK if base is not None else value[0]
 
 
 def operands(expression: tuple[Any, ...]) -> tuple[Expression, ...]:
     """The arguments of an operator that are expressions, and not names or messages."""
     if expression[0] in NAMING:
         return ()
-    return {"ASSERT": expression[1:2], "SEGMENT_START": expression[2:]}.get(
-        expression[0], expression[1:]
-    )
+    if expression[0] == "ASSERT":
+        return expression[1:2]
+    return expression[2:] if expression[0] == "SEGMENT_START" else expression[1:]
 
 
-def symbols_in(expression: Expression, *, needed: bool = False) -> Iterator[bytes]:
+def symbols_in(expression: Expression, *, needed: bool = False) -> list[bytes]:
     """The symbols that an expression names. In `DEFINED(x) ? x : 0`, x is not `needed`."""
-    if isinstance(expression, tuple):
-        for operand in operands(expression):
-            for name in symbols_in(operand, needed=needed):
-                if not needed or expression[:2] != ("?", ("DEFINED", name)):
-                    yield name
-    elif isinstance(expression, bytes) and expression != DOT:
-        yield expression
+    if not isinstance(expression, tuple):
+        return [expression] if isinstance(expression, bytes) and expression != DOT else []
+    return [
+        name
+        for operand in operands(expression)
+        for name in symbols_in(operand, needed=needed)
+        if not needed or expression[:2] != ("?", ("DEFINED", name))
+    ]
 
 
 def folded(operator: str, *arguments: Expression) -> Expression:
@@ -117,6 +120,10 @@ def folded(operator: str, *arguments: Expression) -> Expression:
         if operation and len(numbers) == 2 and (numbers[1] or operator not in ("/", "%")):
             return operation(*numbers) & MASK
     return (operator, *arguments)
+
+
+def _is_loaded(section: OutputSection) -> bool:
+    return section.present and section.allocated
 
 
 class Evaluator:
@@ -233,7 +240,7 @@ class Evaluator:
         section = self.by_name.get(name)
         if section is None and name == b"NEXT_SECTION":
             later = self.outputs[self.section.number or self.placed :]
-            section = next((each for each in later if each.present and each.allocated), NOTHING)
+            section = next(filter(_is_loaded, later), NOTHING)
         if section is None:
             self.missing("output section", name, self.by_name)
             return NOTHING
@@ -314,7 +321,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "BLOCK": Evaluator._align_dot,
     "CONSTANT": Evaluator._constant,
     "DATA_SEGMENT_ALIGN": Evaluator._data_segment_align,
-    "DATA_SEGMENT_END": Evaluator.evaluate,
+    "DATA_SEGMENT_END": lambda self, value: self.evaluate(value),
     "DATA_SEGMENT_RELRO_END": Evaluator._data_segment_relro_end,
     "DEFINED": Evaluator._defined,
     "LENGTH": Evaluator._length,

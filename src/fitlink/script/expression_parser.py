@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.fitlink.model.statements import Assignment
+from cython.cimports.fitlink.script.scanner import Scanner
+
 from fitlink.diagnostics import show, suggest
-from fitlink.model.statements import Assignment
 from fitlink.script.evaluator import folded
-from fitlink.script.scanner import REGION, SECTION, SYMBOL, Scanner
+from fitlink.script.scanner import REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,6 +77,7 @@ def read_assignment(scanner: Scanner) -> Assignment | None:
     return None
 
 
+@cython.cfunc
 def _binary(scanner: Scanner, weakest: int, depth: int) -> Expression:
     left = read_operand(scanner, depth)
     while (operator := next_operator(scanner)) and PRECEDENCE[operator] >= weakest:
@@ -86,7 +90,10 @@ def _binary(scanner: Scanner, weakest: int, depth: int) -> Expression:
 def next_operator(scanner: Scanner) -> str | None:
     if scanner.sees(b")") or scanner.sees(b";") or scanner.sees(b"/DISCARD/"):
         return None
-    return next((operator for text, operator in OPERATORS if scanner.sees(text)), None)
+    for text, operator in OPERATORS:
+        if scanner.sees(text):
+            return operator
+    return None
 
 
 def read_operand(scanner: Scanner, depth: int = 0) -> Expression:
@@ -122,9 +129,10 @@ def sees_section_type(scanner: Scanner) -> bool:
     word = scanner.bare_word(SYMBOL) if scanner.accept(b"(") else None
     found = word in SECTION_TYPES or (word == b"" and scanner.sees(b")"))
     scanner.rewind(start)
-    return found
+    return bool(found)
 
 
+@cython.cfunc
 def _prefixed(scanner: Scanner, depth: int) -> Expression:
     if scanner.accept(b"("):
         inner = read_expression(scanner, depth)
@@ -138,6 +146,7 @@ def _prefixed(scanner: Scanner, depth: int) -> Expression:
     raise scanner.unexpected("an expression")
 
 
+@cython.cfunc
 def _call(scanner: Scanner, function: str, depth: int) -> Expression:
     arguments: list[Expression] = []
     for kind in FUNCTIONS[function]:
@@ -156,6 +165,7 @@ def is_hexadecimal(digits: bytes) -> bool:
     return bool(digits) and not digits.strip(b"0123456789abcdefABCDEF")
 
 
+@cython.cfunc
 def _number(word: bytes) -> int:
     if b"_" in word:
         raise ValueError(word)

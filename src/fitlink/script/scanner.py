@@ -5,20 +5,15 @@ in every encoding.
 """
 
 import cython
-from cython.cimports.fitlink.native.types import Span, compare_bytes, fits, span_of, u8, u64
+from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
 
 
-def _letters(allowed: bytes) -> bytes:
-    table = bytearray(256)
-    for letter in allowed:
-        table[letter] = 1
-    return bytes(table)
-
-
 def _all_but(excluded: bytes) -> bytes:
-    return _letters(bytes(range(33, 256)).translate(None, excluded))
+    """A table that is not 0 for the printing letters but these."""
+    refused = bytes(range(33)) + excluded
+    return bytes.maketrans(refused, bytes(len(refused)))
 
 
 SYMBOL = _all_but(b"!\"#%&'()*+,-/:;<=>?[\\]^`{|}~\x7f")
@@ -28,16 +23,7 @@ PATTERN = _all_but(b'"(),;{}')
 VERSIONED = _all_but(b'"#(),/;{}')
 
 
-@cython.final
-@cython.cclass
 class Scanner:
-    text = cython.declare(bytes, visibility="readonly")
-    span: Span
-    path: str
-    at: u64
-    counted: u64
-    line: u64
-
     def __init__(self, text: bytes, path: str) -> None:
         # What editors and web pages add: a BOM, DOS's end mark, no-break spaces and bare CRs.
         text = text.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\x1a").replace(b"\xc2\xa0", b" ")
@@ -45,11 +31,10 @@ class Scanner:
         self.span = span_of(self.text)
         self.path = path
         self.at = self.counted = 0
-        self.line = 1
+        self.line, self.line_name = 1, f"{path}:1"
         if self.text.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise error("script", "this script is in UTF-16; save it as UTF-8", place=path)
 
-    @cython.cfunc
     def skip(self) -> cython.int:
         """Pass white space and comments, and return the next letter, or 0 at the end."""
         while self.at < self.span.size:
@@ -68,10 +53,10 @@ class Scanner:
                 return letter or 1
         return 0
 
-    def at_end(self) -> bool:
+    def at_end(self) -> cython.bint:
         return self.skip() == 0
 
-    def mark(self) -> int:
+    def mark(self) -> u64:
         """The position of the next word, to `rewind` to."""
         self.skip()
         return self.at
@@ -79,14 +64,14 @@ class Scanner:
     def rewind(self, mark: u64) -> None:
         self.at = min(mark, self.span.size)
 
-    def sees(self, literal: bytes) -> bool:
+    def sees(self, literal: bytes) -> cython.bint:
         self.skip()
         wanted = span_of(literal)
         if not fits(self.at, wanted.size, self.span.size):
             return False
         return compare_bytes(self.span.data + self.at, wanted.data, wanted.size) == 0
 
-    def accept(self, literal: bytes) -> bool:
+    def accept(self, literal: bytes) -> cython.bint:
         if not self.sees(literal):
             return False
         self.at += len(literal)
@@ -131,11 +116,14 @@ class Scanner:
         return self.place_here()
 
     def place_here(self) -> str:
-        if self.at < self.counted:
-            self.line -= self.text.count(b"\n", self.at, self.counted)
-        self.line += self.text.count(b"\n", self.counted, self.at)
+        line = self.line
+        for i in range(min(self.at, self.counted), max(self.at, self.counted)):
+            if self.span.data[i] == ord("\n"):
+                line += 1 if self.counted < self.at else -1
+        if line != self.line:
+            self.line, self.line_name = line, f"{self.path}:{line}"
         self.counted = self.at
-        return f"{self.path}:{self.line}"
+        return self.line_name
 
     def unexpected(self, wanted: str) -> LinkError:
         start = self.mark()

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import show
-from fitlink.elf import constants as elf
-from fitlink.model.statements import (
+import cython
+from cython.cimports.fitlink.model.statements import (
     Assignment,
     Data,
     Fill,
     OutputSection,
     Region,
     Rule,
+    Script,
     Segment,
     Selector,
 )
+from cython.cimports.fitlink.script.scanner import Scanner
+
+from fitlink.diagnostics import show
+from fitlink.elf import constants as elf
 from fitlink.script.expression_parser import (
     is_hexadecimal,
     next_operator,
@@ -22,7 +26,7 @@ from fitlink.script.expression_parser import (
     read_operand,
     sees_section_type,
 )
-from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL, Scanner
+from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,13 +53,18 @@ RARE_CONSTANTS = {
 ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
+@cython.final
+@cython.cclass
 class SectionParser:
+    parser: Parser
+    script: Script
+
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
         self.script = parser.script
 
-    @property
-    def scanner(self) -> Scanner:
+    @cython.cfunc
+    def _scanner(self) -> Scanner:
         """That of the file being read, which INCLUDE changes."""
         return self.parser.scanner
 
@@ -75,7 +84,7 @@ class SectionParser:
         self.parser.block(lambda: self.script.overwrites.append(self._output_section()))
 
     def _region(self) -> None:
-        scanner = self.scanner
+        scanner = self._scanner()
         start, place = scanner.mark(), scanner.place()
         name = scanner.word(REGION, "a region")
         if name in self.script.regions:
@@ -92,15 +101,15 @@ class SectionParser:
         self.script.regions[name] = region
 
     def _setting(self, *spellings: bytes) -> Expression:
-        if not any(self.scanner.accept_word(spelling) for spelling in spellings):
-            raise self.scanner.unexpected(show(spellings[0]))
-        self.scanner.expect(b"=")
-        value = read_expression(self.scanner)
-        self.scanner.accept(b",")
+        if not any(map(self._scanner().accept_word, spellings)):
+            raise self._scanner().unexpected(show(spellings[0]))
+        self._scanner().expect(b"=")
+        value = read_expression(self._scanner())
+        self._scanner().accept(b",")
         return value
 
     def _segment(self) -> Segment:
-        scanner = self.scanner
+        scanner = self._scanner()
         place, name = scanner.place(), scanner.word(SECTION, "a segment")
         segment = Segment(self._constant("PT_"))
         segment.name, segment.place = name, place
@@ -117,25 +126,28 @@ class SectionParser:
                 raise scanner.unexpected("FILEHDR, PHDRS, AT, FLAGS or ';'")
         return segment
 
+    @cython.cfunc
     def _constant(self, prefix: str) -> int:
         """One of ELF's numbers, by name or in digits."""
-        start = self.scanner.mark()
-        name = show(self.scanner.bare_word(SYMBOL))
+        start = self._scanner().mark()
+        name = show(self._scanner().bare_word(SYMBOL))
         number: Expression | None = RARE_CONSTANTS.get(name, getattr(elf, name, None))
         if not name.startswith(prefix):
-            self.scanner.rewind(start)
+            self._scanner().rewind(start)
             number = (
-                read_operand(self.scanner) if prefix == "SHF_" else read_expression(self.scanner)
+                read_operand(self._scanner())
+                if prefix == "SHF_"
+                else read_expression(self._scanner())
             )
         if not isinstance(number, int) or number >> 32:
-            self.scanner.rewind(start)
-            raise self.scanner.unexpected(f"a {prefix} name or a 32-bit number")
+            self._scanner().rewind(start)
+            raise self._scanner().unexpected(f"a {prefix} name or a 32-bit number")
         return number
 
     def _statement(self) -> None:
-        if self.scanner.accept_word(b"ENTRY", SECTION):
+        if self._scanner().accept_word(b"ENTRY", SECTION):
             self.parser.entry()
-        elif self.scanner.accept_word(b"OVERLAY", SECTION):
+        elif self._scanner().accept_word(b"OVERLAY", SECTION):
             self._overlay()
         else:
             self.parser.statements.append(
@@ -143,7 +155,7 @@ class SectionParser:
             )
 
     def _output_section(self) -> OutputSection:
-        scanner = self.scanner
+        scanner = self._scanner()
         place = scanner.place()
         section = OutputSection(scanner.word(SECTION, "an output section or an assignment"), [])
         section.place = place
@@ -156,9 +168,10 @@ class SectionParser:
         self._trailer(section)
         return section
 
+    @cython.cfunc
     def _kind(self, section: OutputSection) -> bool:
         """Read `(NOLOAD)` or its like, unless the parenthesis opens an address."""
-        scanner = self.scanner
+        scanner = self._scanner()
         if not sees_section_type(scanner):
             return False
         scanner.expect(b"(")
@@ -176,8 +189,9 @@ class SectionParser:
         scanner.expect(b")")
         return True
 
+    @cython.cfunc
     def _attributes(self, section: OutputSection) -> None:
-        scanner = self.scanner
+        scanner = self._scanner()
         while not scanner.sees(b"{"):
             start = scanner.mark()
             word = scanner.bare_word(SYMBOL)
@@ -202,9 +216,10 @@ class SectionParser:
     def _commands(self, section: OutputSection) -> None:
         self.parser.block(lambda: section.commands.extend(self._command()))
 
+    @cython.cfunc
     def _trailer(self, section: OutputSection) -> None:
         """Read what may follow the closing brace: regions, segments and a fill."""
-        scanner = self.scanner
+        scanner = self._scanner()
         if scanner.accept(b">"):
             section.region_name = scanner.word(REGION, "a region")
         start = scanner.mark()
@@ -222,16 +237,17 @@ class SectionParser:
             section.fill = self._fill()
         scanner.accept(b",")
 
+    @cython.cfunc
     def _fill(self) -> Fill:
         """A lone hexadecimal number gives as many bytes as it is written with."""
-        scanner = self.scanner
+        scanner = self._scanner()
         start, place = scanner.mark(), scanner.place()
         depth = 0
         while scanner.accept(b"("):
             depth += 1
         word = scanner.bare_word(SYMBOL).lower()
         digits = word.removeprefix(b"0x")
-        is_closed = all(scanner.accept(b")") for _ in range(depth))
+        is_closed = all([scanner.accept(b")") for _ in range(depth)])
         if digits != word and is_hexadecimal(digits) and is_closed and not next_operator(scanner):
             return Fill(0, int(digits, 16).to_bytes((len(digits) + 1) // 2, "big"), place)
         scanner.rewind(start)
@@ -239,7 +255,7 @@ class SectionParser:
 
     def _overlay(self) -> None:
         """An overlay is sections with one address, stored one after another."""
-        scanner = self.scanner
+        scanner = self._scanner()
         head = OutputSection(b"", [])
         head.place = scanner.place()
         head.start = None if scanner.sees(b":") else read_expression(scanner)
@@ -263,15 +279,15 @@ class SectionParser:
             self.script.cross_reference_bans.append((names, False, head.place))
 
     def _overlay_section(self) -> OutputSection:
-        place = self.scanner.place()
-        section = OutputSection(self.scanner.word(SECTION, "an output section"), [])
+        place = self._scanner().place()
+        section = OutputSection(self._scanner().word(SECTION, "an output section"), [])
         section.place = place
         self._commands(section)
         self._trailer(section)
         return section
 
     def _command(self) -> list[Command]:
-        scanner = self.scanner
+        scanner = self._scanner()
         start, place = scanner.mark(), scanner.place()
         word = scanner.bare_word(PATTERN)
         if word in DATA_SIZES:
@@ -293,8 +309,9 @@ class SectionParser:
         scanner.rewind(start)
         return [self.parser.assignment_or_assertion() or self._kept_rule()]
 
+    @cython.cfunc
     def _kept_rule(self) -> Rule:
-        scanner = self.scanner
+        scanner = self._scanner()
         rule = Rule([])
         rule.place = scanner.place()
         rule.keep = self._accept_call(b"KEEP")
@@ -302,7 +319,7 @@ class SectionParser:
             self._section_flags(rule)
         files = self._selector()
         rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
-        if not set(rule.file).intersection(b"*?[:"):
+        if rule.file.translate(None, b"*?[:") == rule.file:
             self.parser.mention(rule)
         if scanner.accept(b"("):
             while not scanner.accept(b")"):
@@ -314,9 +331,10 @@ class SectionParser:
             scanner.expect(b")")
         return rule
 
+    @cython.cfunc
     def _selector(self) -> Selector:
         """A glob with the SORT and EXCLUDE_FILE round it, for files and for sections alike."""
-        scanner = self.scanner
+        scanner = self._scanner()
         sorts: list[str] = []
         excluded: list[bytes] = []
         while True:
@@ -334,21 +352,23 @@ class SectionParser:
             scanner.expect(b")")
         return Selector(glob, tuple(sorts), tuple(excluded))
 
+    @cython.cfunc
     def _section_flags(self, rule: Rule) -> None:
-        self.scanner.expect(b"(")
+        self._scanner().expect(b"(")
         while True:
-            if self.scanner.accept(b"!"):
+            if self._scanner().accept(b"!"):
                 rule.without_flags |= self._constant("SHF_")
             else:
                 rule.with_flags |= self._constant("SHF_")
-            if not self.scanner.accept(b"&"):
+            if not self._scanner().accept(b"&"):
                 break
-        self.scanner.expect(b")")
+        self._scanner().expect(b")")
 
+    @cython.cfunc
     def _accept_call(self, keyword: bytes) -> bool:
-        if not self.scanner.accept_word(keyword, PATTERN):
+        if not self._scanner().accept_word(keyword, PATTERN):
             return False
-        self.scanner.expect(b"(")
+        self._scanner().expect(b"(")
         return True
 
 
@@ -364,7 +384,7 @@ def _unescape(text: bytes) -> bytes:
 
 def _load_bounds(section: OutputSection) -> list[Assignment]:
     """The symbols that tell an overlay manager where a section is stored."""
-    stem = bytes(letter for letter in section.name if chr(letter).isalnum() or letter == ord("_"))
+    stem = bytes([each for each in section.name if chr(each).isalnum() or each == ord("_")])
     start = ("LOADADDR", section.name)
     stop = ("+", start, ("SIZEOF", section.name))
     return [

@@ -47,7 +47,7 @@ def _read_pattern(scanner: Scanner, *, demangled: bool) -> tuple[bytes, bool, bo
     glob = scanner.word(VERSIONED, "a symbol")
     if not scanner.sees(b"}"):
         scanner.expect(b";")
-    return glob, quoted, demangled
+    return glob, bool(quoted), demangled
 
 
 def _accept_label(scanner: Scanner, label: bytes) -> bool:

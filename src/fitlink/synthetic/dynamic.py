@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import struct
+import _struct as struct
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf

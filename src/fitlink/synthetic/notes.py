@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import struct
+import _struct as struct
+from posix import urandom
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
@@ -61,21 +61,23 @@ def properties_note(properties: dict[int, int], word_size: int) -> bytes:
 
 def _read_properties(file: InputFile, word_size: int) -> Iterator[tuple[int, int]]:
     data, position = file.properties, 0
-    try:
-        while position < len(data):
-            _, size, kind = struct.unpack_from("<III", data, position)
-            position += HEADER_SIZE
-            end = position + size
-            while kind == elf.NT_GNU_PROPERTY_TYPE_0 and position < end:
-                number, length = struct.unpack_from("<II", data, position)
-                if length == 4 and number >> 16 in FAMILIES:
-                    yield number, struct.unpack_from("<I", data, position + 8)[0]
-                position += 8 + length + -length % word_size
-            position = end + -end % word_size
-    except struct.error:
-        raise error(
-            "damaged-input", "damaged ELF file: a property note is cut short", place=str(file)
-        ) from None
+
+    def word(offset: int) -> int:
+        if offset + 4 > len(data):
+            message = "damaged ELF file: a property note is cut short"
+            raise error("damaged-input", message, place=str(file))
+        return int.from_bytes(data[offset : offset + 4], "little")
+
+    while position < len(data):
+        size, kind = word(position + 4), word(position + 8)
+        position += HEADER_SIZE
+        end = position + size
+        while kind == elf.NT_GNU_PROPERTY_TYPE_0 and position < end:
+            number, length = word(position), word(position + 4)
+            if length == 4 and number >> 16 in FAMILIES:
+                yield number, word(position + 8)
+            position += 8 + length + -length % word_size
+        position = end + -end % word_size
 
 
 def start_build_id(style: bytes | None) -> tuple[bytes, Callable[[Buffer], bytes] | None]:
@@ -88,7 +90,7 @@ def start_build_id(style: bytes | None) -> tuple[bytes, Callable[[Buffer], bytes
     if style.startswith(b"0x"):
         return note(elf.NT_GNU_BUILD_ID, bytes.fromhex(style[2:].decode())), None
     if style == b"uuid":
-        return note(elf.NT_GNU_BUILD_ID, os.urandom(16)), None
+        return note(elf.NT_GNU_BUILD_ID, urandom(16)), None
     digest = _digest_function(style.decode())
     return note(elf.NT_GNU_BUILD_ID, bytes(len(digest(b"")))), digest
 

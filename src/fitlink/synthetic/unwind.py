@@ -146,7 +146,7 @@ class Unwind(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def each_section(self, file: ObjectRef) -> cython.int:
-        for number in range(file.first_section, file.first_section + file.section_count):
+        for number in range(file.first_unwind, file.unwind_end):
             if self.graph.sections[number].state & (kinds.UNWIND | kinds.REJECTED) != kinds.UNWIND:
                 continue
             if self.step == SPLIT:

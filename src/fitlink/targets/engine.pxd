@@ -3,7 +3,7 @@ cimport cython
 from fitlink.elf.view cimport RelaRef
 from fitlink.model.graph cimport Graph, SectionRef, SymbolRef, symbol_of
 from fitlink.native.memory cimport Arena
-from fitlink.native.types cimport Bytes, Index, i64, u8, u32, u64
+from fitlink.native.types cimport Bytes, Index, Words, i64, u8, u32, u64
 
 # `width` bits of the value, from bit `source`, go to bit `target` of the field.
 cdef struct Slice:
@@ -25,6 +25,11 @@ cdef struct Howto:
     Slice slices[8]
 
 ctypedef Howto* HowtoRef
+
+# In Engine.addresses, each symbol's final address is doubled. These are the other values.
+cdef enum:
+    LONG_WAY = 0        # its row must be read
+    FOR_CALLS = 1       # added to the address of a PLT entry; alone, it is a merged section
 
 # One relocation on its way through the engine.
 cdef struct Site:
@@ -53,6 +58,8 @@ cdef class Engine:
     cdef readonly Graph graph
     cdef readonly Table table
     cdef readonly list problems
+    cdef Words addresses
+    cdef Index address_count
     cdef u8 word_size
     cdef bint shared, position_independent, relocatable
     cdef public bint relax, dynamic

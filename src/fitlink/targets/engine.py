@@ -39,7 +39,16 @@ from cython.cimports.fitlink.native.types import (
     write32,
     write64,
 )
-from cython.cimports.fitlink.targets.engine import Howto, HowtoRef, Site, SiteRef, Slice, in_range
+from cython.cimports.fitlink.targets.engine import (
+    FOR_CALLS,
+    LONG_WAY,
+    Howto,
+    HowtoRef,
+    Site,
+    SiteRef,
+    Slice,
+    in_range,
+)
 
 from fitlink.model.options import Options
 
@@ -92,6 +101,8 @@ class Table:
         row.type, row.subject, row.origin, row.size = number, subject, origin, size
         row.minimum, row.maximum = limits
         row.flags = flags if slices else flags | kinds.WHOLE
+        if subject in (kinds.SYMBOL, kinds.CALLEE) and not flags & (kinds.REFINED | kinds.PATCHED):
+            row.flags |= kinds.PLAIN
         row.misalignment = alignment - 1
         row.bias = bias
         row.slice_count = len(slices)
@@ -128,6 +139,8 @@ class Engine:
         self.graph = graph
         self.table = table
         self.problems: list[Problem] = []
+        self.addresses: Words = cython.NULL  # See `fitlink.targets.addresses`.
+        self.address_count = 0
         self.word_size = word_size
         self.shared = options.shared
         self.position_independent = options.position_independent
@@ -213,7 +226,12 @@ def relocate_some(
     here = cython.address(site)
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
     fetch_pieces(engine.graph, section, position, end)
+    has_short_way: cython.bint = engine.address_count and not section.state & kinds.DIRECT_SYMBOLS
     while position < end:
+        if has_short_way:
+            position = _relocate_plain(engine, section, contents, position, end)
+            if position == end:
+                break
         wanted = _decode(engine, here, section, position)
         position += 1 + site.consumed
         if not wanted:
@@ -230,6 +248,47 @@ def relocate_some(
             engine.report(here, kinds.MISALIGNED)
         _encode(site.howto, contents + site.offset, site.value)
     return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _relocate_plain(
+    engine: Engine, section: SectionRef, contents: Bytes, position: Index, end: Index
+) -> Index:
+    """Apply relocations until one is not plain or is at fault, and return its position."""
+    file = engine.graph.objects + section.file
+    ids, id_count = file.symbol_ids, file.view.symbol_count
+    howtos, type_count = engine.table.rows, engine.table.public_count
+    rows, addresses, start, size = (
+        section.relocations,
+        engine.addresses,
+        section.address,
+        section.size,
+    )
+    while position < end:
+        row = rows + position
+        if row.type >= type_count or row.symbol >= id_count:
+            break
+        howto = howtos + row.type
+        known: i64 = addresses[ids[row.symbol]]
+        if (
+            not howto.flags & kinds.PLAIN
+            or known == LONG_WAY
+            or not fits(row.offset, howto.size, size)
+        ):
+            break
+        address: u64 = (known >> 1) + row.addend
+        if known == FOR_CALLS:
+            address = _target_address(engine, engine.graph.symbols + ids[row.symbol], row.addend)
+        elif known & FOR_CALLS and howto.subject != kinds.CALLEE:
+            break
+        value = _from_origin(engine, howto, address, start + row.offset)
+        if not in_range(howto, value) or value & howto.misalignment:
+            break
+        _encode(howto, contents + row.offset, value)
+        position += 1
+    return position
 
 
 def read_addends(engine: Engine, section: SectionRef) -> cython.int:
@@ -263,7 +322,11 @@ def sort_relocations(graph: Graph, section: SectionRef) -> cython.int:
 
 
 def target_address(engine: Engine, symbol: SymbolRef, addend: i64) -> u64:
-    return _target_address(engine, symbol, addend)
+    number: Index = symbol - engine.graph.symbols
+    known: i64 = engine.addresses[number] if number < engine.address_count else LONG_WAY
+    if known == LONG_WAY or known & FOR_CALLS:
+        return _target_address(engine, symbol, addend)
+    return (known >> 1) + addend
 
 
 def plt_address(engine: Engine, symbol: SymbolRef) -> u64:
@@ -325,10 +388,18 @@ def _evaluate(engine: Engine, site: SiteRef) -> i64:
         value = _target_address(engine, site.symbol, site.addend)
     else:
         value = _other_subject(engine, site) + site.addend
+    return _from_origin(engine, howto, value, site.section.address + site.offset)
 
-    place = site.section.address + site.offset
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _from_origin(engine: Engine, howto: HowtoRef, value: u64, place: u64) -> i64:
     if howto.origin == kinds.FROM_PLACE:
         value -= place
+    elif howto.origin == kinds.FROM_ZERO:
+        pass
     elif howto.origin == kinds.FROM_ALIGNED_PLACE:
         value -= place >> 2 << 2
     elif howto.origin == kinds.FROM_PAGE:

@@ -108,6 +108,8 @@ class Object(Struct):
     section_count: Index
     first_local: Index
     common_section: Index
+    first_unwind: Index
+    unwind_end: Index
     stack_note: Index
     properties: Index
     attributes: Index
@@ -118,6 +120,7 @@ class Object(Struct):
     mapped: int
     has_commons: int
     has_debug_groups: int
+    has_unnamed_groups: int
 
 SectionRef: TypeAlias = Section
 SymbolRef: TypeAlias = Symbol

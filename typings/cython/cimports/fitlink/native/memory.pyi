@@ -36,6 +36,12 @@ class Vector(Struct):
 
 VectorRef: TypeAlias = Vector
 
+class Block(Struct):
+    earlier: Block
+    mapped: int
+
+BlockRef: TypeAlias = Block
+
 def push(arena: Arena, vector: VectorRef, item_size: int) -> Bytes: ...
 def push_index(arena: Arena, vector: VectorRef, value: Index) -> int: ...
 def index_at(vector: VectorRef, position: Index) -> Index: ...

@@ -38,6 +38,8 @@ class Howto(Struct):
     slices: Slice
 
 HowtoRef: TypeAlias = Howto
+LONG_WAY: int
+FOR_CALLS: int
 
 class Site(Struct):
     section: SectionRef
