@@ -104,8 +104,8 @@ class Build(build):
         super().run()
         # An editable installation builds in place, where a bundle would hide later edits.
         if not self.get_finalized_command("build_ext").inplace:
-            code = "import fitlink.startup; fitlink.startup.write_bundle()"
-            subprocess.run([sys.executable, "-BSc", code], cwd=self.build_lib, check=True)
+            tool = Path("tools/bundle.py").resolve()
+            subprocess.run([sys.executable, "-BS", tool], cwd=self.build_lib, check=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
 """A linker for programs that span a host and its accelerators or microcontrollers."""
 
 from fitlink import compiled as compiled  # First, so that the compiled modules can be found.
-from fitlink.diagnostics import Diagnostic, LinkError
-from fitlink.version import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.api import Linked, link
+    from fitlink.diagnostics import Diagnostic, LinkError
     from fitlink.pack import Module, Target, build, embed, load, save
     from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
     from fitlink.reports.from_file import size
     from fitlink.rooms import link_at, measure, read_section, symbol_map
     from fitlink.stacks import measure_stack
+    from fitlink.version import __version__
 
 __all__ = [
     "Buffer",
@@ -42,6 +42,8 @@ __all__ = [
 
 # Each name's module is imported on first use, so that a plain link pays for none of the others.
 _HOMES = {
+    "__version__": "fitlink.version",
+    **dict.fromkeys(("Diagnostic", "LinkError"), "fitlink.diagnostics"),
     **dict.fromkeys(("Linked", "link"), "fitlink.api"),
     **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.rooms"),
     "size": "fitlink.reports.from_file",

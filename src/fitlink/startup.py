@@ -1,62 +1,97 @@
 """Loading the modules of a plain link all at once, since importing is most of a small link.
 
 A wheel holds their bytecode in one file, in an order in which each needs only those before it. That
-spares some ninety searches of the file system. A checkout has no such file, and imports as usual.
+spares some ninety searches of the file system. What only some links need follows, and is unpacked
+when it is imported. A checkout has no such file, and imports as usual.
 """
 
 import _imp
 import gc
-import marshal
+import posix
 import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import SourceFileLoader
+from marshal import loads
 
-ROOT = __file__.removesuffix("fitlink/startup.py")
+import cython
+from cython.cimports.cpython.buffer import PyBUF_READ
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.fitlink.native.memory import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+
+LIBRARY = __file__
+ROOT = LIBRARY[: LIBRARY.rindex("fitlink/")]
 BUNDLE = f"{ROOT}fitlink/startup.{sys.implementation.cache_tag}.bin"
 
 
 def main() -> None:
     """The command `ld.fitlink`."""
     gc.disable()
-    _load_bundle()
+    if (bundle := _map_bundle()) is not None:
+        at_once, later = loads(bundle)
+        sys.meta_path.insert(0, Importer(bundle, later))
+        for name, relative, code in at_once:
+            _load(name, relative, code)
     from fitlink.cli import ld
 
     ld.main()
 
 
-def _load_bundle() -> None:
+@cython.cfunc
+def _map_bundle() -> "memoryview | None":
     try:
-        with open(BUNDLE, "rb", buffering=0) as file:
-            rows = marshal.loads(file.read())
+        descriptor = posix.open(BUNDLE, posix.O_RDONLY)
     except FileNotFoundError:
-        return
-    for name, relative, code in rows:
-        path = ROOT + relative
-        spec = ModuleSpec(name, SourceFileLoader(name, path) if code else None, origin=path)
-        module = sys.modules[name] = type(sys)(name) if code else _imp.create_dynamic(spec)
-        module.__spec__, module.__file__ = spec, path
-        if path.endswith("/__init__.py"):
-            module.__path__ = spec.submodule_search_locations = [path.rpartition("/")[0]]
-        parent, _, child = name.rpartition(".")
-        setattr(sys.modules[parent], child, module)
-        if code:
-            exec(code, vars(module))
-        else:
-            _imp.exec_dynamic(module)
+        return None
+    size = posix.fstat(descriptor).st_size
+    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+    posix.close(descriptor)
+    if start == MAP_FAILED:
+        return None
+    bundle: memoryview = PyMemoryView_FromMemory(
+        cython.cast(cython.p_char, start), size, PyBUF_READ
+    )
+    return bundle
 
 
-def write_bundle() -> None:
-    """Called while a wheel is built, in a process that has imported nothing else of fitlink."""
-    loaded = set(sys.modules)
-    for name in ("fitlink.cli.ld", "fitlink.driver", "fitlink.native.faults"):
-        __import__(name)
-    rows = []
-    for name, module in list(sys.modules.items()):  # In the order that their imports ended.
-        if name.startswith("fitlink.") and name not in loaded and module.__file__:
-            relative, code = module.__file__.removeprefix(ROOT), None
-            if relative.endswith(".py"):
-                with open(module.__file__, "rb") as source:
-                    code = compile(source.read(), relative, "exec", optimize=2)
-            rows.append((name, relative, code))
-    with open(BUNDLE, "wb") as file:
-        marshal.dump(rows, file)
+@cython.cfunc
+def _load(name: str, relative: str, code: "CodeType | None") -> None:
+    """Import a module, with none of the searching and locking. Without code, it is compiled."""
+    path = ROOT + relative if code else LIBRARY
+    spec = ModuleSpec(name, SourceFileLoader(name, path) if code else None, origin=path)
+    module = sys.modules[name] = type(sys)(name) if code else _imp.create_dynamic(spec)
+    module.__spec__, module.__file__ = spec, path
+    if path.endswith("/__init__.py"):
+        module.__path__ = spec.submodule_search_locations = [path.rpartition("/")[0]]
+    parent, _, child = name.rpartition(".")
+    setattr(sys.modules[parent], child, module)
+    if code:
+        exec(code, vars(module))
+    else:
+        _imp.exec_dynamic(module)
+
+
+@cython.final
+@cython.cclass
+class Importer:
+    """Finds and loads the rest of the bundle."""
+
+    bundle: "memoryview"
+    places: dict[str, tuple[str, int]]  # Each module's file, and how far from the end its code is.
+
+    def __init__(self, bundle: "memoryview", places: dict[str, tuple[str, int]]) -> None:
+        self.bundle, self.places = bundle, places
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self.places:
+            return None
+        return ModuleSpec(name, self, origin=ROOT + self.places[name][0])  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """The usual kind will do."""
+
+    def exec_module(self, module: "ModuleType") -> None:
+        exec(loads(self.bundle[-self.places[module.__name__][1] :]), vars(module))

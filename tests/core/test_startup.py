@@ -8,7 +8,7 @@ import pytest
 from linking import compile_, ld, linker_folder, write
 from support import ROOT, run
 
-SLOW = {"collections", "dataclasses", "enum", "functools", "pathlib", "re", "threading", "typing"}
+SLOW = {"collections", "dataclasses", "enum", "functools", "os", "pathlib", "re", "typing"}
 
 
 def imported(*command, **options):
@@ -30,7 +30,7 @@ def test_a_plain_link_imports_nothing_slow(compiler):
 def test_the_bundle_stands_in_for_the_modules():
     shutil.copytree(ROOT / "src/fitlink", "site/fitlink")
     setting = {"PYTHONPATH": ":".join(["site", *sys.path])}
-    run(sys.executable, "-Sc", "import fitlink.startup as s; s.write_bundle()", env=setting)
+    run(sys.executable, "-S", ROOT / "tools/bundle.py", cwd="site")
     words = [compile_("a.c", "void _start(void) {}"), "--report=report.html"]
     ld(*words, "-o", "expected")
     names = imported(ROOT / "scripts/ld.fitlink", *words, "-o", "out", env=setting)

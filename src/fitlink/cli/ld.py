@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as cause:  # Every other file reports its own failures.
         print_diagnostics(failure("write", "the standard output", cause).diagnostics)
         status = 1
-    if _outcomes[-1].is_large and _outcomes[-1].options.fork:
+    if _outcomes[-1].state is not None and _outcomes[-1].options.fork:
         from fitlink.native.leaving import leave_memory_to_child
 
         leave_memory_to_child()

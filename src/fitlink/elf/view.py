@@ -33,7 +33,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import LinkError, error, show
 
 MOST_RECORDS = cython.declare(u64, 1 << 30)
 
@@ -50,14 +50,19 @@ def open_view(arena: Arena, view: ViewRef) -> cython.int:
         damaged(view, "the file header is cut short")
     if data[5] != elf.ELFDATA2LSB or data[4] not in (elf.ELFCLASS32, elf.ELFCLASS64):
         with cython.gil:
-            place = show(text_to_bytes(view.label))
-            raise error("foreign-input", "not a little-endian ELF32 or ELF64 file", place=place)
+            raise _foreign(view)
     view.word_size = 4 * data[4]
     view.type = read16(data + 16)
     view.machine = read16(data + 18)
     view.flags = read32(data + 24 + 3 * view.word_size)
     _open_sections(arena, view)
     return _open_symbols(arena, view)
+
+
+@cython.cfunc
+def _foreign(view: ViewRef) -> LinkError:
+    place = show(text_to_bytes(view.label))
+    return error("foreign-input", "not a little-endian ELF32 or ELF64 file", place=place)
 
 
 def header_at(view: ViewRef, index: u64) -> HeaderRef:

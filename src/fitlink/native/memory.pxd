@@ -16,6 +16,9 @@ cdef extern from "<sys/mman.h>" nogil:
     int MADV_HUGEPAGE
     int MADV_DONTNEED
 
+cdef extern from "<unistd.h>" nogil:
+    int getpagesize()
+
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
         pass
@@ -70,6 +73,7 @@ cdef inline Index index_at(VectorRef vector, Index position) noexcept nogil:
 
 # Give back the whole pages of a span that is mapped from a file. Touching them maps them again.
 cdef inline void release_pages(const void* data, u64 size) noexcept nogil:
-    cdef u64 start = (<u64>data + 0xFFFF) & ~<u64>0xFFFF, end = (<u64>data + size) & ~<u64>0xFFFF
+    cdef u64 page = getpagesize()
+    cdef u64 start = (<u64>data + page - 1) & -page, end = (<u64>data + size) & -page
     if start < end:
         madvise(<void*>start, end - start, MADV_DONTNEED)

@@ -92,7 +92,7 @@ class Arena:
 
     def resize(self, table: cython.p_void, used: u64, size: u64) -> Bytes:
         """Enlarge a table, or make one from NULL. It may move, but a large one is not copied."""
-        if size <= min(SMALL_TABLE, self.heap_left):
+        if size <= SMALL_TABLE:
             return cython.cast(Bytes, copy_bytes(self.allocate(size), table, used))
         size = align_up(size, HUGE_PAGE)
         mapped: u64 = self.mappings.get(cython.cast(u64, table), 0)

@@ -35,7 +35,7 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
     found: dict[Region, list[Occupant]] = {region: [] for region in regions}
     if not regions:
         return found
-    region_at = _region_finder(regions)
+    region_at = None
     for section in outputs:
         if not section.present or not (
             section.allocated or (section.was_loaded and section.region)
@@ -45,13 +45,22 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
         if section.allocated and section.stored and section.load_address != section.address:
             places.append((Occupant(section, image=True), section.load_region))
         for occupant, region in places:
-            if not region and (near := region_at(occupant.start)):
-                # A load image that follows the contents of a full region is meant to be in it too.
-                follows = occupant.image and found[near] and found[near][-1].end == occupant.start
-                region = near if occupant.start < near.origin + near.length or follows else None
+            if not region:
+                region_at = region_at or _region_finder(regions)
+                region = _region_of(occupant, region_at(occupant.start), found)
             if region:
                 found[region].append(occupant)
     return found
+
+
+def _region_of(
+    occupant: Occupant, near: Region | None, found: dict[Region, list[Occupant]]
+) -> Region | None:
+    """A load image that follows the contents of a full region is meant to be in it too."""
+    if near is None:
+        return None
+    follows = occupant.image and found[near] and found[near][-1].end == occupant.start
+    return near if occupant.start < near.origin + near.length or follows else None
 
 
 def _region_finder(regions: list[Region]) -> Callable[[int], Region | None]:

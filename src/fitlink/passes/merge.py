@@ -13,7 +13,14 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
-from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
+from cython.cimports.fitlink.native.memory import (
+    Vector,
+    VectorRef,
+    index_at,
+    push,
+    push_index,
+    release_pages,
+)
 from cython.cimports.fitlink.native.threads import Task, sched_yield
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -38,6 +45,7 @@ from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import OutputSection
 
 LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32-bit.
+WORTH_RELEASING = cython.declare(u64, 48 << 10)
 MOST_ALIGNMENT = cython.declare(u64, 12)
 LOOK_AHEAD = cython.declare(Index, 8)
 SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
@@ -255,6 +263,8 @@ class Merger(Task):
             if pool.size > LARGEST:
                 with cython.gil:
                     raise error("too-large", f"merged strings are limited to {LARGEST} bytes")
+            if section.state & kinds.MAPPED and section.size >= WORTH_RELEASING:
+                release_pages(section.data, section.size)
             section.pieces.holder = index_at(members, 0)
             section.state = section.state & ~kinds.MAPPED | kinds.ABSORBED
             if i:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.patterns import matches
@@ -99,6 +97,8 @@ def _order(selector: Selector, by_option: str) -> tuple[str, ...]:
 
 def _partly_sorted(keys: list[list[Any]], movable: list[bool]) -> list[int]:
     """With `*(.a SORT(.a.*))`, only sorted sections move: before the first greater one so far."""
+    from bisect import bisect_right
+
     peaks: list[list[Any]] = []  # The greatest key up to each section that stayed.
     stayed: list[int] = []
     ahead: dict[int, list[int]] = {}

@@ -58,8 +58,11 @@ from fitlink.model.files import BytecodeFound
 from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
-WANTS_ROW = cython.declare(Index, 1)  # In `section_ids`, until rows are numbered.
+# In `section_ids`, until rows are numbered.
+WANTS_ROW = cython.declare(Index, 1)
+WANTS_UNWIND_ROW = cython.declare(Index, 3)
 LOOK_AHEAD = cython.declare(Index, 8)
+NAMES_AHEAD = cython.declare(Index, 24)
 
 
 def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
@@ -113,10 +116,17 @@ class Survey(Task):
         )
         for index in range(1, view.section_count):
             header = view.headers + index
+            if (
+                index + NAMES_AHEAD < view.section_count
+                and not header[NAMES_AHEAD].flags & elf.SHF_GROUP
+            ):
+                prefetch(view.section_names.data + header[NAMES_AHEAD].name)
             if header.type == elf.SHT_GROUP:
                 self.note_group(file, index)
             if not _is_bookkeeping(view, header) and self.is_content(file, index):
-                file.section_ids[index] = WANTS_ROW
+                file.section_ids[index] = (
+                    WANTS_UNWIND_ROW if _is_unwind(view, header) else WANTS_ROW
+                )
                 file.section_count += 1
             else:
                 file.section_ids[index] = kinds.DISCARDED
@@ -157,6 +167,8 @@ class Survey(Task):
             file.has_debug_groups = True
         if header.type == self.attributes_type:
             file.attributes = index
+        elif header.flags & elf.SHF_ALLOC and name[0] and name[1] not in b"gn":
+            return True  # It has none of the names below.
         elif not compare_text(name, b".note.GNU-stack"):
             file.stack_note = index
         elif not compare_text(name, b".note.gnu.property"):
@@ -219,6 +231,19 @@ def _is_bookkeeping(view: ViewRef, header: HeaderRef) -> cython.bint:
         elf.SHT_GROUP,
         elf.SHT_LLVM_ADDRSIG,
     )
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_unwind(view: ViewRef, header: HeaderRef) -> cython.bint:
+    if (
+        header.flags & (elf.SHF_ALLOC | elf.SHF_GROUP) != elf.SHF_ALLOC
+        or header.type == elf.SHT_NOBITS
+    ):
+        return False
+    return not compare_text(view.section_names.data + header.name, b".eh_frame")
 
 
 @cython.cfunc
@@ -350,7 +375,7 @@ def _member(file: ObjectRef, group: Index, position: u64) -> Index:
 def _discard_group(file: ObjectRef, group: Index) -> cython.int:
     for i in range(_member_count(file, group)):
         member = _member(file, group, i)
-        if file.section_ids[member] == WANTS_ROW:
+        if file.section_ids[member] in (WANTS_ROW, WANTS_UNWIND_ROW):
             file.section_ids[member] = kinds.DISCARDED
             file.section_count -= 1
     return 0
@@ -380,12 +405,15 @@ class Reader(Task):
         view = cython.address(file.view)
         section = file.first_section
         for index in range(1, view.section_count):
-            if file.section_ids[index] == WANTS_ROW:
-                file.section_ids[index] = section
-                self.read_section(item, view.headers + index, self.graph.sections + section)
-                if self.graph.sections[section].state & kinds.UNWIND:
-                    file.first_unwind, file.unwind_end = file.first_unwind or section, section + 1
-                section += 1
+            if file.section_ids[index] == kinds.DISCARDED:
+                continue
+            row = self.graph.sections + section
+            self.read_section(item, view.headers + index, row)
+            if file.section_ids[index] == WANTS_UNWIND_ROW:
+                row.state, row.type = row.state | kinds.UNWIND, elf.SHT_PROGBITS
+                file.first_unwind, file.unwind_end = file.first_unwind or section, section + 1
+            file.section_ids[index] = section
+            section += 1
         file.common_section = section
         for index in range(1, view.section_count):
             header = view.headers + index
@@ -420,11 +448,9 @@ class Reader(Task):
         contents_of(view, header, cython.address(contents))
         section.data = contents.data
         section.state = kinds.MAPPED if file.mapped else 0
-        if header.flags & elf.SHF_ALLOC:
-            if not header.flags & elf.SHF_GROUP and not compare_text(section.name, b".eh_frame"):
-                section.state |= kinds.UNWIND
-                section.type = elf.SHT_PROGBITS
-        elif header.flags & elf.SHF_COMPRESSED or starts_with(section.name, b".zdebug"):
+        if not header.flags & elf.SHF_ALLOC and (
+            header.flags & elf.SHF_COMPRESSED or starts_with(section.name, b".zdebug")
+        ):
             self.decompress(view, section)
         return 0
 

@@ -27,7 +27,6 @@ def choose_target(inputs: Loader) -> Target:
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.threads = options.threads or min(options.most_threads(), worthwhile)
-    inputs.outcome.is_large = graph.threads > 1
 
     target = targets.make_target(inputs.machine, graph, options)
     target.engine.dynamic = options.position_independent or any(

@@ -71,9 +71,12 @@ class Scout:
         sem_post(cython.address(self.waiting))
         self.size += source.span.size
         if self.size >= WORTH_A_THREAD and self.may_start and self.busy is None:
-            self.arena.expect_much()
             self.graph.arena.expect_much()
-            self.busy = start_thread(self.roam, None)
+            # Wait until it has had the GIL, which it might otherwise not get for milliseconds.
+            started = _thread.allocate_lock()
+            started.acquire()
+            self.busy = start_thread(self.roam, started)
+            started.acquire(self.busy.locked())
         return 0
 
     def stop(self) -> None:
@@ -116,7 +119,8 @@ class Scout:
             errand.reached = errand.image.data + errand.image.size
         return 0
 
-    def roam(self, _: None) -> None:
+    def roam(self, started: _thread.LockType) -> None:
+        started.release()
         while not self.stopped:
             try:
                 with cython.nogil:

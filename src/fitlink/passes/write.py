@@ -24,6 +24,7 @@ from cython.cimports.fitlink.native.types import (
     Indices,
     Span,
     SpanRef,
+    atomic_add,
     compare_bytes,
     copy_bytes,
     fill_bytes,
@@ -67,6 +68,8 @@ class Writer(Task):
     graph: Graph
     sections: Vector
     chunks: Vector
+    from_front: Index
+    from_back: Index
     buffers: SpanRef
     descriptor: cython.int
     memory: Bytes
@@ -178,6 +181,7 @@ class Writer(Task):
         """Write everything. Given a hash function, return each chunk's offset and digest."""
         self.digest, self.hashing = digest or bytes, digest is not None
         self.digests = [b""] * self.chunks.count
+        self.from_front = self.from_back = 0
         self.run(self.chunks.count, self.graph.threads)
         return self.digests
 
@@ -188,6 +192,7 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
+        item = self.choose_chunk(worker)
         chunk = cython.cast(ChunkRef, self.chunks.data) + item
         section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
         start: u64 = chunk.address - section.address
@@ -215,6 +220,15 @@ class Writer(Task):
                 self.graph, section, start, chunk.size, chunk.first_relocation, chunk.relocation_end
             )
         return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def choose_chunk(self, worker: Index) -> Index:
+        """Work from both ends. Only one thread can be in `write`, and code needs less of that."""
+        if worker % 2:
+            return self.chunks.count - 1 - atomic_add(cython.address(self.from_back), 1)
+        return atomic_add(cython.address(self.from_front), 1)
 
     @cython.cfunc
     @cython.nogil

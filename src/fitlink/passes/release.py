@@ -1,0 +1,27 @@
+"""Giving back mapped input that has served its purpose. To read it again is only slower."""
+
+import cython
+from cython.cimports.fitlink.elf.view import Header
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.memory import release_pages
+from cython.cimports.fitlink.native.types import Bytes, Index, u64
+
+WORTH_RELEASING = cython.declare(u64, 24 << 10)
+FEWEST_SECTIONS = cython.declare(Index, 50_000)  # In a smaller link, all of it is too little.
+
+
+def release_section_tables(graph: Graph) -> None:
+    """Section headers and their names are a fifth of an object compiled from C++."""
+    count: Index = len(graph.files) if graph.section_count >= FEWEST_SECTIONS else 0
+    for number in range(count):
+        file = graph.objects + number
+        if not file.relocatable or not file.mapped or file.view.word_size != 8:
+            continue
+        start = cython.cast(Bytes, file.view.headers)
+        end = start + file.view.section_count * cython.sizeof(Header)
+        names = file.view.section_names
+        gap: u64 = start - (names.data + names.size)
+        if names.data != file.view.symbol_names.data and gap < cython.sizeof(Header):
+            start = names.data
+        if end - start >= WORTH_RELEASING:
+            release_pages(start, end - start)
