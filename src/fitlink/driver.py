@@ -25,7 +25,7 @@ from fitlink.passes.output import write_output
 from fitlink.passes.parse import parse_objects
 from fitlink.passes.prepare import choose_target, inspect_objects, lacks_layout
 from fitlink.passes.reach import Reach
-from fitlink.passes.release import release_section_tables
+from fitlink.passes.release import release_tables
 from fitlink.passes.scan import scan_relocations
 from fitlink.passes.settle import settle_layout
 from fitlink.reports.requests import Findings, Reports
@@ -148,7 +148,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
         from fitlink.passes.cluster import cluster_calls
 
         cluster_calls(target, outputs)
-    release_section_tables(graph)
+    release_tables(graph)
     finished("arrange")
 
     merge_sections(graph, outputs, target.bare_metal or options.optimize >= 2, options.gc_sections)

@@ -79,10 +79,10 @@ def _load(name: str, relative: str, code: "CodeType | None") -> None:
 class Importer:
     """Finds and loads the rest of the bundle."""
 
-    bundle: "memoryview"
+    bundle: memoryview
     places: dict[str, tuple[str, int]]  # Each module's file, and how far from the end its code is.
 
-    def __init__(self, bundle: "memoryview", places: dict[str, tuple[str, int]]) -> None:
+    def __init__(self, bundle: memoryview, places: dict[str, tuple[str, int]]) -> None:
         self.bundle, self.places = bundle, places
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

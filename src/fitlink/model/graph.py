@@ -76,7 +76,7 @@ class Graph:
     def add_file(self, file: InputFile) -> Index:
         number: Index = len(self.files)
         if number == self.object_room:
-            self.object_room = _room_for(number + 1)
+            self.object_room = _room_for(number + 1, True)
             table = _resize(self, self.objects, cython.sizeof(Object), number, self.object_room)
             self.objects = cython.cast(ObjectRef, table)
         self.files.append(file)
@@ -87,7 +87,7 @@ class Graph:
         """Add zeroed rows and return the id of the first."""
         first = self.section_count
         if first + count > self.section_room:
-            self.section_room = _room_for(first + count)
+            self.section_room = _room_for(first + count, count < first)
             table = _resize(self, self.sections, cython.sizeof(Section), first, self.section_room)
             self.sections = cython.cast(SectionRef, table)
         self.section_count += count
@@ -96,7 +96,7 @@ class Graph:
     def add_symbols(self, count: u64) -> Index:
         first = self.symbol_count
         if first + count > self.symbol_room:
-            self.symbol_room = _room_for(first + count)
+            self.symbol_room = _room_for(first + count, count < first)
             table = _resize(self, self.symbols, cython.sizeof(Symbol), first, self.symbol_room)
             self.symbols = cython.cast(SymbolRef, table)
         self.symbol_count += count
@@ -181,10 +181,11 @@ def _slot_for(graph: Graph, name: Bytes, size: u32, hash: u32) -> Words:
 
 
 @cython.cfunc
-def _room_for(count: u64) -> Index:
+def _room_for(count: u64, gradual: cython.bint) -> Index:
+    """A table that grows all at once will seldom grow much again."""
     if count > MOST_ROWS:
         raise error("too-large", f"more than {MOST_ROWS} files, sections or symbols")
-    return 2 * count + 32
+    return 2 * count + 32 if gradual else count + count // 8 + 64
 
 
 @cython.cfunc

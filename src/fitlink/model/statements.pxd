@@ -1,6 +1,7 @@
 cimport cython
 
 from fitlink.model.members cimport Members
+from fitlink.model.streams cimport Stream
 from fitlink.native.types cimport Index, u32
 
 # Addresses and sizes stay Python's integers, so that a layout that overflows does not wrap.
@@ -57,6 +58,7 @@ cdef class OutputSection:
     cdef public str place, kind, constraint
     cdef public object start, load_start, align, subalign, forced_type
     cdef public Fill fill
+    cdef public Stream stream
     cdef public bint align_with_input, orphan, is_apart
     cdef public Index number, anchor, index, first_input, input_count
     cdef public u32 type, flags, entry_size

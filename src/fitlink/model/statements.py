@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.streams import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ class OutputSection:
     def __init__(self, name: bytes, commands: list[Command]) -> None:
         self.name = name
         self.commands = commands
+        self.stream: Stream | None = None
         self.literals: list[tuple[int, int, bytes]] = []  # Address, size and repeating pattern.
 
         # What the script says.

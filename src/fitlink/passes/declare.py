@@ -6,19 +6,28 @@ from the form of each expression.
 
 from __future__ import annotations
 
-from fitlink.elf import constants as elf
-from fitlink.model import kinds
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.statements import (
+    Assertion,
+    Assignment,
+    Data,
+    Fill,
+    OutputSection,
+    Script,
+)
+
 from fitlink.model.handles import SectionHandle, SymbolHandle, find_symbol, global_symbol
-from fitlink.model.statements import DOT, Assertion, Assignment, Data, Fill, OutputSection, flatten
+from fitlink.model.statements import DOT, flatten
 from fitlink.script.evaluator import operands, symbols_in
 from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
 
     from fitlink.model.graph import Graph
-    from fitlink.model.statements import Expression, Script, Statement
+    from fitlink.model.statements import Expression, Statement
     from fitlink.targets.base import Target
 
 THREAD_BASE = b"_TLS_MODULE_BASE_"
@@ -30,29 +39,47 @@ def script_references(statements: list[Statement]) -> list[bytes]:
     return [name for each in _expressions(statements) for name in symbols_in(each, needed=True)]
 
 
-def _expressions(statements: list[Statement]) -> Iterator[Expression]:
+@cython.cfunc
+def _expressions(statements: list[Statement]) -> list[Expression]:
     """Those that are evaluated, so not an idle PROVIDE's."""
+    found: list[Expression] = []
     for statement in flatten(statements):
         if isinstance(statement, (Data, Fill)) or (
             isinstance(statement, Assignment) and statement.active
         ):
-            yield statement.value
+            found.append(statement.value)
         elif isinstance(statement, Assertion):
-            yield statement.condition
+            found.append(statement.condition)
         elif isinstance(statement, OutputSection):
-            attributes = statement.start, statement.load_start, statement.align, statement.subalign
-            yield from filter(None, (*attributes, statement.fill and statement.fill.value))
+            section: OutputSection = statement
+            fill = section.fill.value if section.fill is not None else None
+            for each in (section.start, section.load_start, section.align, section.subalign, fill):
+                if each:
+                    found.append(each)
+    return found
 
 
+@cython.final
+@cython.cclass
 class Declarations:
     """The symbols that a layout assigns, and what they were before."""
 
+    graph: Graph
+    evaluated: list[Expression]
+    values: dict[bytes, tuple[Expression, bool]]  # And whether each is inside an output section.
+    overridden = cython.declare(
+        dict[bytes, tuple[SectionHandle, int] | None], visibility="readonly"
+    )
+    symbols = cython.declare(dict[bytes, SymbolHandle], visibility="readonly")
+    relative = cython.declare(set[bytes], visibility="readonly")
+    roots = cython.declare(list[int], visibility="readonly")
+
     def __init__(self, graph: Graph, script: Script) -> None:
-        statements = [*script.statements, *(each for each in script.overwrites if each.orphan)]
+        statements = [*script.statements, *[each for each in script.overwrites if each.orphan]]
         self.graph = graph
-        self.overridden: dict[bytes, tuple[SectionHandle, int] | None] = {}
-        self.symbols: dict[bytes, SymbolHandle] = {}
-        self.evaluated = list(_expressions(statements))
+        self.overridden = {}
+        self.symbols = {}
+        self.evaluated = _expressions(statements)
         for region in script.regions.values():
             self.evaluated += region.origin_expression, region.length_expression
         for segment in script.segments or ():
@@ -72,18 +99,19 @@ class Declarations:
             if isinstance(each, OutputSection)
             for command in each.commands
         }
-        self.values: dict[bytes, tuple[Expression, bool]] = {}
+        self.values = {}
         for assignment in assignments:
             if assignment.active:
                 self._declare(assignment)
                 self.values[assignment.name] = assignment.value, id(assignment) in inside
         self._place_all()
 
+    @cython.cfunc
     def _activate(self, assignments: list[Assignment]) -> None:
         """The first PROVIDE of a symbol takes effect if it is used and nothing else defines it."""
         certain = {each.name for each in assignments if each.active}
         offers = {each.name: each for each in reversed(assignments) if each.name not in certain}
-        symbols = ((name, find_symbol(self.graph, name)) for name in offers)
+        symbols = [(name, find_symbol(self.graph, name)) for name in offers]
         referenced = [
             name
             for name, symbol in symbols
@@ -99,6 +127,7 @@ class Declarations:
                 self.evaluated.append(offer.value)
                 pending += symbols_in(offer.value, needed=True)
 
+    @cython.cfunc
     def _declare(self, assignment: Assignment) -> None:
         name = assignment.name
         if name not in self.symbols:
@@ -108,6 +137,7 @@ class Declarations:
         if assignment.hidden:
             self.symbols[name].hide()
 
+    @cython.cfunc
     def _place_all(self) -> None:
         """Start from "absolute", and follow each symbol that moves to those that use it."""
         users: dict[bytes, list[bytes]] = {}
@@ -116,7 +146,7 @@ class Declarations:
                 self.symbols[name].define(kinds.ABSOLUTE, 0)
             for used in symbols_in(value):
                 users.setdefault(used, []).append(name)
-        self.relative: set[bytes] = set()
+        self.relative = set()
         pending = list(self.values)
         while pending:
             name = pending.pop()
@@ -130,6 +160,7 @@ class Declarations:
             if name not in self.relative:
                 symbol.define(kinds.ABSOLUTE, 0)
 
+    @cython.cfunc
     def _moves(self, expression: Expression) -> bool:
         if isinstance(expression, int):
             return False
@@ -180,11 +211,15 @@ def define_table_symbols(target: Target, tables: Tables) -> None:
         define_if_used(graph, b"__GNU_EH_FRAME_HDR", tables.unwind_index.id)
 
 
+@cython.final
+@cython.cclass
 class Bounds:
     """__start_NAME and __stop_NAME, for output sections whose names are C identifiers."""
 
+    ends: list[tuple[SymbolHandle, OutputSection]]
+
     def __init__(self, graph: Graph, outputs: list[OutputSection], export: bool) -> None:
-        self.ends: list[tuple[SymbolHandle, OutputSection]] = []
+        self.ends = []
         for section in outputs:
             if not section.name.startswith(b".") and (section.input_count or section.present):
                 start = define_if_used(

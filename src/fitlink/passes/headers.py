@@ -125,7 +125,7 @@ class OutputFile:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
         symbols = SymbolTable(self.target, entries)
-        sections = [self._wrap(table) for table in symbols.build()]
+        sections = symbols.build()
         for index, section in enumerate(sections, entries.last_index + 1):
             section.index = index
         self.filled.infos[elf.SHT_SYMTAB] = symbols.first_global
@@ -137,10 +137,6 @@ class OutputFile:
         members.append(table.id)
         section = part_of(members, table.address, table.size)
         section.name, section.type, section.alignment = table.name, table.type, table.alignment
-        section.entry_size = {
-            elf.SHT_SYMTAB: self.layouts.symbol.size,
-            elf.SHT_SYMTAB_SHNDX: 4,
-        }.get(table.type, 0)
         return section
 
     def _append(self, section: OutputSection) -> OutputSection:
@@ -174,7 +170,7 @@ class OutputFile:
 
     def _file_header(self, table_offset: int, count: int) -> bytes:
         layouts, target = self.layouts, self.target
-        segment_count = len(self.segments.list)
+        segment_count = len(self.segments.planned)
         os_abi = target.os_abi
         if self.filled.has_gnu_symbols and not any(os_abi):
             os_abi = bytes([elf.ELFOSABI_GNU, 0])
@@ -201,7 +197,7 @@ class OutputFile:
         fields = self.layouts.segment_fields
         return b"".join(
             self.layouts.segment.pack(*(getattr(segment, field) & mask for field in fields))
-            for segment in self.segments.list
+            for segment in self.segments.planned
         )
 
 

@@ -44,6 +44,7 @@ class Loader(Finder):
         self.script = Script()
         self.by_soname: dict[bytes, Library] = {}
         self.objects: list[InputFile] = []
+        self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
         self.size = 0  # Of all the objects.
         self.visa: list[tuple[bytes, Source]] = []
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
@@ -193,7 +194,8 @@ class Loader(Finder):
                 elif item.kind == "file" and item.data is None and not item.mode.binary:
                     self._announce(self._path_of(item))
         except LinkError:
-            pass
+            return
+        self.resolver.scout.expect_names()
 
     def _announce(self, path: bytes) -> None:
         if path not in self.sources and is_special(
@@ -328,6 +330,15 @@ class Loader(Finder):
 
     def _add_code(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
+        if kind is None or kind != self.object_kind:
+            self._check_object(file, source)
+            self.object_kind = kind
+        self.resolver.add_object(file, source)
+        self.objects.append(file)
+        self.size += len(source)
+
+    def _check_object(self, file: InputFile, source: Source) -> None:
+        kind = source.elf_kind()
         if kind is None:
             cut_short = source.head(4) == b"\x7fELF"
             message = (
@@ -340,9 +351,6 @@ class Loader(Finder):
         if kind[0] != elf.ET_REL:
             notes = ["--just-symbols takes the addresses of a linked file"]
             raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
-        self.resolver.add_object(file, source)
-        self.objects.append(file)
-        self.size += len(source)
 
     def _add_library(self, library: Library, source: Source, mode: Mode) -> None:
         self._check_machine(library, source, (source.elf_kind() or (0, 0, 0))[1:])

@@ -114,6 +114,11 @@ class Survey(Task):
         file.section_ids = cython.cast(
             Indices, self.graph.arena.allocate(view.section_count * cython.sizeof(Index))
         )
+        # gas puts the groups first, so this is often their only allocation.
+        leading: Index = 1
+        while leading < view.section_count and view.headers[leading].type == elf.SHT_GROUP:
+            leading += 1
+        self.graph.arena.grow(cython.address(file.groups), cython.sizeof(Group), leading - 1)
         for index in range(1, view.section_count):
             header = view.headers + index
             if (

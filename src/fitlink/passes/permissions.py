@@ -46,7 +46,7 @@ def _executable_stack(
 
 def _writable_code(segments: Segments, severity: str) -> Iterator[Diagnostic]:
     both = elf.PF_W | elf.PF_X
-    for segment in segments.list:
+    for segment in segments.planned:
         filled = [section for section in segment.sections if section.extent]
         code = [each.name for each in filled if each.flags & elf.SHF_EXECINSTR]
         data = [each.name for each in filled if each.flags & elf.SHF_WRITE]

@@ -1,7 +1,7 @@
 """Giving back mapped input that has served its purpose. To read it again is only slower."""
 
 import cython
-from cython.cimports.fitlink.elf.view import Header
+from cython.cimports.fitlink.elf.view import ElfSymbol, Header
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.memory import release_pages
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
@@ -10,8 +10,8 @@ WORTH_RELEASING = cython.declare(u64, 24 << 10)
 FEWEST_SECTIONS = cython.declare(Index, 50_000)  # In a smaller link, all of it is too little.
 
 
-def release_section_tables(graph: Graph) -> None:
-    """Section headers and their names are a fifth of an object compiled from C++."""
+def release_tables(graph: Graph) -> None:
+    """Section headers, their names and symbols are a quarter of an object compiled from C++."""
     count: Index = len(graph.files) if graph.section_count >= FEWEST_SECTIONS else 0
     for number in range(count):
         file = graph.objects + number
@@ -25,3 +25,6 @@ def release_section_tables(graph: Graph) -> None:
             start = names.data
         if end - start >= WORTH_RELEASING:
             release_pages(start, end - start)
+        size: u64 = file.view.symbol_count * cython.sizeof(ElfSymbol)
+        if size >= WORTH_RELEASING:
+            release_pages(file.view.symbols, size)

@@ -220,7 +220,7 @@ def _lay_out(layout: Layout, stand_ins: dict[int, OutputSection]) -> None:
                 for each in rule.members.to_list()
             ):
                 output.flags |= elf.SHF_GNU_RETAIN
-    layout.segments.list.clear()
+    layout.segments.planned.clear()
 
 
 def _add_stack_note(inputs: Loader, bins: Bins) -> None:

@@ -36,11 +36,8 @@ def scan_relocations(engine: Engine, options: Options) -> Needs:
     scan = Scan(engine, options)
     Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.threads)
     scan.run(len(engine.graph.files), engine.graph.threads)
-    needy = []
-    for worker in range(engine.graph.threads):
-        found = scan.needy + worker * SPACING
-        needy += [index_at(found, i) for i in range(found.count)]
-    return Needs(sorted(needy), bool(scan.module_slot), bool(scan.text_relocations))
+    needy = [number for number in range(engine.graph.symbol_count) if scan.is_needy[number]]
+    return Needs(needy, bool(scan.module_slot), bool(scan.text_relocations))
 
 
 @cython.final
@@ -48,7 +45,8 @@ def scan_relocations(engine: Engine, options: Options) -> Needs:
 class Scan(Task):
     engine: Engine
     graph: Graph
-    needy: VectorRef  # For each thread: the symbols that it found a need of, and two scratch lists.
+    scratch: VectorRef  # For each thread, a list of sections and one of fixups.
+    is_needy: Bytes  # For each symbol.
     traits: Bytes  # Of each symbol.
     excuses: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
@@ -60,7 +58,8 @@ class Scan(Task):
     def __init__(self, engine: Engine, options: Options) -> None:
         self.engine = engine
         self.graph = engine.graph
-        self.needy = cython.cast(
+        self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
+        self.scratch = cython.cast(
             VectorRef,
             self.graph.arena.allocate(self.graph.threads * SPACING * cython.sizeof(Vector)),
         )
@@ -86,8 +85,8 @@ class Scan(Task):
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
-        needy = self.needy + worker * SPACING
-        listed = needy + 1
+        listed = self.scratch + worker * SPACING
+        fixups = listed + 1
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
@@ -98,7 +97,7 @@ class Scan(Task):
             ):
                 push_index(self.graph.arena, listed, number)
         # Fixups go into the thread's scratch space, so that only their final size is allocated.
-        file.fixups, file.fixups.count = needy[2], 0
+        file.fixups, file.fixups.count = fixups[0], 0
         site = cython.declare(Site)
         for i in range(listed.count):
             look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
@@ -106,9 +105,9 @@ class Scan(Task):
             position = self.next_in_need(section, 0)
             while position < section.relocation_count:
                 if decode(self.engine, cython.address(site), section, position):
-                    self.examine(cython.address(site), needy)
+                    self.examine(cython.address(site))
                 position = self.next_in_need(section, position + 1 + site.consumed)
-        needy[2], file.fixups.capacity = file.fixups, file.fixups.count
+        fixups[0], file.fixups.capacity = file.fixups, file.fixups.count
         size = file.fixups.count * cython.sizeof(Fixup)
         file.fixups.data = self.graph.arena.copy(file.fixups.data, size)
         return 0
@@ -136,7 +135,7 @@ class Scan(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def examine(self, site: SiteRef, needy: VectorRef) -> cython.int:
+    def examine(self, site: SiteRef) -> cython.int:
         symbol, subject = site.symbol, site.howto.subject
         if subject == kinds.SYMBOL and self.traits[site.symbol_id] & ORDINARY:
             return self.refer_to_own(site, True)
@@ -174,11 +173,9 @@ class Scan(Task):
             self.module_slot = True
         elif subject == kinds.TP_OFFSET and (self.engine.shared or symbol.state == kinds.IMPORTED):
             self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
-        if (
-            needs & ~symbol.flags
-            and not atomic_or(cython.address(symbol.flags), needs) & kinds.ANY_NEED
-        ):
-            push_index(self.graph.arena, needy, site.symbol_id)
+        if needs & ~symbol.flags:
+            atomic_or(cython.address(symbol.flags), needs)
+            self.is_needy[site.symbol_id] = True
         return 0
 
     @cython.cfunc

@@ -32,7 +32,7 @@ cdef class Scout:
     cdef ErrandRef last, current
     cdef sem_t waiting
     cdef Bytes no_label
-    cdef u64 size
+    cdef u64 name_count, listed_count
     cdef bint may_start, stopped
     cdef object busy
 

@@ -38,7 +38,8 @@ from fitlink.diagnostics import LinkError
 from fitlink.elf.archive import HEADER_SIZE
 from fitlink.native.threads import start_thread
 
-WORTH_A_THREAD = cython.declare(u64, 4 << 20)
+WORTH_A_THREAD = cython.declare(u64, 10_000)  # Names.
+BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # A guess, for an object.
 MEMBER_START = cython.declare(u64, HEADER_SIZE)
 
 
@@ -53,7 +54,7 @@ class Scout:
         self.waiting: object
         sem_init(cython.address(self.waiting), 0, 0)
         self.no_label = self.arena.allocate(1)
-        self.size = 0
+        self.name_count = self.listed_count = 0
         self.may_start, self.stopped = may_start, False
         self.busy: _thread.LockType | None = None
 
@@ -69,8 +70,9 @@ class Scout:
         self.last.next = errand
         self.last = errand
         sem_post(cython.address(self.waiting))
-        self.size += source.span.size
-        if self.size >= WORTH_A_THREAD and self.may_start and self.busy is None:
+        self.name_count += directory.count or source.span.size // BYTES_FOR_A_NAME
+        self.listed_count += directory.count
+        if self.name_count >= WORTH_A_THREAD and self.may_start and self.busy is None:
             self.graph.arena.expect_much()
             # Wait until it has had the GIL, which it might otherwise not get for milliseconds.
             started = _thread.allocate_lock()
@@ -78,6 +80,10 @@ class Scout:
             self.busy = start_thread(self.roam, started)
             started.acquire(self.busy.locked())
         return 0
+
+    def expect_names(self) -> None:
+        """Size the tables for the archives so far, rather than step by step."""
+        self.graph.expect_names(self.listed_count)
 
     def stop(self) -> None:
         """End the thread, and free its reports."""

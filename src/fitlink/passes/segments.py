@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.statements import OutputSection, Script, Segment
+from cython.cimports.fitlink.script.evaluator import Evaluator
+
 from fitlink.diagnostics import error
-from fitlink.elf import constants as elf
-from fitlink.elf.layouts import layouts_for
-from fitlink.model import kinds
+from fitlink.elf.layouts import Layouts, layouts_for
 from fitlink.model.handles import SectionHandle
-from fitlink.model.statements import OutputSection, Script, Segment
-from fitlink.script.evaluator import MASK, Evaluator, align_up
+from fitlink.script.evaluator import MASK, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
 
     from fitlink.model.files import InputFile
+    from fitlink.model.options import Options
     from fitlink.targets.base import Target
 
 MOST_SEGMENTS = 0xFFFE
 
 
+@cython.final
+@cython.cclass
 class Segments:
+    script: Script
+    target: Target
+    options: Options
+    state: Evaluator
+    page: int
+    layouts: Layouts
+    executable_stack = cython.declare(bool, visibility="readonly")
+    headers = cython.declare(OutputSection, visibility="readonly")
+    planned = cython.declare(list[Segment], visibility="readonly")
+
     def __init__(
         self, script: Script, target: Target, state: Evaluator, objects: list[InputFile]
     ) -> None:
@@ -28,13 +43,13 @@ class Segments:
         self.target = target
         self.options = target.options
         self.state = state
-        asked = any(file.needs_executable_stack for file in objects)
+        asked = any([file.needs_executable_stack for file in objects])
         self.executable_stack = (
             asked if self.options.executable_stack is None else self.options.executable_stack
         )
         self.page = self.options.max_page_size if self.options.paged else 1
         self.layouts = layouts_for(target.word_size)
-        self.list: list[Segment] = []
+        self.planned = []
         # The file header and the program headers, standing in as a section where they are loaded.
         self.headers = OutputSection(b"the ELF headers", [])
         self.headers.size = self.layouts.header.size
@@ -45,14 +60,17 @@ class Segments:
         state = self.state
         loaded = [section for section in state.outputs if section.present and section.allocated]
         self.headers.present = False
-        self.list = self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
-        if len(self.list) > MOST_SEGMENTS:
+        self.planned = (
+            self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
+        )
+        if len(self.planned) > MOST_SEGMENTS:
             raise error("too-large", f"more than {MOST_SEGMENTS} segments")
-        needed = self.layouts.header.size + len(self.list) * self.layouts.segment.size
+        needed = self.layouts.header.size + len(self.planned) * self.layouts.segment.size
         state.header_size = needed if may_shrink else max(state.header_size, needed)
         self.headers.size = state.header_size
         SectionHandle(self.target.graph, kinds.FILE_HEADER).address = self.headers.address
 
+    @cython.cfunc
     def _put_headers_before(self, first: OutputSection) -> bool:
         start = (first.address - self.state.header_size) // self.page * self.page
         stored_at = first.load_address - (first.address - start)
@@ -61,6 +79,7 @@ class Segments:
             self.headers.address, self.headers.load_address = start, stored_at
         return self.headers.present
 
+    @cython.cfunc
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
         if not self.options.paged or self.script.regions or self.script.memories:
@@ -73,10 +92,9 @@ class Segments:
             or first.address % self.page >= self.state.header_size
         )
 
+    @cython.cfunc
     def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
-        ordered = sorted(
-            loaded, key=lambda section: (section.load_address, section.address, section.extent > 0)
-        )
+        ordered = sorted(loaded, key=_place_of)
         with_headers = (
             bool(ordered)
             and self._wants_headers(ordered[0])
@@ -87,7 +105,7 @@ class Segments:
         if b".interp" in named:
             segments += [Segment(elf.PT_PHDR)] if with_headers else []
             segments.append(Segment(elf.PT_INTERP, [named[b".interp"]]))
-        segments += self._loads([self.headers] * with_headers + ordered)
+        segments += self._loads([self.headers, *ordered] if with_headers else ordered)
         segments += [
             Segment(elf.PT_DYNAMIC, [each]) for each in loaded if each.type == elf.SHT_DYNAMIC
         ]
@@ -119,12 +137,15 @@ class Segments:
             segments.append(Segment(elf.PT_GNU_RELRO, protected, elf.PF_R))
         return segments
 
-    def _loads(self, ordered: list[OutputSection]) -> Iterator[Segment]:
-        segment = last = None
+    @cython.cfunc
+    def _loads(self, ordered: list[OutputSection]) -> list[Segment]:
+        loads: list[Segment] = []
+        segment: Segment | None = None
+        last: OutputSection | None = None
         flags = 0
         for section in ordered:
             # Zeroed thread-local data takes no room, so it parts segments only for being writable.
-            is_ghost = section.size and not section.extent
+            is_ghost = bool(section.size) and not section.extent
             if segment and is_ghost and (flags & elf.SHF_WRITE or self.target.bare_metal):
                 segment.sections.append(section)
                 continue
@@ -135,10 +156,12 @@ class Segments:
                 continue
             if not segment or parts:
                 segment, flags = Segment(elf.PT_LOAD), 0
-                yield segment
+                loads.append(segment)
             segment.sections.append(section)
             last, flags = section, flags | section.flags
+        return loads
 
+    @cython.cfunc
     def _must_part(self, last: OutputSection, flags: int, section: OutputSection) -> bool:
         """Whether a section needs a new segment, after one with `flags` that ends in `last`."""
         page = self.options.max_page_size
@@ -157,10 +180,11 @@ class Segments:
         if align_up(end, page) + page <= section.address:
             return True
         differences = (flags ^ section.flags) & (
-            elf.SHF_WRITE | elf.SHF_EXECINSTR * bool(self.options.separate_code)
+            elf.SHF_WRITE | (elf.SHF_EXECINSTR if self.options.separate_code else 0)
         )
         return bool(differences) and self.options.paged
 
+    @cython.cfunc
     def _scripted(self, loaded: list[OutputSection]) -> list[Segment]:
         """A section that names no segment is in those of the one before it."""
         state, segments = self.state, self.script.segments or []
@@ -173,9 +197,7 @@ class Segments:
                 )
             if segment.load_start is not None:
                 segment.forced_load_address = state.address_of(segment.load_start, segment.place)
-        names = next(
-            (section.segment_names for section in state.outputs if section.segment_names), []
-        )
+        names = next(filter(None, [section.segment_names for section in state.outputs]), [])
         for section in state.outputs:
             names = section.segment_names or names
             is_placed = section.segment_names or (section.allocated and section.kind != "NOLOAD")
@@ -204,13 +226,15 @@ class Segments:
     def assign_offsets(self, start: int) -> int:
         """Give the loaded sections their places in the file, and return where those end."""
         end = start
-        loads = [segment for segment in self.list if segment.type == elf.PT_LOAD]
-        for segment in sorted(loads, key=lambda each: self.headers not in each.sections):
+        loads = [segment for segment in self.planned if segment.type == elf.PT_LOAD]
+        leading = [segment for segment in loads if self.headers in segment.sections]
+        for segment in dict.fromkeys(leading + loads):
             end = max(end, self._place_load(segment, end))
         return end
 
+    @cython.cfunc
     def _place_load(self, segment: Segment, free: int) -> int:
-        segment.alignment = max([self.page, *(section.alignment for section in segment.sections)])
+        segment.alignment = max([section.alignment for section in segment.sections] + [self.page])
         if not segment.sections:
             return free
         first = _first_stored(segment)
@@ -248,7 +272,7 @@ class Segments:
 
     def finish(self) -> None:
         """Fill in the segments that only describe parts of the others."""
-        for segment in self.list:
+        for segment in self.planned:
             flags = 0
             for section in segment.sections:
                 flags |= section.flags if section.extent else 0
@@ -264,6 +288,7 @@ class Segments:
             if segment.forced_load_address is not None:
                 segment.load_address = segment.forced_load_address
 
+    @cython.cfunc
     def _describe(self, segment: Segment) -> None:
         if segment.sections:
             measure(segment)
@@ -271,7 +296,7 @@ class Segments:
             segment.offset = self.layouts.header.size
             segment.address = self.headers.address + segment.offset
             segment.load_address = self.headers.load_address + segment.offset
-            segment.file_size = segment.size = len(self.list) * self.layouts.segment.size
+            segment.file_size = segment.size = len(self.planned) * self.layouts.segment.size
             segment.alignment = self.target.word_size
         if segment.type == elf.PT_GNU_STACK:
             segment.size, segment.alignment = self.options.stack_size, 16
@@ -279,12 +304,14 @@ class Segments:
             segment.size, segment.alignment = self.state.relro_end - segment.address, 1
 
 
+@cython.cfunc
 def _can_hold(segment: Segment, section: OutputSection) -> bool:
     if segment.type == elf.PT_INTERP:  # It is never inherited.
         return bool(section.segment_names) and not section.orphan
     return section.allocated or segment.type != elf.PT_LOAD
 
 
+@cython.cfunc
 def _store_as_segment_says(segment: Segment) -> None:
     """AT in PHDRS overrides the sections' load addresses, for the checks and the formats too."""
     if segment.forced_load_address is not None:
@@ -293,8 +320,17 @@ def _store_as_segment_says(segment: Segment) -> None:
             section.load_address = (section.load_address + shift) & MASK
 
 
+@cython.cfunc
 def _first_stored(segment: Segment) -> OutputSection:
-    return min(segment.sections, key=lambda section: (not section.extent, section.load_address))
+    return min(segment.sections, key=_storing_order)
+
+
+def _storing_order(section: OutputSection) -> tuple[bool, int]:
+    return not section.extent, section.load_address
+
+
+def _place_of(section: OutputSection) -> tuple[int, int, bool]:
+    return section.load_address, section.address, section.extent > 0
 
 
 def measure(segment: Segment) -> None:
@@ -308,25 +344,26 @@ def measure(segment: Segment) -> None:
     ends = [
         (section.address + section.size - first.address, section) for section in segment.sections
     ]
-    segment.file_size = max((end for end, section in ends if section.stored), default=0)
-    segment.size = max((end for end, section in ends if section.allocated), default=0)
-    segment.alignment = max(section.alignment for section in segment.sections)
+    segment.file_size = max([end for end, section in ends if section.stored], default=0)
+    segment.size = max([end for end, section in ends if section.allocated], default=0)
+    segment.alignment = max([section.alignment for section in segment.sections])
 
 
-def _notes(ordered: list[OutputSection]) -> Iterator[Segment]:
+@cython.cfunc
+def _notes(ordered: list[OutputSection]) -> list[Segment]:
     """A reader steps from note to note by the segment's alignment, so that may not vary in one."""
-    segment = None
+    segments: list[Segment] = []
+    last: OutputSection | None = None
     for section in ordered:
         if section.type != elf.SHT_NOTE:
-            segment = None
+            last = None
             continue
-        last = segment.sections[-1] if segment else None
         if (
-            not segment
-            or not last
+            last is None
             or last.alignment != section.alignment
             or align_up(last.address + last.size, last.alignment) != section.address
         ):
-            segment = Segment(elf.PT_NOTE)
-            yield segment
-        segment.sections.append(section)
+            segments.append(Segment(elf.PT_NOTE))
+        segments[-1].sections.append(section)
+        last = section
+    return segments

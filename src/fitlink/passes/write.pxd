@@ -11,6 +11,7 @@ cdef struct Chunk:
     u64 offset
     u64 address
     u64 size
+    void* stream        # if it is a part of one, which `first` then numbers
     Index first         # its sections, in Writer.sections
     Index count
     Index first_relocation  # those of a slice

@@ -16,6 +16,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.model.statements import OutputSection
+from cython.cimports.fitlink.model.streams import Stream
 from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -24,6 +26,7 @@ from cython.cimports.fitlink.native.types import (
     Indices,
     Span,
     SpanRef,
+    Words,
     atomic_add,
     compare_bytes,
     copy_bytes,
@@ -38,7 +41,6 @@ from cython.cimports.libc.errno import EINTR, errno
 
 from fitlink.diagnostics import error, show
 from fitlink.model.handles import SectionHandle, add_section
-from fitlink.model.statements import OutputSection
 from fitlink.targets.base import Target
 
 TYPE_CHECKING = False
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
-WORTH_RELEASING = cython.declare(u64, 192 << 10)
+WORTH_RELEASING = cython.declare(u64, 64 << 10)
 PAGE_SIZE = cython.declare(u64, 4096)
 # A larger write has the kernel find larger runs of free pages. A virtual machine has often given
 # those back to its host, and getting them again takes ten times as long as the write.
@@ -66,6 +68,7 @@ class Writer(Task):
 
     engine: Engine
     graph: Graph
+    parts: list[OutputSection]
     sections: Vector
     chunks: Vector
     from_front: Index
@@ -83,8 +86,11 @@ class Writer(Task):
         self.buffers = cython.cast(
             SpanRef, self.graph.arena.allocate(self.graph.threads * cython.sizeof(Span))
         )
+        self.parts = parts  # Chunks point to their streams.
         for part in parts:
-            if part.stored and part.size:
+            if part.stream is not None:
+                self.divide(part.stream, part.offset)
+            elif part.stored and part.size:
                 gap = target.code_fill if part.flags & elf.SHF_EXECINSTR else 0
                 self.cut(_contents(self.graph, part), part.address, part.offset, gap)
 
@@ -141,6 +147,16 @@ class Writer(Task):
         return push_index(self.graph.arena, cython.address(self.sections), number)
 
     @cython.cfunc
+    def divide(self, stream: Stream, offset: u64) -> cython.int:
+        start: u64 = 0
+        for part in range(stream.ends.count):
+            chunk = self.add_chunk(offset + start, 0)
+            chunk.stream, chunk.first = cython.cast(cython.p_void, stream), part
+            chunk.size = cython.cast(Words, stream.ends.data)[part] - start
+            start += chunk.size
+        return 0
+
+    @cython.cfunc
     def add_chunk(self, offset: u64, address: u64) -> ChunkRef:
         chunk = cython.cast(
             ChunkRef, push(self.graph.arena, cython.address(self.chunks), cython.sizeof(Chunk))
@@ -192,33 +208,44 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        item = self.choose_chunk(worker)
-        chunk = cython.cast(ChunkRef, self.chunks.data) + item
-        section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
-        start: u64 = chunk.address - section.address
-        as_it_is: cython.bint = chunk.is_slice and chunk.first_relocation == chunk.relocation_end
-        if as_it_is:
-            data = section.data + start
-        elif self.memory:
-            data = self.memory + chunk.offset
-        else:
-            data = _at_least(self.graph, self.buffers + worker, chunk.size + WIDEST_FIELD)
-        if not chunk.is_slice:
-            self.build(chunk, data)
-        elif not as_it_is:
-            copy_bytes(data, section.data + start, chunk.size)
-            relocate_some(
-                self.engine, section, data - start, chunk.first_relocation, chunk.relocation_end
-            )
-        if data[0] or compare_bytes(data, data + 1, chunk.size - 1):
-            if self.hashing:
-                self.hash(item, data, chunk)
-            if as_it_is or not self.memory:
-                self.store(data, chunk.size, chunk.offset)
+        number = self.choose_chunk(worker)
+        chunk = cython.cast(ChunkRef, self.chunks.data) + number
         if chunk.is_slice:
-            _release(
-                self.graph, section, start, chunk.size, chunk.first_relocation, chunk.relocation_end
-            )
+            return self.write_slice(number, worker)
+        data = _room_for(self, chunk, worker)
+        if chunk.stream:
+            cython.cast(Stream, chunk.stream).render(chunk.first, data)
+        else:
+            self.build(chunk, data)
+        return self.deliver(number, data)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def write_slice(self, number: Index, worker: Index) -> cython.int:
+        chunk = cython.cast(ChunkRef, self.chunks.data) + number
+        section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
+        first, end = chunk.first_relocation, chunk.relocation_end
+        start: u64 = chunk.address - section.address
+        data = section.data + start
+        if first < end:
+            data = cython.cast(Bytes, copy_bytes(_room_for(self, chunk, worker), data, chunk.size))
+            relocate_some(self.engine, section, data - start, first, end)
+        self.deliver(number, data)
+        _release(self.graph, section, start, chunk.size, first, end)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def deliver(self, number: Index, data: Bytes) -> cython.int:
+        chunk = cython.cast(ChunkRef, self.chunks.data) + number
+        if not data[0] and not compare_bytes(data, data + 1, chunk.size - 1):
+            return 0
+        if self.hashing:
+            self.hash(number, data, chunk)
+        if not self.memory or data != self.memory + chunk.offset:
+            self.store(data, chunk.size, chunk.offset)
         return 0
 
     @cython.cfunc
@@ -312,10 +339,13 @@ def _can_be_sliced(section: SectionRef) -> cython.bint:
 
 @cython.cfunc
 @cython.nogil
-def _at_least(graph: Graph, buffer: SpanRef, size: u64) -> Bytes:
-    if buffer.size < size:
-        buffer.size = max(size, 2 * buffer.size)
-        buffer.data = graph.arena.allocate(buffer.size)
+def _room_for(writer: Writer, chunk: ChunkRef, worker: Index) -> Bytes:
+    if writer.memory:
+        return writer.memory + chunk.offset
+    buffer = writer.buffers + worker
+    if buffer.size < chunk.size + WIDEST_FIELD:
+        buffer.size = max(chunk.size + WIDEST_FIELD, 2 * buffer.size)
+        buffer.data = writer.graph.arena.allocate(buffer.size)
     return buffer.data
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.fitlink.model.statements import Assignment
+from cython.cimports.fitlink.model.statements import Assertion, Assignment
 from cython.cimports.fitlink.script.scanner import Scanner
 
 from fitlink.diagnostics import show, suggest
+from fitlink.model.statements import DOT
 from fitlink.script.evaluator import folded
-from fitlink.script.scanner import REGION, SECTION, SYMBOL
+from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,6 +58,25 @@ def read_argument(scanner: Scanner) -> Expression:
     return expression
 
 
+def read_statement(scanner: Scanner) -> Assignment | Assertion | None:
+    """Read an assignment or an ASSERT, if one comes next."""
+    start, place = scanner.mark(), scanner.place()
+    if scanner.accept_word(b"ASSERT"):
+        scanner.expect(b"(")
+        condition = read_expression(scanner)
+        scanner.expect(b",")
+        message = scanner.word(PATTERN, "a message")
+        scanner.expect(b")")
+        return Assertion(condition, message, place)
+    assignment = read_assignment(scanner)
+    if assignment and assignment.name == DOT and assignment.provide:
+        raise scanner.error_at(start, "the location counter cannot be provided", [])
+    if assignment and not scanner.accept(b","):
+        scanner.expect(b";")
+    return assignment
+
+
+@cython.ccall
 def read_assignment(scanner: Scanner) -> Assignment | None:
     """Read an assignment, without its semicolon, if one comes next."""
     start, place = scanner.mark(), scanner.place()

@@ -6,16 +6,18 @@ imported when it is met.
 
 from __future__ import annotations
 
+from cython.cimports.fitlink.model.statements import Insertion, Rule, Script
+from cython.cimports.fitlink.script.scanner import Scanner
+
 from fitlink.diagnostics import show, suggest
 from fitlink.model.options import Input, Mode, Options
-from fitlink.model.statements import DOT, Assertion, Assignment, Insertion, Script
-from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL, Scanner
+from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fitlink.model.statements import Rule, Statement
+    from fitlink.model.statements import Statement
 
 DEEPEST_INCLUDE = 32
 MOST_INCLUDES = 10_000
@@ -83,25 +85,6 @@ class Parser:
             self.mentions.append(Input("mentioned", rule.file, self.mode))
         self.script.named_files.setdefault(rule.file, []).append(rule)
 
-    def assignment_or_assertion(self) -> Assignment | Assertion | None:
-        from fitlink.script.expression_parser import read_assignment, read_expression
-
-        scanner = self.scanner
-        start, place = scanner.mark(), scanner.place()
-        if scanner.accept_word(b"ASSERT"):
-            scanner.expect(b"(")
-            condition = read_expression(scanner)
-            scanner.expect(b",")
-            message = scanner.word(PATTERN, "a message")
-            scanner.expect(b")")
-            return Assertion(condition, message, place)
-        assignment = read_assignment(scanner)
-        if assignment and assignment.name == DOT and assignment.provide:
-            raise scanner.error_at(start, "the location counter cannot be provided", [])
-        if assignment and not scanner.accept(b","):
-            scanner.expect(b";")
-        return assignment
-
     def _read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
         outer = self.scanner
         self.scanner = Scanner(text, show(path))
@@ -141,8 +124,10 @@ class Parser:
         if word in COMMANDS:
             COMMANDS[word](self)
             return
+        from fitlink.script.expression_parser import read_statement
+
         scanner.rewind(start)
-        statement = self.assignment_or_assertion()
+        statement = read_statement(scanner)
         if statement is None:
             notes = suggest(show(word).upper(), map(show, COMMANDS))
             failure = scanner.unexpected("a command or an assignment")

@@ -14,7 +14,7 @@ from cython.cimports.fitlink.model.statements import (
     Segment,
     Selector,
 )
-from cython.cimports.fitlink.script.scanner import Scanner
+from cython.cimports.fitlink.script.parser import Parser
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
@@ -24,14 +24,16 @@ from fitlink.script.expression_parser import (
     read_argument,
     read_expression,
     read_operand,
+    read_statement,
     sees_section_type,
 )
 from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from re import Match
+
     from fitlink.model.statements import Command, Expression
-    from fitlink.script.parser import Parser
 
 DATA_SIZES = {b"BYTE": 1, b"SHORT": 2, b"LONG": 4, b"QUAD": 8, b"SQUAD": 8}
 SORTS = {
@@ -63,11 +65,6 @@ class SectionParser:
         self.parser = parser
         self.script = parser.script
 
-    @cython.cfunc
-    def _scanner(self) -> Scanner:
-        """That of the file being read, which INCLUDE changes."""
-        return self.parser.scanner
-
     def memory(self) -> None:
         self.parser.has_sections = True
         self.parser.block(self._region)
@@ -84,7 +81,7 @@ class SectionParser:
         self.parser.block(lambda: self.script.overwrites.append(self._output_section()))
 
     def _region(self) -> None:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         start, place = scanner.mark(), scanner.place()
         name = scanner.word(REGION, "a region")
         if name in self.script.regions:
@@ -101,15 +98,15 @@ class SectionParser:
         self.script.regions[name] = region
 
     def _setting(self, *spellings: bytes) -> Expression:
-        if not any(map(self._scanner().accept_word, spellings)):
-            raise self._scanner().unexpected(show(spellings[0]))
-        self._scanner().expect(b"=")
-        value = read_expression(self._scanner())
-        self._scanner().accept(b",")
+        if not any(map(self.parser.scanner.accept_word, spellings)):
+            raise self.parser.scanner.unexpected(show(spellings[0]))
+        self.parser.scanner.expect(b"=")
+        value = read_expression(self.parser.scanner)
+        self.parser.scanner.accept(b",")
         return value
 
     def _segment(self) -> Segment:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         place, name = scanner.place(), scanner.word(SECTION, "a segment")
         segment = Segment(self._constant("PT_"))
         segment.name, segment.place = name, place
@@ -129,33 +126,33 @@ class SectionParser:
     @cython.cfunc
     def _constant(self, prefix: str) -> int:
         """One of ELF's numbers, by name or in digits."""
-        start = self._scanner().mark()
-        name = show(self._scanner().bare_word(SYMBOL))
+        start = self.parser.scanner.mark()
+        name = show(self.parser.scanner.bare_word(SYMBOL))
         number: Expression | None = RARE_CONSTANTS.get(name, getattr(elf, name, None))
         if not name.startswith(prefix):
-            self._scanner().rewind(start)
+            self.parser.scanner.rewind(start)
             number = (
-                read_operand(self._scanner())
+                read_operand(self.parser.scanner)
                 if prefix == "SHF_"
-                else read_expression(self._scanner())
+                else read_expression(self.parser.scanner)
             )
         if not isinstance(number, int) or number >> 32:
-            self._scanner().rewind(start)
-            raise self._scanner().unexpected(f"a {prefix} name or a 32-bit number")
+            self.parser.scanner.rewind(start)
+            raise self.parser.scanner.unexpected(f"a {prefix} name or a 32-bit number")
         return number
 
     def _statement(self) -> None:
-        if self._scanner().accept_word(b"ENTRY", SECTION):
+        if self.parser.scanner.accept_word(b"ENTRY", SECTION):
             self.parser.entry()
-        elif self._scanner().accept_word(b"OVERLAY", SECTION):
+        elif self.parser.scanner.accept_word(b"OVERLAY", SECTION):
             self._overlay()
         else:
             self.parser.statements.append(
-                self.parser.assignment_or_assertion() or self._output_section()
+                read_statement(self.parser.scanner) or self._output_section()
             )
 
     def _output_section(self) -> OutputSection:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         place = scanner.place()
         section = OutputSection(scanner.word(SECTION, "an output section or an assignment"), [])
         section.place = place
@@ -171,7 +168,7 @@ class SectionParser:
     @cython.cfunc
     def _kind(self, section: OutputSection) -> bool:
         """Read `(NOLOAD)` or its like, unless the parenthesis opens an address."""
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         if not sees_section_type(scanner):
             return False
         scanner.expect(b"(")
@@ -191,7 +188,7 @@ class SectionParser:
 
     @cython.cfunc
     def _attributes(self, section: OutputSection) -> None:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         while not scanner.sees(b"{"):
             start = scanner.mark()
             word = scanner.bare_word(SYMBOL)
@@ -219,7 +216,7 @@ class SectionParser:
     @cython.cfunc
     def _trailer(self, section: OutputSection) -> None:
         """Read what may follow the closing brace: regions, segments and a fill."""
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         if scanner.accept(b">"):
             section.region_name = scanner.word(REGION, "a region")
         start = scanner.mark()
@@ -240,7 +237,7 @@ class SectionParser:
     @cython.cfunc
     def _fill(self) -> Fill:
         """A lone hexadecimal number gives as many bytes as it is written with."""
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         start, place = scanner.mark(), scanner.place()
         depth = 0
         while scanner.accept(b"("):
@@ -255,7 +252,7 @@ class SectionParser:
 
     def _overlay(self) -> None:
         """An overlay is sections with one address, stored one after another."""
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         head = OutputSection(b"", [])
         head.place = scanner.place()
         head.start = None if scanner.sees(b":") else read_expression(scanner)
@@ -279,15 +276,15 @@ class SectionParser:
             self.script.cross_reference_bans.append((names, False, head.place))
 
     def _overlay_section(self) -> OutputSection:
-        place = self._scanner().place()
-        section = OutputSection(self._scanner().word(SECTION, "an output section"), [])
+        place = self.parser.scanner.place()
+        section = OutputSection(self.parser.scanner.word(SECTION, "an output section"), [])
         section.place = place
         self._commands(section)
         self._trailer(section)
         return section
 
     def _command(self) -> list[Command]:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         start, place = scanner.mark(), scanner.place()
         word = scanner.bare_word(PATTERN)
         if word in DATA_SIZES:
@@ -307,11 +304,11 @@ class SectionParser:
             scanner.expect(b")")
             return []
         scanner.rewind(start)
-        return [self.parser.assignment_or_assertion() or self._kept_rule()]
+        return [read_statement(scanner) or self._kept_rule()]
 
     @cython.cfunc
     def _kept_rule(self) -> Rule:
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         rule = Rule([])
         rule.place = scanner.place()
         rule.keep = self._accept_call(b"KEEP")
@@ -334,7 +331,7 @@ class SectionParser:
     @cython.cfunc
     def _selector(self) -> Selector:
         """A glob with the SORT and EXCLUDE_FILE round it, for files and for sections alike."""
-        scanner = self._scanner()
+        scanner = self.parser.scanner
         sorts: list[str] = []
         excluded: list[bytes] = []
         while True:
@@ -354,32 +351,33 @@ class SectionParser:
 
     @cython.cfunc
     def _section_flags(self, rule: Rule) -> None:
-        self._scanner().expect(b"(")
+        self.parser.scanner.expect(b"(")
         while True:
-            if self._scanner().accept(b"!"):
+            if self.parser.scanner.accept(b"!"):
                 rule.without_flags |= self._constant("SHF_")
             else:
                 rule.with_flags |= self._constant("SHF_")
-            if not self._scanner().accept(b"&"):
+            if not self.parser.scanner.accept(b"&"):
                 break
-        self._scanner().expect(b")")
+        self.parser.scanner.expect(b")")
 
     @cython.cfunc
     def _accept_call(self, keyword: bytes) -> bool:
-        if not self._scanner().accept_word(keyword, PATTERN):
+        if not self.parser.scanner.accept_word(keyword, PATTERN):
             return False
-        self._scanner().expect(b"(")
+        self.parser.scanner.expect(b"(")
         return True
 
 
 def _unescape(text: bytes) -> bytes:
     import re
 
-    def letter(escape: re.Match[bytes]) -> bytes:
-        octal, other = escape.groups()
-        return bytes([int(octal, 8) & 0xFF]) if octal else ESCAPES.get(other, other)
+    return re.sub(rb"\\(?:([0-7]{1,3})|(.))", _escaped_letter, text)
 
-    return re.sub(rb"\\(?:([0-7]{1,3})|(.))", letter, text)
+
+def _escaped_letter(escape: Match[bytes]) -> bytes:
+    octal, other = escape.groups()
+    return bytes([int(octal, 8) & 0xFF]) if octal else ESCAPES.get(other, other)
 
 
 def _load_bounds(section: OutputSection) -> list[Assignment]:

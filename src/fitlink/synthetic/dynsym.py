@@ -6,9 +6,10 @@ GNU's hash table covers only a tail of the symbols, sorted by bucket. Imports co
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SymbolRef
+from cython.cimports.fitlink.model.graph import Graph, Slots, SymbolRef
 from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
+from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -16,6 +17,7 @@ from cython.cimports.fitlink.native.types import (
     Words,
     copy_bytes,
     find_byte,
+    prefetch,
     span_of,
     u32,
     u64,
@@ -27,6 +29,7 @@ from cython.cimports.fitlink.synthetic.slots import own_slots
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle
 
+LOOK_AHEAD = cython.declare(Index, 16)
 BLOOM_SHIFT = cython.declare(u32, 26)
 BLOOM_BITS_PER_SYMBOL = cython.declare(u64, 12)
 
@@ -82,14 +85,17 @@ class DynamicSymbols:
         self.first_hashed = self.ids.count
         self.bucket_count = count // 4 + 1
         self.hashes = cython.cast(Indices, arena.allocate(count * cython.sizeof(u32)))
-        hashes = cython.cast(Indices, arena.allocate(count * cython.sizeof(u32)))
+        hasher = Hasher(self.graph)
+        hashes = hasher.hash_all(symbols, count)
         keys = cython.cast(Words, arena.allocate(count * cython.sizeof(u64)))
         for i in range(count):
-            symbol = self.graph.symbols + symbols[i]
-            hashes[i] = _gnu_hash(symbol.name, _name_size(symbol))
             keys[i] = cython.cast(u64, hashes[i] % self.bucket_count) << 32 | i
         keys = sort_by_high_half(arena, keys, count)
+        arena.grow(cython.address(self.graph.slots), cython.sizeof(Slots), count)
+        arena.grow(cython.address(self.ids), cython.sizeof(Index), count)
         for i in range(count):
+            if i + LOOK_AHEAD < count:
+                prefetch(self.graph.symbols + symbols[cython.cast(u32, keys[i + LOOK_AHEAD])])
             self.hashes[i] = hashes[cython.cast(u32, keys[i])]
             self.append(symbols[cython.cast(u32, keys[i])])
         return 0
@@ -106,7 +112,14 @@ class DynamicSymbols:
     @cython.cfunc
     @cython.exceptval(check=False)
     def at(self, position: Index) -> SymbolRef:
-        return self.graph.symbols + index_at(cython.address(self.ids), position)
+        """For loops that go through the table in order, and would miss the cache at each row."""
+        symbols, ids = self.graph.symbols, cython.cast(Indices, self.ids.data) + position
+        if position + LOOK_AHEAD < self.ids.count:
+            prefetch(symbols + ids[LOOK_AHEAD])
+            soon = symbols + ids[LOOK_AHEAD // 2]
+            prefetch(self.graph.sections + soon.section)
+            prefetch(soon.name)
+        return symbols + ids[0]
 
     def write_versions(self, section: SectionHandle, imported: dict[tuple[int, int], int]) -> None:
         contents = self.graph.fill_section(section.id, 2 * cython.cast(u64, self.ids.count))
@@ -187,12 +200,44 @@ class DynamicSymbols:
             name += _name_size(symbol) + 1
 
 
+@cython.final
+@cython.cclass
+class Hasher(Task):
+    graph: Graph
+    symbols: Indices
+    hashes: Indices
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cython.cfunc
+    def hash_all(self, symbols: Indices, count: Index) -> Indices:
+        self.symbols = symbols
+        self.hashes = cython.cast(Indices, self.graph.arena.allocate(count * cython.sizeof(u32)))
+        self.run_on_rows(count, self.graph.threads)
+        return self.hashes
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        rows = self.graph.symbols
+        for i in range(first, end):
+            if i + LOOK_AHEAD < end:
+                prefetch(rows + self.symbols[i + LOOK_AHEAD])
+                prefetch(rows[self.symbols[i + LOOK_AHEAD // 2]].name)
+            symbol = rows + self.symbols[i]
+            self.hashes[i] = _gnu_hash(symbol.name, _name_size(symbol))
+        return 0
+
+
 def sysv_hash(name: bytes) -> int:
     return _sysv_hash(span_of(name).data, len(name))
 
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 def _name_size(symbol: SymbolRef) -> u64:
     """Without any @VERSION, which .gnu.version holds instead."""
@@ -202,10 +247,15 @@ def _name_size(symbol: SymbolRef) -> u64:
 
 
 @cython.cfunc
+@cython.nogil
 @cython.exceptval(check=False)
 def _gnu_hash(name: Bytes, size: u64) -> u32:
+    """Four letters to a step, since each step waits for the one before."""
     value: u32 = 5381
-    for i in range(size):
+    for step in range(size // 4):
+        at = name + 4 * step
+        value = value * (33 * 33 * 33 * 33) + (((at[0] * 33 + at[1]) * 33 + at[2]) * 33 + at[3])
+    for i in range(size - size % 4, size):
         value = value * 33 + name[i]
     return value
 

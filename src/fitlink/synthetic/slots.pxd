@@ -17,6 +17,9 @@ cdef class SlotTables:
     cdef Vector plt_fixups
     cdef u64 got_size
 
+    cdef int add_got_words(self, Index symbol) except -1
+    cdef Index _add_address(self, Index symbol) except? 0
+    cdef int add_entries(self, Index each) except -1
     cdef Index add_word(self, Index symbol, Index kind, bint at_load) except? 0
     cdef int add_fixup(self, VectorRef fixups, Index section, u64 offset, Index symbol, Index kind) except -1
 

@@ -7,7 +7,7 @@ in a static program, and that entry is its address everywhere, so that pointers 
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import ElfSymbolRef, is_in_relro
+from cython.cimports.fitlink.elf.view import ElfSymbolRef, Rela, RelaRef, is_in_relro
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     Fixup,
@@ -65,6 +65,7 @@ class SlotTables:
             self.got_size += self.engine.word_size
         imported: list[int] = []
         indirect: list[int] = []
+        self.graph.arena.grow(cython.address(self.graph.slots), cython.sizeof(Slots), len(symbols))
         symbol: Index
         for symbol in symbols:
             flags = self.graph.symbols[symbol].flags
@@ -85,7 +86,7 @@ class SlotTables:
         self.graph.symbols[symbol].flags |= kinds.OUT_OF_REACH | kinds.NEEDS_GOT
         self.tables.got.reserve(self.got_size)
 
-    def add_got_words(self, symbol: Index) -> None:
+    def add_got_words(self, symbol: Index) -> cython.int:
         flags = self.graph.symbols[symbol].flags
         slots = own_slots(self.graph, symbol)
         preemptible: cython.bint = flags & kinds.PREEMPTIBLE
@@ -101,8 +102,9 @@ class SlotTables:
         if flags & kinds.NEEDS_TLS_DESCRIPTOR:
             slots.descriptor = self.add_word(symbol, kinds.LOAD_DESCRIPTOR, True)
             self.got_size += self.engine.word_size
+        return 0
 
-    def _add_address(self, symbol: Index) -> int:
+    def _add_address(self, symbol: Index) -> Index:
         row = self.graph.symbols + symbol
         if row.flags & kinds.PREEMPTIBLE:
             return self.add_word(symbol, kinds.LOAD_GOT, True)
@@ -180,42 +182,44 @@ class SlotTables:
             )
         engine.plt_header_size = len(target.plt_header.code) if lazy else 0
         engine.plt_entry_size = len(target.plt_entry.code)
-        targets = {
+        places = {
             "slots": add_local(self.graph, b"", engine.plt_slots, 0).id,
             "header": add_local(self.graph, b"", engine.plt, 0).id,
         }
-        rows = (
-            [
-                (at, kind, targets[what], addend)
-                for at, kind, what, addend in target.plt_header.relocations
-            ]
-            if lazy
-            else []
+        stubs = [target.plt_header] * lazy + [target.plt_entry]
+        plt = self.tables.plt
+        plt.contents = target.plt_header.code * lazy + target.plt_entry.code * len(self.plt_symbols)
+        plt.relocations = [
+            (at, kind, places.get(what, 0), addend)
+            for stub in stubs
+            for at, kind, what, addend in stub.relocations
+        ]
+        self.add_entries(len(target.plt_entry.relocations))
+
+    def add_entries(self, each: Index) -> cython.int:
+        """The PLT's last `each` relocations are the model for those of every entry."""
+        graph, engine = self.graph, self.engine
+        plt, count = graph.sections + engine.plt, cython.cast(u64, len(self.plt_symbols))
+        before: Index = plt.relocation_count - each
+        model = plt.relocations + before
+        rows = cython.cast(
+            RelaRef, graph.arena.allocate((before + count * each) * cython.sizeof(Rela))
         )
-        symbol: Index
-        for number, symbol in enumerate(self.plt_symbols):
-            own_slots(self.graph, symbol).plt = number
-            start = engine.plt_header_size + number * engine.plt_entry_size
-            rows += [
-                (start + at, kind, targets.get(what, symbol), addend)
-                for at, kind, what, addend in target.plt_entry.relocations
-            ]
-            kind_at_load = (
-                kinds.LOAD_JUMP_SLOT
-                if self.graph.symbols[symbol].flags & kinds.PREEMPTIBLE
-                else kinds.LOAD_INDIRECT
-            )
-            self.add_fixup(
-                cython.address(self.plt_fixups),
-                engine.plt_slots,
-                engine.slots_header_size + number * word,
-                symbol,
-                kind_at_load,
-            )
-        self.tables.plt.contents = target.plt_header.code * lazy + target.plt_entry.code * len(
-            self.plt_symbols
-        )
-        self.tables.plt.relocations = rows
+        copy_bytes(rows, plt.relocations, before * cython.sizeof(Rela))
+        plt.relocations, plt.relocation_count = rows, before + count * each
+        for number in range(count):
+            symbol: Index = self.plt_symbols[number]
+            own_slots(graph, symbol).plt = number
+            for i in range(each):
+                row = rows + before + number * each + i
+                row[0] = model[i]
+                row.offset += engine.plt_header_size + number * engine.plt_entry_size
+                row.symbol = row.symbol or symbol
+            imported: cython.bint = graph.symbols[symbol].flags & kinds.PREEMPTIBLE
+            slot: u64 = engine.slots_header_size + number * engine.word_size
+            kind: Index = kinds.LOAD_JUMP_SLOT if imported else kinds.LOAD_INDIRECT
+            self.add_fixup(cython.address(self.plt_fixups), engine.plt_slots, slot, symbol, kind)
+        return 0
 
     def finish(self) -> None:
         """Write the words of both tables, now that there are addresses."""

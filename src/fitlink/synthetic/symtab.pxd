@@ -1,10 +1,10 @@
-from fitlink.native.types cimport Index, Indices, u64
+from fitlink.native.types cimport Index, Indices
+from fitlink.synthetic.columns cimport Run
 
-# Symbols that one thread takes together: first all that it is given, and then those it lists.
-cdef struct Run:
+# Symbols that one thread sifts together, and the locals and globals that it lists of them.
+cdef struct Batch:
     Indices ids
     Index count
-    u64 rows[2]         # for its globals and its locals: how many they need, then where they start
-    u64 names[2]        # the same, in bytes
+    Run runs[2]
 
-ctypedef Run* RunRef
+ctypedef Batch* BatchRef

@@ -1,12 +1,11 @@
 """The full symbol table: each object's locals, the globals that became local, then the globals.
 
-The symbols are cut into runs, which are measured and then written in parallel. If the output
-has relocations, the table begins with a symbol for each section, at that section's own index.
+The symbols are sifted in parallel. The tables, often a tenth of the output, are then streamed into
+it. If the output has relocations, they begin with a symbol for each section, at its own index.
 """
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
 from cython.cimports.fitlink.native.memory import Vector, push
@@ -15,21 +14,22 @@ from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
     Indices,
-    copy_bytes,
     prefetch,
     starts_with,
     text_length,
-    u64,
 )
+from cython.cimports.fitlink.synthetic.columns import Column, LargeIndexes, Rows, Run, RunRef, Texts
 from cython.cimports.fitlink.synthetic.entries import EntryWriter
-from cython.cimports.fitlink.synthetic.symtab import Run, RunRef
+from cython.cimports.fitlink.synthetic.symtab import Batch, BatchRef
 
 from fitlink.diagnostics import error
-from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.statements import OutputSection
 from fitlink.targets.base import Target
 
-RUN_LENGTH = cython.declare(Index, 4096)
+BATCH_SIZE = cython.declare(Index, 4096)
 LOOK_AHEAD = cython.declare(Index, 8)
+LOCALS = cython.declare(Index, 0)
+GLOBALS = cython.declare(Index, 1)
 
 
 def restore_default_versions(graph: Graph, versioned: dict[tuple[int, int], bytes]) -> None:
@@ -49,15 +49,12 @@ def restore_default_versions(graph: Graph, versioned: dict[tuple[int, int], byte
 class SymbolTable(Task):
     graph: Graph
     entries: EntryWriter
-    runs: Vector
+    batches: Vector
     keep_locals: cython.bint
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
     keep_undefined: cython.bint
     retained: Bytes  # If only some names are to be listed, whether each symbol has one.
-    rows: Bytes
-    names: Bytes
-    extended: Indices
     first_global = cython.declare(Index, visibility="readonly")
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
@@ -75,117 +72,92 @@ class SymbolTable(Task):
         for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:
-                self.add_runs(file.symbol_ids + 1, file.view.first_global - 1)
-        self.add_runs(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count)
-        self.add_runs(cython.cast(Indices, graph.globals.data), graph.globals.count)
+                self.add_batches(file.symbol_ids + 1, file.view.first_global - 1)
+        self.add_batches(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count)
+        self.add_batches(cython.cast(Indices, graph.globals.data), graph.globals.count)
 
     @cython.cfunc
-    def add_runs(self, ids: Indices, count: Index) -> cython.int:
+    def add_batches(self, ids: Indices, count: Index) -> cython.int:
         done: Index = 0
         while done < count:
-            run = cython.cast(
-                RunRef, push(self.graph.arena, cython.address(self.runs), cython.sizeof(Run))
-            )
-            run.ids, run.count = ids + done, min(RUN_LENGTH, count - done)
-            done += run.count
+            row = push(self.graph.arena, cython.address(self.batches), cython.sizeof(Batch))
+            batch = cython.cast(BatchRef, row)
+            batch.ids, batch.count = ids + done, min(BATCH_SIZE, count - done)
+            done += batch.count
         return 0
 
-    def build(self) -> list[SectionHandle]:
+    def build(self) -> list[OutputSection]:
         """Return .symtab, .strtab and, if sections are too many for 16 bits, .symtab_shndx."""
-        graph = self.graph
-        self.run(self.runs.count, graph.threads)
-        section_symbols: Index = self.entries.last_index if self.entries.positions else 0
-        count: u64 = 1 + section_symbols
-        size: u64 = 1
-        local: Index
-        for local in (1, 0):
-            self.first_global = count
-            for i in range(self.runs.count):
-                run = cython.cast(RunRef, self.runs.data) + i
-                count, run.rows[local] = count + run.rows[local], count
-                size, run.names[local] = size + run.names[local], size
-        if size >> 32:
-            raise error(
-                "too-large",
-                "the symbols' names are over 4 GiB",
-                notes=["--strip-all leaves them out"],
-            )
-
-        word = self.entries.engine.word_size
-        sections = [
-            add_section(graph, b".symtab", elf.SHT_SYMTAB, 0, word, self.entries.size),
-            add_section(graph, b".strtab", elf.SHT_STRTAB, 0),
-        ]
-        self.rows = graph.fill_section(sections[0].id, count * self.entries.size)
-        self.names = graph.fill_section(sections[1].id, size)
-        if self.entries.last_index >= elf.SHN_LORESERVE:
-            sections.append(add_section(graph, b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, 0, 4, 4))
-            self.extended = cython.cast(Indices, graph.fill_section(sections[2].id, 4 * count))
-        for index in range(1, section_symbols + 1):
-            address: u64 = 0 if self.entries.relocatable else self.entries.addresses[index]
-            entry = ElfSymbol(0, elf.STT_SECTION, 0, 0, address, 0)
-            if self.entries.store(self.rows + index * self.entries.size, entry, index):
-                self.extended[index] = index
-        self.run(self.runs.count, graph.threads)
+        entries = self.entries
+        self.run(self.batches.count, self.graph.threads)
+        runs = self.number_runs()
+        rows = _streamed(b".symtab", elf.SHT_SYMTAB, Rows(entries), runs)
+        rows.alignment, rows.entry_size = entries.engine.word_size, entries.size
+        sections = [rows, _streamed(b".strtab", elf.SHT_STRTAB, Texts(entries), runs)]
+        if entries.last_index >= elf.SHN_LORESERVE:
+            indexes = _streamed(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, LargeIndexes(entries), runs)
+            indexes.alignment = indexes.entry_size = 4
+            sections.append(indexes)
         return sections
+
+    @cython.cfunc
+    def number_runs(self) -> Vector:
+        """The runs in the table's order, from one that stands for the null and section symbols."""
+        arena, positions = self.graph.arena, self.entries.positions
+        runs = Vector(cython.NULL, 0, 0)
+        last = Run(cython.NULL, 1 + (self.entries.last_index if positions else 0), 1, 0, 0)
+        cython.cast(RunRef, push(arena, cython.address(runs), cython.sizeof(Run)))[0] = last
+        for binding in range(GLOBALS + 1):
+            self.first_global = last.first_row + last.count
+            for i in range(self.batches.count):
+                run = cython.cast(BatchRef, self.batches.data)[i].runs[binding]
+                if not run.count:
+                    continue
+                run.first_row = last.first_row + last.count
+                run.first_name = last.first_name + last.names_size
+                for j in range(run.count if positions else 0):
+                    positions[run.ids[j]] = run.first_row + j
+                cython.cast(RunRef, push(arena, cython.address(runs), cython.sizeof(Run)))[0] = run
+                last = run
+        if (last.first_name + last.names_size) >> 32:
+            notes = ["--strip-all leaves them out"]
+            raise error("too-large", "the symbols' names are over 4 GiB", notes=notes)
+        return runs
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        run = cython.cast(RunRef, self.runs.data) + item
-        return self.write(run) if self.rows else self.measure(run)
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def measure(self, run: RunRef) -> cython.int:
-        symbols, positions = self.graph.symbols, self.entries.positions
-        listed = cython.cast(Indices, self.graph.arena.allocate(run.count * cython.sizeof(Index)))
-        count: Index = 0
-        for i in range(run.count):
-            if i + 2 * LOOK_AHEAD < run.count:
-                prefetch(symbols + run.ids[i + 2 * LOOK_AHEAD])
-                prefetch(self.graph.sections + symbols[run.ids[i + LOOK_AHEAD]].section)
-            symbol = symbols + run.ids[i]
-            needed: cython.bint = positions[run.ids[i]] != 0 if positions else False
+        """Locals fill the list from its start. Globals fill it backwards, and are turned round."""
+        batch = cython.cast(BatchRef, self.batches.data) + item
+        symbols, positions, ids = self.graph.symbols, self.entries.positions, batch.ids
+        listed = cython.cast(Indices, self.graph.arena.allocate(batch.count * cython.sizeof(Index)))
+        local, other = Run(listed, 0, 0, 0, 0), Run(listed + batch.count, 0, 0, 0, 0)
+        for i in range(batch.count):
+            if i + 2 * LOOK_AHEAD < batch.count:
+                prefetch(symbols + ids[i + 2 * LOOK_AHEAD])
+                prefetch(self.graph.sections + symbols[ids[i + LOOK_AHEAD]].section)
+            symbol = symbols + ids[i]
+            needed: cython.bint = positions[ids[i]] != 0 if positions else False
             if not needed and not self.is_listed(symbol):
                 continue
-            listed[count] = run.ids[i]
-            count += 1
-            local: Index = self.entries.is_local(symbol) != 0
-            run.rows[local] += 1
-            run.names[local] += symbol.name_size + 1
+            if self.entries.is_local(symbol):
+                local.ids[local.count] = ids[i]
+                local.count += 1
+                local.names_size += symbol.name_size + 1
+            else:
+                other.ids -= 1
+                other.ids[0] = ids[i]
+                other.count += 1
+                other.names_size += symbol.name_size + 1
             if symbol.state == kinds.DEFINED and (
                 symbol.type == elf.STT_GNU_IFUNC or symbol.binding == elf.STB_GNU_UNIQUE
             ):
                 self.has_gnu_symbols = True
-        run.ids, run.count = listed, count
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def write(self, run: RunRef) -> cython.int:
-        symbols = self.graph.symbols
-        for i in range(run.count):
-            if i + 2 * LOOK_AHEAD < run.count:
-                prefetch(symbols + run.ids[i + 2 * LOOK_AHEAD])
-                ahead = symbols + run.ids[i + LOOK_AHEAD]
-                prefetch(self.graph.sections + ahead.section)
-                prefetch(ahead.name)
-                prefetch(ahead.name + ahead.name_size)
-            symbol = symbols + run.ids[i]
-            local: Index = self.entries.is_local(symbol) != 0
-            row, name = run.rows[local], run.names[local]
-            run.rows[local] += 1
-            run.names[local] += symbol.name_size + 1
-            copy_bytes(self.names + name, symbol.name, symbol.name_size)
-            index = self.entries.write(self.rows + row * self.entries.size, symbol, name, False)
-            if index:
-                self.extended[row] = index
-            if self.entries.positions:
-                self.entries.positions[run.ids[i]] = row
+        for i in range(other.count // 2):
+            j = other.count - 1 - i
+            other.ids[i], other.ids[j] = other.ids[j], other.ids[i]
+        batch.runs[LOCALS], batch.runs[GLOBALS] = local, other
         return 0
 
     @cython.cfunc
@@ -219,3 +191,10 @@ class SymbolTable(Task):
             symbol = self.graph.symbols + i
             self.retained[i] = symbol.name_size != 0 and name_of(symbol) in names
         return 0
+
+
+@cython.cfunc
+def _streamed(name: bytes, kind: Index, column: Column, runs: Vector) -> OutputSection:
+    section = OutputSection(name, [])
+    section.type, section.stream, section.size = kind, column, column.divide(runs)
+    return section

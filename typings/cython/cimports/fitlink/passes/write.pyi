@@ -11,6 +11,7 @@ class Chunk(Struct):
     offset: int
     address: int
     size: int
+    stream: Any
     first: Index
     count: Index
     first_relocation: Index
