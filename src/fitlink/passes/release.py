@@ -7,7 +7,7 @@ from cython.cimports.fitlink.native.memory import release_pages
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
 
 WORTH_RELEASING = cython.declare(u64, 24 << 10)
-FEWEST_SECTIONS = cython.declare(Index, 50_000)  # In a smaller link, all of it is too little.
+FEWEST_SECTIONS = cython.declare(Index, 12_000)  # In a smaller link, all of it is too little.
 
 
 def release_tables(graph: Graph) -> None:

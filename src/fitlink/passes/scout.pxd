@@ -10,12 +10,14 @@ from fitlink.passes.sources cimport Source
 cdef struct Report:
     Bytes subject       # where the object, or the text of the index, begins
     Names names
+    bint used
 
 ctypedef Report* ReportRef
 
 # One file to read ahead in. The loader writes `reached`, and the scout the reports.
 cdef struct Errand:
     Span image
+    bint mapped
     Directory directory     # if it is an archive
     Errand* next
     Bytes reached           # what lies up to here is not wanted any more
@@ -29,7 +31,7 @@ cdef class Scout:
     cdef Graph graph
     cdef Arena arena
     cdef dict errands
-    cdef ErrandRef last, current
+    cdef ErrandRef first, last, current
     cdef sem_t waiting
     cdef Bytes no_label
     cdef u64 name_count, listed_count
@@ -40,5 +42,6 @@ cdef class Scout:
     cdef ErrandRef errand_for(self, Source source) except? NULL
     cdef NamesRef names_at(self, Source source, Bytes subject) except? NULL
     cdef int leave(self, Source source) except -1
+    cdef int release_unused(self) except -1
     cdef int run_errand(self, ErrandRef errand) except -1 nogil
     cdef int read_object(self, ErrandRef errand, u64 offset) except -1 nogil

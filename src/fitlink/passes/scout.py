@@ -10,7 +10,7 @@ import _thread
 import cython
 from cython.cimports.fitlink.elf.view import View, open_view
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.memory import Arena
+from cython.cimports.fitlink.native.memory import Arena, release_pages
 from cython.cimports.fitlink.native.threads import sem_init, sem_post, sem_wait
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -40,6 +40,7 @@ from fitlink.native.threads import start_thread
 
 WORTH_A_THREAD = cython.declare(u64, 10_000)  # Names.
 BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # A guess, for an object.
+WORTH_RELEASING = cython.declare(u64, 96 << 10)
 MEMBER_START = cython.declare(u64, HEADER_SIZE)
 
 
@@ -48,9 +49,8 @@ class Scout:
         self.graph = graph  # It keeps the inputs mapped.
         self.arena = Arena()
         self.errands: dict[int, int] = {}  # Their addresses, by those of their files.
-        self.last = self.current = cython.cast(
-            ErrandRef, self.arena.allocate(cython.sizeof(Errand))
-        )
+        self.first = cython.cast(ErrandRef, self.arena.allocate(cython.sizeof(Errand)))
+        self.last = self.current = self.first
         self.waiting: object
         sem_init(cython.address(self.waiting), 0, 0)
         self.no_label = self.arena.allocate(1)
@@ -65,7 +65,7 @@ class Scout:
         if self.stopped or self.errand_for(source):
             return 0
         errand = cython.cast(ErrandRef, self.arena.allocate(cython.sizeof(Errand)))
-        errand.image, errand.directory = source.span, directory
+        errand.image, errand.mapped, errand.directory = source.span, source.mapped, directory
         self.errands[cython.cast(u64, source.file_start)] = cython.cast(u64, errand)
         self.last.next = errand
         self.last = errand
@@ -92,7 +92,24 @@ class Scout:
         if self.busy is not None:
             sem_post(cython.address(self.waiting))
             self.busy.acquire()
+            self.release_unused()
         self.busy, self.arena = None, Arena()
+
+    def release_unused(self) -> cython.int:
+        """Give back the pages of the members that were read in vain."""
+        errand = self.first
+        while errand:
+            start = cython.cast(Bytes, cython.NULL)
+            for i in range(errand.report_count if errand.mapped else 0):
+                report = errand.reports + i
+                if not report.used and report.subject != errand.directory.text.data:
+                    start = start if start else report.subject
+                elif start:
+                    if report.subject - start >= WORTH_RELEASING:
+                        release_pages(start, report.subject - start)
+                    start = cython.NULL
+            errand = errand.next
+        return 0
 
     def errand_for(self, source: Source) -> ErrandRef:
         address: u64 = self.errands.get(cython.cast(u64, source.file_start), 0)
@@ -108,6 +125,7 @@ class Scout:
         while low < high:
             middle = (low + high) // 2
             if errand.reports[middle].subject == subject:
+                errand.reports[middle].used = True
                 names: NamesRef = cython.address(errand.reports[middle].names)
                 return names
             if errand.reports[middle].subject < subject:
