@@ -51,7 +51,7 @@ def blocks(text: str) -> Iterator[tuple[str, list[str]]]:
         r"\(\s*\n(.*?),?\s*\n\s*\)", lambda m: f"({' '.join(m[1].split())})", text, flags=re.S
     )
     for head, body in re.findall(r"^(\S.*)\n((?:[ ].*\n|\n)*)", text, re.M):
-        yield head.strip(), [line.strip() for line in body.splitlines() if line.strip()]
+        yield head.strip(), [line[4:].rstrip() for line in body.splitlines() if line.strip()]
 
 
 def function(line: str) -> str:
@@ -63,8 +63,10 @@ def function(line: str) -> str:
 
 
 def external(line: str) -> str:
-    if match := re.fullmatch(r"ctypedef struct (\w+):", line):
-        return f"class {match[1]}(Struct): ..."
+    if match := re.fullmatch(r'ctypedef struct (\w+)( ".*")?:', line):
+        return f"class {match[1]}(Struct):"
+    if line.startswith(" "):
+        return f"    {variable(line.strip())}"
     if match := re.fullmatch(r'ctypedef .* (\w+) ".*"', line):
         return f"{match[1]}: TypeAlias = int"
     return function(line)
@@ -82,7 +84,7 @@ def declarations(text: str, module: str) -> Iterator[str]:
         elif re.fullmatch(r"cp?def enum:", head):
             yield from (f"{line.split()[0]}: int" for line in body)
         elif head.startswith("cdef extern"):
-            yield from (external(line) for line in body if line != "pass")
+            yield from (external(line) for line in body if not line.startswith('"""'))
         elif match := re.match(r"cdef class (\w+)", head):
             yield f"from {module} import {match[1]} as {match[1]}"
         elif match := FUNCTION.fullmatch(head):

@@ -16,6 +16,7 @@ cpdef enum:
     UNWIND = 0x20           # .eh_frame
     MAPPED = 0x40           # its data are pages of a file, which may be given back
     ABSORBED = 0x80         # its contents were merged into another section
+    HAS_ISLAND = 0x100      # the linker has put stubs beside it
 
 # Symbol.state, in order of precedence
 cpdef enum:

@@ -12,6 +12,7 @@ SYNTHETIC: int
 UNWIND: int
 MAPPED: int
 ABSORBED: int
+HAS_ISLAND: int
 UNSEEN: int
 UNDEFINED: int
 IMPORTED: int

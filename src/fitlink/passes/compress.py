@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.elf.compression import compress_sections
-from fitlink.model.handles import add_section
-from fitlink.model.members import Members
-from fitlink.passes.headers import part_of
+from fitlink.passes.headers import replace_contents
 from fitlink.passes.write import Writer
 
 TYPE_CHECKING = False
@@ -34,10 +32,6 @@ def compress_debug_sections(target: Target, sections: list[OutputSection]) -> No
     plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
     packed = compress_sections(plain, target.options.debug_compression, word, graph.threads)
     for section, contents in zip(chosen, packed, strict=True):
-        holder = add_section(graph, section.name, section.type, 0)
-        holder.contents, holder.address = contents, section.address
-        members = Members(graph)
-        members.append(holder.id)
-        section.commands, section.literals = part_of(members, 0, 0).commands, []
-        section.size, section.alignment = len(contents), word
+        replace_contents(graph, section, contents)
+        section.alignment = word
         section.flags |= elf.SHF_COMPRESSED

@@ -25,7 +25,6 @@ from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from fitlink.model.graph import Graph
     from fitlink.model.statements import Expression, Statement
     from fitlink.targets.base import Target
@@ -65,7 +64,7 @@ class Declarations:
     """The symbols that a layout assigns, and what they were before."""
 
     graph: Graph
-    evaluated: list[Expression]
+    evaluated: list[Expression] = cython.declare(list, visibility="readonly")
     values: dict[bytes, tuple[Expression, bool]]  # And whether each is inside an output section.
     overridden = cython.declare(
         dict[bytes, tuple[SectionHandle, int] | None], visibility="readonly"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import posix
-from _stat import S_ISREG
 
 from fitlink import targets
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import beside, remove_file
 from fitlink.model.options import Input
-from fitlink.passes.sources import Source, open_source, version_of
+from fitlink.passes.sources import Source, identity_of, open_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ class Finder:
         self.options = options
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
+        self.refusals: dict[bytes, LinkError] = {}  # A pipe cannot be tried again.
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
@@ -42,17 +42,21 @@ class Finder:
     def check_unchanged(self) -> None:
         """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
         for path, source in self.sources.items():
-            # One that was removed or replaced by another lives on, unharmed, in the mapping.
-            was = source.mapped_version
-            if was and (now := version_of(self.located(path))) != was and now[:1] == was[:1]:
+            if source.was_rewritten(self.located(path)):
                 raise error("input-changed", "changed during the link", place=show(path))
 
     def open(self, path: bytes) -> Source:
-        if path not in self.sources:
-            self.sources[path] = open_source(
-                self.graph, self.located(path), self.options.map_inputs
-            )
-        return self.sources[path]
+        source = self.sources.get(path)
+        if source is None:
+            if path in self.refusals:
+                raise self.refusals[path]
+            try:
+                source = open_source(self.graph, self.located(path), self.options.map_inputs)
+            except LinkError as refusal:
+                self.refusals[path] = refusal
+                raise
+            self.sources[path] = source
+        return source
 
     def share_sources(self, earlier: Finder) -> None:
         """Use the files that another has opened. A pipe can be read only once."""
@@ -66,6 +70,9 @@ class Finder:
 
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""
+        identity = identity_of(path)
+        if identity is None:
+            return False
         named = [item.name for item in self.options.inputs if item.kind in ("file", "script")]
         named += [
             *self.options.version_scripts,
@@ -74,11 +81,9 @@ class Finder:
             *filter(None, [self.options.default_script, self.options.retained_list]),
             *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
         ]
-        identity = _identity(path)
-        return identity is not None and any(
-            identity == _identity(self.located(each))
-            for each in {*self.sources, *named, *self.options.response_files}
-        )
+        named += self.options.response_files
+        others = [identity_of(self.located(name)) for name in named if name not in self.sources]
+        return identity in others or identity in map(Source.identity, self.sources.values())
 
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""
@@ -95,10 +100,10 @@ class Finder:
         return found
 
     def _rooted(self, path: bytes) -> bytes:
-        for prefix in (b"=", b"$SYSROOT"):
-            if path.startswith(prefix):
-                return self.options.sysroot.rstrip(b"/") + path.removeprefix(prefix)
-        return path
+        if not path.startswith((b"=", b"$SYSROOT")):
+            return path
+        rest = path[1:] if path.startswith(b"=") else path.removeprefix(b"$SYSROOT")
+        return self.options.sysroot.rstrip(b"/") + rest
 
     def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
         """The files that exist under any of these names, in the order of the search path."""
@@ -140,11 +145,3 @@ def _is_inside(path: bytes, folder: bytes) -> bool:
     from os.path import realpath
 
     return realpath(path).startswith(realpath(folder) + b"/")
-
-
-def _identity(path: bytes) -> tuple[int, int] | None:
-    try:
-        status = posix.stat(path)
-    except OSError:
-        return None
-    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None

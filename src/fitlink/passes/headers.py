@@ -10,7 +10,7 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle
+from fitlink.model.handles import SectionHandle, add_section
 from fitlink.model.members import Members
 from fitlink.model.statements import OutputSection, Rule
 from fitlink.script.evaluator import align_up
@@ -21,6 +21,7 @@ from fitlink.synthetic.symtab import SymbolTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
     from fitlink.passes.segments import Segments
     from fitlink.synthetic.relocations import RelocationTables
     from fitlink.targets.base import Target
@@ -68,7 +69,7 @@ class OutputFile:
         relocations = None
         if options.emit_relocations or options.relocatable:
             relocations = self.gather_relocations(entries)
-        symbol_tables = self._symbol_tables(entries)
+        symbol_tables = self.symbol_tables(entries)
         rows = relocations and relocations.build(symbol_tables[0].size)
         if options.debug_compression:
             from fitlink.passes.compress import compress_debug_sections
@@ -121,7 +122,7 @@ class OutputFile:
     def complete(self, table: SectionTable, entries: EntryWriter) -> None:
         """Fill in what needs the index of every header."""
 
-    def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
+    def symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
         symbols = SymbolTable(self.target, entries)
@@ -199,6 +200,16 @@ class OutputFile:
             self.layouts.segment.pack(*(getattr(segment, field) & mask for field in fields))
             for segment in self.segments.planned
         )
+
+
+def replace_contents(graph: Graph, section: OutputSection, contents: bytes) -> None:
+    """Give an output section bytes that are final."""
+    holder = add_section(graph, section.name, section.type, 0)
+    holder.contents, holder.address = contents, section.address
+    members = Members(graph)
+    members.append(holder.id)
+    section.commands, section.literals, section.stream = part_of(members, 0, 0).commands, [], None
+    section.size = len(contents)
 
 
 def part_of(members: Members, address: int, size: int) -> OutputSection:

@@ -6,7 +6,6 @@ from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
-from fitlink.files import is_special
 from fitlink.model import kinds
 from fitlink.model.arguments import BYTE_ORDER_MARK
 from fitlink.model.files import BytecodeFound, InputFile, Library
@@ -198,18 +197,18 @@ class Loader(Finder):
         self.resolver.scout.expect_names()
 
     def _announce(self, path: bytes) -> None:
-        if path not in self.sources and is_special(
-            self.located(path)
-        ):  # A pipe can be read only once, and that may fail.
-            return
         source = self.open(path)
-        if source.head(8) == archive.MAGIC:
+        if kind := source.elf_kind():
+            if kind[0] == elf.ET_REL:
+                self.resolver.scout.send_to_object(source)
+        elif source.head(8) == archive.MAGIC:
             self._shelf(path, source).send_scout()
-        elif (kind := source.elf_kind()) and kind[0] == elf.ET_REL:
-            self.resolver.scout.send_to_object(source)
 
     def _add(self, item: Input) -> None:
-        if item.kind == "begin":
+        if item.kind in ("file", "named") and not item.mode.binary:
+            path = self._path_of(item)
+            self._add_source(path, self._source_for(item, path), item.mode, path)
+        elif item.kind == "begin":
             self.groups.append([])
         elif item.kind == "end":
             self._end_group()
@@ -224,13 +223,12 @@ class Loader(Finder):
             self._add_source(path, self.open(path), item.mode, path.rpartition(b"/")[2])
         elif item.kind == "symbols":
             self._add_symbols(item.name)
-        elif item.mode.binary:
+        else:
             self.blobs.append(item)
             self._add_blobs()
-        else:
-            path = self._path_of(item)
-            source = self.open(path) if item.data is None else source_of(self.graph, item.data)
-            self._add_source(path, source, item.mode, path)
+
+    def _source_for(self, item: Input, path: bytes) -> Source:
+        return self.open(path) if item.data is None else source_of(self.graph, item.data)
 
     def _end_group(self) -> None:
         if not self.groups:
@@ -280,22 +278,20 @@ class Loader(Finder):
         return not kind or not self.machine or kind[1:] == self.machine
 
     def _add_source(self, path: bytes, source: Source, mode: Mode, soname: bytes) -> None:
-        head, kind = source.head(256), source.elf_kind()
-        if head.startswith(VISA_MAGIC) and b"\0" in head:
+        kind = source.elf_kind()
+        head = b"" if kind else source.head(256)
+        if kind and kind[0] == elf.ET_DYN:
+            self._add_library(Library(path, soname, as_needed=mode.as_needed), source, mode)
+        elif head.startswith(VISA_MAGIC) and b"\0" in head:
             self.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
             self._give(self._shelf(path, source), mode)
-        elif kind and kind[0] == elf.ET_DYN:
-            self._add_library(Library(path, soname, as_needed=mode.as_needed), source, mode)
-        elif (b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))) or head.startswith(
-            (b"\x7fELF", *BITCODE_MAGICS)
-        ):
-            if self.optional is None or mode.whole_archive:
-                self._add_object(InputFile(path), source)
-            else:
-                self.optional[path] = source
-        else:
+        elif not kind and _is_text(head):
             self._add_script(path, source, mode)
+        elif self.optional is None or mode.whole_archive:
+            self._add_object(InputFile(path), source)
+        else:
+            self.optional[path] = source
 
     def _shelf(self, path: bytes, source: Source) -> Shelf:
         if path not in self.shelves:
@@ -382,7 +378,7 @@ class Loader(Finder):
 
             item = self.blobs.pop(0)
             path = self._path_of(item)
-            blob = self.open(path) if item.data is None else source_of(self.graph, item.data)
+            blob = self._source_for(item, path)
             head = binary_head(item.name, len(blob), Machine(*self.machine))
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
             self.size += len(blob)
@@ -437,6 +433,13 @@ class Loader(Finder):
         samples = [shelf.first_member() for shelf in self.shelves.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
         return next((machine for machine in found if machine in targets.TARGETS), None)
+
+
+def _is_text(head: bytes) -> bool:
+    """UTF-16 counts, so that the script's reader can say what is wrong with it."""
+    if head.startswith((b"\x7fELF", *BITCODE_MAGICS)):
+        return False
+    return b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _search_repeatedly(shelves: list[Shelf]) -> None:

@@ -20,7 +20,7 @@ from fitlink.passes.compose import compose
 from fitlink.passes.declare import Bounds, Declarations
 from fitlink.passes.entry import named_roots
 from fitlink.passes.groups import Groups
-from fitlink.passes.headers import OutputFile, part_of
+from fitlink.passes.headers import OutputFile, part_of, replace_contents
 from fitlink.passes.layout import Layout
 from fitlink.passes.link_order import follow_link_order
 from fitlink.passes.match import gather_members, match_sections
@@ -28,6 +28,7 @@ from fitlink.passes.orphans import place_orphans, report_orphans
 from fitlink.passes.output import write_output
 from fitlink.passes.parse import parse_objects
 from fitlink.passes.prepare import choose_target, inspect_objects
+from fitlink.passes.write import Writer
 from fitlink.script.default import section, take
 from fitlink.script.evaluator import symbols_in
 from fitlink.synthetic.contents import Filled
@@ -251,6 +252,15 @@ class ObjectFile(OutputFile):
         relocations = super().gather_relocations(entries, *more, self.bins.placed)
         self.groups.find_symbols(entries)
         return relocations
+
+    def symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
+        """The rows cannot be streamed, since the bins are about to move to their file offsets."""
+        tables = super().symbol_tables(entries)
+        writer = Writer(self.target, tables[:1])
+        rows = writer.to_memory(tables[0].size)
+        writer.render(None)
+        replace_contents(self.graph, tables[0], rows)
+        return tables
 
     def add_bins(self, table: SectionTable, entries: EntryWriter) -> None:
         for flags in (elf.SHF_EXECINSTR, 0):  # The gaps in code are filled differently.

@@ -99,7 +99,7 @@ class Scout:
         """Give back the pages of the members that were read in vain."""
         errand = self.first
         while errand:
-            start = cython.cast(Bytes, cython.NULL)
+            start: Bytes = cython.NULL
             for i in range(errand.report_count if errand.mapped else 0):
                 report = errand.reports + i
                 if not report.used and report.subject != errand.directory.text.data:

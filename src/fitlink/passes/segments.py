@@ -15,7 +15,6 @@ from fitlink.script.evaluator import MASK, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from fitlink.model.files import InputFile
     from fitlink.model.options import Options
     from fitlink.targets.base import Target

@@ -1,6 +1,33 @@
 cimport cython
 
-from fitlink.native.types cimport Bytes, Span, starts_with, u64
+from fitlink.native.types cimport Bytes, Span, i64, starts_with, u32, u64
+
+cdef extern from "<sys/stat.h>" nogil:
+    ctypedef struct Moment "struct timespec":
+        i64 tv_sec
+        i64 tv_nsec
+    ctypedef struct Status "struct stat":
+        u64 st_dev
+        u64 st_ino
+        u32 st_mode
+        u64 st_size
+        u64 st_blocks
+        Moment st_mtim
+    int stat(const char* path, Status* status)
+    int fstat(int descriptor, Status* status)
+    bint S_ISREG(u32 mode)
+
+cdef extern from "<fcntl.h>" nogil:
+    int O_RDONLY
+    int O_NONBLOCK
+    int O_CLOEXEC
+    int open_file "open"(const char* path, int flags)
+
+cdef extern from "<unistd.h>" nogil:
+    ssize_t read(int descriptor, void* data, size_t size)
+    int close(int descriptor)
+
+ctypedef Status* StatusRef
 
 @cython.final
 cdef class Source:
@@ -8,7 +35,7 @@ cdef class Source:
     cdef Bytes file_start
     cdef bint mapped
     cdef object owner
-    cdef readonly object mapped_version
+    cdef Status status
 
     cpdef Source part(self, u64 offset, u64 size)
 

@@ -7,7 +7,6 @@ risk for its caller. So a library reads all but the largest files. No descriptor
 from __future__ import annotations
 
 import posix
-from _stat import S_ISREG
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
@@ -18,24 +17,40 @@ from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Span,
+    Text,
     bit,
     compare_bytes,
     copy_bytes,
     fits,
+    i64,
     read16,
     span_of,
     to_bytes,
     u64,
 )
-from cython.cimports.fitlink.passes.sources import is_bytecode_section
+from cython.cimports.fitlink.passes.sources import (
+    O_CLOEXEC,
+    O_NONBLOCK,
+    O_RDONLY,
+    S_ISREG,
+    Status,
+    StatusRef,
+    close,
+    fstat,
+    is_bytecode_section,
+    open_file,
+    read,
+    stat,
+)
+from cython.cimports.libc.errno import errno
 
 from fitlink.diagnostics import error
 from fitlink.files import failure, show_path
 
-SMALLEST_MAPPED = 32 << 10  # Reading less than this is quicker than mapping it.
-LARGEST_READ = 64 << 20
-SMALLEST_HOLE = 8 << 20
-BLOCK_SIZE = 512  # Of st_blocks.
+SMALLEST_MAPPED = cython.declare(u64, 32 << 10)  # Reading less is quicker than mapping it.
+LARGEST_READ = cython.declare(u64, 64 << 20)
+SMALLEST_HOLE = cython.declare(u64, 8 << 20)
+BLOCK_SIZE = cython.declare(u64, 512)  # Of st_blocks.
 
 
 class Source:
@@ -46,7 +61,7 @@ class Source:
         self.span: Span
         self.file_start: Bytes = cython.NULL  # Of the file that it is, or is a part of.
         self.mapped = False
-        self.mapped_version: tuple[int, ...] | None = None
+        self.status: Status  # Of a whole file, as it was opened.
 
     def __len__(self) -> int:
         return self.span.size
@@ -58,6 +73,20 @@ class Source:
         part.span = Span(self.span.data + offset, size)
         part.file_start, part.mapped = self.file_start, self.mapped
         return part
+
+    def identity(self) -> tuple[int, int] | None:
+        return _identity(cython.address(self.status))
+
+    def was_rewritten(self, path: bytes) -> bool:
+        """A mapped file that was removed, or replaced by another, lives on unharmed."""
+        now, was = cython.declare(Status), cython.address(self.status)
+        if not self.mapped or stat(path, cython.address(now)) or now.st_ino != was.st_ino:
+            return False
+        return bool(
+            now.st_size != was.st_size
+            or now.st_mtim.tv_sec != was.st_mtim.tv_sec
+            or now.st_mtim.tv_nsec != was.st_mtim.tv_nsec
+        )
 
     def head(self, size: u64) -> bytes:
         return to_bytes(self.span.data, min(size, self.span.size))
@@ -112,31 +141,67 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
     return body
 
 
+def identity_of(path: bytes) -> tuple[int, int] | None:
+    """What tells a regular file from all others, under whatever name."""
+    status = cython.declare(Status)
+    return None if stat(path, cython.address(status)) else _identity(cython.address(status))
+
+
+@cython.cfunc
+def _identity(status: StatusRef) -> tuple[int, int] | None:
+    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
+
+
 def open_source(graph: Graph, path: bytes, always_map: cython.bint, room: u64 = 0) -> Source:
+    """The C library is called directly, since a link may open tens of thousands of files."""
+    name: Text = path
+    with cython.nogil:
+        descriptor = open_file(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
     try:
-        descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
-        try:
-            return _load(graph, descriptor, path, always_map, room)
-        finally:
-            posix.close(descriptor)
+        _check(descriptor)
+        source = Source(graph)
+        _check(fstat(descriptor, cython.address(source.status)))
+        if not S_ISREG(source.status.st_mode):
+            return _read_stream(graph, descriptor, path)
+        if source.status.st_size >= (SMALLEST_MAPPED if always_map else LARGEST_READ):
+            _map(graph, descriptor, source, room)
+        else:
+            _read(graph, descriptor, source)
+        source.file_start = source.span.data
+        return source
     except OSError as cause:
         raise failure("read", path, cause) from None
+    finally:
+        if descriptor >= 0:
+            close(descriptor)
 
 
-def _load(graph: Graph, descriptor: int, path: bytes, always_map: cython.bint, room: u64) -> Source:
-    status = posix.fstat(descriptor)
-    size = status.st_size
-    if size >= (SMALLEST_MAPPED if always_map else LARGEST_READ) and S_ISREG(status.st_mode):
-        source = Source(graph)
-        source.span = Span(graph.arena.map(size, descriptor, room), size)
-        source.file_start = source.span.data
-        source.mapped, source.mapped_version = True, _version(status)
-        if status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
-            _blank_holes(graph, descriptor, source)
-        return source
-    if S_ISREG(status.st_mode):
-        return source_of(graph, posix.read(descriptor, size))
-    # A pipe, or /dev/null, which build tools give as an empty script.
+@cython.cfunc
+def _check(result: i64) -> u64:
+    if result < 0:
+        code: cython.int = errno
+        raise OSError(code, posix.strerror(code))
+    return result
+
+
+@cython.cfunc
+def _map(graph: Graph, descriptor: cython.int, source: Source, room: u64) -> None:
+    size = source.status.st_size
+    source.span, source.mapped = Span(graph.arena.map(size, descriptor, room), size), True
+    if source.status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
+        _blank_holes(graph, descriptor, source)
+
+
+@cython.cfunc
+def _read(graph: Graph, descriptor: cython.int, source: Source) -> None:
+    data = graph.arena.allocate(source.status.st_size)
+    with cython.nogil:
+        size: i64 = read(descriptor, data, source.status.st_size)
+    source.span = Span(data, _check(size))
+
+
+def _read_stream(graph: Graph, descriptor: int, path: bytes) -> Source:
+    """A pipe, or /dev/null, which build tools give as an empty script."""
     posix.set_blocking(descriptor, True)
     with open(descriptor, "rb", closefd=False) as file:
         data = file.read(LARGEST_READ + 1)
@@ -156,14 +221,3 @@ def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
             end = source.span.size
         if end >= start + SMALLEST_HOLE:
             graph.arena.blank(source.span.data + start, end - start)
-
-
-def version_of(path: bytes) -> tuple[int, ...]:
-    try:
-        return _version(posix.stat(path))
-    except OSError:
-        return ()
-
-
-def _version(status: posix.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -9,8 +9,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.hashing import HashTable, make_room
 from cython.cimports.fitlink.native.memory import Vector, index_at, push
-from cython.cimports.fitlink.native.types import Index, fits, i64, read32, u64
+from cython.cimports.fitlink.native.types import Index, Words, fits, i64, read32, u64
 from cython.cimports.fitlink.passes.thunks import Thunk, ThunkRef
 from cython.cimports.fitlink.targets.engine import Engine, Site, SiteRef, decode, evaluate, in_range
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
@@ -31,9 +32,8 @@ class Thunks:
     bias: i64
     outputs: list[OutputSection]
     islands: dict[int, Islands]  # This round's, by output section.
-    rows: Vector  # The thunks, numbered from 1.
-    latest: dict[int, int]  # The newest thunk, by a hash of its destination and output section.
-    by_entry: dict[int, int]
+    rows: Vector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
+    latest: HashTable  # The newest thunk, by a hash of its destination and output section.
     shapes: dict[Stub, int]
     first_own: Index  # No section before this one is a thunk.
     landings: dict[tuple[int, int], int]
@@ -44,8 +44,6 @@ class Thunks:
         self.graph = target.graph
         self.bias = target.branch_bias
         self.outputs = outputs
-        self.latest = {}
-        self.by_entry = {}
         self.shapes = {}
         self.first_own = self.graph.section_count
         self.landings = {}
@@ -92,8 +90,8 @@ class Thunks:
         reach: u64 = site.howto.maximum
         wanted = Thunk(site.addend + self.bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
         distance: i64 = site.value
-        if site.symbol.section >= self.first_own and site.symbol_id in self.by_entry:
-            outgrown = self.row(self.by_entry[site.symbol_id])
+        if site.symbol.section >= self.first_own and site.symbol.index and not site.symbol.file:
+            outgrown = self.row(site.symbol.index)
             wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
             distance = address_of(self.graph, self.graph.symbols + wanted.symbol) - place
         stub = self.target.thunk(site.section.flags, distance)
@@ -101,16 +99,30 @@ class Thunks:
             return 0
         wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
         wanted.island = self.islands_of(wanted.output).choose(number, place, reach)
-        key: u64 = (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
-        wanted.earlier = self.latest.get(key, 0)
+        key: u64 = (
+            (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
+        ) * SPREAD >> 32
+        slot = self.slot_for(key)
+        wanted.earlier = slot[0]
         entry = self.reuse(wanted, place, reach)
         if not entry and wanted.island:
             entry = self.make(wanted, stub)
-            self.latest[key] = self.by_entry[entry] = self.rows.count
+            slot[0] = key << 32 | self.rows.count
+            self.graph.symbols[entry].index = self.rows.count
         if entry:
             relocation = own_relocations(self.graph, number, 0) + position
             relocation.symbol, relocation.addend = entry, -self.bias
         return 0
+
+    @cython.cfunc
+    def slot_for(self, key: u64) -> Words:
+        make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
+        position = key
+        while True:
+            slot = self.latest.slots + (position & self.latest.mask)
+            if not slot[0] or slot[0] >> 32 == key:
+                return slot
+            position += 1
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -138,7 +150,7 @@ class Thunks:
 
     @cython.cfunc
     def make(self, thunk: Thunk, stub: Stub) -> Index:
-        name = b"__" + SymbolHandle(self.graph, thunk.symbol).name + b"_veneer"
+        name = b"".join((b"__", SymbolHandle(self.graph, thunk.symbol).name, b"_veneer"))
         landing: Index = self.landing(thunk.symbol, thunk.addend)
         thunk.entry = self.islands_of(thunk.output).add(
             thunk.island, stub, name, landing or thunk.symbol, 0 if landing else thunk.addend

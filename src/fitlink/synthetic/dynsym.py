@@ -1,13 +1,14 @@
 """The dynamic symbol table, with its names, its versions and its two kinds of hash table.
 
 GNU's hash table covers only a tail of the symbols, sorted by bucket. Imports come before that.
+Going through symbols in that order would miss the cache at each, so all else goes in order of id.
 """
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Slots, SymbolRef
-from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -19,6 +20,7 @@ from cython.cimports.fitlink.native.types import (
     find_byte,
     prefetch,
     span_of,
+    trailing_zeros,
     u32,
     u64,
     write16,
@@ -36,21 +38,27 @@ BLOOM_BITS_PER_SYMBOL = cython.declare(u64, 12)
 
 @cython.final
 @cython.cclass
-class DynamicSymbols:
+class DynamicSymbols(Task):
     graph: Graph
     word_size: u64
-    ids: Vector  # In the table's order, from the null symbol.
+    ids: Vector  # From the null symbol. Those from `first_hashed` on have other positions.
     first_hashed: Index
-    hashes: Indices  # Of the symbols from `first_hashed` on.
+    positions: Indices  # Each of these three has a row for each of `ids`.
+    hashes: Indices
+    names: Indices
+    sorted_keys: Words  # For each position from `first_hashed`: its bucket, and its row of `ids`.
     bucket_count: Index
-    names_start: u64
+    entries: EntryWriter
+    contents: Bytes
+    overflow: cython.bint
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
     def __init__(self, graph: Graph, word_size: u64, used_only: cython.bint) -> None:
         """With `used_only`, an import is listed only if a live section needs it."""
         self.graph = graph
         self.word_size = word_size
-        self.append(0)
+        ids = cython.address(self.ids)
+        push_index(graph.arena, ids, 0)
         found = cython.declare(Vector, Vector(cython.NULL, 0, 0))
         wanted: u32 = kinds.ANY_NEED if used_only else kinds.ANY_NEED | kinds.REFERENCED
         for i in range(graph.globals.count):
@@ -66,85 +74,81 @@ class DynamicSymbols:
                 if symbol.flags & (kinds.NEEDS_COPY | kinds.ADDRESS_IS_PLT):
                     push_index(graph.arena, cython.address(found), number)
                 elif symbol.flags & kinds.ANY_NEED or not _is_only_asked_for(symbol):
-                    self.append(number)
-        self.append_by_bucket(cython.cast(Indices, found.data), found.count)
+                    push_index(graph.arena, ids, number)
+        self.first_hashed = self.ids.count
+        graph.arena.grow(ids, cython.sizeof(Index), found.count)
+        for i in range(found.count):
+            push_index(graph.arena, ids, index_at(cython.address(found), i))
+        self.sort_by_bucket()
 
     def __len__(self) -> int:
         return self.ids.count
 
     @cython.cfunc
-    def append(self, symbol: Index) -> cython.int:
-        if symbol:
-            own_slots(self.graph, symbol).dynamic = self.ids.count
-            self.graph.symbols[symbol].flags |= kinds.IN_DYNAMIC_TABLE
-        return push_index(self.graph.arena, cython.address(self.ids), symbol)
+    def column(self) -> Indices:
+        return cython.cast(
+            Indices, self.graph.arena.allocate(self.ids.count * cython.sizeof(Index))
+        )
 
     @cython.cfunc
-    def append_by_bucket(self, symbols: Indices, count: Index) -> cython.int:
-        arena = self.graph.arena
-        self.first_hashed = self.ids.count
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def at(self, row: Index) -> SymbolRef:
+        return _fetch(self.graph, cython.address(self.ids), row)
+
+    @cython.cfunc
+    def sort_by_bucket(self) -> cython.int:
+        graph, first = self.graph, self.first_hashed
+        count: Index = self.ids.count - first
         self.bucket_count = count // 4 + 1
-        self.hashes = cython.cast(Indices, arena.allocate(count * cython.sizeof(u32)))
-        hasher = Hasher(self.graph)
-        hashes = hasher.hash_all(symbols, count)
-        keys = cython.cast(Words, arena.allocate(count * cython.sizeof(u64)))
-        for i in range(count):
-            keys[i] = cython.cast(u64, hashes[i] % self.bucket_count) << 32 | i
-        keys = sort_by_high_half(arena, keys, count)
-        arena.grow(cython.address(self.graph.slots), cython.sizeof(Slots), count)
-        arena.grow(cython.address(self.ids), cython.sizeof(Index), count)
-        for i in range(count):
-            if i + LOOK_AHEAD < count:
-                prefetch(self.graph.symbols + symbols[cython.cast(u32, keys[i + LOOK_AHEAD])])
-            self.hashes[i] = hashes[cython.cast(u32, keys[i])]
-            self.append(symbols[cython.cast(u32, keys[i])])
+        self.hashes = Hasher(graph, False).hash_all(self.ids, self.column())
+        keys = cython.cast(Words, graph.arena.allocate(count * cython.sizeof(u64)))
+        for row in range(first, self.ids.count):
+            keys[row - first] = cython.cast(u64, self.hashes[row] % self.bucket_count) << 32 | row
+        self.sorted_keys = sort_by_high_half(graph.arena, keys, count)
+        self.positions = self.column()
+        for position in range(self.ids.count):
+            key = self.sorted_keys[position - first] if position >= first else position
+            self.positions[cython.cast(Index, key)] = position
+        graph.arena.grow(cython.address(graph.slots), cython.sizeof(Slots), self.ids.count)
+        for row in range(1, self.ids.count):
+            self.at(row).flags |= kinds.IN_DYNAMIC_TABLE
+            own_slots(graph, index_at(cython.address(self.ids), row)).dynamic = self.positions[row]
         return 0
 
     def versions_used(self) -> list[tuple[int, int]]:
         """The file and version number of each versioned import, without repeats."""
         used = set()
-        for i in range(1, self.ids.count):
-            symbol = self.at(i)
+        for row in range(1, self.ids.count):
+            symbol = self.at(row)
             if symbol.state == kinds.IMPORTED and symbol.version > elf.VER_NDX_GLOBAL:
                 used.add((symbol.file, symbol.version))
         return sorted(used)
 
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def at(self, position: Index) -> SymbolRef:
-        """For loops that go through the table in order, and would miss the cache at each row."""
-        symbols, ids = self.graph.symbols, cython.cast(Indices, self.ids.data) + position
-        if position + LOOK_AHEAD < self.ids.count:
-            prefetch(symbols + ids[LOOK_AHEAD])
-            soon = symbols + ids[LOOK_AHEAD // 2]
-            prefetch(self.graph.sections + soon.section)
-            prefetch(soon.name)
-        return symbols + ids[0]
-
     def write_versions(self, section: SectionHandle, imported: dict[tuple[int, int], int]) -> None:
         contents = self.graph.fill_section(section.id, 2 * cython.cast(u64, self.ids.count))
-        for i in range(1, self.ids.count):
-            symbol = self.at(i)
+        for row in range(1, self.ids.count):
+            symbol = self.at(row)
             version = symbol.version
             if symbol.state == kinds.IMPORTED:
                 version = imported.get((symbol.file, symbol.version), elf.VER_NDX_GLOBAL)
-            write16(contents + 2 * cython.cast(u64, i), version)
+            write16(contents + 2 * cython.cast(u64, self.positions[row]), version)
 
     def write_names(self, section: SectionHandle, before: bytes) -> None:
         """The symbols' names follow the strings that the other tables use."""
         size: u64 = len(before)
-        self.names_start = size
-        for i in range(1, self.ids.count):
-            size += _name_size(self.at(i)) + 1
+        self.names = self.column()
+        for row in range(1, self.ids.count):
+            self.names[row] = size
+            size += _name_size(self.at(row)) + 1
         if size >> 32:
             raise error("too-large", "the exported symbols' names are over 4 GiB")
         contents = self.graph.fill_section(section.id, size)
-        copy_bytes(contents, span_of(before).data, self.names_start)
-        contents += self.names_start
-        for i in range(1, self.ids.count):
-            symbol = self.at(i)
-            copy_bytes(contents, symbol.name, _name_size(symbol))
-            contents += _name_size(symbol) + 1
+        copy_bytes(contents, span_of(before).data, len(before))
+        for row in range(1, self.ids.count):
+            symbol = self.at(row)
+            copy_bytes(contents + self.names[row], symbol.name, _name_size(symbol))
 
     def write_gnu_hash(self, section: SectionHandle) -> None:
         """A header, a Bloom filter, the buckets, and the hashes, whose bit 0 ends a bucket."""
@@ -163,72 +167,88 @@ class DynamicSymbols:
         )
         bloom = cython.cast(Bytes, header + 4)
         buckets = cython.cast(Indices, bloom + words * self.word_size)
-        chains = buckets + self.bucket_count
+        chains, keys = buckets + self.bucket_count, self.sorted_keys
         for i in range(count):
-            value = self.hashes[i]
-            word = bloom + value // word_bits % words * self.word_size
-            word[value % word_bits >> 3] |= 1 << (value & 7)
-            word[(value >> BLOOM_SHIFT) % word_bits >> 3] |= 1 << (value >> BLOOM_SHIFT & 7)
-            bucket = value % self.bucket_count
+            value, bucket = self.hashes[cython.cast(Index, keys[i])], keys[i] >> 32
+            word = bloom + (value >> trailing_zeros(word_bits) & (words - 1)) * self.word_size
+            word[(value & (word_bits - 1)) >> 3] |= 1 << (value & 7)
+            word[(value >> BLOOM_SHIFT & (word_bits - 1)) >> 3] |= 1 << (value >> BLOOM_SHIFT & 7)
+            is_last: cython.bint = i + 1 == count or keys[i + 1] >> 32 != bucket
             buckets[bucket] = buckets[bucket] or self.first_hashed + i
-            is_last: cython.bint = (
-                i + 1 == count or self.hashes[i + 1] % self.bucket_count != bucket
-            )
             chains[i] = value >> 1 << 1 | is_last
 
     def write_hash(self, section: SectionHandle) -> None:
         """The gABI's table, with as many buckets as symbols."""
-        count: u64 = self.ids.count
-        header = cython.cast(Indices, self.graph.fill_section(section.id, 8 + 8 * count))
+        count = self.ids.count
+        size: u64 = 8 + 8 * cython.cast(u64, count)
+        header = cython.cast(Indices, self.graph.fill_section(section.id, size))
         header[0] = header[1] = count
         buckets, chains = header + 2, header + 2 + count
-        for i in range(1, count):
-            symbol = self.at(i)
-            bucket = _sysv_hash(symbol.name, _name_size(symbol)) % count
-            chains[i], buckets[bucket] = buckets[bucket], i
+        hashes = Hasher(self.graph, True).hash_all(self.ids, self.column())
+        for row in range(1, count):
+            bucket, position = hashes[row] % count, self.positions[row]
+            chains[position], buckets[bucket] = buckets[bucket], position
 
     def finish(self, section: SectionHandle, entries: EntryWriter) -> None:
-        contents = self.graph.fill_section(section.id, section.size)
-        name: u64 = self.names_start
-        for i in range(1, self.ids.count):
-            symbol = self.at(i)
-            if entries.write(contents + i * entries.size, symbol, name, True):
-                raise error(
-                    "too-large",
-                    f"a dynamic symbol is in a section past the first {elf.SHN_LORESERVE}",
-                )
-            name += _name_size(symbol) + 1
+        self.entries, self.contents = entries, self.graph.fill_section(section.id, section.size)
+        self.run_on_rows(self.ids.count, self.graph.threads)
+        if self.overflow:
+            message = f"a dynamic symbol is in a section past the first {elf.SHN_LORESERVE}"
+            raise error("too-large", message)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for row in range(max(first, 1), end):
+            if row + LOOK_AHEAD < end:
+                prefetch(self.contents + self.positions[row + LOOK_AHEAD] * self.entries.size)
+            place = self.contents + self.positions[row] * self.entries.size
+            if self.entries.write(place, self.at(row), self.names[row], True):
+                self.overflow = True
+        return 0
 
 
 @cython.final
 @cython.cclass
 class Hasher(Task):
     graph: Graph
-    symbols: Indices
+    is_sysv: cython.bint
+    ids: Vector
     hashes: Indices
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, is_sysv: cython.bint) -> None:
+        self.graph, self.is_sysv = graph, is_sysv
 
     @cython.cfunc
-    def hash_all(self, symbols: Indices, count: Index) -> Indices:
-        self.symbols = symbols
-        self.hashes = cython.cast(Indices, self.graph.arena.allocate(count * cython.sizeof(u32)))
-        self.run_on_rows(count, self.graph.threads)
-        return self.hashes
+    def hash_all(self, ids: Vector, hashes: Indices) -> Indices:
+        self.ids, self.hashes = ids, hashes
+        self.run_on_rows(ids.count, self.graph.threads)
+        return hashes
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        rows = self.graph.symbols
-        for i in range(first, end):
-            if i + LOOK_AHEAD < end:
-                prefetch(rows + self.symbols[i + LOOK_AHEAD])
-                prefetch(rows[self.symbols[i + LOOK_AHEAD // 2]].name)
-            symbol = rows + self.symbols[i]
-            self.hashes[i] = _gnu_hash(symbol.name, _name_size(symbol))
+        for row in range(first, end):
+            symbol = _fetch(self.graph, cython.address(self.ids), row)
+            name, size = symbol.name, _name_size(symbol)
+            self.hashes[row] = _sysv_hash(name, size) if self.is_sysv else _gnu_hash(name, size)
         return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _fetch(graph: Graph, ids: VectorRef, row: Index) -> SymbolRef:
+    """A symbol, for a loop that will go on to those after it."""
+    if row + LOOK_AHEAD < ids.count:
+        prefetch(graph.symbols + index_at(ids, row + LOOK_AHEAD))
+        soon = graph.symbols + index_at(ids, row + LOOK_AHEAD // 2)
+        prefetch(graph.sections + soon.section)
+        prefetch(soon.name)
+    return graph.symbols + index_at(ids, row)
 
 
 def sysv_hash(name: bytes) -> int:
@@ -261,6 +281,7 @@ def _gnu_hash(name: Bytes, size: u64) -> u32:
 
 
 @cython.cfunc
+@cython.nogil
 @cython.exceptval(check=False)
 def _sysv_hash(name: Bytes, size: u64) -> u32:
     value: u32 = 0

@@ -97,6 +97,7 @@ class Islands:
             rows[i].addend += addend
         self.ends[island] = section.address + align_up(section.size, bit(section.alignment))
         self.stubs.setdefault(island, []).append(number)
+        graph.sections[island if island > 0 else -island].state |= kinds.HAS_ISLAND
 
         count: Index = len(stub.labels) + 1
         first = graph.add_symbols(count)
@@ -129,12 +130,15 @@ class Islands:
         members: Members
         for rule in self.output.rules:
             members = rule.members
-            merged: list[int] = []
-            for number in members.to_list():
-                merged.extend(self.stubs.get(-number, ()))
-                merged.append(number)
-                merged.extend(self.stubs.get(number, ()))
-            members.replace(merged)
+            old = members.ids
+            members.ids = Vector(cython.NULL, 0, 0)
+            for i in range(old.count):
+                number: i64 = index_at(cython.address(old), i)
+                if self.graph.sections[number].state & kinds.HAS_ISLAND:
+                    for each in [*self.stubs.get(-number, ()), number, *self.stubs.get(number, ())]:
+                        push_index(self.graph.arena, cython.address(members.ids), each)
+                else:
+                    push_index(self.graph.arena, cython.address(members.ids), number)
         return True
 
 

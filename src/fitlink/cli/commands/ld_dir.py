@@ -58,5 +58,6 @@ def launcher() -> bytes:
         quoted = python.replace(b"'", b"'\"'\"'")
         first = b"#!/bin/sh\n''''exec' '%s' -IS \"$0\" \"$@\" #'''" % quoted
     path = ascii(list(dict.fromkeys(folders)))
-    body = f"import gc, sys\ngc.disable()\nsys.path += {path}\nfrom fitlink.startup import main\nmain()\n"
+    body = f"import gc, sys\ngc.disable()\nsys.path += {path}\n"
+    body += "from fitlink.startup import main\nmain()\n"
     return first + b"\n" + body.encode()

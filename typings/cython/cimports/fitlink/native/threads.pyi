@@ -3,7 +3,8 @@ from cython import Struct
 
 from fitlink.native.threads import Task as Task
 
-class sem_t(Struct): ...
+class sem_t(Struct):
+    pass
 
 def sem_init(semaphore: sem_t, shared: int, value: int) -> int: ...
 def sem_post(semaphore: sem_t) -> int: ...

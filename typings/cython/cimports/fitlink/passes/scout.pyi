@@ -10,11 +10,13 @@ from fitlink.passes.scout import Scout as Scout
 class Report(Struct):
     subject: Bytes
     names: Names
+    used: int
 
 ReportRef: TypeAlias = Report
 
 class Errand(Struct):
     image: Span
+    mapped: int
     directory: Directory
     next: Errand
     reached: Bytes

@@ -1,0 +1,198 @@
+"""The first look at each object: which of its sections could reach the output, and its groups."""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.view import (
+    HeaderRef,
+    ViewRef,
+    contents_of,
+    damaged,
+    string_in,
+)
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import (
+    Graph,
+    Group,
+    GroupRef,
+    ObjectRef,
+)
+from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    Span,
+    bit,
+    compare_text,
+    prefetch,
+    read32,
+    starts_with,
+    text_to_bytes,
+)
+from cython.cimports.fitlink.passes.comdat import claim_groups, is_bookkeeping
+from cython.cimports.fitlink.passes.sources import is_bytecode_section
+from cython.cimports.fitlink.passes.survey import WANTS_ROW, WANTS_UNWIND_ROW
+
+from fitlink.diagnostics import error, show
+from fitlink.model.files import BytecodeFound
+from fitlink.model.options import Options
+from fitlink.targets.base import Target
+
+NAMES_AHEAD = cython.declare(Index, 24)
+
+
+def survey_objects(graph: Graph, target: Target, options: Options) -> None:
+    Survey(graph, options, target.attributes_section).run(len(graph.files), graph.threads)
+
+
+@cython.final
+@cython.cclass
+class Survey(Task):
+    """Finds each object's groups, and the sections that could reach the output."""
+
+    graph: Graph
+    strip: cython.bint
+    awaits_bytecode: cython.bint
+    relocatable: cython.bint
+    attributes_type: Index
+
+    def __init__(
+        self, graph: Graph, options: Options, attributes: tuple[bytes, int] | None
+    ) -> None:
+        self.graph = graph
+        self.strip = bool(options.strip)
+        self.awaits_bytecode = options.awaits_bytecode
+        self.relocatable = options.relocatable
+        self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if not file.relocatable:
+            return 0
+        view = cython.address(file.view)
+        file.section_ids = cython.cast(
+            Indices, self.graph.arena.allocate(view.section_count * cython.sizeof(Index))
+        )
+        # gas puts the groups first, so this is often their only allocation.
+        leading: Index = 1
+        while leading < view.section_count and view.headers[leading].type == elf.SHT_GROUP:
+            leading += 1
+        self.graph.arena.grow(cython.address(file.groups), cython.sizeof(Group), leading - 1)
+        for index in range(1, view.section_count):
+            header = view.headers + index
+            if (
+                index + NAMES_AHEAD < view.section_count
+                and not header[NAMES_AHEAD].flags & elf.SHF_GROUP
+            ):
+                prefetch(view.section_names.data + header[NAMES_AHEAD].name)
+            if header.type == elf.SHT_GROUP:
+                self.note_group(file, index)
+            if not is_bookkeeping(view, header) and self.is_content(file, index):
+                file.section_ids[index] = (
+                    WANTS_UNWIND_ROW if _is_unwind(view, header) else WANTS_ROW
+                )
+                file.section_count += 1
+            else:
+                file.section_ids[index] = kinds.DISCARDED
+        claim_groups(self.graph, item)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def is_content(self, file: ObjectRef, index: Index) -> cython.int:
+        view = cython.address(file.view)
+        header = view.headers + index
+        name = string_in(view, view.section_names, header.name)
+        if header.type == elf.SHT_CREL:
+            with cython.gil:
+                raise error(
+                    "foreign-input",
+                    "CREL relocations are not supported",
+                    place=show(text_to_bytes(view.label)),
+                    notes=["assemble without --crel"],
+                )
+        if header.flags & bit(elf.SHF_EXCLUDE_BIT):
+            if self.awaits_bytecode and is_bytecode_section(name):
+                with cython.gil:
+                    raise BytecodeFound
+            # Only a final link excludes a section, unless it is tied to this file's symbol table.
+            if not self.relocatable or 0 < header.link == view.symbol_table:
+                return False
+        if header.flags & elf.SHF_GROUP:
+            if header.flags & elf.SHF_ALLOC:
+                return True
+            file.has_debug_groups = True
+        if header.type == self.attributes_type:
+            file.attributes = index
+        elif header.flags & elf.SHF_ALLOC and name[0] and name[1] not in b"gn":
+            return True  # It has none of the names below.
+        elif not compare_text(name, b".note.GNU-stack"):
+            file.stack_note = index
+        elif not compare_text(name, b".note.gnu.property"):
+            file.properties = index
+        elif starts_with(name, b".gnu.linkonce."):
+            self.add_group(file, index, 0)
+            return True
+        elif self.strip and not header.flags & elf.SHF_ALLOC and _is_debug(name):
+            return False
+        else:
+            return (self.relocatable or not starts_with(name, b".gnu.warning")) and compare_text(
+                name, b".note.gnu.build-id"
+            ) != 0
+        return False
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def note_group(self, file: ObjectRef, index: Index) -> cython.int:
+        view = cython.address(file.view)
+        header = view.headers + index
+        words = cython.declare(Span)
+        contents_of(view, header, cython.address(words))
+        if words.size < 4 or header.info >= view.symbol_count:
+            damaged(view, "a section group is malformed")
+        if read32(words.data) & elf.GRP_COMDAT:
+            entry = view.symbols + header.info
+            # The id of an undefined symbol may have been changed by --wrap.
+            is_named: cython.bint = (
+                header.info >= view.first_global and entry.section != elf.SHN_UNDEF
+            )
+            self.add_group(file, index, file.symbol_ids[header.info] if is_named else 0)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_group(self, file: ObjectRef, index: Index, signature: Index) -> cython.int:
+        group = cython.cast(
+            GroupRef, push(self.graph.arena, cython.address(file.groups), cython.sizeof(Group))
+        )
+        group[0] = Group(index, signature)
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_unwind(view: ViewRef, header: HeaderRef) -> cython.bint:
+    if (
+        header.flags & (elf.SHF_ALLOC | elf.SHF_GROUP) != elf.SHF_ALLOC
+        or header.type == elf.SHT_NOBITS
+    ):
+        return False
+    return not compare_text(view.section_names.data + header.name, b".eh_frame")
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_debug(name: Bytes) -> cython.bint:
+    return (
+        starts_with(name, b".debug") or starts_with(name, b".zdebug") or starts_with(name, b".stab")
+    )
