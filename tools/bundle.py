@@ -10,8 +10,10 @@ from pathlib import Path
 
 EVERY_LINK = ["cli.ld", "driver", "native.faults", "native.leaving"]
 SOME_LINKS = [
+    "elf.image",
     "passes.ordering",
     "rounds",
+    "stack.check",
     "targets.amdgpu",
     "targets.arm",
     "targets.riscv",
@@ -54,7 +56,7 @@ def main():
     places, tail = {}, b""
     for module in imported_by(SOME_LINKS):
         relative, code = bytecode(module, startup.ROOT)
-        if code:
+        if code and not relative.endswith("__init__.py"):
             tail = marshal.dumps(code) + tail
             places[module.__name__] = relative, len(tail)
     Path(startup.BUNDLE).write_bytes(marshal.dumps((at_once, places)) + tail)

@@ -21,7 +21,7 @@ def imported(*command, **options):
 )
 def test_a_plain_link_imports_nothing_slow(compiler):
     flags = ["-mcpu=cortex-m4"] * compiler.startswith("arm")
-    words = [compile_("a.c", "void _start(void) {}", *flags, compiler=compiler), "--no-stack-check"]
+    words = [compile_("a.c", "void _start(void) {}", *flags, compiler=compiler)]
     script = write("a.ld", "SECTIONS { .text : { *(.text) } }")
     for extra in (["--build-id"], ["-T", script]):
         assert not imported(f"{linker_folder()}/ld", *words, *extra) & SLOW

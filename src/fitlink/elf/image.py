@@ -1,69 +1,106 @@
 """A reader for whole ELF files, for the tools that inspect one: ours or another linker's.
 
 It makes an object for each record, which suits a finished image. A link's inputs are too many
-for that, and are read into tables by compiled code.
+for that, and are read into tables by compiled code. Every firmware link reads its own output, so
+this does without `typing` and `functools`, which take longer to import than the link takes.
 """
 
 from __future__ import annotations
-
-import mmap
-import struct
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.files import failure, show_path
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import struct
+    from collections.abc import Iterator
+    from typing import Any
+
     from fitlink.files import Buffer, Path
 
 
-class SectionHeader(NamedTuple):
-    name: bytes
-    type: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
+class Record:
+    """A value: its fields are its attributes, and do not change."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(vars(self).values())
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
 
 
-class Segment(NamedTuple):
-    type: int
-    flags: int
-    offset: int
-    address: int
-    load_address: int
-    file_size: int
-    size: int
-    alignment: int
+class SectionHeader(Record):
+    def __init__(
+        self,
+        name: bytes,
+        type: int,
+        flags: int,
+        address: int,
+        offset: int,
+        size: int,
+        link: int,
+        info: int,
+        alignment: int,
+        entry_size: int,
+    ) -> None:
+        self.name, self.type, self.flags = name, type, flags
+        self.address, self.offset, self.size = address, offset, size
+        self.link, self.info, self.alignment = link, info, alignment
+        self.entry_size = entry_size
 
 
-class Symbol(NamedTuple):
-    name: bytes
-    address: int
-    size: int
-    binding: int
-    type: int
-    visibility: int
-    section: int
+class Segment(Record):
+    def __init__(
+        self,
+        type: int,
+        flags: int,
+        offset: int,
+        address: int,
+        load_address: int,
+        file_size: int,
+        size: int,
+        alignment: int,
+    ) -> None:
+        self.type, self.flags, self.offset = type, flags, offset
+        self.address, self.load_address, self.file_size = address, load_address, file_size
+        self.size, self.alignment = size, alignment
 
 
-class Relocation(NamedTuple):
-    offset: int
-    type: int
-    symbol: int
-    addend: int
+class Symbol(Record):
+    def __init__(
+        self,
+        name: bytes,
+        address: int,
+        size: int,
+        binding: int,
+        type: int,
+        visibility: int,
+        section: int,
+    ) -> None:
+        self.name, self.address, self.size = name, address, size
+        self.binding, self.type, self.visibility = binding, type, visibility
+        self.section = section
+
+
+class Relocation(Record):
+    def __init__(self, offset: int, type: int, symbol: int, addend: int) -> None:
+        self.offset, self.type, self.symbol = offset, type, symbol
+        self.addend = addend
 
 
 def map_file(path: Path) -> memoryview:
     """Return a file's bytes without reading them."""
+    import mmap
+
     try:
         with open(path, "rb") as file:
             size = file.seek(0, 2)
@@ -89,6 +126,9 @@ class Image:
         self.type, self.machine, _, self.entry = header[1:5]
         self._segments_at, self._sections_at, self.flags = header[5:8]
         self._segment_count, _, self._section_count, self._names_index = header[10:]
+        self._sections: list[SectionHeader] = []  # Each of these is read when it is first used.
+        self._segments: list[Segment] = []
+        self._symbols: list[Symbol] = []
 
     @classmethod
     def open(cls, path: Path) -> Image:
@@ -111,8 +151,23 @@ class Image:
     def section(self, name: bytes) -> SectionHeader | None:
         return next((section for section in self.sections if section.name == name), None)
 
-    @cached_property
+    @property
     def sections(self) -> list[SectionHeader]:
+        self._sections = self._sections or self._read_sections()
+        return self._sections
+
+    @property
+    def segments(self) -> list[Segment]:
+        self._segments = self._segments or self._read_segments()
+        return self._segments
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The full symbol table, or the dynamic one if the file is stripped."""
+        self._symbols = self._symbols or self._read_all_symbols()
+        return self._symbols
+
+    def _read_sections(self) -> list[SectionHeader]:
         if not self._sections_at:
             return []
         layout, what = self.layouts.section, "the section table"
@@ -126,15 +181,12 @@ class Image:
         names = bytes(self.read(rows[names_index][4], rows[names_index][5], "the name table"))
         return [SectionHeader(self._string(names, row[0]), *row[1:]) for row in rows]
 
-    @cached_property
-    def segments(self) -> list[Segment]:
+    def _read_segments(self) -> list[Segment]:
         layouts = self.layouts
         rows = self._records(layouts.segment, self._segments_at, self._segment_count, "a segment")
         return [Segment(**dict(zip(layouts.segment_fields, row, strict=True))) for row in rows]
 
-    @cached_property
-    def symbols(self) -> list[Symbol]:
-        """The full symbol table, or the dynamic one if the file is stripped."""
+    def _read_all_symbols(self) -> list[Symbol]:
         tables = {section.type: section for section in self.sections}
         table = tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM)
         return list(self.read_symbols(table)) if table else []

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.fitlink.model.statements import OutputSection, Region
+
 from fitlink.diagnostics import Diagnostic, show
 
 TYPE_CHECKING = False
@@ -9,14 +12,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from fitlink.model.options import Options
-    from fitlink.model.statements import OutputSection, Region
     from fitlink.passes.layout import Layout
 
 
+@cython.final
+@cython.cclass
 class Occupant:
     """A section's addresses, or the load image that it is copied from."""
 
-    def __init__(self, section: OutputSection, *, image: bool) -> None:
+    section = cython.declare(OutputSection, visibility="readonly")
+    image = cython.declare(bool, visibility="readonly")
+    start: int = cython.declare(object, visibility="readonly")  # type: ignore
+    end: int = cython.declare(object, visibility="readonly")  # type: ignore
+
+    def __init__(self, section: OutputSection, image: bool) -> None:
         self.section = section
         self.image = image
         self.start = section.load_address if image else section.address
@@ -41,9 +50,9 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
             section.allocated or (section.was_loaded and section.region)
         ):
             continue
-        places = [(Occupant(section, image=False), section.region)]
+        places = [(Occupant(section, False), section.region)]
         if section.allocated and section.stored and section.load_address != section.address:
-            places.append((Occupant(section, image=True), section.load_region))
+            places.append((Occupant(section, True), section.load_region))
         for occupant, region in places:
             if not region:
                 region_at = region_at or _region_finder(regions)
@@ -96,16 +105,19 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
 
 
 def _check_strays(layout: Layout, housed: set[OutputSection]) -> Iterator[Diagnostic]:
+    limit = 1 << 8 * layout.target.word_size
+    section: OutputSection
     for section in layout.outputs:
         if not section.present or not section.allocated or not section.extent:
             continue
-        name, end = show(section.name), section.load_address + section.size
-        if section.stored and end > 1 << 8 * layout.target.word_size:
-            message = f"the load image of {name} runs past the end of the address space"
+        if section.stored and section.load_address + section.size > limit:
+            message = (
+                f"the load image of {show(section.name)} runs past the end of the address space"
+            )
             yield Diagnostic("too-large", message, place=section.place)
         if layout.script.regions and section not in housed and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
-            message = f"no memory region is given for {name}"
+            message = f"no memory region is given for {show(section.name)}"
             yield Diagnostic("no-region", message, place=section.place, notes=notes)
 
 
@@ -119,7 +131,7 @@ def check_regions(contents: dict[Region, list[Occupant]]) -> Iterator[Diagnostic
                     "outside-region", message, place=occupant.section.place, region=name
                 )
         if over := [occupant for occupant in inside if occupant.end > limit]:
-            used = max(occupant.end for occupant in over) - region.origin
+            used = max([occupant.end for occupant in over]) - region.origin
             excess = used - region.length
             message = f"{over[0]} overflows {name} by {excess} bytes ({used} of {region.length})"
             place = over[0].section.place or region.place
@@ -138,8 +150,8 @@ def check_overlaps(outputs: list[OutputSection]) -> Iterator[Diagnostic]:
     loaded = [
         section for section in outputs if section.present and section.allocated and section.extent
     ]
-    images = [Occupant(section, image=True) for section in loaded if section.stored]
-    addresses = [Occupant(section, image=False) for section in loaded]
+    images = [Occupant(section, True) for section in loaded if section.stored]
+    addresses = [Occupant(section, False) for section in loaded]
     # Sections that start at one address are overlays. GNU ld then checks no addresses at all, so
     # scripts may rely on that, and any other overlap is only a warning.
     longest = {each.start: each for each in sorted(addresses, key=lambda each: each.end)}

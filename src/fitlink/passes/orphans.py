@@ -7,24 +7,31 @@ one's regions and segments.
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.statements import OutputSection, Rule, Script, Selector
+from cython.cimports.fitlink.native.types import u32
+
 from fitlink.diagnostics import Diagnostic, show
-from fitlink.elf import constants as elf
-from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
-from fitlink.model.statements import OutputSection, Rule, Selector
 from fitlink.passes.arrange import describe
 from fitlink.passes.compose import START, point_after, repeat_insertions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
-    from fitlink.model.members import Members
     from fitlink.model.options import Options
-    from fitlink.model.statements import Script, Statement
+    from fitlink.model.statements import Statement
 
 # What a section is like, as far as placing goes.
-ALLOCATED, STORED, WRITABLE, CODE, THREAD_LOCAL = 1, 2, 4, 8, 16
-EVERYTHING = 31
+ALLOCATED = cython.declare(u32, 1)
+STORED = cython.declare(u32, 2)
+WRITABLE = cython.declare(u32, 4)
+CODE = cython.declare(u32, 8)
+THREAD_LOCAL = cython.declare(u32, 16)
+EVERYTHING = cython.declare(u32, 31)
 # The section that heads each kind, and the traits that a neighbour may lack if none has them all.
 HEADS = {
     b".interp": CODE | THREAD_LOCAL,
@@ -44,17 +51,19 @@ HOMES = {
 }
 
 
-def _traits(section: OutputSection) -> int:
+@cython.cfunc
+def _traits(section: OutputSection) -> u32:
     flags = section.flags
     return (
-        ALLOCATED * section.allocated
-        | STORED * section.stored
-        | WRITABLE * bool(flags & elf.SHF_WRITE)
-        | CODE * bool(flags & elf.SHF_EXECINSTR)
-        | THREAD_LOCAL * bool(flags & elf.SHF_TLS)
+        (ALLOCATED if flags & elf.SHF_ALLOC else 0)
+        | (STORED if section.type != elf.SHT_NOBITS else 0)
+        | (WRITABLE if flags & elf.SHF_WRITE else 0)
+        | (CODE if flags & elf.SHF_EXECINSTR else 0)
+        | (THREAD_LOCAL if flags & elf.SHF_TLS else 0)
     )
 
 
+@cython.cfunc
 def _head_of(section: OutputSection) -> bytes:
     traits = _traits(section)
     if not traits & ALLOCATED:
@@ -74,9 +83,9 @@ def report_orphans(
     if options.orphan_handling not in ("warn", "error"):
         return []
     severity = "error" if options.orphan_handling == "error" else "warning"
-    sections = (
+    sections = [
         SectionHandle(graph, number) for members in orphans.values() for number in members.to_list()
-    )
+    ]
     return [
         Diagnostic(
             "orphan",
@@ -90,6 +99,7 @@ def report_orphans(
 
 
 def place_orphans(script: Script, orphans: dict[bytes, Members], options: Options) -> None:
+    section: OutputSection
     created = [section for section in script.overwrites if section.orphan]
     for section in script.outputs() + created:
         describe(section, options)
@@ -99,7 +109,8 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     heads = {name: each for name, each in by_name.items() if not each.is_apart}
     # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
     arrivals = [_own_section(name, members, options) for name, members in orphans.items()]
-    for section in sorted(arrivals, key=lambda each: not each.input_count):
+    filled = [each for each in arrivals if each.input_count]
+    for section in filled + [each for each in arrivals if not each.input_count]:
         describe(section, options, expect_tables=True)
         home = by_name.get(section.name)
         if home and (section.rules[0].selectors[0].glob in HOMES or _can_join(section, home)):
@@ -111,6 +122,7 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     _insert_by_kind(script, created, heads)
 
 
+@cython.cfunc
 def _insert_by_kind(
     script: Script, created: list[OutputSection], heads: dict[bytes, OutputSection]
 ) -> None:
@@ -134,6 +146,7 @@ def _insert_by_kind(
             _insert(script.statements, sections, neighbour)
 
 
+@cython.cfunc
 def _own_section(name: bytes, members: Members, options: Options) -> OutputSection:
     if options.orphan_handling == "discard":
         members.discard_inputs()
@@ -145,6 +158,7 @@ def _own_section(name: bytes, members: Members, options: Options) -> OutputSecti
     return section
 
 
+@cython.cfunc
 def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
     """Bytes must not vanish into a NOLOAD section, nor zeros take up flash."""
     if not home.input_count and not home.allocated:
@@ -154,12 +168,14 @@ def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
     return orphan.allocated == home.allocated
 
 
+@cython.cfunc
 def _has_type(section: OutputSection) -> bool:
     """Until layout, GNU ld knows a section's type only from its inputs or a conventional name."""
     is_named = section.name in (b".text", b".rodata", b".data")
     return section.kind != "NOLOAD" and (section.input_count > 0 or is_named)
 
 
+@cython.cfunc
 def _insert(
     statements: list[Statement], sections: list[OutputSection], neighbour: OutputSection | None
 ) -> None:
@@ -180,12 +196,14 @@ def _insert(
             position += 1
     position = point_after(statements, position)
     # Notes that differ in alignment need segments of their own, and thread data comes first.
-    statements[position:position] = sorted(
-        sections,
-        key=lambda each: -each.input_alignment if each.type == elf.SHT_NOTE else not each.stored,
-    )
+    statements[position:position] = sorted(sections, key=_rank)
 
 
+def _rank(section: OutputSection) -> int:
+    return -section.input_alignment if section.type == elf.SHT_NOTE else int(not section.stored)
+
+
+@cython.cfunc
 def _insert_unloaded(
     statements: list[Statement], sections: list[OutputSection], head: OutputSection | None
 ) -> None:
@@ -199,6 +217,7 @@ def _insert_unloaded(
     statements += debugging
 
 
+@cython.cfunc
 def _neighbour(
     outputs: list[OutputSection], orphan: OutputSection, head: bytes
 ) -> OutputSection | None:

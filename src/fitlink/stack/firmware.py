@@ -5,8 +5,6 @@ Every firmware link runs this, so it imports next to nothing.
 
 from __future__ import annotations
 
-import struct
-
 from fitlink.elf import constants as elf
 
 TYPE_CHECKING = False
@@ -53,7 +51,7 @@ def find_vectors(image: Image) -> int | None:
     lowest = min((section.address for section in sections), default=0)
     for section in sections:
         is_likely = has_word(section.name, VECTOR_WORDS) or section.flags & elf.SHF_EXECINSTR
-        is_started = read_at(image, section.address + 4, 4) == struct.pack("<I", image.entry)
+        is_started = read_at(image, section.address + 4, 4) == image.entry.to_bytes(4, "little")
         is_first = section.address == lowest
         if (is_likely or is_started or is_first) and starts_like_vectors(image, section.address):
             return section.address

@@ -39,7 +39,8 @@ def find_overrun(
         if node.start is None:
             return True
         # newlib's start-up code chooses between `__stack` and a default.
-        if node.name in START_UP and any(one[:2] == (b"__stack", top) for one in image.symbols):
+        tops = (one.address for one in image.symbols if one.name == b"__stack")
+        if node.name in START_UP and top in tops:
             return True
         summary = functions[node.start]
         switches = any(problem.kind == "switch" for problem in summary.problems)
