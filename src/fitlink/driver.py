@@ -58,6 +58,7 @@ def run_link(options: Options, outcome: Outcome) -> None:
             inputs.check_unchanged()  # That would be the real cause.
         raise
     finally:
+        inputs.graph.crew.dismiss()
         if options.reproduce:
             from fitlink.passes.manifest import write_reproducer
 

@@ -6,6 +6,7 @@ from fitlink.model.files cimport InputFile
 from fitlink.model.kinds cimport ABSOLUTE, DIRECT_SYMBOLS
 from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena, Vector
+from fitlink.native.threads cimport Crew
 from fitlink.native.types cimport Bytes, Index, Indices, Span, count_ones, i64, read32, u8, u16, u32, u64
 
 # Where the bytes of a merged or edited section went: those from `input` on are now at `output`.
@@ -141,7 +142,7 @@ cdef class Graph:
     cdef readonly Arena arena
     cdef readonly list files
     cdef readonly list kept
-    cdef public Index threads
+    cdef public Crew crew
     cdef ObjectRef objects
     cdef SectionRef sections
     cdef SymbolRef symbols

@@ -25,6 +25,7 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
 from cython.cimports.fitlink.native.memory import Arena, Vector, push
+from cython.cimports.fitlink.native.threads import Crew
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -47,7 +48,7 @@ class Graph:
         self.arena = Arena()
         self.files: list[InputFile] = []
         self.kept: list[object] = []  # Python objects that the tables point into.
-        self.threads = 1
+        self.crew = Crew()
         self.objects: ObjectRef = cython.NULL
         self.sections: SectionRef = cython.NULL
         self.symbols: SymbolRef = cython.NULL

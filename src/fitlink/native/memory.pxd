@@ -36,15 +36,15 @@ ctypedef Vector* VectorRef
 # The start of each run of memory that an arena hands out.
 cdef struct Block:
     Block* earlier
-    u64 mapped          # its size, or 0 if it is from the C library's heap
+    u64 size
+    u64 used            # once it is full, this may pass its size
+    u64 is_mapped       # or else it is from the C library's heap
 
 ctypedef Block* BlockRef
 
 cdef class Arena:
     cdef pthread_mutex_t lock
-    cdef BlockRef latest
-    cdef Bytes free
-    cdef u64 room
+    cdef BlockRef latest, current
     cdef u64 heap_left
     cdef dict mappings
 

@@ -27,7 +27,7 @@ from cython.cimports.fitlink.native.memory import (
     pthread_mutex_lock,
     pthread_mutex_unlock,
 )
-from cython.cimports.fitlink.native.types import Bytes, align_up, copy_bytes, u64
+from cython.cimports.fitlink.native.types import Bytes, align_up, atomic_add64, copy_bytes, u64
 from cython.cimports.libc.errno import errno
 from cython.cimports.libc.stdlib import calloc, free
 
@@ -48,8 +48,7 @@ class Arena:
         self.mappings: dict[int, int] = {}
         self.lock: object
         self.latest: BlockRef = cython.NULL
-        self.free: Bytes = cython.NULL
-        self.room = 0
+        self.current: BlockRef = cython.NULL
         self.heap_left = SMALL
 
     def __dealloc__(self) -> None:
@@ -57,8 +56,8 @@ class Arena:
             munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
         while self.latest:
             block, self.latest = self.latest, self.latest.earlier
-            if block.mapped:
-                munmap(block, block.mapped)
+            if block.is_mapped:
+                munmap(block, block.size)
             else:
                 free(block)
 
@@ -111,12 +110,12 @@ class Arena:
     def allocate(self, size: u64) -> Bytes:
         """Return zeroed bytes. Any thread may call this."""
         size = align_up(min(size, LARGEST) + 1, 16)
+        result = _carve(self.current, size)
+        if result:
+            return result
         pthread_mutex_lock(cython.address(self.lock))
-        result = self.free
-        if size <= self.room:
-            self.free += size
-            self.room -= size
-        else:
+        result = _carve(self.current, size)
+        if not result:
             result = self.add_block(size)
         pthread_mutex_unlock(cython.address(self.lock))
         if not result:
@@ -138,10 +137,12 @@ class Arena:
             block = cython.cast(BlockRef, _map_zeros(whole))
             if block == MAP_FAILED:
                 return cython.cast(Bytes, cython.NULL)
-            block.mapped = whole
+            block.is_mapped = True
         block.earlier, self.latest = self.latest, block
-        if whole - size > self.room:
-            self.free, self.room = cython.cast(Bytes, block) + size, whole - size
+        block.size = whole
+        atomic_add64(cython.address(block.used), size)  # Before another thread can see the block.
+        if not self.current or whole - size + self.current.used > self.current.size:
+            self.current = block
         return cython.cast(Bytes, block + 1)
 
     def copy(self, data: cython.p_const_void, size: u64) -> Bytes:
@@ -160,6 +161,19 @@ class Arena:
         copy_bytes(data, vector.data, vector.count * item_size)
         vector.data = data
         return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _carve(block: BlockRef, size: u64) -> Bytes:
+    """Take no lock: a thread that had to wait for one would sleep far longer than this takes."""
+    if block and block.used + size <= block.size:
+        start = atomic_add64(cython.address(block.used), size)
+        if start + size <= block.size:
+            return cython.cast(Bytes, block) + start
+    return cython.cast(Bytes, cython.NULL)
 
 
 @cython.cfunc

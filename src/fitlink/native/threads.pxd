@@ -1,4 +1,6 @@
-from fitlink.native.types cimport Index
+cimport cython
+
+from fitlink.native.types cimport Index, Indices
 
 cdef extern from "<semaphore.h>" nogil:
     ctypedef struct sem_t:
@@ -10,6 +12,18 @@ cdef extern from "<semaphore.h>" nogil:
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
+@cython.final
+cdef class Crew:
+    cdef public Index size
+    cdef list helpers
+    cdef void* task
+    cdef Index busy
+    cdef sem_t calls, departures
+    cdef bint dismissed
+
+    cdef int share(self, Task task) except -1
+    cdef void leave(self) noexcept nogil
+
 cdef class Task:
     cdef Index next_item
     cdef Index item_count
@@ -19,5 +33,7 @@ cdef class Task:
 
     cdef int work(self, Index item, Index worker) except? -1 nogil
     cdef int work_on_rows(self, Index first, Index end, Index worker) except? -1 nogil
-    cdef int run(self, Index count, Index threads) except -1
-    cdef int run_on_rows(self, Index count, Index threads) except -1
+    cdef int run(self, Index count, Crew crew) except -1
+    cdef int run_on_rows(self, Index count, Crew crew) except -1
+    cdef int drain(self, Index worker, Indices item) except -1 nogil
+    cdef int fail(self, Index item, failure) except -1

@@ -1,12 +1,15 @@
 """Running one job over many items, in threads that do not hold the GIL.
 
-Threads live for one pass. A pool would be process-wide state, and would not survive `fork`.
+Threads live for one link. A longer life would be process-wide state, and would not survive `fork`.
 """
+
+from __future__ import annotations
 
 import _thread
 
 import cython
-from cython.cimports.fitlink.native.types import Index, atomic_add
+from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
+from cython.cimports.fitlink.native.types import Index, Indices, atomic_add
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +17,77 @@ if TYPE_CHECKING:
     from typing import Any
 
 BATCH = cython.declare(Index, 4096)
+PATIENCE = cython.declare(Index, 200)  # Yields before sleeping, which takes as long to undo.
+
+
+class Crew:
+    """A link's threads: the caller, and helpers that start when they are first needed.
+
+    The caller waits only for a helper that has an item in hand, so a late one costs nothing.
+    """
+
+    def __init__(self) -> None:
+        self.size = 1
+        self.helpers: list[_thread.LockType] = []
+        self.task: cython.p_void = cython.NULL  # While helpers may join it.
+        self.busy = 0
+        self.calls: object
+        self.departures: object
+        sem_init(cython.address(self.calls), 0, 0)
+        sem_init(cython.address(self.departures), 0, 0)
+        self.dismissed = False
+
+    def share(self, task: Task) -> cython.int:
+        wanted: Index = 0 if self.dismissed else min(self.size, task.item_count)
+        while len(self.helpers) + 1 < wanted:
+            self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
+        item: Index = 0
+        self.task = cython.cast(cython.p_void, task)
+        try:
+            with cython.nogil:
+                for _ in range(1, wanted):
+                    sem_post(cython.address(self.calls))
+                task.drain(0, cython.address(item))
+        except BaseException as failure:
+            task.fail(item, failure)
+        self.task = cython.NULL
+        with cython.nogil:
+            tries: Index = 0
+            while atomic_add(cython.address(self.busy), 0):
+                tries += 1
+                if tries < PATIENCE:
+                    sched_yield()
+                else:
+                    sem_wait(cython.address(self.departures))
+        return 0
+
+    def serve(self, worker: Index) -> None:
+        """The GIL is not taken between tasks, since the caller would keep it waiting."""
+        item: Index = 0
+        task: cython.p_void = cython.NULL
+        while not self.dismissed:
+            try:
+                with cython.nogil:
+                    while not sem_wait(cython.address(self.calls)) and not self.dismissed:
+                        atomic_add(cython.address(self.busy), 1)
+                        task = self.task
+                        if task and worker < self.size:
+                            cython.cast(Task, task).drain(worker, cython.address(item))
+                        self.leave()
+            except BaseException as failure:
+                cython.cast(Task, task).fail(item, failure)
+                self.leave()
+
+    def leave(self) -> cython.void:
+        atomic_add(cython.address(self.busy), -1)
+        sem_post(cython.address(self.departures))
+
+    def dismiss(self) -> None:
+        self.dismissed = True
+        for _ in self.helpers:
+            sem_post(cython.address(self.calls))
+        while self.helpers:
+            self.helpers.pop().acquire()
 
 
 class Task:
@@ -27,39 +101,38 @@ class Task:
         """Override this instead, where the items are the rows of a table."""
         return 0
 
-    def run_on_rows(self, count: Index, threads: Index) -> cython.int:
+    def run_on_rows(self, count: Index, crew: Crew) -> cython.int:
         self.row_count = count
-        return self.run((count + BATCH - 1) // BATCH, threads)
+        return self.run((count + BATCH - 1) // BATCH, crew)
 
-    def run(self, count: Index, threads: Index) -> cython.int:
+    def run(self, count: Index, crew: Crew) -> cython.int:
         """Handle every item. Of several failures, the first item's is raised, as in one thread."""
         self.next_item = 0
         self.item_count = count
         self.stopped = False
         self.failures: list[tuple[int, BaseException]] = []
-        running = [start_thread(self.drain, worker) for worker in range(1, min(threads, count))]
-        self.drain(0)
-        for busy in running:
-            busy.acquire()
+        crew.share(self)
         if self.failures:
             raise min(self.failures, key=_item_of)[1]
         return 0
 
-    def drain(self, worker: Index) -> None:
-        item: Index = 0
-        try:
-            with cython.nogil:
-                while not self.stopped:
-                    item = atomic_add(cython.address(self.next_item), 1)
-                    if item >= self.item_count:
-                        break
-                    self.work(item, worker)
-        except BaseException as failure:
-            self.stopped = True
-            self.failures.append((item, failure))
+    def drain(self, worker: Index, item: Indices) -> cython.int:
+        """Take items until none is left. If one fails, its number stays in `item`."""
+        while not self.stopped:
+            item[0] = atomic_add(cython.address(self.next_item), 1)
+            if item[0] >= self.item_count:
+                break
+            self.work(item[0], worker)
+        return 0
+
+    def fail(self, item: Index, failure: object) -> cython.int:
+        assert isinstance(failure, BaseException)
+        self.stopped = True
+        self.failures.append((item, failure))
+        return 0
 
 
-def start_thread(job: "Callable[[Any], None]", argument: object) -> _thread.LockType:
+def start_thread(job: Callable[[Any], None], argument: object) -> _thread.LockType:
     """Return a lock that is held until the job ends. If there is no thread to be had, it is not."""
     busy = _thread.allocate_lock()
     busy.acquire()
@@ -70,7 +143,7 @@ def start_thread(job: "Callable[[Any], None]", argument: object) -> _thread.Lock
     return busy
 
 
-def _do(job: "Callable[[Any], None]", argument: object, busy: _thread.LockType) -> None:
+def _do(job: Callable[[Any], None], argument: object, busy: _thread.LockType) -> None:
     try:
         job(argument)
     finally:

@@ -49,10 +49,10 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     for section in roots:
         walk.mark(section)
     symbols = SymbolRoots(walk, options.gc_keep_exported)
-    symbols.run_on_rows(graph.symbol_count, graph.threads)
+    symbols.run_on_rows(graph.symbol_count, graph.crew)
     bounds_keep = symbols.has_bounds and not options.start_stop_gc
     sections = SectionRoots(walk, bounds_keep, target.engine.dynamic)
-    sections.run_on_rows(graph.section_count, graph.threads)
+    sections.run_on_rows(graph.section_count, graph.crew)
     if options.why_live:
         return walk.trace()
     walk.spread()
@@ -98,7 +98,7 @@ class Walk(Task):
         self.marks = graph.arena.allocate(graph.section_count)
         for number in range(kinds.FIRST_SECTION):
             self.marks[number] = QUEUED
-        size = graph.threads * SPACING * cython.sizeof(Vector)
+        size = graph.crew.size * SPACING * cython.sizeof(Vector)
         self.queues = cython.cast(VectorRef, graph.arena.allocate(size))
 
     @cython.cfunc
@@ -110,9 +110,9 @@ class Walk(Task):
             self.marks[number] = AHEAD
 
     def spread(self) -> None:
-        self.run_on_rows(self.graph.section_count, self.graph.threads)
+        self.run_on_rows(self.graph.section_count, self.graph.crew)
         self.is_last_sweep = True
-        self.run_on_rows(self.graph.section_count, self.graph.threads)
+        self.run_on_rows(self.graph.section_count, self.graph.crew)
 
     def trace(self) -> dict[int, int]:
         """Go breadth first all the way, so that each chain from a root is a shortest one."""

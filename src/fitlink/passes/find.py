@@ -59,8 +59,8 @@ class Finder:
         return source
 
     def share_sources(self, earlier: Finder) -> None:
-        """Use the files that another has opened. A pipe can be read only once."""
-        self.sources = earlier.sources
+        """Use the files that another has opened, and its threads. A pipe can be read only once."""
+        self.sources, self.graph.crew = earlier.sources, earlier.graph.crew
         self.graph.kept.extend(earlier.sources.values())
 
     def remove_output(self) -> None:

@@ -39,7 +39,7 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
     is_scripted = script.replaces_default or bool(script.insertions or script.overwrites)
     while True:
         rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority, is_scripted).run_on_rows(graph.section_count, graph.threads)
+        Matcher(graph, by_priority, is_scripted).run_on_rows(graph.section_count, graph.crew)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules

@@ -178,12 +178,12 @@ class Merger(Task):
         self.graph = graph
 
     def merge(self) -> None:
-        arena, threads = self.graph.arena, self.graph.threads
+        arena, threads = self.graph.arena, self.graph.crew.size
         size: u64 = self.graph.section_count * cython.sizeof(Index)
         self.progress = cython.cast(Indices, arena.allocate(size))
         size = SPACING * threads * cython.sizeof(Vector)
         self.scratch = cython.cast(VectorRef, arena.allocate(size))
-        self.run(self.pools.count + threads - 1 if self.pools.count else 0, threads)
+        self.run(self.pools.count + threads - 1 if self.pools.count else 0, self.graph.crew)
 
     @cython.cfunc
     @cython.nogil

@@ -52,7 +52,7 @@ def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
     drop_lost_groups(graph)
     _number_rows(graph)
     reader = Reader(graph, target.engine)
-    reader.run(count, graph.threads)
+    reader.run(count, graph.crew)
     if resolver.settle(reader.discarded_winner):
         for file in range(count):
             reader.read_globals(file)

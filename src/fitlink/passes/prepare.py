@@ -26,7 +26,7 @@ def choose_target(inputs: Loader) -> Target:
         word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
-    graph.threads = options.threads or min(options.most_threads(), worthwhile)
+    graph.crew.size = options.threads or min(options.most_threads(), worthwhile)
 
     target = targets.make_target(inputs.machine, graph, options)
     target.engine.dynamic = options.position_independent or any(

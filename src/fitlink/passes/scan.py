@@ -34,8 +34,8 @@ CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and was not at 
 
 def scan_relocations(engine: Engine, options: Options) -> Needs:
     scan = Scan(engine, options)
-    Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.threads)
-    scan.run(len(engine.graph.files), engine.graph.threads)
+    Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.crew)
+    scan.run(len(engine.graph.files), engine.graph.crew)
     needy = [number for number in range(engine.graph.symbol_count) if scan.is_needy[number]]
     return Needs(needy, bool(scan.module_slot), bool(scan.text_relocations))
 
@@ -61,7 +61,7 @@ class Scan(Task):
         self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
         self.scratch = cython.cast(
             VectorRef,
-            self.graph.arena.allocate(self.graph.threads * SPACING * cython.sizeof(Vector)),
+            self.graph.arena.allocate(self.graph.crew.size * SPACING * cython.sizeof(Vector)),
         )
         self.allow_undefined = (
             options.shared if options.allow_undefined is None else options.allow_undefined

@@ -43,7 +43,7 @@ NAMES_AHEAD = cython.declare(Index, 24)
 
 
 def survey_objects(graph: Graph, target: Target, options: Options) -> None:
-    Survey(graph, options, target.attributes_section).run(len(graph.files), graph.threads)
+    Survey(graph, options, target.attributes_section).run(len(graph.files), graph.crew)
 
 
 @cython.final

@@ -84,7 +84,7 @@ class Writer(Task):
         self.engine = target.engine
         self.graph = target.graph
         self.buffers = cython.cast(
-            SpanRef, self.graph.arena.allocate(self.graph.threads * cython.sizeof(Span))
+            SpanRef, self.graph.arena.allocate(self.graph.crew.size * cython.sizeof(Span))
         )
         self.parts = parts  # Chunks point to their streams.
         for part in parts:
@@ -198,7 +198,7 @@ class Writer(Task):
         self.digest, self.hashing = digest or bytes, digest is not None
         self.digests = [b""] * self.chunks.count
         self.from_front = self.from_back = 0
-        self.run(self.chunks.count, self.graph.threads)
+        self.run(self.chunks.count, self.graph.crew)
         return self.digests
 
     def overwrite(self, offset: u64, data: bytes) -> None:

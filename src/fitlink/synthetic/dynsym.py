@@ -191,7 +191,7 @@ class DynamicSymbols(Task):
 
     def finish(self, section: SectionHandle, entries: EntryWriter) -> None:
         self.entries, self.contents = entries, self.graph.fill_section(section.id, section.size)
-        self.run_on_rows(self.ids.count, self.graph.threads)
+        self.run_on_rows(self.ids.count, self.graph.crew)
         if self.overflow:
             message = f"a dynamic symbol is in a section past the first {elf.SHN_LORESERVE}"
             raise error("too-large", message)
@@ -223,7 +223,7 @@ class Hasher(Task):
     @cython.cfunc
     def hash_all(self, ids: Vector, hashes: Indices) -> Indices:
         self.ids, self.hashes = ids, hashes
-        self.run_on_rows(ids.count, self.graph.threads)
+        self.run_on_rows(ids.count, self.graph.crew)
         return hashes
 
     @cython.cfunc

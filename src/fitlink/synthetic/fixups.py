@@ -138,7 +138,7 @@ class FixupTables(Task):
         for i in range(self.slots.plt_fixups.count):
             self.write(cython.cast(FixupRef, self.slots.plt_fixups.data) + i, i)
         self.contents = self.graph.fill_section(self.tables.fixups.id, self.tables.fixups.size)
-        self.run(self.file_count, self.graph.threads)
+        self.run(self.file_count, self.graph.crew)
 
     @cython.cfunc
     @cython.nogil

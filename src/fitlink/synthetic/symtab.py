@@ -89,7 +89,7 @@ class SymbolTable(Task):
     def build(self) -> list[OutputSection]:
         """Return .symtab, .strtab and, if sections are too many for 16 bits, .symtab_shndx."""
         entries = self.entries
-        self.run(self.batches.count, self.graph.threads)
+        self.run(self.batches.count, self.graph.crew)
         runs = self.number_runs()
         rows = _streamed(b".symtab", elf.SHT_SYMTAB, Rows(entries), runs)
         rows.alignment, rows.entry_size = entries.engine.word_size, entries.size

@@ -127,7 +127,7 @@ class Unwind(Task):
     @cython.cfunc
     def each_file(self, step: cython.int) -> cython.int:
         self.step = step
-        return self.run(len(self.graph.files), self.graph.threads)
+        return self.run(len(self.graph.files), self.graph.crew)
 
     @cython.cfunc
     @cython.nogil

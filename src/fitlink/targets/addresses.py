@@ -19,7 +19,7 @@ def tabulate_addresses(engine: Engine) -> None:
     graph = engine.graph
     size: u64 = graph.symbol_count * cython.sizeof(u64)
     engine.addresses = cython.cast(Words, graph.arena.allocate(size))
-    Tabulator(engine).run_on_rows(graph.symbol_count, graph.threads)
+    Tabulator(engine).run_on_rows(graph.symbol_count, graph.crew)
     engine.address_count = graph.symbol_count
 
 

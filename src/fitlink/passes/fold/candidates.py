@@ -61,7 +61,7 @@ class Candidates(Task):
                     entry = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
                     number = index_at(cython.address(members.ids), i)
                     cython.cast(EntryRef, entry)[0] = Entry(number, home, 0)
-        self.run(self.entries.count // BATCH + 1, graph.threads)
+        self.run(self.entries.count // BATCH + 1, graph.crew)
         self.choose_nodes()
 
     def keep_distinct(self, section: Index) -> None:

@@ -60,9 +60,9 @@ class Likeness(Task):
         self.graph = candidates.graph
 
     def describe(self) -> None:
-        size: u64 = self.graph.threads * cython.sizeof(Draft)
+        size: u64 = self.graph.crew.size * cython.sizeof(Draft)
         self.drafts = cython.cast(DraftRef, self.graph.arena.allocate(size))
-        self.run(self.candidates.count // BATCH + 1, self.graph.threads)
+        self.run(self.candidates.count // BATCH + 1, self.graph.crew)
 
     @cython.cfunc
     @cython.nogil

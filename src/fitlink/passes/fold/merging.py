@@ -45,7 +45,7 @@ class Merging(Task):
                 kept = graph.sections + self.replacements[node.section]
                 kept.alignment = max(kept.alignment, graph.sections[node.section].alignment)
                 self.drop(graph.sections + node.section)
-        self.run(graph.symbol_count // BATCH + 1, graph.threads)
+        self.run(graph.symbol_count // BATCH + 1, graph.crew)
         for output in outputs:
             for rule in output.rules:
                 self.remove_dropped(rule.members)

@@ -57,10 +57,10 @@ class Significance(Task):
 
     def find(self) -> None:
         graph = self.graph
-        self.run(len(graph.files), graph.threads)
+        self.run(len(graph.files), graph.crew)
         self.has_roles = True
         if self.needs_references:  # Otherwise the roles have said it all.
-            self.run(len(graph.files), graph.threads)
+            self.run(len(graph.files), graph.crew)
         for i in range(graph.globals.count):
             symbol = graph.symbols + index_at(cython.address(graph.globals), i)
             if symbol.flags & kinds.EXPORTED:

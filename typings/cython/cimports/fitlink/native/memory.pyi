@@ -41,7 +41,9 @@ VectorRef: TypeAlias = Vector
 
 class Block(Struct):
     earlier: Block
-    mapped: int
+    size: int
+    used: int
+    is_mapped: int
 
 BlockRef: TypeAlias = Block
 
