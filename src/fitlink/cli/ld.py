@@ -15,6 +15,9 @@ from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
 from fitlink.version import BANNER
 
+# `configure` makes links by the hundred, and some containers have no process to reap children.
+WORTH_A_CHILD = 256 << 10
+
 _outcomes: list[Outcome] = []
 
 
@@ -28,7 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as cause:  # Every other file reports its own failures.
         print_diagnostics(failure("write", "the standard output", cause).diagnostics)
         status = 1
-    if _outcomes[-1].state is not None and _outcomes[-1].options.fork:
+    if _outcomes[-1].options.fork and _outcomes[-1].input_size >= WORTH_A_CHILD:
         from fitlink.native.leaving import leave_memory_to_child
 
         leave_memory_to_child()

@@ -382,7 +382,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
         ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
         ("thread-count", "N", _threads, "The same"),
-        ("fork", "", ("fork", True), "After a large link, leave the freeing of memory to a child process (the default)"),
+        ("fork", "", ("fork", True), "After all but the smallest links, leave a child process to free the memory (the default)"),
         ("no-fork", "", ("fork", False), "Start no child process"),
         ("no-threads", "", ("threads", 1), "Use one thread"),
     ],

@@ -27,6 +27,7 @@ class Outcome:
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.
         self.times: dict[str, float] = {}  # Seconds, by pass.
         self.state: object = None  # The link's memory, which a command leaves for exit to free.
+        self.input_size = 0  # Of the objects that were linked.
         self.findings: object = None  # What the reports are made from,
         self.parts: list[Part] = []  # and what other analyses add to them.
         self._last = time.perf_counter()

@@ -19,20 +19,26 @@ from cython.cimports.fitlink.model.graph import (
     ObjectRef,
     SymbolRef,
 )
-from cython.cimports.fitlink.native.hashing import hash_bytes
+from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
+from cython.cimports.fitlink.native.memory import Vector, push
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
+    Bytes,
     Index,
+    Indices,
+    Text,
     atomic_add,
     atomic_replace,
+    compare_text,
     prefetch,
     read32,
     text_length,
-    text_to_bytes,
     u64,
 )
+from cython.cimports.fitlink.passes.comdat import Copy, CopyRef
 
 LOOK_AHEAD = cython.declare(Index, 8)
+SPREAD = cython.declare(Index, 0x9E37_79B1)
 
 
 def claim_groups(graph: Graph, number: Index) -> cython.void:
@@ -175,27 +181,58 @@ def is_bookkeeping(view: ViewRef, header: HeaderRef) -> cython.bint:
 
 def share_debug_groups(graph: Graph) -> None:
     """Point symbols in a dropped group's debug sections at the kept copy, for .debug_macro."""
-    kept: dict[tuple[int, bytes], int] = {}
-    for number in range(len(graph.files)):
-        file: ObjectRef = graph.objects + number
-        view = cython.address(file.view)
-        dropped: dict[int, int] = {}
-        for group_number in range(file.groups.count if file.has_debug_groups else 0):
-            group = cython.cast(GroupRef, file.groups.data) + group_number
+    copies = DebugCopies(graph)
+    count: Index = len(graph.files)
+    for number in range(count):
+        if graph.objects[number].has_debug_groups:
+            copies.share(graph.objects + number)
+
+
+@cython.final
+@cython.cclass
+class DebugCopies:
+    graph: Graph
+    kept: HashTable  # The lower half of a slot is a position in `copies`, from 1.
+    copies: Vector
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cython.cfunc
+    def share(self, file: ObjectRef) -> cython.int:
+        view, arena = cython.address(file.view), self.graph.arena
+        stand_ins = cython.cast(Indices, arena.allocate(view.section_count * cython.sizeof(Index)))
+        for position in range(file.groups.count):
+            group = cython.cast(GroupRef, file.groups.data) + position
             for i in range(_member_count(file, group.header)):
                 index = _member(file, group.header, i)
                 header = view.headers + index
-                if header.flags & elf.SHF_ALLOC or is_bookkeeping(view, header):
-                    continue
-                key = (
-                    group.signature,
-                    text_to_bytes(string_in(view, view.section_names, header.name)),
-                )
-                if file.section_ids[index] != kinds.DISCARDED:
-                    kept[key] = file.section_ids[index]
-                elif key in kept:
-                    dropped[index] = kept[key]
-        for i in range(1, view.first_global if dropped else 0):
-            symbol = graph.symbols + file.first_local + i
-            if symbol.section == kinds.DISCARDED:
-                symbol.section = dropped.get(view.symbols[i].section, kinds.DISCARDED)
+                if not header.flags & elf.SHF_ALLOC and not is_bookkeeping(view, header):
+                    name = string_in(view, view.section_names, header.name)
+                    stand_ins[index] = self.copy_of(group.signature, name, file.section_ids[index])
+        for i in range(1, view.first_global):
+            symbol, index = self.graph.symbols + file.first_local + i, view.symbols[i].section
+            if symbol.section == kinds.DISCARDED and index < view.section_count:
+                symbol.section = stand_ins[index] or kinds.DISCARDED
+        return 0
+
+    @cython.cfunc
+    def copy_of(self, signature: Index, name: Bytes, section: Index) -> Index:
+        """The kept section of this name in a group. It is `section` if that is the first."""
+        arena = self.graph.arena
+        make_room(arena, cython.address(self.kept), self.copies.count + 1)
+        key: u64 = cython.cast(Index, hash_bytes(name, text_length(name)) + signature * SPREAD)
+        position = key
+        while True:
+            slot = self.kept.slots + (position & self.kept.mask)
+            if not slot[0]:
+                break
+            copy = cython.cast(CopyRef, self.copies.data) + cython.cast(Index, slot[0]) - 1
+            if copy.signature == signature and not compare_text(copy.name, cython.cast(Text, name)):
+                return copy.section
+            position += 1
+        if section != kinds.DISCARDED:
+            row = push(arena, cython.address(self.copies), cython.sizeof(Copy))
+            cython.cast(CopyRef, row)[0] = Copy(name, signature, section)
+            slot[0] = key << 32 | self.copies.count
+        return section

@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
-WORTH_RELEASING = cython.declare(u64, 64 << 10)
+WORTH_RELEASING = cython.declare(u64, 32 << 10)
 PAGE_SIZE = cython.declare(u64, 4096)
 # A larger write has the kernel find larger runs of free pages. A virtual machine has often given
 # those back to its host, and getting them again takes ten times as long as the write.

@@ -30,9 +30,9 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
         for overflow in overflows:
             _name_largest(overflow, survey.report)
 
-    def send(path: bytes, text: bytes) -> None:
+    def send(path: bytes, text: bytes | bytearray) -> None:
         if path == b"-":
-            outcome.listing += show(text).removesuffix("\n").split("\n")
+            outcome.listing += show(bytes(text)).removesuffix("\n").split("\n")
         elif _is_precious(path, inputs):
             raise error(
                 "bad-option", "a report would replace an input or the output", place=show(path)
@@ -46,7 +46,9 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
         send(options.why_extract, references.why_extract(inputs))
     table = references.cross_references(inputs) if options.cross_references else b""
     if options.map:
-        send(_map_path(options.map, options.output or b"a.out"), map_text(inputs, survey) + table)
+        text = map_text(inputs, survey)
+        text += table
+        send(_map_path(options.map, options.output or b"a.out"), text)
     elif table:
         send(b"-", table)
     if survey and options.print_memory_usage:

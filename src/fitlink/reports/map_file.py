@@ -40,9 +40,9 @@ def _amount(size: int) -> str:
     return f" {size:10} B"
 
 
-def map_text(inputs: Loader, survey: Survey | None) -> bytes:
+def map_text(inputs: Loader, survey: Survey | None) -> bytearray:
     """A link that failed before its layout has no `survey`, and lists only the members."""
-    return _members(inputs) + (MapWriter(inputs, survey).write() if survey else b"")
+    return MapWriter(inputs, survey).write() if survey else bytearray(_members(inputs))
 
 
 def _members(inputs: Loader) -> bytes:
@@ -64,7 +64,8 @@ class MapWriter:
         labels = [LINKER, *(file.label for file in inputs.graph.files[1:])]
         self.lines = MapLines(self.target.word_size, labels, speller(inputs.options))
 
-    def write(self) -> bytes:
+    def write(self) -> bytearray:
+        self.lines.add(_members(self.inputs))
         if discarded := self.survey.gatherer.discarded():
             self._line(b"\nDiscarded input sections\n")
             self.lines.list_inputs(discarded, range(len(discarded)))
@@ -85,10 +86,10 @@ class MapWriter:
                 self._assignment(statement)
             if position == last:
                 self._output()
-        return bytes(self.lines.text)
+        return self.lines.finish()
 
     def _line(self, text: bytes) -> None:
-        self.lines.text.extend(text + b"\n")
+        self.lines.add(text + b"\n")
 
     def _output(self) -> None:
         """Readers stop here, so it follows all that is loaded."""

@@ -1,15 +1,26 @@
 """The lines of a map file that there is one of for each input section or symbol."""
 
 import cython
-from cython.cimports.fitlink.native.types import Index, to_bytes, u64
+from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Span,
+    copy_bytes,
+    fill_bytes,
+    span_of,
+    to_bytes,
+    u64,
+)
 from cython.cimports.fitlink.reports.rows import RowRef, Rows, row_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-NAME_WIDTH = 16
-INDENT = b" " * NAME_WIDTH
+NAME_WIDTH = cython.declare(u64, 16)
+SIZE_WIDTH = cython.declare(u64, 10)
+INDENT = b" " * 16
 
 
 @cython.final
@@ -17,9 +28,10 @@ INDENT = b" " * NAME_WIDTH
 class MapLines:
     """A map's text so far. `dot` is the address up to which a section has been listed."""
 
-    text = cython.declare(bytearray, visibility="readonly")
+    text: bytearray  # It has room to spare,
+    size: u64  # beyond this.
     dot = cython.declare(u64, visibility="readonly")
-    wide: cython.bint
+    digits: u64  # Of an address.
     labels: list[bytes]
     spell: "Callable[[bytes], bytes]"
     symbols: Rows
@@ -30,30 +42,36 @@ class MapLines:
         self, word_size: int, labels: list[bytes], spell: "Callable[[bytes], bytes]"
     ) -> None:
         self.text = bytearray()
-        self.wide = word_size == 8
+        self.digits = 2 * word_size
         self.labels = labels
         self.spell = spell
         self.symbol = self.last_symbol = 0
+
+    def finish(self) -> bytearray:
+        del self.text[self.size :]
+        return self.text
+
+    def add(self, text: bytes) -> None:
+        self.put(span_of(text))
+
+    def address(self, value: int) -> bytes:
+        return b"0x%0*x" % (self.digits, value % (1 << 4 * int(self.digits)))
 
     def start_section(self, symbols: Rows, section: Index, address: u64) -> None:
         self.symbols, self.dot = symbols, address
         self.symbol, self.last_symbol = symbols.start_of(section), symbols.start_of(section + 1)
 
-    @cython.ccall
-    def entry(self, name: bytes, address: u64, size: u64, rest: bytes) -> cython.int:
-        """A name in its column, or above it if it is too long, then an address and a size."""
-        self.text += name.ljust(NAME_WIDTH) if len(name) < NAME_WIDTH - 1 else name + b"\n" + INDENT
-        self.text += b"%s %#10x%s\n" % (self.address(address), size, rest)
-        return 0
-
-    @cython.ccall
-    def address(self, value: u64) -> bytes:
-        return b"0x%016x" % value if self.wide else b"0x%08x" % (value & 0xFFFF_FFFF)
+    def entry(self, name: bytes, address: u64, size: u64, rest: bytes) -> None:
+        self.put(span_of(name))
+        self.put_extent(len(name), address, size)
+        self.add(rest + b"\n")
 
     @cython.ccall
     def fill(self, end: u64) -> cython.int:
         if end > self.dot:
-            self.entry(b" *fill*", self.dot, end - self.dot, b" ")
+            self.put(span_of(b" *fill*"))
+            self.put_extent(len(b" *fill*"), self.dot, end - self.dot)
+            self.put(span_of(b" \n"))
             self.dot = end
         return 0
 
@@ -66,8 +84,12 @@ class MapLines:
         for i in positions:
             row = row_at(inputs, i)
             self.fill(row.address)
-            name = b" " + to_bytes(row.name.data, row.name.size)
-            self.entry(name, row.address, row.size, b" " + self.labels[row.owner])
+            self.pad(1)
+            self.put(row.name)
+            self.put_extent(1 + row.name.size, row.address, row.size)
+            self.pad(1)
+            self.put(span_of(self.labels[row.owner]))
+            self.room(1)[0] = ord("\n")
             self.dot = max(self.dot, row.address + row.size)
             self.list_symbols(row)
 
@@ -82,5 +104,48 @@ class MapLines:
             self.symbol += 1
             if symbol.mapped:
                 name = self.spell(to_bytes(symbol.name.data, symbol.name.size))
-                self.text += b"".join([INDENT, self.address(symbol.address), INDENT, name, b"\n"])
+                self.pad(NAME_WIDTH)
+                self.put_number(symbol.address, self.digits)
+                self.pad(NAME_WIDTH)
+                self.put(span_of(name))
+                self.room(1)[0] = ord("\n")
         return 0
+
+    @cython.cfunc
+    def put_extent(self, name_size: u64, address: u64, size: u64) -> cython.int:
+        """What follows a name, or goes below it if it is too long: an address and a size."""
+        if name_size >= NAME_WIDTH - 1:
+            self.room(1)[0], name_size = ord("\n"), 0
+        self.pad(NAME_WIDTH - name_size)
+        self.put_number(address, self.digits)
+        digits: u64 = 1
+        while digits < 16 and size >> 4 * digits:
+            digits += 1
+        self.pad(1 + SIZE_WIDTH - min(2 + digits, SIZE_WIDTH))
+        return self.put_number(size, digits)
+
+    @cython.cfunc
+    def put_number(self, value: u64, digits: u64) -> cython.int:
+        place = self.room(2 + digits)
+        place[0], place[1] = ord("0"), ord("x")
+        for i in range(digits):
+            digit = value >> 4 * i & 15
+            place[1 + digits - i] = digit + (ord("0") if digit < 10 else ord("a") - 10)
+        return 0
+
+    @cython.cfunc
+    def put(self, text: Span) -> cython.int:
+        copy_bytes(self.room(text.size), text.data, text.size)
+        return 0
+
+    @cython.cfunc
+    def pad(self, count: u64) -> cython.int:
+        fill_bytes(self.room(count), ord(" "), count)
+        return 0
+
+    @cython.cfunc
+    def room(self, count: u64) -> Bytes:
+        self.size += count
+        if self.size > len(self.text):
+            PyByteArray_Resize(self.text, 2 * self.size)
+        return cython.cast(Bytes, PyByteArray_AS_STRING(self.text)) + self.size - count

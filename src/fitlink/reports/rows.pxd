@@ -2,7 +2,7 @@ cimport cython
 
 from fitlink.elf.constants cimport STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_SECTION
 from fitlink.native.memory cimport Arena, Vector
-from fitlink.native.types cimport Bytes, Index, Span, u8, u64
+from fitlink.native.types cimport Bytes, Index, Span, Words, u8, u64
 from fitlink.reports.item_kinds cimport FUNCTION, LABEL, VARIABLE
 
 cdef struct Row:
@@ -25,7 +25,7 @@ cdef class Rows:
 
     cdef RowRef add(self, Index section, u64 address, u64 size, Span name, u8 kind) except NULL
     cpdef Index start_of(self, Index section) noexcept
-    cdef int reorder(self, int key) except -1
+    cdef Words reorder(self, Words order, int key) except NULL
 
 
 cdef inline RowRef row_at(Rows rows, Index position) noexcept:

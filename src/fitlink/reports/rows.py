@@ -55,24 +55,24 @@ class Rows:
 
     def sort(self) -> None:
         """By section and address. Of two names for one place, the larger or global one leads."""
+        order = cython.cast(Words, self.arena.allocate(self.vector.count * cython.sizeof(u64)))
+        for i in range(self.vector.count):
+            order[i] = i
         for key in range(KEY_COUNT):
-            self.reorder(key)
-
-    def reorder(self, key: cython.int) -> cython.int:
-        count: u64 = self.vector.count
-        order = cython.cast(Words, self.arena.allocate(count * cython.sizeof(u64)))
-        in_order: cython.bint = True
-        for i in range(count):
-            order[i] = cython.cast(u64, _sort_key(row_at(self, i), key)) << 32 | i
-            in_order &= not i or order[i - 1] < order[i]
-        if in_order:
-            return 0
-        order = sort_by_high_half(self.arena, order, count)
-        moved = cython.cast(RowRef, self.arena.allocate(self.vector.capacity * cython.sizeof(Row)))
-        for i in range(count):
+            order = self.reorder(order, key)
+        moved = cython.cast(RowRef, self.arena.allocate(self.vector.count * cython.sizeof(Row)))
+        for i in range(self.vector.count):
             moved[i] = row_at(self, cython.cast(Index, order[i]))[0]
-        self.vector.data = cython.cast(Bytes, moved)
-        return 0
+        self.vector.data, self.vector.capacity = cython.cast(Bytes, moved), self.vector.count
+
+    def reorder(self, order: Words, key: cython.int) -> Words:
+        """Sort positions, which are in the lower halves of `order`, by one more key."""
+        in_order: cython.bint = True
+        for i in range(self.vector.count):
+            position = cython.cast(Index, order[i])
+            order[i] = cython.cast(u64, _sort_key(row_at(self, position), key)) << 32 | position
+            in_order &= not i or order[i - 1] >> 32 <= order[i] >> 32
+        return order if in_order else sort_by_high_half(self.arena, order, self.vector.count)
 
     def start_of(self, section: Index) -> Index:
         """The first row of a section, or of a later one. The rows must be sorted."""
