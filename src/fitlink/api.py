@@ -97,6 +97,8 @@ def link(
         run_link(options, outcome)
     except LinkError as failure:
         raise LinkError(*outcome.diagnostics, *failure.diagnostics) from None
+    finally:
+        outcome.release()
     image = map_file(options.output) if outcome.image is None and options.output else outcome.image
     linked = Linked(
         image or b"",

@@ -135,6 +135,7 @@ class Rounds:
         vars(options).update(TRIAL_OPTIONS)  # After the scripts, which may name an output.
         options.emit_relocations = self.needs_relocations
         self.link(inputs, options, outcome)
+        outcome.release()
         return Image(outcome.image or b"", "the program")
 
     def load(self, options: Options, outcome: Outcome) -> Loader:

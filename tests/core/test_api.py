@@ -3,6 +3,7 @@
 import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,18 @@ def test_links_leak_nothing(objects):
     assert after[0] == before[0]
     assert after[1] - before[1] < 300  # Fewer than one a round.
     assert after[2] - before[2] < 300 * (256 << 10)  # Less than one arena a round.
+
+
+@pytest.mark.parametrize("words", [[], ["-r"], ["-Map=map"], ["--require-defined=absent"]])
+def test_a_link_is_freed_without_the_cycle_collector(objects, words):
+    run("ar", "rcs", "libb.a", "b.o", compile_("large.s", ".data\n.fill 100000, 1, 1"))
+    gc.disable()
+    try:
+        with suppress(fitlink.LinkError):
+            fitlink.link(["a.o", "libb.a"], args=words, map_inputs=True)
+        assert os.path.abspath("libb.a") not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()
 
 
 def test_mapped_inputs_give_the_same_image(objects):

@@ -37,6 +37,10 @@ class Outcome:
         self.times[step] = self.times.get(step, 0) + now - self._last
         self._last = now
 
+    def release(self) -> None:
+        """Free the link's memory now. It refers to this, so it would wait for the collector."""
+        self.state = self.findings = None
+
     def add(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
             if diagnostic.severity == "warning" and self.options.no_warnings:
@@ -47,5 +51,5 @@ class Outcome:
 
     def stop_on_errors(self) -> None:
         if any(diagnostic.severity == "error" for diagnostic in self.diagnostics):
-            failure, self.diagnostics = LinkError(*self.diagnostics), []
-            raise failure
+            diagnostics, self.diagnostics = self.diagnostics, []
+            raise LinkError(*diagnostics)

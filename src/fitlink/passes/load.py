@@ -49,6 +49,7 @@ class Loader(Finder):
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.machine_chosen_by = ""
         self.shelves: dict[bytes, Shelf] = {}
+        self.archives: list[bytes] = []  # Their paths, once all is loaded.
         self.found_libraries: dict[object, bytes] = {}
         self.given: dict[Shelf, None] = {}  # The archives in the order that their turns came.
         self.groups: list[list[Shelf]] = []
@@ -73,6 +74,9 @@ class Loader(Finder):
             self._load()
         finally:
             self.resolver.scout.stop()
+            self.given.clear()
+            self.archives = list(self.shelves)
+            self.shelves.clear()  # They refer to this loader, and would keep it alive.
             options.output = options.output or options.default_output
             if options.trace or options.verbose:
                 self.outcome.listing += map(str, self.graph.files[1:])

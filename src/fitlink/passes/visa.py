@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def link_visa(inputs: Loader, outcome: Outcome) -> None:
     options = outcome.options
     objects = [(show(path), source.view()) for path, source in inputs.visa]
-    others = [*map(str, inputs.graph.files[1:]), *map(show, inputs.shelves)]
+    others = [*map(str, inputs.graph.files[1:]), *map(show, inputs.archives)]
     if others:
         message = (
             f"vISA and ELF cannot be linked together: {objects[0][0]} is vISA, {others[0]} is not"

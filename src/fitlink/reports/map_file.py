@@ -71,7 +71,7 @@ class MapWriter:
             self.lines.list_inputs(discarded, range(len(discarded)))
         self._regions()
         self._line(b"\nLinker script and memory map\n")
-        loaded = {file.path for file in self.inputs.graph.files[1:]} | set(self.inputs.shelves)
+        loaded = {file.path for file in self.inputs.graph.files[1:]} | set(self.inputs.archives)
         for path in self.inputs.sources:
             if path in loaded:
                 self._line(b"LOAD " + path)

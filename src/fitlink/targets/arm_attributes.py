@@ -59,7 +59,11 @@ class Attributes:
     """What the objects of a link ask of the core, together."""
 
     def __init__(self, target: Target, objects: list[InputFile]) -> None:
-        self.target = target
+        self.graph, self.options, self.diagnostics = (
+            target.graph,
+            target.options,
+            target.diagnostics,
+        )
         firsts = {file.attributes: file for file in reversed(objects)}
         distinct = [firsts[text] for text in dict.fromkeys(each.attributes for each in objects)]
         read = {file: read_attributes(file, VENDOR, _is_text) for file in distinct}
@@ -86,13 +90,13 @@ class Attributes:
         """One object whose code needs no change, as when Zephyr tries gcc without -mcpu."""
         return len(objects) == 1 and all(
             kind == R_ARM_V4BX
-            for section in sections_of(self.target.graph, objects[0])
+            for section in sections_of(self.graph, objects[0])
             if section.flags & elf.SHF_EXECINSTR
             for _, kind, _, _ in section.relocations
         )
 
     def _refuse_arm_code(self, file: InputFile) -> None:
-        for symbol in symbols_of(self.target.graph, file):
+        for symbol in symbols_of(self.graph, file):
             own = symbol.file is file and symbol.section.flags & elf.SHF_EXECINSTR
             if own and symbol.type == elf.STT_FUNC and not symbol.value & 1:
                 raise error(
@@ -129,10 +133,10 @@ class Attributes:
         if not choosers:
             return max(tags.get(tag, 0) for tags in self.inputs.values())
         (chosen, first), *others = choosers.items()
-        options = self.target.options
+        options = self.options
         checked = {WCHAR_SIZE: options.warn_wchar_size, ENUM_SIZE: options.warn_enum_size}
         for value, file in others if options.warn_mismatch and checked.get(tag, True) else ():
-            self.target.diagnostics.append(
+            self.diagnostics.append(
                 Diagnostic(
                     "incompatible-input",
                     f"{file} {meanings[value]}, but {first} {meanings[chosen]}",
