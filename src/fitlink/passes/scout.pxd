@@ -44,4 +44,4 @@ cdef class Scout:
     cdef int leave(self, Source source) except -1
     cdef int release_unused(self) except -1
     cdef int run_errand(self, ErrandRef errand) except -1 nogil
-    cdef int read_object(self, ErrandRef errand, u64 offset) except -1 nogil
+    cdef int read_object(self, ErrandRef errand, u64 offset, u64 end) except -1 nogil

@@ -19,7 +19,6 @@ from cython.cimports.fitlink.native.types import (
     atomic_add,
     compare_bytes,
     fill_bytes,
-    fits,
     u64,
 )
 from cython.cimports.fitlink.passes.names import (
@@ -161,30 +160,29 @@ class Scout:
             most += position_of(directory, entry - 1) != position_of(directory, entry)
         errand.reports = cython.cast(ReportRef, self.arena.allocate(most * cython.sizeof(Report)))
         if not directory.positions:
-            return self.read_object(errand, 0)
+            return self.read_object(errand, 0, errand.image.size)
         if errand.reached < directory.text.data:
             report = _start_report(self.arena, errand, directory.text.data, directory.count)
             if measure_directory(directory, cython.address(report.names)):
                 atomic_add(cython.address(errand.report_count), 1)
-        latest: u64 = directory.text.data - errand.image.data
+        # A member is taken to run up to the next. The loader checks its true size.
+        start: u64 = 0
+        lowest: u64 = directory.text.data - errand.image.data
         for entry in range(directory.count):
             position = position_of(directory, entry)
-            if latest < position < errand.image.size and not self.stopped:
-                latest = position
-                self.read_object(errand, position + MEMBER_START)
-        return 0
+            if lowest < position < errand.image.size - MEMBER_START and not self.stopped:
+                self.read_object(errand, start or position, position)
+                lowest = start = position + MEMBER_START
+        return self.read_object(errand, start or errand.image.size, errand.image.size)
 
-    def read_object(self, errand: ErrandRef, offset: u64) -> cython.int:
-        """A member is taken to run to its archive's end. The loader checks its true size."""
+    def read_object(self, errand: ErrandRef, offset: u64, end: u64) -> cython.int:
         start = errand.image.data + offset
-        if not errand.reached < start or not fits(offset, 4, errand.image.size):
-            return 0
-        if compare_bytes(start, b"\x7fELF", 4):
+        if not errand.reached < start or end - offset < 4 or compare_bytes(start, b"\x7fELF", 4):
             return 0
         view = cython.declare(View)
         fill_bytes(cython.address(view), 0, cython.sizeof(View))
         view.label = self.no_label
-        view.image = Span(start, errand.image.size - offset)
+        view.image = Span(start, end - offset)
         open_view(self.arena, cython.address(view))
         report = _start_report(self.arena, errand, start, view.symbol_count - view.first_global)
         measure_symbols(cython.address(view), view.first_global, cython.address(report.names))
