@@ -147,8 +147,9 @@ class Layout:
         self.previous = ABSOLUTE
         for statement in self.script.statements:
             if isinstance(statement, OutputSection):
-                self._output_section(statement)
-                state.placed = statement.number
+                section: OutputSection = statement
+                self._output_section(section)
+                state.placed = section.number
             else:
                 self._simple(statement)
                 self.anywhere.next = state.dot  # In GNU ld, even if it only sets a symbol.

@@ -29,6 +29,7 @@ class Segments:
     target: Target
     options: Options
     state: Evaluator
+    outputs: list[OutputSection]
     page: int
     layouts: Layouts
     executable_stack = cython.declare(bool, visibility="readonly")
@@ -41,7 +42,7 @@ class Segments:
         self.script = script
         self.target = target
         self.options = target.options
-        self.state = state
+        self.state, self.outputs = state, state.outputs
         asked = any([file.needs_executable_stack for file in objects])
         self.executable_stack = (
             asked if self.options.executable_stack is None else self.options.executable_stack
@@ -57,7 +58,9 @@ class Segments:
     def plan(self, *, may_shrink: bool) -> None:
         """Group the sections, and size the headers. objcopy miscounts a gap after them."""
         state = self.state
-        loaded = [section for section in state.outputs if section.present and section.allocated]
+        loaded: list[OutputSection] = [
+            section for section in self.outputs if section.present and section.allocated
+        ]
         self.headers.present = False
         self.planned = (
             self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
@@ -93,7 +96,7 @@ class Segments:
 
     @cython.cfunc
     def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
-        ordered = sorted(loaded, key=_place_of)
+        ordered: list[OutputSection] = sorted(loaded, key=_place_of)
         with_headers = (
             bool(ordered)
             and self._wants_headers(ordered[0])
@@ -117,7 +120,7 @@ class Segments:
         ):
             segments += [Segment(kind, [named[name]])] if name in named else []
         segments += self.target.extra_segments(
-            [section for section in self.state.outputs if section.present]
+            [section for section in self.outputs if section.present]
         )
         if (
             not self.target.bare_metal
@@ -196,8 +199,8 @@ class Segments:
                 )
             if segment.load_start is not None:
                 segment.forced_load_address = state.address_of(segment.load_start, segment.place)
-        names = next(filter(None, [section.segment_names for section in state.outputs]), [])
-        for section in state.outputs:
+        names = next(filter(None, [section.segment_names for section in self.outputs]), [])
+        for section in self.outputs:
             names = section.segment_names or names
             is_placed = section.segment_names or (section.allocated and section.kind != "NOLOAD")
             for name in names if section.present and is_placed else ():
@@ -236,6 +239,7 @@ class Segments:
         segment.alignment = max([section.alignment for section in segment.sections] + [self.page])
         if not segment.sections:
             return free
+        section: OutputSection
         first = _first_stored(segment)
         segment.offset = free + (first.address - free) % segment.alignment
         if first is self.headers:
@@ -271,6 +275,7 @@ class Segments:
 
     def finish(self) -> None:
         """Fill in the segments that only describe parts of the others."""
+        section: OutputSection
         for segment in self.planned:
             flags = 0
             for section in segment.sections:

@@ -230,7 +230,7 @@ class Parser:
         if len(self.script.insertions) == MOST_INSERTIONS:
             raise self.scanner.error_here(f"INSERT is limited to {MOST_INSERTIONS} uses")
         target = self.scanner.word(SECTION, "an output section")
-        self.script.insertions.append(Insertion(self.statements, target, after, place))
+        self.script.insertions.append(Insertion(self.statements, target, bool(after), place))
         self.statements, self.has_sections = [], False
 
     def _version(self) -> None:

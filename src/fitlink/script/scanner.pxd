@@ -16,6 +16,8 @@ cdef class Scanner:
     cpdef bint sees(self, bytes literal) except -1
     cpdef bint accept(self, bytes literal) except -1
     cpdef expect(self, bytes literal)
+    cpdef bint accept_word(self, bytes keyword, bytes letters=*) except -1
     cpdef bytes bare_word(self, bytes letters)
+    cpdef bytes word(self, bytes letters, str what=*)
     cpdef str place(self)
     cpdef str place_here(self)

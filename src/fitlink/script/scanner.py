@@ -5,7 +5,7 @@ in every encoding.
 """
 
 import cython
-from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, u8, u64
+from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, to_bytes, u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
 
@@ -81,12 +81,11 @@ class Scanner:
         if not self.accept(literal):
             raise self.unexpected(f"'{show(literal)}'")
 
-    def accept_word(self, keyword: bytes, letters: bytes = SYMBOL) -> bool:
-        start = self.mark()
-        if self.bare_word(letters) == keyword:
-            return True
-        self.at = start
-        return False
+    def accept_word(self, keyword: bytes, letters: bytes = SYMBOL) -> cython.bint:
+        goes_on: cython.bint = (
+            self.sees(keyword) and span_of(letters).data[self.span.data[self.at + len(keyword)]]
+        )
+        return not goes_on and self.accept(keyword)
 
     def bare_word(self, letters: bytes) -> bytes:
         """Take the run of `letters` that comes next, which may be empty."""
@@ -95,7 +94,7 @@ class Scanner:
         start = self.at
         while self.at < self.span.size and table.data[self.span.data[self.at]]:
             self.at += 1
-        return self.text[start : self.at]
+        return to_bytes(self.span.data + start, self.at - start)
 
     def word(self, letters: bytes, what: str = "a name") -> bytes:
         """Take a bare or quoted word."""

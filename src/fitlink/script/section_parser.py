@@ -98,8 +98,11 @@ class SectionParser:
         self.script.regions[name] = region
 
     def _setting(self, *spellings: bytes) -> Expression:
-        if not any(map(self.parser.scanner.accept_word, spellings)):
-            raise self.parser.scanner.unexpected(show(spellings[0]))
+        scanner = self.parser.scanner
+        start = scanner.mark()
+        if scanner.bare_word(SYMBOL) not in spellings:
+            scanner.rewind(start)
+            raise scanner.unexpected(show(spellings[0]))
         self.parser.scanner.expect(b"=")
         value = read_expression(self.parser.scanner)
         self.parser.scanner.accept(b",")
