@@ -38,7 +38,8 @@ benchmark: packages
 	command -v mold || micromamba create -qy -p build/benchmark/mold -c conda-forge 'mold>=2.40'
 	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
 	    build/benchmark/venv/bin/python benchmarks/links.py build/benchmark/workloads
-	build/benchmark/venv/bin/python benchmarks/growth.py
+	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
+	    build/benchmark/venv/bin/python benchmarks/growth.py
 
 $(READY)-%:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

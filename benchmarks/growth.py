@@ -2,7 +2,8 @@
 
     python benchmarks/growth.py [JOB...]
 
-Times are the least CPU time of several links on one thread, less that of a job of size 1.
+Times are the least CPU time of several links on one thread, less that of a job of size 1. The
+larger job is also raced against mold and lld, as in `links.py`.
 """
 
 import gc
@@ -13,11 +14,14 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+from links import race
 from racing import scratch_folder
 
 import fitlink
 
 LINKS = 10_000
+ALONE = ["--no-threads", "--no-fork"]
+PEERS = ["mold", "ld.lld-22"]
 
 
 def assemble(name, lines, assembler="as"):
@@ -77,7 +81,7 @@ def cost(folder):
     """A link's CPU time in milliseconds, and its peak memory in MiB."""
     with chdir(folder):
         # A child's peak starts at its parent's, so a small process does the spawning.
-        timed = ["/usr/bin/time", "-f%M", "-opeak", "../launchers/ld", "@words"]
+        timed = ["/usr/bin/time", "-f%M", "-opeak", "../launchers/ld", "@words", *ALONE]
         usage = os.wait4(os.posix_spawn(timed[0], timed, os.environ), 0)[2]
         return (usage.ru_utime + usage.ru_stime) * 1000, int(Path("peak").read_text()) / 1024
 
@@ -85,8 +89,19 @@ def cost(folder):
 def prepare(job, count):
     folder = tempfile.mkdtemp(dir=".")
     with chdir(folder):
-        Path("words").write_text("\n".join([*job(count), "-e0", "--no-threads", "-o", "out"]))
+        Path("words").write_text("\n".join([*job(count), "-e0", "-o", "out"]))
     return folder
+
+
+def beside_peers(folder):
+    """mold reads no scripts, and both peers take from seconds to minutes over many globs."""
+    commands = {"fitlink": ["../launchers/ld", "@words"]} | {
+        peer: [peer, "@words"] for peer in PEERS
+    }
+    with chdir(folder):
+        results = race(commands, Path("out"))
+    peer = min(PEERS, key=results.get)
+    return f"{results['fitlink'][0] / results[peer][0]:.2f} ({peer})"
 
 
 def growth(job):
@@ -98,6 +113,7 @@ def growth(job):
         f"{a:.0f} to {b:.0f} {unit} ({b / a:.1f}x)"
         for a, b, unit in zip(small, large, ("ms", "MiB"), strict=True)
     ]
+    cells.append(beside_peers(folders[-1]) if job not in (script_rules, version_globs) else "")
     print(f"| {JOBS[job]:,} {job.__name__.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,5 +1,6 @@
 cdef extern from "<sched.h>" nogil:
     int CLONE_VM
+    int sched_getcpu()
     int clone(void* function, void* stack, int flags, void* argument)
 
 cdef extern from "<unistd.h>" nogil:

@@ -3,10 +3,17 @@
 The kernel frees an address space when its last user ends. So a child shares ours and outlives us.
 """
 
-from posix import pipe
+from posix import pipe, sched_setaffinity
 
 import cython
-from cython.cimports.fitlink.native.leaving import CLONE_VM, clone, dup2, read, syscall
+from cython.cimports.fitlink.native.leaving import (
+    CLONE_VM,
+    clone,
+    dup2,
+    read,
+    sched_getcpu,
+    syscall,
+)
 from cython.cimports.fitlink.native.types import Bytes, i64, u8, u64
 from cython.cimports.libc.stdlib import calloc
 
@@ -17,8 +24,10 @@ CLOSE_RANGE = cython.declare(i64, 436)  # On every processor. Older C libraries 
 def leave_memory_to_child() -> None:
     """Call this last. If any step fails, the process just ends as slowly as any other."""
     try:
+        # The kernel keeps freed pages with the processor that frees them. Keep ours in stock.
+        sched_setaffinity(0, [sched_getcpu()])
         ended: i64 = pipe()[0]
-    except OSError:
+    except (OSError, ValueError):
         return
     stack = cython.cast(Bytes, calloc(STACK_SIZE, 1))
     if stack:
