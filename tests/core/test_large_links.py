@@ -72,7 +72,8 @@ def functions(path):
 @pytest.mark.parametrize("seed", range(2))
 def test_it_keeps_what_is_reachable_whoever_does_the_work(seed):
     program = Program(seed)
-    words = [*program.words, "--gc-sections", "--eh-frame-hdr", "--build-id"]
+    ballast = compile_("ballast.s", ".data\n.fill 32 << 20, 1, 1")  # So that pages are given back.
+    words = [*program.words, ballast, "--gc-sections", "--eh-frame-hdr", "--build-id"]
     ld(*words, "--threads=1", "-o", "out")
     run("./out")
     kept = {name for name in Elf().symbols if name.startswith("f")}

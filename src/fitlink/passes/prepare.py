@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink import targets
 from fitlink.diagnostics import error, show
+from fitlink.passes.release import keep_small_inputs
 from fitlink.synthetic.notes import merge_properties, properties_note
 
 TYPE_CHECKING = False
@@ -26,6 +27,7 @@ def choose_target(inputs: Loader) -> Target:
         word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     inputs.outcome.input_size = inputs.size
+    keep_small_inputs(graph, inputs.size)
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.crew.size = options.threads or min(options.most_threads(), worthwhile)
 

@@ -7,12 +7,19 @@ from cython.cimports.fitlink.native.memory import release_pages
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
 
 WORTH_RELEASING = cython.declare(u64, 24 << 10)
-FEWEST_SECTIONS = cython.declare(Index, 12_000)  # In a smaller link, all of it is too little.
+SMALLEST_LINK = 32 << 20  # Below this, the time that it takes matters more than the memory.
+
+
+def keep_small_inputs(graph: Graph, size: int) -> None:
+    """Call this before the parse. No pass gives back what it does not know to be mapped."""
+    count: Index = len(graph.files) if size < SMALLEST_LINK else 0
+    for number in range(count):
+        graph.objects[number].mapped = False
 
 
 def release_tables(graph: Graph) -> None:
     """Section headers, their names and symbols are a quarter of an object compiled from C++."""
-    count: Index = len(graph.files) if graph.section_count >= FEWEST_SECTIONS else 0
+    count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
         if not file.relocatable or not file.mapped or file.view.word_size != 8:

@@ -34,7 +34,7 @@ cdef class Scout:
     cdef ErrandRef first, last, current
     cdef sem_t waiting
     cdef Bytes no_label
-    cdef u64 name_count, listed_count
+    cdef u64 size, name_count, listed_count
     cdef bint may_start, stopped
     cdef object busy
 

@@ -36,6 +36,7 @@ from cython.cimports.fitlink.passes.sources import Source
 from fitlink.diagnostics import LinkError
 from fitlink.elf.archive import HEADER_SIZE
 from fitlink.native.threads import start_thread
+from fitlink.passes.release import SMALLEST_LINK
 
 WORTH_A_THREAD = cython.declare(u64, 10_000)  # Names.
 BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # A guess, for an object.
@@ -53,7 +54,7 @@ class Scout:
         self.waiting: object
         sem_init(cython.address(self.waiting), 0, 0)
         self.no_label = self.arena.allocate(1)
-        self.name_count = self.listed_count = 0
+        self.size = self.name_count = self.listed_count = 0
         self.may_start, self.stopped = may_start, False
         self.busy: _thread.LockType | None = None
 
@@ -71,6 +72,7 @@ class Scout:
         sem_post(cython.address(self.waiting))
         self.name_count += directory.count or source.span.size // BYTES_FOR_A_NAME
         self.listed_count += directory.count
+        self.size += source.span.size
         if self.name_count >= WORTH_A_THREAD and self.may_start and self.busy is None:
             self.graph.arena.expect_much()
             # Wait until it has had the GIL, which it might otherwise not get for milliseconds.
@@ -91,7 +93,8 @@ class Scout:
         if self.busy is not None:
             sem_post(cython.address(self.waiting))
             self.busy.acquire()
-            self.release_unused()
+            if self.size >= SMALLEST_LINK:
+                self.release_unused()
         self.busy, self.arena = None, Arena()
 
     def release_unused(self) -> cython.int:
