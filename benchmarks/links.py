@@ -34,7 +34,7 @@ PEERS = {
 OURS = ["--no-stack-check"]
 THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
 WARM_UPS = int(os.environ.get("WARM_UPS", "1"))
-SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 6, 5, 41
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 15, 15, 101
 
 
 def spawn(command):
