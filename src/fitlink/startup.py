@@ -1,8 +1,8 @@
 """Loading the modules of a plain link all at once, since importing is most of a small link.
 
 A wheel holds their bytecode in one file, in an order in which each needs only those before it. That
-spares a search of the file system for each. What only some links need follows, and is unpacked
-when it is imported. A checkout has no such file, and imports as usual.
+spares a search of the file system for each. What only some links need follows, and is
+unpacked when it is imported. A checkout has no such file, and imports as usual.
 """
 
 import _imp
