@@ -47,6 +47,27 @@ def test_the_same_as_objcopy(start, pieces):
         assert parsed(image) == parsed(converted(form))
 
 
+@settings(max_examples=20)
+@given(
+    st.lists(
+        # objcopy ignores load addresses if all of them are 0.
+        st.tuples(st.integers(1, 9), st.sampled_from([4, 3_000_000]), st.booleans()),
+        min_size=2,
+        max_size=4,
+    )
+)
+def test_the_last_of_overlapping_sections_shows_in_a_raw_binary(pieces):
+    source = script = ""
+    for i, (start, size, zeros) in enumerate(pieces, 1):
+        source += f'.section .p{i}, "a"; .fill {size}, 1, {0 if zeros else i}\n'
+        script += f".p{i} {i << 24} : AT({start}) {{ *(.p{i}) }}"
+    assemble(source)
+    args = f"SECTIONS {{ {script} }}", "-e", "0", "--no-check-sections", "--threads=4"
+    link(*args, "-o", "out.elf")
+    link(*args, "--oformat=binary", "-o", "out")
+    assert Path("out").read_bytes() == link(*args, "--oformat=binary").image == converted("binary")
+
+
 @pytest.mark.parametrize("form", ["binary", "ihex", "srec"])
 def test_a_file_a_script_and_memory_agree(form):
     link(f"OUTPUT_FORMAT({form})" + SCRIPT, "-o", "out")

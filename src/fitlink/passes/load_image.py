@@ -44,6 +44,18 @@ def spread(sections: list[OutputSection], outcome: Outcome) -> int:
     return size
 
 
+def overlapping(sections: list[OutputSection]) -> set[OutputSection]:
+    """Those of the stored sections that share a load address with another."""
+    found: set[OutputSection] = set()
+    end, furthest = 0, None
+    for section in sections:
+        if furthest and section.load_address < end:
+            found |= {furthest, section}
+        if section.load_address + section.size > end:
+            end, furthest = section.load_address + section.size, section
+    return found
+
+
 def pack(sections: list[OutputSection]) -> int:
     """Give the sections consecutive offsets, and return the sum of their sizes."""
     size = 0

@@ -43,10 +43,21 @@ def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
         writer.render(None)
         complain.of_relocations(file.target, outcome)
 
+    def render_binary(writer: Writer) -> None:
+        render(writer)
+        # Threads write in any order and skip zeros. Of sections that overlap, the last must show.
+        shared = load_image.overlapping(sections)
+        for section in filter(shared.__contains__, file.sections):
+            offset, section.offset = section.offset, 0
+            alone = Writer(file.target, [section])
+            contents = alone.to_memory(section.size)
+            alone.render(None)
+            writer.overwrite(offset, contents)
+
     options, sections = outcome.options, load_image.stored_sections(file.sections)
     if options.format == "binary":
         size = load_image.spread(sections, outcome)
-        _send(Writer(file.target, sections), size, render, outcome)
+        _send(Writer(file.target, sections), size, render_binary, outcome)
         return
     from fitlink.passes.records import as_records
 
