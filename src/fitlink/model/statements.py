@@ -139,9 +139,7 @@ class OutputSection:
         self.constraint = ""  # "ONLY_IF_RO" or "ONLY_IF_RW"
         self.overlay: list[OutputSection] | None = None  # All the sections of its OVERLAY.
         self.orphan = False
-        self.is_apart = (
-            False  # A plan puts it at an address of its own, so no orphan may follow it.
-        )
+        self.is_apart = False  # A plan gives it an address of its own, so no orphan may follow it.
 
         # What the link finds.
         self.number = 0  # Its position among all output sections, from 1.
@@ -159,9 +157,7 @@ class OutputSection:
         self.has_mergeable = False
         self.has_link_order = False
         self.has_data = False  # As opposed to code and zeros.
-        self.was_loaded = (
-            False  # Whether it is (INFO) and has inputs with bytes that were to be loaded.
-        )
+        self.was_loaded = False  # It is (INFO), and has inputs with bytes that were to be loaded.
         self.reserves = False  # Whether moving the location counter has made room in it.
         self.address = 0
         self.load_address = 0

@@ -71,6 +71,16 @@ cdef inline int push_index(Arena arena, VectorRef vector, Index value) except -1
 cdef inline Index index_at(VectorRef vector, Index position) noexcept nogil:
     return (<Index*>vector.data)[position]
 
+# A few vectors for each thread, so far apart that no two threads share a cache line.
+cdef enum:
+    VECTORS_FOR_A_THREAD = 8
+
+cdef inline VectorRef thread_vectors(Arena arena, Index threads) except NULL:
+    return <VectorRef>arena.allocate(threads * VECTORS_FOR_A_THREAD * sizeof(Vector))
+
+cdef inline VectorRef own_vectors(VectorRef vectors, Index worker) noexcept nogil:
+    return vectors + worker * VECTORS_FOR_A_THREAD
+
 # Give back the whole pages of a span that is mapped from a file. Touching them maps them again.
 cdef inline void release_pages(const void* data, u64 size) noexcept nogil:
     cdef u64 page = getpagesize()

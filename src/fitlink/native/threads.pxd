@@ -27,7 +27,7 @@ cdef class Crew:
 cdef class Task:
     cdef Index next_item
     cdef Index item_count
-    cdef Index row_count
+    cdef Index row_count, batch
     cdef bint stopped
     cdef list failures
 
@@ -35,5 +35,6 @@ cdef class Task:
     cdef int work_on_rows(self, Index first, Index end, Index worker) except? -1 nogil
     cdef int run(self, Index count, Crew crew) except -1
     cdef int run_on_rows(self, Index count, Crew crew) except -1
+    cdef int run_in_batches(self, Index count, Index batch, Crew crew) except -1
     cdef int drain(self, Index worker, Indices item) except -1 nogil
     cdef int fail(self, Index item, failure) except -1

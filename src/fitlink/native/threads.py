@@ -95,15 +95,20 @@ class Task:
 
     def work(self, item: Index, worker: Index) -> cython.int:
         """Handle one item. `worker` numbers the thread, for indexing scratch space."""
-        return self.work_on_rows(item * BATCH, min((item + 1) * BATCH, self.row_count), worker)
+        first = item * self.batch
+        return self.work_on_rows(first, min(first + self.batch, self.row_count), worker)
 
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         """Override this instead, where the items are the rows of a table."""
         return 0
 
     def run_on_rows(self, count: Index, crew: Crew) -> cython.int:
-        self.row_count = count
-        return self.run((count + BATCH - 1) // BATCH, crew)
+        return self.run_in_batches(count, BATCH, crew)
+
+    def run_in_batches(self, count: Index, batch: Index, crew: Crew) -> cython.int:
+        """For rows that each take much more or less work than most."""
+        self.row_count, self.batch = count, batch
+        return self.run((count + batch - 1) // batch, crew)
 
     def run(self, count: Index, crew: Crew) -> cython.int:
         """Handle every item. Of several failures, the first item's is raised, as in one thread."""

@@ -13,7 +13,13 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, SymbolRef, symbol_of
 from cython.cimports.fitlink.model.lookahead import look_ahead
-from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
+from cython.cimports.fitlink.native.memory import (
+    VectorRef,
+    index_at,
+    own_vectors,
+    push_index,
+    thread_vectors,
+)
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -32,7 +38,6 @@ from fitlink.targets.base import Target
 AHEAD = cython.declare(u8, 1)  # A sweep will come to it.
 QUEUED = cython.declare(u8, 2)
 FRAMES_AHEAD = cython.declare(Index, 4)
-SPACING = cython.declare(Index, 8)  # So that no two threads' queues share a cache line.
 
 
 def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
@@ -98,8 +103,7 @@ class Walk(Task):
         self.marks = graph.arena.allocate(graph.section_count)
         for number in range(kinds.FIRST_SECTION):
             self.marks[number] = QUEUED
-        size = graph.crew.size * SPACING * cython.sizeof(Vector)
-        self.queues = cython.cast(VectorRef, graph.arena.allocate(size))
+        self.queues = thread_vectors(graph.arena, graph.crew.size)
 
     @cython.cfunc
     @cython.inline
@@ -133,7 +137,7 @@ class Walk(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        queue = self.queues + worker * SPACING
+        queue = own_vectors(self.queues, worker)
         self.take_marked(first, end, queue)
         horizon = self.graph.section_count if self.is_last_sweep else end
         position: Index = 0

@@ -17,9 +17,11 @@ from cython.cimports.fitlink.native.memory import (
     Vector,
     VectorRef,
     index_at,
+    own_vectors,
     push,
     push_index,
     release_pages,
+    thread_vectors,
 )
 from cython.cimports.fitlink.native.threads import Task, sched_yield
 from cython.cimports.fitlink.native.types import (
@@ -48,7 +50,6 @@ LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32
 WORTH_RELEASING = cython.declare(u64, 48 << 10)
 MOST_ALIGNMENT = cython.declare(u64, 12)
 LOOK_AHEAD = cython.declare(Index, 8)
-SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
 # How far a section has got, from 0.
 CUTTING = cython.declare(Index, 1)
 CUT = cython.declare(Index, 2)
@@ -181,8 +182,7 @@ class Merger(Task):
         arena, threads = self.graph.arena, self.graph.crew.size
         size: u64 = self.graph.section_count * cython.sizeof(Index)
         self.progress = cython.cast(Indices, arena.allocate(size))
-        size = SPACING * threads * cython.sizeof(Vector)
-        self.scratch = cython.cast(VectorRef, arena.allocate(size))
+        self.scratch = thread_vectors(arena, threads)
         self.run(self.pools.count + threads - 1 if self.pools.count else 0, self.graph.crew)
 
     @cython.cfunc
@@ -214,7 +214,7 @@ class Merger(Task):
         if not atomic_replace(self.progress + number, 0, CUTTING):
             return 0
         section = self.graph.sections + number
-        rows = self.scratch + SPACING * worker
+        rows = own_vectors(self.scratch, worker)
         rows.count = 0
         start: u64 = 0
         while start < section.size:

@@ -7,7 +7,14 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionRef, SymbolRef
 from cython.cimports.fitlink.model.lookahead import look_ahead
-from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push, push_index
+from cython.cimports.fitlink.native.memory import (
+    VectorRef,
+    index_at,
+    own_vectors,
+    push,
+    push_index,
+    thread_vectors,
+)
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -25,7 +32,6 @@ from cython.cimports.fitlink.targets.engine import Engine, HowtoRef, Site, SiteR
 from fitlink.model.options import Options
 from fitlink.synthetic.contents import Needs
 
-SPACING = cython.declare(Index, 8)  # So that no two threads' lists share a cache line.
 LOOK_AHEAD = cython.declare(Index, 16)
 # What is known of a symbol without reading its row. Most relocations then need nothing.
 ORDINARY = cython.declare(u8, 1)  # It is here, in a live section, and is plain code or data.
@@ -59,10 +65,7 @@ class Scan(Task):
         self.engine = engine
         self.graph = engine.graph
         self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
-        self.scratch = cython.cast(
-            VectorRef,
-            self.graph.arena.allocate(self.graph.crew.size * SPACING * cython.sizeof(Vector)),
-        )
+        self.scratch = thread_vectors(self.graph.arena, self.graph.crew.size)
         self.allow_undefined = (
             options.shared if options.allow_undefined is None else options.allow_undefined
         )
@@ -85,7 +88,7 @@ class Scan(Task):
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
-        listed = self.scratch + worker * SPACING
+        listed = own_vectors(self.scratch, worker)
         fixups = listed + 1
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):

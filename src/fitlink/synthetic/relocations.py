@@ -88,7 +88,7 @@ class RelocationTables(Task):
 
     def find_symbols(self) -> None:
         """Ask for a position in the symbol table for each symbol that a relocation names."""
-        self.run((self.sources.count + BATCH - 1) // BATCH, self.graph.crew)
+        self.run_in_batches(self.sources.count, BATCH, self.graph.crew)
 
     def build(self, symbol_table_size: int) -> SectionHandle:
         """Return all the tables, end to end. Those of a relocatable output are not applied."""
@@ -100,7 +100,7 @@ class RelocationTables(Task):
             total += self.counts[index]
         tables = add_section(self.graph, b"", elf.SHT_PROGBITS, 0, self.engine.word_size)
         self.rows = self.graph.fill_section(tables.id, total * self.row_size)
-        self.run((self.sources.count + BATCH - 1) // BATCH, self.graph.crew)
+        self.run_in_batches(self.sources.count, BATCH, self.graph.crew)
         return tables
 
     def add_headers(self, table: SectionTable, offset: u64) -> None:
@@ -119,8 +119,8 @@ class RelocationTables(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
-        for i in range(item * BATCH, min((item + 1) * BATCH, self.sources.count)):
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for i in range(first, end):
             source = cython.cast(SourceRef, self.sources.data) + i
             if self.rows:
                 self.write_rows(self.graph.sections + source.section, source.row)

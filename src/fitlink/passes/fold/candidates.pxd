@@ -34,7 +34,7 @@ cdef class Candidates(Task):
     cdef Index count
     cdef Indices node_of        # by section id
 
-    cdef int work(self, Index item, Index worker) except? -1 nogil
+    cdef int work_on_rows(self, Index first, Index end, Index worker) except? -1 nogil
     cdef int choose_nodes(self) except -1
     cdef bint may_fold(self, SectionRef section) noexcept nogil
 

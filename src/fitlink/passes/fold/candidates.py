@@ -61,16 +61,15 @@ class Candidates(Task):
                     entry = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
                     number = index_at(cython.address(members.ids), i)
                     cython.cast(EntryRef, entry)[0] = Entry(number, home, 0)
-        self.run(self.entries.count // BATCH + 1, graph.crew)
+        self.run_in_batches(self.entries.count, BATCH, graph.crew)
         self.choose_nodes()
 
     def keep_distinct(self, section: Index) -> None:
         self.nodes[self.node_of[section]].distinct = True
 
-    def work(self, item: Index, worker: Index) -> cython.int:
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         entries = cython.cast(EntryRef, self.entries.data)
-        end: Index = min((item + 1) * BATCH, self.entries.count)
-        for i in range(item * BATCH, end):
+        for i in range(first, end):
             if i + LOOK_AHEAD < end:
                 prefetch(self.graph.sections[entries[i + LOOK_AHEAD].section].name)
                 prefetch(self.graph.sections[entries[i + LOOK_AHEAD].section].data)

@@ -62,15 +62,14 @@ class Likeness(Task):
     def describe(self) -> None:
         size: u64 = self.graph.crew.size * cython.sizeof(Draft)
         self.drafts = cython.cast(DraftRef, self.graph.arena.allocate(size))
-        self.run(self.candidates.count // BATCH + 1, self.graph.crew)
+        self.run_in_batches(self.candidates.count + 1, BATCH, self.graph.crew)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         draft, nodes = self.drafts + worker, self.candidates.nodes
-        end: Index = min((item + 1) * BATCH, self.candidates.count + 1)
-        for number in range(max(item * BATCH, 1), end):
+        for number in range(max(first, 1), end):
             if number + 3 * LOOK_AHEAD < end:
                 self.look_ahead(nodes + number)
             node = draft.node = nodes + number

@@ -45,7 +45,7 @@ class Merging(Task):
                 kept = graph.sections + self.replacements[node.section]
                 kept.alignment = max(kept.alignment, graph.sections[node.section].alignment)
                 self.drop(graph.sections + node.section)
-        self.run(graph.symbol_count // BATCH + 1, graph.crew)
+        self.run_in_batches(graph.symbol_count, BATCH, graph.crew)
         for output in outputs:
             for rule in output.rules:
                 self.remove_dropped(rule.members)
@@ -83,8 +83,8 @@ class Merging(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def work(self, item: Index, worker: Index) -> cython.int:
-        for number in range(item * BATCH, min((item + 1) * BATCH, self.graph.symbol_count)):
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for number in range(first, end):
             symbol = self.graph.symbols + number
             if self.replacements[symbol.section]:
                 symbol.section = self.replacements[symbol.section]
