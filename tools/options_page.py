@@ -10,8 +10,13 @@ INTRODUCTION = """\
 # Link options
 
 These are all the options of `ld.fitlink`, `fitlink link` and `fitlink.link(args=...)`. Any other is
-refused. A long option takes one dash or two, and its argument follows `=` or a space. An argument
-in brackets is optional, and needs the `=`.
+refused. A long option's argument follows `=` or a space. An argument in brackets is optional, and
+needs the `=`.
+
+Words are read as GNU ld reads them. A long option takes one dash or two, and one of GNU ld's may be
+cut short while that leaves no doubt, as in `--gc-section`. Only a word that matches no long option
+is a short one with its argument, so `-estart` is `-e start` and `-entry` is not `-e ntry`.
+`-lNAME` is always a library.
 """
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show, suggest
 from fitlink.files import read_file
+from fitlink.model.long_options import GNU, GNU_TWO_DASHES, OTHERS, completions
 from fitlink.model.option_table import KEYWORDS, OPTIONS
 from fitlink.model.options import Input, Options
 
@@ -47,12 +48,13 @@ def parse_arguments(arguments: list[bytes], options: Options) -> None:
 
 def _recognise(word: bytes, rest: Iterator[bytes]) -> tuple[Row, bytes | None]:
     """Return an option's row, and the argument if one is joined to it."""
-    long = word.startswith(b"--")
-    name, equals, argument = word[2 if long else 1 :].partition(b"=")
-    row = _OPTIONS.get(name)
-    # With one dash, anything that begins with "o" names the output, as in GNU ld.
-    is_output = not long and name.startswith(b"o") and name != b"orphan-handling"
-    if row and len(name) > 1 and not is_output and (row[1] or not equals):
+    if name := _long_name(word):
+        _, equals, argument = word.partition(b"=")
+        row = _OPTIONS.get(name)
+        if not row:
+            raise _unsupported(word, "--" + show(name))
+        if equals and not row[1]:
+            raise error("bad-option", f"bad option {show(word)}: it takes no argument")
         return row, argument if equals else None
     if word.startswith(b"-z"):
         keyword = word[2:] or next(rest, b"")
@@ -61,20 +63,45 @@ def _recognise(word: bytes, rest: Iterator[bytes]) -> tuple[Row, bytes | None]:
         if not row or bool(row[1]) != bool(equals):
             raise _unknown(b"-z " + keyword, [b"-z " + known for known in _KEYWORDS])
         return row, argument
-    row = None if long else _OPTIONS.get(word[1:2])
+    row = _OPTIONS.get(word[1:2])
     if not row or (len(word) > 2 and not row[1]):
         raise _unknown(word, [b"--" + known for known in _OPTIONS])
     return row, word[2:] or None
+
+
+def _long_name(word: bytes) -> bytes | None:
+    """The long option that a word spells or abbreviates. Any other word is a short option."""
+    two_dashes = word.startswith(b"--")
+    start = word[1 + two_dashes :].partition(b"=")[0]
+    if not start or (not two_dashes and (len(word) == 2 or word.startswith(b"-l"))):
+        return None
+    # As in GNU ld, -omagic and -output name the files "magic" and "utput".
+    if len(start) > 1 and start in _OPTIONS and (two_dashes or not start.startswith(b"o")):
+        return start
+    found = completions(start, GNU)
+    if two_dashes and not found:
+        found = completions(start, GNU_TWO_DASHES)
+    if len(found) > 1:
+        notes = [f"it is the start of --{show(b', --'.join(found))}"]
+        raise error("unknown-option", f"{show(word)} is ambiguous", notes=notes, option=show(word))
+    if found:
+        return found[0]
+    return start if completions(start, OTHERS) == [start] else None
+
+
+def _unsupported(word: bytes, name: str) -> LinkError:
+    from fitlink.model.refusals import way_out
+
+    notes = [advice] if (advice := way_out(name)) else []
+    return error("unknown-option", f"{name} is not supported", notes=notes, option=show(word))
 
 
 def _unknown(word: bytes, known: list[bytes]) -> LinkError:
     from fitlink.model.refusals import way_out
 
     name = show(word.partition(b"=")[0])
-    if advice := way_out(name):
-        return error(
-            "unknown-option", f"{name} is not supported", notes=[advice], option=show(word)
-        )
+    if way_out(name):
+        return _unsupported(word, name)
     notes = suggest(name, map(show, known))
     return error("unknown-option", f"unknown option {show(word)}", notes=notes, option=show(word))
 

@@ -399,6 +399,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info", "", IGNORED, "None of these is ever done"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
         ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
+        ("enable-non-contiguous-regions-warnings", "", IGNORED, "The map shows where each section went, and one that fits nowhere is an error"),
         ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),
         ("no-keep-memory reduce-memory-overheads no-mmap-output-file", "", IGNORED, "The output is always streamed"),
         ("color-diagnostics no-color-diagnostics", "[WHEN]", IGNORED, "Messages are plain text"),

@@ -114,8 +114,8 @@ class Finder:
 
     def _search_path(self) -> Iterator[bytes]:
         yield from self.options.search_paths
-        if self.options.standard_paths and self.machine in targets.TARGETS:
-            yield from targets.target_class(*self.machine).library_paths
+        if self.options.standard_paths:
+            yield from targets.target_class(*self.machine or targets.DEFAULT).library_paths
 
     def _beside(self, script: bytes, item: Input) -> Input:
         """A script's files are in the sysroot if it is, or else beside it, if they are there."""
