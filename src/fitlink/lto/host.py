@@ -28,7 +28,7 @@ LONGEST_MESSAGE = 1 << 16
 MOST_MESSAGE_ARGUMENTS = 8
 
 # enum ld_plugin_tag
-API_VERSION, LINKER_OUTPUT, OPTION = 1, 3, 4
+API_VERSION, GOLD_VERSION, LINKER_OUTPUT, OPTION = 1, 2, 3, 4
 HOOKS = CLAIM_FILE, ALL_SYMBOLS_READ, CLEANUP = 5, 6, 7
 ADD_SYMBOLS, ADD_INPUT_FILE, MESSAGE, GET_INPUT_FILE, RELEASE_INPUT_FILE = 8, 10, 11, 12, 13
 ADD_INPUT_LIBRARY, OUTPUT_NAME, SET_EXTRA_LIBRARY_PATH, GET_VIEW = 14, 15, 16, 18
@@ -82,6 +82,9 @@ class Host:
         self.values: list[tuple[int, Any]] = [
             (MESSAGE, callback(self.message, c_int, *[c_void_p] * (1 + MOST_MESSAGE_ARGUMENTS))),
             (API_VERSION, 1),
+            # gcc orders its table of offloaded functions by where the linker puts compiled
+            # objects. Like gold, fitlink puts them at the first bytecode file, even in an archive.
+            (GOLD_VERSION, 116),
             (LINKER_OUTPUT, output_kind),
             (OUTPUT_NAME, output),
             *((OPTION, option) for option in options),

@@ -34,11 +34,8 @@ VERSION_COMPLAINTS = ("generated with", "Producer:")
 class Bytecode:
     """A file that a plugin has claimed, and the symbols that it found there."""
 
-    def __init__(
-        self, file: InputFile, extent: Extent, reader: Process, entries: list[Entry]
-    ) -> None:
+    def __init__(self, file: InputFile, reader: Process, entries: list[Entry]) -> None:
         self.file = file
-        self.extent = extent
         self.reader = reader
         self.entries = entries
 
@@ -46,9 +43,13 @@ class Bytecode:
 class Unit:
     """Files that are compiled together. One that is `alone` is compiled as if without LTO."""
 
-    def __init__(self, *, alone: bool) -> None:
+    def __init__(self, reader: Process, *, alone: bool) -> None:
+        self.reader = reader
         self.alone = alone
         self.members: list[Bytecode] = []
+        # What the plugin must see, in link order: the members, and objects that gcc leaves
+        # unclaimed but whose code for an accelerator it compiles.
+        self.offers: dict[InputFile, Extent] = {}
 
 
 class Product:
@@ -66,7 +67,7 @@ class Process:
     def __init__(self, path: bytes, arguments: list[bytes], plugins: Plugins) -> None:
         self.path, self.arguments = path, arguments
         self.is_llvm = path.endswith(LLVM_PLUGIN)
-        self.claimed: list[Extent] = []
+        self.offered: list[Extent] = []
         self.log = plugins.resources.enter_context(tempfile.TemporaryFile(dir=plugins.folder))  # noqa: SIM115
         self.child = subprocess.Popen(
             [sys.executable, "-IS", HOST],
@@ -108,10 +109,8 @@ class Process:
 
     def claim(self, file: InputFile, extent: Extent) -> Bytecode | None:
         entries = self.ask(f"{show(self.path)} cannot read it", str(file), "claim", extent)
-        if entries is None:
-            return None
-        self.claimed.append(extent)
-        return Bytecode(file, extent, self, entries)
+        self.offered.append(extent)
+        return None if entries is None else Bytecode(file, self, entries)
 
     def compile(self, answers: list[bytes]) -> Product:
         problem = "link-time optimisation failed"
@@ -169,6 +168,9 @@ class Plugins:
             raise error("damaged-input", "LLVM's plugin cannot read this bitcode", place=str(file))
         return None
 
+    def gcc(self) -> Process | None:
+        return next((each for each in self.readers.values() if not each.is_llvm), None)
+
     def reader(self, path: bytes) -> Process:
         if path not in self.readers:
             arguments = self.options.plugins.get(path, [])
@@ -178,13 +180,13 @@ class Plugins:
         return self.readers[path]
 
     def compile(self, unit: Unit, answers: list[bytes]) -> Product:
-        process = unit.members[0].reader
+        process = unit.reader
         is_partial = unit.alone or self.options.relocatable
         extra = GCC_KEEPS_BINDINGS if is_partial and not process.is_llvm else []
-        if extra or process.claimed != [each.extent for each in unit.members]:
+        if extra or process.offered != list(unit.offers.values()):
             process = Process(process.path, process.arguments + extra, self)
-            for each in unit.members:
-                process.claim(each.file, each.extent)
+            for file, extent in unit.offers.items():
+                process.claim(file, extent)
         product = process.compile(answers)
         process.stop()
         self.outcome.remarks += process.said()

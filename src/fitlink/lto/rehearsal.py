@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 
+from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.embed import Machine, Wrapper
 from fitlink.lto import resolutions
+from fitlink.lto.file_rules import placed_by_name
 from fitlink.lto.plugins import Unit
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
@@ -16,7 +18,7 @@ from fitlink.passes.declare import script_references
 from fitlink.passes.entry import DEFAULT_ENTRY
 from fitlink.passes.exports import assign_versions, decide_exports, is_exact
 from fitlink.passes.load import BITCODE_MAGICS, Loader
-from fitlink.passes.sources import source_of
+from fitlink.passes.sources import bytecode_sections, source_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 # In the order of enum ld_plugin_symbol_visibility.
 VISIBILITIES = (elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_INTERNAL, elf.STV_HIDDEN)
+OFFLOAD_PREFIX = b".gnu.offload_lto_"
 ANY_MACHINE = Machine(0, 8)  # The resolver does not look, and LLVM's plugin does not say.
 
 
@@ -42,7 +45,9 @@ class Rehearsal(Loader):
         self.share_sources(stopped)
         self.plugins, self.kept = plugins, kept
         self.chosen: list[tuple[InputFile, Source]] = []  # All the objects, in order.
-        self.bytecode: list[Bytecode] = []
+        self.bytecode: dict[InputFile, Bytecode] = {}
+        self.offloaded: set[InputFile] = set()  # The files with gcc's code for an accelerator.
+        self.offers: dict[InputFile, Extent] = {}  # The files of both kinds, in order.
         self.paths: dict[Source, bytes] = {}
         for name in sorted(kept):
             if kept[name]:
@@ -56,13 +61,19 @@ class Rehearsal(Loader):
         if kind := source.elf_kind():
             self._check_machine(file, source, kind[1:])
         is_bitcode = source.head(4) in BITCODE_MAGICS
-        claimed = self.plugins.claim(file, self._extent(file, source), is_bitcode=is_bitcode)
+        extent = self._extent(file, source)
+        claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)
+        sections = bytecode_sections(self.graph, source, file.label)
+        if self.plugins.gcc() and any(name.startswith(OFFLOAD_PREFIX) for name in sections):
+            self.offloaded.add(file)
+        if claimed or file in self.offloaded:
+            self.offers[file] = extent
         if not claimed:
             self._add_code(file, source)
             return
         self.resolver.add_object(file, source_of(self.graph, stand_in(claimed.entries)))
         self.chosen.append((file, source))
-        self.bytecode.append(claimed)
+        self.bytecode[file] = claimed
 
     def _extent(self, file: InputFile, source: Source) -> Extent:
         if len(self.paths) < len(self.sources):
@@ -76,23 +87,33 @@ class Rehearsal(Loader):
         """The sets of files to compile together: those of each plugin, less the loners."""
         loners = self._loners()
         units: dict[object, Unit] = {}
-        for each in self.bytecode:
-            alone = each.file in loners
-            units.setdefault(each if alone else each.reader, Unit(alone=alone)).members.append(each)
+        for file, extent in self.offers.items():
+            claimed = self.bytecode.get(file)
+            alone = claimed is not None and file in loners
+            if alone and file in self.offloaded:
+                message = "holds code for an accelerator, so it cannot be compiled apart"
+                notes = ["compile this file without -flto"]
+                raise error("lto-failed", message, place=str(file), notes=notes)
+            reader = claimed.reader if claimed else self.plugins.gcc()
+            assert reader
+            unit = units.setdefault(file if alone else reader, Unit(reader, alone=alone))
+            unit.offers[file] = extent
+            unit.members += [claimed] if claimed else []
         return list(units.values())
 
     def _loners(self) -> set[InputFile]:
-        """The files to compile one by one, because the linker replaces one of their definitions.
+        """The files to compile one by one: a script places them, or a definition is replaced.
 
         A compiler joins each call to a definition of that name, before --wrap or a script can come
         between them. gcc also inlines a weak function after being told that machine code beat it.
         """
         replaced = [*self.options.wrapped, *self.overridden_symbols()]
         symbols = (find_symbol(self.graph, name) for name in replaced)
-        readers = {each.file: each.reader for each in self.bytecode}
+        readers = {each.file: each.reader for each in self.bytecode.values()}
         loners = {symbol.file for symbol in symbols if symbol and symbol.defined}
+        loners |= placed_by_name(all_statements(self.script), self.bytecode)
         beaten_by: dict[InputFile, set[InputFile]] = {}
-        for each in self.bytecode:
+        for each in self.bytecode.values():
             if not each.reader.is_llvm:
                 for winner in resolutions.weak_winners(self.graph, each):
                     beaten_by.setdefault(winner, set()).add(each.file)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from fitlink.lto.file_rules import compiled_file
 from fitlink.lto.resolutions import imported_names
 from fitlink.model import kinds
 from fitlink.model.files import InputFile, Library
@@ -46,10 +47,14 @@ class Choice:
 
     def replace(self, unit: Unit, product: Product) -> None:
         objects = []
+        first = next(iter(unit.offers))
         # gcc hands back the run-time libraries that its driver has already named.
         for data in (data for data in product.files if not data.startswith(ARCHIVE_MAGICS)):
-            self.compiled.append(InputFile(b"lto-%d.o" % len(self.compiled)))
+            own_name = InputFile(first.path, first.member)
+            self.compiled.append(own_name if unit.alone else compiled_file(len(self.compiled)))
             objects.append((self.compiled[-1], source_of(self.graph, data)))
+        if not unit.members:
+            self.objects[first] += objects
         for each in unit.members:
             self.objects[each.file] = objects if each is unit.members[0] else []
             if objects:

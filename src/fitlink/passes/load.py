@@ -18,7 +18,7 @@ from fitlink.passes.declare import script_references
 from fitlink.passes.find import Finder
 from fitlink.passes.libraries import add_library, settle_libraries
 from fitlink.passes.resolve import Resolver
-from fitlink.passes.sources import Source, holds_bytecode, prefixed, source_of
+from fitlink.passes.sources import Source, bytecode_sections, prefixed, source_of
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
@@ -253,10 +253,22 @@ class Loader(Finder):
         self._give(shelf, mode.changed(whole_archive=False))
 
     def _find_library(self, item: Input) -> bytes:
+        if not self.machine:
+            self._choose_machine_ahead()
         question = item.name, item.mode.static, self.machine, len(self.options.search_paths)
         if question not in self.found_libraries:
             self.found_libraries[question] = self._search_for(item)
         return self.found_libraries[question]
+
+    def _choose_machine_ahead(self) -> None:
+        """The machine decides where libraries are, even for a -l before the first object."""
+        for item in self.options.inputs:
+            if item.kind == "file" and not item.mode.binary:
+                path = self._path_of(item)
+                source = self._source_for(item, path)
+                if kind := source.elf_kind():
+                    self._check_machine(InputFile(path), source, kind[1:])
+                    return
 
     def _search_for(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
@@ -319,7 +331,7 @@ class Loader(Finder):
 
     def _add_object(self, file: InputFile, source: Source) -> None:
         if source.head(4) in BITCODE_MAGICS or (
-            self.options.optimising and holds_bytecode(self.graph, source, file.label)
+            self.options.optimising and bytecode_sections(self.graph, source, file.label)
         ):
             self._add_bytecode(file, source)
         else:

@@ -159,30 +159,44 @@ class Choices(PatternSet):
         section = cython.cast(SectionRef, context)
         if section.flags & choice.without_flags or ~section.flags & choice.with_flags:
             return False
-        if choice.file.data and not self.names_file(choice.file, section.file):
+        path, member = self.paths[section.file], self.member_names[section.file]
+        if choice.file.data and not _names_file(choice.file, path, member):
             return False
         for i in range(choice.excluded_count):
-            if self.names_file(choice.excluded[i], section.file) or _matches(
-                choice.excluded[i], self.paths[section.file]
-            ):
+            if _excludes_file(choice.excluded[i], path, member):
                 return False
         return True
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def names_file(self, glob: Span, file: Index) -> cython.bint:
-        """`archive:member`, with either side left out, or else a file's or a member's name."""
-        path, member = self.paths[file], self.member_names[file]
-        own = member if member.size else path
-        colon = cython.cast(Bytes, find_byte(glob.data, ord(":"), glob.size))
-        if not colon:
-            return _matches(glob, own) or (member.size and _is_archive_named(glob, path))
-        before = Span(glob.data, colon - glob.data)
-        after = Span(colon + 1, glob.size - before.size - 1)
-        if (before.size != 0) != (member.size != 0) or (after.size and not _matches(after, own)):
-            return False
-        return not before.size or _matches(before, path)
+
+def file_matches(glob: bytes, file: InputFile, excluding: bool) -> bool:
+    """Whether a rule's glob, or with `excluding` one of EXCLUDE_FILE, means this file."""
+    path, member = span_of(file.path), span_of(file.member)
+    if excluding:
+        return _excludes_file(span_of(glob), path, member)
+    return _names_file(span_of(glob), path, member)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _names_file(glob: Span, path: Span, member: Span) -> cython.bint:
+    """`archive:member`, with either side left out, or else a file's or a member's name."""
+    own = member if member.size else path
+    colon = cython.cast(Bytes, find_byte(glob.data, ord(":"), glob.size))
+    if not colon:
+        return _matches(glob, own) or (member.size and _is_archive_named(glob, path))
+    before = Span(glob.data, colon - glob.data)
+    after = Span(colon + 1, glob.size - before.size - 1)
+    if (before.size != 0) != (member.size != 0) or (after.size and not _matches(after, own)):
+        return False
+    return not before.size or _matches(before, path)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _excludes_file(glob: Span, path: Span, member: Span) -> cython.bint:
+    return _names_file(glob, path, member) or _matches(glob, path)
 
 
 @cython.cfunc

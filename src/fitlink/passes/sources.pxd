@@ -41,4 +41,8 @@ cdef class Source:
 
 
 cdef inline bint is_bytecode_section(Bytes name) noexcept nogil:
-    return starts_with(name, b".gnu.lto_") or starts_with(name, b".llvm.lto")
+    return (
+        starts_with(name, b".gnu.lto_")
+        or starts_with(name, b".gnu.offload_lto_")
+        or starts_with(name, b".llvm.lto")
+    )

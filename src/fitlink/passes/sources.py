@@ -25,6 +25,7 @@ from cython.cimports.fitlink.native.types import (
     i64,
     read16,
     span_of,
+    text_to_bytes,
     to_bytes,
     u64,
 )
@@ -115,10 +116,11 @@ def source_of(graph: Graph, data: object) -> Source:
     return source
 
 
-def holds_bytecode(graph: Graph, source: Source, label: bytes) -> bool:
-    """Whether an ELF object has sections of gcc's or LLVM's LTO bytecode."""
+def bytecode_sections(graph: Graph, source: Source, label: bytes) -> list[bytes]:
+    """The names of an ELF object's sections of gcc's or LLVM's LTO bytecode."""
+    names: list[bytes] = []
     if not source.elf_kind():
-        return False
+        return names
     view = cython.cast(ViewRef, graph.arena.allocate(cython.sizeof(View)))
     view.label, view.image = span_of(label).data, source.span
     open_view(graph.arena, view)
@@ -126,8 +128,8 @@ def holds_bytecode(graph: Graph, source: Source, label: bytes) -> bool:
         if view.headers[i].flags & bit(elf.SHF_EXCLUDE_BIT):
             name = string_in(view, view.section_names, view.headers[i].name)
             if is_bytecode_section(name):
-                return True
-    return False
+                names.append(text_to_bytes(name))
+    return names
 
 
 def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
