@@ -13,6 +13,7 @@ SOME_LINKS = [
     "elf.image",
     "passes.ordering",
     "rounds",
+    "script.movement",
     "stack.check",
     "targets.amdgpu",
     "targets.arm",

@@ -125,7 +125,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     finished("match")
 
     # What is exported is a root of garbage collection, as is what scripts and options name.
-    declarations = Declarations(graph, script)
+    declarations = Declarations(target, script)
     define_table_symbols(target, tables)
     versions = assign_versions(inputs.resolver, inputs.versions(), options)
     decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
@@ -133,8 +133,9 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
 
     unwind = Unwind(target.engine)
     unwind.split()
-    roots = declarations.roots + named_roots(target, script, outcome)
+    roots = declarations.begin_collection() + named_roots(target, script, outcome)
     findings.explain_liveness(collect_garbage(target, roots), target.code_bit)
+    declarations.end_collection()
     complain.of_garbage(graph, outcome)
     finished("collect")
 

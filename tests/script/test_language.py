@@ -223,10 +223,6 @@ def test_deliberate_differences(statements, ours, gnu):
     )
 
 
-def test_what_a_script_uses_is_not_collected():
-    assert link("ENTRY(reset) SECTIONS { } x = table;", "--gc-sections").read(".rodata")
-
-
 def test_defsym_counts_wherever_it_stands():
     script = write("first.ld", "size = DEFINED(size) ? size : 1; SECTIONS { }")
     assert link("", "-T", script, "--defsym=size=2").symbols["size"].address == 2

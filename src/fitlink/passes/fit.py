@@ -91,6 +91,7 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
         from fitlink.script.quoting import quote_problems
 
         yield from quote_problems(layout.problems, script.texts)
+    yield from layout.declarations.check_movement(layout.state)
     contents = occupants(layout.outputs, layout.regions)
     yield from check_regions(contents)
     if options.check_sections:

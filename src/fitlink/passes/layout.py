@@ -26,7 +26,7 @@ from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.model.handles import find_symbol
 from fitlink.model.statements import DISCARD, DOT
 from fitlink.passes.segments import Segments
-from fitlink.script.evaluator import ABSOLUTE, MASK, align_up
+from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
 
-MOST_PASSES = 64
 PASSES_TO_SHRINK = 4  # After these the headers only grow, so that their size must settle.
 DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they must start at 0.
 
@@ -175,13 +174,24 @@ class Layout:
         elif statement.name == DOT:
             self._move_dot(state.evaluate(statement.value))
             statement.result = state.dot & MASK
+        elif statement.name in self.declarations.collected:
+            state.assigned[statement.name] = 0, ABSOLUTE  # It is still DEFINED.
         elif statement.active:
-            offset, base = state.evaluate(statement.value)
-            state.assigned[statement.name] = offset, base or state.section
-            statement.result = address(state.assigned[statement.name])
-            self.homes[statement.name] = base if base and base is not ABSOLUTE else self.previous
-            if len(state.symbols_read) == 1:
-                self._copy_type(statement.name, state.symbols_read[0])
+            self._set_symbol(statement)
+
+    @cython.cfunc
+    def _set_symbol(self, assignment: Assignment) -> None:
+        state, name = self.state, assignment.name
+        known = len(state.problems)
+        offset, base = state.evaluate(assignment.value)
+        # Otherwise `a += 1` would define a in one pass, and find it defined in the next.
+        if any([each.code == "undefined-symbol" for each in state.problems[known:]]):
+            return
+        state.assigned[name] = offset, base or state.section
+        assignment.result = address(state.assigned[name])
+        self.homes[name] = base if base and base is not ABSOLUTE else self.previous
+        if len(state.symbols_read) == 1:
+            self._copy_type(name, state.symbols_read[0])
 
     @cython.cfunc
     def _copy_type(self, name: bytes, original: bytes) -> None:
@@ -218,6 +228,8 @@ class Layout:
     def _define_symbols(self) -> None:
         declarations = self.declarations
         for name, value in self.state.assigned.items():
+            if name in declarations.collected:
+                continue
             symbol, place = declarations.symbols[name], address(value)
             place |= self.target.code_bit if symbol.type == elf.STT_FUNC else 0
             home = self.homes[name]

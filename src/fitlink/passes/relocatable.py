@@ -68,7 +68,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     outcome.finished("parse")
 
     rules, named, loose = _match(graph, script, target)
-    declarations = Declarations(graph, script)
+    declarations = Declarations(target, script)
     unwind = Unwind(target.engine)
     unwind.split()
     collect_garbage(target, declarations.roots + named_roots(target, script, outcome))

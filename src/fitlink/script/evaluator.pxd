@@ -8,7 +8,7 @@ cdef class Evaluator:
     cdef readonly object graph, options, code_bit
     cdef readonly Script script
     cdef readonly list outputs, symbols_read
-    cdef readonly dict by_name
+    cdef readonly dict by_name, conditions
     cdef public object dot, header_size, relro_start, relro_end
     cdef public OutputSection section
     cdef public str place

@@ -33,6 +33,7 @@ ABSOLUTE = OutputSection(b"*ABS*", [])
 NOTHING = OutputSection(b"", [])
 NOTHING.alignment = 0
 MASK = (1 << 64) - 1
+MOST_PASSES = 64
 MOST_HINTS = 3  # Each compares a name with all the others.
 NAMING = ("ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF")
 
@@ -151,6 +152,7 @@ class Evaluator:
         self.placed = 0  # The number of the last output section that this pass has finished.
         self.looked_ahead = False
         self.symbols_read: list[bytes] = []
+        self.conditions: dict[tuple[str, Expression], bool] = {}  # How each `?` chose, by place.
 
     def problem(
         self, message: str, notes: list[str] | None = None, code: str = "script", about: bytes = b""
@@ -264,7 +266,7 @@ class Evaluator:
 
     def _choose(self, condition: Expression, chosen: Expression, other: Expression) -> Value:
         read = len(self.symbols_read)
-        holds = self.evaluate(condition)[0]
+        holds = self.conditions[self.place, condition] = bool(self.evaluate(condition)[0])
         del self.symbols_read[read:]
         return self.evaluate(chosen if holds else other)
 

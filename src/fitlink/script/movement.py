@@ -1,0 +1,115 @@
+"""Which of a script's symbols move with a position-independent image.
+
+Scanning must know that before there are any addresses. So the assignments are evaluated on trial
+addresses, once at each of two load addresses. A symbol whose two values are as far apart as those
+is an address, and any other is a number: `end - start`, `start & 0xfff` or `ABSOLUTE(start)`.
+"""
+
+from __future__ import annotations
+
+from fitlink.model import kinds
+from fitlink.model.handles import find_symbol
+from fitlink.model.statements import DOT, OutputSection
+from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, Evaluator, address, operands
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from fitlink.model.statements import Assignment, Expression
+    from fitlink.script.evaluator import Value
+
+    Conditions = Mapping[tuple[str, Expression], bool]
+
+SHIFT = 1 << 28  # Above any alignment, and within a mask that is written for 32 bits.
+START = 0x10000
+STEP = 0x10  # The size of a section, and the distance from one assignment to the next.
+
+
+def moving_symbols(
+    state: Evaluator, assignments: list[tuple[Assignment, bytes | None]], conditions: Conditions
+) -> set[bytes]:
+    """Each assignment comes with the name of its output section, if it is inside one.
+
+    `conditions` say how `?` chose in the real layout, once there is one.
+    """
+    trial = Trial(state, assignments, conditions)
+    low, high = trial.run(0), trial.run(SHIFT)
+    return {name for name in low if (high[name] - low[name]) & MASK == SHIFT}
+
+
+class Trial:
+    """An evaluator that sees made-up sections."""
+
+    def __init__(
+        self,
+        real: Evaluator,
+        assignments: list[tuple[Assignment, bytes | None]],
+        conditions: Conditions,
+    ) -> None:
+        self.state = Evaluator(real.graph, real.script, real.options, real.code_bit)
+        self.state.overridden = real.overridden
+        self.state.by_name.clear()
+        self.conditions = conditions
+        self.defined: dict[bytes, Value] = {}  # By objects.
+        self.expected: dict[bytes, Value] = {}  # From the linker, such as __start_NAME.
+        self.steps = [
+            (each.name, self._prepare(each.value, each.place), home and self._section(home))
+            for each, home in assignments
+        ]
+
+    def run(self, base: int) -> dict[bytes, int]:
+        state = self.state
+        for each in state.by_name.values():
+            each.address = base + START
+        values: dict[bytes, Value] = {}
+        for _ in range(MOST_PASSES):
+            state.assigned_last_pass, state.assigned = self.expected | values, dict(self.defined)
+            state.dot, state.problems = base + START, []
+            earlier, values = values, {}
+            for name, expression, section in self.steps:
+                state.section = section or ABSOLUTE
+                state.dot += STEP
+                offset, origin = state.evaluate(expression)
+                values[name] = state.assigned[name] = offset, origin or state.section
+            if values == earlier or not (earlier or state.problems):  # No forward references.
+                break
+        return {name: address(value) for name, value in values.items()}
+
+    def _section(self, name: bytes) -> OutputSection:
+        section = self.state.by_name.get(name)
+        if section is None:
+            section = self.state.by_name[name] = OutputSection(name, [])
+            section.size = STEP
+        return section
+
+    def _prepare(self, expression: Expression, place: str) -> Expression:
+        """Make up what an expression names, and return the form of it to try."""
+        if not isinstance(expression, tuple):
+            if isinstance(expression, bytes) and expression != DOT:
+                self._make_up(expression)
+            return expression
+        operator = expression[0]
+        if operator in ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF"):
+            self._section(expression[1])
+        if operator == "SEGMENT_START":
+            return ("ADDR", self._section(b"").name)
+        if operator == "ASSERT":
+            return self._prepare(expression[1], place)
+        if operator == "?" and (place, expression[1]) in self.conditions:
+            return self._prepare(expression[3 - self.conditions[place, expression[1]]], place)
+        arguments = [self._prepare(each, place) for each in operands(expression)]
+        if operator == "ABSOLUTE":
+            return (operator, ("&", (operator, *arguments), SHIFT - 1))
+        return (operator, *arguments) if arguments else expression
+
+    def _make_up(self, name: bytes) -> None:
+        symbol = find_symbol(self.state.graph, name)
+        place = (symbol.section, symbol.value) if symbol and symbol.defined else None
+        place = self.state.overridden.get(name, place)
+        if place and place[0].id == kinds.ABSOLUTE:
+            self.defined[name] = place[1], ABSOLUTE
+        elif place:
+            self.defined[name] = place[1], self._section(b"\0%d" % place[0].id)
+        elif name not in self.state.overridden:
+            self.expected[name] = 0, self._section(b"\0" + name)
