@@ -26,7 +26,8 @@ def placed_by_name(statements: list[Statement], files: Iterable[InputFile]) -> s
     rules = [rule for each in statements if isinstance(each, OutputSection) for rule in each.rules]
     globs = {(rule.file, False) for rule in rules if rule.file != b"*"}
     for rule in rules:
-        globs.update((glob, True) for each in [rule, *rule.selectors] for glob in each.excluded)
+        globs.update((glob, True) for glob in rule.excluded)
+        globs.update((glob, True) for selector in rule.selectors for glob in selector.excluded)
     # A glob such as `lto-*.o` is written for the compiled objects, and needs nothing kept apart.
     globs -= {(glob, how) for glob, how in globs if _names_compiled_files(glob)}
 

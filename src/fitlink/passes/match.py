@@ -172,8 +172,8 @@ def file_matches(glob: bytes, file: InputFile, excluding: bool) -> bool:
     """Whether a rule's glob, or with `excluding` one of EXCLUDE_FILE, means this file."""
     path, member = span_of(file.path), span_of(file.member)
     if excluding:
-        return _excludes_file(span_of(glob), path, member)
-    return _names_file(span_of(glob), path, member)
+        return bool(_excludes_file(span_of(glob), path, member))
+    return bool(_names_file(span_of(glob), path, member))
 
 
 @cython.cfunc
