@@ -102,6 +102,23 @@ def test_exported_functions_stay_distinct_and_interposable():
     assert folded(link(objects, "-shared", "--icf=safe", "-Bsymbolic")) == {"g"}
 
 
+OWN_ADDRESS = {
+    "aarch64": ("nop; adr x0, NAME; ret", "nop; adr x0, . + 4; ret"),
+    "cortex-m": (".syntax unified; nop; adr.w r0, NAME; bx lr", ".syntax unified; nop; bx lr"),
+    "riscv": (".option norvc; nop; auipc a0, 0; addi a0, a0, -4; ret", "nop; lla a0, datum; ret"),
+}
+
+
+@pytest.mark.parametrize("compiler", OWN_ADDRESS)
+def test_a_function_that_takes_its_address_with_no_relocation_stays(compiler):
+    text = ".data; datum: .word 0\n"
+    for stem, code in zip(("own", "plain"), OWN_ADDRESS[compiler], strict=True):
+        function = f'.section .text.NAME, "ax"; .p2align 2; .type NAME, %function; NAME: {code}\n'
+        function += ".size NAME, . - NAME\n"
+        text += "".join(function.replace("NAME", f"{stem}_{i}") for i in (1, 2))
+    assert folded(link([build(compiler, "a.s", text)], "--icf=safe")) == {"plain"}
+
+
 def test_functions_that_share_a_section_are_not_judged_safe():
     source = "static int own(void) { return 1; } void *NAME(void) { return own; }"
     flags = ["-fno-function-sections"]

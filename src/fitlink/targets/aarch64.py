@@ -13,9 +13,9 @@ exec), and the others become NOP. So no instruction needs to know of its neighbo
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.native.memory import index_at
-from cython.cimports.fitlink.native.types import Bytes, Index, read32, u32, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, read32, sign_extend, u32, write32
 from cython.cimports.fitlink.targets.engine import Engine, SiteRef, Table, in_range, retype
 
 from fitlink.diagnostics import Diagnostic
@@ -51,6 +51,8 @@ TO_LDR = cython.declare(Index, 1040)
 NOP = cython.declare(u32, 0xD503_201F)
 MOVZ_HIGH = cython.declare(u32, 0xD2A0_0000)  # movz x0, #0, lsl #16
 MOVK = cython.declare(u32, 0xF280_0000)
+ADR = cython.declare(u32, 0x1000_0000)
+ADR_MASK = cython.declare(u32, 0x9F00_0000)
 ADRP = cython.declare(u32, 0x9000_0000)
 LDR = cython.declare(u32, 0xF940_0000)
 KEEPS = cython.declare(u32, 1 << 29)  # The bit that makes a move MOVK,
@@ -230,6 +232,17 @@ def _add_own(rows: _Rows) -> None:
 @cython.final
 @cython.cclass
 class AArch64Engine(Engine):
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def takes_own_address(self, section: SectionRef) -> cython.bint:
+        for offset in range(0, section.size & ~3, 4):
+            word = read32(section.data + offset)
+            distance = sign_extend(word >> 3 & 0x1F_FFFC | word >> 29 & 3, 21)
+            if word & ADR_MASK == ADR and distance + offset == 0:
+                return True
+        return False
+
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)

@@ -12,7 +12,7 @@ load no constant at all.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, address_of
+from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_of
 from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -164,6 +164,18 @@ class ArmEngine(Engine):
         super().__init__(graph, options, word_size, table)
         self.target1 = REL32 if options.target1_relative else ABS32
         self.target2 = {"rel": REL32, "abs": ABS32, "got-rel": GOT_PREL}[options.target2]
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def takes_own_address(self, section: SectionRef) -> cython.bint:
+        """Whether an ADR.W reaches back to the section's start, with or without the Thumb bit."""
+        for end in range(4, section.size + 1, 2):
+            first, second = read16(section.data + end - 4), read16(section.data + end - 2)
+            distance = (first >> 10 & 1) << 11 | (second >> 12 & 7) << 8 | second & 0xFF
+            if first & 0xFBFF == 0xF2AF and (end & ~3) - distance in (0, 1):
+                return True
+        return False
 
     @cython.cfunc
     @cython.nogil

@@ -6,6 +6,7 @@ from fitlink.targets.engine cimport Engine, SiteRef
 cdef class RiscvEngine(Engine):
     cdef public Index global_pointer    # the symbol that gp holds, or 0
 
+    cdef bint takes_own_address(self, SectionRef section) noexcept nogil
     cdef int refine(self, SiteRef site) except? -1 nogil
     cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
     cdef int report(self, SiteRef site, int problem) except -1 with gil

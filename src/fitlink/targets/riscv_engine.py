@@ -182,6 +182,20 @@ def make_plt(word_size: int) -> tuple[Stub, Stub]:
 class RiscvEngine(Engine):
     global_pointer: Index
 
+    def takes_own_address(self, section: SectionRef) -> cython.bint:
+        """An AUIPC with no relocation is one that the assembler aimed into this section."""
+        offset: u64 = 0
+        row: Index = 0
+        while offset + 4 <= section.size:
+            while row < section.relocation_count and section.relocations[row].offset < offset:
+                row += 1
+            if section.data[offset] & rv.OPCODE_MASK == rv.AUIPC and (
+                row == section.relocation_count or section.relocations[row].offset != offset
+            ):
+                return True
+            offset += 4 if section.data[offset] & 3 == 3 else 2
+        return False
+
     def refine(self, site: SiteRef) -> cython.int:
         if not self.shared:
             imported: cython.bint = site.symbol.flags & kinds.PREEMPTIBLE
