@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from linking import Elf, compile_, drive, write
+from linking import Elf, compile_, drive, ld, write
 from script.board import (
     MEMORY,
     PROGRAM,
@@ -226,3 +226,57 @@ def test_deliberate_differences(statements, ours, gnu):
 def test_defsym_counts_wherever_it_stands():
     script = write("first.ld", "size = DEFINED(size) ? size : 1; SECTIONS { }")
     assert link("", "-T", script, "--defsym=size=2").symbols["size"].address == 2
+
+
+def test_keep_holds_in_a_section_whose_constraint_fails():
+    assemble(PROGRAM + section(".marks", 4, "aw"))
+    script = f"""ENTRY(reset) SECTIONS {{ .text : {{ *(.text) }}
+      .ro : ONLY_IF_RO {{ KEEP(*a.o(.marks)) }} .rw : ONLY_IF_RW {{ *(.marks) }} {REST} }}"""
+    assert "marks" in agreed(script, "--gc-sections").symbols
+
+
+def test_each_pattern_of_a_rule_has_its_own_order():
+    inputs = [".b.2", ".b.1", ".init_array.10", ".init_array.9"]
+    assemble("".join(section(name, 4) for name in inputs))
+    script = "SECTIONS { .all : { *(SORT(.b.*) SORT_BY_INIT_PRIORITY(.init_array.*)) } }"
+    symbols = link(script).symbols
+    addresses = [symbols[name].address for name in ("b1", "b2", "init_array9", "init_array10")]
+    assert addresses == [0, 4, 8, 12]
+
+
+def test_a_load_image_must_fit_a_region_that_shares_its_origin():
+    script = """MEMORY { RAM : ORIGIN = 0x1000, LENGTH = 1K  FLASH : ORIGIN = 0x1000, LENGTH = %d }
+      SECTIONS { .all : { *(.text .rodata .data .bss) } >RAM AT>FLASH }"""
+    assert agreed(script % 58).sections[".all"]["sh_size"] == 58
+    assert refusal(script % 57).facts["region"] == "FLASH"
+
+
+def test_a_section_of_an_overlay_has_no_region_of_its_own():
+    script = MEMORY + "SECTIONS { OVERLAY : { .a { *(.text) } >RAM } >FLASH }"
+    assert "after the whole OVERLAY" in refusal(script).message
+    peer(script, status=1)
+
+
+DESCRIPTIONS = """
+.section .code,"a"; code: .long 1
+.section .about,"ao",@progbits,code; about: .long 2
+.section .more,"ao",@progbits,about; .long 3
+.text; .globl _start; _start: ret
+"""
+
+
+def test_discarding_a_section_discards_a_chain_of_descriptions():
+    script = write("a.ld", "SECTIONS { .text : { *(.text) } /DISCARD/ : { *(.code) } }")
+    ld(compile_("a.s", DESCRIPTIONS), "-T", script, "-o", "out")
+    assert names(Elf()) == [".text"]
+
+
+def test_a_description_that_is_used_keeps_what_it_describes():
+    ld(compile_("a.s", DESCRIPTIONS + ".long about"), "--gc-sections", "-o", "out")
+    elf = Elf()
+    assert elf.file.get_section(elf.sections[".about"]["sh_link"]).name == ".code"
+
+
+def test_an_object_cannot_define_the_got():
+    assemble(PROGRAM + ".globl _GLOBAL_OFFSET_TABLE_; _GLOBAL_OFFSET_TABLE_:")
+    assert refusal("SECTIONS { }").code == "duplicate-symbol"

@@ -76,14 +76,21 @@ def dropped_sections(graph: Graph) -> list[int]:
 
 @cython.cfunc
 def _keep_everything(graph: Graph) -> cython.int:
+    """But for what a script discards, and what describes that, however indirectly."""
+    doomed: list[int] = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
-        orphaned: cython.bint = (
-            section.parent == kinds.DISCARDED
-            or graph.sections[section.parent].state & kinds.REJECTED
-        )
-        if not section.state & kinds.REJECTED and not orphaned:
+        if not section.state & kinds.REJECTED and section.parent != kinds.DISCARDED:
             section.state |= kinds.LIVE
+        elif section.dependents:
+            doomed.append(number)
+    while doomed:
+        dependent: Index = graph.sections[cython.cast(Index, doomed.pop())].dependents
+        while dependent:
+            if graph.sections[dependent].state & kinds.LIVE:
+                graph.sections[dependent].state &= ~kinds.LIVE
+                doomed.append(dependent)
+            dependent = graph.sections[dependent].sibling
     return 0
 
 
@@ -196,6 +203,7 @@ class Walk(Task):
             )
             self.follow(table, common.first_relocation, common.relocation_count, queue, horizon)
             position = frame.next
+        self.reach(section.parent, queue, horizon)  # Its sh_link must name a section.
         dependent = section.dependents
         while dependent:
             self.reach(dependent, queue, horizon)

@@ -15,7 +15,7 @@ from cython.cimports.fitlink.model.statements import (
     Script,
 )
 
-from fitlink.diagnostics import Diagnostic, show
+from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.model.handles import (
     SectionHandle,
     SymbolHandle,
@@ -253,6 +253,10 @@ def define_if_used(
 
 def define_table_symbols(target: Target, tables: Tables) -> None:
     graph = target.graph
+    rival = find_symbol(graph, GOT_SYMBOL)
+    if rival and rival.defined and rival.file.number:
+        message = f"{show(GOT_SYMBOL)} is defined here, but only the linker knows where the GOT is"
+        raise error("duplicate-symbol", message, place=str(rival.file), symbol=show(GOT_SYMBOL))
     define_if_used(
         graph, GOT_SYMBOL, (tables.plt_slots if target.got_base_is_slots else tables.got).id
     )

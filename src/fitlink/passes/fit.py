@@ -51,7 +51,10 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
         ):
             continue
         places = [(Occupant(section, False), section.region)]
-        if section.allocated and section.stored and section.load_address != section.address:
+        # Two regions may share an origin, so one address does not mean one place.
+        is_elsewhere = section.load_region not in (None, section.region)
+        is_copied = section.load_address != section.address or is_elsewhere
+        if section.allocated and section.stored and is_copied:
             places.append((Occupant(section, True), section.load_region))
         for occupant, region in places:
             if not region:

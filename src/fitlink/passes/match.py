@@ -37,9 +37,11 @@ LINE = cython.declare(u64, 64)
 def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection]) -> list[Rule]:
     """Return the rules. A section's `rule` is a position in that list, from 1."""
     is_scripted = script.replaces_default or bool(script.insertions or script.overwrites)
+    # As in GNU ld, KEEP holds where an earlier rule places the section, or its ONLY_IF fails.
+    keepers = Choices(graph, by_priority, only_kept=True) if is_scripted else None
     while True:
         rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority, is_scripted).run_on_rows(graph.section_count, graph.crew)
+        Matcher(graph, by_priority, keepers).run_on_rows(graph.section_count, graph.crew)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules
@@ -93,6 +95,7 @@ class Choices(PatternSet):
     """Every section glob of a layout, each with the conditions of its rule."""
 
     graph: Graph
+    rules: list[Rule]  # The choices point into their patterns.
     choices: Vector
     paths: SpanRef
     member_names: SpanRef
@@ -100,6 +103,7 @@ class Choices(PatternSet):
     def __init__(self, graph: Graph, outputs: list[OutputSection], only_kept: bool = False) -> None:
         super().__init__(graph.arena)
         self.graph = graph
+        self.rules = []
         size: u64 = len(graph.files) * cython.sizeof(Span)
         self.paths = cython.cast(SpanRef, graph.arena.allocate(size))
         self.member_names = cython.cast(SpanRef, graph.arena.allocate(size))
@@ -122,6 +126,7 @@ class Choices(PatternSet):
 
     def add_rule(self, rule: Rule, number: Index, state: u32) -> None:
         selector: Selector
+        self.rules.append(rule)
         for selector in rule.selectors:
             self.add(selector.glob)
             choice = cython.cast(
@@ -222,12 +227,12 @@ def _is_archive_named(name: Span, path: Span) -> cython.bint:
 class Matcher(Task):
     graph: Graph
     choices: Choices
-    keepers: Choices  # As in GNU ld, KEEP holds even where an earlier rule places the section.
+    keepers: Choices
 
-    def __init__(self, graph: Graph, outputs: list[OutputSection], is_scripted: bool) -> None:
+    def __init__(self, graph: Graph, outputs: list[OutputSection], keepers: Choices | None) -> None:
         self.graph = graph
         self.choices = Choices(graph, outputs)
-        self.keepers = Choices(graph, outputs, only_kept=True) if is_scripted else self.choices
+        self.keepers = self.choices if keepers is None else keepers
 
     @cython.cfunc
     @cython.nogil

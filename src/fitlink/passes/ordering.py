@@ -60,23 +60,41 @@ def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
     orders = [(selector.glob, _order(selector, by_option)) for selector in rule.selectors]
     sorted_globs = [glob for glob, order in orders if order]
     by_file = ("file",) if {"name", "reverse"}.intersection(rule.file_sort) else ()
-    order = next((order for _, order in orders if order), ())
+    distinct = list(dict.fromkeys(order for _, order in orders if order))
     backwards = any("reverse" in selector.sort for selector in rule.selectors)
-    parts = [_key(part, "reverse" in rule.file_sort) for part in by_file]
-    parts += [_key(part, backwards) for part in order]
+    file_parts = [_key(part, "reverse" in rule.file_sort) for part in by_file]
+    parts = file_parts + [_key(part, backwards) for order in distinct[:1] for part in order]
     if not parts:
         return
     sections = [SectionHandle(graph, number) for number in rule.members.to_list()]
     # The linker's own tables may yet stay empty, and must not displace an input.
     sections.sort(key=lambda section: bool(section.state & kinds.SYNTHETIC and not section.size))
-    keys = [[part(section) for part in parts] for section in sections]
+    keys = list(map(_joined(parts), sections))
     if by_file or len(sorted_globs) == len(orders):
         positions = sorted(range(len(keys)), key=keys.__getitem__)
     else:
         names = (section.name for section in sections)
         movable = [any(matches(glob, name) for glob in sorted_globs) for name in names]
         positions = _partly_sorted(keys, movable)
-    rule.members.replace([sections[position].id for position in positions])
+    sections = [sections[position] for position in positions]
+    # Patterns that ask for another order have it among the places that their sections hold.
+    for order in distinct[1:]:
+        parts = file_parts + [_key(part, backwards) for part in order]
+        places = [at for at, each in enumerate(sections) if _order_of(each, orders) == order]
+        own = sorted((sections[at] for at in places), key=_joined(parts))
+        for at, section in zip(places, own, strict=True):
+            sections[at] = section
+    rule.members.replace([section.id for section in sections])
+
+
+def _order_of(
+    section: SectionHandle, orders: list[tuple[bytes, tuple[str, ...]]]
+) -> tuple[str, ...]:
+    return next((order for glob, order in orders if matches(glob, section.name)), ())
+
+
+def _joined(parts: list[Callable[[SectionHandle], Any]]) -> Callable[[SectionHandle], list[Any]]:
+    return lambda section: [part(section) for part in parts]
 
 
 def _key(part: str, backwards: bool) -> Callable[[SectionHandle], Any]:

@@ -283,7 +283,11 @@ class SectionParser:
         section = OutputSection(self.parser.scanner.word(SECTION, "an output section"), [])
         section.place = place
         self._commands(section)
+        start = self.parser.scanner.mark()
         self._trailer(section)
+        if section.region_name or section.load_region_name:
+            message = "a region goes after the whole OVERLAY, and not after one of its sections"
+            raise self.parser.scanner.error_at(start, message, [])
         return section
 
     def _command(self) -> list[Command]:
