@@ -105,6 +105,7 @@ def test_a_string_index_is_checked():
         (File(functions=[Unit("f", defined=False, functions=[(0, 1)])]), "refers to function 1"),
         (File(functions=[Unit("f", 3)]), "linkage 3 is not 0, 1 or 2"),
         (File(variables=[Variable("v", 3)]), "linkage 3 is not 0, 1 or 2"),
+        (File(variables=[Variable("v", GLOBAL, 0xA1)]), "v has the unknown alignment code 10"),
     ],
 )
 def test_an_impossible_entry_is_refused(file, expected):

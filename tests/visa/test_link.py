@@ -157,10 +157,21 @@ def test_an_entry_point_is_kept_in_the_index_style_too():
     assert names(link(File([Unit("k")]), library).functions) == ["entry", "helper"]
 
 
-def test_a_stricter_alignment_than_the_definition_is_a_warning():
-    user = File([Unit("k", variables=[(0, 0)])], [], [Variable("v", EXTERN, 0x51)])
-    [doubt] = visa.link(named(user, File(variables=[Variable("v", GLOBAL, 0x21)]))).warnings
-    assert "v in a.isa asks for an alignment of 32, but its definition in b.isa has 4" in str(doubt)
+def aligned(declared, defined):
+    user = File([Unit("k", variables=[(0, 0)])], [], [Variable("v", EXTERN, declared << 4 | 1)])
+    return user, File(variables=[Variable("v", GLOBAL, defined << 4 | 1)])
+
+
+@pytest.mark.parametrize(("code", "size"), [(3, 8), (5, 32), (6, 64), (7, 32), (8, 64), (9, 128)])
+def test_a_variable_gets_the_strictest_alignment_that_is_asked_for(code, size):
+    [doubt] = visa.link(named(*aligned(code, 2))).warnings
+    assert f"asks for an alignment of {size}, but its definition in b.isa has 4" in str(doubt)
+    assert link(*aligned(code, 2)).variables[0].properties == code << 4 | 1
+    assert link(*aligned(2, code)).variables[0].properties == code << 4 | 1
+
+
+def test_alignments_are_compared_in_bytes_and_not_by_code():
+    assert not visa.link(named(*aligned(7, 6))).warnings
 
 
 @pytest.mark.parametrize(

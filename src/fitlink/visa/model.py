@@ -20,6 +20,8 @@ _TYPES = (
     *(("ud", 4), ("d", 4), ("uw", 2), ("w", 2), ("ub", 1), ("b", 1), ("df", 8), ("f", 4)),
     *(("v", 4), ("vf", 4), ("bool", 1), ("uq", 8), ("uv", 4), ("q", 8), ("hf", 2), ("bf", 2)),
 )
+# The bytes that each alignment code stands for. 5 and 6 are one register and two.
+ALIGNMENTS = (1, 2, 4, 8, 16, 32, 64, 32, 64, 128)
 
 
 class Version(NamedTuple):
@@ -144,7 +146,7 @@ class Variable(Record):
 
     @property
     def alignment(self) -> int:
-        return 1 << (self.properties >> 4 & 0x7)
+        return ALIGNMENTS[self.properties >> 4]
 
 
 class Object(Record):

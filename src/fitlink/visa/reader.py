@@ -13,6 +13,7 @@ from fitlink.diagnostics import LinkError, error, show
 from fitlink.visa.body import read_body
 from fitlink.visa.cursor import Cursor
 from fitlink.visa.model import (
+    ALIGNMENTS,
     MAGIC,
     U8,
     U16,
@@ -135,7 +136,11 @@ class _Reader:
         number, what = self.cursor.number, "a variable"
         linkage = self.linkage()
         name = self.cursor.counted(U16, what)
-        variable = Variable(name, linkage, number(U8, what), number(U16, what))
+        properties = number(U8, what)
+        if properties >> 4 >= len(ALIGNMENTS):
+            message = f"variable {show(name)} has the unknown alignment code {properties >> 4}"
+            raise self.cursor.fault(message, self.cursor.position - U8)
+        variable = Variable(name, linkage, properties, number(U16, what))
         if number(U8, what):
             raise error(
                 "visa-variable-attributes",

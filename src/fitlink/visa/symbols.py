@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from msgspec.structs import replace
+
 from fitlink.diagnostics import Diagnostic, LinkError, demangle, error, show, suggest, warning
 from fitlink.visa.model import Function, Kernel, Linkage, Object, Variable
 
@@ -157,7 +159,11 @@ class Program:
                     f"{symbol} asks for an alignment of {other.alignment},"
                     f" but its definition in {first.file.name} has {one.alignment}"
                 )
-                self.warnings.append(warning("visa-alignment", message, symbol=symbol.name))
+                notes = [f"it is aligned to {other.alignment} in the output"]
+                self.warnings.append(
+                    warning("visa-alignment", message, notes=notes, symbol=symbol.name)
+                )
+                first.entry = replace(one, properties=other.properties)
 
 
 def refuse(problems: Iterable[Diagnostic]) -> None:
