@@ -151,6 +151,36 @@ def test_mixing_is_refused(processors, message):
     run("ld.lld-22", "-shared", *objects, "-o", "peer", status=1)
 
 
+def test_only_data_may_name_no_processor():
+    flags = ["--target=amdgcn-amd-amdhsa", "-nogpulib"]
+    data = compile_("data.c", "int bias;", *flags, compiler="clang-22")
+    code = compile_("code.c", "int f(int x) { return 7 * x; }", *flags, compiler="clang-22")
+    [named] = objects_for("gfx942")
+    assert Elf(fitlink.link([data, named], shared=True).image).file["e_flags"] & 0xFF == 0x4C
+    for objects in ([code, named], [named, code]):
+        for kind in ("-shared", "-r"):
+            with pytest.raises(fitlink.LinkError, match="for no processor"):
+                fitlink.link(objects, args=[kind])
+    alone = Elf(fitlink.link([code], shared=True).image).file
+    assert alone["e_ident"] == Elf(code).file["e_ident"]
+
+
+def test_a_library_is_for_the_same_processor():
+    first, second = objects_for("gfx942", "gfx1100")
+    fitlink.link([second], shared=True, output="b.so")
+    with pytest.raises(fitlink.LinkError, match=r"b\.so: built for gfx1100, but a\.o"):
+        fitlink.link([first, "b.so"], shared=True)
+
+
+@pytest.mark.parametrize(
+    ("abi", "name"), [((64, 5), "code object version 7"), ((67, 0), "OS ABI 67")]
+)
+def test_an_unknown_runtime_is_refused(abi, name):
+    data = Path(*objects_for("gfx942")).read_bytes()
+    with pytest.raises(fitlink.LinkError, match=f"{name}, which is not supported"):
+        fitlink.link([data[:7] + bytes(abi) + data[9:]], shared=True)
+
+
 def at_distance(objects, distance):
     script = f"SECTIONS {{ .text {BASE} : {{ *(.text) }} }} far = {BASE + distance};"
     return Elf(fitlink.link([objects], script=script.encode()).image)

@@ -1,7 +1,9 @@
 """Secure gateways and import libraries."""
 
+from pathlib import Path
+
 import pytest
-from arm.machines import assemble, boot, link, oracle, refusal
+from arm.machines import assemble, boot, link, oracle, refusal, veneers
 from linking import Elf, compile_, write
 from support import run
 
@@ -127,11 +129,57 @@ def test_an_entry_with_its_own_sg_gets_no_gateway():
         ("cortex-m4", "function f; function __acle_se_f; nop", "only Armv8-M"),
         (M33, "function __acle_se_f; nop", "no global Thumb function f"),
         (M33, "function f; .data; .globl __acle_se_f; __acle_se_f:", "not a Thumb function"),
+        (M33, "function f; .thumb_func; __acle_se_f: nop", "is a local symbol"),
     ],
 )
 def test_bad_entries(core, source, words):
     problem = refusal(assemble(core, source), *PLACES)
     assert (problem.place, words in problem.message) == ("a.o", True)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"), [(0x0F00_0000, 0x0EFF_FFE0), (0x10FF_FFE0, 0x1100_0000)]
+)
+def test_a_gateway_never_goes_through_a_veneer(inside, outside):
+    def at(address):
+        return [entries("f"), *PLACES, f"--section-start=.gnu.sgstubs={address:x}"]
+
+    elf = link(*at(inside))
+    assert (elf.sections[".gnu.sgstubs"].data()[8:], veneers(elf)) == (bytes(24), [])
+    assert "cannot reach the function" in refusal(*at(outside)).message
+
+
+def test_gateways_start_a_unit_of_callable_memory():
+    script = "SECTIONS { .text 0 : SUBALIGN(4) { *(.text) *(.gnu.sgstubs) } }"
+    assert "not a multiple of 32" in refusal(entries("f"), "-T", write("a.ld", script)).message
+
+
+WEAK = "function f; .weak f; function __acle_se_f; bx lr"
+
+
+@pytest.mark.parametrize(
+    ("source", "more"),
+    [
+        (WEAK, ["b.o"]),
+        (WEAK, ["--defsym=f=other"]),
+        (WEAK, ["--defsym=f=0x1001"]),
+        ("function f; nop; nop; function __acle_se_f; bx lr", []),
+        ("function __acle_se_f; bx lr; function f", []),
+    ],
+)
+def test_an_entrys_name_always_leads_to_an_sg(source, more):
+    assemble(M33, "function f; nop; bx lr", "b")
+    assemble(M33, "function other; nop; bx lr", "c")
+    problem = refusal(assemble(M33, source), "c.o", *more, *PLACES, *WRITE)
+    assert "does not begin with an SG" in problem.message
+    assert not Path("new.o").exists()
+
+
+def test_a_gateway_has_its_functions_binding():
+    elf = link(assemble(M33, WEAK), *PLACES, *WRITE)
+    bindings = [each.symbols["f"]["st_info"]["bind"] for each in (elf, Elf("new.o"))]
+    assert bindings == ["STB_WEAK"] * 2
+    assert link("a.o", *PLACES, *WRITE[:1], "--in-implib=new.o").address("f") == START + 1
 
 
 def test_gateways_are_never_placed_by_chance():

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
-from linking import write
+from linking import Elf, write
 from support import run
 
+import fitlink
 from fitlink import LinkError
 
 from .tools import GNU_LD, assemble, link
@@ -83,6 +86,67 @@ def test_attributes_that_must_agree(tag, values, message):
 def test_one_atomic_abi_goes_with_both_others():
     link(pair(".attribute 14, 2", ".attribute 14, 3"), None, "-o", "out")
     assert "Tag_unknown_14: 3" in attributes("out")
+
+
+def built_for(*architectures):
+    return [
+        assemble(f'.attribute arch, "{each}"\nnop', name=name, extensions="i", assembler="llvm")
+        for name, each in zip("abc", architectures, strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("architectures", "words"),
+    [
+        ("rv32if rv32i_zfinx", "f (in a.o) and zfinx (in b.o)"),
+        ("rv32i_zdinx rv32ifd", "f (in b.o) and zfinx (in a.o)"),
+        ("rv32ifdc rv32i_zca_zcmp", "zcmp (in b.o)"),
+        ("rv32ifd_zcd rv32i_zcmt", "zcmt (in b.o)"),
+        ("rv32ic rv32ifd rv32i_zcmp", "c (in a.o) with d (in b.o) and zcmp (in c.o)"),
+        ("rv32ifc rv32i_zclsd", "zclsd (in b.o)"),
+        ("rv32i_zcb rv32i_xwchc", "xwchc (in b.o)"),
+        ("rv32i_zcmp rv32i_xqccmp", "xqccmp (in b.o)"),
+    ],
+)
+def test_extensions_that_no_core_has_together(architectures, words):
+    objects = built_for(*architectures.split())
+    for kind in ([], ["-r"]):
+        with pytest.raises(LinkError) as failure:
+            link(objects, None, *kind)
+        assert words in str(failure.value)
+
+
+def test_zcmp_goes_with_c_where_there_is_no_d():
+    link(built_for("rv32imafc", "rv32i_zcmp"), None, "-o", "out")
+    assert "_zcmp1p0" in attributes("out")
+
+
+@pytest.mark.parametrize(
+    "attribute", ["18, 1", '19, "new"', "130, 1", "32768, 1", "6, 2", "14, 4", "16, 2048"]
+)
+def test_an_unknown_attribute_is_refused(attribute):
+    tag = attribute.split(",")[0]
+    with pytest.raises(LinkError, match=rf"a\.o: its build attribute {tag} is"):
+        link([assemble(f".attribute {attribute}", assembler="llvm")])
+
+
+def test_an_unknown_optional_attribute_is_left_out():
+    link(pair(".attribute 64, 1", '.attribute 195, "new"'), None, "-o", "out")
+    assert ("Tag_RISCV_arch" in attributes("out"), "unknown" in attributes("out")) == (True, False)
+
+
+def test_the_architecture_matches_the_elf_class():
+    data = Path(assemble("nop")).read_bytes().replace(b"rv32", b"rv64")
+    with pytest.raises(LinkError, match="its code is for rv64"):
+        link([data])
+
+
+@pytest.mark.parametrize(("options", "kept"), [(["-r"], 3), (["-Ttext=0"], 3), (["-shared"], 2)])
+def test_features_are_kept_where_the_linker_upholds_them(options, kept):
+    note = '.section .note.gnu.property, "a", @note; .word 4, 12, 5, 0x554e47, 0xc0000000, 4, 0x13'
+    linked = fitlink.link([assemble(note)], args=[*options, "-e0"])
+    assert Elf(linked.image).sections[".note.gnu.property"].data()[24] == kept
+    assert [each.code for each in linked.warnings] == ["unknown-property"]
 
 
 def test_word_sizes_do_not_mix():

@@ -228,6 +228,10 @@ class SymbolHandle:
     def binding(self) -> int:
         return self.row().binding
 
+    @binding.setter
+    def binding(self, binding: int) -> None:
+        self.row().binding = binding
+
     @property
     def visibility(self) -> int:
         return self.row().other & elf.STV_MASK

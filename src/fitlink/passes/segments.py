@@ -261,6 +261,8 @@ class Segments:
                 segment.file_size = max(segment.file_size, distance + section.size)
             if section.extent:
                 segment.size = max(segment.size, distance + section.extent)
+        if self.target.loader_copies_zeros:
+            segment.file_size = segment.size
         for section in segment.sections:
             if not section.size:
                 section.offset = min(section.offset, segment.offset + segment.file_size)

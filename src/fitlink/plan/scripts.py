@@ -32,8 +32,16 @@ PEANO_SECTIONS = """\
     PROVIDE(_dtors_start = .);
     PROVIDE(_dtors_end = .);
     *(.data .data.* .rodata .rodata.*)
-  } > data
-  .bss : { *(.bss .bss.* COMMON) } > data"""
+    /* Here the zeros are stored. The loader does not clear the end of a segment. */
+    *(.bss .bss.* COMMON)
+  } > data"""
+# mlir-aie links with --orphan-handling=error, for which lld wants even its own tables named.
+UNLOADED = """
+    .comment .symtab .strtab .shstrtab .debug_abbrev .debug_addr .debug_aranges .debug_frame
+    .debug_info .debug_line .debug_line_str .debug_loc .debug_loclists .debug_macinfo .debug_macro
+    .debug_names .debug_pubnames .debug_pubtypes .debug_ranges .debug_rnglists .debug_str
+    .debug_str_offsets .debug_types
+"""
 
 
 def spell(view: View, name: str) -> str:
@@ -106,7 +114,9 @@ def peano_layout(view: View, core: str) -> Iterator[str]:
     yield from ("}", "ENTRY(__start)", "SECTIONS {", PEANO_SECTIONS)
     for section in sorted(rooms.keys() - {DATA_SECTION}):
         yield f"  {section} : {{ *({section} {section}.*) }} > {section.rpartition('.')[2]}"
-    yield from ("  .stack_sizes 0 (INFO) : { *(.stack_sizes) }", "}")
+    yield "  .stack_sizes 0 (INFO) : { *(.stack_sizes) }"
+    yield from (f"  {name} 0 : {{ *({name}) }}" for name in UNLOADED.split())
+    yield "}"
     if function := core_function(view, core):
         yield f"PROVIDE(main = {function});"
 

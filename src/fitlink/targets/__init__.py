@@ -68,6 +68,7 @@ def make_target(machine: tuple[int, int], graph: Graph, options: Options) -> Tar
     if options.separate_code is None:
         options.separate_code = kind.separate_code and options.paged
     target = kind(graph, options)
+    target.check_flags()
     if options.relro is None:
         options.relro = target.relro and not target.bare_metal and options.paged
     return target

@@ -21,6 +21,7 @@ from cython.cimports.fitlink.targets.engine import Engine, SiteRef, Table, in_ra
 from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
+from fitlink.targets.aarch64_attributes import FEATURES, merge_features
 from fitlink.targets.aarch64_errata import fix_errata
 from fitlink.targets.base import Stub, Target
 from fitlink.targets.engine import ANY, either, signed, unsigned
@@ -60,7 +61,6 @@ ZEROES = cython.declare(u32, 1 << 30)  # and the one that makes it MOVZ rather t
 REGISTER = cython.declare(u32, 31)
 VARIANT_PCS = cython.declare(u32, 0x80)  # In st_other: its callers expect more registers kept.
 
-FEATURES = 0xC0000000  # GNU_PROPERTY_AARCH64_FEATURE_1_AND
 BTI, PAC = 1, 2
 DT_BTI_PLT, DT_PAC_PLT, DT_VARIANT_PCS = 0x70000001, 0x70000003, 0x70000005
 # What `br x16` may land on: bti c, bti j, bti jc, paciasp and pacibsp.
@@ -378,7 +378,8 @@ class AArch64(Target):
         forced = "force-bti" in self.options.keywords
         self.signed_slots = "pac-plt" in self.options.keywords
         report = self.options.bti_report or ("warning" if forced else "none")
-        if report != "none" and not properties.get(FEATURES, 0) & BTI:
+        features = merge_features(objects) if objects else 0
+        if report != "none" and not features & BTI:
             self.diagnostics += [
                 Diagnostic(
                     "no-bti",
@@ -390,7 +391,7 @@ class AArch64(Target):
                 for file in objects
                 if not file.features.get(FEATURES, 0) & BTI
             ]
-        properties[FEATURES] = properties.get(FEATURES, 0) | (BTI if forced else 0)
+        properties[FEATURES] = features | (BTI if forced else 0)
         self.guarded = bool(properties[FEATURES] & BTI)
         self._choose_plt()
 

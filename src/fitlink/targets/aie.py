@@ -12,7 +12,7 @@ from __future__ import annotations
 from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle
+from fitlink.model.handles import SectionHandle, sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
 from fitlink.targets.base import Target
 from fitlink.targets.engine import ANY, Engine, Table, unsigned
@@ -92,11 +92,15 @@ class Aie(Target):
     word_size = 4
     engine_class = Engine
 
+    known_flags = GENERATION
+
     # A segment spans no gap, since the host would write over the buffer that lies there.
     page_size = common_page_size = 1
     image_base = 0
     bare_metal = True
     needs_plan = True
+    # aie-rt's loader takes all p_memsz bytes from the file, unless p_filesz is 0 in data memory.
+    loader_copies_zeros = True
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.preset = generation_of(graph.files)
@@ -106,7 +110,14 @@ class Aie(Target):
         super().__init__(graph, options)
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        self.flags = next(file.flags for file in objects if file.flags & GENERATION)
+        """Old AIE1 objects name no generation, and number their relocations in their own way."""
+        first = next(file for file in self.graph.files if file.flags & GENERATION)
+        self.flags = first.flags
+        for file in (each for each in objects if not each.flags & GENERATION):
+            sections = sections_of(self.graph, file)
+            if self.has_code(file) or any(each.relocations for each in sections):
+                message = f"built for aie1 or for no generation, but {first} is for {self.preset}"
+                raise error("foreign-input", message, place=str(file))
 
     def adjust(self, outputs: list[OutputSection]) -> bool:
         self.diagnostics = list(self._outside_banks(outputs)) if self.options.check_sections else []

@@ -13,11 +13,14 @@ from __future__ import annotations
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
+from fitlink.model.files import Library
 from fitlink.targets.base import Target
 from fitlink.targets.engine import ANY, Engine, Table, either, signed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from fitlink.model.files import InputFile
 
 ABS64, RELATIVE64, REL16 = 3, 13, 14
@@ -25,10 +28,10 @@ ABS64, RELATIVE64, REL16 = 3, 13, 14
 OS_ABI = slice(7, 9)  # In e_ident, with the ABI's version.
 HSA = 64
 RUNTIMES = {0: "no runtime", HSA: "amdhsa", 65: "amdpal", 66: "mesa3d"}
-FIRST_WITH_SETTINGS = 2  # The ABI version of code object V4.
+FIRST_WITH_SETTINGS, LATEST_VERSION = 2, 4  # The ABI versions of code objects V4 and V6.
 
 # e_flags. From V4, each feature has two bits: not supported, any, off or on.
-PROCESSOR = 0xFF
+PROCESSOR, SETTINGS, GENERIC_VERSION = 0xFF, 0xF00, 0xFF00_0000
 FEATURES = {"xnack": 8, "sramecc": 10}
 EITHER_WAY, OFF, ON = 1, 2, 3
 FIRST_PROCESSOR = 0x20
@@ -70,6 +73,7 @@ class Amdgpu(Target):
     engine_class = Engine
     relocations = _table()
 
+    known_flags = PROCESSOR | SETTINGS | GENERIC_VERSION
     relro = False  # The runtime copies all segments into one allocation, and protects no part.
     keeps_labels = False
     load_types = {
@@ -79,12 +83,21 @@ class Amdgpu(Target):
     }
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        """An object that names no processor, such as embedded data, goes with any."""
-        compiled = [file for file in objects if file.flags & PROCESSOR]
+        """Data that names no processor goes with any. Such code has some old GPU's encodings.
+
+        Nothing else here depends on the processor, so one that has no name yet is linked too.
+        """
+        compiled = [file for file in objects if file.flags & PROCESSOR or self.has_code(file)]
         if not compiled:
             return
         first = compiled[0]
         self.os_abi, self.flags = first.identity[OS_ABI], first.flags
+        runtime, version = self.os_abi
+        if runtime not in RUNTIMES or version > (LATEST_VERSION if runtime == HSA else 0):
+            message = f"built for {_runtime(first)}, which is not supported"
+            raise error("foreign-input", message, place=str(first))
+        libraries = [each for each in self.graph.files if isinstance(each, Library) and each.needed]
+        _require_agreement(libraries, first, PROCESSOR, 0)
         for file in compiled:
             if file.identity[OS_ABI] != self.os_abi:
                 raise _conflict(file, _runtime(file), first, _runtime(first))
@@ -97,7 +110,7 @@ class Amdgpu(Target):
 
 
 def _require_agreement(
-    files: list[InputFile], model: InputFile, mask: int, neutral: int | None
+    files: Iterable[InputFile], model: InputFile, mask: int, neutral: int | None
 ) -> None:
     for file in files:
         if file.flags & mask not in (model.flags & mask, neutral):
@@ -124,12 +137,16 @@ def _has_settings(file: InputFile) -> bool:
 def _runtime(file: InputFile) -> str:
     runtime, version = file.identity[OS_ABI]
     name = RUNTIMES.get(runtime, f"OS ABI {runtime}")
-    return f"{name} code object version {version + 2}" if runtime == HSA else name
+    if runtime == HSA:
+        return f"{name} code object version {version + 2}"
+    return f"{name}, version {version}" if version else name
 
 
 def _target_id(file: InputFile) -> str:
     """The name that --offload-arch takes, such as gfx90a:xnack+."""
     number = file.flags & PROCESSOR
+    if not number:
+        return "no processor (without -mcpu)"
     known = dict(enumerate(PROCESSORS.split(), FIRST_PROCESSOR)).get(number, "-")
     name = f"processor {number:#x}" if known == "-" else f"gfx{known}"
     for feature, shift in sorted(FEATURES.items()) if _has_settings(file) else ():

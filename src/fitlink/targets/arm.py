@@ -13,7 +13,6 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_of
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -36,6 +35,7 @@ from cython.cimports.fitlink.targets.engine import (
     retype,
 )
 
+from fitlink.diagnostics import error
 from fitlink.model.files import InputFile
 from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection, Segment
@@ -83,7 +83,11 @@ STAYS_THUMB = cython.declare(u16, 0x1000)  # The bit that makes a call BL and no
 ADDS_OFFSET = cython.declare(u16, 0x80)  # the one that makes LDR add to the PC,
 SUBTRACTS = cython.declare(u16, 0xA0)  # and those that make ADR subtract from it.
 
-EABI_VERSION_5, SOFT_FLOAT, HARD_FLOAT = 0x0500_0000, 0x200, 0x400
+# e_flags. Version 4 of the ABI is a draft of version 5.
+EABI_VERSION, EABI_VERSION_4, EABI_VERSION_5 = 0xFF00_0000, 0x0400_0000, 0x0500_0000
+HAS_ENTRY, SOFT_FLOAT, HARD_FLOAT = 0x2, 0x200, 0x400
+OS_ABI = 7  # In e_ident.
+OS_ABIS = (elf.ELFOSABI_NONE, 3, 64)  # The others are GNU's extensions, and Arm's symbol versions.
 
 
 def _table() -> Table:
@@ -289,6 +293,7 @@ class Arm(Target):
     engine_class = ArmEngine
     relocations = _table()
 
+    known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
     image_base = 0x8000
     bare_metal = True
     stack_alignment = 8
@@ -302,6 +307,8 @@ class Arm(Target):
     gateways: "Gateways | None" = None
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
+        for file in objects:
+            self._check_abi(file)
         self.core = core = Attributes(self, objects)
         self.flags = EABI_VERSION_5 | (HARD_FLOAT if core.hard_float else SOFT_FLOAT)
         self.attributes = core.to_bytes()
@@ -311,6 +318,18 @@ class Arm(Target):
             from fitlink.targets.arm_cmse import Gateways
 
             self.gateways = Gateways(self, entries, core.has_trustzone)
+
+    def _check_abi(self, file: InputFile) -> None:
+        """The ABI before the EABI, and FDPIC, call functions in other ways."""
+        version, os_abi = file.flags & EABI_VERSION, file.identity[OS_ABI]
+        if version not in (EABI_VERSION_4, EABI_VERSION_5):
+            found = f"version {version >> 24} of Arm's EABI, and not 4 or 5"
+        elif os_abi not in OS_ABIS:
+            found = f"the OS ABI {os_abi}, which is not supported"
+        else:
+            return
+        if self.has_code(file):
+            raise error("foreign-input", f"its code is built for {found}", place=str(file))
 
     def thunk(self, section_flags: int, distance: int) -> Stub | None:
         """The smallest veneer that the core can run."""
@@ -325,9 +344,11 @@ class Arm(Target):
         data = [each for each in outputs if each.allocated and each.flags & elf.SHF_WRITE]
         base = min([each.address for each in data if each.size], default=0)
         cython.cast(ArmEngine, self.engine).static_base = base
-        if self.gateways and self.gateways.place(outputs):
+        if (self.gateways and self.gateways.place(outputs)) or self.index.edit(outputs):
             return True
-        return self.index.edit(outputs)
+        if self.gateways:
+            self.gateways.check_reach()
+        return False
 
     def finish(self) -> dict[bytes, bytes]:
         return self.gateways.finish() if self.gateways else {}
@@ -358,8 +379,8 @@ class Arm(Target):
 def _secure_entries(graph: Graph) -> list[int]:
     """The symbols by which compilers mark the functions that non-secure code may call."""
     entries = []
-    for i in range(graph.globals.count):
-        number = index_at(cython.address(graph.globals), i)
+    number: Index
+    for number in range(graph.symbol_count):
         symbol = graph.symbols + number
         if symbol.section >= kinds.FIRST_SECTION and starts_with(symbol.name, b"__acle_se_"):
             entries.append(number)

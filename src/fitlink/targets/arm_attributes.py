@@ -9,10 +9,18 @@ from __future__ import annotations
 from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.elf import constants as elf
 from fitlink.model.handles import sections_of, symbols_of
-from fitlink.targets.attributes import read_attributes, write_attributes
+from fitlink.targets import attributes
+from fitlink.targets.attributes import (
+    describe_unknown,
+    is_optional,
+    read_attributes,
+    write_attributes,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from fitlink.model.files import InputFile
     from fitlink.targets.base import Target
 
@@ -20,9 +28,38 @@ VENDOR = b"aeabi"
 RAW_NAME, NAME, ARCHITECTURE, PROFILE, ARM_ISA, THUMB_ISA, FPU = range(4, 11)
 R9_USE, WCHAR_SIZE, NUMBER_MODEL, ENUM_SIZE, FPU_PRECISION, FLOAT_ARGUMENTS = 14, 18, 23, 26, 27, 28
 COMPATIBILITY, HALF_FORMAT, CONFORMANCE = 32, 38, 67
+PLATFORM, WMMX_ARGUMENTS, ALSO_COMPATIBLE = 13, 29, 65
 GOALS = (30, 31)
 
+# Every tag that the ABI defines, with its values. None stands for any text.
+KNOWN: dict[int, Container[int | bytes] | None] = {
+    **dict.fromkeys((RAW_NAME, NAME, ALSO_COMPATIBLE, CONFORMANCE)),
+    **dict.fromkeys((ARM_ISA, 19, 21, 22, 34, 42, 46, 66, 74, 76), range(2)),
+    **dict.fromkeys(
+        (11, 16, 17, 20, WMMX_ARGUMENTS, 36, HALF_FORMAT, 44, 48, 50, 52, 72), range(3)
+    ),
+    **dict.fromkeys(
+        (THUMB_ISA, R9_USE, 15, NUMBER_MODEL, ENUM_SIZE, FLOAT_ARGUMENTS, 68), range(4)
+    ),
+    **dict.fromkeys((24, 25), (0, 1, 2, *range(4, 13))),
+    **dict.fromkeys(GOALS, range(7)),
+    ARCHITECTURE: range(23),
+    PROFILE: (0, *b"ARMS"),
+    FPU: range(9),
+    12: range(5),
+    PLATFORM: range(8),
+    WCHAR_SIZE: (0, 2, 4),
+    FPU_PRECISION: (0, 1, 3),
+    COMPATIBILITY: (b"", b"\1gnu"),  # Any other value demands the linker of another toolchain.
+}
+
 V6T2, V7, V6M, V6SM, V7EM, V8M_BASE, V8M_MAIN, V8_1M = 8, 10, 11, 12, 13, 16, 17, 21
+# From Armv8 on, an object may leave its profile to be read from its architecture.
+PROFILES = {
+    **dict.fromkeys((14, 18, 19, 20, 22), "A"),
+    15: "R",
+    **dict.fromkeys((V8M_BASE, V8M_MAIN, V8_1M), "M"),
+}
 WITHOUT_THUMB2 = (0, 1, 2, 3, 4, 5, 6, 7, 9, V6M, V6SM, V8M_BASE)
 # The values of a tag from the least demanding, where that is not the order of their numbers.
 ORDERS = {
@@ -39,7 +76,10 @@ FPUS = [(0, 0), (1, 16), (2, 16), (3, 32), (3, 16), (4, 32), (4, 16), (8, 32), (
 
 # The choices that objects must agree on, with what each value means. Other values suit any.
 CHOICES = {
-    PROFILE: {ord(letter): f"is for the {letter} profile" for letter in "ARM"},
+    PROFILE: {
+        **{ord(letter): f"is for the {letter} profile" for letter in "ARM"},
+        ord("S"): "is for the A or R profile",
+    },
     R9_USE: {0: "uses r9 freely", 1: "keeps the static base in r9", 2: "keeps its thread in r9"},
     WCHAR_SIZE: {size: f"has a wchar_t of {size} bytes" for size in (2, 4)},
     ENUM_SIZE: {1: "has enums as small as their values", 2: "has enums of 4 bytes"},
@@ -48,10 +88,15 @@ CHOICES = {
         1: "passes floats in FPU registers (-mfloat-abi=hard)",
         2: "passes floats in its toolchain's own way",
     },
+    WMMX_ARGUMENTS: {
+        0: "passes WMMX values in integer registers",
+        1: "passes WMMX values in their own registers",
+        2: "passes WMMX values in its toolchain's own way",
+    },
     HALF_FORMAT: {1: "has IEEE half floats", 2: "has Arm's alternative half floats"},
 }
 # Disagreeing on these harms only a program that passes such a value between the two objects.
-RISKS = (R9_USE, WCHAR_SIZE, ENUM_SIZE)
+RISKS = (WCHAR_SIZE, ENUM_SIZE)
 R_ARM_V4BX = 40  # It only marks an instruction.
 
 
@@ -66,10 +111,11 @@ class Attributes:
         )
         firsts = {file.attributes: file for file in reversed(objects)}
         distinct = [firsts[text] for text in dict.fromkeys(each.attributes for each in objects)]
-        read = {file: read_attributes(file, VENDOR, _is_text) for file in distinct}
+        read = {file: self._read(file) for file in distinct}
         self.inputs = {file: tags for file, tags in read.items() if tags}
         for file in objects:
-            if read[firsts[file.attributes]].get(ARM_ISA) and not self._is_trivial(objects):
+            stated = read[firsts[file.attributes]]
+            if (stated.get(ARM_ISA) or not stated) and not self._is_trivial(objects):
                 self._refuse_arm_code(file)
         tags = sorted({tag for tags in self.inputs.values() for tag in tags})
         self.merged = {tag: self._merge(tag) for tag in tags}
@@ -85,6 +131,17 @@ class Attributes:
     def to_bytes(self) -> bytes:
         """The version of the ABI that the attributes conform to has to come first."""
         return write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
+
+    def _read(self, file: InputFile) -> dict[int, int | bytes]:
+        """The attributes that we know. Any other is an error, unless its tag is optional."""
+        known = {}
+        for tag, value in read_attributes(file, VENDOR, _form_of).items():
+            values = KNOWN.get(tag, ())
+            if values is None or value in values:
+                known[tag] = value
+            elif not is_optional(tag) and self.options.warn_mismatch:
+                raise error("foreign-input", describe_unknown(tag, value), place=str(file))
+        return known
 
     def _is_trivial(self, objects: list[InputFile]) -> bool:
         """One object whose code needs no change, as when Zephyr tries gcc without -mcpu."""
@@ -127,11 +184,13 @@ class Attributes:
         meanings = CHOICES[tag]
         choosers: dict[int, InputFile] = {}
         for file, tags in self.inputs.items():
-            value = tags.get(tag, 0)
+            value = _profile(tags) if tag == PROFILE else tags.get(tag, 0)
             if value in meanings and (tag != FLOAT_ARGUMENTS or tags.get(NUMBER_MODEL)):
                 choosers.setdefault(int(value), file)
         if not choosers:
             return max(tags.get(tag, 0) for tags in self.inputs.values())
+        if tag == PROFILE and choosers.keys() & b"AR":
+            choosers.pop(ord("S"), None)
         (chosen, first), *others = choosers.items()
         options = self.options
         checked = {WCHAR_SIZE: options.warn_wchar_size, ENUM_SIZE: options.warn_enum_size}
@@ -147,19 +206,26 @@ class Attributes:
         return chosen
 
 
-def _is_text(tag: int) -> bool:
-    return tag in (RAW_NAME, NAME, COMPATIBILITY) or (tag > COMPATIBILITY and tag % 2 == 1)
+def _form_of(tag: int) -> int:
+    if tag == COMPATIBILITY:
+        return attributes.NUMBER_AND_TEXT
+    is_text = tag in (RAW_NAME, NAME) or (tag > COMPATIBILITY and tag % 2 == 1)
+    return attributes.TEXT if is_text else attributes.NUMBER
+
+
+def _profile(tags: dict[int, int | bytes]) -> int | bytes:
+    return tags.get(PROFILE) or ord(PROFILES.get(int(tags.get(ARCHITECTURE, 0)), "\0"))
 
 
 def _combine(tag: int, values: set[int]) -> int:
-    """The value for objects that differ. If nothing is known of a tag, the output leaves it out."""
+    """The value for objects that differ. A tag with no rule only describes, and is left out."""
     if tag == ARCHITECTURE:
         # Some pairs have in common only an architecture later than both.
         values |= {V7} if V6T2 in values and values & {7, 9, V6M, V6SM} else set()
         values |= {V8M_MAIN} if V8M_BASE in values and values & {V6T2, V7, V7EM} else set()
     if order := ORDERS.get(tag):
         return max(values, key=lambda value: ((*order, value).index(value), value))
-    if tag == FPU and max(values) < len(FPUS):
+    if tag == FPU:
         versions, registers = zip(*(FPUS[value] for value in values), strict=True)
         return FPUS.index((max(versions), max(registers)))
-    return max(values) if tag in (*DEMANDS, FPU) else min(values) if tag in PROMISES else 0
+    return max(values) if tag in DEMANDS else min(values) if tag in PROMISES else 0

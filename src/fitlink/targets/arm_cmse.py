@@ -6,6 +6,8 @@ gateway that branches there, and moves the name `f` to it.
 
 An import library lists the gateways as absolute symbols, for non-secure programs to link with.
 Given the last release's, the linker keeps each gateway where those programs expect it.
+
+Numbers in comments are the document's requirements. Those for a linker are 8 to 14 and 43 to 45.
 """
 
 from __future__ import annotations
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 
 PREFIX = b"__acle_se_"
 SECTION_NAME = b".gnu.sgstubs"
-GATEWAY = bytes.fromhex("7fe97fe9 00f000b8")  # sg; b.w
+SG = bytes.fromhex("7fe97fe9")
+GATEWAY = SG + bytes.fromhex("00f000b8")  # b.w, neither half of which can be half of an SG (12)
 JUMP24 = 30
 GRANULE = 32  # Memory is given its security in units of this.
 LARGEST_TABLE = 1 << 20
@@ -58,12 +61,14 @@ class Gateways:
             problem = "only Armv8-M has secure entry functions"
         elif not _is_function(body):
             problem = "it is not a Thumb function"
+        elif body.binding == elf.STB_LOCAL:
+            problem = "it is a local symbol"
         elif entry is None or not _is_function(entry):
             problem = f"there is no global Thumb function {show(name)} to go with it"
         else:
             self.exported[name] = entry
             self.target.roots += [body.section.id, entry.section.id]
-            # If the two differ, the entry function begins with an SG of its own.
+            # If the two differ, the entry function must begin with an SG of its own (44).
             if (entry.section.id, entry.value) == (body.section.id, body.value):
                 self.bodies[name] = body
             return
@@ -79,8 +84,10 @@ class Gateways:
         code = bytearray(end + -end % GRANULE)
         for name in self.bodies:
             code[offsets[name] : offsets[name] + len(GATEWAY)] = GATEWAY
-            self.exported[name].define(self.section.id, offsets[name] | 1)
-            self.exported[name].size = len(GATEWAY)
+            entry = self.exported[name]
+            binding = entry.binding  # A weak function has a weak gateway (10).
+            entry.define(self.section.id, offsets[name] | 1)
+            entry.size, entry.binding = len(GATEWAY), binding
         self.section.contents = bytes(code)
         self.section.relocations = [
             (offsets[name] + 4, JUMP24, body.id, -4) for name, body in self.bodies.items()
@@ -100,6 +107,13 @@ class Gateways:
                     f" --section-start={show(SECTION_NAME)}=ADDRESS"
                 ],
             )
+        if self.section.address % GRANULE:  # SUBALIGN overrides a section's own alignment (13).
+            raise error(
+                "secure-gateway",
+                f"the secure gateways are at {self.section.address:#x}, "
+                f"which is not a multiple of {GRANULE}",
+                place=home.place,
+            )
         if not self.published or self.start == self.section.address:
             return False
         self.start = start = self.section.address
@@ -111,6 +125,41 @@ class Gateways:
         possible = range(0, LARGEST_TABLE, len(GATEWAY))
         self._lay_out({name: offset for name, offset in offsets.items() if offset in possible})
         return True
+
+    def check_reach(self) -> None:
+        """A veneer would put more code in callable memory, outside the padded gateways (9, 13)."""
+        least, greatest, _ = self.target.relocations.limits(JUMP24)
+        for name, body in self.bodies.items():
+            entry = self.exported[name]
+            distance = (body.address - entry.address - len(GATEWAY) + 2**31) % 2**32 - 2**31
+            is_ours = entry.section.id == self.section.id
+            if is_ours and body.section.live and not least <= distance <= greatest:
+                raise error(
+                    "secure-gateway",
+                    f"the gateway of {show(name)}, at {entry.address - 1:#x}, "
+                    f"cannot reach the function, at {body.address - 1:#x}",
+                    place=str(body.file),
+                    notes=[f"place {show(SECTION_NAME)} within 16 MiB of the entry functions"],
+                    symbol=show(name),
+                )
+
+    def _check_entries(self) -> None:
+        """Each name must end up at an SG (45), whatever else defined it: an object or a script."""
+        contents: dict[int, bytes] = {}
+        for name, entry in self.exported.items():
+            section = entry.section
+            if section.id not in contents:
+                is_loaded = section.live and section.flags & elf.SHF_EXECINSTR
+                contents[section.id] = section.contents if is_loaded else b""
+            if not contents[section.id].startswith(SG, entry.value & ~1):
+                raise error(
+                    "secure-gateway",
+                    f"the entry function {show(name)} has no gateway: it is not at "
+                    f"{show(PREFIX + name)}, and does not begin with an SG instruction",
+                    place=str(entry.file),
+                    notes=["what overrides an entry function must be cmse_nonsecure_entry too"],
+                    symbol=show(name),
+                )
 
     def _compare(self) -> list[Diagnostic]:
         """Compare the final addresses with the published ones."""
@@ -137,6 +186,7 @@ class Gateways:
         return found
 
     def finish(self) -> dict[bytes, bytes]:
+        self._check_entries()
         self.target.diagnostics += self._compare()
         path = self.options.out_implib
         return {path: _write_import_library(self.exported, self.target.flags)} if path else {}
@@ -172,8 +222,8 @@ def _write_import_library(entries: dict[bytes, SymbolHandle], flags: int) -> byt
     layouts = layouts_for(4)
     names = bytearray(b"\0.symtab\0.strtab\0")
     symbols = bytearray(layouts.symbol.size)
-    info = elf.STB_GLOBAL << 4 | elf.STT_FUNC
     for name, entry in sorted(entries.items(), key=lambda item: item[1].address):
+        info = entry.binding << 4 | elf.STT_FUNC
         symbols += layouts.symbol.pack(len(names), entry.address, entry.size, info, 0, elf.SHN_ABS)
         names += name + b"\0"
     start, row = layouts.header.size + 3 * layouts.section.size, layouts.section

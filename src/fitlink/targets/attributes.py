@@ -1,8 +1,11 @@
-"""Build attributes, in the format that Arm's and RISC-V's ABIs share: tags with values."""
+"""Build attributes: a section of subsections, each with a name and then tags with values.
+
+Arm's and RISC-V's ABIs share one format for a subsection, and AArch64's has another.
+"""
 
 from __future__ import annotations
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import LinkError, error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,24 +15,62 @@ if TYPE_CHECKING:
 
 FORMAT = b"A"
 WHOLE_FILE = 1
+NUMBER, TEXT, NUMBER_AND_TEXT = range(3)  # The forms of a value.
+
+
+def subsections(file: InputFile) -> Iterator[tuple[bytes, bytes]]:
+    """The name and the contents of each."""
+    if file.attributes[:1] not in (FORMAT, b""):
+        message = f"its build attributes are in the unknown format {file.attributes[0]:#x}"
+        raise error("foreign-input", message, place=str(file))
+    for block in _blocks(file, file.attributes[1:], 0):
+        name, _, contents = block[4:].partition(b"\0")
+        yield name, contents
 
 
 def read_attributes(
-    file: InputFile, vendor: bytes, is_text: Callable[[int], bool]
+    file: InputFile, vendor: bytes, form_of: Callable[[int], int]
 ) -> dict[int, int | bytes]:
-    """Return the attributes that `vendor` defines and that cover the whole file."""
+    """Return the attributes that `vendor` defines and that cover the whole file.
+
+    Both ABIs let a linker skip the others: they may not bear on whether objects work together.
+    """
     attributes: dict[int, int | bytes] = {}
-    try:
-        for body in _blocks(file.attributes.removeprefix(FORMAT), 0):
-            name, _, scopes = body[4:].partition(b"\0")
-            for scope in _blocks(scopes, 1) if name == vendor else ():
-                if scope[0] == WHOLE_FILE:
-                    attributes.update(_pairs(iter(scope[5:]), is_text))
-    except ValueError:
-        raise error(
-            "damaged-input", "damaged ELF file: its build attributes are cut short", place=str(file)
-        ) from None
+    for name, contents in subsections(file):
+        for scope in _blocks(file, contents, 1) if name == vendor else ():
+            if scope[0] == WHOLE_FILE:
+                attributes.update(read_pairs(file, scope[5:], form_of))
     return attributes
+
+
+def read_pairs(
+    file: InputFile, contents: bytes, form_of: Callable[[int], int]
+) -> Iterator[tuple[int, int | bytes]]:
+    """Each tag with its value. A value of two parts is the number's byte followed by the text."""
+    data = iter(contents)
+    while (tag := _number(data)) is not None:
+        form = form_of(tag)
+        number = 0 if form == TEXT else _number(data)
+        if number is None:
+            raise cut_short(file)
+        text = b"" if form == NUMBER else bytes(iter(data.__next__, 0))
+        if form == NUMBER_AND_TEXT:
+            text = _unsigned(number) + text if number else b""
+        yield tag, number if form == NUMBER else text
+
+
+def is_optional(tag: int) -> bool:
+    """Whether Arm's and RISC-V's ABIs let a tool that does not know the tag ignore it."""
+    return tag % 128 >= 64
+
+
+def describe_unknown(tag: int, value: int | bytes) -> str:
+    return f"its build attribute {tag} is {value!r}, which fitlink does not know and may not ignore"
+
+
+def cut_short(file: InputFile) -> LinkError:
+    message = "damaged ELF file: its build attributes are cut short"
+    return error("damaged-input", message, place=str(file))
 
 
 def write_attributes(vendor: bytes, attributes: dict[int, int | bytes]) -> bytes:
@@ -42,24 +83,14 @@ def write_attributes(vendor: bytes, attributes: dict[int, int | bytes]) -> bytes
     return FORMAT + (4 + len(body)).to_bytes(4, "little") + body if pairs else b""
 
 
-def _blocks(data: bytes, length_at: int) -> Iterator[bytes]:
+def _blocks(file: InputFile, data: bytes, length_at: int) -> Iterator[bytes]:
     start = 0
     while start < len(data):
         size = int.from_bytes(data[start + length_at : start + length_at + 4], "little")
         if not length_at + 4 <= size <= len(data) - start:
-            raise ValueError(size)
+            raise cut_short(file)
         yield data[start : start + size]
         start += size
-
-
-def _pairs(
-    data: Iterator[int], is_text: Callable[[int], bool]
-) -> Iterator[tuple[int, int | bytes]]:
-    while (tag := _number(data)) is not None:
-        value = bytes(iter(data.__next__, 0)) if is_text(tag) else _number(data)
-        if value is None:
-            raise ValueError(tag)
-        yield tag, value
 
 
 def _number(data: Iterator[int]) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
+from fitlink.model.handles import sections_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,11 +44,14 @@ class Target:
     engine_class: type[Engine]
     relocations: Table
 
+    known_flags = 0  # In e_flags. An input with any other follows rules that we do not know.
+
     page_size = 0x1000
     common_page_size = 0x1000
     image_base = 0x400000
     bare_metal = False  # Its programs are flashed, so every byte counts and no header is loaded.
     needs_plan = False  # The default layout cannot serve it, since code has a memory to itself.
+    loader_copies_zeros = False  # Whether a segment's zeros must be in the file.
     preset: str | None = None  # The plan's name for its memories.
     stack_alignment = 16
     separate_code = False
@@ -91,6 +95,19 @@ class Target:
         self.attributes = b""
         self.roots: list[int] = []  # The sections that the ABI keeps from garbage collection.
         self.diagnostics: list[Diagnostic] = []  # Reported with the problems of relocations.
+
+    def check_flags(self) -> None:
+        for file in self.graph.files:
+            if unknown := file.flags & ~self.known_flags:
+                message = (
+                    f"its header has the flags {unknown:#x} (e_flags), which are not supported"
+                )
+                raise error("foreign-input", message, place=str(file))
+
+    def has_code(self, file: InputFile) -> bool:
+        """An object of data alone, such as objcopy makes, need not say what processor it is for."""
+        sections = sections_of(self.graph, file)
+        return any(each.flags & elf.SHF_EXECINSTR and each.size for each in sections)
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """Check that the objects can work together, and set the output's flags and attributes.

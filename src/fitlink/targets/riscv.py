@@ -8,6 +8,7 @@ what the objects say of themselves.
 
 from __future__ import annotations
 
+from fitlink.diagnostics import warning
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.files import Library
@@ -16,8 +17,10 @@ from fitlink.model.statements import DOT, Segment
 from fitlink.targets.attributes import write_attributes
 from fitlink.targets.base import Target
 from fitlink.targets.riscv_attributes import (
+    CALLING_CONVENTION,
     COMPRESSED,
     EMBEDDED,
+    TOTAL_STORE_ORDER,
     USE_OF_X3,
     VENDOR,
     abi_name,
@@ -39,7 +42,7 @@ GP_REACH = 0x800
 AS_GLOBAL_POINTER = 1
 DT_RISCV_VARIANT_CC = 0x7000_0001
 FEATURES = 0xC000_0000  # GNU_PROPERTY_RISCV_FEATURE_1_AND
-LANDING_PADS = 0b101
+LANDING_PADS, SHADOW_STACK = 0b101, 0b010
 LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
 
 
@@ -64,6 +67,7 @@ class Riscv(Target):
     engine_class = RiscvEngine
     engine: RiscvEngine
 
+    known_flags = COMPRESSED | CALLING_CONVENTION | TOTAL_STORE_ORDER
     image_base = 0x10000
     keeps_labels = False
     short_call_reach = 2048
@@ -90,9 +94,9 @@ class Riscv(Target):
             self.bare_metal = scripted or bool(options.section_starts)
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        self.flags = merge_flags(self.graph, objects, self.word_size)
+        self.flags = merge_flags(self, objects)
         self.shrinks_by = 2 if self.flags & COMPRESSED else 4
-        attributes = merge_attributes(objects)
+        attributes = merge_attributes(objects, self.word_size)
         self.attributes = write_attributes(VENDOR, attributes)
         self.may_use_gp &= attributes.get(USE_OF_X3, AS_GLOBAL_POINTER) == AS_GLOBAL_POINTER
         if self.engine.dynamic:
@@ -103,8 +107,16 @@ class Riscv(Target):
                 pointer.mark(kinds.LISTED)
         if self.flags & EMBEDDED:
             self.plt_entry = None  # It needs t3, which RVE lacks.
-        if FEATURES in properties and not self.bare_metal:
-            properties[FEATURES] &= ~LANDING_PADS  # The PLT has none.
+        if FEATURES in properties:
+            properties[FEATURES] = self._keep_features(properties[FEATURES])
+
+    def _keep_features(self, features: int) -> int:
+        """A feature that we do not know may ask something of the linker, so the ABI drops it."""
+        if unknown := features & ~(LANDING_PADS | SHADOW_STACK):
+            message = f"the inputs' unknown features {unknown:#x} are left out of the property note"
+            self.diagnostics.append(warning("unknown-property", message))
+        may_have_plt = not (self.bare_metal or self.options.relocatable)  # It has no landing pads.
+        return features & (SHADOW_STACK if may_have_plt else LANDING_PADS | SHADOW_STACK)
 
     def layout_extras(self) -> dict[str, list[Statement]]:
         """gp reaches all the small data, and then as much of its neighbours as it can."""

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.elf import constants as elf
 from fitlink.model.files import Library
-from fitlink.model.handles import sections_of
-from fitlink.targets.attributes import read_attributes
+from fitlink.targets.attributes import NUMBER, TEXT, describe_unknown, is_optional, read_attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Container, Iterator
 
     from fitlink.model.files import InputFile
-    from fitlink.model.graph import Graph
+    from fitlink.targets.base import Target
 
 VENDOR = b"riscv"
 
 # e_flags
-COMPRESSED, FLOAT_ABI, EMBEDDED = 0x1, 0x6, 0x8
+COMPRESSED, FLOAT_ABI, EMBEDDED, TOTAL_STORE_ORDER = 0x1, 0x6, 0x8, 0x10
 CALLING_CONVENTION = FLOAT_ABI | EMBEDDED
 
 # Tags
-STACK_ALIGNMENT, ARCHITECTURE, ATOMIC_ABI, USE_OF_X3 = 4, 5, 14, 16
+STACK_ALIGNMENT, ARCHITECTURE, UNALIGNED_ACCESS, ATOMIC_ABI, USE_OF_X3 = 4, 5, 6, 14, 16
 PRIVILEGED_VERSION = (8, 10, 12)
+# Every tag that the ABI defines, with its values. None stands for any.
+KNOWN: dict[int, Container[int | bytes] | None] = {
+    **dict.fromkeys((STACK_ALIGNMENT, ARCHITECTURE, *PRIVILEGED_VERSION)),
+    UNALIGNED_ACCESS: range(2),
+    ATOMIC_ABI: range(4),
+    USE_OF_X3: range(2048),
+}
 EITHER_ATOMIC_ABI = 2  # A6S, which works beside A6C or A7.
 MUST_AGREE = {
     STACK_ALIGNMENT: "a stack alignment of",
@@ -35,14 +40,26 @@ VALUE_NAMES = {
     USE_OF_X3: {1: "the global pointer", 2: "the shadow stack pointer", 3: "a temporary"},
 }
 
+# Extensions that give the same encodings different meanings: no core has one of each side. C holds
+# Zcd if there is D, and on RV32 it holds Zcf if there is F.
+CONFLICTS = (
+    ("f d q zfh zfhmin zfa zve32f", "zfinx zdinx zhinx zhinxmin"),
+    ("zcd c+d", "zce zcmp zcmt xqccmp xqciac xqcicm"),
+    ("zcf c+f", "zclsd"),
+    ("zcmp", "xqccmp"),
+    ("d zcb", "xwchc"),
+    ("v zve32x", "xtheadvector"),
+)
+
 LETTER_ORDER = "iemafdqlcbkjtpvnh"
 DIGITS = "0123456789"
 
 
-def merge_flags(graph: Graph, objects: list[InputFile], word_size: int) -> int:
+def merge_flags(target: Target, objects: list[InputFile]) -> int:
     """An object with no code, such as objcopy makes, has no calling convention to disagree on."""
+    graph, word_size = target.graph, target.word_size
     if len({file.flags & CALLING_CONVENTION for file in objects}) > 1:
-        objects = [file for file in objects if _has_code(graph, file)] or objects[:1]
+        objects = [file for file in objects if target.has_code(file)] or objects[:1]
     libraries = [file for file in graph.files if isinstance(file, Library) and file.needed]
     for file in [*objects, *libraries] if objects else ():
         if (file.flags ^ objects[0].flags) & CALLING_CONVENTION:
@@ -52,10 +69,6 @@ def merge_flags(graph: Graph, objects: list[InputFile], word_size: int) -> int:
     for file in objects:
         flags |= file.flags
     return flags
-
-
-def _has_code(graph: Graph, file: InputFile) -> bool:
-    return any(each.flags & elf.SHF_EXECINSTR and each.size for each in sections_of(graph, file))
 
 
 def abi_name(flags: int, word_size: int) -> str:
@@ -72,26 +85,32 @@ def _conflict(file: InputFile, found: str, other: InputFile, expected: str, fix:
     )
 
 
-def merge_attributes(objects: list[InputFile]) -> dict[int, int | bytes]:
+def merge_attributes(objects: list[InputFile], word_size: int) -> dict[int, int | bytes]:
     distinct = {file.attributes: file for file in reversed(objects)}.values()
-    tables = [
-        (file, read_attributes(file, VENDOR, lambda tag: tag % 2 == 1))
-        for file in sorted(distinct, key=lambda file: file.number)
-    ]
+    tables = [(file, _read(file)) for file in sorted(distinct, key=lambda file: file.number)]
     merged: dict[int, int | bytes] = {}
     for tag in sorted({tag for _, table in tables for tag in table}):
         values = [(file, table[tag]) for file, table in tables if table.get(tag)]
         if tag == ARCHITECTURE and values:
-            merged[tag] = _merge_architectures(values)
+            merged[tag] = _merge_architectures(values, f"rv{8 * word_size}")
         elif tag in MUST_AGREE and values:
             merged[tag] = _agree(tag, values)
         elif len({value for _, value in values}) == 1:
             merged[tag] = values[0][1]
-    # As with a tag that we do not know, nothing is said where the objects differ.
+    # These tags are deprecated and libraries differ in them, so a difference only leaves them out.
     versions = {tuple(table.get(tag, 0) for tag in PRIVILEGED_VERSION) for _, table in tables}
     if len(versions - {(0, 0, 0)}) > 1:
         return {tag: value for tag, value in merged.items() if tag not in PRIVILEGED_VERSION}
     return merged
+
+
+def _read(file: InputFile) -> dict[int, int | bytes]:
+    table = read_attributes(file, VENDOR, lambda tag: TEXT if tag % 2 else NUMBER)
+    for tag, value in table.items():
+        values = KNOWN.get(tag, ())
+        if values is not None and value not in values and not is_optional(tag):
+            raise error("foreign-input", describe_unknown(tag, value), place=str(file))
+    return {tag: value for tag, value in table.items() if tag in KNOWN}
 
 
 def _agree(tag: int, values: list[tuple[InputFile, int | bytes]]) -> int | bytes:
@@ -106,23 +125,46 @@ def _agree(tag: int, values: list[tuple[InputFile, int | bytes]]) -> int | bytes
     return expected
 
 
-def _merge_architectures(values: list[tuple[InputFile, int | bytes]]) -> bytes:
+def _merge_architectures(values: list[tuple[InputFile, int | bytes]], base: str) -> bytes:
     """Every extension that any object uses, at its highest version, in the ISA manual's order."""
     versions: dict[str, tuple[int, int]] = {}
+    users: dict[str, InputFile] = {}
     for file, value in values:
         text = show(value).lower() if isinstance(value, bytes) else ""
         if text[:4] not in ("rv32", "rv64") or not text.replace("_", "").isalnum():
             message = f"damaged ELF file: {text[:80]!r} is not a RISC-V architecture"
             raise error("damaged-input", message, place=str(file))
+        if text[:4] != base:
+            message = f"its code is for {text[:4]}, but its ELF class is that of {base}"
+            raise error("foreign-input", message, place=str(file))
         for name, version in _extensions(text[4:]):
+            users.setdefault(name, file)
             versions[name] = max(version, versions.get(name, version))
+    _refuse_conflicts(users)
     if "i" in versions:
         versions.pop("e", None)
     names = sorted(versions, key=_rank)
     parts = [
         name + ("{}p{}".format(*versions[name]) if any(versions[name]) else "") for name in names
     ]
-    return (text[:4] + "_".join(parts)).encode()
+    return (base + "_".join(parts)).encode()
+
+
+def _refuse_conflicts(users: dict[str, InputFile]) -> None:
+    """`users` has the first object to use each extension."""
+
+    def used(side: str) -> str:
+        sets = (each.split("+") for each in side.split())
+        found = next((names for names in sets if all(name in users for name in names)), [])
+        return " with ".join(f"{name} (in {users[name]})" for name in found)
+
+    for left, right in CONFLICTS:
+        if (one := used(left)) and (other := used(right)):
+            raise error(
+                "foreign-input",
+                f"no core has both of the extensions {one} and {other}",
+                notes=["compile all objects with the same -march"],
+            )
 
 
 def _extensions(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
