@@ -95,6 +95,7 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
 
         yield from quote_problems(layout.problems, script.texts)
     yield from layout.declarations.check_movement(layout.state)
+    yield from layout.segments.check_headers()
     contents = occupants(layout.outputs, layout.regions)
     yield from check_regions(contents)
     if options.check_sections:

@@ -8,9 +8,10 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.statements import OutputSection, Script, Segment
 from cython.cimports.fitlink.script.evaluator import Evaluator
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import Diagnostic, error
 from fitlink.elf.layouts import Layouts, layouts_for
-from fitlink.model.handles import SectionHandle
+from fitlink.model.files import Library
+from fitlink.model.handles import SectionHandle, find_symbol
 from fitlink.script.evaluator import MASK, align_up
 
 TYPE_CHECKING = False
@@ -31,6 +32,7 @@ class Segments:
     state: Evaluator
     outputs: list[OutputSection]
     page: int
+    header_reader: str
     layouts: Layouts
     executable_stack = cython.declare(bool, visibility="readonly")
     headers = cython.declare(OutputSection, visibility="readonly")
@@ -49,6 +51,7 @@ class Segments:
         )
         self.page = self.options.max_page_size if self.options.paged else 1
         self.layouts = layouts_for(target.word_size)
+        self.header_reader = _header_reader(target)
         self.planned = []
         # The file header and the program headers, standing in as a section where they are loaded.
         self.headers = OutputSection(b"the ELF headers", [])
@@ -72,9 +75,21 @@ class Segments:
         self.headers.size = state.header_size
         SectionHandle(self.target.graph, kinds.FILE_HEADER).address = self.headers.address
 
+    def check_headers(self) -> list[Diagnostic]:
+        """Refuse a program that would crash for want of its own headers."""
+        if self.headers.present or not self.header_reader:
+            return []
+        message = f"{self.header_reader} needs the ELF headers, but they are not loaded"
+        notes = ["leave SIZEOF_HEADERS bytes before the first section; with PHDRS, add FILEHDR"]
+        return [Diagnostic("script", message, notes=notes)]
+
+    @cython.cfunc
+    def _start_of_headers(self, first: OutputSection) -> int:
+        return (first.address - self.state.header_size) // self.page * self.page
+
     @cython.cfunc
     def _put_headers_before(self, first: OutputSection) -> bool:
-        start = (first.address - self.state.header_size) // self.page * self.page
+        start = self._start_of_headers(first)
         stored_at = first.load_address - (first.address - start)
         self.headers.present = min(start, stored_at) >= 0
         if self.headers.present:
@@ -84,10 +99,12 @@ class Segments:
     @cython.cfunc
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
-        if not self.options.paged or self.script.regions or self.script.memories:
+        if not self.options.paged or (self.target.bare_metal and not self.target.engine.dynamic):
             return False
-        if self.target.bare_metal and not self.target.engine.dynamic:
-            return False
+        if self.script.regions or self.script.memories:
+            region, start = first.region, self._start_of_headers(first)
+            is_inside = region is not None and start >= region.origin
+            return bool(self.header_reader) and is_inside
         return (
             self.state.uses_header_size
             or self.target.engine.dynamic
@@ -145,6 +162,9 @@ class Segments:
         segment: Segment | None = None
         last: OutputSection | None = None
         flags = 0
+        # Segments may not overlap, so none spans a section that is stored elsewhere.
+        by_address = sorted([each for each in ordered if each.extent], key=_address_of)
+        below = dict(zip(by_address[1:], by_address, strict=False))
         for section in ordered:
             # Zeroed thread-local data takes no room, so it parts segments only for being writable.
             is_ghost = bool(section.size) and not section.extent
@@ -152,6 +172,8 @@ class Segments:
                 segment.sections.append(section)
                 continue
             parts = not last or self._must_part(last, flags, section)
+            if last and (lower := below.get(section)) and lower.address > last.address:
+                parts = True
             if not section.size:  # It may lie in a segment, but neither starts nor extends one.
                 if segment and not parts:
                     segment.sections.append(section)
@@ -175,7 +197,9 @@ class Segments:
         ):
             return True
         if section.stored and not last.stored and last.extent:
-            return self.target.bare_metal or (end - 1) // page != section.address // page
+            # Zeros would be written out before it, and might push a boot header out of sight.
+            is_mapped = self.options.paged and not self.target.bare_metal
+            return not is_mapped or (end - 1) // page != section.address // page
         # A page has only one set of permissions.
         if self.options.paged and (end - 1) // page == section.address // page:
             return False
@@ -242,6 +266,8 @@ class Segments:
         section: OutputSection
         first = _first_stored(segment)
         segment.offset = free + (first.address - free) % segment.alignment
+        if not self.target.loader_copies_zeros and not any(map(_has_bytes, segment.sections)):
+            segment.offset %= segment.alignment  # A loader may still map it, so it is in the file.
         if first is self.headers:
             segment.offset = 0
             segment.alignment = min(
@@ -273,7 +299,7 @@ class Segments:
             and segment.address < relro_end
         ):
             segment.size = max(segment.size, relro_end - segment.address)
-        return segment.offset + segment.file_size if segment.file_size else free
+        return segment.offset + segment.file_size
 
     def finish(self) -> None:
         """Fill in the segments that only describe parts of the others."""
@@ -311,6 +337,18 @@ class Segments:
 
 
 @cython.cfunc
+def _header_reader(target: Target) -> str:
+    """What reads the ELF headers in memory, if anything does."""
+    graph, options = target.graph, target.options
+    has_interpreter = target.engine.dynamic and not options.shared and not options.no_interpreter
+    if has_interpreter and any([isinstance(each, Library) and each.needed for each in graph.files]):
+        return "the dynamic linker"
+    symbol = find_symbol(graph, b"__ehdr_start")
+    is_required = symbol and symbol.flags & (kinds.REQUIRED | kinds.SCRIPTED) == kinds.REQUIRED
+    return "__ehdr_start" if symbol and is_required and not symbol.file.number else ""
+
+
+@cython.cfunc
 def _can_hold(segment: Segment, section: OutputSection) -> bool:
     if segment.type == elf.PT_INTERP:  # It is never inherited.
         return bool(section.segment_names) and not section.orphan
@@ -333,6 +371,14 @@ def _first_stored(segment: Segment) -> OutputSection:
 
 def _storing_order(section: OutputSection) -> tuple[bool, int]:
     return not section.extent, section.load_address
+
+
+def _has_bytes(section: OutputSection) -> bool:
+    return section.stored and section.size > 0
+
+
+def _address_of(section: OutputSection) -> int:
+    return section.address
 
 
 def _place_of(section: OutputSection) -> tuple[int, int, bool]:
