@@ -41,8 +41,9 @@ benchmark: packages
 	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
 	    build/benchmark/venv/bin/python benchmarks/growth.py
 
+# Without --use-pep517, pip 23 runs fpvgcc's setup.py in a way that cannot fetch what it needs.
 $(READY)-%:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python tools/requirements.py $* >$(VENV)/requirements.txt
-	$(BIN)/pip install --quiet -r $(VENV)/requirements.txt
+	$(BIN)/pip install --quiet --use-pep517 -r $(VENV)/requirements.txt
 	touch $@
