@@ -31,7 +31,7 @@ def compare(label, core, arguments, *, with_gnu=True):
         arguments = [*arguments, "-o", f"{folder}/out"]
         actions = {
             "API": lambda: fitlink.link(args=[*arguments, "--no-stack-check"]),
-            "command": lambda: ld(*arguments, "--no-stack-check", "--no-fork"),
+            "command": lambda: ld(*arguments, "--no-stack-check"),
             "lld": lambda: run("ld.lld-22", *arguments),
         }
         if with_gnu:

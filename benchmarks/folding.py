@@ -32,7 +32,7 @@ DYNAMIC = ("-lrt", "-ldl", "-lz", "-lzstd", "-lxml2", "-lstdc++", "-lm", "-lgcc_
 def link(linker, arguments, folder, output):
     """Return the wall and CPU time, or None if the link fails."""
     output.unlink(missing_ok=True)
-    own = ["--no-fork"] if "mold" in linker or linker.startswith(linker_folder()) else []
+    own = ["--no-fork"] if "mold" in linker else []
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     result = subprocess.run(
         [linker, *arguments, *own, "-o", output], cwd=folder, capture_output=True

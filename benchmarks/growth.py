@@ -20,7 +20,6 @@ from racing import scratch_folder
 import fitlink
 
 LINKS = 10_000
-ALONE = ["--no-threads", "--no-fork"]
 PEERS = ["mold", "ld.lld-22"]
 
 
@@ -81,7 +80,7 @@ def cost(folder):
     """A link's CPU time in milliseconds, and its peak memory in MiB."""
     with chdir(folder):
         # A child's peak starts at its parent's, so a small process does the spawning.
-        timed = ["/usr/bin/time", "-f%M", "-opeak", "../launchers/ld", "@words", *ALONE]
+        timed = ["/usr/bin/time", "-f%M", "-opeak", "../launchers/ld", "@words", "--no-threads"]
         usage = os.wait4(os.posix_spawn(timed[0], timed, os.environ), 0)[2]
         return (usage.ru_utime + usage.ru_stime) * 1000, int(Path("peak").read_text()) / 1024
 

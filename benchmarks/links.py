@@ -59,8 +59,8 @@ def race(commands, output):
             for _ in range(1 + WARM_UPS):
                 output.unlink(missing_ok=True)
                 result = spawn(command)
-                # These return while a child is still tidying up, which would slow what follows.
-                time.sleep(result[0] / 4000 if name in ("fitlink", "mold") else 0)
+                # mold returns while a child is still tidying up, which would slow what follows.
+                time.sleep(result[0] / 4000 if name == "mold" else 0)
             results[name].append(result)
     return {name: [*map(median, zip(*rows, strict=True))] for name, rows in results.items()}
 

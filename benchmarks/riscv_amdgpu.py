@@ -32,8 +32,8 @@ def compare(label, arguments, peers, runs=RUNS):
     output = ["-o", "out"]
     actions = {
         "Python": partial(run, sys.executable, "-IS", "-c", ""),
-        "command": partial(ld, *arguments, *output, "--no-fork"),
-        "with --no-stack-check": partial(ld, *arguments, *output, "--no-fork", "--no-stack-check"),
+        "command": partial(ld, *arguments, *output),
+        "with --no-stack-check": partial(ld, *arguments, *output, "--no-stack-check"),
         "API": partial(fitlink.link, args=[*arguments, *output]),
         **{words[0]: partial(run, *words, *output) for words in peers},
     }

@@ -34,7 +34,7 @@ def compare(label, arguments, peers):
     arguments = [*arguments, "-o", "out"]
     actions = {
         "API": lambda: fitlink.link(args=arguments),
-        "command": partial(run, "bin/ld", "--no-fork", *arguments),
+        "command": partial(run, "bin/ld", *arguments),
         **{peer: partial(run, peer, *arguments) for peer in peers},
     }
     times = zip(actions, race(RUNS, *actions.values()), strict=True)

@@ -45,7 +45,7 @@ def main(workloads, scratch):
         "fitlink size --html": [*size, "--html", f"{scratch}/page.html"],
         "fitlink size --map": [*size, "--map", map_],
     }
-    link = [*FITLINK, "link", "@link.rsp", "--no-fork", "-o", other]
+    link = [*FITLINK, "link", "@link.rsp", "-o", other]
     lld = ["ld.lld-22", "@link.rsp", "-o", other]
     report = ["--non-interactive", "--generate-report", "--report-filename", f"{scratch}/puncover"]
     peers = {

@@ -77,8 +77,8 @@ def peers(workload, puncover="puncover"):
         {
             "GNU ld": link("arm-none-eabi-ld"),
             "puncover": lambda: run(puncover, "--elf", output, *report),
-            "link": link(ours, "--no-fork"),
-            "link --no-stack-check": link(ours, "--no-fork", "--no-stack-check"),
+            "link": link(ours),
+            "link --no-stack-check": link(ours, "--no-stack-check"),
             "fitlink stack": lambda: run(sys.executable, "-m", "fitlink", "stack", output),
         }
     )

@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-EVERY_LINK = ["cli.ld", "driver", "native.faults", "native.leaving"]
+EVERY_LINK = ["cli.ld", "driver"]
 SOME_LINKS = [
     "elf.image",
     "passes.ordering",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, LinkError
 from fitlink.driver import run_link
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image, SectionHeader, Symbol, map_file
+from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Input, Options
 from fitlink.model.outcome import Outcome
@@ -83,30 +83,51 @@ def link(
     words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
     words += ["-e", entry] if entry is not None else []
     words += ["-o", output] if output is not None else []
-    options = Options()
+    options = make_options(inputs, [*words, *args], script, plan)
     options.map_inputs = map_inputs
+    options.keeps_image = True
+    outcome = link_with_options(options)
+    listing = "".join(f"{line}\n" for line in outcome.listing + outcome.remarks)
+    linked = Linked(outcome.image or b"", outcome.diagnostics, listing)
+    linked.placement = outcome.placement
+    return linked
+
+
+def make_options(
+    inputs: Iterable[Path | Buffer],
+    words: Iterable[Path],
+    script: Path | Buffer | None = None,
+    plan: PlanSource | None = None,
+) -> Options:
+    options = Options()
     options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
-    parse_arguments([os.fsencode(word) for word in [*words, *args]], options)
+    parse_arguments([os.fsencode(word) for word in words], options)
     for number, each in enumerate(inputs):
         _add_input("file", b"<input %d>" % number, each, options)
     if script is not None:
         _add_input("script", b"<script>", script, options)
+    return options
 
+
+def link_with_options(options: Options) -> Outcome:
+    """Link, and let go of the link's memory, whether it succeeds or fails."""
     outcome = Outcome(options)
     try:
         run_link(options, outcome)
+        return outcome
     except LinkError as failure:
-        raise LinkError(*outcome.diagnostics, *failure.diagnostics) from None
+        diagnostics = [*outcome.diagnostics, *failure.diagnostics]
+        _forget_frames(failure)
     finally:
         outcome.release()
-    image = map_file(options.output) if outcome.image is None and options.output else outcome.image
-    linked = Linked(
-        image or b"",
-        outcome.diagnostics,
-        "".join(f"{line}\n" for line in outcome.listing + outcome.remarks),
-    )
-    linked.placement = outcome.placement
-    return linked
+    del outcome
+    raise LinkError(*diagnostics)  # Not in the handler, where the other would be its context.
+
+
+def _forget_frames(failure: BaseException | None) -> None:
+    """Whatever in the link kept an exception is in a cycle with it, through its traceback."""
+    while failure:
+        failure.__traceback__, failure = None, failure.__context__
 
 
 def _add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:

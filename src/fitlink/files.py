@@ -1,22 +1,36 @@
-"""Reading and writing users' files, with errors that name them."""
+"""Reading and writing users' files, with errors that name them.
+
+`Outputs.write` is the only place in the package that opens a file for writing.
+"""
 
 from __future__ import annotations
 
 import posix
 import sys
-from _stat import S_ISREG
+from _stat import S_ISLNK, S_ISREG
 
 from fitlink.diagnostics import LinkError, error, show
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
     from os import PathLike
-    from typing import TypeAlias
+    from typing import BinaryIO, TypeAlias
 
     Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
     Buffer: TypeAlias = bytes | bytearray | memoryview
+    Contents: TypeAlias = Buffer | Callable[[BinaryIO], object]
 
 ENCODING = sys.getfilesystemencoding()
+BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+MOST_SYMBOLIC_LINKS = 40  # As many as the kernel follows.
+DESCRIPTOR_FOLDER = rb"/dev/fd|/proc/(self|thread-self|\d+)(/task/\d+)?/fd"
+LAST_STANDARD_STREAM = 2
+MAP_NORESERVE = 0x4000
+
+# A mapped file that is cut short raises SIGBUS. Only a command catches that, and then sets this.
+catches_bus_errors = False
+_drafts: set[bytes] = set()  # For the handler of that signal, which cannot unwind the stack.
 
 
 def failure(action: str, path: Path, cause: OSError) -> LinkError:
@@ -40,6 +54,14 @@ def show_path(path: Path) -> str:
     return show(encode_path(path))
 
 
+def split_encoding(text: bytes) -> tuple[str, bytes]:
+    """The encoding that a byte order mark declares, or else UTF-8, and the text after the mark."""
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if text.startswith(mark):
+            return encoding, text[len(mark) :]
+    return "utf-8", text
+
+
 def read_file(path: Path) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
@@ -48,78 +70,210 @@ def read_file(path: Path) -> bytes:
         raise failure("read", path, cause) from None
 
 
-def write_file(path: Path, data: Buffer) -> None:
-    with NewFile(path) as descriptor, open(descriptor, "wb", closefd=False) as file:
-        file.write(data)
+def load_file(path: Path) -> memoryview:
+    """The bytes of a file that may be large. A command maps it, and a library call copies it."""
+    import mmap
+
+    try:
+        with open(path, "rb") as file:
+            if not catches_bus_errors or not file.seek(0, 2):
+                return copy_file(file.fileno())
+            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+    except OSError as cause:
+        raise failure("read", path, cause) from None
+
+
+def copy_file(descriptor: int) -> memoryview:
+    """Read a file into memory that no later change to it can reach. Its holes take no memory."""
+    import errno
+    import mmap
+
+    if not (size := posix.lseek(descriptor, 0, 2)):
+        return memoryview(b"")
+    copy = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE))
+    start = 0
+    try:
+        while (start := posix.lseek(descriptor, start, posix.SEEK_DATA)) < size:
+            end = posix.lseek(descriptor, start, posix.SEEK_HOLE)
+            start += posix.preadv(descriptor, [copy[start:end]], start)
+    except OSError as cause:
+        if cause.errno != errno.ENXIO:  # Which only says that no data follow.
+            raise
+    if posix.lseek(descriptor, 0, 2) != size:
+        raise OSError("its size changed while it was read")
+    return copy.toreadonly()
+
+
+def identity_of(path: Path) -> tuple[int, int] | None:
+    """What tells a regular file from all others, under whatever name."""
+    try:
+        status = posix.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
 
 
 def is_special(path: Path) -> bool:
-    """Whether this is a device or a pipe, which must be written into and never replaced."""
-    try:
-        return not S_ISREG(posix.stat(path).st_mode)
-    except OSError:
-        return False
+    """Whether a name leads to something other than a regular file, such as a device or a pipe."""
+    return posix.access(path, posix.F_OK) and identity_of(path) is None
 
 
-class NewFile:
-    """A context that gives a descriptor to write to. The file takes its name only on success.
+def is_stream(path: Path) -> bool:
+    """Whether a name leads to a device, a pipe or a descriptor, and so must never be replaced."""
+    return is_special(path) or _descriptor_link(encode_path(path)) is not None
 
-    It is written beside its destination and renamed, so a running program or a full disk comes
-    to no harm. An `OSError` raised inside the context is reported as a failure to write it.
-    """
 
-    def __init__(self, path: Path, *, executable: bool = False) -> None:
-        self.path = encode_path(path)
-        self.mode = 0o777 if executable else 0o666
-        self.draft = b""
-        self.descriptor = -1
+class Outputs:
+    """The files that one command or call writes, and the inputs that they must not replace."""
 
-    def __enter__(self) -> int:
+    def __init__(
+        self, is_input: Callable[[bytes], bool] | None = None, code: str = "output-is-input"
+    ) -> None:
+        self.is_input = is_input
+        self.code = code  # Of the error for an output that would replace another file.
+        self.written: list[bytes] = []
+
+    @classmethod
+    def made_from(cls, sources: Iterable[object]) -> Outputs:
+        """Each source is a path, as `str` or `Path`, or else is not a file."""
+        from os import PathLike
+
+        inputs = {identity_of(each) for each in sources if isinstance(each, str | PathLike)}
+        inputs.discard(None)
+        return cls(lambda path: identity_of(path) in inputs)
+
+    def check(self, paths: Iterable[Path]) -> None:
+        """Refuse a set of outputs, before any is written, if one is an input or two are one."""
+        taken: set[tuple[int, int, bytes]] = set()
+        for path in map(encode_path, paths):
+            if self._is_input(path):
+                raise error(self.code, "this output would replace an input", place=show(path))
+            if is_stream(path) or not posix.access(beside(path, b"."), posix.F_OK):
+                continue
+            folder = posix.stat(beside(path, b"."))
+            entry = folder.st_dev, folder.st_ino, path.rpartition(b"/")[2]
+            if entry in taken:
+                raise error(self.code, "this output would replace another", place=show(path))
+            taken.add(entry)
+
+    def write(self, path: Path, contents: Contents, *, executable: bool = False) -> None:
+        """Write bytes, or whatever a function writes to the file that it is given.
+
+        A stream is written into. Anything else, a symbolic link too, is replaced by a finished
+        draft, so a running program or a full disk comes to no harm.
+        """
+        path = encode_path(path)
+        self.check([path])
         try:
-            if is_special(self.path):
-                self.descriptor = posix.open(self.path, posix.O_WRONLY)
+            if is_stream(path):
+                _fill(_open_stream(path), contents)
             else:
-                name = _draft_prefix() + posix.urandom(6).hex().encode()
-                self.draft = beside(self.path, name)
-                self.descriptor = posix.open(
-                    self.draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, self.mode
-                )
+                self._replace(path, contents, 0o777 if executable else 0o666)
         except OSError as cause:
-            raise failure("write", self.path, cause) from None
-        return self.descriptor
+            raise failure("write", path, cause) from None
+        self.written.append(path)
 
-    def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
+    def _replace(self, path: bytes, contents: Contents, mode: int) -> None:
+        # A signal's exception may come between any two calls. So one `try` covers the draft's whole
+        # life, and its handler makes no call before it removes the draft.
+        draft = beside(path, b".fitlink-" + posix.urandom(8).hex().encode())
         try:
-            posix.close(self.descriptor)
-            if self.draft and cause is None:
-                # ext4 flushes a file that is renamed over another, which takes longer than a link.
-                remove_file(self.path)
-                posix.rename(self.draft, self.path)
-                return
-        except OSError as late:
-            cause = cause or late
-        if self.draft:
-            remove_file(self.draft)
-        if isinstance(cause, OSError):
-            raise failure("write", self.path, cause) from None
+            _drafts.add(draft)
+            flags = posix.O_RDWR | posix.O_CREAT | posix.O_EXCL
+            _fill(posix.open(draft, flags, mode), contents)
+            # ext4 flushes a file that is renamed over another, which takes longer than a link.
+            _unlink(path)
+            posix.rename(draft, path)
+        except BaseException:
+            try:  # noqa: SIM105
+                posix.unlink(draft)
+            except OSError:
+                pass
+            raise
+        finally:
+            _drafts.discard(draft)
+
+    def remove(self, paths: Iterable[bytes]) -> None:
+        """Remove those of these outputs that are neither inputs nor streams."""
+        for path in paths:
+            if not is_stream(path) and not self._is_input(path):
+                _unlink(path)
+
+    def _is_input(self, path: bytes) -> bool:
+        return self.is_input is not None and self.is_input(path)
 
 
-def _draft_prefix() -> bytes:
-    return b".fitlink-%x-" % posix.getpid()
+def write_file(path: Path, data: Buffer) -> None:
+    Outputs().write(path, data)
 
 
-def remove_drafts(path: Path) -> None:
-    """Remove this process's drafts beside a file, for a command that is cut off anywhere."""
-    folder = beside(encode_path(path), b".")
-    for name in posix.listdir(folder) if posix.access(folder, posix.R_OK) else ():
-        if name.startswith(_draft_prefix()):
-            remove_file(beside(folder, name))
+def remove_drafts() -> None:
+    for draft in _drafts:
+        _unlink(draft)
 
 
-def remove_file(path: Path) -> None:
-    """Remove a regular file, if there is one and it can be removed."""
-    if not is_special(path):
-        try:  # noqa: SIM105 (importing contextlib takes milliseconds)
-            posix.unlink(path)
-        except OSError:
-            pass
+def remove_file(path: bytes) -> None:
+    Outputs().remove([path])
+
+
+def make_folder(folder: Path) -> None:
+    from os import makedirs
+
+    try:
+        makedirs(folder, exist_ok=True)
+    except OSError as cause:
+        raise failure("write", folder, cause) from None
+
+
+def _fill(descriptor: int, contents: Contents) -> None:
+    with open(descriptor, "wb") as file:
+        try:
+            if callable(contents):
+                contents(file)
+            else:
+                file.write(contents)
+        except BaseException:
+            file.raw.close()  # Without a flush, which would wait for a pipe that nobody reads.
+            raise
+
+
+def _unlink(path: bytes) -> None:
+    try:  # noqa: SIM105 (importing contextlib takes milliseconds)
+        posix.unlink(path)
+    except OSError:
+        pass
+
+
+def _descriptor_link(path: bytes) -> bytes | None:
+    """The entry of /proc/PID/fd that a name leads to, even if that descriptor is closed."""
+    try:
+        if not S_ISLNK(posix.lstat(path).st_mode):
+            return None
+        import re
+        from os.path import realpath
+
+        for _ in range(MOST_SYMBOLIC_LINKS):
+            folder = realpath(beside(path, b"."))
+            if re.fullmatch(DESCRIPTOR_FOLDER, folder):
+                return b"%s/%s" % (folder, path.rpartition(b"/")[2])
+            path = beside(path, posix.readlink(path))
+    except OSError:  # The chain ends in something that is no link.
+        pass
+    return None
+
+
+def _open_stream(path: bytes) -> int:
+    """Join one of our own descriptors where it stands, as in `{ echo; ld -Map=/dev/stdout; } >log`.
+
+    A file that was opened for reading too, such as a caller's memfd, is rewritten from its start.
+    """
+    link = _descriptor_link(path)
+    if link and link.startswith(b"/proc/%s/" % posix.readlink(b"/proc/self")):
+        import fcntl
+
+        posix.lstat(link)  # It fails if the descriptor is closed.
+        number = int(link.rpartition(b"/")[2])
+        is_sink = fcntl.fcntl(number, fcntl.F_GETFL) & (posix.O_WRONLY | posix.O_APPEND)
+        if is_sink or number <= LAST_STANDARD_STREAM or is_special(link):
+            return posix.dup(number)
+    return posix.open(path, posix.O_WRONLY | posix.O_TRUNC)

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from fitlink.api import Linked, link
 from fitlink.diagnostics import demangle, error, suggest
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image, map_file
+from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
+from fitlink.files import load_file
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -162,7 +163,7 @@ class Program:
 
 
 def _contents(source: Path | Buffer) -> Buffer:
-    return map_file(source) if isinstance(source, (str, os.PathLike)) else source
+    return load_file(source) if isinstance(source, (str, os.PathLike)) else source
 
 
 def _section(linked: Linked, name: str) -> tuple[int, int]:

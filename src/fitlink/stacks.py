@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image, map_file
+from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import show_path
+from fitlink.files import load_file, show_path
 from fitlink.plan import Plan, load_plan
 from fitlink.stack.analysis import Analysis
 from fitlink.stack.program import Program
@@ -61,7 +61,7 @@ def as_linked(inputs: Sequence[Path | Buffer]) -> Image | None:
     """The first of the files, if it is linked."""
     for file in inputs[:1]:
         if isinstance(file, str | os.PathLike):
-            data, name = map_file(file), show_path(file)
+            data, name = load_file(file), show_path(file)
         else:
             data, name = memoryview(file), "the program"
         if data[:4] == MAGIC and (image := Image(data, name)).type != elf.ET_REL:

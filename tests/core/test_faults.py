@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from linking import compile_, ld, linker_folder, write
-from support import run
+from support import ENVIRONMENT, run
 
 EXIT = ".globl _start\n_start: mov $60, %eax\nmov ${}, %edi\nsyscall"
 
@@ -27,13 +27,32 @@ def limited(kind, most):
     return {"preexec_fn": lambda: resource.setrlimit(kind, (most, most))}
 
 
+ENDING = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]
+LINK = "link exit7.o -b binary blob -o out --build-id=sha256 --no-threads"
+
+
 @pytest.fixture
-def writing():
-    """A link that is stopped while it writes its output."""
+def disposition():
+    """Of the signals in `ENDING`. It is always set, since `nohup` and `&` hand down their own."""
+    return signal.SIG_DFL
+
+
+@pytest.fixture
+def words():
+    return LINK
+
+
+@pytest.fixture
+def writing(words, disposition):
+    """A command that is stopped while it writes its output."""
     write("blob", b"\1" * (200 << 20))
-    words = [program(), "-b", "binary", "blob", "-o", "out", "--build-id=sha256", "--no-threads"]
+    program()
     with subprocess.Popen(
-        [f"{linker_folder()}/ld", *words], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "fitlink", *words.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=ENVIRONMENT,
+        preexec_fn=lambda: [signal.signal(number, disposition) for number in ENDING],
     ) as link:
         while not leftovers():
             assert link.poll() is None
@@ -58,11 +77,28 @@ def test_a_kill(writing):
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("words", "number"),
+    [
+        (LINK, signal.SIGINT),
+        (LINK, signal.SIGTERM),
+        ("pack blob --symbol=s --form=c -o out", signal.SIGHUP),
+        ("pack blob --symbol=s --form=so -o out", signal.SIGQUIT),
+    ],
+)
 def test_an_interruption(writing, number):
     writing.send_signal(number)
     assert resume(writing) == ""
     assert (writing.returncode, leftovers()) == (128 + number, [])
+
+
+@pytest.mark.parametrize("disposition", [signal.SIG_IGN])
+def test_ignored_signals_stay_ignored(writing):
+    for number in ENDING:
+        writing.send_signal(number)
+    assert (resume(writing), writing.returncode) == ("", 0)
+    run("./out", status=7)
+    os.remove("out")
 
 
 @pytest.mark.parametrize("size", [0, (200 << 20) - 1])
@@ -147,7 +183,7 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"""
 
 
 def test_the_dependency_file_lists_every_file_read():
-    run("ar", "rcsT", "libthin.a", compile_("odd $name#.s", ".globl f\nf: ret"))
+    run("ar", "rcsT", "libthin.a", compile_("odd $name#%2F.s", ".globl f\nf: ret"))
     write("libx.so", "INPUT(-lthin)")
     write("main.ld", "INCLUDE more.ld")
     write("more.ld", "EXTERN(f)")
@@ -163,6 +199,8 @@ def test_the_dependency_file_lists_every_file_read():
     assert run("make", "-s").stdout == ""
     for path in read:
         assert run("make", "-s", "-W", path).stdout == "link\n", path
+    os.remove("odd $name#%2F.o")
+    assert run("make", "-sr").stdout == "link\n"
 
 
 def test_a_reproducer_repeats_the_link_without_the_originals():

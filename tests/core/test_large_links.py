@@ -136,12 +136,10 @@ def test_the_first_error_is_that_of_the_first_bad_input():
     assert "bad.o: damaged" in ld(*words, status=1).stderr
 
 
-@pytest.mark.parametrize(
-    ("size", "options", "children"), [(1 << 20, [], 1), (1 << 20, ["--no-fork"], 0), (1, [], 0)]
-)
-def test_a_child_frees_the_memory_and_ends(size, options, children):
+@pytest.mark.parametrize("options", [[], ["--fork"], ["--no-fork"]])
+def test_no_process_outlives_a_link(options):
     """The script adopts orphans, so it can count them and wait for their end."""
-    source = compile_("a.s", f"{EXIT}\nf0_0: ret\n.data\n.fill {size}, 1, 1")
+    source = compile_("a.s", f"{EXIT}\nf0_0: ret\n.data\n.fill 1 << 20, 1, 1")
     code = f"""
 import ctypes, os, subprocess
 ctypes.CDLL(None).prctl(36, ctypes.c_ulong(1))  # PR_SET_CHILD_SUBREAPER
@@ -152,7 +150,7 @@ try:
 except ChildProcessError:
     pass
 """
-    assert run(sys.executable, "-c", code, timeout=30).stdout == "0\n" * children
+    assert run(sys.executable, "-c", code, timeout=30).stdout == ""
     run("./a.out")
 
 

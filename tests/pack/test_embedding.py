@@ -177,7 +177,7 @@ def test_a_symbol_that_the_form_cannot_spell_is_refused(form, symbol):
         (["--target", "armv7eb-none-eabi"], "cannot write an object for"),
         (["--like", "data.c"], "not an ELF file"),
         (["-o", "out.txt"], "must be one of"),
-        (["-o", "data.c"], "would replace the input"),
+        (["-o", "data.c"], "would replace an input"),
         (["-o", "absent/out.o"], "cannot write"),
     ],
 )

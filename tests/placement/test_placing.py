@@ -245,5 +245,5 @@ def test_command():
     assert "&lt;script&gt;: 6 bytes at 0x0" in page
     assert "peak 10 of 1024 bytes" in command("place", "in.csv", "--capacity=1K").stdout
     assert "1 bytes are missing" in command("place", "in.csv", "--capacity=9", status=1).stderr
-    assert "overwrite the plan" in command("place", "in.csv", "--csv=in.csv", status=1).stderr
+    assert "replace an input" in command("place", "in.csv", "--csv=in.csv", status=1).stderr
     command("place", "in.csv", "--capacity=lots", status=2)

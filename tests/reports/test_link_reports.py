@@ -8,7 +8,7 @@ from pathlib import Path
 import mapfile_parser
 import pytest
 from linking import Elf, compile_, ld, linker_folder, write
-from support import ENVIRONMENT, run, shared
+from support import run
 
 import fitlink
 from reports.programs import GNU_LD, check_sums, compile_arm, firmware, items_of, sizes
@@ -82,7 +82,7 @@ def test_where_the_map_goes():
     assert "_ZN4font6glyphsE\n" in ld(*arguments, "-M", "--no-demangle").stdout
     assert "cannot write" in ld(*arguments, "-Map=absent/x", status=1).stderr
     assert "would replace an input" in ld(*arguments, "-Map=./app.ld", status=1).stderr
-    assert "would replace an input" in ld(*arguments, "-Map=./app.elf", status=1).stderr
+    assert "would replace another" in ld(*arguments, "-Map=./app.elf", status=1).stderr
     assert "MEMORY" in Path("app.ld").read_text()
 
 
@@ -116,9 +116,11 @@ def test_an_overflow_names_what_is_largest_and_still_reports():
     ld(*arguments, "-o", "out")
 
 
-def test_the_reported_case_of_an_overflow():
-    environment = {**ENVIRONMENT, "LD": f"{linker_folder()}/ld"}
-    run("sh", shared("cases/overflow-keeps-the-numbers.sh"), env=environment)
+def test_an_overflow_still_prints_the_usage_table():
+    arguments = [*firmware(flash="2K"), "-o", "out", "--print-memory-usage", "--report=r.json"]
+    table = ld(*arguments, status=1).stdout
+    used = json.loads(Path("r.json").read_text())["regions"][0]["used"]
+    assert re.search(rf"FLASH: +{used} B +2 KB", table)
 
 
 def test_a_link_that_fails_early_leaves_no_old_report():

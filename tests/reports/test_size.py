@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from linking import ld, write
-from support import ROOT, command, run, shared
+from support import ROOT, command, run
 
 import fitlink
 from fitlink.reports.formats import to_data
@@ -46,7 +46,7 @@ def test_every_byte_has_its_line(linker):
     ("name", "prefix"), [("cortex-m", "arm-none-eabi-"), ("riscv", "riscv64-unknown-elf-")]
 )
 def test_flash_of_the_workloads_is_the_image(name, prefix, monkeypatch):
-    run(sys.executable, shared("workloads/make.py"), ".", name)
+    run(sys.executable, ROOT / "benchmarks/workloads/make.py", ".", name)
     monkeypatch.chdir(name)
     for linker in ("fitlink", prefix + "ld"):
         link_with(linker, "@link.rsp", "-o", "out", "-Map=m")
@@ -189,7 +189,7 @@ def test_refusals():
         ("out -T small.ld", 1, f"ROM overflows by {image_length('out') - 32} bytes"),
         ("out --diff app.ld", 1, "neither a linked ELF file nor"),
         ("out --diff next.json", 1, "version 2"),
-        ("out --html ./out", 1, "would overwrite"),
+        ("out --html ./out", 1, "would replace an input"),
         ("out --budget flsh=1", 1, "did you mean flash"),
         ("out --budget flash=9%", 1, "no length"),
         ("out --budget flash=+1", 2, "needs --diff"),

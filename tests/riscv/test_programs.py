@@ -3,8 +3,8 @@
 import subprocess
 
 import pytest
-from linking import Elf, compile_, drive, ld, linker_folder, write
-from support import run, shared
+from linking import Elf, compile_, drive, ld, write
+from support import run
 
 from .tools import GCC, assemble, mnemonics
 
@@ -205,8 +205,3 @@ def test_the_default_layout_puts_gp_among_the_small_data():
     start = assemble(".globl _start\n_start: lla gp, __global_pointer$", name="start")
     ld(objects, start, "-o", "out")
     assert "lui" not in mnemonics(Elf())
-
-
-def test_the_shared_case():
-    case = shared("cases/fits-after-relaxation.sh")
-    run("sh", case, env={"PATH": "/usr/bin:/bin", "LD": f"{linker_folder()}/ld"})

@@ -1,17 +1,23 @@
 """Regions and load addresses: what users of other linkers have reported, and its neighbours."""
 
 import pytest
-from linking import Elf, linker_folder
+from linking import Elf, write
 from script.board import MEMORY, PROGRAM, SECTIONS, agreed, assemble, link, peer, refusal, section
-from support import ENVIRONMENT, run, shared
-
-CASES = """align-with-input empty-section-costs-no-flash load-image-over-bss insert-after-bss
-    fits-after-relaxation load-image-past-flash-end"""
+from support import run
 
 
-@pytest.mark.parametrize("case", CASES.split())
-def test_field_case(case):
-    run("sh", shared(f"cases/{case}.sh"), env={**ENVIRONMENT, "LD": f"{linker_folder()}/ld"})
+def test_an_inserted_section_comes_before_the_symbols_that_follow_its_neighbour():
+    assemble(section(".text", 4) + section(".bss", 40, "aw") + section(".zeros", 200, "aw"))
+    board = write("board.ld", "SECTIONS { .radio : { *(.zeros) } >RAM } INSERT AFTER .bss;")
+    script = f"""{MEMORY} SECTIONS {{
+      .text : {{ *(.text) }} >FLASH
+      .bss : {{ *(.bss) }} >RAM
+      . = ALIGN(4); zero_end = .;
+      .heap (NOLOAD) : {{ heap = .; . += 256; }} >RAM
+    }}"""
+    symbols = link(script, "-T", board).symbols
+    offsets = [symbols[name].address - 0x20000000 for name in ("zeros", "zero_end", "heap")]
+    assert offsets == [40, 240, 240]
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,11 @@ import argparse
 import gc
 import importlib
 import os
-import signal
 import sys
 from functools import partial
 
 from fitlink.cli import commands
-from fitlink.cli.printing import print_diagnostics
-from fitlink.diagnostics import LinkError
+from fitlink.cli.process import run_command
 from fitlink.version import BANNER
 
 # Without a width, argparse imports shutil and three compressors to ask the terminal for one.
@@ -40,19 +38,17 @@ def build_parser(wanted: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _run_subcommand() -> int:
+    arguments = build_parser("".join(sys.argv[1:2])).parse_args()
+    return int(arguments.run(arguments))
+
+
 def main() -> int:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if sys.argv[1:2] == ["link"]:  # Its arguments are GNU ld's, which argparse cannot read.
         from fitlink.cli import ld
 
         ld.main(sys.argv[2:])
-    arguments = build_parser("".join(sys.argv[1:2])).parse_args()
     try:
-        return int(arguments.run(arguments))
-    except LinkError as failure:
-        print_diagnostics(failure.diagnostics)
-        return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return run_command(_run_subcommand)
     finally:
         gc.freeze()  # Or the exit searches every object for cycles, several times over.

@@ -16,6 +16,7 @@ from fitlink.containers.compression import Compressed
 from fitlink.containers.entry import Entry, View
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf.image import Image
+from fitlink.files import split_encoding
 
 if TYPE_CHECKING:
     from fitlink.files import Buffer
@@ -171,7 +172,7 @@ def describe_ptx(target: str, number: int, code: bytes) -> tuple[Header, bytes]:
 
 def minify(text: bytes) -> bytes:
     """Drop comments and spare blanks, as `fatbinary` does, and end the text with a NUL."""
-    text = text.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
+    text = split_encoding(text)[1].rstrip(b"\0")
     return PTX_COMMENT.sub(rb"\1", PTX_BLANKS.sub(rb"\1\2", text)) + b"\0"
 
 

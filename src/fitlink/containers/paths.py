@@ -7,8 +7,7 @@ import re
 import stat
 from typing import TYPE_CHECKING, TypeAlias
 
-from fitlink.elf.image import map_file
-from fitlink.files import failure, read_file, show_path
+from fitlink.files import load_file, read_file, show_path
 
 if TYPE_CHECKING:
     from fitlink.files import Buffer
@@ -22,15 +21,8 @@ def view_of(source: Source) -> tuple[memoryview, str]:
     """Return the bytes and the name of a path, or of the bytes themselves."""
     if isinstance(source, str | os.PathLike):
         piped = os.path.exists(source) and stat.S_ISFIFO(os.stat(source).st_mode)
-        return memoryview(read_file(source)) if piped else map_file(source), show_path(source)
+        return memoryview(read_file(source)) if piped else load_file(source), show_path(source)
     return memoryview(source).cast("B"), "<memory>"
-
-
-def make_folder(folder: str | os.PathLike[str]) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as cause:
-        raise failure("write", folder, cause) from None
 
 
 def numbered_path(folder: str | os.PathLike[str], index: int, label: str, suffix: str) -> str:

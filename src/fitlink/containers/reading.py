@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 
 from fitlink.containers import cuda, hip, offloading
 from fitlink.containers.entry import Entry, Origin, View, printable
-from fitlink.containers.paths import make_folder, numbered_path, view_of
+from fitlink.containers.paths import numbered_path, view_of
 from fitlink.diagnostics import error
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image, map_file
+from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
-from fitlink.files import is_special, write_file
+from fitlink.files import Outputs, is_special, load_file, make_folder
 
 if TYPE_CHECKING:
     from fitlink.containers.paths import Source
@@ -58,7 +58,7 @@ def read_archive(library: archive.Archive) -> Iterator[Entry]:
         thin = os.path.join(folder, member.name)
         if library.thin and (b"\0" in thin or is_special(thin)):
             raise library.damaged(f"its member {printable(member.name)} is not a file")
-        data = map_file(thin) if library.thin else library.contents(member)
+        data = load_file(thin) if library.thin else library.contents(member)
         yield from read_host_file(data, f"{library.name}({printable(member.name)})")
 
 
@@ -104,12 +104,12 @@ def extract(source: Source, folder: str | os.PathLike[str], only: Iterable[str] 
     """
     pending = select(read(source), list(only))
     make_folder(folder)
-    paths = []
+    outputs, paths = Outputs.made_from([source]), []
     while pending:  # Letting go of a bundle's last entry frees its decompressed bytes.
         index, entry = pending.popleft()
         code = entry.read()
         paths.append(numbered_path(folder, index, entry.target, suffix_for(entry, code)))
-        write_file(paths[-1], code)
+        outputs.write(paths[-1], code)
     return paths
 
 

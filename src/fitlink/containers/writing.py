@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fitlink.containers import cuda, hip
 from fitlink.containers.paths import view_of
 from fitlink.diagnostics import error
-from fitlink.files import NewFile
+from fitlink.files import Outputs
 
 if TYPE_CHECKING:
     from fitlink.containers.paths import Source
@@ -33,7 +33,7 @@ def create(
     As in clang's driver, a HIP bundle aligns its payloads to 4096 and begins with an empty host
     entry, unless one is given or `host` is false.
     """
-    pairs = entries.items() if isinstance(entries, Mapping) else entries
+    pairs = list(entries.items() if isinstance(entries, Mapping) else entries)
     code: list[tuple[str, Buffer]] = [
         (target if cuda.TARGET.fullmatch(target) else hip.full_id(target), view_of(source)[0])
         for target, source in pairs
@@ -51,8 +51,8 @@ def create(
         raise error("bad-alignment", "the alignment of a CUDA fatbin's entries cannot be chosen")
     if output is None:
         return b"".join(pieces)
-    with NewFile(output) as descriptor, open(descriptor, "wb", closefd=False) as file:
-        file.writelines(pieces)
+    outputs = Outputs.made_from(source for _, source in pairs)
+    outputs.write(output, lambda file: file.writelines(pieces))
     return None
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
-from fitlink.files import failure, show_path
+from fitlink.files import load_file, show_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,18 +97,6 @@ class Relocation(Record):
         self.addend = addend
 
 
-def map_file(path: Path) -> memoryview:
-    """Return a file's bytes without reading them."""
-    import mmap
-
-    try:
-        with open(path, "rb") as file:
-            size = file.seek(0, 2)
-            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if size else b"")
-    except OSError as cause:
-        raise failure("read", path, cause) from None
-
-
 class Image:
     """A little-endian ELF file. Whatever is out of bounds raises `LinkError`."""
 
@@ -132,7 +120,7 @@ class Image:
 
     @classmethod
     def open(cls, path: Path) -> Image:
-        return cls(map_file(path), show_path(path))
+        return cls(load_file(path), show_path(path))
 
     def damaged(self, problem: str) -> LinkError:
         return error("damaged-input", f"damaged ELF file: {problem}", place=self.name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show, suggest
-from fitlink.files import read_file
+from fitlink.files import read_file, split_encoding
 from fitlink.model.long_options import GNU, GNU_TWO_DASHES, OTHERS, completions
 from fitlink.model.option_table import KEYWORDS, OPTIONS
 from fitlink.model.options import Input, Options
@@ -148,7 +148,7 @@ def _expand_response_files(arguments: list[bytes], read: list[bytes]) -> list[by
         if len(read) > MOST_RESPONSE_FILES:
             message = f"more than {MOST_RESPONSE_FILES} response files; does this one name itself?"
             raise error("too-deep", message, place=show(word[1:]))
-        pending += reversed(_split(read_file(word[1:]).removeprefix(BYTE_ORDER_MARK), word[1:]))
+        pending += reversed(_split(split_encoding(read_file(word[1:]))[1], word[1:]))
     return expanded
 
 

@@ -153,7 +153,8 @@ class Options:
     # Running
     optimising = False  # Bytecode has been found, and `fitlink.lto` has taken over.
     threads = 0
-    fork = True  # Whether a command may leave its memory for a child to free.
+    keeps_image = False  # In memory, though it goes to a file too.
+    scratch_input: bytes | None = None  # A file of our own making, which is always safe to map.
     fatal_warnings = False
     no_warnings = False
     demangle = True

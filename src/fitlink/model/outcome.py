@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 
 from fitlink.diagnostics import Diagnostic, LinkError
+from fitlink.files import Outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from fitlink.files import Buffer
     from fitlink.model.options import Options
     from fitlink.model.parts import Part
     from fitlink.placement import Layout
@@ -20,14 +22,14 @@ class Outcome:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.image: bytes | None = None  # Unless it went to a file.
+        self.image: Buffer | None = None  # Unless it went only to a file.
+        self.outputs = Outputs(code="bad-option")
         self.placement: Layout | None = None  # Of a plan.
         self.diagnostics: list[Diagnostic] = []
         self.listing: list[str] = []  # What options such as --trace print.
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.
         self.times: dict[str, float] = {}  # Seconds, by pass.
         self.state: object = None  # The link's memory, which a command leaves for exit to free.
-        self.input_size = 0  # Of the objects that were linked.
         self.findings: object = None  # What the reports are made from,
         self.parts: list[Part] = []  # and what other analyses add to them.
         self._last = time.perf_counter()
@@ -39,7 +41,7 @@ class Outcome:
 
     def release(self) -> None:
         """Free the link's memory now. It refers to this, so it would wait for the collector."""
-        self.state = self.findings = None
+        self.state = self.findings = self.outputs.is_input = None
 
     def add(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import stat
 from contextlib import suppress
@@ -13,8 +14,8 @@ from fitlink.files import failure, read_file, show_path
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from io import BufferedWriter, FileIO
-    from typing import TypeAlias
+    from io import FileIO
+    from typing import BinaryIO, TypeAlias
 
     from fitlink.files import Buffer
 
@@ -37,7 +38,7 @@ class FilePiece:
         with self._open() as file:
             yield from map(bytes, self._read(file, 0, self.size))
 
-    def copy_to(self, output: BufferedWriter) -> None:
+    def copy_to(self, output: BinaryIO) -> None:
         """Copy into a regular file. Holes stay holes.
 
         Reserving the space, and then writing whole aligned chunks, lets the page cache use large
@@ -91,7 +92,10 @@ class FilePiece:
 
 
 class Blob:
+    paths: list[str | os.PathLike[str]]  # The files that its bytes come from.
+
     def __init__(self, *parts: Blob | FilePiece | Buffer) -> None:
+        self.paths = [path for part in parts if isinstance(part, Blob) for path in part.paths]
         self.pieces: list[FilePiece | Buffer] = []
         for part in parts:
             self.pieces += part.pieces if isinstance(part, Blob) else [part]
@@ -110,9 +114,10 @@ class Blob:
         except OSError as cause:
             raise failure("read", source, cause) from None
         # Pipes and the files of /proc and /sys cannot tell their size before they are read.
-        if stat.S_ISREG(status.st_mode) and status.st_size > CHUNK_SIZE:
-            return cls(FilePiece(source, status.st_size))
-        return cls(read_file(source))
+        is_large = stat.S_ISREG(status.st_mode) and status.st_size > CHUNK_SIZE
+        blob = cls(FilePiece(source, status.st_size) if is_large else read_file(source))
+        blob.paths.append(source)
+        return blob
 
     def __bytes__(self) -> bytes:
         return b"".join(
@@ -128,11 +133,13 @@ class Blob:
                 view = memoryview(piece)
                 yield from (view[at : at + CHUNK_SIZE] for at in range(0, len(view), CHUNK_SIZE))
 
-    def write_to(self, output: int) -> None:
-        regular = stat.S_ISREG(os.fstat(output).st_mode)
-        with open(output, "wb", closefd=False) as file:
-            for piece in self.pieces:
-                if regular and isinstance(piece, FilePiece):
-                    piece.copy_to(file)
-                else:
-                    file.writelines(Blob(piece).chunks())
+    def write_to(self, output: BinaryIO) -> None:
+        # Holes are made by seeking, which a descriptor that appends would ignore.
+        descriptor = output.fileno()
+        appends = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
+        regular = stat.S_ISREG(os.fstat(descriptor).st_mode) and not appends
+        for piece in self.pieces:
+            if regular and isinstance(piece, FilePiece):
+                piece.copy_to(output)
+            else:
+                output.writelines(Blob(piece).chunks())

@@ -6,7 +6,7 @@ import os
 import re
 
 from fitlink.diagnostics import error
-from fitlink.files import NewFile, show_path
+from fitlink.files import Outputs, show_path
 from fitlink.pack.blob import Blob
 from fitlink.pack.embedding import DEFAULT_ALIGNMENT, Embedding
 from fitlink.pack.machines import machine_named, machine_of
@@ -14,7 +14,7 @@ from fitlink.pack.objects import make_object
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Sequence
     from typing import TypeAlias
 
     from fitlink.pack.blob import Source
@@ -43,8 +43,6 @@ def embed(
     empty. `register` names a function to call at start-up with the symbol's name and address. The
     machine is `target`, or that of the ELF file `like`, or else this one.
     """
-    if isinstance(source, str | os.PathLike) and output is not None:
-        refuse_to_overwrite(source, output)
     embedding = Embedding(
         Blob.of(source),
         symbol,
@@ -54,13 +52,6 @@ def embed(
         register=register,
     )
     return write(embedding, output, form_of(output, form), target, like)
-
-
-def refuse_to_overwrite(source: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
-    if os.path.isfile(source) and os.path.isfile(output) and os.path.samefile(source, output):
-        raise error(
-            "output-is-input", "the output would replace the input", place=show_path(output)
-        )
 
 
 def form_of(output: Output, form: str | None) -> str:
@@ -82,12 +73,16 @@ def write(
     objects: Sequence[Source] = (),
 ) -> bytes | None:
     """A library also takes in `objects`."""
+    outputs = Outputs.made_from([*embedding.blob.paths, like, *objects])
+    outputs.check([] if output is None else [output])
     if form in ("c", "ll"):
         from fitlink.pack.sources import c_source, llvm_source
 
-        return write_text(
-            c_source(embedding) if form == "c" else llvm_source(embedding, target), output
-        )
+        pieces = c_source(embedding) if form == "c" else llvm_source(embedding, target)
+        if output is None:
+            return b"".join(pieces)
+        outputs.write(output, lambda file: file.writelines(pieces))
+        return None
     machine = machine_of(like) if like is not None and not target else machine_named(target)
     packed = make_object(embedding, machine)
     if form == "so":
@@ -96,14 +91,5 @@ def write(
         return link_with_blob(objects, packed, output)
     if output is None:
         return bytes(packed)
-    with NewFile(output) as descriptor:
-        packed.write_to(descriptor)
-    return None
-
-
-def write_text(pieces: Iterator[bytes], output: Output) -> bytes | None:
-    if output is None:
-        return b"".join(pieces)
-    with NewFile(output) as descriptor, open(descriptor, "wb", closefd=False) as file:
-        file.writelines(pieces)
+    outputs.write(output, packed.write_to)
     return None

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fitlink.api import link
-from fitlink.files import failure, is_special
+from fitlink.api import link, link_with_options, make_options
+from fitlink.files import Outputs, failure, is_stream
 
 if TYPE_CHECKING:
     from fitlink.pack.blob import Blob, Source
@@ -19,21 +19,26 @@ LARGEST_IN_MEMORY = 16 << 20
 
 
 def link_library(
-    inputs: Sequence[Source], output: Output, arguments: Sequence[str] = ()
+    inputs: Sequence[Source], output: Output, arguments: Sequence[str] = (), scratch: str = ""
 ) -> bytes | None:
-    linked = link(list(inputs), args=[*LIBRARY_ARGUMENTS, *arguments], output=output)
-    return bytes(linked.image) if output is None else None
+    """`scratch` is an input of our own making, which is safe to map."""
+    words = [*LIBRARY_ARGUMENTS, *arguments, *([] if output is None else ["-o", output])]
+    options = make_options(inputs, words)
+    options.scratch_input = os.fsencode(scratch)
+    image = link_with_options(options).image
+    return bytes(image or b"") if output is None else None
 
 
 def link_with_blob(inputs: Sequence[Source], packed: Blob, output: Output) -> bytes | None:
     """A large object passes through a file beside the output, so that memory stays small."""
     if output is None or packed.size <= LARGEST_IN_MEMORY:
         return link_library([*inputs, bytes(packed)], output)
-    folder = None if is_special(output) else os.path.dirname(os.path.abspath(output))
+    beside = None if is_stream(output) else os.path.dirname(os.path.abspath(output))
     try:
-        with tempfile.NamedTemporaryFile(prefix=".fitlink-", suffix=".o", dir=folder) as file:
-            packed.write_to(file.fileno())
-            return link_library([*inputs, file.name], output)
+        with tempfile.TemporaryDirectory(prefix=".fitlink-", dir=beside) as folder:
+            scratch = os.path.join(folder, "packed.o")
+            Outputs().write(scratch, packed.write_to)
+            return link_library([*inputs, scratch], output, scratch=scratch)
     except OSError as cause:
         raise failure("write", output, cause) from None
 

@@ -8,53 +8,79 @@ import re
 import tarfile
 from typing import TYPE_CHECKING
 
-from fitlink.diagnostics import error, show
-from fitlink.files import NewFile, read_file, write_file
+from fitlink.diagnostics import LinkError, error, show
+from fitlink.files import read_file
+from fitlink.passes.destinations import check_destinations
 from fitlink.version import BANNER
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import BinaryIO
 
     from fitlink.files import Buffer
-    from fitlink.passes.find import Finder
+    from fitlink.passes.load import Loader
 
 ROOT = b"root"
 # The options that name a file to write, beside the output. A replay writes none of them.
-WRITERS = re.compile(rb"--?(reproduce|dependency-file|Map|report|write-far-script|out-implib)(=)?")
+WRITERS = re.compile(
+    rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib)(=)?"
+)
 
 
-def write_dependencies(inputs: Finder, path: bytes) -> None:
+def write_manifests(inputs: Loader) -> None:
+    if inputs.options.reproduce:
+        write_reproducer(inputs, inputs.options.reproduce)
+    if inputs.options.dependency_file:
+        write_dependencies(inputs, inputs.options.dependency_file)
+
+
+def reproduce_failure(inputs: Loader, path: bytes, failure: Exception) -> None:
+    """If the archive cannot be written, that is reported after the link's own errors."""
+    try:
+        check_destinations(inputs.outcome)
+        write_reproducer(inputs, path)
+    except LinkError as late:
+        if isinstance(failure, LinkError) and str(late) != str(failure):
+            raise LinkError(*failure.diagnostics, *late.diagnostics) from None
+
+
+def write_dependencies(inputs: Loader, path: bytes) -> None:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = inputs.options
-    plan = [options.plan] if isinstance(options.plan, bytes) else []
-    read = [*options.response_files, *inputs.sources, *plan]
+    others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
+    read = [*options.response_files, *inputs.sources, *others]
     names = [
         _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(inputs.located(each))
     ]
-    rule = b" \\\n  ".join([_for_make(options.output or b"a.out") + b":", *names])
-    write_file(path, b"\n\n".join([rule, *(name + b":" for name in names)]) + b"\n")
+    rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
+    inputs.outcome.outputs.write(path, b"\n\n".join([rule, *map(_as_target, names)]) + b"\n")
+
+
+def _as_target(name: bytes) -> bytes:
+    """A percent sign makes a pattern only before the colon. After it, a backslash would stay."""
+    return re.sub(rb"(\\*)%", rb"\1\1\\%", name) + b":"
 
 
 def _for_make(path: bytes) -> bytes:
     if re.search(rb"[\n\r;|=]", path):
         raise error("bad-option", "make cannot spell this path", place=show(path))
-    return re.sub(rb"(\\*)([ \t#:%])", rb"\1\1\\\2", path).replace(b"$", b"$$")
+    return re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path).replace(b"$", b"$$")
 
 
-def write_reproducer(inputs: Finder, path: bytes) -> None:
+def write_reproducer(inputs: Loader, path: bytes) -> None:
     stem = os.path.basename(path).removesuffix(b".tar")
-    with (
-        NewFile(path) as descriptor,
-        open(descriptor, "wb", closefd=False) as file,
-        tarfile.open(fileobj=file, mode="w") as archive,
-    ):
-        for name, data in dict(_contents(inputs)).items():
-            entry = tarfile.TarInfo(os.fsdecode(stem + b"/" + name))
-            entry.size = len(data)
-            archive.addfile(entry, io.BytesIO(data))
+
+    def store(file: BinaryIO) -> None:
+        with tarfile.open(fileobj=file, mode="w|") as archive:
+            for name, data in dict(_contents(inputs)).items():
+                entry = tarfile.TarInfo(os.fsdecode(stem + b"/" + name))
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+
+    inputs.outcome.outputs.write(path, store)
 
 
-def _contents(inputs: Finder) -> Iterator[tuple[bytes, Buffer]]:
+def _contents(inputs: Loader) -> Iterator[tuple[bytes, Buffer]]:
     options, here = inputs.options, os.getcwdb()
 
     def stored(path: bytes) -> bytes:

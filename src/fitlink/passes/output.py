@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.files import NewFile, is_special, write_file
+from fitlink.files import copy_file, is_stream
 from fitlink.passes import complain
 from fitlink.passes.write import Writer
 from fitlink.synthetic.notes import HEADER_SIZE
@@ -10,6 +10,7 @@ from fitlink.synthetic.notes import HEADER_SIZE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import BinaryIO
 
     from fitlink.model.outcome import Outcome
     from fitlink.passes.headers import OutputFile
@@ -67,17 +68,21 @@ def _write_load_image(file: OutputFile, outcome: Outcome) -> None:
     render(writer)
     outcome.image = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
     if options.output:
-        write_file(options.output, outcome.image)
+        outcome.outputs.write(options.output, outcome.image)
 
 
 def _send(writer: Writer, size: int, render: Callable[[Writer], None], outcome: Outcome) -> None:
+    def stream(file: BinaryIO) -> None:
+        writer.to_file(file.fileno(), size)
+        render(writer)
+        if outcome.options.keeps_image:
+            outcome.image = copy_file(file.fileno())
+
     path = outcome.options.output
-    if path and not is_special(path):
-        with NewFile(path, executable=not outcome.options.relocatable) as descriptor:
-            writer.to_file(descriptor, size)
-            render(writer)
+    if path and not is_stream(path):
+        outcome.outputs.write(path, stream, executable=not outcome.options.relocatable)
         return
     outcome.image = writer.to_memory(size)
     render(writer)
     if path:
-        write_file(path, outcome.image)
+        outcome.outputs.write(path, outcome.image)

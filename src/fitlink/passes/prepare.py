@@ -26,7 +26,6 @@ def choose_target(inputs: Loader) -> Target:
     if (options.auxiliaries or options.filters) and not options.shared:
         word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
-    inputs.outcome.input_size = inputs.size
     keep_small_inputs(graph, inputs.size)
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.crew.size = options.threads or min(options.most_threads(), worthwhile)

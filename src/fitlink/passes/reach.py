@@ -5,7 +5,6 @@ A smaller image cannot go wrong in this way, and pays only for one comparison.
 
 from __future__ import annotations
 
-from fitlink.files import write_file
 from fitlink.passes.arrange import number_outputs
 
 TYPE_CHECKING = False
@@ -71,4 +70,4 @@ class Reach:
         if options.reports:
             outcome.parts += overreach.report_parts(distances, self.moved, layout)
         if options.far_script:
-            write_file(options.far_script, overreach.far_script(self.moved).encode())
+            outcome.outputs.write(options.far_script, overreach.far_script(self.moved).encode())

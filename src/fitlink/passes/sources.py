@@ -1,7 +1,7 @@
 """The bytes of input files.
 
 A mapped file that is cut short raises SIGBUS, which a command can catch but a library must not
-risk for its caller. So a library reads all but the largest files. No descriptor is kept open.
+risk for its caller. So a library reads its files. No descriptor is kept open.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import posix
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
-from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory, PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
@@ -35,7 +35,6 @@ from cython.cimports.fitlink.passes.sources import (
     O_RDONLY,
     S_ISREG,
     Status,
-    StatusRef,
     close,
     fstat,
     is_bytecode_section,
@@ -46,7 +45,7 @@ from cython.cimports.fitlink.passes.sources import (
 from cython.cimports.libc.errno import errno
 
 from fitlink.diagnostics import error
-from fitlink.files import failure, show_path
+from fitlink.files import copy_file, failure, show_path
 
 SMALLEST_MAPPED = cython.declare(u64, 32 << 10)  # Reading less is quicker than mapping it.
 LARGEST_READ = cython.declare(u64, 64 << 20)
@@ -76,7 +75,8 @@ class Source:
         return part
 
     def identity(self) -> tuple[int, int] | None:
-        return _identity(cython.address(self.status))
+        status = cython.address(self.status)
+        return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
 
     def was_rewritten(self, path: bytes) -> bool:
         """A mapped file that was removed, or replaced by another, lives on unharmed."""
@@ -144,17 +144,12 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
 
 
 def identity_of(path: bytes) -> tuple[int, int] | None:
-    """What tells a regular file from all others, under whatever name."""
-    status = cython.declare(Status)
-    return None if stat(path, cython.address(status)) else _identity(cython.address(status))
+    from fitlink import files
+
+    return files.identity_of(path)
 
 
-@cython.cfunc
-def _identity(status: StatusRef) -> tuple[int, int] | None:
-    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
-
-
-def open_source(graph: Graph, path: bytes, always_map: cython.bint, room: u64 = 0) -> Source:
+def open_source(graph: Graph, path: bytes, may_map: cython.bint, room: u64 = 0) -> Source:
     """The C library is called directly, since a link may open tens of thousands of files."""
     name: Text = path
     with cython.nogil:
@@ -165,8 +160,10 @@ def open_source(graph: Graph, path: bytes, always_map: cython.bint, room: u64 = 
         _check(fstat(descriptor, cython.address(source.status)))
         if not S_ISREG(source.status.st_mode):
             return _read_stream(graph, descriptor, path)
-        if source.status.st_size >= (SMALLEST_MAPPED if always_map else LARGEST_READ):
+        if may_map and source.status.st_size >= SMALLEST_MAPPED:
             _map(graph, descriptor, source, room)
+        elif source.status.st_size >= LARGEST_READ:
+            _copy(graph, descriptor, source)
         else:
             _read(graph, descriptor, source)
         source.file_start = source.span.data
@@ -200,6 +197,15 @@ def _read(graph: Graph, descriptor: cython.int, source: Source) -> None:
     with cython.nogil:
         size: i64 = read(descriptor, data, source.status.st_size)
     source.span = Span(data, _check(size))
+
+
+@cython.cfunc
+def _copy(graph: Graph, descriptor: cython.int, source: Source) -> None:
+    """For a large file, which may be mostly holes, or too long for one `read`."""
+    copy = copy_file(descriptor)
+    graph.kept.append(copy)
+    view = PyMemoryView_GET_BUFFER(copy)
+    source.span = Span(cython.cast(Bytes, view.buf), view.len)
 
 
 def _read_stream(graph: Graph, descriptor: int, path: bytes) -> Source:

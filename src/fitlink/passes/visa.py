@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from fitlink import visa
 from fitlink.diagnostics import error, show
-from fitlink.files import write_file
 
 if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
@@ -37,5 +36,5 @@ def link_visa(inputs: Loader, outcome: Outcome) -> None:
     outcome.stop_on_errors()
     outcome.image = linked.image
     if options.output:
-        write_file(options.output, linked.image)
+        outcome.outputs.write(options.output, linked.image)
     outcome.finished("link")

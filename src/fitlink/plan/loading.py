@@ -1,6 +1,5 @@
 """From a file or Python data to a checked `Plan`."""
 
-import codecs
 import dataclasses
 import json
 import os
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from fitlink.diagnostics import error
-from fitlink.files import read_file, show_path
+from fitlink.files import read_file, show_path, split_encoding
 from fitlink.plan.model import FORMAT_VERSION, Plan
 from fitlink.plan.values import Mistake, read_count, record_of, show_key
 
@@ -51,9 +50,9 @@ def check_version(data: object) -> None:
 
 def decode(data: bytes) -> str:
     """Decode text as editors save it: UTF-8 or UTF-16, with any line ends."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding, data = split_encoding(data)
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(encoding)
     except UnicodeDecodeError as cause:
         line = data.count(b"\n", 0, cause.start) + 1
         raise Mistake((), f"line {line} is not UTF-8; save the file as UTF-8") from None

@@ -1,6 +1,5 @@
 """A layout for people and programs: a table, JSON, CSV and a page, all from the same records."""
 
-import csv
 import io
 import json
 import zlib
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from fitlink.model.parts import Bar, Part
 from fitlink.placement import Layout, Region
 from fitlink.placement.free import free_runs, taken
+from fitlink.plan.spreadsheet import name_cell
 
 JSON_VERSION = 1
 PICTURE_WIDTH, PICTURE_HEIGHT = 860, 520
@@ -140,10 +140,10 @@ def as_csv(layout: Layout) -> str:
     rows = {row.name: row for row in all_rows(layout)}
     always = time_range(list(rows.values()))
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["id", "lower", "upper", "size", "offset"])
+    text.write("id,lower,upper,size,offset\n")
     for row in (rows[item.name] for item in layout.problem.items):
-        writer.writerow([row.name, *(row.live or always), row.size, row.address])
+        numbers = (*(row.live or always), row.size, row.address)
+        print(name_cell(row.name), *numbers, sep=",", file=text)
     return text.getvalue()
 
 

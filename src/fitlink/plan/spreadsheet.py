@@ -24,6 +24,8 @@ REQUIRED = ("id", "lower", "upper", "size")
 SYNONYMS = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"}
 COLUMNS = (*REQUIRED, "alignment", "offset", "gaps", "hint")
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+# A spreadsheet computes a cell that starts like this. An apostrophe in front makes it text.
+FORMULA = re.compile(r"['\s]*[=+@-]")
 GROUPED_OR_DECIMAL = re.compile(r"\d{1,3}\.\d{3}")
 
 
@@ -50,6 +52,17 @@ def load_spreadsheet(path: str | os.PathLike[str], capacity: int | None = None) 
         place = f"{shown}:{above + rows.line_num}"
         raise error("bad-plan", message, place=place, notes=mistake.notes) from None
     return Plan(memory={MEMORY: Memory(size=capacity)}, buffer=buffers, path=shown)
+
+
+def name_cell(name: str) -> str:
+    """Write a name so that it stays one cell of text, whichever separator the reader assumes."""
+    cell = "'" + name if FORMULA.match(name) else name
+    is_plain = set(cell).isdisjoint(SEPARATORS + '"')
+    return cell if is_plain else '"' + cell.replace('"', '""') + '"'
+
+
+def name_in(cell: str) -> str:
+    return read_name(cell.removeprefix("'") if FORMULA.match(cell) else cell, ("id",))
 
 
 def heading(cell: str) -> str:
@@ -94,7 +107,7 @@ def read_rows(rows: Iterator[list[str]]) -> Iterator[tuple[str, Buffer]]:
         if any(cells[len(headings) :]):
             raise Mistake((), f"there are {len(cells)} cells under {len(headings)} headings")
         values = {name: cells[at] for name, at in columns.items() if at < len(cells) and cells[at]}
-        yield read_name(values.get("id", ""), ("id",)), read_buffer(values, includes_end)
+        yield name_in(values.get("id", "")), read_buffer(values, includes_end)
 
 
 def read_buffer(values: dict[str, str], includes_end: bool) -> Buffer:

@@ -7,9 +7,8 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, error, suggest
-from fitlink.elf.image import map_file
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import show_path
+from fitlink.files import load_file, show_path
 from fitlink.model.parts import Bar, Part
 from fitlink.reports.formats import FORMAT, VERSION, to_data
 from fitlink.reports.from_file import size
@@ -47,7 +46,7 @@ class Sizes:
 
 def read_sizes(path: Path, script: Path | None) -> Sizes:
     """Of a linked file, or of the JSON report that was kept of it."""
-    contents, place = map_file(path), show_path(path)
+    contents, place = load_file(path), show_path(path)
     if contents[:4] == MAGIC:
         return Sizes(to_data(size(path, script=script)))
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from fitlink.diagnostics import error, show
-from fitlink.files import is_special, remove_file, write_file
+from fitlink.passes.destinations import STANDARD_OUTPUT, map_path
 from fitlink.reports import references
 from fitlink.reports.from_link import Survey
 from fitlink.reports.map_file import map_text, memory_usage
@@ -31,26 +31,22 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
             _name_largest(overflow, survey.report)
 
     def send(path: bytes, text: bytes | bytearray) -> None:
-        if path == b"-":
+        if path == STANDARD_OUTPUT:
             outcome.listing += show(bytes(text)).removesuffix("\n").split("\n")
-        elif _is_precious(path, inputs):
-            raise error(
-                "bad-option", "a report would replace an input or the output", place=show(path)
-            )
         else:
-            write_file(path, text)
+            outcome.outputs.write(path, text)
 
     if options.traced_symbols:
         outcome.remarks += references.trace_symbols(inputs)
     if options.why_extract:
         send(options.why_extract, references.why_extract(inputs))
     table = references.cross_references(inputs) if options.cross_references else b""
-    if options.map:
+    if destination := map_path(options):
         text = map_text(inputs, survey)
         text += table
-        send(_map_path(options.map, options.output or b"a.out"), text)
+        send(destination, text)
     elif table:
-        send(b"-", table)
+        send(STANDARD_OUTPUT, table)
     if survey and options.print_memory_usage:
         outcome.listing += memory_usage(survey.report)
     for path in options.reports:
@@ -60,23 +56,6 @@ def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]
             send(path, render(survey.report, path))
         elif not diagnostics:
             raise error("bad-option", "--report needs a final link, with addresses")
-        elif not _is_precious(path, inputs):
-            remove_file(path)  # An old report would look like this link's.
-
-
-def _is_precious(path: bytes, inputs: Loader) -> bool:
-    named = [
-        each for each in (inputs.options.output, inputs.options.plan) if isinstance(each, bytes)
-    ]
-    is_named = os.path.realpath(path) in map(os.path.realpath, named)
-    return inputs.is_input(path) or (is_named and not is_special(path))
-
-
-def _map_path(path: bytes, output: bytes) -> bytes:
-    """As in GNU ld, % stands for the output, and a folder gets a map named after it."""
-    if b"%" in path:
-        return path.replace(b"%", output, 1) + b".map" * path.endswith(b"%")
-    return os.path.join(path, os.path.basename(output) + b".map") if os.path.isdir(path) else path
 
 
 def _name_largest(overflow: Diagnostic, report: Report) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error, show
+from fitlink.files import split_encoding
 from fitlink.reports import item_kinds
 from fitlink.reports.memories import Region
 from fitlink.reports.model import LINKER, Owner, kind_of_move
@@ -40,9 +40,10 @@ class MapReader:
         self.section: int | None = None
         self.pending: tuple[int, int, bytes, int, int] | None = None
 
-        if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
-            text = text.decode("utf-16", "replace").encode()
-        text = text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        encoding, text = split_encoding(text)
+        if encoding != "utf-8":  # PowerShell's `>` writes UTF-16.
+            text = text.decode(encoding, "replace").encode()
+        text = text.replace(b"\r\n", b"\n")
         if LLD_HEADING.match(text):
             self._read_lld(text)
         elif GNU_HEADING in text:

@@ -21,16 +21,27 @@ if TYPE_CHECKING:
     from fitlink.reports.memories import Region
 
 
-def read_regions(path: Path, image: Image) -> list[Region]:
-    script, options = Script(), Options()
+def included_files(path: Path) -> list[str]:
+    return _parse(path, Options())[1]
+
+
+def _parse(path: Path, options: Options) -> tuple[Script, list[str]]:
+    script, included = Script(), []
 
     def read_include(name: bytes) -> tuple[bytes, bytes] | None:
         for folder in (b"", os.path.dirname(os.fsencode(path)), *options.search_paths):
             if os.path.exists(found := os.path.join(folder, name)):
+                included.append(os.fsdecode(found))
                 return read_file(found), found
         return None
 
     Parser(script, options, options.mode, read_include).read(read_file(path), os.fsencode(path))
+    return script, included
+
+
+def read_regions(path: Path, image: Image) -> list[Region]:
+    options = Options()
+    script, _ = _parse(path, options)
     regions = list(dict.fromkeys(script.regions.values()))
     if not regions:
         raise error("script", "this script has no MEMORY regions", place=show_path(path))

@@ -8,6 +8,7 @@ import cython
 from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, to_bytes, u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
+from fitlink.files import split_encoding
 
 
 def _all_but(excluded: bytes) -> bytes:
@@ -25,15 +26,16 @@ VERSIONED = _all_but(b'"#(),/;{}')
 
 class Scanner:
     def __init__(self, text: bytes, path: str) -> None:
-        # What editors and web pages add: a BOM, DOS's end mark, no-break spaces and bare CRs.
-        text = text.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\x1a").replace(b"\xc2\xa0", b" ")
+        encoding, text = split_encoding(text)
+        if encoding != "utf-8":
+            raise error("script", "this script is in UTF-16; save it as UTF-8", place=path)
+        # What editors and web pages add: DOS's end mark, no-break spaces and bare CRs.
+        text = text.removesuffix(b"\x1a").replace(b"\xc2\xa0", b" ")
         self.text = text if b"\n" in text else text.replace(b"\r", b"\n")
         self.span = span_of(self.text)
         self.path = path
         self.at = self.counted = 0
         self.line, self.line_name = 1, f"{path}:1"
-        if self.text.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise error("script", "this script is in UTF-16; save it as UTF-8", place=path)
 
     def skip(self) -> cython.int:
         """Pass white space and comments, and return the next letter, or 0 at the end."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fitlink
 from fitlink.diagnostics import error
-from fitlink.files import NewFile, failure
+from fitlink.files import Outputs, failure, make_folder
 
 NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink")
 LONGEST_SHEBANG = 127
@@ -25,8 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     text = launcher()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = arguments.folder or cache / "fitlink" / hashlib.sha256(text).hexdigest()[:16]
+    make_folder(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         paths = [folder / name for name in NAMES]
         stale = [path for path in paths if not path.exists() or path.read_bytes() != text]
     except OSError as cause:
@@ -37,8 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
                 "cannot-write", "is another program, and will not be replaced", place=str(path)
             )
     for path in stale:
-        with NewFile(path, executable=True) as descriptor:
-            os.write(descriptor, text)
+        Outputs().write(path, text, executable=True)
     print(folder.absolute())
     return 0
 

@@ -9,5 +9,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    return ld.run(arguments.arguments)
+def run(arguments: argparse.Namespace) -> None:
+    ld.main(arguments.arguments)

@@ -6,8 +6,8 @@ None of the file's code is run.
 import argparse
 
 from fitlink import pack
-from fitlink.containers.paths import make_folder, numbered_path
-from fitlink.files import NewFile
+from fitlink.containers.paths import numbered_path
+from fitlink.files import Outputs, make_folder
 
 JSON_VERSION = 1
 
@@ -49,9 +49,9 @@ def list_modules(numbers: dict[pack.Module, int], arguments: argparse.Namespace)
 
 def extract(numbers: dict[pack.Module, int], arguments: argparse.Namespace) -> None:
     make_folder(arguments.output)
+    outputs = Outputs.made_from([arguments.file])
     for module, index in numbers.items():
         if not module.is_host:
             path = numbered_path(arguments.output, index, module.kind, "bin")
-            with NewFile(path) as descriptor:
-                module.blob.write_to(descriptor)
+            outputs.write(path, module.blob.write_to)
             print(path)

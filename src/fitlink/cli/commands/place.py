@@ -5,13 +5,12 @@ The layout is the same on every machine. Give - as OUT to print a file in place 
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 
 from fitlink.cli.progress import progress_bar
 from fitlink.diagnostics import error
-from fitlink.files import write_file
+from fitlink.files import Outputs
 from fitlink.placement.budget import MOST_EFFORT
 from fitlink.plan.placing import place
 from fitlink.plan.values import parse_size
@@ -59,22 +58,18 @@ def run(arguments: argparse.Namespace) -> int:
         (arguments.csv, placement.to_csv),
     ]
     # Everything is rendered first, so that a refusal leaves no file half of a set.
-    outputs = [(path, render()) for path, render in writers if path is not None]
-    check_destinations(arguments.plan, [path for path, _ in outputs] + ["-"] * arguments.json)
-    if all(path != "-" for path, _ in outputs):
-        outputs.append(("-", placement.to_json() if arguments.json else placement.to_table()))
-    for path, text in outputs:
+    texts = [(path, render()) for path, render in writers if path is not None]
+    paths = [path for path, _ in texts]
+    if paths.count("-") + arguments.json > 1:
+        raise error("same-file", "only one output can be printed", place="-")
+    outputs = Outputs.made_from([arguments.plan])
+    outputs.check(path for path in paths if path != "-")
+    if "-" not in paths:
+        texts.append(("-", placement.to_json() if arguments.json else placement.to_table()))
+    for path, text in texts:
         data = text.encode(errors="backslashreplace")
         if path == "-":
             sys.stdout.buffer.write(data)
         else:
-            write_file(path, data)
+            outputs.write(path, data)
     return 0
-
-
-def check_destinations(plan: str, paths: list[str]) -> None:
-    users = {os.path.realpath(plan): "the plan"}
-    for path in paths:
-        if (real := os.path.realpath(path)) in users and real != os.devnull:
-            raise error("same-file", f"this would overwrite {users[real]}", place=path)
-        users[real] = "another output"

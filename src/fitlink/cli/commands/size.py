@@ -15,9 +15,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from fitlink.diagnostics import Diagnostic, LinkError, error
-from fitlink.elf.image import map_file
-from fitlink.files import write_file
+from fitlink.diagnostics import Diagnostic, LinkError
+from fitlink.files import Outputs, load_file
 from fitlink.model.parts import Part
 from fitlink.reports.from_file import size
 from fitlink.reports.terminal import Terminal
@@ -74,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
         colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"),
         unicode=sys.stdout.encoding.lower() == "utf-8",
     )
-    if map_file(arguments.file)[:4] == VISA_MAGIC:
+    if load_file(arguments.file)[:4] == VISA_MAGIC:
         _print(_visa(arguments, terminal))
         return 0
 
@@ -136,13 +135,15 @@ def _compare(report: Report, arguments: argparse.Namespace) -> list[Diagnostic]:
 def _write_page(report: Report, arguments: argparse.Namespace) -> None:
     from fitlink.reports.page import to_html
 
-    sources = filter(None, (arguments.file, arguments.map, arguments.script, arguments.diff))
-    if os.path.realpath(arguments.html) in map(os.path.realpath, sources):
-        raise error("same-file", "this would overwrite an input", place=arguments.html)
     if arguments.html == "-":
         sys.stdout.buffer.write(to_html(report))
     else:
-        write_file(arguments.html, to_html(report))
+        sources = [arguments.file, arguments.map, arguments.script, arguments.diff]
+        if arguments.script:
+            from fitlink.reports.script_regions import included_files
+
+            sources += included_files(arguments.script)
+        Outputs.made_from(sources).write(arguments.html, to_html(report))
 
 
 def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
@@ -155,7 +156,7 @@ def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
     for option in ("map", "script", "html", "diff", "budget"):
         if getattr(arguments, option):
             arguments.refuse(f"--{option} is for ELF files, and this is a vISA object")
-    listing = list_contents(arguments.file, map_file(arguments.file))
+    listing = list_contents(arguments.file, load_file(arguments.file))
     if arguments.json:
         head = {"format": "fitlink-visa-size", "version": VERSION, "visa": listing.version}
         yield json.dumps({**asdict(listing), **head})

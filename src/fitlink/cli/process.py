@@ -1,0 +1,98 @@
+"""What every command does to its process: signals, closed streams and the exit status."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`.
+import posix
+import sys
+
+from fitlink import files
+from fitlink.cli.printing import print_diagnostics
+from fitlink.diagnostics import LinkError, error
+from fitlink.native.faults import on_bus_error
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# These end a process from outside. Each becomes an exception, so that no draft is left.
+ENDING_SIGNALS = (
+    _signal.SIGHUP,
+    _signal.SIGINT,
+    _signal.SIGQUIT,
+    _signal.SIGTERM,
+    _signal.SIGALRM,
+    _signal.SIGUSR1,
+    _signal.SIGUSR2,
+    _signal.SIGXCPU,
+)
+SIGNAL_STATUS = 128  # Shells add the signal's number to this.
+
+_received: list[int] = []
+
+
+def run_command(command: Callable[[], int], abandon: Callable[[], None] = lambda: None) -> int:
+    """Return a command's exit status. If a mapped input is cut short, `abandon` is called."""
+    _guard_closed_streams()
+    on_bus_error(lambda: _end_on_bus_error(abandon))
+    files.catches_bus_errors = True
+    try:
+        for number in ENDING_SIGNALS:
+            if _signal.getsignal(number) != _signal.SIG_IGN:
+                _signal.signal(number, _interrupt)
+        return _run_and_flush(command)
+    except KeyboardInterrupt:
+        # The interpreter's own exit would flush the standard output, which may be what is stuck.
+        posix._exit(SIGNAL_STATUS + (_received or [_signal.SIGINT])[0])
+    finally:
+        _received.append(0)  # The work is done, so a late signal has nothing to interrupt.
+
+
+def _run_and_flush(command: Callable[[], int]) -> int:
+    try:
+        try:
+            return command()
+        finally:
+            if not _received:
+                sys.stdout.flush()
+    except LinkError as refusal:
+        print_diagnostics(refusal.diagnostics)
+        return 1
+    except OSError as cause:  # Every file but the standard output reports its own failures.
+        sys.stdout = None  # Or the interpreter would try to flush it again.
+        if isinstance(cause, BrokenPipeError):
+            return SIGNAL_STATUS + int(_signal.SIGPIPE)
+        print_diagnostics(files.failure("write", "the standard output", cause).diagnostics)
+        return 1
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """A second signal must not cut short the cleaning up that the first began."""
+    _received.append(number)
+    if len(_received) == 1:
+        raise KeyboardInterrupt
+
+
+def _guard_closed_streams() -> None:
+    """Keep files from taking the number of a closed stream. Printing to it still fails."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:
+            posix.set_inheritable(posix.open(b"/dev/null", posix.O_RDONLY), True)
+    if sys.stdout is None:
+        sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
+    if sys.stderr is None:  # `print` would send its messages to the standard output.
+        from io import StringIO
+
+        sys.stderr = StringIO()
+
+
+def _end_on_bus_error(abandon: Callable[[], None]) -> None:
+    try:
+        files.remove_drafts()
+        abandon()
+        message = "an input could not be read: it was cut short, or its disk failed"
+        raise error("cannot-read", message)
+    except LinkError as refusal:
+        print_diagnostics(refusal.diagnostics)
+    finally:
+        posix._exit(1)

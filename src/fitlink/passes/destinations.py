@@ -1,0 +1,48 @@
+"""The files that a link's options ask it to write, and what a failed link leaves of them."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.options import Options
+    from fitlink.model.outcome import Outcome
+
+STANDARD_OUTPUT = b"-"
+
+
+def check_destinations(outcome: Outcome) -> None:
+    options = outcome.options
+    records = filter(None, [options.dependency_file, options.reproduce])
+    outcome.outputs.check([*_products(options), *_reports(options), *records])
+
+
+def remove_results(outcome: Outcome) -> None:
+    """After a failure, an earlier link's output or report would look like this link's.
+
+    The dependency file stays, since a makefile may include it.
+    """
+    options, outputs = outcome.options, outcome.outputs
+    stale = [path for path in _reports(options) if path not in outputs.written]
+    outputs.remove(_products(options) + stale)
+
+
+def map_path(options: Options) -> bytes | None:
+    """As in GNU ld, % stands for the output, and a folder gets a map named after it."""
+    path, output = options.map, options.output or b"a.out"
+    if not path or path == STANDARD_OUTPUT:
+        return path
+    if b"%" in path:
+        return path.replace(b"%", output, 1) + b".map" * path.endswith(b"%")
+    from os.path import basename, isdir, join
+
+    return join(path, basename(output) + b".map") if isdir(path) else path
+
+
+def _products(options: Options) -> list[bytes]:
+    return [path for path in (options.output, options.out_implib) if path]
+
+
+def _reports(options: Options) -> list[bytes]:
+    listings = [map_path(options), options.why_extract, *dict.fromkeys(options.reports)]
+    paths = [path for path in listings if path != STANDARD_OUTPUT]
+    return [path for path in (*paths, options.far_script) if path]
