@@ -65,6 +65,7 @@ class Options:
     hash_style = "both"
     new_dtags = True
     eh_frame_hdr = False
+    plt_unwind = True
     strip = ""  # "debug" or "all"
     discard = ""  # "locals", "all" or "none"
     retained_list: bytes | None = None

@@ -2,6 +2,7 @@
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.validate import Validator, check_symbol, refuse_section
 from cython.cimports.fitlink.elf.view import (
     ElfSymbolRef,
     HeaderRef,
@@ -41,24 +42,30 @@ from cython.cimports.fitlink.targets.engine import Engine, read_addends
 from fitlink.diagnostics import show
 from fitlink.model.options import Options
 from fitlink.passes.comdat import drop_lost_groups, share_debug_groups
-from fitlink.passes.survey import survey_objects
+from fitlink.passes.survey import SpecialSections, survey_objects
 from fitlink.targets.base import Target
 
 
-def parse_objects(resolver: Resolver, target: Target, options: Options) -> None:
+def parse_objects(resolver: Resolver, target: Target, options: Options) -> SpecialSections:
     graph = resolver.graph
     count: Index = len(graph.files)
-    survey_objects(graph, target, options)
+    validator = Validator(target.machine)
+    special = survey_objects(target, validator)
     drop_lost_groups(graph)
     _number_rows(graph)
-    reader = Reader(graph, target.engine)
+    reader = Reader(graph, target.engine, validator)
     reader.run(count, graph.crew)
     if resolver.settle(reader.discarded_winner):
         for file in range(count):
             reader.read_globals(file)
     for file in range(count):
         _finish(graph, file, options)
+    for file, index in special.properties:
+        known: InputFile = graph.files[file]
+        known.properties += bytes(-len(known.properties) % target.word_size)
+        known.properties += _contents(graph.objects + cython.cast(Index, file), index)
     share_debug_groups(graph)
+    return special
 
 
 @cython.cfunc
@@ -88,11 +95,13 @@ class Reader(Task):
 
     graph: Graph
     engine: Engine
+    validator: Validator
     discarded_winner: cython.bint
 
-    def __init__(self, graph: Graph, engine: Engine) -> None:
+    def __init__(self, graph: Graph, engine: Engine, validator: Validator) -> None:
         self.graph = graph
         self.engine = engine
+        self.validator = validator
         self.discarded_winner = False
 
     @cython.cfunc
@@ -101,7 +110,7 @@ class Reader(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
         if not file.relocatable:
-            return 0
+            return self.check_imports(item)
         view = cython.address(file.view)
         section = file.first_section
         for index in range(1, view.section_count):
@@ -132,13 +141,28 @@ class Reader(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
+    def check_imports(self, number: Index) -> cython.int:
+        """A library may have symbols of any kind, as long as none of those is used."""
+        file = self.graph.objects + number
+        for i in range(file.view.first_global, file.view.symbol_count if file.symbol_ids else 0):
+            entry = file.view.symbols + i
+            if self.validator.is_known_symbol[entry.info] or not entry.section:
+                continue
+            symbol = self.graph.symbols + file.symbol_ids[i]
+            if symbol.file == number and symbol.flags & kinds.REFERENCED:
+                self.validator.refuse_symbol(cython.address(file.view), entry)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def read_section(self, number: Index, header: HeaderRef, section: SectionRef) -> cython.int:
         file = self.graph.objects + number
         view = cython.address(file.view)
         section.file = number
         section.name = view.section_names.data + header.name
         section.type = header.type
-        section.flags = header.flags
+        section.flags = header.flags & ~self.validator.removed_flags
         section.size = header.size
         section.entry_size = header.entry_size if header.entry_size <= 0xFFFF else 0
         section.alignment = alignment_power(view, header.alignment)
@@ -182,6 +206,8 @@ class Reader(Task):
     def attach_relocations(self, file: ObjectRef, header: HeaderRef) -> cython.int:
         view = cython.address(file.view)
         header_at(view, header.info)
+        if header.size and not header.info:
+            refuse_section(view, header, "holds relocations that apply to no section", 0)
         if file.section_ids[header.info] < kinds.FIRST_SECTION:
             return 0
         section = self.graph.sections + file.section_ids[header.info]
@@ -211,6 +237,7 @@ class Reader(Task):
         file = self.graph.objects + number
         view = cython.address(file.view)
         for i in range(1, view.first_global):
+            check_symbol(self.validator, view, i)
             entry = view.symbols + i
             file.symbol_ids[i] = file.first_local + i
             symbol = self.graph.symbols + file.first_local + i
@@ -227,6 +254,7 @@ class Reader(Task):
     def read_globals(self, number: Index) -> cython.int:
         file = self.graph.objects + number
         for i in range(file.view.first_global, file.view.symbol_count if file.relocatable else 0):
+            check_symbol(self.validator, cython.address(file.view), i)
             entry = file.view.symbols + i
             if i + 8 < file.view.symbol_count and entry[8].section:
                 prefetch(self.graph.symbols + file.symbol_ids[i + 8])

@@ -51,7 +51,7 @@ def lacks_layout(inputs: Loader) -> bool:
 
 def inspect_objects(objects: list[InputFile], target: Target, tables: Tables) -> None:
     """Check that the objects can work together, and merge their properties and attributes."""
-    properties = merge_properties(objects, target.word_size)
+    properties = merge_properties(objects, target.machine, target.word_size)
     target.inspect(objects, properties)
-    tables.properties.contents = properties_note(properties, target.word_size)
+    tables.properties.contents = properties_note(properties, target.machine, target.word_size)
     tables.attributes.contents = target.attributes

@@ -9,6 +9,7 @@ from cython.cimports.fitlink.model.statements import OutputSection, Script, Segm
 from cython.cimports.fitlink.script.evaluator import Evaluator
 
 from fitlink.diagnostics import Diagnostic, error
+from fitlink.elf.known import PT_GNU_SFRAME
 from fitlink.elf.layouts import Layouts, layouts_for
 from fitlink.model.files import Library
 from fitlink.model.handles import SectionHandle, find_symbol
@@ -134,6 +135,7 @@ class Segments:
         for kind, name in (
             (elf.PT_GNU_PROPERTY, b".note.gnu.property"),
             (elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"),
+            (PT_GNU_SFRAME, b".sframe"),
         ):
             segments += [Segment(kind, [named[name]])] if name in named else []
         segments += self.target.extra_segments(

@@ -2,6 +2,7 @@
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.validate import Validator, refuse_section
 from cython.cimports.fitlink.elf.view import (
     HeaderRef,
     ViewRef,
@@ -28,22 +29,33 @@ from cython.cimports.fitlink.native.types import (
     prefetch,
     read32,
     starts_with,
-    text_to_bytes,
 )
 from cython.cimports.fitlink.passes.comdat import claim_groups, is_bookkeeping
 from cython.cimports.fitlink.passes.sources import is_bytecode_section
 from cython.cimports.fitlink.passes.survey import WANTS_ROW, WANTS_UNWIND_ROW
 
-from fitlink.diagnostics import error, show
+from fitlink.elf.known import SHT_GNU_SFRAME
 from fitlink.model.files import BytecodeFound
-from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
 NAMES_AHEAD = cython.declare(Index, 24)
 
 
-def survey_objects(graph: Graph, target: Target, options: Options) -> None:
-    Survey(graph, options, target.attributes_section).run(len(graph.files), graph.crew)
+class SpecialSections:
+    """The sections that are read, and not copied. Each is a file's number and an index in it."""
+
+    def __init__(self) -> None:
+        self.warnings: list[tuple[int, int]] = []
+        self.sframes: list[tuple[int, int]] = []
+        self.properties: list[tuple[int, int]] = []  # Those after a file's first.
+
+
+def survey_objects(target: Target, validator: Validator) -> SpecialSections:
+    survey = Survey(target, validator)
+    survey.run(len(target.graph.files), target.graph.crew)
+    for places in vars(survey.special).values():
+        places.sort()
+    return survey.special
 
 
 @cython.final
@@ -55,16 +67,23 @@ class Survey(Task):
     strip: cython.bint
     awaits_bytecode: cython.bint
     relocatable: cython.bint
+    keeps_warnings: cython.bint
     attributes_type: Index
+    sframe_type: Index
+    validator: Validator
+    special: SpecialSections
 
-    def __init__(
-        self, graph: Graph, options: Options, attributes: tuple[bytes, int] | None
-    ) -> None:
-        self.graph = graph
+    def __init__(self, target: Target, validator: Validator) -> None:
+        options, attributes = target.options, target.attributes_section
+        self.graph = target.graph
         self.strip = bool(options.strip)
         self.awaits_bytecode = options.awaits_bytecode
         self.relocatable = options.relocatable
+        self.keeps_warnings = options.shared  # They are for whoever links with the library.
         self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
+        self.sframe_type = SHT_GNU_SFRAME
+        self.validator = validator
+        self.special = SpecialSections()
 
     @cython.cfunc
     @cython.nogil
@@ -91,7 +110,8 @@ class Survey(Task):
                 prefetch(view.section_names.data + header[NAMES_AHEAD].name)
             if header.type == elf.SHT_GROUP:
                 self.note_group(file, index)
-            if not is_bookkeeping(view, header) and self.is_content(file, index):
+            if not is_bookkeeping(view, header) and self.is_content(item, index):
+                self.validator.check_section(view, header)
                 file.section_ids[index] = (
                     WANTS_UNWIND_ROW if _is_unwind(view, header) else WANTS_ROW
                 )
@@ -104,46 +124,52 @@ class Survey(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def is_content(self, file: ObjectRef, index: Index) -> cython.int:
+    def is_content(self, number: Index, index: Index) -> cython.int:
+        file = self.graph.objects + number
         view = cython.address(file.view)
         header = view.headers + index
         name = string_in(view, view.section_names, header.name)
-        if header.type == elf.SHT_CREL:
-            with cython.gil:
-                raise error(
-                    "foreign-input",
-                    "CREL relocations are not supported",
-                    place=show(text_to_bytes(view.label)),
-                    notes=["assemble without --crel"],
-                )
         if header.flags & bit(elf.SHF_EXCLUDE_BIT):
             if self.awaits_bytecode and is_bytecode_section(name):
                 with cython.gil:
                     raise BytecodeFound
+            self.validator.check_type(view, header)
             # Only a final link excludes a section, unless it is tied to this file's symbol table.
             if not self.relocatable or 0 < header.link == view.symbol_table:
                 return False
         if header.flags & elf.SHF_GROUP:
-            if header.flags & elf.SHF_ALLOC:
+            if not header.flags & elf.SHF_ALLOC:
+                file.has_debug_groups = True
+            elif header.type == elf.SHT_PROGBITS:
                 return True
-            file.has_debug_groups = True
         if header.type == self.attributes_type:
+            if file.attributes:
+                refuse_section(view, header, "is the file's second with build attributes", 0)
             file.attributes = index
+        elif header.type == self.sframe_type or not compare_text(name, b".sframe"):
+            with cython.gil:
+                self.special.sframes.append((number, index))
         elif header.flags & elf.SHF_ALLOC and name[0] and name[1] not in b"gn":
             return True  # It has none of the names below.
         elif not compare_text(name, b".note.GNU-stack"):
-            file.stack_note = index
+            if not file.stack_note or header.flags & elf.SHF_EXECINSTR:
+                file.stack_note = index
         elif not compare_text(name, b".note.gnu.property"):
-            file.properties = index
+            if file.properties:
+                with cython.gil:
+                    self.special.properties.append((number, index))
+            file.properties = file.properties or index
         elif starts_with(name, b".gnu.linkonce."):
             self.add_group(file, index, 0)
             return True
+        elif starts_with(name, b".gnu.warning.") or not compare_text(name, b".gnu.warning"):
+            with cython.gil:
+                self.special.warnings.append((number, index))
+            return self.relocatable or self.keeps_warnings
         elif self.strip and not header.flags & elf.SHF_ALLOC and _is_debug(name):
             return False
         else:
-            return (self.relocatable or not starts_with(name, b".gnu.warning")) and compare_text(
-                name, b".note.gnu.build-id"
-            ) != 0
+            return compare_text(name, b".note.gnu.build-id") != 0
         return False
 
     @cython.cfunc
@@ -182,7 +208,7 @@ class Survey(Task):
 @cython.exceptval(check=False)
 def _is_unwind(view: ViewRef, header: HeaderRef) -> cython.bint:
     if (
-        header.flags & (elf.SHF_ALLOC | elf.SHF_GROUP) != elf.SHF_ALLOC
+        header.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_MERGE) != elf.SHF_ALLOC
         or header.type == elf.SHT_NOBITS
     ):
         return False

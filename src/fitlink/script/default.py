@@ -67,6 +67,7 @@ def default_layout(
         *extras.get("after read-only data", ()),
         section(b".eh_frame_hdr"),
         section(b".eh_frame", take(b".eh_frame", keep=True)),
+        section(b".sframe"),
         section(b".gcc_except_table", take(b".gcc_except_table .gcc_except_table.*")),
         *([] if options.writable_text else [Assignment(DOT, data_start)]),
         *_relocated_data(options),

@@ -7,6 +7,7 @@ from posix import urandom
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
+from fitlink.elf.known import ALL, PROPERTIES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
 OWNER = b"GNU\0"
 PACKAGE_OWNER, NT_FDO_PACKAGING_METADATA = b"FDO\0", 0xCAFE1A7E
 HEADER_SIZE = 12 + len(OWNER)
-# A property's number says how it is merged. Bits 15 and 16 are the same in each family.
-FAMILIES = (0xB000, 0xC000, 0xC001)
-ANY_INPUT = 0x8000  # Its bits are those that any input has; otherwise, those that all have.
-IF_IN_ALL = 0x1_0000  # The same, but only if all inputs have the property.
 
 
 def note(kind: int, description: bytes, owner: bytes = OWNER) -> bytes:
@@ -33,51 +30,83 @@ def package_note(metadata: bytes) -> bytes:
     return note(NT_FDO_PACKAGING_METADATA, metadata + b"\0", PACKAGE_OWNER)
 
 
-def merge_properties(objects: list[InputFile], word_size: int) -> dict[int, int]:
+def merge_properties(objects: list[InputFile], machine: int, word_size: int) -> dict[int, int]:
+    """The output's properties, by number. One whose value is 0 is left out of its note."""
     distinct = {file.properties: file for file in objects}.values()
-    by_note = {file.properties: dict(_read_properties(file, word_size)) for file in distinct}
+    by_note = {file.properties: _properties_of(file, machine, word_size) for file in distinct}
     for file in objects:
         file.features = by_note[file.properties]
     tables = by_note.values()
     merged = {}
     for number in sorted({number for table in tables for number in table}):
-        in_all = all(number in table for table in tables)
-        bits = 0 if number & (ANY_INPUT | IF_IN_ALL) else -1
-        for table in tables:
-            value = table.get(number, 0)
-            bits = bits | value if number & (ANY_INPUT | IF_IN_ALL) else bits & value
-        merged[number] = bits if in_all or number & ANY_INPUT else 0
+        rule = _rule_for(number, machine)
+        values = [table[number] for table in tables if number in table]
+        in_all = len(values) == len(tables)
+        merged[number] = _combine(rule, values) if in_all or rule not in ("and", "or-and") else 0
     return merged
 
 
-def properties_note(properties: dict[int, int], word_size: int) -> bytes:
-    rows = [
-        struct.pack("<III", number, 4, bits) + bytes(word_size - 4)
-        for number, bits in sorted(properties.items())
-        if bits
-    ]
+def properties_note(properties: dict[int, int], machine: int, word_size: int) -> bytes:
+    rows = []
+    for number, value in sorted(properties.items()):
+        size = _size_of(_rule_for(number, machine), word_size)
+        if value:
+            data = value.to_bytes(8, "little")[:size] + bytes(-size % word_size)
+            rows.append(struct.pack("<II", number, size) + data)
     return note(elf.NT_GNU_PROPERTY_TYPE_0, b"".join(rows)) if rows else b""
 
 
-def _read_properties(file: InputFile, word_size: int) -> Iterator[tuple[int, int]]:
-    data, position = file.properties, 0
+def _rule_for(number: int, machine: int) -> str:
+    rows = PROPERTIES[ALL] + PROPERTIES.get(machine, [])
+    return next((rule for first, last, rule in rows if first <= number <= last), "")
 
-    def word(offset: int) -> int:
-        if offset + 4 > len(data):
+
+def _size_of(rule: str, word_size: int) -> int:
+    return {"largest": word_size, "marker": 0}.get(rule, 4)
+
+
+def _combine(rule: str, values: list[int]) -> int:
+    if rule == "largest":
+        return max(values)
+    bits = values[0]
+    for value in values:
+        bits = bits & value if rule == "and" else bits | value
+    return bits
+
+
+def _properties_of(file: InputFile, machine: int, word_size: int) -> dict[int, int]:
+    """An object may state a property twice: once from its compiler, and once from its assembler."""
+    found: dict[int, int] = {}
+    for number, data in _read_properties(file, word_size):
+        rule = _rule_for(number, machine)
+        if not rule or len(data) != _size_of(rule, word_size):
+            message = f"not supported: the GNU property {number:#x}, of {len(data)} bytes"
+            raise error("foreign-input", message, place=str(file))
+        value = int.from_bytes(data, "little") if data else 1
+        found[number] = _combine("or" if rule == "and" else rule, [found.get(number, 0), value])
+    return found
+
+
+def _read_properties(file: InputFile, word_size: int) -> Iterator[tuple[int, bytes]]:
+    notes, position = file.properties, 0
+
+    def take(data: bytes, offset: int, size: int) -> bytes:
+        if offset + size > len(data):
             message = "damaged ELF file: a property note is cut short"
             raise error("damaged-input", message, place=str(file))
-        return int.from_bytes(data[offset : offset + 4], "little")
+        return data[offset : offset + size]
 
-    while position < len(data):
-        size, kind = word(position + 4), word(position + 8)
-        position += HEADER_SIZE
-        end = position + size
-        while kind == elf.NT_GNU_PROPERTY_TYPE_0 and position < end:
-            number, length = word(position), word(position + 4)
-            if length == 4 and number >> 16 in FAMILIES:
-                yield number, word(position + 8)
-            position += 8 + length + -length % word_size
-        position = end + -end % word_size
+    while position < len(notes):
+        owner_size, size, kind = struct.unpack("<III", take(notes, position, 12))
+        owner = take(notes, position + 12, owner_size)
+        position += 12 + owner_size + -(12 + owner_size) % word_size
+        rows = take(notes, position, size)
+        position += size + -size % word_size
+        offset = 0
+        while (owner, kind) == (OWNER, elf.NT_GNU_PROPERTY_TYPE_0) and offset < size:
+            number, length = struct.unpack("<II", take(rows, offset, 8))
+            yield number, take(rows, offset + 8, length)
+            offset += 8 + length + -length % word_size
 
 
 def start_build_id(style: bytes | None) -> tuple[bytes, Callable[[Buffer], bytes] | None]:
