@@ -193,6 +193,7 @@ class Options:
         self.keywords: set[str] = set()  # The -z keywords that only set a bit in the output.
         self.plugins: dict[bytes, list[bytes]] = {}  # Each with its options.
         self.llvm_options: list[bytes] = []  # For LLVM's plugin, named or not.
+        self.tombstones: list[tuple[bytes, int]] = []  # By a pattern for the section's name.
         self.kernels: list[bytes] = []
         self.reports: list[bytes] = []
         self.traced_symbols: list[bytes] = []

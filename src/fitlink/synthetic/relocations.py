@@ -57,6 +57,7 @@ class RelocationTables(Task):
     graph: Graph
     entries: EntryWriter
     implicit: cython.bint
+    shrinks: cython.bint
     row_size: u64
     sources: Vector
     counts: Words  # These two are by the index of the relocated section.
@@ -68,6 +69,7 @@ class RelocationTables(Task):
         self.graph = graph = entries.graph
         self.entries = entries
         self.implicit = target.implicit_addends
+        self.shrinks = target.shrinks_by != 0
         self.row_size = self.engine.word_size * (2 if self.implicit else 3)
         size: u64 = (entries.last_index + 1) * cython.sizeof(u64)
         self.counts = cython.cast(Words, graph.arena.allocate(size))
@@ -163,7 +165,7 @@ class RelocationTables(Task):
             read_site(self.engine, here, section, position)
             row = Rela(section.address + site.offset - origin, site.relocation.type, 0, site.addend)
             if self.is_gone(site.symbol):
-                row.addend = tombstone(section)
+                row.addend = tombstone(self.engine, section)
             elif self.keeps_symbol(here):
                 row.symbol = self.entries.positions[site.symbol_id]
             elif site.symbol_id:
@@ -197,14 +199,26 @@ class RelocationTables(Task):
             return False
         addend = self.moved_addend(site)
         merged: cython.bint = self.graph.sections[symbol.section].flags & elf.SHF_MERGE
-        # These addends do not say where in the section the target is.
-        if site.howto.subject == kinds.GOT_SLOT or (merged and site.addend < 0):
+        # These addends do not say where in the section the target is. Nor will any, once the final
+        # link has deleted code before it: GNU ld and lld move symbols then, and not addends.
+        if (
+            site.howto.subject == kinds.GOT_SLOT
+            or (merged and site.addend < 0)
+            or self.may_move(symbol)
+        ):
             return addend != site.addend
         if not self.implicit or not _has_field(site):
             return self.implicit and addend != site.addend
         field: u64 = 0
         copy_bytes(cython.address(field), site.section.data + site.offset, site.howto.size)
         return not self.put_addend(site, cython.cast(Bytes, cython.address(field)), addend)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def may_move(self, symbol: SymbolRef) -> cython.bint:
+        return self.shrinks and self.graph.sections[symbol.section].flags & elf.SHF_ALLOC != 0
 
     @cython.cfunc
     @cython.inline

@@ -2,6 +2,7 @@ cimport cython
 
 from fitlink.elf.view cimport RelaRef
 from fitlink.model.graph cimport Graph, SectionRef, SymbolRef, symbol_of
+from fitlink.model.patterns cimport PatternSet
 from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Words, i64, u8, u32, u64
 
@@ -60,6 +61,8 @@ cdef class Engine:
     cdef readonly list problems
     cdef Words addresses
     cdef Index address_count
+    cdef PatternSet tombstone_sections
+    cdef Words tombstones   # by the number of the pattern
     cdef u8 word_size
     cdef bint shared, position_independent, relocatable
     cdef public bint relax, dynamic
@@ -82,7 +85,7 @@ cdef void encode(HowtoRef howto, Bytes place, i64 value) noexcept nogil
 cdef int relocate(Engine engine, SectionRef section, Bytes contents) except -1 nogil
 cdef int relocate_some(Engine engine, SectionRef section, Bytes contents, Index position, Index end) except -1 nogil
 cdef int sort_relocations(Graph graph, SectionRef section) except -1 nogil
-cdef i64 tombstone(SectionRef section) noexcept nogil
+cdef i64 tombstone(Engine engine, SectionRef section) noexcept nogil
 cdef int read_addends(Engine engine, SectionRef section) except -1 nogil
 
 

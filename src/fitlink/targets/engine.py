@@ -20,6 +20,7 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.lookahead import fetch_pieces
+from cython.cimports.fitlink.model.patterns import PatternSet
 from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
@@ -33,6 +34,7 @@ from cython.cimports.fitlink.native.types import (
     i64,
     read64,
     sign_extend,
+    text_length,
     to_bytes,
     u8,
     u64,
@@ -151,6 +153,12 @@ class Engine:
         self.got = self.got_base = self.plt = self.plt_slots = self.module_slot = 0
         self.plt_header_size = self.plt_entry_size = self.slots_header_size = 0
         self.thread_pointer = self.module_start = self.dtp_bias = 0
+        # The values that the user chose for references to dropped code. The last choice wins.
+        self.tombstone_sections = PatternSet(graph.arena)
+        size: u64 = (len(options.tombstones) + 1) * cython.sizeof(u64)
+        self.tombstones = cython.cast(Words, graph.arena.allocate(size))
+        for pattern, value in reversed(options.tombstones):
+            self.tombstones[self.tombstone_sections.add(pattern)] = value
 
     def refine(self, site: SiteRef) -> cython.int:
         """Choose another type for a REFINED site, from what is known before layout."""
@@ -236,15 +244,13 @@ def relocate_some(
         position += 1 + site.consumed
         if not wanted:
             continue
-        if loaded or _is_described(engine, here):
-            site.value = _evaluate(engine, here)
-        else:
-            site.value = tombstone(section)
+        is_live: cython.bint = loaded or _is_described(engine, here)
+        site.value = _evaluate(engine, here) if is_live else tombstone(engine, section)
         if site.howto.flags & kinds.PATCHED and engine.patch(here, contents):
             continue
-        if not in_range(site.howto, site.value):
+        if is_live and not in_range(site.howto, site.value):
             engine.report(here, kinds.OUT_OF_RANGE)
-        elif site.value & site.howto.misalignment:
+        elif is_live and site.value & site.howto.misalignment:
             engine.report(here, kinds.MISALIGNED)
         _encode(site.howto, contents + site.offset, site.value)
     return 0
@@ -507,8 +513,13 @@ def _insert(field: u64, part: Slice, bits: u64) -> u64:
     return field & ~(mask << part.target) | (bits >> part.source & mask) << part.target
 
 
-def tombstone(section: SectionRef) -> i64:
+def tombstone(engine: Engine, section: SectionRef) -> i64:
     """What debug information says of dropped code. A pair of zeros would end DWARF 4's lists."""
+    if engine.tombstone_sections.patterns.count > 1:
+        size = text_length(section.name)
+        chosen = engine.tombstone_sections.first_match(section.name, size, cython.NULL)
+        if chosen:
+            return sign_extend(engine.tombstones[chosen], 8 * engine.word_size)
     return not compare_text(section.name, b".debug_ranges") or not compare_text(
         section.name, b".debug_loc"
     )
