@@ -15,6 +15,7 @@ SOME_LINKS = [
     "rounds",
     "script.movement",
     "stack.check",
+    "targets.aarch64",
     "targets.amdgpu",
     "targets.arm",
     "targets.riscv",
