@@ -119,6 +119,9 @@ class Target:
         """Additions to the default layout, by the places that it names."""
         return {}
 
+    def keep_alignments(self, outputs: list[OutputSection]) -> None:
+        """In a partial link, mark the alignments that the final link's relaxation could undo."""
+
     def thunk(self, section_flags: int, distance: int) -> Stub | None:
         """The code that takes a branch in such a section about this far."""
         return None

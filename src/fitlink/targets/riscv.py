@@ -142,6 +142,12 @@ class Riscv(Target):
             "after the end": [] if self.options.shared else symbols,
         }
 
+    def keep_alignments(self, outputs: list[OutputSection]) -> None:
+        from fitlink.targets.riscv_padding import Padding
+
+        for output in outputs:
+            Padding(self.graph, output, self.shrinks_by).add()
+
     def adjust(self, outputs: list[OutputSection]) -> bool:
         if self.relaxer is None:
             pointer = find_symbol(self.graph, GLOBAL_POINTER)
