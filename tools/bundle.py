@@ -11,6 +11,7 @@ from pathlib import Path
 EVERY_LINK = ["cli.ld", "driver"]
 SOME_LINKS = [
     "elf.image",
+    "passes.needed",
     "passes.ordering",
     "rounds",
     "script.movement",

@@ -13,7 +13,7 @@ from fitlink.passes.collect import collect_garbage
 from fitlink.passes.compose import compose
 from fitlink.passes.declare import Bounds, Declarations, define_table_symbols
 from fitlink.passes.entry import entry_address, named_roots
-from fitlink.passes.exports import assign_versions, decide_exports
+from fitlink.passes.exports import assign_versions, decide_exports, define_version_symbols
 from fitlink.passes.fit import check_layout
 from fitlink.passes.headers import OutputFile
 from fitlink.passes.layout import Layout
@@ -128,6 +128,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     declarations = Declarations(target, script)
     define_table_symbols(target, tables)
     versions = assign_versions(inputs.resolver, inputs.versions(), options)
+    if target.engine.dynamic:
+        define_version_symbols(graph, versions)
     decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
     finished("exports")
 
@@ -165,10 +167,10 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
 
     # Find what relocations need, and size the linker's own tables to match.
     needs = scan_relocations(target.engine, options)
-    complain.of_libraries(inputs.libraries, target, outcome)
+    complain.of_libraries(inputs, target, outcome)
     complain.of_relocations(target, outcome)
     contents = TableContents(target, tables, unwind, outputs)
-    contents.allocate(needs, inputs.libraries, versions)
+    contents.allocate(needs, inputs.libraries.needed, versions)
     finished("scan")
 
     # Whatever depends on addresses settles in one loop. From here on, they are final.

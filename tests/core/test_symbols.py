@@ -99,7 +99,7 @@ def test_version_scripts_hide_and_version():
     script = 'V1 { global: api_*; extern "C++" { "n::f(int)"; }; local: *; }; V2 { api_two; } V1;'
     drive(write("a.cc", source), "-shared", "-fPIC", f"-Wl,--version-script={write('v', script)}")
     shown = run("nm", "-D", "--defined-only", "out").stdout.split()[2::3]
-    assert sorted(shown) == ["_ZN1n1fEi@@V1", "api_one@@V1", "api_two@@V2"]
+    assert sorted(shown) == ["V1", "V2", "_ZN1n1fEi@@V1", "api_one@@V1", "api_two@@V2"]
 
 
 def test_a_program_keeps_the_version_that_it_was_linked_with():

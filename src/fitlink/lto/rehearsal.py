@@ -10,8 +10,9 @@ from fitlink.elf.embed import Machine, Wrapper
 from fitlink.lto import resolutions
 from fitlink.lto.file_rules import placed_by_name
 from fitlink.lto.plugins import Unit
+from fitlink.model import kinds
 from fitlink.model.graph import Graph
-from fitlink.model.handles import find_symbol
+from fitlink.model.handles import SymbolHandle, find_symbol
 from fitlink.model.options import Options
 from fitlink.model.statements import Assignment, flatten
 from fitlink.passes.declare import script_references
@@ -63,6 +64,8 @@ class Rehearsal(Loader):
         is_bitcode = source.head(4) in BITCODE_MAGICS
         extent = self._extent(file, source)
         claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)
+        if claimed and self._is_passed_over(claimed):
+            return
         sections = bytecode_sections(self.graph, source, file.label)
         if self.plugins.gcc() and any(name.startswith(OFFLOAD_PREFIX) for name in sections):
             self.offloaded.add(file)
@@ -74,6 +77,13 @@ class Rehearsal(Loader):
         self.resolver.add_object(file, source_of(self.graph, stand_in(claimed.entries)))
         self.chosen.append((file, source))
         self.bytecode[file] = claimed
+
+    def _is_passed_over(self, member: Bytecode) -> bool:
+        """A common symbol takes a member from an archive only for an initial value."""
+        reason = SymbolHandle(self.graph, member.file.extracted_for)
+        return reason.state == kinds.COMMON and not any(
+            entry[:2] == (reason.name, resolutions.DEFINED) for entry in member.entries
+        )
 
     def _extent(self, file: InputFile, source: Source) -> Extent:
         if len(self.paths) < len(self.sources):
@@ -130,7 +140,7 @@ class Rehearsal(Loader):
         lenient = Options()  # The real link checks what is defined, once all of it is.
         vars(lenient).update(vars(self.options), undefined_version=True)
         assign_versions(self.resolver, self.versions(), lenient)
-        dynamic = self.options.position_independent or bool(self.libraries)
+        dynamic = self.options.position_independent or bool(self.libraries.named)
         decide_exports(self.graph, self.options, self.listed_symbols(), dynamic)
 
     def named_symbols(self) -> Iterator[bytes]:

@@ -9,9 +9,9 @@ from __future__ import annotations
 from functools import partial
 
 from fitlink.lto.file_rules import compiled_file
-from fitlink.lto.resolutions import imported_names
+from fitlink.lto.resolutions import settled_names
 from fitlink.model import kinds
-from fitlink.model.files import InputFile, Library
+from fitlink.model.files import InputFile
 from fitlink.model.graph import Graph
 from fitlink.model.handles import SymbolHandle, find_symbol, global_symbol
 from fitlink.model.options import Input
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fitlink.lto.plugins import Product, Unit
     from fitlink.lto.rehearsal import Rehearsal
     from fitlink.lto.resolutions import Resolutions
+    from fitlink.model.library_file import LibraryFile
     from fitlink.model.options import Mode, Options
     from fitlink.model.outcome import Outcome
     from fitlink.passes.archives import Shelf
@@ -37,6 +38,9 @@ class Choice:
     def __init__(self, rehearsal: Rehearsal, resolutions: Resolutions) -> None:
         self.graph = rehearsal.graph
         self.resolutions = resolutions
+        self.needed = {library.soname: library for library in rehearsal.libraries.needed}
+        self.settled = settled_names(self.graph)
+        self.enlarged = rehearsal.libraries.enlarged
         self.machine_chosen_by = rehearsal.machine_chosen_by
         self.machine = rehearsal.machine if self.machine_chosen_by else None  # Bitcode has no say.
         self.objects = {file: [(file, source)] for file, source in rehearsal.chosen}
@@ -82,8 +86,19 @@ class Replay(Loader):
         if not mode.whole_archive:
             self.postponed.append(shelf.search)
 
-    def _add_library(self, library: Library, source: Source, mode: Mode) -> None:
-        self.postponed.append(partial(super()._add_library, library, source, mode))
+    def _give_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+        self.postponed.append(partial(self._replay_library, library, turn, mode))
+
+    def _replay_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+        """A library stays needed unless all that needed it has been optimised away."""
+        earlier = self.choice.needed.get(library.soname)
+        if earlier and earlier.turn == turn:
+            for name in self.choice.settled.get(library.soname, ()):
+                global_symbol(self.graph, name).unmark(kinds.SCRIPTED)
+            # Objects come first here, so the library cannot see what a later one overrode.
+            if any(SymbolHandle(self.choice.graph, each).defined for each in earlier.reasons):
+                mode = mode.changed(as_needed=False)
+        super()._give_library(library, turn, mode)
 
     def _add_code(self, file: InputFile, source: Source) -> None:
         if self.replayed:
@@ -112,13 +127,16 @@ class Replay(Loader):
 
     def _search_libraries(self) -> None:
         """A new call goes to the first library that has it. What was imported stays imported."""
-        imported = [global_symbol(self.graph, name) for name in imported_names(self.choice.graph)]
+        groups = self.choice.settled.values()
+        settled = [global_symbol(self.graph, name) for names in groups for name in names]
         assigned = [global_symbol(self.graph, name) for name in self.script.assigned_names()]
-        for symbol in imported + assigned:
-            symbol.mark(kinds.SCRIPTED)  # No archive is asked for such a symbol.
+        for symbol in settled + assigned:
+            symbol.mark(kinds.SCRIPTED)  # No archive or library is asked for such a symbol.
+        for common, size in self.choice.enlarged.items():
+            global_symbol(self.graph, SymbolHandle(self.choice.graph, common).name).size = size
         for search in self.postponed:
             search()
-        for symbol in imported:
+        for symbol in settled:
             symbol.unmark(kinds.SCRIPTED)
 
     def _add_plugins_libraries(self) -> None:
@@ -142,12 +160,23 @@ class Replay(Loader):
                 copy.extracted_by = self.copies[user].number if user in self.copies else 0
 
     def missed(self) -> dict[bytes, bool]:
-        """What bytecode should have defined and has not, and whether that is in an archive."""
+        """The names that the compiler was misinformed of, and whether an archive must give each.
+
+        A member that came in late may use what bytecode defines, or have its own copy of a COMDAT
+        group or a common symbol. In the second case the next rehearsal must load it too.
+        """
         compiled = {self.copies[file] for file in self.choice.compiled}
-        return dict.fromkeys(self.wanted_from_bytecode, True) | {
-            name: False
-            for name, any_copy_will_do in self.choice.resolutions.private.items()
-            if (symbol := find_symbol(self.graph, name))
-            and (symbol.defined or symbol.flags & kinds.REFERENCED)
-            and not (symbol.defined and (any_copy_will_do or symbol.file in compiled))
-        }
+        chosen = {*self.copies.values(), self.graph.files[0]}
+        winners = self.choice.resolutions.winners
+        missed = dict.fromkeys(self.wanted_from_bytecode, True)
+        for name, is_private in winners.items():
+            symbol = find_symbol(self.graph, name)
+            if symbol is None or (symbol.defined and symbol.file in compiled):
+                continue
+            is_late = symbol.defined and symbol.file not in chosen
+            if is_late or (is_private and (symbol.defined or symbol.flags & kinds.REFERENCED)):
+                missed.setdefault(name, False)
+            reason = SymbolHandle(self.graph, symbol.file.extracted_for).name if is_late else b""
+            if reason and reason not in winners:
+                missed[reason] = True
+        return missed

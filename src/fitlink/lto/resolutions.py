@@ -8,6 +8,7 @@ handler refers to the program's handler through that definition.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import Library
 from cython.cimports.fitlink.model.graph import Graph, name_of
 from cython.cimports.fitlink.native.types import Index, Indices
 from cython.cimports.fitlink.passes.sources import Source
@@ -38,12 +39,13 @@ class Resolutions:
     unit_of: Indices  # For each file, from 1.
     sole_user: Indices  # For each symbol, the unit that alone mentions it.
     overridden: set[int]
+    measured: set[tuple[int, int]]
     keep_visible: cython.bint
     relocatable: cython.bint
     duplicates: list[Diagnostic]
     answers = cython.declare(list, visibility="readonly")
-    # The definitions that the compiler may drop, each with whether another copy would do as well.
-    private = cython.declare(dict, visibility="readonly")
+    # The definitions that bytecode won, each with whether the compiler may drop or rename it.
+    winners = cython.declare(dict, visibility="readonly")
     # What the compiled objects cannot show: the names that --exclude-libs or a reference hides.
     localized = cython.declare(set, visibility="readonly")
     visibilities = cython.declare(dict, visibility="readonly")
@@ -52,7 +54,8 @@ class Resolutions:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
         self.relocatable = inputs.options.relocatable
-        self.duplicates, self.private, self.localized, self.visibilities = [], {}, set(), {}
+        self.duplicates, self.winners, self.localized, self.visibilities = [], {}, set(), {}
+        self.measured = set()
         inputs.decide_exports()
         self.find_users(units)
         self.overridden = {self.graph.lookup(name) for name in inputs.overridden_symbols()}
@@ -97,7 +100,10 @@ class Resolutions:
             elif is_gcc and is_open and kind == WEAK_DEFINED and not in_comdat:
                 answers.append(UNRESOLVED)  # The one answer after which gcc leaves it replaceable.
             elif (row.file, row.index) == (file, index):
-                answers.append(self.of_winner(symbol, name, in_comdat))
+                answers.append(self.of_winner(symbol, name))
+                self.winners[name] = answers[index - 1] == PREVAILING_PRIVATE
+            elif kind == COMMON and not is_gcc and self.must_show_size(symbol, file):
+                answers.append(PREVAILING)
             else:
                 together = self.unit_of[row.file] == self.unit_of[file]
                 answers.append(BEATEN_BY_BYTECODE if together else BEATEN_BY_CODE)
@@ -105,6 +111,14 @@ class Resolutions:
                     winner = self.graph.files[row.file]
                     self.duplicates.append(_duplicate(name, winner, bytecode.file))
         return bytes(answers)
+
+    def must_show_size(self, symbol: Index, file: Index) -> bool:
+        """LLVM gives no size for a common symbol, so one of each name is compiled to find it."""
+        row, key = self.graph.symbols + symbol, (self.unit_of[file], symbol)
+        if row.state == kinds.DEFINED or self.unit_of[row.file] == key[0] or key in self.measured:
+            return False
+        self.measured.add(key)
+        return True
 
     def of_reference(self, symbol: Index, file: Index, name: bytes) -> int:
         row = self.graph.symbols + symbol
@@ -115,7 +129,7 @@ class Resolutions:
             return IN_CODE
         return IN_LIBRARY if row.state == kinds.IMPORTED else UNRESOLVED
 
-    def of_winner(self, symbol: Index, name: bytes, in_comdat: bool) -> int:
+    def of_winner(self, symbol: Index, name: bytes) -> int:
         row = self.graph.symbols + symbol
         if row.flags & kinds.LOCALIZED:
             self.localized.add(name_of(row))
@@ -126,7 +140,6 @@ class Resolutions:
         if row.flags & kinds.EXPORTED:
             demanded = row.flags & (kinds.LISTED | kinds.LIBRARY_REQUIRES)
             return PREVAILING if demanded else PREVAILING_EXPORTED
-        self.private[name] = in_comdat
         return PREVAILING_PRIVATE
 
 
@@ -148,14 +161,17 @@ def weak_winners(graph: Graph, bytecode: "Bytecode") -> "set[InputFile]":
     return winners
 
 
-def imported_names(graph: Graph) -> list[bytes]:
-    """What is required, and was found in a shared library."""
-    names = []
+def settled_names(graph: Graph) -> dict[bytes, list[bytes]]:
+    """The required imports, by their libraries' sonames, and under b"" the common symbols."""
+    names: dict[bytes, list[bytes]] = {}
     for symbol in range(graph.symbol_count):
         row = graph.symbols + symbol
         required = row.flags & (kinds.REQUIRED | kinds.LIBRARY_REQUIRES)
-        if row.state == kinds.IMPORTED and required and not row.flags & kinds.SCRIPTED:
-            names.append(name_of(row))
+        is_open = row.state == kinds.COMMON or (row.state == kinds.IMPORTED and required)
+        if is_open and not row.flags & kinds.SCRIPTED:
+            file = graph.files[row.file]
+            soname = file.soname if isinstance(file, Library) else b""
+            names.setdefault(soname, []).append(name_of(row))
     return names
 
 

@@ -177,6 +177,7 @@ class Options:
         self.saved_modes: list[Mode] = []
         self.search_paths: list[bytes] = []
         self.run_paths: list[bytes] = []
+        self.link_paths: list[bytes] = []  # Of -rpath-link.
         self.auxiliaries: list[bytes] = []
         self.filters: list[bytes] = []
         self.undefined: list[bytes] = []

@@ -21,6 +21,7 @@ from cython.cimports.fitlink.native.types import (
     find_byte,
     span_of,
     text_to_bytes,
+    u8,
     u64,
 )
 from cython.cimports.fitlink.passes.names import (
@@ -42,6 +43,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MOST_ENTRIES = cython.declare(u64, 1 << 30)
+WANTED = cython.declare(u8, 1)  # The marks of an index's entries.
+WAS_DEFINED = cython.declare(u8, 2)  # As the search began.
+SLIM_MARKER = b"__gnu_lto_slim"  # All that the symbol table of gcc's bytecode has.
 
 
 @cython.final
@@ -123,50 +127,71 @@ class Shelf:
         entry = self.count
         while entry:  # Backwards, so that a name's first entry is the one remembered.
             symbol = graph.symbols + self.symbols[entry - 1]
-            if symbol.state < kinds.DEFINED:
+            if symbol.state < kinds.DEFINED or symbol.binding == elf.STB_WEAK:
                 self.later[entry - 1] = symbol.offer if symbol.offer > entry else 0
                 symbol.offer = entry
-            self.marks[entry - 1] = is_wanted(symbol) or symbol.state == kinds.COMMON
+            if is_wanted(symbol) or symbol.state == kinds.COMMON:
+                self.marks[entry - 1] = WANTED
+            else:
+                self.marks[entry - 1] = WAS_DEFINED if symbol.state >= kinds.IMPORTED else 0
             entry -= 1
 
         before = len(self.taken)
         seen = self.resolver.wanted.count
+        swept: Index = 0
         while True:
-            mark = cython.cast(Bytes, find_byte(self.marks + entry, 1, self.count - entry))
+            mark = cython.cast(Bytes, find_byte(self.marks + entry, WANTED, self.count - entry))
             if not mark and not entry:
                 self.resolver.scout.leave(self.source)
                 return len(self.taken) > before
             if not mark:
-                entry = 0
+                entry, swept = 0, self.count
                 continue
             mark[0] = 0
             entry = mark - self.marks + 1
+            swept = max(swept, entry)
             self.consider(self.symbols[entry - 1], entry - 1)
             while seen < self.resolver.wanted.count:
-                self.mark_offer(index_at(cython.address(self.resolver.wanted), seen))
+                self.mark_offer(index_at(cython.address(self.resolver.wanted), seen), swept)
                 seen += 1
 
     @cython.cfunc
-    def mark_offer(self, symbol: Index) -> cython.int:
-        offer = self.graph.symbols[symbol].offer
+    def mark_offer(self, symbol: Index, swept: Index) -> cython.int:
+        """GNU ld does not go back, for a common symbol, to a name that it has seen defined."""
+        row = self.graph.symbols + symbol
+        offer = row.offer
         while 0 < offer <= self.count and self.symbols[offer - 1] == symbol:
-            self.marks[offer - 1] = 1
+            if row.state != kinds.COMMON or offer > swept or self.marks[offer - 1] != WAS_DEFINED:
+                self.marks[offer - 1] = WANTED
             offer = self.later[offer - 1]
         return 0
 
     @cython.cfunc
     def consider(self, symbol: Index, entry: Index) -> cython.int:
         row = self.graph.symbols + symbol
-        if row.state != kinds.COMMON and not is_wanted(row):
+        if row.flags & kinds.SCRIPTED or not (row.state == kinds.COMMON or is_wanted(row)):
             return 0
         position = position_of(cython.address(self.directory), entry)
         if position in self.taken:
             return 0
         member = self.archive.member_at(position)
+        if row.state != kinds.COMMON:
+            return self.take(member, symbol)
         # Initialised data replaces a common symbol, as Fortran's BLOCK DATA needs.
-        if row.state != kinds.COMMON or name_of(row) in self.definitions(member, True):
+        if self.is_only_bytecode(member):
+            # Only a plugin can tell, so the loader is free to leave the member out.
+            count = len(self.graph.files)
+            self.take(member, symbol)
+            if len(self.graph.files) == count:
+                self.taken.remove(position)
+        elif name_of(row) in self.definitions(member, True):
             self.take(member, symbol)
         return 0
+
+    def is_only_bytecode(self, member: Member) -> bool:
+        return not self.contents(member).elf_kind() or SLIM_MARKER in self.definitions(
+            member, False
+        )
 
     def send_scout(self) -> None:
         if self.archive.index is not None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from fitlink.diagnostics import show
 from fitlink.model.handles import SectionHandle
 from fitlink.passes.collect import dropped_sections
-from fitlink.passes.libraries import unmet_needs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.files import InputFile, Library
+    from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
     from fitlink.passes.explain import Explainer
+    from fitlink.passes.load import Loader
     from fitlink.passes.resolve import Resolver
     from fitlink.passes.segments import Segments
     from fitlink.targets.base import Target
@@ -40,14 +40,19 @@ def of_garbage(graph: Graph, outcome: Outcome) -> None:
         )
 
 
-def of_libraries(libraries: list[Library], target: Target, outcome: Outcome) -> None:
-    options = target.options
-    allowed = (
-        options.shared
-        if options.allow_library_undefined is None
-        else options.allow_library_undefined
-    )
-    if not allowed and (unmet := unmet_needs(target.graph, libraries)):
+def of_libraries(inputs: Loader, target: Target, outcome: Outcome) -> None:
+    libraries, options = inputs.libraries, target.options
+    may_copy = options.copy_relocations and not options.shared
+    if oversized := libraries.copy_enlarged(may_copy):
+        outcome.add(map(_explainer(target).oversized_common, oversized))
+    if libraries.is_lenient:
+        return
+    if libraries.missing:
+        outcome.add(_explainer(target).missing_library(*each) for each in libraries.missing.items())
+        # A native program would not start, but a cross link's target may have what is not here.
+        if inputs.is_cross_link:
+            return
+    if unmet := libraries.unmet_needs():
         explainer = _explainer(target)
         outcome.add(explainer.limited(unmet, explainer.unmet_need))
 

@@ -6,6 +6,7 @@ import difflib
 from typing import TYPE_CHECKING, TypeVar
 
 from fitlink.diagnostics import Diagnostic, demangle, show
+from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import (
     SectionHandle,
@@ -14,6 +15,7 @@ from fitlink.model.handles import (
     global_names,
     global_symbol,
 )
+from fitlink.passes.libraries import defining_library
 from fitlink.passes.locate import enclosing_symbol, source_line
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ WORDING = {
     ),
     kinds.CANNOT_COPY: (
         "cannot-copy",
-        "{kind} needs a copy of {name}, which is protected or which -z nocopyreloc forbids",
+        "{kind} needs {name} to have an address in the executable, but {obstacle}",
         "recompile with -fPIC",
     ),
     kinds.UNEXPECTED_CODE: (
@@ -145,6 +147,11 @@ class Explainer:
         )
 
     def _advice(self, symbol: SymbolHandle) -> Iterator[str]:
+        if symbol.flags & kinds.LIBRARY_DEFINES and not symbol.visibility:
+            library = defining_library(self.graph, symbol.id)
+            if library and not library.needed:
+                yield f"{library} defines it, but only another library names that; link it too"
+                return
         if symbol.flags & kinds.CONTESTED:
             yield "its only definition is in a COMDAT group that lost to another of its name"
         if symbol.name.startswith(b"_ZTV"):
@@ -194,7 +201,7 @@ class Explainer:
         least, greatest, multiple = self.table.limits(problem.applied_type)
         code, text, advice = WORDING[problem.kind]
         words = {"kind": kind, "name": name, "value": problem.value, "multiple": multiple}
-        words |= {"least": least, "greatest": greatest}
+        words |= {"least": least, "greatest": greatest, "obstacle": self._obstacle(symbol)}
         words |= (
             {"pic": "-fPIC", "made": "a shared library"}
             if self.options.shared
@@ -220,6 +227,14 @@ class Explainer:
             limits=(least, greatest),
         )
 
+    def _obstacle(self, symbol: SymbolHandle) -> str:
+        """Why a library's symbol cannot move to the executable."""
+        if symbol.type != elf.STT_FUNC and not self.options.copy_relocations:
+            return "-z nocopyreloc forbids a copy"
+        if symbol.type != elf.STT_FUNC and not symbol.size:
+            return "its library gives it no size, so it cannot be copied"
+        return "it is protected, so its library would go on using its own"
+
     def duplicate(self, duplicate: tuple[int, int, int, int]) -> Diagnostic:
         number, file, section, value = duplicate
         symbol = SymbolHandle(self.graph, number)
@@ -244,14 +259,31 @@ class Explainer:
         notes = [f"one is in {self.graph.files[file]}" for file in clash[1:]]
         return Diagnostic("common-symbol", message, notes=notes, severity="warning")
 
-    def unmet_need(self, need: tuple[Library, SymbolHandle]) -> Diagnostic:
-        library, symbol = need
+    def missing_library(self, name: bytes, user: Library) -> Diagnostic:
+        message = f"cannot find {show(name)}, which this library needs"
+        notes = ["-rpath-link adds a folder to search"]
+        return Diagnostic(
+            "library-not-found", message, place=str(user), notes=notes, severity="warning"
+        )
+
+    def oversized_common(self, symbol: SymbolHandle) -> Diagnostic:
+        message = (
+            f"the common symbol {self.name(symbol)} has {symbol.size} bytes, "
+            "but this library defines a smaller variable of that name"
+        )
+        return Diagnostic(
+            "common-symbol", message, place=str(symbol.file), symbol=show(symbol.name)
+        )
+
+    def unmet_need(self, need: tuple[Library, SymbolHandle, bytes]) -> Diagnostic:
+        library, symbol, version = need
+        suffix = f"@{show(version)}" if version else ""
         advice = (
             [f"{symbol.file} defines it, but hides it"] if symbol.defined else self._advice(symbol)
         )
         return Diagnostic(
             "undefined-symbol",
-            f"undefined symbol: {self.name(symbol)}",
+            f"undefined symbol: {self.name(symbol)}{suffix}",
             notes=[f"referenced by {library}", *advice],
             severity="warning" if self.options.warn_unresolved else "error",
             symbol=show(symbol.name),

@@ -14,7 +14,7 @@ from cython.cimports.fitlink.native.types import Index, span_of
 from cython.cimports.fitlink.passes.resolve import Resolver
 
 from fitlink.diagnostics import Diagnostic, LinkError, demangle, error, show
-from fitlink.model.files import Library
+from fitlink.model.handles import global_symbol
 from fitlink.model.options import Options
 from fitlink.model.statements import Version
 
@@ -95,6 +95,17 @@ def assign_versions(resolver: Resolver, versions: list[Version], options: Option
     return named
 
 
+def define_version_symbols(graph: Graph, versions: list[Version]) -> None:
+    """Each version is also an absolute symbol, which packagers list among a library's exports."""
+    for number, version in enumerate(versions, FIRST_VERSION):
+        symbol = global_symbol(graph, version.name)
+        if not symbol.defined:
+            symbol.define(kinds.ABSOLUTE, 0)
+            row = graph.symbols + cython.cast(Index, symbol.id)
+            row.type, row.version = elf.STT_OBJECT, number
+            row.flags |= kinds.EXPORTED
+
+
 def _number_versions(named: list[Version]) -> dict[bytes, int]:
     numbers: dict[bytes, int] = {}
     for version in named:
@@ -129,7 +140,7 @@ def _apply_script(
     for i in range(graph.globals.count):
         symbol = index_at(cython.address(graph.globals), i)
         row = graph.symbols + symbol
-        if row.state == kinds.DEFINED and not row.flags & kinds.VERSIONED:
+        if row.state >= kinds.COMMON and not row.flags & kinds.VERSIONED:
             found = selection.number_for(symbol)
             if found == elf.VER_NDX_LOCAL:
                 row.flags |= kinds.LOCALIZED
@@ -159,7 +170,7 @@ def _apply_suffixes(
     suffixed: list[tuple[int, bytes, int]] = []
     for number in resolver.versioned:
         row = graph.symbols + cython.cast(Index, number)
-        if row.state == kinds.DEFINED:
+        if row.state >= kinds.COMMON:
             name, _, version = name_of(row).partition(b"@")
             suffixed.append((number, version, elf.VERSYM_HIDDEN))
             # `.symver name, name@VERSION` renames the symbol, but leaves both names in the file.
@@ -174,6 +185,8 @@ def _apply_suffixes(
         symbol = graph.objects[file].symbol_ids[index]
         if (graph.symbols[symbol].file, graph.symbols[symbol].index) == (file, index):
             suffixed.append((symbol, version, 0))
+    nodes = {node.name: node for node in named if node.local and not options.export_dynamic}
+    local = _hidden_by_nodes(graph, nodes, suffixed)
     for number, version, hidden in suffixed:
         row = graph.symbols + cython.cast(Index, number)
         if version and version not in numbers:
@@ -184,7 +197,26 @@ def _apply_suffixes(
             numbers[version] = FIRST_VERSION + len(named)
             named.append(Version(version, ""))
         row.version = numbers.get(version, elf.VER_NDX_GLOBAL) & 0x7FFF | hidden
-        row.flags &= ~kinds.LOCALIZED
+        row.flags = row.flags & ~kinds.LOCALIZED | (kinds.LOCALIZED if number in local else 0)
+
+
+def _hidden_by_nodes(
+    graph: Graph, nodes: dict[bytes, Version], suffixed: list[tuple[int, bytes, int]]
+) -> set[int]:
+    """Only the node that a suffix names can make its symbol local, and its global list wins."""
+    members: dict[bytes, list[tuple[int, int]]] = {}
+    for number, version, _ in suffixed:
+        if version in nodes:
+            name = name_of(graph.symbols + cython.cast(Index, number)).partition(b"@")[0]
+            members.setdefault(version, []).append((number, graph.name_symbol(name)))
+    local = set()
+    for version, symbols in members.items():
+        lists = enumerate([nodes[version].exported, nodes[version].local])
+        selection = Selection(graph, [(each, hides) for hides, found in lists for each in found])
+        for number, plain in symbols:
+            if selection.number_for(plain) == 1:
+                local.add(number)
+    return local
 
 
 def _apply_default(
@@ -196,7 +228,7 @@ def _apply_default(
     number: Index = numbers[name]
     for i in range(graph.globals.count):
         row = graph.symbols + index_at(cython.address(graph.globals), i)
-        if row.state == kinds.DEFINED and row.version == elf.VER_NDX_GLOBAL:
+        if row.state >= kinds.COMMON and row.version == elf.VER_NDX_GLOBAL:
             row.version = number
 
 
@@ -214,16 +246,16 @@ def decide_exports(
     bind_weak: cython.bint = symbolic in ("all", "functions")
     bind_data: cython.bint = symbolic in ("all", "non-weak")
     bind_any: cython.bint = symbolic != ""
-    unused, excluded = _unused_and_excluded(graph, options)
-    is_unused, is_excluded = span_of(unused).data, span_of(excluded).data
+    excluded = _excluded_files(graph, options)
+    is_excluded = span_of(excluded).data
 
     for i in range(graph.globals.count):
         symbol = index_at(cython.address(graph.globals), i)
         row = graph.symbols + symbol
         visibility = row.other & elf.STV_MASK
-        if row.state == kinds.IMPORTED and (visibility or is_unused[row.file]):
+        if row.state == kinds.IMPORTED and visibility:
             row.state, row.size, row.version = kinds.UNDEFINED, 0, elf.VER_NDX_GLOBAL
-        if row.state == kinds.DEFINED and is_excluded[row.file] and not row.flags & kinds.SCRIPTED:
+        if row.state >= kinds.COMMON and is_excluded[row.file] and not row.flags & kinds.SCRIPTED:
             row.flags |= kinds.LOCALIZED
         if (
             not dynamic
@@ -231,7 +263,7 @@ def decide_exports(
             or visibility in (elf.STV_HIDDEN, elf.STV_INTERNAL)
         ):
             continue
-        if row.state == kinds.DEFINED:
+        if row.state >= kinds.COMMON:
             if listed and selection.number_for(symbol) > 0:
                 row.flags |= kinds.LISTED
             if export_all or row.flags & (kinds.LISTED | kinds.LIBRARY_KNOWS):
@@ -252,13 +284,12 @@ def decide_exports(
             row.flags |= kinds.PREEMPTIBLE
 
 
-def _unused_and_excluded(graph: Graph, options: Options) -> tuple[bytes, bytes]:
-    """For each file: is it a library that is not needed, and does --exclude-libs name it?"""
-    unused = bytes([isinstance(file, Library) and not file.needed for file in graph.files])
+def _excluded_files(graph: Graph, options: Options) -> bytes:
+    """For each file, whether --exclude-libs names it."""
     names = {*options.excluded_libraries, *[name + b".a" for name in options.excluded_libraries]}
     if not names:
-        return unused, bytes(len(unused))
-    return unused, bytes(
+        return bytes(len(graph.files))
+    return bytes(
         [
             bool(file.member) and (b"ALL" in names or file.path.rpartition(b"/")[2] in names)
             for file in graph.files

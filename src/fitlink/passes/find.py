@@ -6,6 +6,7 @@ import posix
 
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
+from fitlink.elf import constants as elf
 from fitlink.files import beside, remove_file
 from fitlink.model.options import Input
 from fitlink.passes.sources import Source, identity_of, open_source
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
 
+HOSTS = {"x86_64": elf.EM_X86_64, "aarch64": elf.EM_AARCH64, "riscv64": elf.EM_RISCV}
+
 
 class Finder:
     def __init__(self, graph: Graph, options: Options) -> None:
@@ -25,6 +28,14 @@ class Finder:
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
         self.refusals: dict[bytes, LinkError] = {}  # A pipe cannot be tried again.
+        self.given_folder_count = len(options.search_paths)  # Scripts add the rest.
+        self.loader_folders: list[bytes] | None = None  # Those of ld.so.conf, once it is read.
+
+    @property
+    def is_cross_link(self) -> bool:
+        """Whether the output is for another processor, or for the system in a sysroot."""
+        host = HOSTS.get(posix.uname().machine), 8
+        return self.machine != host or bool(self.options.sysroot.rstrip(b"/"))
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
@@ -36,7 +47,7 @@ class Finder:
 
         return self.options.chroot + normpath(join(self.options.chroot_folder, path))
 
-    def _exists(self, path: bytes) -> bool:
+    def exists(self, path: bytes) -> bool:
         return posix.access(self.located(path), posix.F_OK)
 
     def check_unchanged(self) -> None:
@@ -61,6 +72,7 @@ class Finder:
     def share_sources(self, earlier: Finder) -> None:
         """Use the files that another has opened, and its threads. A pipe can be read only once."""
         self.sources, self.graph.crew = earlier.sources, earlier.graph.crew
+        self.given_folder_count = earlier.given_folder_count
         self.graph.kept.extend(earlier.sources.values())
 
     def remove_output(self) -> None:
@@ -87,8 +99,8 @@ class Finder:
 
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""
-        for path in [self._rooted(name), *self._candidates([name])]:
-            if self._exists(path):
+        for path in [self.rooted(name), *self._candidates([name])]:
+            if self.exists(path):
                 source = self.open(path)
                 return source.head(len(source)), path
         return None
@@ -99,7 +111,7 @@ class Finder:
             raise error("cannot-read", f"cannot find the script {show(name)}")
         return found
 
-    def _rooted(self, path: bytes) -> bytes:
+    def rooted(self, path: bytes) -> bytes:
         if not path.startswith((b"=", b"$SYSROOT")):
             return path
         rest = path[1:] if path.startswith(b"=") else path.removeprefix(b"$SYSROOT")
@@ -109,7 +121,7 @@ class Finder:
         """The files that exist under any of these names, in the order of the search path."""
         for folder in self._search_path():
             for name in names:
-                if self._exists(path := b"%s/%s" % (self._rooted(folder), name)):
+                if self.exists(path := b"%s/%s" % (self.rooted(folder), name)):
                     yield path
 
     def _search_path(self) -> Iterator[bytes]:
@@ -130,13 +142,13 @@ class Finder:
             return item
         return (
             Input("file", path, item.mode)
-            if self._exists(path)
+            if self.exists(path)
             else Input("named", item.name, item.mode)
         )
 
     def _path_of(self, item: Input) -> bytes:
-        path = self._rooted(item.name)
-        if item.kind == "file" or self._exists(path):
+        path = self.rooted(item.name)
+        if item.kind == "file" or self.exists(path):
             return path
         return next(self._candidates([path]), path)
 

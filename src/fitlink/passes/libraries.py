@@ -1,232 +1,477 @@
-"""Reading shared libraries: their dynamic symbols, versions (LSB, "Symbol Versioning") and needs.
+"""The part that shared libraries take in resolving names.
+
+A library that the command line names is *needed* if the output will name it in DT_NEEDED. Under
+--as-needed that depends on whether it defines a name that is wanted when its turn comes, and one
+that does not has no effect. The libraries that needed ones name in turn are *indirect*. An object
+cannot rely on them, but they will be loaded, so they decide what is exported and what is missing.
 
 A library's default version of a name goes under the plain name. Its other versions are looked up
-only for the rare object that asks for name@VERSION.
+only for the rare file that asks for one.
 """
+
+from __future__ import annotations
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import (
-    HeaderRef,
-    ViewRef,
-    contents_of,
-    damaged,
-    string_in,
-    strings_at,
-)
+from cython.cimports.fitlink.elf.view import ElfSymbolRef, ViewRef
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.files import Library
-from cython.cimports.fitlink.model.graph import Graph, ObjectRef, name_of
+from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SymbolRef, name_of
+from cython.cimports.fitlink.model.library_file import LibraryFile, version_of
 from cython.cimports.fitlink.native.memory import index_at
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Span,
-    fits,
-    read16,
-    read32,
-    read64,
-    text_to_bytes,
-    u16,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, bit, trailing_zeros, u8, u16
 from cython.cimports.fitlink.passes.names import measure_symbols
-from cython.cimports.fitlink.passes.resolve import Resolver, is_wanted
+from cython.cimports.fitlink.passes.resolve import Resolver, is_variable, replaces_common
 from cython.cimports.fitlink.passes.sources import Source
 
-from fitlink.diagnostics import error
 from fitlink.model.handles import SymbolHandle
 
-DEFINITION_SIZE = cython.declare(u64, 20)  # Elf_Verdef
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.model.options import Options
+
+    Search = Callable[[bytes, LibraryFile], tuple[bytes, Source] | None]
+
+FIRST_VERSION = cython.declare(u16, 2)
 
 
-def add_library(
-    resolver: Resolver, library: Library, source: Source, known: dict[bytes, Library]
-) -> None:
-    """Add a library's symbols, unless one of the same name is `known` already."""
-    graph = resolver.graph
-    number = resolver.open(library, source.span, source.mapped)
-    row = graph.objects + number
-    view = cython.address(row.view)
-    _read_dynamic_section(view, library)
-    first = known.setdefault(library.soname, library)
-    if first is not library:
-        first.needed |= library.needed
-        return
-    _read_version_names(view, library)
+@cython.final
+@cython.cclass
+class Libraries:
+    resolver: Resolver
+    graph: Graph
+    named = cython.declare(dict, visibility="readonly")  # By soname.
+    needed = cython.declare(list, visibility="readonly")  # In the order of DT_NEEDED.
+    indirect = cython.declare(list, visibility="readonly")
+    # For each name that was not found, the library that needs it.
+    missing = cython.declare(dict, visibility="readonly")
+    # The imports that replaced common symbols larger than themselves, with the sizes of those.
+    enlarged = cython.declare(dict, visibility="readonly")
+    listed: set[bytes]  # The sonames that will be loaded whether or not the output names them.
+    # For each symbol and version that a library requires and none defines, that library.
+    versioned_needs: dict[tuple[int, bytes], LibraryFile]
+    found: dict[bytes, LibraryFile]  # By the name of the file, as DT_NEEDED may have it.
+    own_soname: object
+    is_lenient = cython.declare(cython.bint, visibility="readonly")  # --allow-shlib-undefined
+    last_turn: cython.int
+    is_shared: cython.bint
+    is_looking_back: cython.bint  # Every input has had its turn.
 
-    names = resolver.names_for(view.symbol_count)
-    measure_symbols(view, 0, names)
-    resolver.intern_all(names, view.symbol_count, row.symbol_ids)
+    def __init__(self, resolver: Resolver, options: Options) -> None:
+        self.resolver, self.graph = resolver, resolver.graph
+        self.named, self.needed, self.indirect, self.missing = {}, [], [], {}
+        self.enlarged, self.listed, self.versioned_needs = {}, set(), {}
+        self.found, self.own_soname = {}, options.soname
+        self.is_shared, allowed = options.shared, options.allow_library_undefined
+        self.is_lenient = options.shared if allowed is None else allowed
 
-    versions = _version_table(view)
-    useful: cython.bint = library.needed
-    for i in range(view.first_global, view.symbol_count):
-        entry = view.symbols + i
-        symbol = graph.symbols + row.symbol_ids[i]
-        version = _version_of(versions, i)
-        if entry.section == elf.SHN_UNDEF:
-            symbol.flags |= kinds.LIBRARY_KNOWS
-            # A versioned reference can only be meant for a library that this one names.
-            if entry.info >> 4 != elf.STB_WEAK and version <= elf.VER_NDX_GLOBAL:
+    def add(self, path: bytes, soname: bytes, source: Source) -> LibraryFile:
+        """Open one that the command line names."""
+        library = self.open(path, soname, source, self.named)
+        self.found.setdefault(path.rpartition(b"/")[2], library)
+        return library
+
+    def open(
+        self, path: bytes, soname: bytes, source: Source, known: dict[bytes, LibraryFile]
+    ) -> LibraryFile:
+        """Of the libraries with one soname, the first stands for all."""
+        library = LibraryFile(path, soname)
+        number = self.resolver.open(library, source.span, source.mapped)
+        library.read_dynamic_section(cython.address(self.graph.objects[number].view))
+        known = self.named if library.soname in self.named else known
+        if known.setdefault(library.soname, library) is library:
+            self.read_symbols(library)
+        return known[library.soname]
+
+    @cython.cfunc
+    def read_symbols(self, library: LibraryFile) -> cython.int:
+        row = self.graph.objects + library.number
+        view = cython.address(row.view)
+        library.read_versions(view)
+        names = self.resolver.names_for(view.symbol_count)
+        measure_symbols(view, 0, names)
+        self.resolver.intern_all(names, view.symbol_count, row.symbol_ids)
+        for i in range(view.first_global, view.symbol_count):
+            if _is_required(view.symbols + i) and version_of(library, i) < FIRST_VERSION:
                 library.required.append(row.symbol_ids[i])
-        elif version != elf.VER_NDX_LOCAL:
-            symbol.flags |= kinds.LIBRARY_DEFINES | (
-                0 if version & elf.VERSYM_HIDDEN else kinds.LIBRARY_KNOWS
-            )
-            if symbol.state < kinds.IMPORTED and not version & elf.VERSYM_HIDDEN:
-                useful |= is_wanted(symbol)
-                _import(graph, row.symbol_ids[i], number, i, version)
-    if useful:
-        _require(resolver, library)
-
-
-def settle_libraries(resolver: Resolver, libraries: list[Library]) -> None:
-    """Decide which of the --as-needed libraries are needed, and require what those require."""
-    graph = resolver.graph
-    _import_named_versions(resolver, libraries)
-    providers = set()
-    for i in range(resolver.wanted.count):
-        symbol = graph.symbols + index_at(cython.address(resolver.wanted), i)
-        if symbol.state == kinds.IMPORTED and symbol.flags & kinds.REQUIRED:
-            providers.add(symbol.file)
-    for library in libraries:
-        library.needed |= library.number in providers
-    # As in GNU ld, a library is also kept for another that uses it and does not say so.
-    pending = [library for library in libraries if library.needed]
-    listed = {name for library in pending for name in library.dependencies}
-    while pending:
-        library = pending.pop()
-        _require(resolver, library)
-        for number in library.required:
-            symbol = graph.symbols + cython.cast(Index, number)
-            provider = graph.files[symbol.file]
-            if (
-                isinstance(provider, Library)
-                and symbol.state == kinds.IMPORTED
-                and not provider.needed
-                and provider.soname not in listed
-            ):
-                provider.needed = True
-                pending.append(provider)
-
-
-def unmet_needs(graph: Graph, libraries: list[Library]) -> list[tuple[Library, SymbolHandle]]:
-    """What libraries require and nothing exports. One with unseen dependencies is trusted."""
-    seen = {library.soname for library in libraries}
-    unmet = []
-    for library in libraries:
-        for number in (
-            library.required if library.needed and seen.issuperset(library.dependencies) else ()
-        ):
-            symbol = graph.symbols + cython.cast(Index, number)
-            if not symbol.flags & (kinds.EXPORTED | kinds.LIBRARY_DEFINES):
-                unmet.append((library, SymbolHandle(graph, number)))
-    return unmet
-
-
-@cython.cfunc
-def _require(resolver: Resolver, library: Library) -> cython.int:
-    for symbol in library.required:
-        resolver.refer(symbol, library.number, kinds.LIBRARY_REQUIRES)
-    return 0
-
-
-@cython.cfunc
-def _import(graph: Graph, symbol: Index, file: Index, index: Index, version: u16) -> cython.int:
-    entry = graph.objects[file].view.symbols + index
-    row = graph.symbols + symbol
-    row.state, row.file, row.index, row.size = kinds.IMPORTED, file, index, entry.size
-    row.type = elf.STT_FUNC if entry.info & 15 == elf.STT_GNU_IFUNC else entry.info & 15
-    row.other |= entry.other & ~elf.STV_MASK
-    row.version = version & ~elf.VERSYM_HIDDEN
-    return 0
-
-
-@cython.cfunc
-def _import_named_versions(resolver: Resolver, libraries: list[Library]) -> cython.int:
-    graph = resolver.graph
-    wanted: dict[tuple[int, bytes], int] = {}
-    for number in resolver.versioned:
-        symbol = graph.symbols + cython.cast(Index, number)
-        if symbol.state == kinds.UNDEFINED:
-            name, _, version_name = name_of(symbol).partition(b"@")
-            wanted[graph.lookup(name), version_name] = number
-    for library in libraries if wanted else ():
-        row: ObjectRef = graph.objects + cython.cast(Index, library.number)
-        versions = _version_table(cython.address(row.view))
-        for i in range(row.view.first_global, row.view.symbol_count):
-            version = _version_of(versions, i)
-            key = row.symbol_ids[i], library.version_names.get(version & ~elf.VERSYM_HIDDEN, b"")
-            if row.view.symbols[i].section != elf.SHN_UNDEF and key in wanted:
-                _import(graph, wanted.pop(key), library.number, i, version)
-    return 0
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _find(view: ViewRef, kind: Index) -> HeaderRef:
-    for i in range(view.section_count):
-        if view.headers[i].type == kind:
-            return view.headers + i
-    return cython.cast(HeaderRef, cython.NULL)
-
-
-@cython.cfunc
-def _version_table(view: ViewRef) -> Span:
-    table = Span(cython.NULL, 0)
-    header = _find(view, elf.SHT_GNU_VERSYM)
-    if header:
-        contents_of(view, header, cython.address(table))
-    return table
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _version_of(table: Span, symbol: u64) -> u16:
-    return read16(table.data + 2 * symbol) if symbol < table.size // 2 else elf.VER_NDX_GLOBAL
-
-
-@cython.cfunc
-def _read_dynamic_section(view: ViewRef, library: Library) -> cython.int:
-    header = _find(view, elf.SHT_DYNAMIC)
-    if not header:
-        return damaged(view, "a shared library has no dynamic section")
-    table, strings = cython.declare(Span), cython.declare(Span)
-    contents_of(view, header, cython.address(table))
-    strings_at(view, header.link, cython.address(strings))
-    word: u64 = view.word_size
-    for i in range(table.size // (2 * word)):
-        row = table.data + 2 * word * i
-        tag = read32(row)
-        value: u64 = read64(row + 8) if word == 8 else read32(row + 4)
-        if tag == elf.DT_NULL:
-            break
-        if tag == elf.DT_SONAME:
-            library.soname = text_to_bytes(string_in(view, strings, value))
-        elif tag == elf.DT_NEEDED:
-            library.dependencies.append(text_to_bytes(string_in(view, strings, value)))
-        elif tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE:
-            raise error("foreign-input", "an executable cannot be an input", place=str(library))
-    return 0
-
-
-@cython.cfunc
-def _read_version_names(view: ViewRef, library: Library) -> cython.int:
-    header = _find(view, elf.SHT_GNU_VERDEF)
-    if not header:
         return 0
-    table, strings = cython.declare(Span), cython.declare(Span)
-    contents_of(view, header, cython.address(table))
-    strings_at(view, header.link, cython.address(strings))
-    at: u64 = 0
-    while fits(at, DEFINITION_SIZE, table.size):
-        name_at: u64 = at + read32(table.data + at + 12)
-        if not fits(name_at, 4, table.size):
-            break
-        name = string_in(view, strings, read32(table.data + name_at))
-        library.version_names[read16(table.data + at + 4)] = text_to_bytes(name)
-        step = read32(table.data + at + 16)
-        if not step:
-            return 0
-        at += step
-    return damaged(view, "a version definition is cut short")
+
+    def offer(self, library: LibraryFile, turn: int) -> bool:
+        """Give an --as-needed library its turn, and return whether that made it needed."""
+        if library.needed:
+            return False
+        is_listed: cython.bint = library.soname in self.listed
+        if is_listed:
+            self.listed.update(library.dependencies)
+        if self.is_useful(library, is_listed):
+            self.need(library, turn)
+        return library.needed
+
+    @cython.cfunc
+    def is_useful(self, library: LibraryFile, is_listed: cython.bint) -> cython.bint:
+        """As in GNU ld, a library is also kept for another that uses it and does not say so."""
+        row = self.graph.objects + library.number
+        demands: Index = kinds.REQUIRED | (0 if is_listed else kinds.LIBRARY_REQUIRES)
+        for i in range(row.view.first_global, row.view.symbol_count):
+            symbol = self.graph.symbols + row.symbol_ids[i]
+            if (
+                not symbol.flags & kinds.SCRIPTED
+                and (symbol.flags & demands or symbol.state == kinds.COMMON)
+                and _would_define(library, row, i, symbol)
+            ):
+                library.reasons.append(row.symbol_ids[i])
+        wanted = self.named_versions(kinds.REQUIRED)
+        return bool(library.reasons or self.find_versions(library, wanted))
+
+    def need(self, library: LibraryFile, turn: int) -> None:
+        if library.needed:
+            return
+        library.needed, library.turn = True, turn
+        self.needed.append(library)
+        if turn < self.last_turn:
+            self.needed.sort(key=_turn_of)
+        self.last_turn = max(self.last_turn, turn)
+        self.listed.update(library.dependencies)
+        row = self.graph.objects + library.number
+        for i in range(row.view.first_global, row.view.symbol_count):
+            symbol = self.graph.symbols + row.symbol_ids[i]
+            if self.is_looking_back and self.is_overtaken(symbol, library, i):
+                symbol.state, symbol.size = kinds.UNSEEN, 0
+            if _would_define(library, row, i, symbol):
+                _import(library, row, i, symbol)
+        self.import_versions(library)
+        self.require(library)
+
+    @cython.cfunc
+    def is_overtaken(self, symbol: SymbolRef, library: LibraryFile, index: Index) -> cython.bint:
+        """A library that a backward reference needs still replaces later ones' functions."""
+        entry = self.graph.objects[library.number].view.symbols + index
+        if symbol.state != kinds.IMPORTED or symbol.other & elf.STV_MASK or not entry.section:
+            return False
+        provider = cython.cast(LibraryFile, self.graph.files[symbol.file])
+        return (
+            provider.turn > library.turn
+            and symbol.type == _plain_type(entry) == elf.STT_FUNC
+            and _is_default(version_of(library, index))
+        )
+
+    @cython.cfunc
+    def require(self, library: LibraryFile) -> cython.int:
+        for symbol in library.required:
+            self.resolver.refer(symbol, library.number, kinds.LIBRARY_REQUIRES)
+        return 0
+
+    @cython.cfunc
+    def named_versions(self, flags: Index) -> dict[tuple[int, bytes], int]:
+        """The undefined symbols name@VERSION with these flags, by the plain name and version."""
+        wanted = {}
+        for number in self.resolver.versioned:
+            symbol = self.graph.symbols + cython.cast(Index, number)
+            if symbol.state == kinds.UNDEFINED and symbol.flags & flags:
+                name, _, version = name_of(symbol).partition(b"@")
+                wanted[self.graph.lookup(name), version] = number
+        return wanted
+
+    @cython.cfunc
+    def find_versions(self, library: LibraryFile, wanted: dict) -> dict[tuple[int, bytes], int]:  # type: ignore[type-arg]
+        """Where in a library's table these pairs of a symbol and a version are defined."""
+        found: dict[tuple[int, bytes], int] = {}
+        if not wanted:
+            return found
+        row = self.graph.objects + library.number
+        symbols = {symbol for symbol, _ in wanted}
+        for i in range(row.view.first_global, row.view.symbol_count):
+            if row.view.symbols[i].section != elf.SHN_UNDEF and row.symbol_ids[i] in symbols:
+                key = row.symbol_ids[i], _version_name(library, version_of(library, i))
+                if key in wanted:
+                    found.setdefault(key, i)
+        return found
+
+    @cython.cfunc
+    def import_versions(self, library: LibraryFile) -> cython.int:
+        wanted = self.named_versions(kinds.REFERENCED)
+        for key, index in self.find_versions(library, wanted).items():
+            symbol = self.graph.symbols + cython.cast(Index, wanted[key])
+            if library.needed or not symbol.flags & kinds.REQUIRED:
+                _import(library, self.graph.objects + library.number, index, symbol)
+        return 0
+
+    def open_indirect(self, find: Search) -> None:
+        """Follow DT_NEEDED breadth first, as the loader will.
+
+        Afterwards a library's need is wanted only if the link would otherwise fail for it.
+        """
+        library: LibraryFile
+        for library in self.needed:
+            self.import_versions(library)
+        self.is_looking_back = True
+        loaded, seen = list(self.needed), set(self.needed)
+        for library in () if self.is_shared and self.is_lenient else loaded:
+            for name in library.dependencies:
+                other = self.dependency(name, library, find)
+                if other is not None and other not in seen:
+                    seen.add(other)
+                    loaded.append(other)
+        self.indirect = loaded[len(self.needed) :]
+        for library in loaded:
+            self.mark_definitions(library)
+        for library in self.needed:
+            for number in library.required:
+                symbol = self.graph.symbols + cython.cast(Index, number)
+                if self.is_lenient or symbol.flags & kinds.LIBRARY_DEFINES:
+                    symbol.flags &= ~kinds.LIBRARY_REQUIRES
+
+    def dependency(self, name: bytes, user: LibraryFile, find: Search) -> LibraryFile | None:
+        library: LibraryFile | None = self.named.get(name) or self.found.get(name)
+        if library is not None or name in self.missing or name == self.own_soname:
+            return library
+        place = find(name, user)
+        if place is None:
+            self.missing[name] = user
+            return None
+        self.found[name] = self.open(place[0], name, place[1], self.found)
+        return self.found[name]
+
+    @cython.cfunc
+    def mark_definitions(self, library: LibraryFile) -> cython.int:
+        row = self.graph.objects + library.number
+        for i in range(row.view.first_global, row.view.symbol_count):
+            if row.view.symbols[i].section and _is_default(version_of(library, i)):
+                self.graph.symbols[row.symbol_ids[i]].flags |= kinds.LIBRARY_DEFINES
+        return 0
+
+    def finish(self) -> None:
+        """Note what the loaded libraries see of the objects, which are all known by now."""
+        library: LibraryFile
+        for library in self.indirect:
+            self.import_indirectly(library)
+        for i in range(self.resolver.wanted.count):
+            number = index_at(cython.address(self.resolver.wanted), i)
+            symbol = self.graph.symbols + cython.cast(Index, number)
+            if symbol.state == kinds.IMPORTED and symbol.size > _entry_of(self.graph, symbol).size:
+                self.enlarged[number] = symbol.size
+        loaded = self.needed + self.indirect
+        for library in loaded:
+            self.require(library)
+            self.meet_objects(library)
+        for library in reversed(loaded):  # Most needs are for the C library, which comes late.
+            for key in self.find_versions(library, self.versioned_needs):
+                del self.versioned_needs[key]
+        for number, version in self.versioned_needs:
+            self.own_version(number, version).flags |= kinds.LIBRARY_KNOWS
+
+    @cython.cfunc
+    def own_version(self, symbol: Index, version: bytes) -> SymbolRef:
+        """What an object might define a version of a name as: name@VERSION, or the default."""
+        suffixed = self.graph.lookup(b"%s@%s" % (name_of(self.graph.symbols + symbol), version))
+        return self.graph.symbols + (suffixed or symbol)
+
+    @cython.cfunc
+    def import_indirectly(self, library: LibraryFile) -> cython.int:
+        """Only a weak reference may bind to a library that the output does not name."""
+        row = self.graph.objects + library.number
+        for i in range(row.view.first_global, row.view.symbol_count):
+            symbol = self.graph.symbols + row.symbol_ids[i]
+            if not _would_define(library, row, i, symbol):
+                continue
+            if symbol.state == kinds.COMMON and not self.is_lenient:
+                symbol.state, symbol.file = kinds.UNDEFINED, library.number
+                symbol.size = symbol.value = symbol.index = 0
+                symbol.flags |= kinds.REFERENCED | kinds.REQUIRED
+            elif symbol.flags & (kinds.REFERENCED | kinds.REQUIRED) == kinds.REFERENCED or (
+                symbol.state == kinds.COMMON
+            ):
+                _import(library, row, i, symbol)
+        return self.import_versions(library)
+
+    @cython.cfunc
+    def meet_objects(self, library: LibraryFile) -> cython.int:
+        graph = self.graph
+        row = graph.objects + library.number
+        for i in range(row.view.first_global, row.view.symbol_count):
+            entry, symbol = row.view.symbols + i, graph.symbols + row.symbol_ids[i]
+            version = version_of(library, i)
+            if entry.section != elf.SHN_UNDEF:
+                if not _is_default(version) or (
+                    version >= FIRST_VERSION and _is_namesake(graph, symbol, entry)
+                ):
+                    continue
+                symbol.flags |= kinds.LIBRARY_KNOWS
+                if symbol.state in (kinds.COMMON, kinds.IMPORTED) and is_variable(entry):
+                    _widen(symbol, cython.address(row.view), entry)
+            elif version < FIRST_VERSION:
+                symbol.flags |= kinds.LIBRARY_KNOWS
+            elif _is_required(entry):
+                name = library.versioned_needs.get(version & ~elf.VERSYM_HIDDEN, b"")
+                if not self.is_imported_as(symbol, name):
+                    self.versioned_needs.setdefault((row.symbol_ids[i], name), library)
+        return 0
+
+    @cython.cfunc
+    def is_imported_as(self, symbol: SymbolRef, version: bytes) -> cython.bint:
+        return symbol.state == kinds.IMPORTED and version == _version_name(
+            cython.cast(LibraryFile, self.graph.files[symbol.file]), symbol.version
+        )
+
+    def copy_enlarged(self, may_copy: cython.bint) -> list[SymbolHandle]:
+        """Only a copy can be larger than a library's variable. Return those that get none."""
+        refused = []
+        for number in self.enlarged:
+            symbol = self.graph.symbols + cython.cast(Index, number)
+            if symbol.state != kinds.IMPORTED:
+                continue
+            if may_copy and not _entry_of(self.graph, symbol).other & elf.STV_MASK:
+                symbol.flags |= kinds.NEEDS_COPY
+            else:
+                refused.append(SymbolHandle(self.graph, number))
+        return refused
+
+    def oldest_versions(self, symbols: set[int]) -> dict[int, LibraryFile]:
+        """For each of these symbols, a library that defines it in its first version."""
+        library: LibraryFile
+        found = {}
+        for library in self.needed + self.indirect:
+            first = _version_name(library, FIRST_VERSION)
+            for symbol, _ in self.find_versions(library, {(each, first): 0 for each in symbols}):
+                found[symbol] = library
+        return found
+
+    def unmet_needs(self) -> list[tuple[LibraryFile, SymbolHandle, bytes]]:
+        """What libraries require and nothing exports: the library, the symbol and its version."""
+        graph = self.graph
+        unmet: list[tuple[LibraryFile, SymbolHandle, bytes]] = []
+        library: LibraryFile
+        for library in self.needed + self.indirect:
+            for number in library.required:
+                symbol = graph.symbols + cython.cast(Index, number)
+                if not symbol.flags & (kinds.EXPORTED | kinds.LIBRARY_DEFINES):
+                    unmet.append((library, SymbolHandle(graph, number), b""))
+        # As in GNU ld, an indirect library may do with the oldest version of another's symbol.
+        oldest = self.oldest_versions({need[1].id for need in unmet if not need[0].needed})
+        unmet = [
+            need for need in unmet if need[0].needed or oldest.get(need[1].id) in (None, need[0])
+        ]
+        for (number, version), library in self.versioned_needs.items():
+            symbol = self.own_version(number, version)
+            if not symbol.flags & kinds.EXPORTED or symbol.version < FIRST_VERSION:
+                unmet.append((library, SymbolHandle(graph, number), version))
+        return unmet
+
+
+@cython.final
+@cython.cclass
+class Offer:
+    """An --as-needed library that has another turn whenever the archives beside it do."""
+
+    libraries: Libraries
+    library: LibraryFile
+    turn: int
+
+    def __init__(self, libraries: Libraries, library: LibraryFile, turn: int) -> None:
+        self.libraries, self.library, self.turn = libraries, library, turn
+
+    def search(self) -> bool:
+        return self.libraries.offer(self.library, self.turn)
+
+
+def defining_library(graph: Graph, symbol: Index) -> LibraryFile | None:
+    """The first library that defines a symbol, whether or not the output names it."""
+    for file in graph.files:
+        row = graph.objects + cython.cast(Index, file.number)
+        for i in range(row.view.symbol_count if isinstance(file, LibraryFile) else 0):
+            if row.symbol_ids[i] == symbol and row.view.symbols[i].section != elf.SHN_UNDEF:
+                return cython.cast(LibraryFile, file)
+    return None
+
+
+def _turn_of(library: LibraryFile) -> int:
+    return library.turn
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_required(entry: ElfSymbolRef) -> cython.bint:
+    return entry.section == elf.SHN_UNDEF and entry.info >> 4 != elf.STB_WEAK
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_default(version: u16) -> cython.bint:
+    return version != elf.VER_NDX_LOCAL and not version & elf.VERSYM_HIDDEN
+
+
+@cython.cfunc
+def _version_name(library: LibraryFile, version: u16) -> bytes:
+    return library.version_names.get(version & ~elf.VERSYM_HIDDEN, b"")
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _entry_of(graph: Graph, symbol: SymbolRef) -> ElfSymbolRef:
+    return graph.objects[symbol.file].view.symbols + symbol.index
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _would_define(
+    library: LibraryFile, row: ObjectRef, index: Index, symbol: SymbolRef
+) -> cython.bint:
+    if row.view.symbols[index].section == elf.SHN_UNDEF or symbol.other & elf.STV_MASK:
+        return False
+    if not _is_default(version_of(library, index)):
+        return False
+    if symbol.state == kinds.COMMON:
+        return replaces_common(cython.address(row.view), index)
+    return symbol.state < kinds.IMPORTED
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _import(library: LibraryFile, row: ObjectRef, index: Index, symbol: SymbolRef) -> cython.void:
+    entry = row.view.symbols + index
+    if symbol.state == kinds.COMMON:
+        symbol.flags |= kinds.REFERENCED | kinds.REQUIRED
+    symbol.state, symbol.file, symbol.index = kinds.IMPORTED, library.number, index
+    symbol.value, symbol.size = 0, max(symbol.size, entry.size)
+    symbol.type = _plain_type(entry)
+    symbol.other |= entry.other & ~elf.STV_MASK
+    # The output can ask for a version only of a library that it names.
+    version: u16 = version_of(library, index) if library.needed else elf.VER_NDX_GLOBAL
+    symbol.version = version & ~elf.VERSYM_HIDDEN
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _plain_type(entry: ElfSymbolRef) -> u8:
+    kind: u8 = entry.info & 15
+    if kind == elf.STT_COMMON:
+        return elf.STT_OBJECT
+    return elf.STT_FUNC if kind == elf.STT_GNU_IFUNC else kind
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_namesake(graph: Graph, symbol: SymbolRef, entry: ElfSymbolRef) -> cython.bint:
+    """A program's variable `index` must not be exported over the C library's function."""
+    if symbol.state < kinds.COMMON or not symbol.file:
+        return False
+    ours, theirs = _plain_type(_entry_of(graph, symbol)), _plain_type(entry)
+    return ours != theirs and elf.STT_NOTYPE not in (ours, theirs)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _widen(symbol: SymbolRef, view: ViewRef, entry: ElfSymbolRef) -> cython.void:
+    """The library will use a common symbol, or a copy, in place of its own variable."""
+    symbol.size = max(symbol.size, entry.size)
+    if symbol.state == kinds.COMMON and entry.section < view.section_count:
+        alignment = max(view.headers[entry.section].alignment, 1)
+        symbol.value = max(symbol.value, bit(trailing_zeros(entry.value | alignment | bit(16))))

@@ -8,7 +8,7 @@ from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.arguments import BYTE_ORDER_MARK
-from fitlink.model.files import BytecodeFound, InputFile, Library
+from fitlink.model.files import BytecodeFound, InputFile
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode, Options
@@ -16,13 +16,14 @@ from fitlink.model.statements import Assignment, Script, Version
 from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
 from fitlink.passes.find import Finder
-from fitlink.passes.libraries import add_library, settle_libraries
+from fitlink.passes.libraries import Libraries, Offer
 from fitlink.passes.resolve import Resolver
 from fitlink.passes.sources import Source, bytecode_sections, prefixed, source_of
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.library_file import LibraryFile
     from fitlink.model.outcome import Outcome
 
 ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
@@ -41,7 +42,8 @@ class Loader(Finder):
         outcome.state = self
         self.resolver = Resolver(graph, options)
         self.script = Script()
-        self.by_soname: dict[bytes, Library] = {}
+        self.libraries = Libraries(self.resolver, options)
+        self.library_turns = 0
         self.objects: list[InputFile] = []
         self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
         self.size = 0  # Of all the objects.
@@ -51,16 +53,12 @@ class Loader(Finder):
         self.shelves: dict[bytes, Shelf] = {}
         self.archives: list[bytes] = []  # Their paths, once all is loaded.
         self.found_libraries: dict[object, bytes] = {}
-        self.given: dict[Shelf, None] = {}  # The archives in the order that their turns came.
-        self.groups: list[list[Shelf]] = []
+        self.given: dict[Shelf | Offer, None] = {}  # In the order that their turns came.
+        self.groups: list[list[Shelf | Offer]] = []
         self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
         self.scripts_read = 0
         self.definitions: list[Assignment] = []
-
-    @property
-    def libraries(self) -> list[Library]:
-        return list(self.by_soname.values())
 
     def again(self, options: Options, outcome: Outcome) -> Loader:
         """A new loader, which will load what this one did."""
@@ -224,7 +222,8 @@ class Loader(Finder):
             self._end_library(item.mode)
         elif item.kind == "library":
             path = self._find_library(item)
-            self._add_source(path, self.open(path), item.mode, path.rpartition(b"/")[2])
+            name = item.name[1:] if item.name.startswith(b":") else path.rpartition(b"/")[2]
+            self._add_source(path, self.open(path), item.mode, name)
         elif item.kind == "symbols":
             self._add_symbols(item.name)
         else:
@@ -297,7 +296,7 @@ class Loader(Finder):
         kind = source.elf_kind()
         head = b"" if kind else source.head(256)
         if kind and kind[0] == elf.ET_DYN:
-            self._add_library(Library(path, soname, as_needed=mode.as_needed), source, mode)
+            self._add_library(path, soname, source, mode)
         elif head.startswith(VISA_MAGIC) and b"\0" in head:
             self.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
@@ -364,13 +363,26 @@ class Loader(Finder):
             notes = ["--just-symbols takes the addresses of a linked file"]
             raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
 
-    def _add_library(self, library: Library, source: Source, mode: Mode) -> None:
-        self._check_machine(library, source, (source.elf_kind() or (0, 0, 0))[1:])
+    def _add_library(self, path: bytes, soname: bytes, source: Source, mode: Mode) -> None:
+        self._check_machine(InputFile(path), source, (source.elf_kind() or (0, 0, 0))[1:])
         if mode.static:
             raise error(
-                "foreign-input", "a shared library cannot be linked statically", place=str(library)
+                "foreign-input", "a shared library cannot be linked statically", place=show(path)
             )
-        add_library(self.resolver, library, source, self.by_soname)
+        library = self.libraries.add(path, soname, source)
+        self.library_turns += 1
+        self._give_library(library, self.library_turns, mode)
+        if not library.needed:
+            offer = Offer(self.libraries, library, self.library_turns)
+            self.given[offer] = None
+            if self.groups:
+                self.groups[-1].append(offer)
+
+    def _give_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+        if mode.as_needed:
+            self.libraries.offer(library, turn)
+        else:
+            self.libraries.need(library, turn)
 
     def _add_script(self, path: bytes, source: Source, mode: Mode) -> None:
         self.scripts_read += 1
@@ -430,20 +442,34 @@ class Loader(Finder):
         self._add_blobs()
 
     def _finish(self) -> None:
-        """Resolve backward references, which GNU ld would refuse."""
         if self.machine is None and (self.blobs or self.shelves):
             self.machine = self._machine_of_archives() or targets.DEFAULT
             self._add_blobs()
-        libraries = self.libraries
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
-        settle_libraries(self.resolver, libraries)
-        if is_anything_on_offer(self.resolver):
-            _search_repeatedly([shelf for shelf in self.given if shelf.indexed])
-            settle_libraries(self.resolver, libraries)
+        self.libraries.open_indirect(self._find_needed)
+        while self._resolve_backward_references():
+            self.libraries.open_indirect(self._find_needed)
         self.resolver.alias_default_versions()
+        self.libraries.finish()
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
             raise BytecodeFound if self.options.awaits_bytecode else _only_bytecode(marker.file)
+
+    def _find_needed(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
+        from fitlink.passes.needed import NeededSearch
+
+        return NeededSearch(self).find(name, user)
+
+    def _resolve_backward_references(self) -> bool:
+        """Give what was passed earlier another turn, where GNU ld would leave a name undefined."""
+        archives_help = is_anything_on_offer(self.resolver)
+        return _search_repeatedly(
+            [
+                each
+                for each in self.given
+                if isinstance(each, Offer) or (archives_help and each.indexed)
+            ]
+        )
 
     def _machine_of_archives(self) -> tuple[int, int] | None:
         samples = [shelf.first_member() for shelf in self.shelves.values()]
@@ -458,9 +484,12 @@ def _is_text(head: bytes) -> bool:
     return b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
-def _search_repeatedly(shelves: list[Shelf]) -> None:
+def _search_repeatedly(shelves: list[Shelf | Offer]) -> bool:
+    """Return whether anything was added to the link."""
+    added = False
     while [shelf for shelf in shelves if shelf.search()]:
-        pass
+        added = True
+    return added
 
 
 def _only_bytecode(file: InputFile) -> Exception:

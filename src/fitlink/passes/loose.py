@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive, Member
-from fitlink.passes.archives import Shelf
+from fitlink.passes.archives import SLIM_MARKER, Shelf
 from fitlink.passes.sources import source_of
 
 TYPE_CHECKING = False
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from fitlink.model.files import InputFile
     from fitlink.passes.resolve import Resolver
     from fitlink.passes.sources import Source
-
-SLIM_MARKER = b"__gnu_lto_slim"  # All that the symbol table of gcc's bytecode has.
 
 
 class FileList(Archive):

@@ -88,6 +88,8 @@ def _contents(inputs: Loader) -> Iterator[tuple[bytes, Buffer]]:
 
     words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
     words += [b"-o", os.path.basename(options.output or b"a.out")]
+    for library in inputs.libraries.indirect:  # The environment may have said where it is.
+        words += [b"-rpath-link", os.path.dirname(library.path) or b"."]
     if isinstance(options.plan, bytes) and os.path.isfile(options.plan):
         words += [b"--plan", stored(options.plan)]
         yield stored(options.plan), read_file(options.plan)

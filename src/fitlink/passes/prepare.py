@@ -31,9 +31,7 @@ def choose_target(inputs: Loader) -> Target:
     graph.crew.size = options.threads or min(options.most_threads(), worthwhile)
 
     target = targets.make_target(inputs.machine, graph, options)
-    target.engine.dynamic = options.position_independent or any(
-        each.needed for each in inputs.libraries
-    )
+    target.engine.dynamic = options.position_independent or bool(inputs.libraries.needed)
     if target.engine.dynamic and not target.load_types:
         raise error(
             "unsupported", f"fitlink links only statically for {targets.describe(*inputs.machine)}"

@@ -128,7 +128,7 @@ def _refuse_conflicts(inputs: Loader) -> None:
     for name, given in conflicts.items():
         if given:
             raise error("bad-option", f"-r cannot be combined with {name}")
-    if libraries := inputs.libraries:
+    if libraries := list(inputs.libraries.named.values()):
         message = "a shared library cannot be part of a relocatable object"
         raise error("foreign-input", message, place=str(libraries[0]))
     roots = options.entry, script.entry, options.undefined, options.required, script.externs

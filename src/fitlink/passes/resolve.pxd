@@ -1,6 +1,7 @@
 cimport cython
 
-from fitlink.elf.constants cimport STV_MASK
+from fitlink.elf.constants cimport SHT_NOBITS, STB_WEAK, STT_COMMON, STT_NOTYPE, STT_OBJECT, STV_MASK
+from fitlink.elf.view cimport ElfSymbolRef, ViewRef
 from fitlink.model.files cimport InputFile
 from fitlink.model.graph cimport Graph, SymbolRef
 from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
@@ -38,3 +39,14 @@ cdef inline bint is_wanted(SymbolRef symbol) noexcept nogil:
     if not symbol.flags & (REQUIRED | LIBRARY_REQUIRES) or symbol.flags & SCRIPTED:
         return False
     return symbol.state == UNDEFINED or (symbol.state == IMPORTED and symbol.other & STV_MASK != 0)
+
+cdef inline bint is_variable(ElfSymbolRef entry) noexcept nogil:
+    return entry.info & 15 in (STT_NOTYPE, STT_OBJECT, STT_COMMON)
+
+# Whether a library's definition gives a common symbol its value, as Fortran's BLOCK DATA does.
+# One in .bss was itself a common symbol, or says no more than one.
+cdef inline bint replaces_common(ViewRef library, Index index) noexcept nogil:
+    cdef ElfSymbolRef entry = library.symbols + index
+    if not is_variable(entry) or entry.info >> 4 == STB_WEAK or not entry.size:
+        return False
+    return entry.section < library.section_count and library.headers[entry.section].type != SHT_NOBITS

@@ -2,7 +2,8 @@
 
 This is the serial part of loading, so it reads nothing but the global symbols. It records which
 file's entry defines each name, and `parse` fills in the rest in parallel. A strong definition
-beats a common one, which beats a weak one, which beats a library's.
+beats a common one, which beats a weak one, which beats a library's. But a library's initialised
+variable beats a common one.
 """
 
 import cython
@@ -40,6 +41,7 @@ from cython.cimports.fitlink.passes.names import (
     measure_symbols,
     split_version,
 )
+from cython.cimports.fitlink.passes.resolve import replaces_common
 from cython.cimports.fitlink.passes.scout import Scout
 from cython.cimports.fitlink.passes.sources import Source
 
@@ -180,7 +182,17 @@ class Resolver:
             self.common_clashes.append((symbol, row.file, file))
         if row.state == state == kinds.COMMON:
             row.value = max(row.value, entry.value)
+            if entry.size > row.size:
+                row.file, row.index, row.size = file, index, entry.size
+        elif (
+            state == kinds.COMMON
+            and row.state == kinds.IMPORTED
+            and not (row.other | entry.other) & elf.STV_MASK
+            and replaces_common(cython.address(self.graph.objects[row.file].view), row.index)
+        ):
+            row.flags |= kinds.REFERENCED | kinds.REQUIRED
             row.size = max(row.size, entry.size)
+            push_index(self.graph.arena, cython.address(self.wanted), symbol)
         elif new > old:
             row.state, row.binding, row.file, row.index = state, binding, file, index
             row.value, row.size = entry.value, entry.size

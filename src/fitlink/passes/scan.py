@@ -57,6 +57,7 @@ class Scan(Task):
     excuses: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
     allow_copies: cython.bint
+    function_addresses_matter: cython.bint
     warn_text: cython.bint
     module_slot: cython.bint
     text_relocations: cython.bint
@@ -70,6 +71,7 @@ class Scan(Task):
             options.shared if options.allow_undefined is None else options.allow_undefined
         )
         self.allow_copies = options.copy_relocations
+        self.function_addresses_matter = options.function_addresses_matter
         self.warn_text = not options.text_relocations
         self.traits = self.graph.arena.allocate(self.graph.symbol_count)
         self.excuses = self.graph.arena.allocate(engine.table.public_count)
@@ -244,12 +246,14 @@ class Scan(Task):
         if symbol.state == kinds.UNDEFINED:
             return 0
         # The executable gives the symbol an address of its own, which every library then uses.
+        # A library binds its protected symbols itself, so it would go on using their old ones.
+        entry = self.graph.objects[symbol.file].view.symbols + symbol.index
+        protected: cython.bint = entry.other & elf.STV_MASK
         if symbol.type == elf.STT_FUNC:
+            if protected and self.function_addresses_matter:
+                return self.engine.report(site, kinds.CANNOT_COPY)
             return kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
-        protected: cython.bint = (
-            self.graph.objects[symbol.file].view.symbols[symbol.index].other & elf.STV_MASK
-        )
-        if protected or not self.allow_copies:
+        if protected or not entry.size or not self.allow_copies:
             return self.engine.report(site, kinds.CANNOT_COPY)
         return kinds.NEEDS_COPY
 
@@ -273,13 +277,14 @@ class Scan(Task):
 @cython.final
 @cython.cclass
 class Sorter(Task):
-    """Finds the ordinary symbols."""
+    """Finds the ordinary symbols, and those that need a copy whatever refers to them."""
 
     graph: Graph
+    is_needy: Bytes
     traits: Bytes
 
     def __init__(self, scan: Scan) -> None:
-        self.graph, self.traits = scan.graph, scan.traits
+        self.graph, self.is_needy, self.traits = scan.graph, scan.is_needy, scan.traits
 
     @cython.cfunc
     @cython.nogil
@@ -299,6 +304,8 @@ class Sorter(Task):
                 and not _is_thread_local(self.graph, symbol)
             ):
                 self.traits[number] = ORDINARY
+            elif symbol.flags & kinds.NEEDS_COPY:
+                self.is_needy[number] = True
         return 0
 
 

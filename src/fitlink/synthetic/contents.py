@@ -12,7 +12,7 @@ from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.files import Library
+    from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.unwind import Unwind
     from fitlink.targets.base import Target
@@ -49,7 +49,7 @@ class TableContents:
         self.fixups = FixupTables(self.slots, target, tables, packing)
         self.dynamic: Dynamic | None = None
 
-    def allocate(self, needs: Needs, libraries: list[Library], versions: list[Version]) -> None:
+    def allocate(self, needs: Needs, libraries: list[LibraryFile], versions: list[Version]) -> None:
         base_is_used = find_symbol(self.target.graph, GOT_SYMBOL) is not None
         self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
         self.tables.unwind_index.reserve(
@@ -57,11 +57,10 @@ class TableContents:
         )
         self.fixups.measure()
         if self.target.engine.dynamic:
-            needed = [library for library in libraries if library.needed]
             flags = (
                 elf.DF_TEXTREL * needs.text_relocations | elf.DF_STATIC_TLS * self.slots.static_tls
             )
-            self.dynamic = Dynamic(self.target, self.tables, needed, versions, flags)
+            self.dynamic = Dynamic(self.target, self.tables, libraries, versions, flags)
             self.dynamic.write_tags(self.outputs, 0)
 
     def keep_in_got(self, symbols: list[int]) -> None:

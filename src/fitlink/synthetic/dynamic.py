@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import _struct as struct
+import posix
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
+from fitlink.elf.dynamic_tags import DT_DEPAUDIT
 from fitlink.elf.layouts import layouts_for
 from fitlink.model.handles import SectionHandle, find_symbol
 from fitlink.synthetic.dynsym import DynamicSymbols, sysv_hash
@@ -14,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.model.files import Library
+    from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.tables import Tables
     from fitlink.targets.base import Target
@@ -45,7 +47,7 @@ class Dynamic:
         self,
         target: Target,
         tables: Tables,
-        libraries: list[Library],
+        libraries: list[LibraryFile],
         versions: list[Version],
         flags: int,
     ) -> None:
@@ -68,7 +70,7 @@ class Dynamic:
         imported = self._need_versions()
         if versions or self.need_count:
             self.symbols.write_versions(tables.versions, imported)
-        self.symbols.write_names(tables.strings, bytes(self.strings))
+        self.symbols.write_names(tables.strings, bytes(self.strings), self.offsets)
         if options.hash_style != "sysv":
             self.symbols.write_gnu_hash(tables.gnu_hash)
         if options.hash_style != "gnu":
@@ -86,13 +88,20 @@ class Dynamic:
         yield from ((elf.DT_NEEDED, library.soname) for library in self.libraries)
         if options.soname:
             yield elf.DT_SONAME, options.soname
-        if options.run_paths:
-            yield (
-                elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH,
-                b":".join(dict.fromkeys(options.run_paths)),
-            )
+        if folders := options.run_paths or self._run_path_of_environment():
+            tag = elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH
+            yield tag, b":".join(dict.fromkeys(folders))
+        # The loader looks for auditors only in the executable, so each user passes them on.
+        if auditors := dict.fromkeys(each.audit for each in self.libraries if each.audit):
+            yield DT_DEPAUDIT, b":".join(auditors)
         yield from ((elf.DT_AUXILIARY, name) for name in options.auxiliaries)
         yield from ((elf.DT_FILTER, name) for name in options.filters)
+
+    def _run_path_of_environment(self) -> list[bytes]:
+        """Not for a GPU's code, nor for a static PIE, which glibc would refuse to start."""
+        options, folders = self.options, posix.environ.get(b"LD_RUN_PATH")
+        is_loaded = self.target.interpreter and (options.shared or not options.no_interpreter)
+        return [folders] if folders and is_loaded else []
 
     def _define_versions(self, versions: list[Version]) -> None:
         """The first definition is the file itself."""

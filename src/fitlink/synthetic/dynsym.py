@@ -7,7 +7,7 @@ Going through symbols in that order would miss the cache at each, so all else go
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, Slots, SymbolRef
+from cython.cimports.fitlink.model.graph import Graph, Slots, SymbolRef, name_of
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
@@ -135,13 +135,18 @@ class DynamicSymbols(Task):
                 version = imported.get((symbol.file, symbol.version), elf.VER_NDX_GLOBAL)
             write16(contents + 2 * cython.cast(u64, self.positions[row]), version)
 
-    def write_names(self, section: SectionHandle, before: bytes) -> None:
-        """The symbols' names follow the strings that the other tables use."""
+    def write_names(self, section: SectionHandle, before: bytes, known: dict[bytes, int]) -> None:
+        """The symbols' names follow the strings that the other tables use, at `known` offsets."""
         size: u64 = len(before)
         self.names = self.column()
         for row in range(1, self.ids.count):
-            self.names[row] = size
-            size += _name_size(self.at(row)) + 1
+            symbol = self.at(row)
+            # readelf knows a version's own symbol by its sharing that version's string.
+            if symbol.section == kinds.ABSOLUTE and name_of(symbol) in known:
+                self.names[row] = known[name_of(symbol)]
+            else:
+                self.names[row] = size
+                size += _name_size(symbol) + 1
         if size >> 32:
             raise error("too-large", "the exported symbols' names are over 4 GiB")
         contents = self.graph.fill_section(section.id, size)

@@ -1,6 +1,7 @@
 """The tables of dynamic relocations: .rela.dyn, .rela.plt and the packed .relr.dyn.
 
-Relative ones come first, so that the dynamic linker can do them in a loop of their own.
+Relative ones come first, so that the dynamic linker can do them in a loop of their own. Those
+against an IFUNC come last: it calls the resolver, whose own GOT slots must be filled by then.
 """
 
 import cython
@@ -31,7 +32,9 @@ class FixupTables(Task):
     file_count: Index
     relative_starts: Indices  # For each file, the row of its first fixup of each sort.
     other_starts: Indices
+    ifunc_starts: Indices
     relative_count = cython.declare(Index, visibility="readonly")
+    other_count: Index
     contents: Bytes
 
     def __init__(
@@ -47,12 +50,10 @@ class FixupTables(Task):
         self.types = cython.cast(Indices, arena.allocate(kinds.LOAD_KINDS * cython.sizeof(Index)))
         for kind, number in target.load_types.items():
             self.types[kind] = number
-        self.relative_starts = cython.cast(
-            Indices, arena.allocate(self.file_count * cython.sizeof(Index))
-        )
-        self.other_starts = cython.cast(
-            Indices, arena.allocate(self.file_count * cython.sizeof(Index))
-        )
+        size: u64 = self.file_count * cython.sizeof(Index)
+        self.relative_starts = cython.cast(Indices, arena.allocate(size))
+        self.other_starts = cython.cast(Indices, arena.allocate(size))
+        self.ifunc_starts = cython.cast(Indices, arena.allocate(size))
 
     @cython.cfunc
     @cython.nogil
@@ -71,12 +72,21 @@ class FixupTables(Task):
         may_move: cython.bint = section.flags & elf.SHF_EXECINSTR  # By relaxation.
         return fixup.kind == kinds.LOAD_RELATIVE and aligned and not may_move
 
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def calls_resolver(self, fixup: FixupRef) -> cython.bint:
+        """Only a library has such fixups, since an executable's IFUNCs cannot be preempted."""
+        return self.engine.shared and self.graph.symbols[fixup.symbol].type == elf.STT_GNU_IFUNC
+
     def measure(self) -> None:
         relative: u64 = 0
         other: u64 = 0
+        ifuncs: u64 = 0
         packed: cython.bint = False
         for file in range(self.file_count):
             self.relative_starts[file], self.other_starts[file] = relative, other
+            self.ifunc_starts[file] = ifuncs
             fixups = self.fixups_of(file)
             for i in range(fixups.count):
                 fixup = cython.cast(FixupRef, fixups.data) + i
@@ -84,11 +94,13 @@ class FixupTables(Task):
                     packed = True
                 elif fixup.kind == kinds.LOAD_RELATIVE:
                     relative += 1
+                elif self.calls_resolver(fixup):
+                    ifuncs += 1
                 else:
                     other += 1
-        self.relative_count = relative
+        self.relative_count, self.other_count = relative, other
         row_size = 3 * self.engine.word_size
-        self.tables.fixups.reserve((relative + other) * row_size)
+        self.tables.fixups.reserve((relative + other + ifuncs) * row_size)
         self._plt_table().reserve(self.slots.plt_fixups.count * row_size)
         if packed and not self.tables.packed_fixups.size:
             self.tables.packed_fixups.reserve(self.engine.word_size)
@@ -147,14 +159,19 @@ class FixupTables(Task):
         fixups = self.fixups_of(item)
         relative: u64 = self.relative_starts[item]
         other: u64 = self.relative_count + self.other_starts[item]
+        ifunc: u64 = self.relative_count + self.other_count + self.ifunc_starts[item]
         for i in range(fixups.count):
             fixup = cython.cast(FixupRef, fixups.data) + i
-            if fixup.kind != kinds.LOAD_RELATIVE:
+            if fixup.kind == kinds.LOAD_RELATIVE:
+                if not (self.packing and self.is_packed(fixup)):
+                    self.write(fixup, relative)
+                    relative += 1
+            elif self.calls_resolver(fixup):
+                self.write(fixup, ifunc)
+                ifunc += 1
+            else:
                 self.write(fixup, other)
                 other += 1
-            elif not (self.packing and self.is_packed(fixup)):
-                self.write(fixup, relative)
-                relative += 1
         return 0
 
     @cython.cfunc
