@@ -17,6 +17,7 @@ from fitlink.passes.exports import assign_versions, decide_exports, define_versi
 from fitlink.passes.fit import check_layout
 from fitlink.passes.headers import OutputFile
 from fitlink.passes.layout import Layout
+from fitlink.passes.link_warnings import link_warnings
 from fitlink.passes.load import Loader
 from fitlink.passes.match import gather_members, match_sections
 from fitlink.passes.merge import merge_sections
@@ -115,7 +116,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     tables = Tables(graph, target)
 
     # Fill the tables of sections and symbols. From here on, every name has its definition.
-    parse_objects(inputs.resolver, target, options)
+    special = parse_objects(inputs.resolver, target, options)
+    outcome.add(link_warnings(graph, special.warnings))
     complain.of_definitions(inputs.resolver, target, outcome)
     inspect_objects(objects, target, tables)
     finished("parse")
@@ -133,11 +135,12 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
     finished("exports")
 
-    unwind = Unwind(target.engine)
+    unwind = Unwind(target, tables, special.sframes)
     unwind.split()
     roots = declarations.begin_collection() + named_roots(target, script, outcome)
     findings.explain_liveness(collect_garbage(target, roots), target.code_bit)
     declarations.end_collection()
+    unwind.drop_unread(script)
     complain.of_garbage(graph, outcome)
     finished("collect")
 
@@ -178,7 +181,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     layout = settle_layout(lambda: Layout(script, target, declarations, bounds, objects), reach)
     findings.layout = layout
     outcome.add(check_layout(layout, options))
-    complain.of_permissions(layout.segments, objects, outcome)
+    complain.of_permissions(layout.segments, inputs, target)
     reach.account(layout, outcome)
     complain.of_relocations(target, outcome)
     finished("layout")

@@ -18,7 +18,7 @@ AARCH64 = "aarch64-linux-gnu-g++-12"
 def blob(name, section, size, flags="a", rest="", compiler="gcc"):
     """An object whose symbol `name` is `size` bytes: 17, zeros, 25."""
     source = f'.section {section},"{flags}",@progbits\n.globl {name}\n{name}: .byte 17\n{rest}'
-    path = compile_(f"{name}.s", source, compiler=compiler)
+    path = compile_(f"{name}.s", source, "-Wa,--noexecstack", compiler=compiler)
     elf = Elf(path)
     index = elf.file.get_section_index(section)
     with open(path, "r+b") as file:

@@ -61,7 +61,7 @@ def test_package_metadata_is_gnu_lds_note():
 @pytest.mark.parametrize(
     ("options", "severity"),
     [
-        ("", None),
+        ("", "warning"),
         ("--warn-execstack", "warning"),
         ("--error-execstack", "error"),
         ("--error-execstack -zexecstack", None),

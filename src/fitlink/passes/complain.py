@@ -8,7 +8,6 @@ from fitlink.passes.collect import dropped_sections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
     from fitlink.passes.explain import Explainer
@@ -57,11 +56,14 @@ def of_libraries(inputs: Loader, target: Target, outcome: Outcome) -> None:
         outcome.add(explainer.limited(unmet, explainer.unmet_need))
 
 
-def of_permissions(segments: Segments, objects: list[InputFile], outcome: Outcome) -> None:
-    if outcome.options.checks_permissions:
+def of_permissions(segments: Segments, inputs: Loader, target: Target) -> None:
+    objects = inputs.objects
+    lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
+    if target.options.checks_permissions or segments.executable_stack or lacks_note:
         from fitlink.passes.permissions import check_permissions
 
-        outcome.add(check_permissions(segments, objects, outcome.options))
+        is_scripted = inputs.script.replaces_default
+        inputs.outcome.add(check_permissions(segments, is_scripted, objects, target))
 
 
 def of_relocations(target: Target, outcome: Outcome) -> None:

@@ -23,10 +23,12 @@ from fitlink.passes.groups import Groups
 from fitlink.passes.headers import OutputFile, part_of, replace_contents
 from fitlink.passes.layout import Layout
 from fitlink.passes.link_order import follow_link_order
+from fitlink.passes.link_warnings import link_warnings
 from fitlink.passes.match import gather_members, match_sections
 from fitlink.passes.orphans import place_orphans, report_orphans
 from fitlink.passes.output import write_output
 from fitlink.passes.parse import parse_objects
+from fitlink.passes.permissions import check_stack_notes
 from fitlink.passes.prepare import choose_target, inspect_objects
 from fitlink.passes.write import Writer
 from fitlink.script.default import section, take
@@ -61,7 +63,9 @@ def link_relocatable(inputs: Loader) -> Layout:
     tables = Tables(graph, target)
     tables.comment.reserve(0)  # It names the linker of the final link.
 
-    parse_objects(inputs.resolver, target, options)
+    special = parse_objects(inputs.resolver, target, options)
+    outcome.add(link_warnings(graph, special.warnings))
+    outcome.add(check_stack_notes(inputs.objects, target))
     complain.of_definitions(inputs.resolver, target, outcome)
     inspect_objects(inputs.objects, target, tables)
     groups = Groups(graph, options.dissolve_groups)
@@ -69,7 +73,7 @@ def link_relocatable(inputs: Loader) -> Layout:
 
     rules, named, loose = _match(graph, script, target)
     declarations = Declarations(target, script)
-    unwind = Unwind(target.engine)
+    unwind = Unwind(target, tables, special.sframes)
     unwind.split()
     collect_garbage(target, declarations.roots + named_roots(target, script, outcome))
     while options.gc_sections and (stragglers := groups.stragglers()):
@@ -96,7 +100,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     outcome.add(layout.problems)
     outcome.stop_on_errors()
     bins.gather_dependents(loose.members)
-    unwind.finish(tables.unwind_index)
+    unwind.finish()
     outcome.finished("layout")
 
     restore_default_versions(graph, inputs.resolver.default_versions)

@@ -7,6 +7,7 @@ from fitlink.model.handles import find_symbol
 from fitlink.synthetic.dynamic import Dynamic
 from fitlink.synthetic.entries import EntryWriter
 from fitlink.synthetic.fixups import FixupTables
+from fitlink.synthetic.plt_unwind import describe_plt
 from fitlink.synthetic.slots import SlotTables
 from fitlink.synthetic.tables import GOT_SYMBOL, Tables
 
@@ -14,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
+    from fitlink.synthetic.fixup_rules import FixupParts
     from fitlink.synthetic.unwind import Unwind
     from fitlink.targets.base import Target
 
@@ -47,15 +49,18 @@ class TableContents:
         self.slots = SlotTables(target, tables)
         packing = self.options.pack_relative and target.engine.dynamic
         self.fixups = FixupTables(self.slots, target, tables, packing)
+        self.fixup_parts: FixupParts | None = None
         self.dynamic: Dynamic | None = None
 
     def allocate(self, needs: Needs, libraries: list[LibraryFile], versions: list[Version]) -> None:
         base_is_used = find_symbol(self.target.graph, GOT_SYMBOL) is not None
         self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
+        if self.options.plt_unwind:
+            describe_plt(self.target, self.tables, self.unwind)
         self.tables.unwind_index.reserve(
             self.unwind.index_size() if self.options.eh_frame_hdr else 0
         )
-        self.fixups.measure()
+        self._measure_fixups()
         if self.target.engine.dynamic:
             flags = (
                 elf.DF_TEXTREL * needs.text_relocations | elf.DF_STATIC_TLS * self.slots.static_tls
@@ -67,9 +72,19 @@ class TableContents:
         """Give slots after all to symbols that relaxed loads cannot reach."""
         for symbol in symbols:
             self.slots.keep_in_got(symbol)
-        self.fixups.measure()
+        self._measure_fixups()
         if self.dynamic:
             self.dynamic.write_tags(self.outputs, 0)
+
+    def _measure_fixups(self) -> None:
+        self.fixups.measure()
+        if self.tables.fixups.size and any(each.place for each in self.outputs):
+            from fitlink.synthetic.fixup_rules import FixupParts
+
+            self.fixup_parts = self.fixup_parts or FixupParts(
+                self.target.graph, self.fixups, self.tables, self.outputs
+            )
+            self.fixup_parts.measure()
 
     def fill(self) -> Filled:
         """Addresses must be final, and the output sections must have their indexes."""
@@ -77,9 +92,12 @@ class TableContents:
         entries = EntryWriter(self.target.engine, self.outputs)
         self.slots.finish()
         self.fixups.finish()
-        self.unwind.finish(self.tables.unwind_index)
+        relative_count = self.fixups.relative_count
+        if self.fixup_parts and self.fixup_parts.finish() > 1:
+            relative_count = 0  # They lead each part, and so not the whole.
+        self.unwind.finish()
         if dynamic := self.dynamic:
-            dynamic.write_tags(self.outputs, self.fixups.relative_count)
+            dynamic.write_tags(self.outputs, relative_count)
             dynamic.symbols.finish(self.tables.symbols, entries)
             filled.infos[elf.SHT_GNU_VERDEF] = dynamic.definition_count
             filled.infos[elf.SHT_GNU_VERNEED] = dynamic.need_count

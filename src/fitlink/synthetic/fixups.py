@@ -105,6 +105,21 @@ class FixupTables(Task):
         if packed and not self.tables.packed_fixups.size:
             self.tables.packed_fixups.reserve(self.engine.word_size)
 
+    def relocated_sections(self) -> list[int]:
+        """The section that each row of .rela.dyn applies to."""
+        relative: list[int] = []
+        other: list[int] = []
+        ifuncs: list[int] = []
+        for file in range(self.file_count):
+            fixups = self.fixups_of(file)
+            for i in range(fixups.count):
+                fixup = cython.cast(FixupRef, fixups.data) + i
+                if fixup.kind != kinds.LOAD_RELATIVE:
+                    (ifuncs if self.calls_resolver(fixup) else other).append(fixup.section)
+                elif not (self.packing and self.is_packed(fixup)):
+                    relative.append(fixup.section)
+        return relative + other + ifuncs
+
     def _plt_table(self) -> SectionHandle:
         """A static program's start-up code applies its own, between two symbols of the script."""
         return self.tables.plt_fixups if self.engine.dynamic else self.tables.static_fixups

@@ -35,7 +35,7 @@ from cython.cimports.fitlink.targets.engine import Engine, plt_address, target_a
 from fitlink.diagnostics import error
 from fitlink.model.handles import add_local
 from fitlink.synthetic.tables import Tables
-from fitlink.targets.base import Target
+from fitlink.targets.base import Stub, Target
 
 LARGEST_COPY = cython.declare(u64, 1 << 40)
 
@@ -76,7 +76,7 @@ class SlotTables:
                 self.copy(symbol)
         # Resolvers run last, so that whatever they call is already bound.
         self.plt_symbols = imported + indirect
-        self._build_plt(bool(imported), base_is_used)
+        self._build_plt(base_is_used)
         if self.words.count or (base_is_used and not self.target.got_base_is_slots):
             self.tables.got.reserve(self.got_size)
 
@@ -165,12 +165,12 @@ class SlotTables:
                 alias.section, alias.value = number, offset
                 alias.flags |= kinds.NEEDS_COPY
 
-    def _build_plt(self, lazy: cython.bint, base_is_used: cython.bint) -> None:
+    def _build_plt(self, base_is_used: cython.bint) -> None:
         """The PLT is the target's stubs, whose relocations the engine applies like any others."""
         target, engine, word = self.target, self.engine, self.engine.word_size
         # The dynamic linker fills in the header of any .got.plt, even one with only IFUNCs.
-        loaded = engine.dynamic and bool(self.plt_symbols)
-        has_header = loaded or (base_is_used and target.got_base_is_slots)
+        lazy = bool(engine.dynamic and self.plt_symbols)
+        has_header = lazy or (base_is_used and target.got_base_is_slots)
         engine.slots_header_size = target.slots_header * word if has_header else 0
         self.tables.plt_slots.reserve(engine.slots_header_size + len(self.plt_symbols) * word)
         if not self.plt_symbols:
@@ -186,14 +186,15 @@ class SlotTables:
             "slots": add_local(self.graph, b"", engine.plt_slots, 0).id,
             "header": add_local(self.graph, b"", engine.plt, 0).id,
         }
-        stubs = [target.plt_header] * lazy + [target.plt_entry]
-        plt = self.tables.plt
+        plt, tail = self.tables.plt, self.tables.plt_tail
+        if lazy and target.plt_tail:
+            places["tail"] = add_local(self.graph, b"", tail.id, 0).id
+            tail.contents = target.plt_tail.code
+            tail.relocations = _relocations([target.plt_tail], places)
         plt.contents = target.plt_header.code * lazy + target.plt_entry.code * len(self.plt_symbols)
-        plt.relocations = [
-            (at, kind, places.get(what, 0), addend)
-            for stub in stubs
-            for at, kind, what, addend in stub.relocations
-        ]
+        plt.relocations = _relocations([target.plt_header] * lazy + [target.plt_entry], places)
+        self.graph.sections[engine.plt].entry_size = engine.plt_entry_size
+        self.graph.sections[cython.cast(Index, tail.id)].entry_size = engine.plt_entry_size
         self.add_entries(len(target.plt_entry.relocations))
 
     def add_entries(self, each: Index) -> cython.int:
@@ -246,6 +247,14 @@ class SlotTables:
         )
         if has_header and self.tables.dynamic.size:
             _write_word(engine, graph.sections[engine.got_base].data, self.tables.dynamic.address)
+
+
+def _relocations(stubs: list[Stub], places: dict[str, int]) -> list[tuple[int, int, int, int]]:
+    return [
+        (at, kind, places.get(what, 0), addend)
+        for stub in stubs
+        for at, kind, what, addend in stub.relocations
+    ]
 
 
 def own_slots(graph: Graph, symbol: Index) -> SlotsRef:

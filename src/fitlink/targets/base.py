@@ -22,7 +22,8 @@ class Stub:
     """A piece of code that the linker adds, with its relocations.
 
     Each is (offset, type, what it refers to, addend). That is "symbol", for which the stub is made;
-    "slots", the start of .got.plt; or "header", the start of .plt. `labels` are mapping symbols.
+    "slots", the start of .got.plt; "header", the start of .plt; or "tail". `labels` are mapping
+    symbols. `unwind` is DWARF's call frame instructions for a part of the PLT.
     """
 
     def __init__(
@@ -30,7 +31,9 @@ class Stub:
         code: str,
         *relocations: tuple[int, int, str, int],
         labels: Sequence[tuple[int, bytes]] = (),
+        unwind: str = "",
     ) -> None:
+        self.unwind = bytes.fromhex(unwind)
         self.code = bytes.fromhex(code)
         self.relocations = relocations
         self.labels = labels
@@ -56,6 +59,7 @@ class Target:
     stack_alignment = 16
     separate_code = False
     relro = True
+    stack_needs_note = False  # Whether, by custom, an object with no note may run code there.
     library_paths: tuple[bytes, ...] = ()
     code_fill = 0  # The byte between input sections of code.
     code_bit = 0  # What a function's address has added to it.
@@ -68,6 +72,8 @@ class Target:
     load_types: Mapping[int, int] = {}  # The relocation type for each of the LOAD_ kinds.
     plt_header = Stub("")
     plt_entry: Stub | None = None
+    plt_tail: Stub | None = None  # The rest of a header that is longer than an entry.
+    plt_cie: Stub | None = None  # With the relocation of an FDE's start, if the PLT has any.
     lazy_offset: int | None = None  # Where in its entry an unbound slot points, if not the header.
     got_header = 0  # Words reserved at the start of .got,
     slots_header = 3  # and of .got.plt.

@@ -313,6 +313,7 @@ class X86_64(Target):
     relocations = _table()
 
     separate_code = True
+    stack_needs_note = True
     code_fill = NOP
     reach = 1 << 31
     large_flag = elf.SHF_X86_64_LARGE
@@ -342,9 +343,14 @@ class X86_64(Target):
     }
     got_base_is_slots = True
 
+    # Version 1, "zR" and 4-byte distances. The frame is %rsp + 8, with the return address below.
+    plt_cie = Stub("01 7a5200 01 78 10 01 1b 0c0708 9001", (0, PC32, "symbol", 0))
     # push slots+8(%rip); jmp *slots+16(%rip); nopl 0(%rax)
     plt_header = Stub(
-        "ff35 00000000 ff25 00000000 0f1f4000", (2, PC32, "slots", 4), (8, PC32, "slots", 12)
+        "ff35 00000000 ff25 00000000 0f1f4000",
+        (2, PC32, "slots", 4),
+        (8, PC32, "slots", 12),
+        unwind="0e10 46 0e18 4a",  # %rsp + 16; after 6 bytes, %rsp + 24; 10 more bytes.
     )
     # jmp *slot(%rip); push $number; jmp header
     plt_entry = Stub(
@@ -352,6 +358,7 @@ class X86_64(Target):
         (2, PLT_SLOT, "symbol", -4),
         (7, PLT_NUMBER, "symbol", 0),
         (12, PC32, "header", -4),
+        unwind="0f0b 7708 8000 3f1a 3b2a 3324 22",  # %rsp + 8 + ((%rip & 15) >= 11) * 8
     )
     lazy_offset: int | None = 6
 
@@ -378,12 +385,16 @@ class X86_64(Target):
             )
 
     def _track_branches(self) -> None:
-        """Every indirect jump must land on endbr64, so an unbound slot points at the header."""
-        # endbr64; push %r11; push slots+8(%rip); jmp *slots+16(%rip); int3 ...
+        """Every indirect jump must land on endbr64, so an unbound slot points at the header.
+
+        Tracers take the header to be as long as an entry, so its second half follows the entries.
+        """
+        self.plt_tail = self.plt_header
+        # endbr64; push %r11; jmp tail; int3 ...
         self.plt_header = Stub(
-            "f30f1efa 4153 ff35 00000000 ff25 00000000" + "cc" * 14,
-            (8, PC32, "slots", 4),
-            (14, PC32, "slots", 12),
+            "f30f1efa 4153 e9 00000000 cccccccccc",
+            (7, PC32, "tail", -4),
+            unwind="46 0e10 4a 0e08",  # After 6 bytes, %rsp + 16; after 10 more, %rsp + 8.
         )
         # endbr64; mov $number, %r11d; jmp *slot(%rip)
         self.plt_entry = Stub(
