@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
-from fitlink.files import write_file
 from fitlink.model.files import BytecodeFound
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
@@ -12,6 +11,7 @@ from fitlink.passes.arrange import number_outputs, sort_members
 from fitlink.passes.collect import collect_garbage
 from fitlink.passes.compose import compose
 from fitlink.passes.declare import Bounds, Declarations, define_table_symbols
+from fitlink.passes.destinations import check_destinations, remove_results
 from fitlink.passes.entry import entry_address, named_roots
 from fitlink.passes.exports import assign_versions, decide_exports, define_version_symbols
 from fitlink.passes.fit import check_layout
@@ -44,15 +44,11 @@ if TYPE_CHECKING:
 def run_link(options: Options, outcome: Outcome) -> None:
     """Link into `options.output`, or into `outcome.image` if there is no output."""
     inputs = Loader(Graph(), options, outcome)
+    outcome.outputs.is_input = inputs.is_input
     try:
-        _load_and_link(inputs)
-        inputs.check_unchanged()
-        if options.dependency_file:
-            from fitlink.passes.manifest import write_dependencies
-
-            write_dependencies(inputs, options.dependency_file)
+        _link_and_record(inputs)
     except BaseException as failure:
-        inputs.remove_output()
+        remove_results(outcome)
         if isinstance(failure, MemoryError):
             raise error("too-large", "there is not enough memory for this link") from None
         if isinstance(failure, LinkError):
@@ -60,10 +56,24 @@ def run_link(options: Options, outcome: Outcome) -> None:
         raise
     finally:
         inputs.graph.crew.dismiss()
-        if options.reproduce:
-            from fitlink.passes.manifest import write_reproducer
 
-            write_reproducer(inputs, options.reproduce)
+
+def _link_and_record(inputs: Loader) -> None:
+    """Link, and say what was read. A link that fails is worth reproducing too."""
+    options = inputs.options
+    try:
+        _load_and_link(inputs)
+        inputs.check_unchanged()
+    except Exception as failure:
+        if options.reproduce:
+            from fitlink.passes.manifest import reproduce_failure
+
+            reproduce_failure(inputs, options.reproduce, failure)
+        raise
+    if options.reproduce or options.dependency_file:
+        from fitlink.passes.manifest import write_manifests
+
+        write_manifests(inputs)
 
 
 def _load_and_link(inputs: Loader) -> None:
@@ -78,6 +88,7 @@ def _load_and_link(inputs: Loader) -> None:
 
 
 def _link_with_reports(inputs: Loader) -> None:
+    check_destinations(inputs.outcome)
     inputs.outcome.finished("load")
     with Reports(inputs.outcome):
         _link_by_kind(inputs)
@@ -194,5 +205,5 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     side_files = target.finish()
     write_output(file, tables, outcome)
     for path, data in side_files.items():
-        write_file(path, data)
+        outcome.outputs.write(path, data)
     finished("write")

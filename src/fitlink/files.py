@@ -1,6 +1,6 @@
 """Reading and writing users' files, with errors that name them.
 
-`Outputs.write` is the only place in the package that opens a file for writing.
+No other module opens a file for writing. Every output goes through `Outputs.write`.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from os import PathLike
-    from typing import BinaryIO, TypeAlias
+    from typing import BinaryIO, TypeAlias, TypeVar
 
     Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
     Buffer: TypeAlias = bytes | bytearray | memoryview
     Contents: TypeAlias = Buffer | Callable[[BinaryIO], object]
+    Result = TypeVar("Result")
 
 ENCODING = sys.getfilesystemencoding()
 BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
@@ -168,30 +169,11 @@ class Outputs:
             if is_stream(path):
                 _fill(_open_stream(path), contents)
             else:
-                self._replace(path, contents, 0o777 if executable else 0o666)
+                mode = 0o777 if executable else 0o666
+                with_draft(path, contents, lambda draft: _replace(path, draft), mode)
         except OSError as cause:
             raise failure("write", path, cause) from None
         self.written.append(path)
-
-    def _replace(self, path: bytes, contents: Contents, mode: int) -> None:
-        # A signal's exception may come between any two calls. So one `try` covers the draft's whole
-        # life, and its handler makes no call before it removes the draft.
-        draft = beside(path, b".fitlink-" + posix.urandom(8).hex().encode())
-        try:
-            _drafts.add(draft)
-            flags = posix.O_RDWR | posix.O_CREAT | posix.O_EXCL
-            _fill(posix.open(draft, flags, mode), contents)
-            # ext4 flushes a file that is renamed over another, which takes longer than a link.
-            _unlink(path)
-            posix.rename(draft, path)
-        except BaseException:
-            try:  # noqa: SIM105
-                posix.unlink(draft)
-            except OSError:
-                pass
-            raise
-        finally:
-            _drafts.discard(draft)
 
     def remove(self, paths: Iterable[bytes]) -> None:
         """Remove those of these outputs that are neither inputs nor streams."""
@@ -203,17 +185,30 @@ class Outputs:
         return self.is_input is not None and self.is_input(path)
 
 
-def write_file(path: Path, data: Buffer) -> None:
-    Outputs().write(path, data)
+def with_draft(
+    neighbour: bytes, contents: Contents, use: Callable[[bytes], Result], mode: int = 0o600
+) -> Result:
+    """Write a file with a new name beside another, call a function with it, and remove it.
+
+    A signal's exception may come between any two calls, even those of a context manager. So one
+    `try` covers the draft's whole life, and removing the draft is the first call after it.
+    """
+    draft = beside(neighbour, b".fitlink-" + posix.urandom(8).hex().encode())
+    try:
+        _drafts.add(draft)
+        _fill(posix.open(draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, mode), contents)
+        return use(draft)
+    finally:
+        try:  # noqa: SIM105
+            posix.unlink(draft)
+        except OSError:
+            pass
+        _drafts.discard(draft)
 
 
 def remove_drafts() -> None:
     for draft in _drafts:
         _unlink(draft)
-
-
-def remove_file(path: bytes) -> None:
-    Outputs().remove([path])
 
 
 def make_folder(folder: Path) -> None:
@@ -235,6 +230,11 @@ def _fill(descriptor: int, contents: Contents) -> None:
         except BaseException:
             file.raw.close()  # Without a flush, which would wait for a pipe that nobody reads.
             raise
+
+
+def _replace(path: bytes, draft: bytes) -> None:
+    _unlink(path)  # ext4 flushes a file that is renamed over another, which is slower than a link.
+    posix.rename(draft, path)
 
 
 def _unlink(path: bytes) -> None:

@@ -205,7 +205,8 @@ def serve() -> None:
         os.dup2(2, 1)
         while requests.peek(1):
             action, *arguments = marshal.load(requests)
-            marshal.dump(attempt(getattr(host, action), *arguments), replies)
+            reply = marshal.dumps(attempt(getattr(host, action), *arguments))
+            replies.write(len(reply).to_bytes(8) + reply)
             replies.flush()
 
 

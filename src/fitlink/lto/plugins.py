@@ -12,7 +12,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.files import failure, read_file, write_file
+from fitlink.files import Outputs, failure, read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +88,9 @@ class Process:
         try:
             self.child.stdin.write(marshal.dumps(request))  # type: ignore[arg-type]
             self.child.stdin.flush()
-            return marshal.load(self.child.stdout)
+            # Python 3.11.2's `marshal.load` would turn a signal's exception into an EOFError.
+            size = int.from_bytes(self.child.stdout.read(8))
+            return marshal.loads(self.child.stdout.read(size))
         except (EOFError, BrokenPipeError):
             raise self.failure(problem, place) from None
 
@@ -151,7 +153,7 @@ class Plugins:
         """Plugins read files, so bytecode from memory or a pipe must go into one."""
         self.copies += 1
         path = os.fsencode(os.path.join(self.folder, f"input-{self.copies}.o"))
-        write_file(path, data)
+        Outputs().write(path, data)
         return path, 0, len(data)
 
     def claim(self, file: InputFile, extent: Extent, *, is_bitcode: bool) -> Bytecode | None:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
     from fitlink.model.option_table import Row
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 MOST_RESPONSE_FILES = 2000
 
 

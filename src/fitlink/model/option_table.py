@@ -383,8 +383,6 @@ OPTIONS: dict[str, list[Row]] = {
         ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
         ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
         ("thread-count", "N", _threads, "The same"),
-        ("fork", "", ("fork", True), "After all but the smallest links, leave a child process to free the memory (the default)"),
-        ("no-fork", "", ("fork", False), "Start no child process"),
         ("no-threads", "", ("threads", 1), "Use one thread"),
     ],
     "Accepted with no effect": [
@@ -397,6 +395,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
         ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
         ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info", "", IGNORED, "None of these is ever done"),
+        ("fork no-fork", "", IGNORED, "mold's. No process outlives a link"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
         ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
         ("enable-non-contiguous-regions-warnings", "", IGNORED, "The map shows where each section went, and one that fits nowhere is an error"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fitlink.api import link, link_with_options, make_options
-from fitlink.files import Outputs, failure, is_stream
+from fitlink.files import failure, is_stream, with_draft
 
 if TYPE_CHECKING:
     from fitlink.pack.blob import Blob, Source
@@ -19,12 +19,12 @@ LARGEST_IN_MEMORY = 16 << 20
 
 
 def link_library(
-    inputs: Sequence[Source], output: Output, arguments: Sequence[str] = (), scratch: str = ""
+    inputs: Sequence[Source], output: Output, arguments: Sequence[str] = (), scratch: bytes = b""
 ) -> bytes | None:
     """`scratch` is an input of our own making, which is safe to map."""
     words = [*LIBRARY_ARGUMENTS, *arguments, *([] if output is None else ["-o", output])]
     options = make_options(inputs, words)
-    options.scratch_input = os.fsencode(scratch)
+    options.scratch_input = scratch
     image = link_with_options(options).image
     return bytes(image or b"") if output is None else None
 
@@ -33,12 +33,13 @@ def link_with_blob(inputs: Sequence[Source], packed: Blob, output: Output) -> by
     """A large object passes through a file beside the output, so that memory stays small."""
     if output is None or packed.size <= LARGEST_IN_MEMORY:
         return link_library([*inputs, bytes(packed)], output)
-    beside = None if is_stream(output) else os.path.dirname(os.path.abspath(output))
+
+    def link_draft(draft: bytes) -> bytes | None:
+        return link_library([*inputs, os.fsdecode(draft)], output, scratch=draft)
+
+    neighbour = tempfile.gettempdirb() + b"/" if is_stream(output) else os.fsencode(output)
     try:
-        with tempfile.TemporaryDirectory(prefix=".fitlink-", dir=beside) as folder:
-            scratch = os.path.join(folder, "packed.o")
-            Outputs().write(scratch, packed.write_to)
-            return link_library([*inputs, scratch], output, scratch=scratch)
+        return with_draft(neighbour, packed.write_to, link_draft)
     except OSError as cause:
         raise failure("write", output, cause) from None
 

@@ -16,7 +16,7 @@ from fitlink.model.handles import (
     global_symbol,
 )
 from fitlink.passes.libraries import defining_library
-from fitlink.passes.locate import enclosing_symbol, source_line
+from fitlink.passes.locate import Locator
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -89,6 +89,7 @@ class Explainer:
         self.options = target.options
         self.table = target.relocations
         self.suggestions = 0
+        self.locator = Locator(self.graph)
 
     def name(self, symbol: SymbolHandle) -> str:
         return (demangle if self.options.demangle else show)(symbol.name) or "an unnamed symbol"
@@ -96,9 +97,9 @@ class Explainer:
     def where(self, number: int, offset: int, *, in_function: bool = True) -> str:
         """Such as: main.o, in function main, at main.c:12"""
         section = SectionHandle(self.graph, number)
-        owner = enclosing_symbol(self.graph, section, offset) if in_function else None
+        owner = self.locator.enclosing_symbol(section, offset) if in_function else None
         place = f"in {self.name(owner)}" if owner else f"in {show(section.name)}+{offset:#x}"
-        line = source_line(self.graph, section, offset)
+        line = self.locator.source_line(section, offset)
         return ", ".join([str(section.file), place, *([f"at {line}"] if line else [])])
 
     def limited(self, items: list[Item], explain: Callable[[Item], Diagnostic]) -> list[Diagnostic]:

@@ -7,14 +7,16 @@ import posix
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import constants as elf
-from fitlink.files import beside, remove_file
+from fitlink.elf.archive import THIN_MAGIC, Archive
+from fitlink.files import beside, identity_of
 from fitlink.model.options import Input
-from fitlink.passes.sources import Source, identity_of, open_source
+from fitlink.passes.sources import Source, open_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from fitlink.diagnostics import Diagnostic
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
 
@@ -27,7 +29,7 @@ class Finder:
         self.options = options
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
-        self.refusals: dict[bytes, LinkError] = {}  # A pipe cannot be tried again.
+        self.refusals: dict[bytes, list[Diagnostic]] = {}  # A pipe cannot be tried again.
         self.given_folder_count = len(options.search_paths)  # Scripts add the rest.
         self.loader_folders: list[bytes] | None = None  # Those of ld.so.conf, once it is read.
 
@@ -60,11 +62,12 @@ class Finder:
         source = self.sources.get(path)
         if source is None:
             if path in self.refusals:
-                raise self.refusals[path]
+                raise LinkError(*self.refusals[path])
+            may_map = self.options.map_inputs or path == self.options.scratch_input
             try:
-                source = open_source(self.graph, self.located(path), self.options.map_inputs)
+                source = open_source(self.graph, self.located(path), may_map)
             except LinkError as refusal:
-                self.refusals[path] = refusal
+                self.refusals[path] = refusal.diagnostics
                 raise
             self.sources[path] = source
         return source
@@ -75,27 +78,33 @@ class Finder:
         self.given_folder_count = earlier.given_folder_count
         self.graph.kept.extend(earlier.sources.values())
 
-    def remove_output(self) -> None:
-        """After a failure, an old output would look to `make` like the result of this link."""
-        if self.options.output and not self.is_input(self.options.output):
-            remove_file(self.options.output)
-
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""
         identity = identity_of(path)
         if identity is None:
             return False
-        named = [item.name for item in self.options.inputs if item.kind in ("file", "script")]
-        named += [
-            *self.options.version_scripts,
-            *self.options.dynamic_lists,
-            *self.options.export_lists,
-            *filter(None, [self.options.default_script, self.options.retained_list]),
-            *([self.options.plan] if isinstance(self.options.plan, bytes) else []),
-        ]
-        named += self.options.response_files
-        others = [identity_of(self.located(name)) for name in named if name not in self.sources]
-        return identity in others or identity in map(Source.identity, self.sources.values())
+        unopened = map(self.located, self._unopened(path.rpartition(b"/")[2]))
+        opened = map(Source.identity, self.sources.values())
+        return identity in opened or identity in map(identity_of, unopened)
+
+    def _unopened(self, name: bytes) -> Iterator[bytes]:
+        """Inputs not yet read. Where that takes a search, only those of this name."""
+        options = self.options
+        yield from options.response_files
+        yield from options.plugins
+        yield from (each for each in (options.plan, options.in_implib) if isinstance(each, bytes))
+        lists = [*options.version_scripts, *options.dynamic_lists, *options.export_lists]
+        lists += filter(None, [options.default_script, options.retained_list])
+        for item in [*options.inputs, *(Input("script", each, options.mode) for each in lists)]:
+            if item.kind == "library":
+                if name in (names := library_names(item)):
+                    yield from [*self._candidates(names)][:1]
+            elif item.kind in ("file", "script", "symbols") and item.name not in self.sources:
+                yield self._path_of(item)
+        for path, source in self.sources.items():
+            if source.head(len(THIN_MAGIC)) == THIN_MAGIC and name in source.head(len(source)):
+                members = Archive(source.view(), show(path)).members()
+                yield from (beside(path, member.name) for member in members)
 
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""
@@ -151,6 +160,14 @@ class Finder:
         if item.kind == "file" or self.exists(path):
             return path
         return next(self._candidates([path]), path)
+
+
+def library_names(item: Input) -> list[bytes]:
+    """The names of the files that -l may mean, best first."""
+    if item.name.startswith(b":"):
+        return [item.name[1:]]
+    suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
+    return [b"lib" + item.name + suffix for suffix in suffixes]
 
 
 def _is_inside(path: bytes, folder: bytes) -> bool:

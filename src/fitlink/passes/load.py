@@ -6,8 +6,8 @@ from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
+from fitlink.files import split_encoding
 from fitlink.model import kinds
-from fitlink.model.arguments import BYTE_ORDER_MARK
 from fitlink.model.files import BytecodeFound, InputFile
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
@@ -15,7 +15,7 @@ from fitlink.model.options import Input, Mode, Options
 from fitlink.model.statements import Assignment, Script, Version
 from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
-from fitlink.passes.find import Finder
+from fitlink.passes.find import Finder, library_names
 from fitlink.passes.libraries import Libraries, Offer
 from fitlink.passes.resolve import Resolver
 from fitlink.passes.sources import Source, bytecode_sections, prefixed, source_of
@@ -78,8 +78,6 @@ class Loader(Finder):
             options.output = options.output or options.default_output
             if options.trace or options.verbose:
                 self.outcome.listing += map(str, self.graph.files[1:])
-        if options.output and self.is_input(options.output):
-            raise error("bad-option", "the output is also an input", place=show(options.output))
 
     def _load(self) -> None:
         options = self.options
@@ -131,7 +129,7 @@ class Loader(Finder):
 
     def _retain_symbols(self, path: bytes) -> None:
         options, source = self.options, self.open(path)
-        names = source.head(len(source)).removeprefix(BYTE_ORDER_MARK)
+        _, names = split_encoding(source.head(len(source)))
         if b"\0" in names:
             message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
             raise error("bad-option", message, place=show(path))
@@ -271,9 +269,7 @@ class Loader(Finder):
 
     def _search_for(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
-        suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
-        exact = item.name.startswith(b":")
-        names = [item.name[1:]] if exact else [b"lib" + item.name + suffix for suffix in suffixes]
+        names = library_names(item)
         foreign = None
         for path in self._candidates(names):
             if self._is_compatible(path):
@@ -481,7 +477,7 @@ def _is_text(head: bytes) -> bool:
     """UTF-16 counts, so that the script's reader can say what is wrong with it."""
     if head.startswith((b"\x7fELF", *BITCODE_MAGICS)):
         return False
-    return b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return b"\0" not in head or split_encoding(head)[0] != "utf-8"
 
 
 def _search_repeatedly(shelves: list[Shelf | Offer]) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import itertools
-from typing import TYPE_CHECKING, Any
+from bisect import bisect_right
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
@@ -12,48 +14,94 @@ from fitlink.elf.image import Image
 from fitlink.model.handles import SectionHandle, SymbolHandle, contents_of, symbols_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
+    from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
 
-# In an object every section starts at 0, so the one in question is moved here to tell it apart.
-APART = 0x4000_0000
 LARGEST_FILE = 64 << 20  # Reading the DWARF of a larger object would hold the error up.
 
-
-def enclosing_symbol(graph: Graph, section: SectionHandle, offset: int) -> SymbolHandle | None:
-    inside = [
-        symbol
-        for symbol in symbols_of(graph, section.file)
-        if symbol.section.id == section.id
-        and symbol.type in (elf.STT_FUNC, elf.STT_OBJECT)
-        and symbol.value & ~1 <= offset < symbol.value + symbol.size
-    ]
-    return inside[-1] if inside else None
+Value = TypeVar("Value")
 
 
-def source_line(graph: Graph, section: SectionHandle, offset: int) -> str | None:
-    data = contents_of(graph, section.file, LARGEST_FILE)
+class Ranges(Generic[Value]):
+    """Values for ranges of numbers. Where ranges overlap, the one that starts last counts."""
+
+    def __init__(self, rows: Iterable[tuple[int, int, Value]]) -> None:
+        self.rows = sorted(rows, key=itemgetter(0))
+        self.furthest = list(itertools.accumulate(self.rows, self._ending_later))
+
+    @staticmethod
+    def _ending_later(*rows: tuple[int, int, Value]) -> tuple[int, int, Value]:
+        return max(rows, key=itemgetter(1))
+
+    def at(self, number: int) -> Value | None:
+        last = bisect_right(self.rows, number, key=itemgetter(0)) - 1
+        candidates = (self.rows[last], self.furthest[last]) if last >= 0 else ()
+        return next((value for _, end, value in candidates if number < end), None)
+
+
+class Locator:
+    """Reads each object's symbols and lines once, however many errors it has."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.symbols: dict[InputFile, dict[int, Ranges[SymbolHandle]]] = {}
+        self.lines: dict[InputFile, tuple[dict[int, int], Ranges[str]]] = {}
+
+    def enclosing_symbol(self, section: SectionHandle, offset: int) -> SymbolHandle | None:
+        if section.file not in self.symbols:
+            self.symbols[section.file] = _by_section(symbols_of(self.graph, section.file))
+        ranges = self.symbols[section.file].get(section.id)
+        return ranges.at(offset) if ranges else None
+
+    def source_line(self, section: SectionHandle, offset: int) -> str | None:
+        if section.file not in self.lines:
+            self.lines[section.file] = _read_lines(
+                contents_of(self.graph, section.file, LARGEST_FILE)
+            )
+        starts, ranges = self.lines[section.file]
+        return ranges.at(starts[section.index] + offset) if section.index in starts else None
+
+
+def _by_section(symbols: list[SymbolHandle]) -> dict[int, Ranges[SymbolHandle]]:
+    rows: dict[int, list[tuple[int, int, SymbolHandle]]] = {}
+    for each in symbols:
+        if each.type in (elf.STT_FUNC, elf.STT_OBJECT) and each.size:
+            row = each.value & ~1, each.value + each.size, each
+            rows.setdefault(each.section.id, []).append(row)
+    return {section: Ranges(inside) for section, inside in rows.items()}
+
+
+def _read_lines(data: bytes) -> tuple[dict[int, int], Ranges[str]]:
+    """An address for each section of code, and the line at each address."""
     if b".debug_line\0" not in data:
-        return None
+        return {}, Ranges([])
     try:
-        return next(_lines_at(_moved_apart(data, section.index), APART + offset), None)
+        starts, moved = _moved_apart(data)
+        return starts, Ranges(_lines(moved))
     except Exception:  # The line is a courtesy, and pyelftools fails in many ways on odd DWARF.
-        return None
+        return {}, Ranges([])
 
 
-def _moved_apart(data: bytes, index: int) -> bytes:
-    image = Image(data)
-    moved = bytearray(data)
+def _moved_apart(data: bytes) -> tuple[dict[int, int], bytes]:
+    """In an object every section starts at 0, so they are put one after another."""
+    image, moved = Image(data), bytearray(data)
+    sizes = {
+        index: section.size
+        for index, section in enumerate(image.sections)
+        if section.flags & elf.SHF_EXECINSTR
+    }
+    starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
     table = next(section for section in image.sections if section.type == elf.SHT_SYMTAB)
     for number, symbol in enumerate(image.read_symbols(table)):
-        if symbol.section == index:
+        if symbol.section in starts:
             value_at = table.offset + number * image.layouts.symbol.size + image.word_size
-            image.layouts.word.pack_into(moved, value_at, symbol.address + APART)
-    return bytes(moved)
+            image.layouts.word.pack_into(moved, value_at, symbol.address + starts[symbol.section])
+    return starts, bytes(moved)
 
 
-def _lines_at(data: bytes, address: int) -> Iterator[str]:
+def _lines(data: bytes) -> Iterator[tuple[int, int, str]]:
     from elftools.elf.elffile import ELFFile
 
     dwarf: Any = ELFFile(io.BytesIO(data)).get_dwarf_info(follow_links=False)
@@ -61,6 +109,6 @@ def _lines_at(data: bytes, address: int) -> Iterator[str]:
         program = dwarf.line_program_for_CU(unit)
         rows = [entry.state for entry in program.get_entries() if entry.state] if program else []
         for row, following in itertools.pairwise(rows):
-            if not row.end_sequence and row.address <= address < following.address:
+            if not row.end_sequence and row.address < following.address:
                 file = program["file_entry"][row.file - (program["version"] < 5)]
-                yield f"{show(file.name)}:{row.line}"
+                yield row.address, following.address, f"{show(file.name)}:{row.line}"

@@ -29,22 +29,22 @@ WRITERS = re.compile(
 
 def write_manifests(inputs: Loader) -> None:
     if inputs.options.reproduce:
-        write_reproducer(inputs, inputs.options.reproduce)
+        _write_reproducer(inputs, inputs.options.reproduce)
     if inputs.options.dependency_file:
-        write_dependencies(inputs, inputs.options.dependency_file)
+        _write_dependencies(inputs, inputs.options.dependency_file)
 
 
 def reproduce_failure(inputs: Loader, path: bytes, failure: Exception) -> None:
     """If the archive cannot be written, that is reported after the link's own errors."""
     try:
         check_destinations(inputs.outcome)
-        write_reproducer(inputs, path)
+        _write_reproducer(inputs, path)
     except LinkError as late:
         if isinstance(failure, LinkError) and str(late) != str(failure):
             raise LinkError(*failure.diagnostics, *late.diagnostics) from None
 
 
-def write_dependencies(inputs: Loader, path: bytes) -> None:
+def _write_dependencies(inputs: Loader, path: bytes) -> None:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = inputs.options
     others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
@@ -67,7 +67,7 @@ def _for_make(path: bytes) -> bytes:
     return re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path).replace(b"$", b"$$")
 
 
-def write_reproducer(inputs: Loader, path: bytes) -> None:
+def _write_reproducer(inputs: Loader, path: bytes) -> None:
     stem = os.path.basename(path).removesuffix(b".tar")
 
     def store(file: BinaryIO) -> None:

@@ -143,12 +143,6 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
     return body
 
 
-def identity_of(path: bytes) -> tuple[int, int] | None:
-    from fitlink import files
-
-    return files.identity_of(path)
-
-
 def open_source(graph: Graph, path: bytes, may_map: cython.bint, room: u64 = 0) -> Source:
     """The C library is called directly, since a link may open tens of thousands of files."""
     name: Text = path

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError
-from fitlink.passes.destinations import check_destinations, remove_results
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +18,6 @@ class Findings:
         self.inputs = inputs
         self.layout: Layout | None = None
         inputs.outcome.findings = self
-        inputs.outcome.outputs.is_input = inputs.is_input
-        check_destinations(inputs.outcome)
 
     def explain_liveness(self, keepers: dict[int, int], code_bit: int) -> None:
         if self.inputs.options.why_live:
@@ -50,5 +47,3 @@ class Reports:
             except LinkError as late:
                 raise LinkError(*problems, *late.diagnostics) from None
             outcome.finished("reports")
-            if cause:
-                remove_results(outcome)
