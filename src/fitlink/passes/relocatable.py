@@ -87,6 +87,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     stand_ins = _stand_ins(graph, script, declarations, loose.members)
     _place_named(graph, script, named.members, options)
     sort_members(graph, script, options, target.word_size)
+    target.keep_alignments(script.outputs())
     outputs = number_outputs(graph, script)
     unwind.rewrite(outputs)
     bins = Bins(target, len(outputs) + 1)
