@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from arm.machines import assemble, boot, link, oracle, refusal, veneers
-from linking import Elf, compile_, write
+from linking import Elf, compile_, drive, ld, write
 from support import run
 
 import fitlink
@@ -60,6 +60,19 @@ def test_non_secure_code_enters_only_through_gateways():
     bodies = [f"--defsym={name}={elf.address('__acle_se_' + name)}" for name in ("add", "twice")]
     link("a.o", *bodies, "-Ttext=200000", "-N", "-oprogram")
     boot("an505", "secure", *loader, status=3)
+
+
+@pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang-22"])
+def test_entry_functions_survive_lto(compiler):
+    source = "__attribute__((cmse_nonsecure_entry)) int entry(int n) { return n + 1; }"
+    flags = [f"-mcpu={M33}", "-mcmse", "-O2", "-flto"]
+    if compiler == "clang-22":
+        bytecode = compile_("s.c", source, "--target=arm-none-eabi", *flags, compiler=compiler)
+        ld(bytecode, *PLACES, *WRITE)
+    else:
+        options = ",".join(["-Wl", *PLACES, *WRITE])
+        drive(write("s.c", source), *flags, "-nostdlib", options, compiler=compiler)
+    assert offsets() == {"entry": 0}
 
 
 def entries(*names, core=M33):

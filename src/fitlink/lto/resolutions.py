@@ -41,6 +41,7 @@ class Resolutions:
     overridden: set[int]
     measured: set[tuple[int, int]]
     keep_visible: cython.bint
+    keep_all: cython.bint
     relocatable: cython.bint
     duplicates: list[Diagnostic]
     answers = cython.declare(list, visibility="readonly")
@@ -54,6 +55,8 @@ class Resolutions:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
         self.relocatable = inputs.options.relocatable
+        # Bytecode does not show which functions are TrustZone's entries, which nothing here calls.
+        self.keep_all = self.relocatable or inputs.options.cmse_implib
         self.duplicates, self.winners, self.localized, self.visibilities = [], {}, set(), {}
         self.measured = set()
         inputs.decide_exports()
@@ -133,7 +136,7 @@ class Resolutions:
         row = self.graph.symbols + symbol
         if row.flags & kinds.LOCALIZED:
             self.localized.add(name_of(row))
-        if self.relocatable or self.sole_user[symbol] == OUTSIDE or b"@" in name:
+        if self.keep_all or self.sole_user[symbol] == OUTSIDE or b"@" in name:
             return PREVAILING
         if self.keep_visible and not row.other & elf.STV_MASK:
             return PREVAILING
