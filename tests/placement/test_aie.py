@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from linking import Elf, ld, write
 from placement import peano
 from placement.peano import CONSTANT, DATA, Piece, function
-from support import shared
+from support import run, shared
 
 import fitlink
 from fitlink import LinkError
@@ -229,6 +229,67 @@ def test_the_script_of_fitlink_place_links_here_too():
     ld(*files, "-T", write("core.ld", script), "-o", "out", "--gc-sections")
     assert Elf().address("__start") == 0
     assert Elf().address("a") == placed.addresses["a"]
+
+
+def load(elf):
+    """What aie-rt's loader writes, by address. It goes by p_memsz, and clears only pure zeros."""
+    memory, file = {}, elf.file.stream.getvalue()
+    for segment in elf.segments_of("PT_LOAD"):
+        is_stored = segment["p_filesz"] or segment["p_paddr"] < 0x4000
+        data = file[segment["p_offset"] :] if is_stored else bytes(segment["p_memsz"])
+        memory |= {segment["p_paddr"] + i: data[i] for i in range(segment["p_memsz"])}
+    return memory
+
+
+DRIVER = ["--nmagic", "-z", "dead-reloc-in-nonalloc=.debug_info=0xfffff", "--orphan-handling=error"]
+CORE = """ENTRY(__start) %s SECTIONS {
+    .text 0 : { *(.text*) } %s
+    .data 0x70400 : { *(.data .rodata) } %s
+    .bss : { *(.bss) } .more : { *(.more) }
+    .comment : { *(.comment*) } .symtab : { *(.symtab) } .shstrtab : { *(.shstrtab) }
+    .strtab : { *(.strtab) }
+}"""
+
+
+@pytest.mark.parametrize("first", [(".rodata", CONSTANT), (".data", DATA)])
+@pytest.mark.parametrize("options", [DRIVER, []])
+@pytest.mark.parametrize("parts", [("", "", ""), ("PHDRS { a PT_LOAD; b PT_LOAD; }", ":a", ":b")])
+def test_the_loader_gives_zeros_their_value(first, options, parts):
+    pieces = [function("__start"), Piece(first[0], "first", b"F" * 32, first[1])]
+    pieces += [Piece(".bss", "zeros", 64, DATA), Piece(".more", "more", 64, DATA)]
+    memory = load(Elf(link(pieces, None, *options, script=(CORE % parts).encode()).image))
+    assert bytes(memory[0x70400 + i] for i in range(160)) == b"F" * 32 + bytes(128)
+
+
+def test_the_drivers_options_need_no_script():
+    linked = link(TABLES, None, *DRIVER[:-1])
+    assert load(Elf(linked.image)) == load(Elf(link(TABLES).image))
+
+
+@pytest.mark.parametrize("data", ["const int first = 7;", "int first = 7;", ""])
+def test_the_script_of_fitlink_place_suits_lld_and_the_loader(data):
+    """Stock lld and RISC-V stand in for Peano's lld and its objects."""
+    source = write("a.c", f"{data} char zeros[64]; void __start(void) {{}}")
+    flags = ["--target=riscv32", "-g", "-gdwarf-4", "-msmall-data-limit=0", "-fstack-size-section"]
+    run("clang-22", *flags, "-c", source)
+    run("llvm-objcopy-22", "-R.riscv.attributes", "a.o")
+    script = fitlink.place(tomllib.loads(TILE + "[stack]\nsize = 1024")).to_script()
+    run("ld.lld-22", *DRIVER, "--fatal-warnings", "-T", write("a.ld", script), "a.o", "-o", "out")
+    elf = Elf()
+    memory = load(elf)
+    assert [memory[elf.address("zeros") + i] for i in range(64)] == [0] * 64
+
+
+def test_only_plain_data_may_name_no_generation():
+    def unmarked(piece):
+        data = peano.build([piece])
+        return [peano.build([function("__start", 0)]), data[:36] + bytes(4) + data[40:]]
+
+    assert "table" in fitlink.link(unmarked(Piece(".data", "table", b"data", DATA))).symbols
+    pointer = Piece(".data", "pointer", bytes(4), DATA, [(0, 50, "__start")])
+    for piece in function("old", 0), pointer:
+        with pytest.raises(LinkError, match="<input 1>: built for aie1 or for no generation"):
+            fitlink.link(unmarked(piece))
 
 
 def test_code_must_fit_the_program_memory():

@@ -176,6 +176,13 @@ def _report(options: Options, path: bytes) -> None:
     options.reports.append(path)
 
 
+def _tombstone(options: Options, choice: bytes) -> None:
+    pattern, _, text = choice.partition(b"=")
+    if not text or not 0 <= (value := int(text, 0)) < 1 << 64:
+        raise ValueError("expected dead-reloc-in-nonalloc=GLOB=N, where N has at most 64 bits")
+    options.tombstones.append((pattern, value))
+
+
 def _keyword(name: str) -> Action:
     return lambda options, _: options.keywords.add(name)
 
@@ -430,6 +437,7 @@ KEYWORDS: list[Row] = [
     ("common-page-size", "N", _page_size("common_page_size"), "The value of CONSTANT(COMMONPAGESIZE)"),
     ("start-stop-gc", "", ("start_stop_gc", True), "__start_ and __stop_ symbols keep nothing alive"),
     ("nostart-stop-gc", "", ("start_stop_gc", False), "They keep their sections alive"),
+    ("dead-reloc-in-nonalloc", "GLOB=N", _tombstone, "In these sections, if not loaded, give dropped code the address N"),
     ("origin", "", _keyword("origin"), "Set DF_ORIGIN"),
     ("global", "", _keyword("global"), "Set DF_1_GLOBAL"),
     ("nodelete", "", _keyword("nodelete"), "Set DF_1_NODELETE"),
