@@ -13,7 +13,12 @@ from fitlink.passes.compose import compose
 from fitlink.passes.declare import Bounds, Declarations, define_table_symbols
 from fitlink.passes.destinations import check_destinations, remove_results
 from fitlink.passes.entry import entry_address, named_roots
-from fitlink.passes.exports import assign_versions, decide_exports, define_version_symbols
+from fitlink.passes.exports import (
+    assign_versions,
+    decide_exports,
+    define_version_symbols,
+    export_bounds,
+)
 from fitlink.passes.fit import check_layout
 from fitlink.passes.headers import OutputFile
 from fitlink.passes.layout import Layout
@@ -140,7 +145,8 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     # What is exported is a root of garbage collection, as is what scripts and options name.
     declarations = Declarations(target, script)
     define_table_symbols(target, tables)
-    versions = assign_versions(inputs.resolver, inputs.versions(), options)
+    version_nodes = inputs.versions()
+    versions = assign_versions(inputs.resolver, version_nodes, options)
     if target.engine.dynamic:
         define_version_symbols(graph, versions)
     decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
@@ -161,7 +167,9 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     place_orphans(script, orphans, options)
     sort_members(graph, script, options, target.word_size)
     outputs = number_outputs(graph, script)
-    bounds = Bounds(graph, outputs, target.engine.dynamic and options.export_dynamic)
+    bounds = Bounds(graph, outputs, target.engine.dynamic)
+    if bounds.exportable:
+        export_bounds(graph, bounds.exportable, version_nodes, options)
     if options.cluster_calls and target.short_call_reach:
         from fitlink.passes.cluster import cluster_calls
 

@@ -140,3 +140,16 @@ def test_addresses_move_in_a_pie_and_numbers_do_not():
 def test_a_late_choice_of_a_number_is_refused_in_a_pie():
     result = link_pie(["SIZEOF(table) < 32 ? first : 0"], status=1)
     assert "whether x0 is an address or a number depends on the layout" in result.stderr
+
+
+@pytest.mark.parametrize(("value", "before", "after"), [("3", 2, 3), ("x+1", None, 3)])
+def test_the_later_of_a_script_and_defsym_wins(value, before, after):
+    script, option = ["-T", write("first.ld", "x = 2;")], f"--defsym=x={value}"
+    assert agreed(LAYOUT, *script, option).address("x") == after
+    if before:
+        assert agreed(LAYOUT, option, *script).address("x") == before
+
+
+def test_a_dynamic_list_cannot_hide_symbols():
+    words = ["-shared", compile_("a.c", "int a;"), "--dynamic-list", write("l", "{ local: *; };")]
+    assert "cannot make any local" in ld(*words, "-o", "out", status=1).stderr

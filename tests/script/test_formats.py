@@ -117,3 +117,8 @@ def test_a_bad_relocation_leaves_no_image(form):
     assemble(PROGRAM + ".text; .byte counter")
     assert "R_ARM_ABS8" in str(refusal(SCRIPT, f"--oformat={form}", "-o", "out"))
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["elf32-i386", "elf64-littleaarch64", "elf32-littlearm-fdpic"])
+def test_another_processors_format_is_refused(name):
+    assert refusal(f"OUTPUT_FORMAT({name})" + SCRIPT).message.startswith(f"cannot write {name};")

@@ -105,3 +105,11 @@ def test_a_hosted_program_needs_its_headers_inside_its_region(flag, room):
         run("./out", status=ord("E"))
     else:
         assert "needs the ELF headers" in drive(*words, status=1).stderr
+
+
+def test_one_segment_for_flash_and_ram_is_as_long_as_its_load_image():
+    script = f"""{MEMORY} PHDRS {{ all PT_LOAD; }}
+      SECTIONS {{ .text : {{ *(.text .rodata) }} >ROM :all
+        .data : {{ *(.data) }} >RAM AT>ROM .bss : {{ *(.bss) }} >RAM }}"""
+    ours, theirs = Elf(link(script).image), peer(script)
+    assert ours.segments[0]["p_memsz"] == theirs.segments[0]["p_memsz"] == 58

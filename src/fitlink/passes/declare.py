@@ -243,7 +243,8 @@ def define_if_used(
 ) -> SymbolHandle | None:
     """Define a symbol at a section's start, if something refers to it and nothing defines it."""
     symbol = find_symbol(graph, name)
-    if symbol is None or symbol.defined or not symbol.flags & kinds.REFERENCED:
+    uses = kinds.REFERENCED | (0 if hidden else kinds.LIBRARY_REQUIRES)
+    if symbol is None or symbol.defined or not symbol.flags & uses:
         return None
     symbol.define(section, 0)
     if hidden:
@@ -274,9 +275,11 @@ def define_table_symbols(target: Target, tables: Tables) -> None:
 class Bounds:
     """__start_NAME and __stop_NAME, for output sections whose names are C identifiers."""
 
+    exportable: list[int] = cython.declare(list, visibility="readonly")
     ends: list[tuple[SymbolHandle, OutputSection]]
 
-    def __init__(self, graph: Graph, outputs: list[OutputSection], export: bool) -> None:
+    def __init__(self, graph: Graph, outputs: list[OutputSection], dynamic: bool) -> None:
+        self.exportable = []
         self.ends = []
         for section in outputs:
             if not section.name.startswith(b".") and (section.input_count or section.present):
@@ -289,8 +292,7 @@ class Bounds:
                 for symbol in filter(None, (start, stop)):
                     symbol.restrict(elf.STV_PROTECTED)
                     symbol.unmark(kinds.PREEMPTIBLE)
-                    if export and symbol.visibility == elf.STV_PROTECTED:
-                        symbol.mark(kinds.EXPORTED)
+                    self.exportable += [symbol.id] if dynamic else []
                 if stop:
                     self.ends.append((stop, section))
 

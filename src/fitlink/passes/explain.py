@@ -132,7 +132,7 @@ class Explainer:
         if len(problems) > len(shown):
             notes.append(f"referenced {len(problems) - len(shown)} more times")
         notes += self._advice(symbol)
-        lenient = self.options.warn_unresolved
+        lenient = self.options.warn_unresolved and not symbol.visibility  # No library can help.
         adjective = "hidden " if symbol.visibility else ""
         return Diagnostic(
             "undefined-symbol",

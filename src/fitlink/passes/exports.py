@@ -121,9 +121,9 @@ def _number_versions(named: list[Version]) -> dict[bytes, int]:
     return numbers
 
 
-def _apply_script(
-    graph: Graph, versions: list[Version], numbers: dict[bytes, int], options: Options
-) -> None:
+def _script_selection(
+    graph: Graph, versions: list[Version], numbers: dict[bytes, int]
+) -> Selection:
     """As in GNU ld: exact names; globs, global before local and later before earlier; then *."""
     ranked = []
     for position, version in enumerate(versions):
@@ -136,7 +136,13 @@ def _apply_script(
                     else (1 + (pattern[0] == b"*"), local, -position)
                 )
                 ranked.append((rank, pattern, number))
-    selection = Selection(graph, [(pattern, number) for _, pattern, number in sorted(ranked)])
+    return Selection(graph, [(pattern, number) for _, pattern, number in sorted(ranked)])
+
+
+def _apply_script(
+    graph: Graph, versions: list[Version], numbers: dict[bytes, int], options: Options
+) -> None:
+    selection: Selection = _script_selection(graph, versions, numbers)
     for i in range(graph.globals.count):
         symbol = index_at(cython.address(graph.globals), i)
         row = graph.symbols + symbol
@@ -282,6 +288,24 @@ def decide_exports(
             and (look_up_weak or row.flags & kinds.REQUIRED)
         ):
             row.flags |= kinds.PREEMPTIBLE
+
+
+def export_bounds(
+    graph: Graph, bounds: list[int], versions: list[Version], options: Options
+) -> None:
+    """__start_ and __stop_ symbols are defined late, but are exported by the same rules."""
+    numbers = _number_versions([version for version in versions if version.name])
+    selection: Selection = _script_selection(graph, versions, numbers)
+    symbol: Index
+    for symbol in bounds:
+        row = graph.symbols + symbol
+        found = selection.number_for(symbol)
+        is_wanted = options.shared or options.export_dynamic or row.flags & kinds.LIBRARY_KNOWS
+        if found == elf.VER_NDX_LOCAL:
+            row.flags |= kinds.LOCALIZED
+        elif is_wanted and row.other & elf.STV_MASK == elf.STV_PROTECTED:
+            row.flags |= kinds.EXPORTED
+            row.version = max(found, elf.VER_NDX_GLOBAL)
 
 
 def _excluded_files(graph: Graph, options: Options) -> bytes:

@@ -100,7 +100,7 @@ class Finder:
                 if name in (names := library_names(item)):
                     yield from [*self._candidates(names)][:1]
             elif item.kind in ("file", "script", "symbols") and item.name not in self.sources:
-                yield self._path_of(item)
+                yield self.path_of(item)
         for path, source in self.sources.items():
             if source.head(len(THIN_MAGIC)) == THIN_MAGIC and name in source.head(len(source)):
                 members = Archive(source.view(), show(path)).members()
@@ -155,7 +155,7 @@ class Finder:
             else Input("named", item.name, item.mode)
         )
 
-    def _path_of(self, item: Input) -> bytes:
+    def path_of(self, item: Input) -> bytes:
         path = self.rooted(item.name)
         if item.kind == "file" or self.exists(path):
             return path

@@ -12,7 +12,7 @@ from fitlink.model.files import BytecodeFound, InputFile
 from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode, Options
-from fitlink.model.statements import Assignment, Script, Version
+from fitlink.model.statements import Assignment, Script, Version, flatten
 from fitlink.passes.archives import Shelf, is_anything_on_offer
 from fitlink.passes.declare import script_references
 from fitlink.passes.find import Finder, library_names
@@ -25,6 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.outcome import Outcome
+    from fitlink.model.statements import Statement
 
 ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
@@ -58,6 +59,9 @@ class Loader(Finder):
         self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
         self.scripts_read = 0
+        self.unsearched: list[Statement] = []  # Of -T scripts, until a --defsym follows them.
+        self.assigned: set[bytes] = set()  # What the others assign.
+        self.script_inputs: dict[bytes, Input] = {}  # Those of INPUT and GROUP, by their names.
         self.definitions: list[Assignment] = []
 
     def again(self, options: Options, outcome: Outcome) -> Loader:
@@ -91,11 +95,12 @@ class Loader(Finder):
             given = [*given, Input("script", options.default_script, options.mode)]
         # Scripts are read first: what they ask for counts wherever -T stands.
         items = [part for item in given for part in self._expand(item)]
+        items[:0] = self.script.startup
         if self.script.named_files:
             from fitlink.passes.named_files import add_named_files
 
-            items = add_named_files(items, self.script.named_files, self._path_of)
-        pending = [*self.script.startup, *items][::-1]
+            items = add_named_files(items, self.script.named_files, self.script_inputs, self)
+        pending = items[::-1]
         while pending and not self.machine:
             self._add(pending.pop())
         self._open_ahead(pending[::-1])
@@ -107,6 +112,21 @@ class Loader(Finder):
             self._end_group()
         self.script.statements[:0] = self.definitions
         self._finish()
+        self._check_format()
+        if self.script.named_files:
+            from fitlink.passes.named_files import check_named_files
+
+            check_named_files(self.script.named_files, self)
+
+    def _check_format(self) -> None:
+        """A boot loader that wants ELF32 must not be given ELF64 in silence."""
+        asked = self.options.format
+        if asked.startswith("elf") and self.machine:
+            own = targets.TARGETS[self.machine][2]
+            if asked not in ("elf", own, f"elf{8 * self.machine[1]}-little"):
+                notes = ["objcopy -O converts the output"]
+                raise error("bad-option", f"cannot write {asked}; this link is {own}", notes=notes)
+            self.options.format = "elf"
 
     def versions(self) -> list[Version]:
         return [*self._read_versions(self.options.version_scripts), *self.script.versions]
@@ -114,6 +134,9 @@ class Loader(Finder):
     def listed_symbols(self) -> list[tuple[bytes, bool, bool]]:
         """The patterns of --dynamic-list and its like."""
         lists = self._read_versions(self.options.dynamic_lists + self.options.export_lists)
+        if hiding := next((each for each in lists if each.local), None):
+            message = "a list of dynamic symbols cannot make any local; use --version-script"
+            raise error("script", message, place=hiding.place)
         return [(glob, False, False) for glob in self.options.exported] + [
             pattern for each in lists for pattern in each.exported
         ]
@@ -158,7 +181,12 @@ class Loader(Finder):
         )
         parser = self._parse(*found, item.mode)
         self.script.replaces_default |= parser.has_sections
-        return [*(self._beside(found[1], named) for named in parser.inputs), *parser.mentions]
+        self.unsearched += parser.statements
+        inputs = [self._beside(found[1], named) for named in parser.inputs]
+        for named, file in zip(parser.inputs, inputs, strict=True):
+            if named.kind == "file":
+                self.script_inputs[named.name] = file
+        return [*inputs, *parser.mentions]
 
     def _define(self, text: bytes) -> None:
         from fitlink.script.expression_parser import read_assignment
@@ -168,7 +196,16 @@ class Loader(Finder):
         assignment = read_assignment(scanner)
         if assignment is None or not scanner.at_end():
             raise scanner.unexpected("SYMBOL=VALUE")
-        self.definitions.append(assignment)
+        # Every script may test it, but it overrides what the earlier ones assign.
+        for each in flatten(self.unsearched):
+            if isinstance(each, Assignment) and not each.provide:
+                self.assigned.add(each.name)
+        self.unsearched.clear()
+        is_override = assignment.name in self.assigned
+        if is_override:
+            self.script.statements.append(assignment)
+        if not is_override or assignment.name not in script_references([assignment]):
+            self.definitions.append(assignment)
         global_symbol(self.graph, assignment.name).mark(kinds.SCRIPTED)
         for name in script_references([assignment]):
             self.resolver.require(name)
@@ -191,7 +228,7 @@ class Loader(Finder):
                 if item.kind == "library":
                     self._announce(self._find_library(item))
                 elif item.kind == "file" and item.data is None and not item.mode.binary:
-                    self._announce(self._path_of(item))
+                    self._announce(self.path_of(item))
         except LinkError:
             return
         self.resolver.scout.expect_names()
@@ -206,7 +243,7 @@ class Loader(Finder):
 
     def _add(self, item: Input) -> None:
         if item.kind in ("file", "named") and not item.mode.binary:
-            path = self._path_of(item)
+            path = self.path_of(item)
             self._add_source(path, self._source_for(item, path), item.mode, path)
         elif item.kind == "begin":
             self.groups.append([])
@@ -261,7 +298,7 @@ class Loader(Finder):
         """The machine decides where libraries are, even for a -l before the first object."""
         for item in self.options.inputs:
             if item.kind == "file" and not item.mode.binary:
-                path = self._path_of(item)
+                path = self.path_of(item)
                 source = self._source_for(item, path)
                 if kind := source.elf_kind():
                     self._check_machine(InputFile(path), source, kind[1:])
@@ -401,7 +438,7 @@ class Loader(Finder):
             from fitlink.elf.embed import Machine, binary_head
 
             item = self.blobs.pop(0)
-            path = self._path_of(item)
+            path = self.path_of(item)
             blob = self._source_for(item, path)
             head = binary_head(item.name, len(blob), Machine(*self.machine))
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))

@@ -164,6 +164,8 @@ class Scan(Task):
             needs |= self.refer_to_address(site)
         elif subject == kinds.CALLEE:
             needs |= kinds.NEEDS_PLT if preemptible else 0
+            if symbol.section == kinds.ABSOLUTE and not preemptible:
+                self.refer_to_own(site, False)
             if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
                 self.traits[site.symbol_id] |= CALLED
         elif subject == kinds.GOT_SLOT:
@@ -174,6 +176,8 @@ class Scan(Task):
             needs = kinds.NEEDS_TLS_PAIR
         elif subject == kinds.TLS_DESCRIPTOR:
             needs = kinds.NEEDS_TLS_DESCRIPTOR
+        elif subject == kinds.SYMBOL_SIZE and preemptible:  # Only the dynamic linker would know it.
+            self.engine.report(site, kinds.UNKNOWN_TYPE)
         elif subject == kinds.TLS_MODULE:
             self.module_slot = True
         elif subject == kinds.TP_OFFSET and (self.engine.shared or symbol.state == kinds.IMPORTED):

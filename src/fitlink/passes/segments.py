@@ -276,11 +276,13 @@ class Segments:
                 segment.alignment, first.address & -first.address or segment.alignment
             )
         segment.address, segment.load_address = first.address, first.load_address
+        # PHDRS may join bytes that run in different places. Such a segment is only a load image.
+        shifts = {each.load_address - each.address for each in filter(_has_bytes, segment.sections)}
         for section in segment.sections:
             # A flashing tool copies the segment to its load address, so that decides the offset.
             distance = (
                 section.load_address - first.load_address
-                if section.stored
+                if section.stored or len(shifts) > 1
                 else section.address - first.address
             )
             section.offset = segment.offset + max(distance, 0)

@@ -181,7 +181,7 @@ class Parser:
         if not is_elf and name not in (b"binary", b"ihex", b"srec"):
             notes = ["the formats are little-endian ELF, binary, ihex and srec"]
             raise self.scanner.error_at(start, f"cannot write the format {show(name)}", notes)
-        self.options.format = self.options.format or ("elf" if is_elf else name.decode())
+        self.options.format = self.options.format or show(name)
 
     def _target(self) -> None:
         self.mode = self.mode.changed(binary=self.name() == b"binary")
