@@ -1,6 +1,7 @@
 """Labels in .eh_frame, its collection in firmware, and the PLT's records and entry size."""
 
 import pytest
+from elftools.dwarf.callframe import FDE
 from linking import Elf, compile_, drive, ld, write
 from support import run
 
@@ -115,3 +116,8 @@ def test_the_plt_can_be_unwound_and_indexed(style):
     ]
     entry = plt["sh_addr"] + plt["sh_entsize"] * (1 + slots.index("getpid"))
     assert f"call   {entry:x} " in run("objdump", "--disassemble=main", "out").stdout
+
+    drive(*arguments, "-Wl,--no-ld-generated-unwind-info")
+    records = Elf().file.get_dwarf_info().EH_CFI_entries()
+    starts = {each["initial_location"] for each in records if isinstance(each, FDE)}
+    assert starts and Elf().sections[".plt"]["sh_addr"] not in starts

@@ -233,6 +233,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("package-metadata", "[JSON]", _package_metadata, "Add .note.package, in which distributions name the package"),
         ("eh-frame-hdr", "", ("eh_frame_hdr", True), "Add the search table for unwinding"),
         ("no-eh-frame-hdr", "", ("eh_frame_hdr", False), "Leave it out"),
+        ("ld-generated-unwind-info", "", ("plt_unwind", True), "x86-64: add unwind records for the PLT (the default)"),
+        ("no-ld-generated-unwind-info", "", ("plt_unwind", False), "Leave them out"),
         ("s strip-all", "", ("strip", "all"), "Leave out symbols and debug information"),
         ("S strip-debug", "", ("strip", "debug"), "Leave out debug information"),
         ("x discard-all", "", ("discard", "all"), "Leave out local symbols"),
@@ -401,7 +403,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("g Qy", "", IGNORED, "GNU ld ignores them too"),
         ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
         ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
-        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries no-ld-generated-unwind-info", "", IGNORED, "None of these is ever done"),
+        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries", "", IGNORED, "None of these is ever done"),
         ("fork no-fork", "", IGNORED, "mold's. No process outlives a link"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
         ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
@@ -454,7 +456,7 @@ KEYWORDS: list[Row] = [
     ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
     ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
     ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
-    ("combreloc nocombreloc", "", IGNORED, "No effect: dynamic relocations are always in one table"),
+    ("combreloc nocombreloc", "", IGNORED, "No effect: only the rules of a script divide the dynamic relocations"),
     ("nomark-plt nokeep-text-section-prefix", "", IGNORED, "No effect: neither is ever done"),
 ]
 # fmt: on
