@@ -39,6 +39,15 @@ def test_aarch64_attributes_count_as_properties(left, right, expected):
     assert features(oracle("lld", "joined.o", "-shared")) == expected
 
 
+def test_the_loader_finds_properties_among_other_notes():
+    other = '.section .note.other, "a", %note; .word 0, 0, 0; .text\n'
+    script = "SECTIONS { .notes 0x10000 : { *(.note.other) *(.note.*) } .text : { *(.text) } }"
+    name = aarch64(stating(1) + other + "other:")
+    [segment] = link(name, "-T", write("a.ld", script)).segments_of("PT_GNU_PROPERTY")
+    assert (segment["p_vaddr"], segment["p_align"]) == (0x10010, 8)
+    assert segment.data() == link(name).sections[".note.gnu.property"].data()
+
+
 def test_bti_in_an_attribute_satisfies_the_report():
     objects = aarch64(stating(1)), aarch64(stating(6), "b")
     assert refusal(*objects, "-shared", "-zbti-report=error").place == "b.o"

@@ -132,8 +132,10 @@ class Segments:
         segments += _notes(ordered)
         if local := [section for section in loaded if section.flags & elf.SHF_TLS]:
             segments.append(Segment(elf.PT_TLS, local, elf.PF_R))
+        segments += [
+            Segment(elf.PT_GNU_PROPERTY, [each]) for each in loaded if self._properties_in(each)
+        ]
         for kind, name in (
-            (elf.PT_GNU_PROPERTY, b".note.gnu.property"),
             (elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"),
             (PT_GNU_SFRAME, b".sframe"),
         ):
@@ -338,6 +340,23 @@ class Segments:
             segment.size, segment.alignment = self.options.stack_size, 16
         elif segment.type == elf.PT_GNU_RELRO and segment.sections and self.state.relro_end:
             segment.size, segment.alignment = self.state.relro_end - segment.address, 1
+        elif segment.type == elf.PT_GNU_PROPERTY:
+            for note in filter(None, [self._properties_in(each) for each in segment.sections]):
+                skipped = note.address - segment.address
+                segment.offset += skipped
+                segment.load_address += skipped
+                segment.address, segment.alignment = note.address, note.alignment
+                segment.size = segment.file_size = note.size
+
+    @cython.cfunc
+    def _properties_in(self, section: OutputSection) -> SectionHandle | None:
+        """A script may join the property note to others, and the loader must still find it."""
+        for rule in section.rules if section.type == elf.SHT_NOTE else ():
+            for number in rule.members.to_list():
+                note = SectionHandle(self.target.graph, number)
+                if note.size and note.name == b".note.gnu.property":
+                    return note
+        return None
 
 
 @cython.cfunc
