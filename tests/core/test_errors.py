@@ -66,7 +66,7 @@ def test_every_truncation_of_an_object_names_it():
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        ("--gc-section", "did you mean --gc-sections?"),
+        ("--gc-sectoins", "did you mean --gc-sections?"),
         ("-zbogus", "unknown option -z bogus"),
         ("--hash-style=fast", "expected one of sysv, gnu, both"),
         ("-lnothing", "cannot find -lnothing"),

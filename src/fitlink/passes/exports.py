@@ -7,7 +7,7 @@ export, which an earlier module may override (gABI, "Symbol Visibility").
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
+from cython.cimports.fitlink.model.graph import Graph, SymbolRef, merged_other, name_of
 from cython.cimports.fitlink.model.patterns import PatternSet
 from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import Index, span_of
@@ -306,6 +306,17 @@ def export_bounds(
         elif is_wanted and row.other & elf.STV_MASK == elf.STV_PROTECTED:
             row.flags |= kinds.EXPORTED
             row.version = max(found, elf.VER_NDX_GLOBAL)
+
+
+def hide_excluded(graph: Graph, options: Options) -> None:
+    """Under -r, --exclude-libs must leave its mark in the symbols, for the final link to obey."""
+    if not options.excluded_libraries:
+        return
+    excluded = _excluded_files(graph, options)
+    for symbol in range(graph.symbol_count):
+        row = graph.symbols + symbol
+        if row.state >= kinds.COMMON and row.binding != elf.STB_LOCAL and excluded[row.file]:
+            row.other = merged_other(row.other, elf.STV_HIDDEN)
 
 
 def _excluded_files(graph: Graph, options: Options) -> bytes:

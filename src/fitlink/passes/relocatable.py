@@ -10,6 +10,7 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, add_section, find_symbol
+from fitlink.model.link_kinds import RELOCATABLE
 from fitlink.model.members import Members
 from fitlink.model.statements import DISCARD, OutputSection, Rule, Selector
 from fitlink.passes import complain
@@ -19,6 +20,7 @@ from fitlink.passes.collect import collect_garbage
 from fitlink.passes.compose import compose
 from fitlink.passes.declare import Bounds, Declarations
 from fitlink.passes.entry import named_roots
+from fitlink.passes.exports import hide_excluded
 from fitlink.passes.groups import Groups
 from fitlink.passes.headers import OutputFile, part_of, replace_contents
 from fitlink.passes.layout import Layout
@@ -104,6 +106,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     unwind.finish()
     outcome.finished("layout")
 
+    hide_excluded(graph, options)
     restore_default_versions(graph, inputs.resolver.default_versions)
     file = ObjectFile(target, outputs, layout.segments, bins, groups)
     file.finish(Filled(), 0)
@@ -120,19 +123,9 @@ def link_relocatable(inputs: Loader) -> Layout:
 
 def _refuse_conflicts(inputs: Loader) -> None:
     options, script = inputs.options, inputs.script
-    conflicts = {
-        "-shared": options.shared,
-        "-pie": options.pie,
-        "--icf": options.icf != "none",
-        "--report": bool(options.reports),
-        "--print-memory-usage": options.print_memory_usage,
-        "--why-live": bool(options.why_live),
-        "--plan": options.plan is not None,
-        f"the {options.format} format": options.format not in ("", "elf"),
-    }
-    for name, given in conflicts.items():
-        if given:
-            raise error("bad-option", f"-r cannot be combined with {name}")
+    RELOCATABLE.check(options)
+    if not (options.format or "elf").startswith("elf"):
+        raise error("bad-option", f"-r cannot be combined with the {options.format} format")
     if libraries := list(inputs.libraries.named.values()):
         message = "a shared library cannot be part of a relocatable object"
         raise error("foreign-input", message, place=str(libraries[0]))
@@ -155,6 +148,7 @@ def _match(graph: Graph, script: Script, target: Target) -> tuple[list[Rule], Ru
     by_priority = compose(script, options, target)
 
     globs = [each.name for each in by_priority] + [b".eh_frame", b".note.gnu.build-id"]
+    globs += [b".note.package"] if options.package_metadata else []
     globs += options.section_starts
     globs += [b"COMMON", b"LARGE_COMMON", b".bss", b".lbss"] if options.define_commons else []
     globs += [b".debug*"] if options.debug_compression else []

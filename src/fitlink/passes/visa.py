@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fitlink import visa
 from fitlink.diagnostics import error, show
+from fitlink.model.link_kinds import VISA
 
 if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
@@ -21,15 +22,9 @@ def link_visa(inputs: Loader, outcome: Outcome) -> None:
             f"vISA and ELF cannot be linked together: {objects[0][0]} is vISA, {others[0]} is not"
         )
         raise error("foreign-input", message, files=[objects[0][0], others[0]])
-    if (
-        inputs.script.statements
-        or options.format
-        or options.shared
-        or options.map
-        or options.reports
-    ):
-        message = "a vISA link takes no script, and writes only a vISA object; see `fitlink size`"
-        raise error("bad-option", message, place=objects[0][0])
+    VISA.check(options)
+    if inputs.script.statements:
+        raise error("bad-option", "a vISA link takes no script", place=objects[0][0])
     linked = visa.link(objects, options.kernels)
     outcome.listing += [linked.why_live(show(glob)) for glob in options.why_live]
     outcome.add(linked.warnings)

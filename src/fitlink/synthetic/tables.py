@@ -26,7 +26,7 @@ class Tables:
         self.properties = add_section(graph, b".note.gnu.property", elf.SHT_NOTE, fixed, word)
         self.build_id = add_section(graph, b".note.gnu.build-id", elf.SHT_NOTE, fixed, 4)
         self.build_id.contents, self.build_id_digest = start_build_id(target.options.build_id)
-        if target.options.package_metadata and not target.options.relocatable:
+        if target.options.package_metadata:
             package = add_section(graph, b".note.package", elf.SHT_NOTE, fixed, 4)
             package.contents = package_note(target.options.package_metadata)
         self.hash = add_section(graph, b".hash", elf.SHT_HASH, fixed, word, 4)
