@@ -122,3 +122,4 @@ def test_a_bad_relocation_leaves_no_image(form):
 @pytest.mark.parametrize("name", ["elf32-i386", "elf64-littleaarch64", "elf32-littlearm-fdpic"])
 def test_another_processors_format_is_refused(name):
     assert refusal(f"OUTPUT_FORMAT({name})" + SCRIPT).message.startswith(f"cannot write {name};")
+    assert refusal(SCRIPT, f"--oformat={name}").message.startswith(f"cannot write {name};")

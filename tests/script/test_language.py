@@ -205,11 +205,7 @@ def test_words_of_later_gnu_versions():
     [
         (".a 0x100 : { *(.text) } .b : AT(.) { *(.data) } x = LOADADDR(.b);", 0x110, 0x114),
         ("at = 64; .a 0 : AT(at) { *(.text) } at = 128; x = LOADADDR(.a);", 64, 128),
-        (
-            ".a 0 : { *(.text) } .b 0x900 : { *(.none) } . = ALIGN(4); .c : { x = .; LONG(0) }",
-            0x14,
-            0x900,
-        ),
+        (".a 0 : { *(.text) } .b 0x900 : { *(.none) } x = .; .c : { *(.bss) }", 0x900, 0x14),
         (".a : { *(.none) } x = ALIGNOF(.a);", 1, 0),
         (".a 0x100 : { *(.text .rodata .data .bss) } .debug_x : { x = .; }", 0, 0x13A),
     ],
@@ -280,3 +276,18 @@ def test_a_description_that_is_used_keeps_what_it_describes():
 def test_an_object_cannot_define_the_got():
     assemble(PROGRAM + ".globl _GLOBAL_OFFSET_TABLE_; _GLOBAL_OFFSET_TABLE_:")
     assert refusal("SECTIONS { }").code == "duplicate-symbol"
+
+
+@pytest.mark.parametrize(
+    ("rest", "address"),
+    [
+        (". = ALIGN(4); .bss : { *(.bss) }", 0x2000),
+        (". += 16; .bss : { *(.bss) }", 0x2010),
+        (".bss ALIGN(4) : { *(.bss) }", 0x2000),
+        (".bss : { *(.bss) }", 0x14),
+        ("x = .; .bss 0x3000 : { *(.bss) }", 0x3000),
+    ],
+)
+def test_the_address_of_an_empty_section_moves_what_follows(rest, address):
+    first = ".text 0 : { *(.text .rodata .data) } .none 0x2000 : { *(.none) }"
+    assert agreed(f"SECTIONS {{ {first} {rest} }}").address("zeroed") == address

@@ -47,10 +47,8 @@ def _input_format(options: Options, name: bytes) -> None:
 
 
 def _output_format(options: Options, name: bytes) -> None:
-    if name in (b"binary", b"ihex", b"srec"):
-        options.format = name.decode()
-    elif name.startswith(b"elf") and b"big" not in name:
-        options.format = "elf"
+    if name in (b"binary", b"ihex", b"srec") or (name.startswith(b"elf") and b"big" not in name):
+        options.format = name.decode(errors="replace")
     else:
         raise ValueError("expected binary, ihex, srec or a little-endian ELF format")
 

@@ -46,7 +46,7 @@ class Options:
     output: bytes | None = None
     default_output: bytes | None = None  # If neither an option nor a script names one.
     emulation: bytes | None = None
-    format = ""  # "elf", "binary", "ihex" or "srec"; a script may choose if this is empty.
+    format = ""  # "binary", "ihex", "srec", or an ELF name that loading checks and makes "elf".
     shared = False
     pie = False
     relocatable = False

@@ -26,7 +26,7 @@ from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.model.handles import find_symbol
 from fitlink.model.statements import DISCARD, DOT
 from fitlink.passes.segments import Segments
-from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up
+from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up, operands
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Layout:
     fill: bytes
     thread_zeros_end: int
     stated_regions: list[Region | None]
+    followed: set[OutputSection]  # Empty sections whose addresses decide the next one's.
     spans: dict[Rule, tuple[int, int, int]]  # How each was last placed: start, alignment and end.
 
     def __init__(
@@ -138,6 +139,7 @@ class Layout:
         state = self.state
         state.problems, state.looked_ahead = [], False
         self.stated_regions = self._stated_regions()
+        self.followed = self._followed()
         self._place_regions()
         state.assigned_last_pass, state.assigned = state.assigned, {}
         state.dot = state.placed = self.anywhere.next = self.thread_zeros_end = 0
@@ -262,6 +264,20 @@ class Layout:
         return regions
 
     @cython.cfunc
+    def _followed(self) -> set[OutputSection]:
+        """.bss belongs in RAM even if only the address of an empty .data says where that is."""
+        followed: set[OutputSection] = set()
+        uses_dot = False
+        for section in reversed(self.outputs):
+            if section.present and section.start is None:
+                uses_dot = section.allocated and not self.stated_regions[section.number - 1]
+            elif section.present:
+                uses_dot = _reads_dot(section.start)
+            elif uses_dot and section.start is not None and (section.place or section.start):
+                followed.add(section)
+        return followed
+
+    @cython.cfunc
     def _output_section(self, section: OutputSection) -> None:
         state = self.state
         if section.name == DISCARD:
@@ -296,7 +312,7 @@ class Layout:
         # An unloaded section moves the location counter only if a script lays it out.
         if takes_part and (section.allocated or section.place):
             self._advance(section, region)
-        else:
+        elif section not in self.followed:
             state.dot = outside
 
     @cython.cfunc
@@ -406,6 +422,15 @@ class Layout:
 def _uses_region(section: OutputSection) -> bool:
     """GNU ld counts a heap or stack that is marked (COPY), though it is not loaded."""
     return bool(section.allocated or section.was_loaded or section.overlay)
+
+
+@cython.cfunc
+def _reads_dot(expression: Expression | None) -> bool:
+    if not isinstance(expression, tuple):
+        return expression == DOT
+    if expression[0] in ("ALIGN", "BLOCK", "NEXT") and len(expression) == 2:
+        return True
+    return any([_reads_dot(each) for each in operands(expression)])
 
 
 @cython.cfunc
