@@ -14,7 +14,6 @@ SOME_LINKS = [
     "passes.needed",
     "passes.ordering",
     "rounds",
-    "script.movement",
     "stack.check",
     "targets.aarch64",
     "targets.amdgpu",

@@ -7,10 +7,14 @@ is an address, and any other is a number: `end - start`, `start & 0xfff` or `ABS
 
 from __future__ import annotations
 
-from fitlink.model import kinds
+import cython
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.statements import OutputSection
+from cython.cimports.fitlink.script.evaluator import Evaluator, address
+
 from fitlink.model.handles import find_symbol
-from fitlink.model.statements import DOT, OutputSection
-from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, Evaluator, address, operands
+from fitlink.model.statements import DOT
+from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, operands
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,8 +42,16 @@ def moving_symbols(
     return {name for name in low if (high[name] - low[name]) & MASK == SHIFT}
 
 
+@cython.final
+@cython.cclass
 class Trial:
     """An evaluator that sees made-up sections."""
+
+    state: Evaluator
+    conditions: Conditions
+    defined: dict[bytes, Value]  # By objects.
+    expected: dict[bytes, Value]  # From the linker, such as __start_NAME.
+    steps: list[tuple[bytes, Expression, OutputSection]]
 
     def __init__(
         self,
@@ -51,10 +63,9 @@ class Trial:
         self.state.overridden = real.overridden
         self.state.by_name.clear()
         self.conditions = conditions
-        self.defined: dict[bytes, Value] = {}  # By objects.
-        self.expected: dict[bytes, Value] = {}  # From the linker, such as __start_NAME.
+        self.defined, self.expected = {}, {}
         self.steps = [
-            (each.name, self._prepare(each.value, each.place), home and self._section(home))
+            (each.name, self._prepare(each.value, each.place), self._section(home))
             for each, home in assignments
         ]
 
@@ -68,7 +79,7 @@ class Trial:
             state.dot, state.problems = base + START, []
             earlier, values = values, {}
             for name, expression, section in self.steps:
-                state.section = section or ABSOLUTE
+                state.section = section
                 state.dot += STEP
                 offset, origin = state.evaluate(expression)
                 values[name] = state.assigned[name] = offset, origin or state.section
@@ -76,13 +87,17 @@ class Trial:
                 break
         return {name: address(value) for name, value in values.items()}
 
-    def _section(self, name: bytes) -> OutputSection:
-        section = self.state.by_name.get(name)
+    @cython.cfunc
+    def _section(self, name: bytes | None) -> OutputSection:
+        if name is None:
+            return ABSOLUTE
+        section: OutputSection | None = self.state.by_name.get(name)
         if section is None:
             section = self.state.by_name[name] = OutputSection(name, [])
             section.size = STEP
         return section
 
+    @cython.cfunc
     def _prepare(self, expression: Expression, place: str) -> Expression:
         """Make up what an expression names, and return the form of it to try."""
         if not isinstance(expression, tuple):
@@ -103,6 +118,7 @@ class Trial:
             return (operator, ("&", (operator, *arguments), SHIFT - 1))
         return (operator, *arguments) if arguments else expression
 
+    @cython.cfunc
     def _make_up(self, name: bytes) -> None:
         symbol = find_symbol(self.state.graph, name)
         place = (symbol.section, symbol.value) if symbol and symbol.defined else None
