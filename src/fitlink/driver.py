@@ -189,7 +189,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
 
     # Find what relocations need, and size the linker's own tables to match.
     needs = scan_relocations(target.engine, options)
-    complain.of_libraries(inputs, target, outcome)
+    complain.of_libraries(inputs, versions, target, outcome)
     complain.of_relocations(target, outcome)
     contents = TableContents(target, tables, unwind, outputs)
     contents.allocate(needs, inputs.libraries.needed, versions)

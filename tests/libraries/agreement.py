@@ -17,7 +17,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from libraries.excuses import BACKWARD, WITHOUT_LTO, Export, explain, second_turn
+from libraries.excuses import (
+    BACKWARD,
+    COPIED,
+    WITHOUT_LTO,
+    Export,
+    explain,
+    second_turn,
+    without_weak_values,
+)
 from libraries.projects import START, Project
 
 import fitlink
@@ -37,11 +45,16 @@ class Result:
     linked: bool
     needed: list[str] = field(default_factory=list)
     exports: dict[str, Export] = field(default_factory=dict)
+    imports: set[str] = field(default_factory=set)  # Those that a library cannot do without.
     said: str = field(default="", compare=False)
 
     def beside(self, other):
         only = dict(self.exports.items() - other.exports.items()) if other.linked else ""
-        return f"needs {self.needed} {only} {self.said}" if self.linked else self.said
+        return (
+            f"needs {self.needed} {self.imports - other.imports or ''} {only} {self.said}"
+            if self.linked
+            else self.said
+        )
 
 
 def call(*words, **options):
@@ -101,9 +114,16 @@ def read_result(path, said):
         words = line.split()
         if "(NEEDED)" in words:
             result.needed.append(words[-1].strip("[]"))
-        elif len(words) >= 8 and words[0][:-1].isdigit() and words[6] != "UND":
+        elif (
+            len(words) >= 8
+            and words[0][:-1].isdigit()
+            and words[6] != "UND"
+            and words[4] != "LOCAL"
+        ):
             size, kind, binding, visibility = words[2:6]
             result.exports[words[7]] = Export(kind, binding, visibility, int(size))
+        elif words[4:7] == ["GLOBAL", "DEFAULT", "UND"] and path != "program":
+            result.imports.add(words[7])
     return result
 
 
@@ -121,7 +141,8 @@ def compare(seed, launchers, gnu_lto=True):
         os.mkdir(linker)
     assemble("start.o", START)
     excuses = set()
-    for link in Project(seed).links:
+    project = Project(seed)
+    for link in project.links:
         make_inputs(link, lto=True)
         ours = make(link, "fitlink", link.has_bytecode, launchers)
         theirs, more = agree(link, ours, gnu_lto)
@@ -133,7 +154,12 @@ def compare(seed, launchers, gnu_lto=True):
     theirs, ours = printed("gnu"), printed("fitlink")
     if theirs == ours:
         return ["same output" if ours[0] == 0 else "neither program starts", *excuses]
-    if gnu_lto and Project(seed).uses_lto:
+    if without_weak_values(link, theirs[1]) == without_weak_values(link, ours[1]) != []:
+        return ["same output", COPIED, *excuses]
+    has_lto = gnu_lto and link.has_bytecode
+    if make(link, "gnu", has_lto, again=second_turn(link)).linked and printed("gnu") == ours:
+        return ["same output", *{*excuses, BACKWARD}]
+    if gnu_lto and project.uses_lto:
         return [*{*compare(seed, launchers, gnu_lto=False), WITHOUT_LTO}]
     only = sorted(set(theirs[1]) - set(ours[1])), sorted(set(ours[1]) - set(theirs[1]))
     raise Difference(f"output\n  GNU ld: {theirs[0]} {only[0]}\n  fitlink: {ours[0]} {only[1]}")

@@ -7,7 +7,7 @@ changes with LTO, a version script that is ignored, or a refusal of a program th
 import re
 from typing import NamedTuple
 
-from libraries.projects import VARIABLES
+from libraries.projects import FIRST_MARK, NAMES, VARIABLES
 
 BACKWARD = "fitlink resolves a backward reference"
 WITHOUT_LTO = "GNU ld agrees with fitlink only without LTO"
@@ -17,8 +17,10 @@ OVERLOOKED = "GNU ld overlooks an undefined symbol under --no-allow-shlib-undefi
 NO_COPY = "GNU ld refuses to copy a variable that needs no copy"
 INDIRECT = "GNU ld refuses a library's undefined symbol only because it has seen a definition"
 PROTECTED = "GNU ld gives a protected symbol a second address"
-UNRESOLVABLE = "GNU ld loses track of a symbol, and calls its relocation unresolvable"
-NAMED_VERSION = "GNU ld does not find a version that a library on the command line defines"
+UNRESOLVABLE = "GNU ld loses track of a symbol, and cannot relocate it or writes a damaged library"
+COPIED = (
+    "GNU ld initialises a common symbol from a weak variable, but only for some orders and code"
+)
 
 # What the one linker that refuses says, and whether that is excused only for a shared library.
 REFUSALS = {
@@ -26,7 +28,7 @@ REFUSALS = {
     PROTECTED: ("but it is protected", False),
     NO_COPY: (r"non-copyable protected symbol `v\d' in \.\./", False),
     INDIRECT: ("DSO missing from command line", True),
-    UNRESOLVABLE: ("unresolvable R_X86_64", False),
+    UNRESOLVABLE: ("unresolvable R_X86_64|invalid needed version|no symbol version section", False),
 }
 
 
@@ -48,8 +50,6 @@ def explain(link, theirs, ours, *, has_second_turn, lacks_lto):
     if not (ours.linked or theirs.linked):
         return set()
     if not (ours.linked and theirs.linked):
-        if ours.linked and _misses_versions(link, theirs.said):
-            return {NAMED_VERSION}
         if theirs.linked and _has_overlooked_needs(link, ours.said):
             return {OVERLOOKED}
         said = theirs.said if ours.linked else ours.said
@@ -60,7 +60,7 @@ def explain(link, theirs, ours, *, has_second_turn, lacks_lto):
         } or None
     # A library that a backward reference needs keeps its place on the command line.
     order = sorted if has_second_turn else list
-    if order(theirs.needed) != order(ours.needed):
+    if order(theirs.needed) != order(ours.needed) or theirs.imports != ours.imports:
         return None
     commons = {symbol.name for symbol in link.symbols if symbol.kind == "common"}
     excuses, expected = set(), dict(theirs.exports)
@@ -94,15 +94,16 @@ def explain(link, theirs, ours, *, has_second_turn, lacks_lto):
     return excuses
 
 
-def _misses_versions(link, said):
-    """That happens when an object defines the plain name too."""
-    needs = set(re.findall(r"\): undefined reference to `(\w+)@(\w+)'", said))
-    return needs and needs <= {
-        (symbol.name, symbol.version.strip("@"))
+def without_weak_values(link, records):
+    """Leave out the initial value of each common symbol that a library also defines weakly."""
+    commons = {symbol.name for symbol in link.symbols if symbol.kind == "common"}
+    weak = {
+        NAMES.index(symbol.name)
         for library in link.libraries
         for symbol in library.symbols
-        if f"./{library.output}" in link.inputs and symbol.kind != "use"
+        if symbol.weak and symbol.kind == "initialised" and symbol.name in commons
     }
+    return [(who, name, seen >> FIRST_MARK * (name in weak)) for who, name, seen in records]
 
 
 def _has_overlooked_needs(link, said):

@@ -227,6 +227,9 @@ class Project:
             members = objects(2, True)
             link.archives[f"liba{self.count}.a"] = members
         offered = [export for library in libraries for export in self.exports[library]]
+        # GNU ld binds name@VERSION to an object's plain name, which defeats the purpose.
+        own = {each.name for each in link.symbols}
+        offered = [(name, "" if name in own else version) for name, version in offered]
         offered += [(each.name, "") for each in link.symbols]
         for each in link.all_objects:
             self._add_uses(each, offered)

@@ -136,6 +136,10 @@ def test_a_version_that_a_library_lacks_is_reported():
     program(MAIN, mid, "-Wl,-rpath-link,far")
     leaf("OLD")
     assert "leaf@NEW" in program(MAIN, mid, "-Wl,-rpath-link,far", status=1).stderr
+    for version, status in {"OTHER": 1, "NEW": 0}.items():
+        script = write("own.map", f"{version} {{ leaf; }};")
+        flags = f"-Wl,-rpath-link,far,--version-script={script}"
+        program(MAIN + "int leaf() { return 0; }", mid, flags, status=status)
 
 
 def test_libraries_that_need_each_other():

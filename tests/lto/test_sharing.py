@@ -84,3 +84,10 @@ def test_a_common_symbol_is_exported_at_its_largest_size(compiler, sizes):
     bytecode = compile_("own.c", source, "-fcommon", "-fPIC", "-flto", compiler=compiler)
     drive("-shared", "-flto", plain, bytecode, compiler=compiler)
     assert [Elf().dynamic_symbols[name]["st_size"] for name in ("block", "alone")] == [256, 4]
+
+
+def test_a_weak_use_does_not_excuse_a_strong_one():
+    weak = "__attribute__((weak)) int f(); int g(); int main() { return f ? f() : g(); }"
+    sources = {"main.c": weak, "g.c": "int f(); int g() { return f() + 1; }"}
+    objects = [compile_(name, source, "-flto") for name, source in sources.items()]
+    assert "undefined symbol: f" in drive("-flto", *objects, status=1).stderr

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import partial
 
 from fitlink.lto.file_rules import compiled_file
-from fitlink.lto.resolutions import settled_names
+from fitlink.lto.resolutions import WEAK_UNDEFINED, settled_names
 from fitlink.model import kinds
 from fitlink.model.files import InputFile
 from fitlink.model.graph import Graph
@@ -40,6 +40,14 @@ class Choice:
         self.resolutions = resolutions
         self.needed = {library.soname: library for library in rehearsal.libraries.needed}
         self.settled = settled_names(self.graph)
+        # gcc may merge one file's weak use of a name and another's strong one into a weak one.
+        self.required = [
+            entry[0]
+            for each in rehearsal.bytecode.values()
+            for entry in each.entries
+            if entry[1] == WEAK_UNDEFINED
+            and global_symbol(self.graph, entry[0]).flags & kinds.REQUIRED
+        ]
         self.enlarged = rehearsal.libraries.enlarged
         self.machine_chosen_by = rehearsal.machine_chosen_by
         self.machine = rehearsal.machine if self.machine_chosen_by else None  # Bitcode has no say.
@@ -122,6 +130,9 @@ class Replay(Loader):
         for name, visibility in choice.resolutions.visibilities.items():
             if symbol := find_symbol(graph, name):
                 symbol.restrict(visibility)
+        for name in choice.required:
+            if find_symbol(graph, name):
+                self.resolver.require(name)
         self._search_libraries()
         super()._finish()
 

@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
+    from fitlink.model.statements import Version
     from fitlink.passes.explain import Explainer
     from fitlink.passes.load import Loader
     from fitlink.passes.resolve import Resolver
@@ -39,7 +40,7 @@ def of_garbage(graph: Graph, outcome: Outcome) -> None:
         )
 
 
-def of_libraries(inputs: Loader, target: Target, outcome: Outcome) -> None:
+def of_libraries(inputs: Loader, versions: list[Version], target: Target, outcome: Outcome) -> None:
     libraries, options = inputs.libraries, target.options
     may_copy = options.copy_relocations and not options.shared
     if oversized := libraries.copy_enlarged(may_copy):
@@ -51,7 +52,7 @@ def of_libraries(inputs: Loader, target: Target, outcome: Outcome) -> None:
         # A native program would not start, but a cross link's target may have what is not here.
         if inputs.is_cross_link:
             return
-    if unmet := libraries.unmet_needs():
+    if unmet := libraries.unmet_needs([version.name for version in versions]):
         explainer = _explainer(target)
         outcome.add(explainer.limited(unmet, explainer.unmet_need))
 

@@ -115,14 +115,26 @@ class Libraries:
         demands: Index = kinds.REQUIRED | (0 if is_listed else kinds.LIBRARY_REQUIRES)
         for i in range(row.view.first_global, row.view.symbol_count):
             symbol = self.graph.symbols + row.symbol_ids[i]
-            if (
-                not symbol.flags & kinds.SCRIPTED
-                and (symbol.flags & demands or symbol.state == kinds.COMMON)
-                and _would_define(library, row, i, symbol)
-            ):
+            is_open: cython.bint = (
+                not self.is_looking_back if symbol.state == kinds.COMMON else symbol.flags & demands
+            )
+            if is_open and self.would_define(library, i, symbol):
                 library.reasons.append(row.symbol_ids[i])
         wanted = self.named_versions(kinds.REQUIRED)
         return bool(library.reasons or self.find_versions(library, wanted))
+
+    @cython.cfunc
+    @cython.inline
+    def would_define(self, library: LibraryFile, index: Index, symbol: SymbolRef) -> cython.bint:
+        view = cython.address(self.graph.objects[library.number].view)
+        if view.symbols[index].section == elf.SHN_UNDEF or symbol.other & elf.STV_MASK:
+            return False
+        if symbol.flags & kinds.SCRIPTED or not _is_default(version_of(library, index)):
+            return False
+        if symbol.state != kinds.COMMON:
+            return symbol.state < kinds.IMPORTED
+        number: Index = symbol - self.graph.symbols
+        return replaces_common(view, index) and number not in self.resolver.defined_commons
 
     def need(self, library: LibraryFile, turn: int) -> None:
         if library.needed:
@@ -138,7 +150,7 @@ class Libraries:
             symbol = self.graph.symbols + row.symbol_ids[i]
             if self.is_looking_back and self.is_overtaken(symbol, library, i):
                 symbol.state, symbol.size = kinds.UNSEEN, 0
-            if _would_define(library, row, i, symbol):
+            if self.would_define(library, i, symbol):
                 _import(library, row, i, symbol)
         self.import_versions(library)
         self.require(library)
@@ -273,7 +285,7 @@ class Libraries:
         row = self.graph.objects + library.number
         for i in range(row.view.first_global, row.view.symbol_count):
             symbol = self.graph.symbols + row.symbol_ids[i]
-            if not _would_define(library, row, i, symbol):
+            if not self.would_define(library, i, symbol):
                 continue
             if symbol.state == kinds.COMMON and not self.is_lenient:
                 symbol.state, symbol.file = kinds.UNDEFINED, library.number
@@ -337,7 +349,9 @@ class Libraries:
                 found[symbol] = library
         return found
 
-    def unmet_needs(self) -> list[tuple[LibraryFile, SymbolHandle, bytes]]:
+    def unmet_needs(
+        self, own_versions: list[bytes]
+    ) -> list[tuple[LibraryFile, SymbolHandle, bytes]]:
         """What libraries require and nothing exports: the library, the symbol and its version."""
         graph = self.graph
         unmet: list[tuple[LibraryFile, SymbolHandle, bytes]] = []
@@ -352,9 +366,11 @@ class Libraries:
         unmet = [
             need for need in unmet if need[0].needed or oldest.get(need[1].id) in (None, need[0])
         ]
+        names = dict(enumerate(own_versions, FIRST_VERSION))
         for (number, version), library in self.versioned_needs.items():
             symbol = self.own_version(number, version)
-            if not symbol.flags & kinds.EXPORTED or symbol.version < FIRST_VERSION:
+            own = names.get(symbol.version & ~elf.VERSYM_HIDDEN)
+            if not symbol.flags & kinds.EXPORTED or own != version:
                 unmet.append((library, SymbolHandle(graph, number), version))
         return unmet
 
@@ -413,21 +429,6 @@ def _version_name(library: LibraryFile, version: u16) -> bytes:
 @cython.exceptval(check=False)
 def _entry_of(graph: Graph, symbol: SymbolRef) -> ElfSymbolRef:
     return graph.objects[symbol.file].view.symbols + symbol.index
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _would_define(
-    library: LibraryFile, row: ObjectRef, index: Index, symbol: SymbolRef
-) -> cython.bint:
-    if row.view.symbols[index].section == elf.SHN_UNDEF or symbol.other & elf.STV_MASK:
-        return False
-    if not _is_default(version_of(library, index)):
-        return False
-    if symbol.state == kinds.COMMON:
-        return replaces_common(cython.address(row.view), index)
-    return symbol.state < kinds.IMPORTED
 
 
 @cython.cfunc
