@@ -43,6 +43,34 @@ def test_veneers_suit_the_core(core, style):
             assert ours.sections[name]["sh_size"] <= theirs.sections[name]["sh_size"]
 
 
+@pytest.mark.parametrize("core", ["arm7tdmi", "arm926ej-s", "arm1176jzf-s", "cortex-m0"])
+@pytest.mark.parametrize("distance", [4 * MIB - 2, 4 * MIB, -4 * MIB, -4 * MIB - 2])
+def test_a_call_reaches_4_mib_before_cortex_m(core, distance):
+    assemble(core, "function _start; bl far")
+    elf = link("a.o", "-Ttext=8000000", f"--defsym=far={0x800_0005 + distance}")
+    is_too_far = core != "cortex-m0" and not -4 * MIB <= distance < 4 * MIB
+    assert len(veneers(elf)) == is_too_far
+
+
+@pytest.mark.parametrize("options", [[], ["--pic-veneer"]])
+def test_veneers_for_old_cores_have_only_short_instructions(options):
+    assemble("arm7tdmi", there_and_back())
+    elf = link("a.o", "-Ttext=8000", "--section-start=.far=600000", *options)
+    assert len(veneers(elf)) == 2
+    assert call("cortex-m0", elf) == 210
+
+
+def test_a_call_to_a32_code_is_refused():
+    assemble("arm926ej-s", "function _start; blx label; bl rom")
+    assemble("arm926ej-s", ".arm; .globl label; label: bx lr", "label")
+    assemble("arm926ej-s", "function label; bx lr", "thumb")
+    for name, address in (("even", 0x100), ("odd", 0x101)):
+        assemble("arm926ej-s", f".globl rom; .type rom, %function; rom = {address}", name)
+    assert "label is A32" in refusal("a.o", "label.o", "odd.o").message
+    assert "rom is A32" in refusal("a.o", "thumb.o", "even.o").message
+    link("a.o", "thumb.o", "odd.o")
+
+
 def test_an_assembler_s_guess_does_not_choose_the_veneer():
     assemble("cortex-m0", there_and_back())
     assemble("cortex-m0", ".cpu arm1156t2-s; nop.w", "b")

@@ -83,6 +83,8 @@ STAYS_THUMB = cython.declare(u16, 0x1000)  # The bit that makes a call BL and no
 ADDS_OFFSET = cython.declare(u16, 0x80)  # the one that makes LDR add to the PC,
 SUBTRACTS = cython.declare(u16, 0xA0)  # and those that make ADR subtract from it.
 
+CALL_BITS, THUMB1_CALL_BITS = 25, 23  # Before Armv6T2, a call reaches only 4 MiB.
+
 # e_flags. Version 4 of the ABI is a draft of version 5.
 EABI_VERSION, EABI_VERSION_4, EABI_VERSION_5 = 0xFF00_0000, 0x0400_0000, 0x0500_0000
 HAS_ENTRY, SOFT_FLOAT, HARD_FLOAT = 0x2, 0x200, 0x400
@@ -90,10 +92,10 @@ OS_ABI = 7  # In e_ident.
 OS_ABIS = (elf.ELFOSABI_NONE, 3, 64)  # The others are GNU's extensions, and Arm's symbol versions.
 
 
-def _table() -> Table:
+def _table(call_bits: int) -> Table:
     table = Table("R_ARM_", THUMB_WORD, THUMB_BYTE + 1)
     _add_data(table)
-    _add_instructions(table)
+    _add_instructions(table, call_bits)
     return table
 
 
@@ -125,7 +127,7 @@ def _add_data(table: Table) -> None:
     add(THUMB_WORD, "ABS32", symbol, zero, 4, flags=kinds.PATCHED)
 
 
-def _add_instructions(table: Table) -> None:
+def _add_instructions(table: Table, call_bits: int) -> None:
     add, symbol, callee = table.add, kinds.SYMBOL, kinds.CALLEE
     zero, place, aligned = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_ALIGNED_PLACE
     refined, patched = kinds.REFINED, kinds.PATCHED
@@ -134,7 +136,7 @@ def _add_instructions(table: Table) -> None:
     conditional = ((1, 11, 16), (12, 6, 0), (18, 1, 29), (19, 1, 27), (20, 1, 10))
     low = ((0, 8, 16), (8, 3, 28), (11, 1, 10), (12, 4, 0))
     high = ((16, 8, 16), (24, 3, 28), (27, 1, 10), (28, 4, 0))
-    add(CALL, "THM_CALL", callee, place, 4, signed(25), far, branch)
+    add(CALL, "THM_CALL", callee, place, 4, signed(call_bits), far, branch)
     add(JUMP24, "THM_JUMP24", callee, place, 4, signed(25), far, branch)
     add(51, "THM_JUMP19", callee, place, 4, signed(21), conditional, branch)
     add(102, "THM_JUMP11", callee, place, 2, signed(12), ((1, 11, 0),), patched)
@@ -200,7 +202,7 @@ class ArmEngine(Engine):
     def patch(self, site: SiteRef, contents: Bytes) -> cython.int:
         kind, place = site.howto.type, contents + site.offset
         if site.howto.subject == kinds.CALLEE:
-            return _patch_branch(site, place)
+            return _patch_branch(self, site, place)
         if kind >= THUMB_WORD:
             site.value |= 1
         elif kind not in (PC12, ALU_PREL):
@@ -237,7 +239,7 @@ class ArmEngine(Engine):
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _patch_branch(site: SiteRef, place: Bytes) -> cython.bint:
+def _patch_branch(engine: Engine, site: SiteRef, place: Bytes) -> cython.bint:
     kind = site.howto.type
     if site.symbol.section == kinds.NOWHERE:
         # A missing weak function is skipped. A branch may end an IT block, so it stays one.
@@ -251,6 +253,7 @@ def _patch_branch(site: SiteRef, place: Bytes) -> cython.bint:
     if kind in (CALL, JUMP24) and in_range(site.howto, site.value):
         write16(place + 2, read16(place + 2) | STAYS_THUMB)
         site.value = _flip_high_bits(site.value)
+        retype(engine, site, JUMP24)  # The same field, whose limits allow for the flipped bits.
     return False
 
 
@@ -291,7 +294,7 @@ class Arm(Target):
     machine = elf.EM_ARM
     word_size = 4
     engine_class = ArmEngine
-    relocations = _table()
+    relocations = _table(CALL_BITS)
 
     known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
     image_base = 0x8000
@@ -310,6 +313,9 @@ class Arm(Target):
         for file in objects:
             self._check_abi(file)
         self.core = core = Attributes(self, objects)
+        if not core.has_long_calls:
+            self.relocations = _table(THUMB1_CALL_BITS)
+            cython.cast(ArmEngine, self.engine).table = self.relocations
         self.flags = EABI_VERSION_5 | (HARD_FLOAT if core.hard_float else SOFT_FLOAT)
         self.attributes = core.to_bytes()
         self.index = UnwindIndex(self.graph, self.options.merge_exidx)

@@ -6,9 +6,9 @@ demand, and keeps a promise only if all inputs do. A tag that an object leaves o
 
 from __future__ import annotations
 
-from fitlink.diagnostics import Diagnostic, error, show
+from fitlink.diagnostics import Diagnostic, LinkError, error, show
 from fitlink.elf import constants as elf
-from fitlink.model.handles import sections_of, symbols_of
+from fitlink.model.handles import SymbolHandle, sections_of, symbols_of
 from fitlink.targets import attributes
 from fitlink.targets.attributes import (
     describe_unknown,
@@ -60,7 +60,8 @@ PROFILES = {
     15: "R",
     **dict.fromkeys((V8M_BASE, V8M_MAIN, V8_1M), "M"),
 }
-WITHOUT_THUMB2 = (0, 1, 2, 3, 4, 5, 6, 7, 9, V6M, V6SM, V8M_BASE)
+BEFORE_CORTEX_M = (0, 1, 2, 3, 4, 5, 6, 7, 9)  # Less Armv6T2, which brought Thumb-2.
+WITHOUT_THUMB2 = (*BEFORE_CORTEX_M, V6M, V6SM, V8M_BASE)
 # The values of a tag from the least demanding, where that is not the order of their numbers.
 ORDERS = {
     ARCHITECTURE: (*WITHOUT_THUMB2, V6T2, V7, V7EM, V8M_MAIN, V8_1M),
@@ -97,6 +98,7 @@ CHOICES = {
 }
 # Disagreeing on these harms only a program that passes such a value between the two objects.
 RISKS = (WCHAR_SIZE, ENUM_SIZE)
+R_ARM_THM_CALL = 10
 R_ARM_V4BX = 40  # It only marks an instruction.
 
 
@@ -117,6 +119,8 @@ class Attributes:
             stated = read[firsts[file.attributes]]
             if (stated.get(ARM_ISA) or not stated) and not self._is_trivial(objects):
                 self._refuse_arm_code(file)
+            if stated.get(ARM_ISA):
+                self._refuse_arm_calls(file)
         tags = sorted({tag for tags in self.inputs.values() for tag in tags})
         self.merged = {tag: self._merge(tag) for tag in tags}
         self.hard_float = self.merged.get(FLOAT_ARGUMENTS) == 1
@@ -125,6 +129,7 @@ class Attributes:
         told = [tags for tags in self.inputs.values() if tags.get(PROFILE)]
         cores = {tags.get(ARCHITECTURE, 0) for tags in told or self.inputs.values()}
         self.has_thumb2 = not cores.issubset(WITHOUT_THUMB2)
+        self.has_long_calls = not cores or not cores.issubset(BEFORE_CORTEX_M)
         self.has_movw = self.has_thumb2 or V8M_BASE in cores
         self.has_trustzone = not cores.isdisjoint((V8M_BASE, V8M_MAIN, V8_1M))
 
@@ -156,12 +161,19 @@ class Attributes:
         for symbol in symbols_of(self.graph, file):
             own = symbol.file is file and symbol.section.flags & elf.SHF_EXECINSTR
             if own and symbol.type == elf.STT_FUNC and not symbol.value & 1:
-                raise error(
-                    "foreign-input",
-                    f"{show(symbol.name)} is A32 code, and fitlink links only Thumb, for Cortex-M",
-                    place=str(file),
-                    notes=["give the compiler -mcpu=cortex-m..., when linking as well"],
-                )
+                raise _arm_code_error(symbol, file)
+
+    def _refuse_arm_calls(self, file: InputFile) -> None:
+        """Only a call shows A32 code that is at a plain label, or in another image."""
+        for section in sections_of(self.graph, file):
+            calls = [row for row in section.relocations if row[1] == R_ARM_THM_CALL]
+            code = section.contents if calls else b""
+            for offset, _, number, _ in calls:
+                callee = SymbolHandle(self.graph, number)
+                is_blx = not int.from_bytes(code[offset + 3 : offset + 4], "little") & 0x10
+                is_function = callee.type == elf.STT_FUNC
+                if callee.section.id and (not callee.value & 1 if is_function else is_blx):
+                    raise _arm_code_error(callee, file)
 
     def _merge(self, tag: int) -> int | bytes:
         inputs = list(self.inputs.values())
@@ -204,6 +216,15 @@ class Attributes:
                 )
             )
         return chosen
+
+
+def _arm_code_error(symbol: SymbolHandle, file: InputFile) -> LinkError:
+    return error(
+        "foreign-input",
+        f"{show(symbol.name) or 'a label'} is A32 code, and fitlink links only Thumb, for Cortex-M",
+        place=str(file),
+        notes=["give the compiler -mcpu=cortex-m..., when linking as well"],
+    )
 
 
 def _form_of(tag: int) -> int:
