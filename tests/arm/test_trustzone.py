@@ -63,16 +63,18 @@ def test_non_secure_code_enters_only_through_gateways():
 
 
 @pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang-22"])
-def test_entry_functions_survive_lto(compiler):
+@pytest.mark.parametrize("library", [WRITE, []])
+def test_entry_functions_survive_lto(compiler, library):
     source = "__attribute__((cmse_nonsecure_entry)) int entry(int n) { return n + 1; }"
     flags = [f"-mcpu={M33}", "-mcmse", "-O2", "-flto"]
     if compiler == "clang-22":
         bytecode = compile_("s.c", source, "--target=arm-none-eabi", *flags, compiler=compiler)
-        ld(bytecode, *PLACES, *WRITE)
+        ld(bytecode, *PLACES, *library, "-oout")
     else:
-        options = ",".join(["-Wl", *PLACES, *WRITE])
-        drive(write("s.c", source), *flags, "-nostdlib", options, compiler=compiler)
-    assert offsets() == {"entry": 0}
+        options = ",".join(["-Wl", *PLACES, *library])
+        drive(write("s.c", source), *flags, "-nostdlib", options, "-oout", compiler=compiler)
+    assert Elf("out").address("entry") == START + 1
+    assert not library or offsets() == {"entry": 0}
 
 
 def entries(*names, core=M33):

@@ -28,7 +28,8 @@ def build(family, layout):
     (compiler, *flags), ar = COMPILERS[family]
     flags += ["-mcpu=cortex-m3", "-Os", "-flto"]
     sources = {
-        "flash.c": "volatile int reg; void erase(int page) { reg = page; }",
+        "flash.c": "volatile int reg; void erase(int page) { reg = page; }"
+        '__attribute__((section(".table"))) void (*const table)(int) = erase;',
         "scale.c": "int scale(int x) { return 3 * x; }",
         "main.c": "void erase(int); int scale(int); void reset(void) { for (;;) erase(scale(2)); }",
     }
@@ -47,6 +48,12 @@ def test_code_goes_where_its_files_rule_says(family, layout):
     assert image.address("erase") >= RAM > image.address("reset")
     if layout != "the-others":
         assert "scale" not in image.symbols  # The other files are still optimised together.
+
+
+@pytest.mark.parametrize("family", COMPILERS)
+def test_a_rule_keeps_what_nothing_refers_to(family):
+    image = build(family, FAST % "KEEP(*flash.o(.table))" + TEXT % "*(.text*)")
+    assert image.address("table") == RAM
 
 
 def test_a_rule_may_name_the_compiled_objects():

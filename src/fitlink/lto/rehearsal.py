@@ -8,6 +8,7 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.embed import Machine, Wrapper
 from fitlink.lto import resolutions
+from fitlink.lto.cmse import may_have_entries
 from fitlink.lto.file_rules import placed_by_name
 from fitlink.lto.plugins import Unit
 from fitlink.model import kinds
@@ -49,6 +50,8 @@ class Rehearsal(Loader):
         self.bytecode: dict[InputFile, Bytecode] = {}
         self.offloaded: set[InputFile] = set()  # The files with gcc's code for an accelerator.
         self.offers: dict[InputFile, Extent] = {}  # The files of both kinds, in order.
+        # The bytecode whose definitions may be needed although nothing refers to them.
+        self.preserved: set[InputFile] = set()
         self.paths: dict[Source, bytes] = {}
         for name in sorted(kept):
             if kept[name]:
@@ -77,6 +80,8 @@ class Rehearsal(Loader):
         self.resolver.add_object(file, source_of(self.graph, stand_in(claimed.entries)))
         self.chosen.append((file, source))
         self.bytecode[file] = claimed
+        if may_have_entries(source.head(len(source)), is_bitcode=is_bitcode):
+            self.preserved.add(file)
 
     def _is_passed_over(self, member: Bytecode) -> bool:
         """A common symbol takes a member from an archive only for an initial value."""
@@ -95,7 +100,9 @@ class Rehearsal(Loader):
 
     def units(self) -> list[Unit]:
         """The sets of files to compile together: those of each plugin, less the loners."""
-        loners = self._loners()
+        placed = placed_by_name(all_statements(self.script), self.bytecode)
+        self.preserved |= placed  # The rule may be a KEEP, as for a vector table.
+        loners = self._loners(placed)
         units: dict[object, Unit] = {}
         for file, extent in self.offers.items():
             claimed = self.bytecode.get(file)
@@ -111,7 +118,7 @@ class Rehearsal(Loader):
             unit.members += [claimed] if claimed else []
         return list(units.values())
 
-    def _loners(self) -> set[InputFile]:
+    def _loners(self, placed: set[InputFile]) -> set[InputFile]:
         """The files to compile one by one: a script places them, or a definition is replaced.
 
         A compiler joins each call to a definition of that name, before --wrap or a script can come
@@ -120,8 +127,7 @@ class Rehearsal(Loader):
         replaced = [*self.options.wrapped, *self.overridden_symbols()]
         symbols = (find_symbol(self.graph, name) for name in replaced)
         readers = {each.file: each.reader for each in self.bytecode.values()}
-        loners = {symbol.file for symbol in symbols if symbol and symbol.defined}
-        loners |= placed_by_name(all_statements(self.script), self.bytecode)
+        loners = placed | {symbol.file for symbol in symbols if symbol and symbol.defined}
         beaten_by: dict[InputFile, set[InputFile]] = {}
         for each in self.bytecode.values():
             if not each.reader.is_llvm:

@@ -41,7 +41,6 @@ class Resolutions:
     overridden: set[int]
     measured: set[tuple[int, int]]
     keep_visible: cython.bint
-    keep_all: cython.bint
     relocatable: cython.bint
     duplicates: list[Diagnostic]
     answers = cython.declare(list, visibility="readonly")
@@ -55,8 +54,6 @@ class Resolutions:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
         self.relocatable = inputs.options.relocatable
-        # Bytecode does not show which functions are TrustZone's entries, which nothing here calls.
-        self.keep_all = self.relocatable or inputs.options.cmse_implib
         self.duplicates, self.winners, self.localized, self.visibilities = [], {}, set(), {}
         self.measured = set()
         inputs.decide_exports()
@@ -65,6 +62,8 @@ class Resolutions:
         named = {self.graph.lookup(name) for name in inputs.named_symbols()}
         for symbol in self.overridden | named:
             self.sole_user[symbol] = OUTSIDE
+        for file in inputs.preserved:
+            self.keep_definitions(file.number)
         self.answers = [[self.answer(each, unit.alone) for each in unit.members] for unit in units]
         if not inputs.options.allow_multiple_definitions:
             inputs.outcome.add(self.duplicates[: inputs.options.error_limit or None])
@@ -86,6 +85,12 @@ class Resolutions:
             for i in range(row.view.first_global, row.view.symbol_count if row.relocatable else 0):
                 earlier = self.sole_user[row.symbol_ids[i]]
                 self.sole_user[row.symbol_ids[i]] = user if earlier in (0, user) else OUTSIDE
+
+    def keep_definitions(self, file: Index) -> None:
+        row = self.graph.objects + file
+        for i in range(row.view.first_global, row.view.symbol_count):
+            if self.graph.symbols[row.symbol_ids[i]].file == file:
+                self.sole_user[row.symbol_ids[i]] = OUTSIDE
 
     def answer(self, bytecode: "Bytecode", alone: bool) -> bytes:
         file: Index = bytecode.file.number
@@ -136,7 +141,7 @@ class Resolutions:
         row = self.graph.symbols + symbol
         if row.flags & kinds.LOCALIZED:
             self.localized.add(name_of(row))
-        if self.keep_all or self.sole_user[symbol] == OUTSIDE or b"@" in name:
+        if self.relocatable or self.sole_user[symbol] == OUTSIDE or b"@" in name:
             return PREVAILING
         if self.keep_visible and not row.other & elf.STV_MASK:
             return PREVAILING
