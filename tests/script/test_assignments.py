@@ -92,9 +92,14 @@ NUMBERS = {
     "DEFINED(first) ? 4 : first": 4,
     "MAX(last - first, 8)": 40,
     "last > first": 1,
+    "last - ABSOLUTE(first)": 40,
+    "last - fixed": 40,
+    "last - LOADADDR(table)": 40,
 }
 ADDRESSES = {
     "first + 4": 4,
+    "last - ABSOLUTE(4)": 36,
+    "first + (ABSOLUTE(last) - fixed)": 40,
     "later": 44,
     "first + (last - first)": 40,
     "last - (last - first)": 0,
@@ -122,6 +127,7 @@ def link_pie(expressions, **options):
     script = f"""SECTIONS {{
         table : {{ first = .; *(table) last = .; within = ABSOLUTE(last - first) / 4; }}
         page = 4096;
+        fixed = ABSOLUTE(first);
         {" ".join(map("{} = {};".format, names, expressions))}
         later = last + 4;
     }} INSERT AFTER .data;"""
@@ -135,6 +141,16 @@ def test_addresses_move_in_a_pie_and_numbers_do_not():
     *values, within, base = (int(word, 16) for word in run("./out").stdout.split())
     expected = NUMBERS | {name: base + offset for name, offset in ADDRESSES.items()}
     assert (dict(zip(expected, values, strict=True)), within) == (expected, 10)
+
+
+def test_an_offset_into_a_region_does_not_move():
+    code = compile_("a.s", ".data; .quad offset; .globl last; last:")
+    script = """MEMORY { RAM (rwx) : ORIGIN = 0x1000, LENGTH = 64K }
+        SECTIONS { .data : { *(.data) } >RAM  offset = last - ORIGIN(RAM); }"""
+    ld("-pie", "--no-dynamic-linker", "-e0", code, "-T", write("a.ld", script))
+    elf = Elf()
+    assert elf.sections[".data"].data() == (elf.address("last") - 0x1000).to_bytes(8, "little")
+    assert "RELATIVE" not in run("readelf", "-r", "out").stdout
 
 
 def test_a_late_choice_of_a_number_is_refused_in_a_pie():

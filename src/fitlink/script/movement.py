@@ -3,6 +3,9 @@
 Scanning must know that before there are any addresses. So the assignments are evaluated on trial
 addresses, once at each of two load addresses. A symbol whose two values are as far apart as those
 is an address, and any other is a number: `end - start`, `start & 0xfff` or `ABSOLUTE(start)`.
+
+`end - ORIGIN(RAM)` is a difference of two addresses too, though one of them is fixed. A second
+trial finds those, by letting the fixed addresses move with the others.
 """
 
 from __future__ import annotations
@@ -37,9 +40,12 @@ def moving_symbols(
 
     `conditions` say how `?` chose in the real layout, once there is one.
     """
-    trial = Trial(state, assignments, conditions)
-    low, high = trial.run(0), trial.run(SHIFT)
-    return {name for name in low if (high[name] - low[name]) & MASK == SHIFT}
+    trial = Trial(state, assignments, conditions, moves_all=False)
+    moving = {name for name, shift in trial.shifts().items() if shift == SHIFT}
+    if moving and trial.has_fixed_addresses:
+        shifts = Trial(state, assignments, conditions, moves_all=True).shifts()
+        return {name for name in moving if shifts[name]}
+    return moving
 
 
 @cython.final
@@ -49,6 +55,8 @@ class Trial:
 
     state: Evaluator
     conditions: Conditions
+    moves_all: cython.bint
+    has_fixed_addresses: cython.bint
     defined: dict[bytes, Value]  # By objects.
     expected: dict[bytes, Value]  # From the linker, such as __start_NAME.
     steps: list[tuple[bytes, Expression, OutputSection]]
@@ -58,7 +66,10 @@ class Trial:
         real: Evaluator,
         assignments: list[tuple[Assignment, bytes | None]],
         conditions: Conditions,
+        *,
+        moves_all: bool,
     ) -> None:
+        self.moves_all, self.has_fixed_addresses = moves_all, False
         self.state = Evaluator(real.graph, real.script, real.options, real.code_bit)
         self.state.overridden = real.overridden
         self.state.by_name.clear()
@@ -68,6 +79,11 @@ class Trial:
             (each.name, self._prepare(each.value, each.place), self._section(home))
             for each, home in assignments
         ]
+
+    def shifts(self) -> dict[bytes, int]:
+        """How far each symbol moves when the image moves by SHIFT."""
+        low, high = self.run(0), self.run(SHIFT)
+        return {name: (high[name] - low[name]) & MASK for name in low}
 
     def run(self, base: int) -> dict[bytes, int]:
         state = self.state
@@ -107,14 +123,15 @@ class Trial:
         operator = expression[0]
         if operator in ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF"):
             self._section(expression[1])
-        if operator == "SEGMENT_START":
+        self.has_fixed_addresses |= operator in ("ABSOLUTE", "LOADADDR", "ORIGIN")
+        if operator == "SEGMENT_START" or (self.moves_all and operator in ("LOADADDR", "ORIGIN")):
             return ("ADDR", self._section(b"").name)
         if operator == "ASSERT":
             return self._prepare(expression[1], place)
         if operator == "?" and (place, expression[1]) in self.conditions:
             return self._prepare(expression[3 - self.conditions[place, expression[1]]], place)
         arguments = [self._prepare(each, place) for each in operands(expression)]
-        if operator == "ABSOLUTE":
+        if operator == "ABSOLUTE" and not self.moves_all:
             return (operator, ("&", (operator, *arguments), SHIFT - 1))
         return (operator, *arguments) if arguments else expression
 
