@@ -147,7 +147,7 @@ def test_an_offset_into_a_region_does_not_move():
     code = compile_("a.s", ".data; .quad offset; .globl last; last:")
     script = """MEMORY { RAM (rwx) : ORIGIN = 0x1000, LENGTH = 64K }
         SECTIONS { .data : { *(.data) } >RAM  offset = last - ORIGIN(RAM); }"""
-    ld("-pie", "--no-dynamic-linker", "-e0", code, "-T", write("a.ld", script))
+    ld("-pie", "--no-dynamic-linker", "-e0", code, "-T", write("a.ld", script), "-oout")
     elf = Elf()
     assert elf.sections[".data"].data() == (elf.address("last") - 0x1000).to_bytes(8, "little")
     assert "RELATIVE" not in run("readelf", "-r", "out").stdout
