@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -51,8 +52,28 @@ def compiled_modules() -> dict[str, Path]:
     }
 
 
+def initializer(module: str) -> str:
+    """Python looks for the library's own by its short name. The others need only differ."""
+    return "PyInit_compiled" if module == LIBRARY else f"PyInit_{module.replace('.', '__')}"
+
+
+def module_flags(module: str) -> list[str]:
+    """Cython names the initializer after the file, and two folders may use one file name."""
+    return [f"-DPyInit_{module.rpartition('.')[2]}={initializer(module)}"]
+
+
+def module_table(modules: Iterable[str]) -> str:
+    """The C source of the table in which `fitlink.compiled` finds each module."""
+    functions = [initializer(module) for module in modules]
+    return (
+        "".join(f"void* {function}(void);\n" for function in functions)
+        + f"void* (*const fitlink_initializers[])(void) = {{{', '.join(functions)}}};\n"
+        + f'const char* fitlink_modules = "{" ".join(modules)}";\n'
+    )
+
+
 def library() -> Extension:
-    """One extension for all modules, whose own names must therefore differ."""
+    """One extension for all modules."""
     modules = compiled_modules()
     Options.docstrings = False
     translated = cythonize(
@@ -62,17 +83,19 @@ def library() -> Extension:
         compiler_directives=DIRECTIVES,
         nthreads=JOBS,
     )
-    names = Path("build/cython/names.c")
-    text = f'const char* fitlink_modules = "{" ".join(modules)}";\n'
-    if not names.exists() or names.read_text() != text:
-        names.write_text(text)
-    return Extension(
+    table, text = Path("build/cython/modules.c"), module_table(modules)
+    if not table.exists() or table.read_text() != text:
+        table.write_text(text)
+    flags = {each.sources[0]: module_flags(each.name) for each in translated}
+    extension = Extension(
         LIBRARY,
-        [str(names), *(source for each in translated for source in each.sources)],
+        [str(table), *flags],
         define_macros=MACROS,
         extra_compile_args=FLAGS,
         extra_link_args=["-Wl,-z,noseparate-code"],  # Half as many segments to map at import.
     )
+    extension.source_flags = flags
+    return extension
 
 
 class BuildLibrary(build_ext):
@@ -84,7 +107,8 @@ class BuildLibrary(build_ext):
         def compile_one(source: str, options: dict) -> str:
             [made] = self.compiler.object_filenames([source], output_dir=options["output_dir"])
             if self.force or not Path(made).exists() or is_stale(made, source, __file__):
-                compile_all([source], **options)
+                flags = options["extra_postargs"] + extension.source_flags.get(source, [])
+                compile_all([source], **options | {"extra_postargs": flags})
             return made
 
         def compile_each(sources: list[str], **options: object) -> list[str]:

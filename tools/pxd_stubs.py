@@ -46,7 +46,7 @@ def variable(declaration: str) -> str:
 
 def blocks(text: str) -> Iterator[tuple[str, list[str]]]:
     """Yield each unindented line with the lines under it."""
-    text = re.sub(r"#.*", "", text)
+    text = re.sub(r'(?s:""".*?""")|#.*', "", text)  # Verbatim C, and comments.
     text = re.sub(
         r"\(\s*\n(.*?),?\s*\n\s*\)", lambda m: f"({' '.join(m[1].split())})", text, flags=re.S
     )
@@ -84,7 +84,7 @@ def declarations(text: str, module: str) -> Iterator[str]:
         elif re.fullmatch(r"cp?def enum:", head):
             yield from (f"{line.split()[0]}: int" for line in body)
         elif head.startswith("cdef extern"):
-            yield from (external(line) for line in body if not line.startswith('"""'))
+            yield from map(external, body)
         elif match := re.match(r"cdef class (\w+)", head):
             yield f"from {module} import {match[1]} as {match[1]}"
         elif match := FUNCTION.fullmatch(head):

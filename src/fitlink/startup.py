@@ -5,7 +5,6 @@ spares a search of the file system for each. What only some links need follows, 
 unpacked when it is imported. A checkout has no such file, and imports as usual.
 """
 
-import _imp
 import gc
 import posix
 import sys
@@ -17,6 +16,8 @@ import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.native.memory import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
+
+from fitlink.compiled import IMPORTER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def main() -> None:
     gc.disable()
     if (bundle := _map_bundle()) is not None:
         at_once, later = loads(bundle)
-        sys.meta_path.insert(0, Importer(bundle, later))
+        sys.meta_path.insert(0, BundleImporter(bundle, later))
         for name, relative, code in at_once:
             _load(name, relative, code)
     from fitlink.cli import ld
@@ -62,7 +63,7 @@ def _load(name: str, relative: str, code: "CodeType | None") -> None:
     """Import a module, with none of the searching and locking. Without code, it is compiled."""
     path = ROOT + relative if code else LIBRARY
     spec = ModuleSpec(name, SourceFileLoader(name, path) if code else None, origin=path)
-    module = sys.modules[name] = type(sys)(name) if code else _imp.create_dynamic(spec)
+    module = sys.modules[name] = type(sys)(name) if code else IMPORTER.create_module(spec)
     module.__spec__, module.__file__ = spec, path
     if path.endswith("/__init__.py"):
         module.__path__ = spec.submodule_search_locations = [path.rpartition("/")[0]]
@@ -71,12 +72,12 @@ def _load(name: str, relative: str, code: "CodeType | None") -> None:
     if code:
         exec(code, vars(module))
     else:
-        _imp.exec_dynamic(module)
+        IMPORTER.exec_module(module)
 
 
 @cython.final
 @cython.cclass
-class Importer:
+class BundleImporter:
     """Finds and loads the rest of the bundle."""
 
     bundle: memoryview
