@@ -15,7 +15,7 @@ from marshal import loads
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
-from cython.cimports.fitlink.native.memory import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
+from cython.cimports.posix.mman import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
 
 from fitlink.compiled import IMPORTER
 
