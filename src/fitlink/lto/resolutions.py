@@ -170,12 +170,12 @@ def weak_winners(graph: Graph, bytecode: "Bytecode") -> "set[InputFile]":
 
 
 def settled_names(graph: Graph) -> dict[bytes, list[bytes]]:
-    """The required imports, by their libraries' sonames, and under b"" the common symbols."""
+    """The imports in use, by their libraries' sonames, and under b"" the common symbols."""
     names: dict[bytes, list[bytes]] = {}
     for symbol in range(graph.symbol_count):
         row = graph.symbols + symbol
-        required = row.flags & (kinds.REQUIRED | kinds.LIBRARY_REQUIRES)
-        is_open = row.state == kinds.COMMON or (row.state == kinds.IMPORTED and required)
+        used = row.flags & (kinds.REFERENCED | kinds.LIBRARY_REQUIRES)
+        is_open = row.state == kinds.COMMON or (row.state == kinds.IMPORTED and used)
         if is_open and not row.flags & kinds.SCRIPTED:
             file = graph.files[row.file]
             soname = file.soname if isinstance(file, Library) else b""
