@@ -209,3 +209,12 @@ def test_a_known_option_is_refused_with_a_way_out(name):
     with pytest.raises(fitlink.LinkError, match="is not supported") as caught:
         fitlink.link(args=(f"-{name}" if name.startswith("z ") else f"--{name}").split())
     assert caught.value.diagnostics[0].notes == [WAYS_OUT[name]]
+
+
+def test_a_run_path_after_capital_r_need_not_exist():
+    main = compile_("main.c", "int main() {}")
+    for kind in ("-pie", "-no-pie", "-shared"):
+        drive(kind, main, "-Wl,-R,$ORIGIN/../lib,-R/not/installed:/yet")
+        [tag] = Elf().tags("DT_RUNPATH")
+        assert tag.runpath == "$ORIGIN/../lib:/not/installed:/yet"
+    assert "rom.elf: cannot read" in ld(main, "-R", "rom.elf", status=1).stderr

@@ -192,7 +192,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("L library-path", "DIR", ("search_paths", list), "Search DIR for libraries and scripts"),
         ("T script", "FILE", _input("script"), "Lay the output out by a linker script"),
         ("dT default-script", "FILE", ("default_script", bytes), "The same, unless there is a -T"),
-        ("R just-symbols", "FILE", _input("symbols"), "Take a linked file's addresses; a folder is a run path"),
+        ("R just-symbols", "FILE", _input("symbols"), "Take a linked file's addresses; a folder, or in a dynamic link a name that is not found, is a run path"),
         ("b format", "FORMAT", _input_format, "Read later inputs as binary, or as default"),
         ("( start-group", "", _input("begin"), "Search the archives up to --end-group repeatedly"),
         (") end-group", "", _input("end"), "End a group"),

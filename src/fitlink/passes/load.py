@@ -449,7 +449,10 @@ class Loader(Finder):
 
         from fitlink.elf.image import Image
 
-        if isdir(self.located(path)):
+        # A run path need not be on this machine. A static link has no use for one, and must not
+        # lose a ROM's addresses to a misspelt name.
+        is_dynamic = self.options.shared or self.options.interpreter
+        if isdir(self.located(path)) or (is_dynamic and not self.exists(path)):
             self.options.run_paths.append(path)
             return
         for symbol in Image(self.open(path).view(), show(path)).symbols:
