@@ -187,6 +187,15 @@ def test_a_failed_link_leaves_nothing_of_an_earlier_one(mistake, map_name, progr
     assert b"earlier" not in contents().values()
 
 
+@pytest.mark.parametrize("indirect", ["inputs.ld", "thin.a"])
+def test_a_failed_link_spares_an_object_that_it_never_came_to(indirect, program):
+    write("inputs.ld", f"INPUT({program})")
+    run("ar", "rcT", "thin.a", program)
+    before = contents()
+    ld("-labsent", indirect, "-Map", program, status=1)
+    assert contents() == before
+
+
 def test_closed_streams_matter_only_to_a_command_that_prints(program):
     shell("$LD a.o -o out <&- >&- 2>&- && $PYTHON -m fitlink pack a.s --symbol=s -o s.o >&-")
     assert Path("out").exists() and Path("s.o").exists()

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import posix
+
+from fitlink.files import load_file
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.options import Options
@@ -23,7 +27,7 @@ def remove_results(outcome: Outcome) -> None:
     """
     options, outputs = outcome.options, outcome.outputs
     stale = [path for path in _reports(options) if path not in outputs.written]
-    outputs.remove(_products(options) + stale)
+    outputs.remove(_products(options) + [path for path in stale if not _is_linkable(path)])
 
 
 def map_path(options: Options) -> bytes | None:
@@ -36,6 +40,19 @@ def map_path(options: Options) -> bytes | None:
     from os.path import basename, isdir, join
 
     return join(path, basename(output) + b".map") if isdir(path) else path
+
+
+def _is_linkable(path: bytes) -> bool:
+    """An object or an archive is no report. It may be an input of a script that was never read."""
+    from os.path import isfile
+
+    from fitlink.elf import archive, layouts
+
+    if not isfile(path) or not posix.access(path, posix.R_OK):
+        return False
+    return (
+        load_file(path)[:8].tobytes().startswith((layouts.MAGIC, archive.MAGIC, archive.THIN_MAGIC))
+    )
 
 
 def _products(options: Options) -> list[bytes]:
