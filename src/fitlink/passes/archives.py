@@ -257,7 +257,7 @@ class Shelf:
         for i in range(view.first_global, view.symbol_count):
             entry = view.symbols + i
             weaker = (
-                entry.section == elf.SHN_COMMON
+                entry.section in (elf.SHN_COMMON, elf.SHN_X86_64_LCOMMON)
                 or entry.info >> 4 == elf.STB_WEAK
                 or entry.info & 15 == elf.STT_FUNC
             )

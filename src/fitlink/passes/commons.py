@@ -9,17 +9,18 @@ from cython.cimports.fitlink.native.types import Index, align_up, bit, span_of, 
 
 from fitlink.model.options import Options
 
+# A file with common symbols has these sections too, whose names are those of GNU ld's scripts.
+SECTIONS = ((b"COMMON", 0), (b"LARGE_COMMON", elf.SHF_X86_64_LARGE), (b".tcommon", elf.SHF_TLS))
 LARGEST = cython.declare(u64, 1 << 60)
 DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
 
 
 def allocate_commons(graph: Graph, number: Index, options: Options) -> None:
-    """Define the common symbols that a file won, in its COMMON and LARGE_COMMON sections."""
+    """Define the common symbols that a file won."""
     file = graph.objects + number
-    _make_section(graph.sections + file.common_section, number, b"COMMON", 0)
-    _make_section(
-        graph.sections + file.common_section + 1, number, b"LARGE_COMMON", elf.SHF_X86_64_LARGE
-    )
+    for i in range(len(SECTIONS)):
+        name, flags = SECTIONS[i]
+        _make_section(graph.sections + file.common_section + i, number, name, flags)
     if options.relocatable and not options.define_commons:
         return
     won = []
@@ -43,12 +44,15 @@ def _make_section(section: SectionRef, file: Index, name: bytes, flags: Index) -
 def _define(graph: Graph, file: ObjectRef, index: Index) -> cython.int:
     view = cython.address(file.view)
     symbol = graph.symbols + file.symbol_ids[index]
-    symbol.section = file.common_section + (view.symbols[index].section != elf.SHN_COMMON)
+    entry = view.symbols + index
+    # gfortran makes a common block thread-local for OpenMP's `threadprivate`.
+    is_tls: cython.bint = entry.info & 15 == elf.STT_TLS
+    symbol.section = file.common_section + (2 if is_tls else entry.section != elf.SHN_COMMON)
     section = graph.sections + symbol.section
     alignment = alignment_power(view, symbol.value)
     if max(symbol.size, section.size) > LARGEST:
         damaged(view, "a common symbol is larger than memory")
-    symbol.state, symbol.type = kinds.DEFINED, elf.STT_OBJECT
+    symbol.state, symbol.type = kinds.DEFINED, elf.STT_TLS if is_tls else elf.STT_OBJECT
     symbol.value = align_up(section.size, bit(alignment))
     section.size = symbol.value + symbol.size
     section.alignment = max(section.alignment, alignment)

@@ -46,6 +46,7 @@ UNLOADED = b".comment"
 HOMES = {
     b"COMMON": b".bss",
     b"LARGE_COMMON": b".lbss",
+    b".tcommon": b".tbss",
     b".dynbss": b".bss",
     b".rela.iplt": b".rela.plt",
 }

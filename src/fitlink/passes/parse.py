@@ -74,7 +74,7 @@ def _number_rows(graph: Graph) -> cython.int:
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
-        file.section_count += 2 * file.has_commons
+        file.section_count += 3 * file.has_commons  # For `commons.SECTIONS`.
         file.first_section = sections
         sections += file.section_count
     graph.add_sections(sections - graph.section_count)
@@ -142,15 +142,21 @@ class Reader(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def check_imports(self, number: Index) -> cython.int:
-        """A library may have symbols of any kind, as long as none of those is used."""
+        """A library may have symbols of any kind, as long as none of those is used.
+
+        An import takes its definition's marks, such as that of a calling convention.
+        """
         file = self.graph.objects + number
         for i in range(file.view.first_global, file.view.symbol_count if file.symbol_ids else 0):
             entry = file.view.symbols + i
-            if self.validator.is_known_symbol[entry.info] or not entry.section:
+            if self.validator.is_known_symbol[entry.info] and entry.other <= elf.STV_MASK:
                 continue
             symbol = self.graph.symbols + file.symbol_ids[i]
-            if symbol.file == number and symbol.flags & kinds.REFERENCED:
-                self.validator.refuse_symbol(cython.address(file.view), entry)
+            if symbol.state != kinds.IMPORTED or symbol.file != number or symbol.index != i:
+                continue
+            if symbol.flags & kinds.REFERENCED:
+                check_symbol(self.validator, cython.address(file.view), i)
+            symbol.other |= entry.other & self.validator.known_marks & ~elf.STV_MASK
         return 0
 
     @cython.cfunc

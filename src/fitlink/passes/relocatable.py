@@ -150,7 +150,8 @@ def _match(graph: Graph, script: Script, target: Target) -> tuple[list[Rule], Ru
     globs = [each.name for each in by_priority] + [b".eh_frame", b".note.gnu.build-id"]
     globs += [b".note.package"] if options.package_metadata else []
     globs += options.section_starts
-    globs += [b"COMMON", b"LARGE_COMMON", b".bss", b".lbss"] if options.define_commons else []
+    if options.define_commons:
+        globs += [b"COMMON", b"LARGE_COMMON", b".tcommon", b".bss", b".lbss", b".tbss"]
     globs += [b".debug*"] if options.debug_compression else []
     named, loose = Rule([Selector(glob) for glob in globs]), take(b"*")
     named.without_flags = 1 << elf.SHF_EXCLUDE_BIT
