@@ -49,6 +49,14 @@ def test_only_a_native_link_searches_the_environment(variable, monkeypatch):
     assert not exports_hook("--sysroot=root")
 
 
+def test_an_indirect_library_with_no_section_table_is_only_warned_of():
+    leaf = library("far/leaf", LEAF)
+    mid = library("mid", "int mid(void) { return 4; }", "-Wl,--no-as-needed", leaf)
+    run("llvm-objcopy-22", "--strip-sections", leaf)
+    assert "no section table" in program(MAIN, mid, "-Wl,-rpath-link,far").stderr
+    assert exit_status() == 4
+
+
 def test_a_reproducer_needs_no_environment():
     settings = {**ENVIRONMENT, "LD_LIBRARY_PATH": "far"}
     program(MAIN, chain(), "-Wl,--reproduce=again.tar", env=settings)

@@ -1,4 +1,4 @@
-"""Thread-local common symbols, which gfortran makes of OpenMP's `threadprivate` blocks."""
+"""Thread-local variables: gfortran's `threadprivate` commons, and libraries that disagree."""
 
 import pytest
 from libraries.building import exit_status, library
@@ -41,3 +41,37 @@ def test_a_script_need_not_name_thread_local_commons():
     script = write("a.ld", "SECTIONS { .tbss : { *(.tbss) } .bss : { *(COMMON) } }")
     ld("-shared", "-T", script, objects()[1], "-o", "out")
     assert Elf().sections[".tbss"]["sh_size"] == 256
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_library_initialises_a_thread_local_common(order):
+    main = compile_("main.c", BLOCK % 4 + "int main() { return *block; }")
+    drive("-Wl,--no-as-needed", *[main, library("block", "__thread int block = 42;")][::order])
+    assert exit_status() == 42
+
+
+def test_a_thread_local_common_takes_a_librarys_size():
+    drive(objects()[0], library("fill", BLOCK % 256 + FILL))
+    assert (exit_status(), Elf().dynamic_symbols["block"]["st_size"]) == (10, 256)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("", "__thread"), ("__thread", "")])
+def test_a_library_must_agree_with_the_definition_that_it_uses(ours, theirs):
+    user = library("user", f"extern {theirs} int v; int get(void) {{ return v; }}")
+    main = compile_("main.c", "int get(void); int main() { return get(); }")
+    source = f"{ours} int v = 1;"
+    for definition in (compile_("v.c", source), library("v", source)):
+        said = drive(main, user, definition, status=1).stderr
+        assert "libuser.so" in said and "thread-local" in said
+
+
+@pytest.mark.parametrize("flags", [[], ["-flto"]])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "status"),
+    [("", "__thread", 21), ("__thread", "", 21), ("__thread", "__thread", 2)],
+)
+def test_a_variable_replaces_only_a_librarys_of_its_own_kind(ours, theirs, status, flags):
+    own = library("own", f"{theirs} int v = 20; int get(void) {{ return v; }}")
+    source = f"{ours} int v = 1; int get(void); int main() {{ return get() + v; }}"
+    drive(*flags, compile_("main.c", source, *flags), own)
+    assert exit_status() == status

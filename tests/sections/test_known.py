@@ -106,12 +106,30 @@ def test_an_unknown_symbol_is_refused(name, offset, value, words):
     assert words in refusal(patch("a.o", "B", table["sh_offset"] + 24 * position + offset, value))
 
 
-def test_a_librarys_unknown_symbol_is_refused_if_it_is_used():
+@pytest.mark.parametrize(
+    ("offset", "value", "words"), [(4, 0xD2, "binding 13"), (5, 0x40, "0x40 in st_other")]
+)
+def test_a_librarys_unknown_symbol_is_refused_if_it_is_used(offset, value, words):
     ld("-shared", assemble("odd.o", ".globl odd; odd: ret"), "-o", "odd.so")
-    patch("odd.so", "B", Elf("odd.so").sections[".dynsym"]["sh_offset"] + 24 + 4, 0xD2)
+    patch("odd.so", "B", Elf("odd.so").sections[".dynsym"]["sh_offset"] + 24 + offset, value)
     ld(assemble("a.o", START), "odd.so", "-o", "out")
     said = ld(assemble("a.o", f"{START}; call odd"), "odd.so", "-o", "out", status=1).stderr
-    assert "odd.so" in said and "binding 13" in said
+    assert "odd.so" in said and words in said
+    ld("odd.so", assemble("a.o", f"{START}; .globl odd; odd: call odd"), "-o", "out")
+    assert Elf().dynamic_symbols["odd"]["st_other"]["local"] == 0
+
+
+@pytest.mark.parametrize(
+    ("triple", "mark", "call", "tag"),
+    [
+        ("aarch64", ".variant_pcs", "bl", "VARIANT_PCS"),
+        ("riscv64", ".variant_cc", "call", "VARIANT_CC"),
+    ],
+)
+def test_an_import_has_its_librarys_calling_convention(triple, mark, call, tag):
+    ld("-shared", assemble("odd.o", f".globl odd; {mark} odd; odd: ret", triple), "-o", "odd.so")
+    ld(assemble("a.o", f"{START}; {call} odd", triple), "odd.so", "-o", "out")
+    assert tag in run("readelf", "-d", "out").stdout
 
 
 def note(*rows, unique=0):

@@ -45,6 +45,9 @@ def of_libraries(inputs: Loader, versions: list[Version], target: Target, outcom
     may_copy = options.copy_relocations and not options.shared
     if oversized := libraries.copy_enlarged(may_copy):
         outcome.add(map(_explainer(target).oversized_common, oversized))
+    if mismatches := libraries.tls_mismatches():
+        explainer = _explainer(target)
+        outcome.add(explainer.limited(mismatches, explainer.tls_mismatch))
     if libraries.is_lenient:
         return
     if libraries.missing:

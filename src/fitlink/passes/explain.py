@@ -262,10 +262,18 @@ class Explainer:
 
     def missing_library(self, name: bytes, user: Library) -> Diagnostic:
         message = f"cannot find {show(name)}, which this library needs"
-        notes = ["-rpath-link adds a folder to search"]
+        notes = ["-rpath-link adds a folder to search; a file with no section table is passed over"]
         return Diagnostic(
             "library-not-found", message, place=str(user), notes=notes, severity="warning"
         )
+
+    def tls_mismatch(self, use: tuple[Library, SymbolHandle]) -> Diagnostic:
+        library, symbol = use
+        message = (
+            f"this library uses {self.name(symbol)}, and {symbol.file} defines it: "
+            "one is thread-local and the other is not"
+        )
+        return Diagnostic("tls-mismatch", message, place=str(library), symbol=show(symbol.name))
 
     def oversized_common(self, symbol: SymbolHandle) -> Diagnostic:
         message = (

@@ -51,6 +51,8 @@ class Libraries:
     listed: set[bytes]  # The sonames that will be loaded whether or not the output names them.
     # For each symbol and version that a library requires and none defines, that library.
     versioned_needs: dict[tuple[int, bytes], LibraryFile]
+    # Each library that differs from a symbol's definition on whether it is thread-local.
+    mistaken_uses: list[tuple[LibraryFile, int]]
     found: dict[bytes, LibraryFile]  # By the name of the file, as DT_NEEDED may have it.
     own_soname: object
     is_lenient = cython.declare(cython.bint, visibility="readonly")  # --allow-shlib-undefined
@@ -62,7 +64,7 @@ class Libraries:
         self.resolver, self.graph = resolver, resolver.graph
         self.named, self.needed, self.indirect, self.missing = {}, [], [], {}
         self.enlarged, self.listed, self.versioned_needs = {}, set(), {}
-        self.found, self.own_soname = {}, options.soname
+        self.found, self.own_soname, self.mistaken_uses = {}, options.soname, []
         self.is_shared, allowed = options.shared, options.allow_library_undefined
         self.is_lenient = options.shared if allowed is None else allowed
 
@@ -305,15 +307,19 @@ class Libraries:
             entry, symbol = row.view.symbols + i, graph.symbols + row.symbol_ids[i]
             version = version_of(library, i)
             if entry.section != elf.SHN_UNDEF:
-                if not _is_default(version) or (
-                    version >= FIRST_VERSION and _is_namesake(graph, symbol, entry)
-                ):
+                if not _is_default(version) or _is_namesake(graph, symbol, entry, version):
                     continue
                 symbol.flags |= kinds.LIBRARY_KNOWS
                 if symbol.state in (kinds.COMMON, kinds.IMPORTED) and is_variable(entry):
                     _widen(symbol, cython.address(row.view), entry)
             elif version < FIRST_VERSION:
                 symbol.flags |= kinds.LIBRARY_KNOWS
+                if (
+                    symbol.state >= kinds.IMPORTED
+                    and symbol.file
+                    and _is_tls(entry) != _is_tls(_entry_of(graph, symbol))
+                ):
+                    self.mistaken_uses.append((library, row.symbol_ids[i]))
             elif _is_required(entry):
                 name = library.versioned_needs.get(version & ~elf.VERSYM_HIDDEN, b"")
                 if not self.is_imported_as(symbol, name):
@@ -325,6 +331,16 @@ class Libraries:
         return symbol.state == kinds.IMPORTED and version == _version_name(
             cython.cast(LibraryFile, self.graph.files[symbol.file]), symbol.version
         )
+
+    def tls_mismatches(self) -> list[tuple[LibraryFile, SymbolHandle]]:
+        """The libraries' references that the loader would bind to the wrong kind of variable."""
+        mismatches = []
+        for library, number in self.mistaken_uses:
+            symbol = self.graph.symbols + cython.cast(Index, number)
+            is_bound: cython.bint = symbol.state == kinds.IMPORTED or symbol.flags & kinds.EXPORTED
+            if is_bound and not symbol.flags & kinds.SCRIPTED:
+                mismatches.append((library, SymbolHandle(self.graph, number)))
+        return mismatches
 
     def copy_enlarged(self, may_copy: cython.bint) -> list[SymbolHandle]:
         """Only a copy can be larger than a library's variable. Return those that get none."""
@@ -441,7 +457,6 @@ def _import(library: LibraryFile, row: ObjectRef, index: Index, symbol: SymbolRe
     symbol.state, symbol.file, symbol.index = kinds.IMPORTED, library.number, index
     symbol.value, symbol.size = 0, max(symbol.size, entry.size)
     symbol.type = _plain_type(entry)
-    symbol.other |= entry.other & ~elf.STV_MASK
     # The output can ask for a version only of a library that it names.
     version: u16 = version_of(library, index) if library.needed else elf.VER_NDX_GLOBAL
     symbol.version = version & ~elf.VERSYM_HIDDEN
@@ -460,11 +475,23 @@ def _plain_type(entry: ElfSymbolRef) -> u8:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_namesake(graph: Graph, symbol: SymbolRef, entry: ElfSymbolRef) -> cython.bint:
-    """A program's variable `index` must not be exported over the C library's function."""
+def _is_tls(entry: ElfSymbolRef) -> cython.bint:
+    return entry.info & 15 == elf.STT_TLS
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_namesake(graph: Graph, symbol: SymbolRef, entry: ElfSymbolRef, version: u16) -> cython.bint:
+    """A program's variable `index` must not be exported over the C library's function.
+
+    Without a version, that holds only if just one of the two is thread-local.
+    """
     if symbol.state < kinds.COMMON or not symbol.file:
         return False
     ours, theirs = _plain_type(_entry_of(graph, symbol)), _plain_type(entry)
+    if version < FIRST_VERSION and elf.STT_TLS not in (ours, theirs):
+        return False
     return ours != theirs and elf.STT_NOTYPE not in (ours, theirs)
 
 

@@ -42,7 +42,10 @@ class NeededSearch:
             except LinkError:  # The loader too passes over a folder, or a file that it cannot read.
                 continue
             if inputs.machine and source.elf_kind() == (elf.ET_DYN, *inputs.machine):
-                return path, source
+                word = inputs.machine[1]
+                # The loader can do without the section table, so `sstrip` removes it.
+                if any(source.head(24 + 3 * word)[-word:]):  # e_shoff
+                    return path, source
         return None
 
     def _paths(self, name: bytes, user: LibraryFile) -> Iterator[bytes]:

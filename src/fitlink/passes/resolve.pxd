@@ -1,6 +1,6 @@
 cimport cython
 
-from fitlink.elf.constants cimport SHT_NOBITS, STB_WEAK, STT_COMMON, STT_NOTYPE, STT_OBJECT, STV_MASK
+from fitlink.elf.constants cimport SHT_NOBITS, STB_WEAK, STT_COMMON, STT_NOTYPE, STT_OBJECT, STT_TLS, STV_MASK
 from fitlink.elf.view cimport ElfSymbolRef, ViewRef
 from fitlink.model.files cimport InputFile
 from fitlink.model.graph cimport Graph, SymbolRef
@@ -42,7 +42,7 @@ cdef inline bint is_wanted(SymbolRef symbol) noexcept nogil:
     return symbol.state == UNDEFINED or (symbol.state == IMPORTED and symbol.other & STV_MASK != 0)
 
 cdef inline bint is_variable(ElfSymbolRef entry) noexcept nogil:
-    return entry.info & 15 in (STT_NOTYPE, STT_OBJECT, STT_COMMON)
+    return entry.info & 15 in (STT_NOTYPE, STT_OBJECT, STT_COMMON, STT_TLS)
 
 # Whether a library's definition gives a common symbol its value, as Fortran's BLOCK DATA does.
 # One in .bss was itself a common symbol, or says no more than one.
