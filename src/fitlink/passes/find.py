@@ -108,11 +108,12 @@ class Finder:
 
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""
-        for path in [self.rooted(name), *self._candidates([name])]:
-            if self.exists(path):
-                source = self.open(path)
-                return source.head(len(source)), path
-        return None
+        here = self.rooted(name)
+        path = here if self.exists(here) else next(self._candidates([name]), None)
+        if path is None:
+            return None
+        source = self.open(path)
+        return source.head(len(source)), path
 
     def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
         found = self.read_script(name)
