@@ -226,6 +226,7 @@ class Project:
         for _ in range(self.random.choice([0, 0, 1] if code == "pic" else [0, 1, 1, 2])):
             members = objects(2, True)
             link.archives[f"liba{self.count}.a"] = members
+        _drop_three_way_clashes(link)
         offered = [export for library in libraries for export in self.exports[library]]
         # GNU ld binds name@VERSION to an object's plain name, which defeats the purpose.
         own = {each.name for each in link.symbols}
@@ -281,3 +282,20 @@ class Project:
             if all(use.name != each.name for each in holder.symbols):
                 use.weak &= not use.version
                 holder.symbols.append(use)
+
+
+def _drop_three_way_clashes(link):
+    """A common symbol, a weak definition and a library's initial value, all of one name.
+
+    GNU ld gives no one answer to compare with: any may win, or it fails, or its output is damaged.
+    """
+    clashing = {each.name for each in link.symbols if each.kind == "common"} & {
+        each.name
+        for library in link.libraries
+        for each in library.symbols
+        if each.kind == "initialised" and not each.weak
+    }
+    for holder in link.all_objects:
+        holder.symbols = [
+            each for each in holder.symbols if not (each.weak and each.name in clashing)
+        ]

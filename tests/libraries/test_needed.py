@@ -150,6 +150,14 @@ def test_a_version_that_a_library_lacks_is_reported():
         program(MAIN + "int leaf() { return 0; }", mid, flags, status=status)
 
 
+def test_a_library_may_use_an_old_version_of_a_name_that_the_program_hides():
+    source = 'int old() { return 1; } __asm__(".symver old, leaf@V1");'
+    leaf = library("leaf", source, f"-Wl,--version-script={write('leaf.map', 'V1 {};')}")
+    main = MAIN + '__attribute__((visibility("hidden"))) int leaf() { return 3; }'
+    program(main, library("mid", MID), "-Wl,--no-as-needed", leaf)
+    assert exit_status() == 1
+
+
 def test_libraries_that_need_each_other():
     library("far/leaf", LEAF, "-Wl,--no-as-needed", chain())
     program(MAIN, "libmid.so", "-Wl,-rpath-link,far")

@@ -37,12 +37,6 @@ def test_a_common_symbol_that_is_larger_than_a_librarys_variable(flags):
     assert "block has 256 bytes" in drive(*flags, "-shared", main, small, status=1).stderr
 
 
-def test_a_library_does_not_replace_a_common_symbol_that_an_object_defines():
-    weak = compile_("weak.c", "__attribute__((weak)) int setting;")
-    program("int setting; int main() { return setting; }", weak, library("s", "int setting = 4;"))
-    assert exit_status() == 0
-
-
 def test_a_variable_is_not_exported_over_the_c_librarys_function():
     user = library("user", "int getpid(void); int user(void) { return getpid() > 0; }", "-lc")
     drive(

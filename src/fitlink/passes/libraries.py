@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
     from fitlink.model.options import Options
 
+    Need = tuple[LibraryFile, SymbolHandle, bytes]
     Search = Callable[[bytes, LibraryFile], tuple[bytes, Source] | None]
 
 FIRST_VERSION = cython.declare(u16, 2)
@@ -133,10 +134,9 @@ class Libraries:
             return False
         if symbol.flags & kinds.SCRIPTED or not _is_default(version_of(library, index)):
             return False
-        if symbol.state != kinds.COMMON:
-            return symbol.state < kinds.IMPORTED
-        number: Index = symbol - self.graph.symbols
-        return replaces_common(view, index) and number not in self.resolver.defined_commons
+        if symbol.state == kinds.COMMON:
+            return replaces_common(view, index)
+        return symbol.state < kinds.IMPORTED
 
     def need(self, library: LibraryFile, turn: int) -> None:
         if library.needed:
@@ -355,33 +355,36 @@ class Libraries:
                 refused.append(SymbolHandle(self.graph, number))
         return refused
 
-    def oldest_versions(self, symbols: set[int]) -> dict[int, LibraryFile]:
-        """For each of these symbols, a library that defines it in its first version."""
-        library: LibraryFile
-        found = {}
-        for library in self.needed + self.indirect:
-            first = _version_name(library, FIRST_VERSION)
-            for symbol, _ in self.find_versions(library, {(each, first): 0 for each in symbols}):
-                found[symbol] = library
-        return found
+    def without_oldest_versions(self, unmet: list[Need]) -> list[Need]:
+        """The loader gives a reference with no version the oldest, if there is no default.
 
-    def unmet_needs(
-        self, own_versions: list[bytes]
-    ) -> list[tuple[LibraryFile, SymbolHandle, bytes]]:
+        GNU ld counts on that for a name that the output hides, and for an indirect library's use
+        of another library.
+        """
+        library: LibraryFile
+        symbols, providers = [symbol.id for _, symbol, _ in unmet], {}
+        for library in self.needed + self.indirect if unmet else ():
+            first = _version_name(library, FIRST_VERSION)
+            for number, _ in self.find_versions(library, {(each, first): 0 for each in symbols}):
+                providers[number] = library
+        return [
+            (user, symbol, version)
+            for user, symbol, version in unmet
+            if symbol.id not in providers
+            or (not symbol.defined and (user.needed or providers[symbol.id] is user))
+        ]
+
+    def unmet_needs(self, own_versions: list[bytes]) -> list[Need]:
         """What libraries require and nothing exports: the library, the symbol and its version."""
         graph = self.graph
-        unmet: list[tuple[LibraryFile, SymbolHandle, bytes]] = []
+        unmet: list[Need] = []
         library: LibraryFile
         for library in self.needed + self.indirect:
             for number in library.required:
                 symbol = graph.symbols + cython.cast(Index, number)
                 if not symbol.flags & (kinds.EXPORTED | kinds.LIBRARY_DEFINES):
                     unmet.append((library, SymbolHandle(graph, number), b""))
-        # As in GNU ld, an indirect library may do with the oldest version of another's symbol.
-        oldest = self.oldest_versions({need[1].id for need in unmet if not need[0].needed})
-        unmet = [
-            need for need in unmet if need[0].needed or oldest.get(need[1].id) in (None, need[0])
-        ]
+        unmet = self.without_oldest_versions(unmet)
         names = dict(enumerate(own_versions, FIRST_VERSION))
         for (number, version), library in self.versioned_needs.items():
             symbol = self.own_version(number, version)

@@ -24,7 +24,6 @@ cdef class Resolver:
     cdef readonly list versioned
     cdef readonly list duplicates
     cdef readonly list common_clashes
-    cdef set defined_commons
     cdef bint contested
 
     cdef NamesRef names_for(self, Index count) except NULL

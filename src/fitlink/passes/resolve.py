@@ -3,7 +3,7 @@
 This is the serial part of loading, so it reads nothing but the global symbols. It records which
 file's entry defines each name, and `parse` fills in the rest in parallel. A strong definition
 beats a common one, which beats a weak one, which beats a library's. But a library's initialised
-variable beats a common one, if no object defines the name.
+variable beats a common one.
 """
 
 import cython
@@ -63,7 +63,6 @@ class Resolver:
         self.versioned: list[int] = []  # The symbols whose names have a single @.
         self.duplicates: list[tuple[int, int, int, int]] = []  # Symbol, file, section, value.
         self.common_clashes: list[tuple[int, int, int]] = []  # Symbol and two files.
-        self.defined_commons: set[int] = set()  # Those that an object also defines.
         self.contested = False
         for name in options.wrapped:
             symbol = graph.name_symbol(name)
@@ -181,8 +180,6 @@ class Resolver:
         old, new = _strength(row.state, row.binding), _strength(state, binding)
         if row.state >= kinds.COMMON and kinds.COMMON in (row.state, state) and not settling:
             self.common_clashes.append((symbol, row.file, file))
-            if row.state != state:
-                self.defined_commons.add(symbol)
         if row.state == state == kinds.COMMON:
             row.value = max(row.value, entry.value)
             if entry.size > row.size:
