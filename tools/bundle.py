@@ -11,14 +11,14 @@ from pathlib import Path
 EVERY_LINK = ["cli.ld", "driver"]
 SOME_LINKS = [
     "elf.image",
-    "passes.needed",
-    "passes.ordering",
-    "rounds",
+    "passes.inputs.needed_libraries",
+    "passes.sections.sort_order",
+    "driver.trials",
     "stack.check",
-    "targets.aarch64",
-    "targets.amdgpu",
-    "targets.arm",
-    "targets.riscv",
+    "targets.aarch64.target",
+    "targets.amdgpu.target",
+    "targets.arm.target",
+    "targets.riscv.target",
 ]
 
 

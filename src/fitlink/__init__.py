@@ -4,13 +4,13 @@ from fitlink import compiled as compiled  # First, so that the compiled modules 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.api import Linked, link
+    from fitlink.api.linking import Linked, link
+    from fitlink.api.measuring import link_at, measure, read_section, symbol_map
+    from fitlink.api.stack_bounds import measure_stack
     from fitlink.diagnostics import Diagnostic, LinkError
     from fitlink.pack import Module, Target, build, embed, load, save
     from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
-    from fitlink.reports.from_file import size
-    from fitlink.rooms import link_at, measure, read_section, symbol_map
-    from fitlink.stacks import measure_stack
+    from fitlink.reports.readers.from_file import size
     from fitlink.version import __version__
 
 __all__ = [
@@ -44,10 +44,10 @@ __all__ = [
 _HOMES = {
     "__version__": "fitlink.version",
     **dict.fromkeys(("Diagnostic", "LinkError"), "fitlink.diagnostics"),
-    **dict.fromkeys(("Linked", "link"), "fitlink.api"),
-    **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.rooms"),
-    "size": "fitlink.reports.from_file",
-    "measure_stack": "fitlink.stacks",
+    **dict.fromkeys(("Linked", "link"), "fitlink.api.linking"),
+    **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.api.measuring"),
+    "size": "fitlink.reports.readers.from_file",
+    "measure_stack": "fitlink.api.stack_bounds",
     **dict.fromkeys(("Module", "Target", "build", "embed", "load", "save"), "fitlink.pack"),
     **dict.fromkeys(
         ("Buffer", "Memory", "Placement", "Plan", "Stack", "load_plan", "place"), "fitlink.plan"

@@ -13,8 +13,8 @@ import fitlink
 from fitlink import containers
 from fitlink.diagnostics import demangle
 from fitlink.files import Outputs
-from fitlink.passes import locate
-from fitlink.passes.load import Loader
+from fitlink.passes.inputs.load import Loader
+from fitlink.passes.messages import source_lines
 
 START = ".globl _start\n_start: ret\n"
 
@@ -119,8 +119,10 @@ def test_a_name_that_doubles_at_each_level_stays_mangled():
 def test_many_errors_read_their_object_once(monkeypatch):
     reads = []
     for name in ("symbols_of", "contents_of"):
-        real = getattr(locate, name)
-        monkeypatch.setattr(locate, name, lambda *all, real=real: reads.append(1) or real(*all))
+        real = getattr(source_lines, name)
+        monkeypatch.setattr(
+            source_lines, name, lambda *all, real=real: reads.append(1) or real(*all)
+        )
     lines = [f"void gone{n}(void); void f{n}(void) {{ gone{n}(); }}" for n in range(1, 41)]
     program = compile_("a.c", "\n".join(lines), "-g", "-ffunction-sections")
     with pytest.raises(fitlink.LinkError) as failure:

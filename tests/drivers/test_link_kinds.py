@@ -5,8 +5,8 @@ from linking import Elf, compile_, ld
 from support import ROOT, run
 
 import fitlink
-from fitlink.model.link_kinds import RELOCATABLE, VISA
 from fitlink.model.options import Options
+from fitlink.model.options.link_kinds import RELOCATABLE, VISA
 
 SAMPLES = sorted((ROOT / "tests/visa/samples").glob("*.isa"))
 

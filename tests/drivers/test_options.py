@@ -11,7 +11,7 @@ from linking import Elf, compile_, drive, ld, write
 from support import run
 
 import fitlink
-from fitlink.model.refusals import WAYS_OUT
+from fitlink.model.options.refusals import WAYS_OUT
 
 MAIN = "extern int value; int main(void) { return value; }"
 START = ".globl _start\n_start: mov $60, %eax\nmov $7, %edi\nsyscall"

@@ -7,9 +7,9 @@ from linking import Elf, compile_, ld
 from support import run
 
 import fitlink
-from fitlink.model.arguments import parse_arguments
-from fitlink.model.long_options import GNU, GNU_TWO_DASHES, OTHERS
 from fitlink.model.options import Options
+from fitlink.model.options.arguments import parse_arguments
+from fitlink.model.options.long_options import GNU, GNU_TWO_DASHES, OTHERS
 
 START = ".globl _start\n_start: ret"
 

@@ -14,7 +14,7 @@ from support import command, run
 
 from fitlink import LinkError, containers
 from fitlink.elf import constants as elf
-from fitlink.elf import embed as writer
+from fitlink.elf import object_writer as writer
 from fitlink.elf.image import Image
 from fitlink.pack import embed
 from fitlink.pack.machines import machine_named

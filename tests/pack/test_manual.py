@@ -11,7 +11,7 @@ from support import ROOT, need, run
 import fitlink
 from fitlink import containers
 from fitlink.containers.cuda import EM_CUDA
-from fitlink.elf.embed import Machine, Wrapper
+from fitlink.elf.object_writer import Machine, Wrapper
 
 
 def run_examples(page, **variables):

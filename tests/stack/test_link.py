@@ -183,7 +183,7 @@ def imported_by(*arguments):
 def test_links_load_no_more_than_they_use():
     host = imported_by(compile_("host.c", "void _start(void) {}"))
     assert "fitlink.driver" in host
-    assert not {"fitlink.rounds", "fitlink.stack"} & host
+    assert not {"fitlink.driver.trials", "fitlink.stack"} & host
     roomy = imported_by("-T", write("app.ld", SCRIPT % "8K"), firmware())
     assert "fitlink.stack.check" in roomy
     assert "capstone" not in roomy

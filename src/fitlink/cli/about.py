@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from fitlink import targets
 from fitlink.diagnostics import show
 from fitlink.model.graph import Graph
-from fitlink.model.option_table import KEYWORDS, OPTIONS
-from fitlink.passes.compose import default_statements
+from fitlink.model.options.table import KEYWORDS, OPTIONS
+from fitlink.passes.sections.join_scripts import default_statements
 from fitlink.script.render import render_sections
 
 if TYPE_CHECKING:
-    from fitlink.model.option_table import Row
     from fitlink.model.options import Options
+    from fitlink.model.options.table import Row
 
 HELP_COLUMN = 38
 ONE_DASH = ("dn", "dy", "dc", "dp", "dT", "flavor", "flto", "flto-partition", "fuse-ld")

@@ -10,8 +10,8 @@ from fitlink.cli.printing import print_diagnostics
 from fitlink.cli.process import run_command
 from fitlink.diagnostics import LinkError
 from fitlink.files import encode_path
-from fitlink.model.arguments import parse_arguments
 from fitlink.model.options import Options
+from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
 from fitlink.version import BANNER
 
@@ -50,8 +50,8 @@ def _run(arguments: list[str], outcome: Outcome) -> int:
 
 def _abandon(outcome: Outcome) -> None:
     """End a link whose input was cut short, and name that input if it can be found."""
-    from fitlink.passes.destinations import remove_results
-    from fitlink.passes.find import Finder
+    from fitlink.passes.inputs.search_paths import Finder
+    from fitlink.passes.output.destinations import remove_results
 
     if isinstance(inputs := outcome.state, Finder):
         remove_results(outcome)

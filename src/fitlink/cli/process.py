@@ -9,7 +9,7 @@ import sys
 from fitlink import files
 from fitlink.cli.printing import print_diagnostics
 from fitlink.diagnostics import LinkError, error
-from fitlink.native.faults import on_bus_error
+from fitlink.native.sigbus import on_bus_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,11 +14,11 @@ Such a call may need bytecode that has just been optimised away: `puts` needs th
 
 from __future__ import annotations
 
+from fitlink.lto.final_load import Choice, Replay
 from fitlink.lto.plugins import Plugins
-from fitlink.lto.rehearsal import Rehearsal
-from fitlink.lto.replay import Choice, Replay
 from fitlink.lto.resolutions import Resolutions
-from fitlink.passes.load import Loader
+from fitlink.lto.symbol_load import Rehearsal
+from fitlink.passes.inputs.load import Loader
 
 
 def optimise(stopped: Loader) -> Loader:

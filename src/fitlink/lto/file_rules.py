@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
-from fitlink.passes.match import file_matches
+from fitlink.passes.sections.match import file_matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import Library
 from cython.cimports.fitlink.model.graph import Graph, name_of
 from cython.cimports.fitlink.native.types import Index, Indices
-from cython.cimports.fitlink.passes.sources import Source
+from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 
 from fitlink.diagnostics import Diagnostic, demangle, show
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.lto.plugins import Bytecode, Unit
-    from fitlink.lto.rehearsal import Rehearsal
+    from fitlink.lto.symbol_load import Rehearsal
     from fitlink.model.files import InputFile
 
 DEFINED, WEAK_DEFINED, UNDEFINED, WEAK_UNDEFINED, COMMON = range(5)  # enum ld_plugin_symbol_kind

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fitlink.api import link, link_with_options, make_options
+from fitlink.api.linking import link, link_with_options, make_options
 from fitlink.files import failure, is_stream, with_draft
 
 if TYPE_CHECKING:

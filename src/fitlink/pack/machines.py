@@ -7,7 +7,7 @@ import re
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
-from fitlink.elf.embed import STACK_NOTE, Machine
+from fitlink.elf.object_writer import STACK_NOTE, Machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

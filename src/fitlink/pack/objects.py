@@ -11,7 +11,7 @@ import os
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
-from fitlink.elf.embed import Machine, Wrapper
+from fitlink.elf.object_writer import Machine, Wrapper
 from fitlink.pack.blob import Blob
 from fitlink.pack.embedding import SIZE_WIDTH, Embedding
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from fitlink.diagnostics import error
-from fitlink.elf import embed
+from fitlink.elf import object_writer
 from fitlink.pack.embedding import SIZE_WIDTH, Embedding
 
 BYTES_PER_LINE = 256
@@ -121,7 +121,7 @@ class Escaper:
 
 
 def section_of(embedding: Embedding) -> str:
-    return embedding.section or (".lrodata" if embedding.blob.size > embed.HUGE else "")
+    return embedding.section or (".lrodata" if embedding.blob.size > object_writer.HUGE else "")
 
 
 def c_source(embedding: Embedding) -> Iterator[bytes]:
@@ -165,7 +165,7 @@ def llvm_source(embedding: Embedding, target: str | None) -> Iterator[bytes]:
         yield escaper.lines(bytes(chunk))
     placement = [
         section and f'section "{section}"',
-        'code_model "large"' if size > embed.HUGE else "",
+        'code_model "large"' if size > object_writer.HUGE else "",
         f"align {embedding.alignment}",
     ]
     yield f'", {", ".join(filter(None, placement))}\n'.encode()

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from fitlink.diagnostics import show
 from fitlink.model.handles import SectionHandle
-from fitlink.passes.collect import dropped_sections
+from fitlink.passes.sections.gc_sections import dropped_sections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Version
-    from fitlink.passes.explain import Explainer
-    from fitlink.passes.load import Loader
-    from fitlink.passes.resolve import Resolver
-    from fitlink.passes.segments import Segments
+    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.inputs.resolve import Resolver
+    from fitlink.passes.layout.segments import Segments
+    from fitlink.passes.messages.wording import Explainer
     from fitlink.targets.base import Target
 
 
 def _explainer(target: Target) -> Explainer:
-    from fitlink.passes.explain import Explainer
+    from fitlink.passes.messages.wording import Explainer
 
     return Explainer(target)
 
@@ -64,7 +64,7 @@ def of_permissions(segments: Segments, inputs: Loader, target: Target) -> None:
     objects = inputs.objects
     lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
     if target.options.checks_permissions or segments.executable_stack or lacks_note:
-        from fitlink.passes.permissions import check_permissions
+        from fitlink.passes.layout.check_permissions import check_permissions
 
         is_scripted = inputs.script.replaces_default
         inputs.outcome.add(check_permissions(segments, is_scripted, objects, target))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fitlink.placement import culprits
+from fitlink.placement import infeasibility
 from fitlink.placement.banks import BankSearch
 from fitlink.placement.budget import MOST_EFFORT, STEPS, Budget, Progress
 from fitlink.placement.checker import check_layout
@@ -61,22 +61,24 @@ class Solver:
         for region in self.problem.regions:
             for first, _ in starts_in(region, item):
                 return region.name, first
-        raise culprits.homeless(Line(self.problem.regions), item, self.problem.source)
+        raise infeasibility.homeless(Line(self.problem.regions), item, self.problem.source)
 
     def shapes(self, part: Part) -> list[Shape]:
         shapes = part.line.shapes(part.items)
         for item, shape in zip(part.items, shapes, strict=True):
             if not shape.windows:
-                raise culprits.homeless(part.line, item, self.problem.source)
+                raise infeasibility.homeless(part.line, item, self.problem.source)
         return shapes
 
     def arrange(self, part: Part, packer: Packer, budget: Budget) -> list[int]:
         line = part.line
         outcome = packer.fit(line.length, self.fitting)
         if outcome is Outcome.IMPOSSIBLE:
-            raise culprits.impossible(line, part.items, Budget(self.steps), self.problem.source)
+            raise infeasibility.impossible(
+                line, part.items, Budget(self.steps), self.problem.source
+            )
         if outcome is Outcome.UNDECIDED:
-            raise culprits.not_found(line, part.items, packer, self.problem.source)
+            raise infeasibility.not_found(line, part.items, packer, self.problem.source)
         if line.endless:
             packer.lower(self.reached.get(line, 0), budget)
             self.needed[line] = max(self.needed.get(line, 0), packer.bound)

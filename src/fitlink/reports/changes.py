@@ -11,7 +11,7 @@ from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
 from fitlink.model.parts import Bar, Part
 from fitlink.reports.formats import FORMAT, VERSION, to_data
-from fitlink.reports.from_file import size
+from fitlink.reports.readers.from_file import size
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 
 from fitlink.diagnostics import error, show
-from fitlink.passes.destinations import STANDARD_OUTPUT, map_path
-from fitlink.reports import references
-from fitlink.reports.from_link import Survey
-from fitlink.reports.map_file import map_text, memory_usage
+from fitlink.passes.output.destinations import STANDARD_OUTPUT, map_path
+from fitlink.reports.listings import references
+from fitlink.reports.listings.map_file import map_text, memory_usage
+from fitlink.reports.readers.from_link import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.diagnostics import Diagnostic
-    from fitlink.passes.layout import Layout
-    from fitlink.passes.load import Loader
+    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.layout.addresses import Layout
     from fitlink.reports.model import Report
 
 MOST_NAMED = 5

@@ -7,8 +7,8 @@ from fitlink.diagnostics import LinkError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
-    from fitlink.passes.layout import Layout
-    from fitlink.passes.load import Loader
+    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.layout.addresses import Layout
 
 
 class Findings:
@@ -21,7 +21,7 @@ class Findings:
 
     def explain_liveness(self, keepers: dict[int, int], code_bit: int) -> None:
         if self.inputs.options.why_live:
-            from fitlink.reports.liveness import why_live
+            from fitlink.reports.listings.liveness import why_live
 
             self.inputs.outcome.listing += why_live(self.inputs, keepers, code_bit)
 

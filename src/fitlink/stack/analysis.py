@@ -18,7 +18,8 @@ from fitlink.stack.entries import (
     find_starts,
 )
 from fitlink.stack.facts import Facts
-from fitlink.stack.functions import Functions
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.summary import Problem, Source
 from fitlink.stack.graph import CallGraph, Node
 from fitlink.stack.machines import MODULES
 from fitlink.stack.pointers import Pointers
@@ -33,7 +34,6 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
-from fitlink.stack.summary import Problem, Source
 
 Kind = Literal["start", "handler", "task"]
 TASK = "<task>"  # In `[stack.frames]`, what is added to each task.

@@ -7,7 +7,7 @@ for it, so nothing is decoded or imported unless all the frames together would n
 from __future__ import annotations
 
 from fitlink.elf import constants as elf
-from fitlink.stack import firmware, screen
+from fitlink.stack import firmware, frame_sum
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ def check_stack(image: Image, plan: Plan | None = None) -> list[Diagnostic]:
 
 
 def sum_frames(image: Image) -> int:
-    add_up = screen.sum_thumb_frames if image.machine == elf.EM_ARM else screen.sum_riscv_frames
+    add_up = (
+        frame_sum.sum_thumb_frames if image.machine == elf.EM_ARM else frame_sum.sum_riscv_frames
+    )
     return sum(
         add_up(bytes(image.contents(section)), section.address)
         for section in image.sections

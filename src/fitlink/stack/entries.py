@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
+from fitlink.stack.frames.summary import Source
 from fitlink.stack.program import Program
-from fitlink.stack.summary import Source
 
 # What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
 SMALLEST_EXCEPTION_FRAME = 32

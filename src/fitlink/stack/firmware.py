@@ -111,8 +111,8 @@ def riscv_stack_pointer(image: Image) -> int | None:
 
 
 def riscv_jump_target(image: Image, address: int) -> int:
+    from fitlink.stack.frames.operations import Jump
     from fitlink.stack.machines.riscv import decode
-    from fitlink.stack.operations import Jump
 
     for instruction in decode(read_at(image, address, 4), address, image.word_size, False):
         for operation in instruction.paths[0]:

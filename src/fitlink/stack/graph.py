@@ -12,10 +12,9 @@ from fnmatch import filter as matching
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact
-from fitlink.stack.pointers import ANY, Pointers
-from fitlink.stack.summary import Problem, Site
-from fitlink.stack.tables import call_targets, read_field
-from fitlink.stack.values import (
+from fitlink.stack.frames.summary import Problem, Site
+from fitlink.stack.frames.tables import call_targets, read_field
+from fitlink.stack.frames.values import (
     Argument,
     Cursor,
     Entry,
@@ -27,6 +26,7 @@ from fitlink.stack.values import (
     is_foreign,
     members,
 )
+from fitlink.stack.pointers import ANY, Pointers
 
 Binding: TypeAlias = frozenset[tuple[str, Value]]
 

@@ -11,7 +11,7 @@ from fitlink.elf.image import Image
 from fitlink.stack.depth import Best, deepest_known, reach
 from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
 from fitlink.stack.facts import Facts
-from fitlink.stack.functions import Functions
+from fitlink.stack.frames.functions import Functions
 from fitlink.stack.graph import START_UP, CallGraph, Node
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Program

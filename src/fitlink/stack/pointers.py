@@ -8,10 +8,10 @@ from functools import cached_property
 
 from fitlink.diagnostics import error, suggest
 from fitlink.stack.facts import Facts
+from fitlink.stack.frames.summary import Site, Source
+from fitlink.stack.frames.tables import call_targets
+from fitlink.stack.frames.values import Argument, Entry, Series, members
 from fitlink.stack.program import Extent
-from fitlink.stack.summary import Site, Source
-from fitlink.stack.tables import call_targets
-from fitlink.stack.values import Argument, Entry, Series, members
 
 ANY, STORED = "<any>", "<stored>"
 ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")

@@ -13,7 +13,7 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.stack import firmware
-from fitlink.stack.values import Import
+from fitlink.stack.frames.values import Import
 
 # Labels that mark where something begins or ends, and are not code.
 BOUNDARY = re.compile(rb"(.*_)?([se]text|[se]?idata|start|end|source|limit|base|load\w*)_*", re.I)

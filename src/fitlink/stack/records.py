@@ -14,9 +14,9 @@ from elftools.dwarf.structs import DWARFStructs
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.stack.facts import Facts
-from fitlink.stack.functions import Functions
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.summary import Problem, Site, Summary
 from fitlink.stack.program import Program
-from fitlink.stack.summary import Problem, Site, Summary
 
 DWARF_STACK_POINTERS = {elf.EM_ARM: 13, elf.EM_RISCV: 2, elf.EM_AARCH64: 31, elf.EM_X86_64: 7}
 # Reading more takes longer than the decoding that it checks.

@@ -5,18 +5,18 @@ from __future__ import annotations
 from fitlink.elf import constants as elf
 from fitlink.model.handles import find_symbol
 from fitlink.synthetic.dynamic import Dynamic
-from fitlink.synthetic.entries import EntryWriter
-from fitlink.synthetic.fixups import FixupTables
+from fitlink.synthetic.dynamic_relocations import FixupTables
+from fitlink.synthetic.got_plt import SlotTables
 from fitlink.synthetic.plt_unwind import describe_plt
-from fitlink.synthetic.slots import SlotTables
-from fitlink.synthetic.tables import GOT_SYMBOL, Tables
+from fitlink.synthetic.sections import GOT_SYMBOL, Tables
+from fitlink.synthetic.symbol_entries import EntryWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
-    from fitlink.synthetic.fixup_rules import FixupParts
-    from fitlink.synthetic.unwind import Unwind
+    from fitlink.synthetic.eh_frame import Unwind
+    from fitlink.synthetic.rela_rules import FixupParts
     from fitlink.targets.base import Target
 
 
@@ -79,7 +79,7 @@ class TableContents:
     def _measure_fixups(self) -> None:
         self.fixups.measure()
         if self.tables.fixups.size and any(each.place for each in self.outputs):
-            from fitlink.synthetic.fixup_rules import FixupParts
+            from fitlink.synthetic.rela_rules import FixupParts
 
             self.fixup_parts = self.fixup_parts or FixupParts(
                 self.target.graph, self.fixups, self.tables, self.outputs

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
-    from fitlink.synthetic.tables import Tables
+    from fitlink.synthetic.sections import Tables
     from fitlink.targets.base import Target
 
 DEFINITION, DEFINITION_NAME = struct.Struct("<4H3I"), struct.Struct("<2I")

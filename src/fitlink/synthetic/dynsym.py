@@ -25,8 +25,8 @@ from cython.cimports.fitlink.native.types import (
     u64,
     write16,
 )
-from cython.cimports.fitlink.synthetic.entries import EntryWriter
-from cython.cimports.fitlink.synthetic.slots import own_slots
+from cython.cimports.fitlink.synthetic.got_plt import own_slots
+from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle

@@ -8,8 +8,8 @@ from fitlink.model.handles import add_local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.synthetic.tables import Tables
-    from fitlink.synthetic.unwind import Unwind
+    from fitlink.synthetic.eh_frame import Unwind
+    from fitlink.synthetic.sections import Tables
     from fitlink.targets.base import Target
 
 CODE_FIELD = 8

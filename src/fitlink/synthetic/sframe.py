@@ -45,7 +45,7 @@ from cython.cimports.fitlink.native.types import (
     write64,
 )
 from cython.cimports.fitlink.synthetic.sframe import Function, FunctionRef
-from cython.cimports.fitlink.targets.engine import Engine, HowtoRef
+from cython.cimports.fitlink.targets.relocate import Engine, HowtoRef
 
 from fitlink.diagnostics import error
 from fitlink.elf.known import SFRAME_ABIS, SHT_GNU_SFRAME

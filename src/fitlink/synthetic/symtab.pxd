@@ -1,5 +1,5 @@
 from fitlink.native.types cimport Index, Indices
-from fitlink.synthetic.columns cimport Run
+from fitlink.synthetic.symtab_streams cimport Run
 
 # Symbols that one thread sifts together, and the locals and globals that it lists of them.
 cdef struct Batch:

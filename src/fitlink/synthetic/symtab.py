@@ -18,9 +18,16 @@ from cython.cimports.fitlink.native.types import (
     starts_with,
     text_length,
 )
-from cython.cimports.fitlink.synthetic.columns import Column, LargeIndexes, Rows, Run, RunRef, Texts
-from cython.cimports.fitlink.synthetic.entries import EntryWriter
+from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab import Batch, BatchRef
+from cython.cimports.fitlink.synthetic.symtab_streams import (
+    Column,
+    LargeIndexes,
+    Rows,
+    Run,
+    RunRef,
+    Texts,
+)
 
 from fitlink.diagnostics import error
 from fitlink.model.statements import OutputSection

@@ -54,7 +54,7 @@ def describe(machine: int, word_size: int) -> str:
 
 def target_class(machine: int, word_size: int) -> type[Target]:
     module, name, _, _ = TARGETS[machine, word_size]
-    found: type[Target] = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
+    found: type[Target] = getattr(__import__(f"{__name__}.{module}.target", fromlist=[name]), name)
     return found
 
 

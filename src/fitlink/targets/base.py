@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Segment, Statement
-    from fitlink.targets.engine import Engine, Table
+    from fitlink.targets.relocate import Engine, Table
 
 
 class Stub:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, LinkError
 from fitlink.files import Outputs, load_file
 from fitlink.model.parts import Part
-from fitlink.reports.from_file import size
+from fitlink.reports.readers.from_file import size
 from fitlink.reports.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _write_page(report: Report, arguments: argparse.Namespace) -> None:
     else:
         sources = [arguments.file, arguments.map, arguments.script, arguments.diff]
         if arguments.script:
-            from fitlink.reports.script_regions import included_files
+            from fitlink.reports.readers.script_regions import included_files
 
             sources += included_files(arguments.script)
         Outputs.made_from(sources).write(arguments.html, to_html(report))

@@ -28,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     gc.disable()  # Nearly all that the analysis makes is kept to the end.
+    from fitlink.api.stack_bounds import measure_stack
     from fitlink.plan import load_plan
     from fitlink.stack.analysis import check_limits
-    from fitlink.stacks import measure_stack
 
     plan = load_plan(arguments.plan) if arguments.plan else None
     report = measure_stack(

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.stack.operations import Machine
+from fitlink.stack.frames.operations import Machine
 
 MODULES = {
     elf.EM_ARM: "thumb",

@@ -5,8 +5,7 @@ from collections.abc import Generator, Iterator
 from functools import lru_cache
 
 from fitlink.elf.image import Image
-from fitlink.stack.machines.assembly import RELATIONS, disassemble, inside, split
-from fitlink.stack.operations import (
+from fitlink.stack.frames.operations import (
     ADDRESS,
     FORGET_FLAGS,
     PADDING,
@@ -31,6 +30,7 @@ from fitlink.stack.operations import (
     Store,
     Trap,
 )
+from fitlink.stack.machines.assembly import RELATIONS, disassemble, inside, split
 
 LINK = "x30"
 ARGUMENTS = tuple(f"x{number}" for number in range(9))  # x8 points to a large result.

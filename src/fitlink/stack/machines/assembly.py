@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import capstone  # type: ignore[import-untyped]
 
-from fitlink.stack.operations import Operand, Relation
+from fitlink.stack.frames.operations import Operand, Relation
 
 OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\d+\])?|[^,\s][^,]*")
 # Arm's condition codes, each beside its opposite.

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from fitlink.elf.image import Image
-from fitlink.stack.operations import (
+from fitlink.stack.frames.operations import (
     PADDING,
     SCRATCH,
     SP,

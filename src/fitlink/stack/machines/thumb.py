@@ -9,16 +9,7 @@ from functools import lru_cache
 from itertools import islice
 
 from fitlink.elf.image import Image
-from fitlink.stack.machines.assembly import (
-    CONDITIONS,
-    RELATIONS,
-    Line,
-    disassemble,
-    inside,
-    operand,
-    split,
-)
-from fitlink.stack.operations import (
+from fitlink.stack.frames.operations import (
     ADDRESS,
     FORGET_FLAGS,
     PADDING,
@@ -42,6 +33,15 @@ from fitlink.stack.operations import (
     Stop,
     Store,
     Trap,
+)
+from fitlink.stack.machines.assembly import (
+    CONDITIONS,
+    RELATIONS,
+    Line,
+    disassemble,
+    inside,
+    operand,
+    split,
 )
 
 ARGUMENTS = ("r0", "r1", "r2", "r3")

@@ -9,8 +9,7 @@ from collections.abc import Generator, Iterator
 from functools import lru_cache
 
 from fitlink.elf.image import Image
-from fitlink.stack.machines.assembly import disassemble
-from fitlink.stack.operations import (
+from fitlink.stack.frames.operations import (
     ADDRESS,
     FORGET_FLAGS,
     PADDING,
@@ -35,6 +34,7 @@ from fitlink.stack.operations import (
     Store,
     Trap,
 )
+from fitlink.stack.machines.assembly import disassemble
 
 LINK = "return address"
 ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")

@@ -3,7 +3,7 @@ from typing import TypeAlias
 
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index, Indices
-from cython.cimports.fitlink.synthetic.columns import Run
+from cython.cimports.fitlink.synthetic.symtab_streams import Run
 
 class Batch(Struct):
     ids: Indices

@@ -1,0 +1,1 @@
+"""What Python programs call: linking, measuring and stack bounds."""

@@ -1,0 +1,139 @@
+"""Linking from Python: paths or bytes in, an image out. No subprocess and no temporary file."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import Diagnostic, LinkError
+from fitlink.driver import run_link
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image, SectionHeader, Symbol
+from fitlink.model.options import Input, Options
+from fitlink.model.options.arguments import parse_arguments
+from fitlink.model.outcome import Outcome
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from fitlink.files import Buffer, Path
+    from fitlink.placement import Layout
+    from fitlink.plan import PlanSource
+
+
+class Linked:
+    """The result of a link. `listing` is what options such as --trace would have printed."""
+
+    placement: Layout | None = None  # Where a plan's items went.
+
+    def __init__(self, image: Buffer, warnings: list[Diagnostic], listing: str) -> None:
+        self.image = image
+        self.warnings = warnings
+        self.listing = listing
+
+    @cached_property
+    def elf(self) -> Image:
+        return Image(self.image)
+
+    @cached_property
+    def symbols(self) -> dict[str, Symbol]:
+        """The defined symbols by name. A global one hides local ones."""
+        named = (
+            symbol
+            for symbol in self.elf.symbols
+            if symbol.section and symbol.type not in (elf.STT_FILE, elf.STT_SECTION)
+        )
+        return {os.fsdecode(symbol.name): symbol for symbol in named}
+
+    @cached_property
+    def sections(self) -> dict[str, SectionHeader]:
+        return {os.fsdecode(section.name): section for section in self.elf.sections[1:]}
+
+    def read(self, section: str) -> bytes:
+        """A section's bytes."""
+        header = self.sections[section]
+        return bytes(header.size if header.type == elf.SHT_NOBITS else self.elf.contents(header))
+
+
+def link(
+    inputs: Iterable[Path | Buffer] = (),
+    *,
+    args: Iterable[Path] = (),
+    output: Path | None = None,
+    shared: bool = False,
+    pie: bool = False,
+    static: bool = False,
+    gc_sections: bool = False,
+    entry: str | None = None,
+    script: Path | Buffer | None = None,
+    plan: PlanSource | None = None,
+    map_inputs: bool = False,
+) -> Linked:
+    """Link objects, archives and libraries. Raises `LinkError`.
+
+    An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
+    options. They come before the inputs; backward references resolve, so `-l` may be among them.
+    `map_inputs` is quicker for large archives, but an input that is cut short then raises SIGBUS.
+    """
+    for name, value in (("inputs", inputs), ("args", args)):
+        if isinstance(value, (str, bytes, os.PathLike)):
+            raise TypeError(f"{name} must be a list")
+    flags = {"-shared": shared, "-pie": pie, "-static": static, "--gc-sections": gc_sections}
+    words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
+    words += ["-e", entry] if entry is not None else []
+    words += ["-o", output] if output is not None else []
+    options = make_options(inputs, [*words, *args], script, plan)
+    options.map_inputs = map_inputs
+    options.keeps_image = True
+    outcome = link_with_options(options)
+    listing = "".join(f"{line}\n" for line in outcome.listing + outcome.remarks)
+    linked = Linked(outcome.image or b"", outcome.diagnostics, listing)
+    linked.placement = outcome.placement
+    return linked
+
+
+def make_options(
+    inputs: Iterable[Path | Buffer],
+    words: Iterable[Path],
+    script: Path | Buffer | None = None,
+    plan: PlanSource | None = None,
+) -> Options:
+    options = Options()
+    options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
+    parse_arguments([os.fsencode(word) for word in words], options)
+    for number, each in enumerate(inputs):
+        _add_input("file", b"<input %d>" % number, each, options)
+    if script is not None:
+        _add_input("script", b"<script>", script, options)
+    return options
+
+
+def link_with_options(options: Options) -> Outcome:
+    """Link, and let go of the link's memory, whether it succeeds or fails."""
+    outcome = Outcome(options)
+    try:
+        run_link(options, outcome)
+        return outcome
+    except LinkError as failure:
+        diagnostics = [*outcome.diagnostics, *failure.diagnostics]
+        _forget_frames(failure)
+    finally:
+        outcome.release()
+    del outcome
+    raise LinkError(*diagnostics)  # Not in the handler, where the other would be its context.
+
+
+def _forget_frames(failure: BaseException | None) -> None:
+    """Whatever in the link kept an exception is in a cycle with it, through its traceback."""
+    while failure:
+        failure.__traceback__, failure = None, failure.__context__
+
+
+def _add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:
+    if isinstance(source, (str, os.PathLike)):
+        item = Input(kind, os.fsencode(source), options.mode)
+    else:
+        item = Input(kind, label, options.mode, source)
+    options.inputs.append(item)
+    options.arguments += [b"-T", item.name] if kind == "script" else [item.name]

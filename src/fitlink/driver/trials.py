@@ -1,0 +1,174 @@
+"""Links that depend on what their own output measures: the stack's size, and the stack check.
+
+A trial is a whole link into memory. Trials repeat until one agrees with its own measurement, and
+then the real link is made from the same inputs. The stack is only ever made larger, so it cannot
+swing between two sizes.
+
+Every link whose script lays it out comes through here, so the analysis is imported on first use.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import LinkError, error
+from fitlink.elf import constants as elf
+from fitlink.model.handles import find_symbol
+from fitlink.model.options import Options
+from fitlink.model.outcome import Outcome
+from fitlink.model.statements import Assignment, flatten
+from fitlink.passes.inputs.load import Loader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.elf.image import Image
+    from fitlink.plan import Plan
+
+    Link = Callable[[Loader, Options, Outcome], None]
+
+STACK_NEEDED = b"__stack_needed"
+MOST_TRIALS = 8
+FIRMWARE_MACHINES = (elf.EM_ARM, elf.EM_RISCV)
+# The analysis reads an ELF file with all its symbols, and a trial must leave no file behind.
+TRIAL_OPTIONS = {
+    "output": None,
+    "format": "elf",
+    "strip": "",
+    "discard": "",
+    "retained_symbols": None,
+    "far_script": None,
+    "out_implib": None,
+    "check_sections": False,
+}
+# A trial's sizes are not final. The real link reports these if they still hold.
+PROVISIONAL = ("assertion", "overflow")
+
+
+class Sizing:
+    """What a link takes from its measurements. This much serves `__stack_needed` in a script."""
+
+    def __init__(self, plan: Plan | None, *, measures_stack: bool) -> None:
+        self.plan = plan
+        self.measures_stack = measures_stack
+        self.stack_needed = 0
+
+    def load(self, inputs: Loader) -> None:
+        """Load the inputs of a trial or of the real link, and add what is known so far."""
+        inputs.load()
+        if wants_stack_needed(inputs):
+            inputs.script.statements.insert(0, Assignment(STACK_NEEDED, self.stack_needed))
+
+    def revise(self, trial: Image) -> bool:
+        """Learn from a trial, and say whether the next link would differ from it."""
+        if not self.measures_stack:
+            return False
+        from fitlink.stack.analysis import stack_needed
+
+        before = self.stack_needed
+        self.stack_needed = max(stack_needed(trial, self.plan), before)
+        return self.stack_needed > before
+
+
+class TrialOutcome(Outcome):
+    """Warnings are left for the real link too."""
+
+    def add(self, diagnostics: Iterable[Diagnostic]) -> None:
+        errors = (each for each in diagnostics if each.severity == "error")
+        super().add(each for each in errors if each.code not in PROVISIONAL)
+
+
+def wants_stack_needed(inputs: Loader) -> bool:
+    """A script or --defsym that sets the symbol is obeyed. PROVIDE is for other linkers."""
+    symbol = find_symbol(inputs.graph, STACK_NEEDED)
+    if symbol is None or symbol.defined:
+        return False
+    assignments = (one for one in flatten(inputs.script.statements) if isinstance(one, Assignment))
+    return not any(one.name == STACK_NEEDED and not one.provide for one in assignments)
+
+
+def link_and_measure(inputs: Loader, link: Link, plan: Plan | None = None) -> None:
+    """Finish a link whose inputs are loaded. The plan, if any, only gives facts about the stack."""
+    sizing = Sizing(plan, measures_stack=wants_stack_needed(inputs))
+    rounds = Rounds(inputs, link, sizing)
+    if sizing.measures_stack:
+        rounds.settle()
+        rounds.finish()
+    else:
+        link(inputs, inputs.options, inputs.outcome)
+    rounds.review_stack(is_reserved=sizing.measures_stack)
+
+
+class Rounds:
+    def __init__(self, first: Loader, link: Link, sizing: Sizing) -> None:
+        self.first, self.link, self.sizing = first, link, sizing
+        self.options, self.outcome = first.options, first.outcome
+        # They are all that shows the calls of AI Engine code.
+        self.needs_relocations = first.machine is not None and first.machine[0] == elf.EM_AIE
+
+    def settle(self) -> None:
+        for _ in range(MOST_TRIALS):
+            try:
+                trial = self.trial()
+            except LinkError:
+                self.finish()  # It fails in the same way, with its warnings and its reports.
+                raise
+            differs = self.sizing.revise(trial)
+            self.outcome.finished("measure")
+            if not differs:
+                return
+        message = f"the layout and its measurement still differ after {MOST_TRIALS} links"
+        raise error("unsettled", message, notes=["does a frame's size depend on the stack's?"])
+
+    def finish(self) -> None:
+        self.outcome.listing.clear()  # Loading says the same again.
+        self.outcome.diagnostics.clear()
+        self.link(self.load(self.options, self.outcome), self.options, self.outcome)
+
+    def trial(self) -> Image:
+        from fitlink.elf.image import Image
+
+        options = Options()
+        vars(options).update(vars(self.options))
+        outcome = TrialOutcome(options)
+        inputs = self.load(options, outcome)
+        vars(options).update(TRIAL_OPTIONS)  # After the scripts, which may name an output.
+        options.emit_relocations = self.needs_relocations
+        self.link(inputs, options, outcome)
+        outcome.release()
+        return Image(outcome.image or b"", "the program")
+
+    def load(self, options: Options, outcome: Outcome) -> Loader:
+        inputs = self.first.again(options, outcome)
+        self.sizing.load(inputs)
+        return inputs
+
+    def review_stack(self, *, is_reserved: bool) -> None:
+        """After the real link: report on the stack, and check one that nothing has measured."""
+        options, outcome = self.options, self.outcome
+        machine = self.first.machine[0] if self.first.machine and not options.shared else None
+        checks = machine in FIRMWARE_MACHINES and options.stack_check and not is_reserved
+        reports = options.reports and (is_reserved or machine in (*FIRMWARE_MACHINES, elf.EM_AIE))
+        if not checks and not reports:
+            return
+        image = self.finished_image()
+        if reports:
+            from fitlink.stack.part import stack_part
+
+            outcome.parts.append(stack_part(image, self.sizing.plan))
+        if checks:
+            from fitlink.stack.check import check_stack
+
+            outcome.add(check_stack(image, self.sizing.plan))
+        outcome.finished("stack")
+        outcome.stop_on_errors()
+
+    def finished_image(self) -> Image:
+        """The output of the real link, or a trial if that has lost what the analysis reads."""
+        from fitlink.elf.image import Image
+
+        options, image = self.options, self.outcome.image
+        is_bare = options.format not in ("", "elf") or "all" in (options.strip, options.discard)
+        if is_bare or options.retained_list or self.needs_relocations:
+            return self.trial()
+        return Image(image) if image else Image.open(options.output or b"")

@@ -1,0 +1,122 @@
+"""A link with a plan: trial links measure the sections and the stack, and then all is placed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import Diagnostic, LinkError, error, show, warning
+from fitlink.driver.prepare import choose_target, lacks_layout
+from fitlink.driver.trials import Rounds, Sizing, link_and_measure, wants_stack_needed
+from fitlink.plan import Plan, Stack, load_plan
+from fitlink.plan.loading import mistakes_in
+from fitlink.plan.planner import Planner
+from fitlink.plan.reports import link_parts
+from fitlink.stack import firmware
+
+if TYPE_CHECKING:
+    from fitlink.driver.trials import Link
+    from fitlink.elf.image import Image
+    from fitlink.passes.inputs.load import Loader
+
+
+def link_with_plan(inputs: Loader, link: Link) -> None:
+    """Finish a link whose inputs are loaded. A target that needs a plan gets an empty one."""
+    options, outcome = inputs.options, inputs.outcome
+    source = os.fsdecode(options.plan) if isinstance(options.plan, bytes) else options.plan
+    plan = Plan() if source is None else load_plan(source)
+    if not (plan.memory or plan.buffer or lacks_layout(inputs)):
+        link_and_measure(inputs, link, plan)
+        return
+    with mistakes_in(plan.path):
+        sizing = PlannedSizing(plan, inputs)
+        rounds = Rounds(inputs, link, sizing)
+        rounds.settle()
+        outcome.placement = sizing.planner.placement
+        if outcome.placement and options.reports:
+            outcome.parts += link_parts(outcome.placement)
+        sizing.is_settled = True
+        rounds.finish()
+    if sizing.planner.failure:
+        raise sizing.planner.failure
+    rounds.review_stack(is_reserved=sizing.planner.adapted.has_stack or sizing.measures_stack)
+
+
+class PlannedSizing(Sizing):
+    def __init__(self, plan: Plan, inputs: Loader) -> None:
+        target, self.options = choose_target(inputs), inputs.options
+        if target.engine.dynamic:
+            message = "a plan's memories are for a static program at a fixed address"
+            raise error("bad-option", message, place=plan.path, notes=["link with -static"])
+        in_script = wants_stack_needed(inputs)
+        self.planner = Planner(plan, target, inputs.script, has_own_stack=in_script)
+        limits = self.planner.adapted.limits
+        self.stack = stack = limits.stack or Stack()
+        # With a limit to go by, measuring is only a check, and --no-stack-check leaves it out.
+        has_limit = stack.max is not None or stack.fill
+        is_sized = stack.size is not None or (has_limit and not self.options.stack_check)
+        measures = in_script or (self.planner.adapted.has_stack and not is_sized)
+        super().__init__(limits, measures_stack=measures)
+        self.is_settled = False
+        self.warnings: list[Diagnostic] = []
+
+    def load(self, inputs: Loader) -> None:
+        super().load(inputs)
+        self.planner.extend(inputs.graph, inputs.script)
+        if self.is_settled:
+            inputs.outcome.add(self.warnings)
+
+    def revise(self, trial: Image) -> bool:
+        planner = self.planner
+        if self.measures_stack:
+            self.require_entry(trial)
+        grew = super().revise(trial)
+        needed = self.stack_needed - self.stack.margin if self.measures_stack else None
+        if planner.revise(needed) or grew:
+            return True
+        if planner.placement:
+            self.warnings = [*planner.warnings(), *self.check_start(trial), *self.check_size(trial)]
+        return False
+
+    def require_entry(self, trial: Image) -> None:
+        """Or the stack would be measured from whichever function happens to come first."""
+        name = self.planner.entry_name()
+        is_given = self.planner.definition(name) or name[:1].isdigit() or self.stack.entries
+        if not is_given and firmware.find_vectors(trial) is None:
+            message = f"the stack is measured from the entry point, and there is no {show(name)}"
+            raise error("no-entry", message, notes=["name it with -e, or in stack.entries"])
+
+    def check_start(self, trial: Image) -> Iterator[Diagnostic]:
+        planner, top = self.planner, firmware.initial_stack_pointer(trial)
+        high = planner.definition(b"__stack_high") if planner.adapted.has_stack else None
+        if high and top not in (None, high.address):
+            yield warning(
+                "stack-unused",
+                f"the stack pointer starts at {top:#x}, and the plan's stack is below "
+                f"{high.address:#x}",
+                notes=["have start-up code take it from __stack_high"],
+            )
+        vectors = None if planner.has_script else firmware.find_vectors(trial)
+        if vectors not in (None, start := planner.code_start()):
+            yield warning(
+                "vectors-not-first",
+                f"the vector table is at {vectors:#x}, and the code starts at {start:#x}",
+                notes=["put it in a section named .vectors"],
+            )
+
+    def check_size(self, trial: Image) -> Iterator[Diagnostic]:
+        """A stated size stands if there is no bound, and is an error if it is under one."""
+        if self.measures_stack or not (self.planner.adapted.has_stack and self.options.stack_check):
+            return
+        from fitlink.stack.analysis import stack_needed
+
+        try:
+            self.require_entry(trial)
+            stack_needed(trial, self.plan)
+        except LinkError as failure:
+            (cause,) = failure.diagnostics
+            if cause.code not in ("stack-unbounded", "no-entry", "no-relocations"):
+                raise
+            message = f"the stack's size is not checked: {cause.message}"
+            yield warning(cause.code, message, notes=[*cause.notes, "or pass --no-stack-check"])

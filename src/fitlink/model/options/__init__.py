@@ -1,0 +1,227 @@
+"""What a link was asked to do. `fitlink.model.options.table` says how each field is set."""
+
+from __future__ import annotations
+
+from posix import sched_getaffinity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from fitlink.files import Buffer
+
+
+class Mode:
+    """The options that apply to the inputs after them, and that --push-state saves."""
+
+    as_needed = False
+    whole_archive = False
+    static = False
+    binary = False
+
+    def changed(self, **fields: object) -> Mode:
+        mode = Mode()
+        vars(mode).update(vars(self), **fields)
+        return mode
+
+
+class Input:
+    """One positional item of the command line, or of a script's INPUT or GROUP.
+
+    The kinds are "file", "library", "script", "defsym", "symbols", "begin" and "end" (of a group),
+    "start-lib" and "end-lib". A file that a script names is "named", and is looked for in the
+    search path too. `data` holds the bytes of an input that was given from Python.
+    """
+
+    def __init__(self, kind: str, name: bytes, mode: Mode, data: Buffer | None = None) -> None:
+        self.kind = kind
+        self.name = name
+        self.mode = mode
+        self.data = data
+
+
+class Options:
+    # The output
+    output: bytes | None = None
+    default_output: bytes | None = None  # If neither an option nor a script names one.
+    emulation: bytes | None = None
+    format = ""  # "binary", "ihex", "srec", or an ELF name that loading checks and makes "elf".
+    shared = False
+    pie = False
+    relocatable = False
+    define_commons = False  # These two matter only to a relocatable output.
+    dissolve_groups = False
+    emit_relocations = False
+    debug_compression = ""  # "zlib" or "zstd"
+    entry: bytes | None = None
+    soname: bytes | None = None
+    interpreter: bytes | None = None
+    no_interpreter = False
+    init = b"_init"
+    fini = b"_fini"
+    build_id: bytes | None = None
+    package_metadata = b""
+    hash_style = "both"
+    new_dtags = True
+    eh_frame_hdr = False
+    plt_unwind = True
+    strip = ""  # "debug" or "all"
+    discard = ""  # "locals", "all" or "none"
+    retained_list: bytes | None = None
+    retained_symbols: frozenset[bytes] | None = None  # The names in it, once it has been read.
+
+    # Finding inputs
+    default_script: bytes | None = None
+    sysroot = b""
+    standard_paths = True
+    chroot = b""
+    chroot_folder = b"/"
+    dependency_file: bytes | None = None
+    reproduce: bytes | None = None
+    map_inputs = False  # Whatever their size. That risks SIGBUS, which only a command catches.
+
+    # Symbols
+    export_dynamic = False
+    symbolic = ""  # "all", "functions", "non-weak" or "non-weak-functions"
+    allow_multiple_definitions = False
+    allow_undefined: bool | None = None
+    allow_library_undefined: bool | None = None
+    warn_unresolved = False
+    undefined_version = True
+    default_version = False
+    dynamic_undefined_weak = True
+    copy_relocations = True
+    text_relocations: bool | None = None  # None allows them with a warning.
+    warn_common = False
+    sort_common = ""
+
+    # Sections and segments
+    gc_sections = False
+    gc_keep_exported = False
+    icf = "none"  # "safe" or "all"
+    data_addresses_matter = True
+    function_addresses_matter = True
+    start_stop_gc = False
+    sort_section = ""
+    cluster_calls = False
+    orphan_handling = "place"
+    relax = True
+    relax_gp = True
+    optimize = 0
+    relro: bool | None = None
+    pack_relative = False
+    bind_now = False
+    separate_code: bool | None = None
+    executable_stack: bool | None = None
+    warn_stack = ""  # If it is executable: "any", "objects" or "none".
+    refuse_stack = False
+    warn_writable_code: bool | None = None
+    refuse_writable_code = False
+    stack_size = 0
+    max_page_size = 0
+    common_page_size = 0
+    paged = True
+    writable_text = False
+    check_sections = True
+    spill = False
+    stack_check = True
+    plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
+    core: bytes | None = None
+    progress: Callable[[float], None] | None = None  # Told how far a long search has got.
+    far_script: bytes | None = None
+    target1_relative = False
+    target2 = "rel"
+    pic_veneer = False
+    merge_exidx = True
+    warn_mismatch = True
+    warn_enum_size = True
+    warn_wchar_size = True
+    cmse_implib = False
+    in_implib: bytes | None = None
+    out_implib: bytes | None = None
+    fix_843419 = False
+    fix_835769 = False
+    bti_report = ""
+    cet_report = "none"
+
+    # Reports. A path of "-" is the standard output.
+    map: bytes | None = None
+    why_extract: bytes | None = None
+    cross_references = False
+    print_memory_usage = False
+
+    # Running
+    optimising = False  # Bytecode has been found, and `fitlink.lto` has taken over.
+    threads = 0
+    keeps_image = False  # In memory, though it goes to a file too.
+    scratch_input: bytes | None = None  # A file of our own making, which is always safe to map.
+    fatal_warnings = False
+    no_warnings = False
+    demangle = True
+    error_limit = 20
+    help = False
+    version = False
+    banner = False
+    verbose = False
+    trace = False
+    print_gc_sections = False
+    print_icf_sections = False
+    time_passes = False
+
+    def __init__(self) -> None:
+        self.arguments: list[bytes] = []  # With response files expanded.
+        self.response_files: list[bytes] = []
+        self.inputs: list[Input] = []
+        self.mode = Mode()
+        self.saved_modes: list[Mode] = []
+        self.search_paths: list[bytes] = []
+        self.run_paths: list[bytes] = []
+        self.link_paths: list[bytes] = []  # Of -rpath-link.
+        self.auxiliaries: list[bytes] = []
+        self.filters: list[bytes] = []
+        self.undefined: list[bytes] = []
+        self.required: list[bytes] = []
+        self.unique: list[bytes] = []
+        self.wrapped: list[bytes] = []
+        self.version_scripts: list[bytes] = []
+        self.dynamic_lists: list[bytes] = []
+        self.exported: list[bytes] = []
+        self.export_lists: list[bytes] = []
+        self.excluded_libraries: list[bytes] = []
+        self.section_starts: dict[bytes, int] = {}
+        self.segment_starts: dict[bytes, int] = {}
+        self.keywords: set[str] = set()  # The -z keywords that only set a bit in the output.
+        self.plugins: dict[bytes, list[bytes]] = {}  # Each with its options.
+        self.llvm_options: list[bytes] = []  # For LLVM's plugin, named or not.
+        self.tombstones: list[tuple[bytes, int]] = []  # By a pattern for the section's name.
+        self.kernels: list[bytes] = []
+        self.reports: list[bytes] = []
+        self.traced_symbols: list[bytes] = []
+        self.why_live: list[bytes] = []
+
+    def most_threads(self) -> int:
+        return self.threads or len(sched_getaffinity(0))
+
+    @property
+    def wants_reports(self) -> bool:
+        listings = self.cross_references or self.print_memory_usage or self.traced_symbols
+        return bool(self.map or self.reports or self.why_extract or listings)
+
+    @property
+    def checks_permissions(self) -> bool:
+        stack = self.refuse_stack or self.warn_stack in ("any", "objects")
+        return bool(stack or self.warn_writable_code or self.refuse_writable_code)
+
+    @property
+    def own_name(self) -> bytes:
+        """What the output calls itself in its list of versions."""
+        return self.soname or (self.output or b"a.out").rpartition(b"/")[2]
+
+    @property
+    def awaits_bytecode(self) -> bool:
+        return bool(self.plugins) and not self.optimising
+
+    @property
+    def position_independent(self) -> bool:
+        return self.shared or self.pie

@@ -1,0 +1,90 @@
+"""Which options each special kind of link accepts, by the fields of `Options` that they set.
+
+A kind honours some and ignores others for a stated reason. It refuses the rest, so a new option is
+refused until someone decides what it means there.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import LinkError, error, show
+from fitlink.model.options import Options
+from fitlink.model.options.arguments import parse_arguments
+
+READING_INPUTS = """
+    arguments response_files inputs mode saved_modes search_paths standard_paths sysroot chroot
+    chroot_folder map_inputs scratch_input dependency_file reproduce trace
+"""
+RUNNING = """
+    output default_output threads fatal_warnings no_warnings demangle error_limit banner verbose
+    time_passes progress keeps_image
+"""
+
+
+class Accepted:
+    """`ignored` maps each reason to the fields that it covers."""
+
+    def __init__(self, subject: str, honoured: str, ignored: dict[str, str]) -> None:
+        self.subject = subject
+        self.fields = frozenset(" ".join([honoured, *ignored.values()]).split())
+
+    def check(self, options: Options) -> None:
+        defaults = Options()
+        for field, value in vars(options).items():
+            if field not in self.fields and value != getattr(defaults, field):
+                message = f"{self.subject} cannot be combined with {_spelling(field, options)}"
+                raise error("bad-option", message)
+
+
+RELOCATABLE = Accepted(
+    "-r",
+    f"""{READING_INPUTS} {RUNNING}
+    relocatable emulation format default_script define_commons dissolve_groups debug_compression
+    build_id package_metadata strip discard retained_list retained_symbols entry undefined required
+    wrapped excluded_libraries allow_multiple_definitions warn_common sort_common gc_sections
+    gc_keep_exported start_stop_gc print_gc_sections sort_section orphan_handling section_starts
+    check_sections executable_stack warn_stack refuse_stack
+    keywords cet_report bti_report warn_mismatch warn_enum_size warn_wchar_size
+    plugins llvm_options optimising map why_extract cross_references traced_symbols
+    """,
+    {
+        "an object keeps all its relocations, unapplied": """
+            emit_relocations relax relax_gp target1_relative target2 pic_veneer fix_843419
+            fix_835769 cmse_implib tombstones text_relocations copy_relocations pack_relative""",
+        "an object has no dynamic tables": """
+            soname interpreter no_interpreter init fini run_paths new_dtags hash_style bind_now
+            export_dynamic exported export_lists dynamic_lists version_scripts undefined_version
+            default_version link_paths plt_unwind symbolic dynamic_undefined_weak""",
+        "an object has no segments": """
+            relro separate_code paged writable_text max_page_size common_page_size stack_size
+            eh_frame_hdr warn_writable_code refuse_writable_code
+            stack_check""",
+        "undefined symbols are left for the final link": """
+            allow_undefined allow_library_undefined warn_unresolved""",
+        "nothing is merged or folded": """
+            optimize merge_exidx unique data_addresses_matter function_addresses_matter
+            print_icf_sections""",
+    },
+)
+
+VISA = Accepted(
+    "a vISA link",
+    f"{READING_INPUTS} {RUNNING} kernels why_live",
+    {"what no kernel uses is always dropped": "gc_sections"},
+)
+
+
+def _spelling(field: str, options: Options) -> str:
+    """The word that set a field. Only a refusal needs it, so the arguments are read again."""
+    default = getattr(Options(), field)
+    start = 0
+    for end in range(1, len(options.arguments) + 1):
+        words, alone = options.arguments[start:end], Options()
+        alone.saved_modes.append(alone.mode)  # So that --pop-state can be read by itself.
+        try:
+            parse_arguments(words, alone)
+        except LinkError:  # The option's argument is the next word.
+            continue
+        if getattr(alone, field) != default:
+            return show(b" ".join(words))
+        start = end
+    return f"the setting {field}"  # A script's command or a keyword of the API made it.

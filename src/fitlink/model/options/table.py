@@ -1,0 +1,460 @@
+"""Every link option: its spellings, its argument, its effect and its help.
+
+A row's effect is one of
+- `(field, value)`: set a field of `Options`, or with "mode." of the current `Mode`;
+- `(field, type)`: store the argument as `bytes`, `int` or `list` (appended);
+- `(field, (choice, ...))`: store one of some words;
+- a function of the options and the argument;
+- `IGNORED`, and then the help gives the reason.
+
+An argument in brackets is optional, and must be joined with "=". Anything not here is refused.
+"""
+
+from __future__ import annotations
+
+from fitlink.model.options import Input, Options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeAlias
+
+    Action: TypeAlias = Callable[[Options, bytes], None]
+    Row: TypeAlias = tuple[str, str, tuple[str, object] | Action | None, str]
+
+IGNORED = None
+BUILD_ID_STYLES = (b"fast", b"md5", b"sha1", b"sha256", b"uuid")
+
+
+def _input(kind: str) -> Action:
+    return lambda options, name: options.inputs.append(Input(kind, name, options.mode))
+
+
+def _push_state(options: Options, _: bytes) -> None:
+    options.saved_modes.append(options.mode)
+
+
+def _pop_state(options: Options, _: bytes) -> None:
+    if not options.saved_modes:
+        raise ValueError("there is no --push-state before it")
+    options.mode = options.saved_modes.pop()
+
+
+def _input_format(options: Options, name: bytes) -> None:
+    if not name.startswith((b"binary", b"default", b"elf")):
+        raise ValueError("expected binary, default or an ELF format")
+    options.mode = options.mode.changed(binary=name == b"binary")
+
+
+def _output_format(options: Options, name: bytes) -> None:
+    if name in (b"binary", b"ihex", b"srec") or (name.startswith(b"elf") and b"big" not in name):
+        options.format = name.decode(errors="replace")
+    else:
+        raise ValueError("expected binary, ihex, srec or a little-endian ELF format")
+
+
+def _build_id(options: Options, style: bytes) -> None:
+    if style == b"tree":  # lld's name for it.
+        style = b"sha1"
+    elif style.startswith(b"0x"):
+        bytes.fromhex(style[2:].decode())
+    elif style not in (b"", b"none", *BUILD_ID_STYLES):
+        raise ValueError("expected none, fast, md5, sha1, sha256, uuid or 0xHEX")
+    options.build_id = None if style == b"none" else style or b"fast"
+
+
+def _package_metadata(options: Options, text: bytes) -> None:
+    from fitlink.model.options.package_metadata import read_metadata
+
+    options.package_metadata = text and read_metadata(text)
+
+
+def _packing(options: Options, name: bytes) -> None:
+    _only(b"relr", b"none")(options, name)
+    options.pack_relative = name == b"relr"
+
+
+def _hexadecimal(text: bytes) -> int:
+    if not 0 <= (address := int(text, 16)) < 1 << 64:
+        raise ValueError("the address does not fit in 64 bits")
+    return address
+
+
+def _section_start(options: Options, pair: bytes) -> None:
+    name, equals, address = pair.rpartition(b"=")
+    if not equals:
+        raise ValueError("expected SECTION=ADDRESS")
+    options.section_starts[name] = _hexadecimal(address)
+
+
+def _start_of(section: bytes) -> Action:
+    return lambda options, address: _section_start(options, section + b"=" + address)
+
+
+def _segment(name: bytes) -> Action:
+    return lambda options, address: options.segment_starts.update({name: _hexadecimal(address)})
+
+
+def _omagic(options: Options, _: bytes) -> None:
+    options.paged, options.writable_text = False, True
+    options.mode = options.mode.changed(static=True)
+
+
+def _relocatable(options: Options, _: bytes) -> None:
+    options.relocatable = True
+    options.mode = options.mode.changed(static=True)
+
+
+def _debug_compression(options: Options, method: bytes) -> None:
+    methods = {b"none": "", b"zlib": "zlib", b"zlib-gabi": "zlib", b"zstd": "zstd"}
+    if method not in methods:
+        raise ValueError("expected none, zlib or zstd")
+    options.debug_compression = methods[method]
+
+
+def _no_undefined(options: Options, method: bytes) -> None:
+    methods = {
+        b"report-all": (False, False),
+        b"ignore-all": (True, True),
+        b"ignore-in-object-files": (True, False),
+        b"ignore-in-shared-libs": (False, True),
+    }
+    if method not in methods:
+        raise ValueError(f"expected one of {b', '.join(methods).decode()}")
+    options.allow_undefined, options.allow_library_undefined = methods[method]
+
+
+def _exclude_libraries(options: Options, names: bytes) -> None:
+    options.excluded_libraries += names.replace(b":", b",").split(b",")
+
+
+def _sort_common(options: Options, order: bytes) -> None:
+    if order not in (b"", b"ascending", b"descending"):
+        raise ValueError("expected ascending or descending")
+    options.sort_common = order.decode() or "descending"
+
+
+def _threads(options: Options, count: bytes) -> None:
+    options.threads = min(max(int(count or 0), 0), 256)
+
+
+def _page_size(field: str) -> Action:
+    def store(options: Options, text: bytes) -> None:
+        size = int(text, 0)
+        if not 0 < size <= 1 << 32 or size & (size - 1):
+            raise ValueError("expected a power of two, at most 2**32")
+        setattr(options, field, size)
+
+    return store
+
+
+def _plugin(options: Options, path: bytes) -> None:
+    options.plugins[path] = options.plugins.pop(path, [])
+
+
+def _plugin_option(options: Options, option: bytes) -> None:
+    next(reversed(options.plugins.values()), options.llvm_options).append(option)
+
+
+def _llvm(prefix: bytes) -> Action:
+    return lambda options, value: options.llvm_options.append(prefix + value)
+
+
+def _only(*accepted: bytes) -> Action:
+    def check(_: Options, word: bytes) -> None:
+        if word not in accepted:
+            raise ValueError(f"only {b' or '.join(accepted).decode()} is supported")
+
+    return check
+
+
+def _report(options: Options, path: bytes) -> None:
+    if not path.lower().endswith((b".json", b".html")):
+        raise ValueError("the name must end in .json or .html")
+    options.reports.append(path)
+
+
+def _tombstone(options: Options, choice: bytes) -> None:
+    pattern, _, text = choice.partition(b"=")
+    if not text or not 0 <= (value := int(text, 0)) < 1 << 64:
+        raise ValueError("expected dead-reloc-in-nonalloc=GLOB=N, where N has at most 64 bits")
+    options.tombstones.append((pattern, value))
+
+
+def _keyword(name: str) -> Action:
+    return lambda options, _: options.keywords.add(name)
+
+
+# fmt: off
+OPTIONS: dict[str, list[Row]] = {
+    "Inputs": [
+        ("l library", "NAME", _input("library"), "Link libNAME.so or libNAME.a; -l:FILE names it exactly"),
+        ("L library-path", "DIR", ("search_paths", list), "Search DIR for libraries and scripts"),
+        ("T script", "FILE", _input("script"), "Lay the output out by a linker script"),
+        ("dT default-script", "FILE", ("default_script", bytes), "The same, unless there is a -T"),
+        ("R just-symbols", "FILE", _input("symbols"), "Take a linked file's addresses; a folder, or in a dynamic link a name that is not found, is a run path"),
+        ("b format", "FORMAT", _input_format, "Read later inputs as binary, or as default"),
+        ("( start-group", "", _input("begin"), "Search the archives up to --end-group repeatedly"),
+        (") end-group", "", _input("end"), "End a group"),
+        ("start-lib", "", _input("start-lib"), "Treat the objects up to --end-lib as an archive's members"),
+        ("end-lib", "", _input("end-lib"), "End them"),
+        ("whole-archive", "", ("mode.whole_archive", True), "Take every member of later archives"),
+        ("no-whole-archive", "", ("mode.whole_archive", False), "Take only the members needed"),
+        ("as-needed", "", ("mode.as_needed", True), "Depend on later shared libraries only if they are used"),
+        ("no-as-needed", "", ("mode.as_needed", False), "Depend on every later shared library"),
+        ("static Bstatic dn non_shared", "", ("mode.static", True), "Use no shared libraries from here on"),
+        ("Bdynamic dy call_shared", "", ("mode.static", False), "Prefer shared libraries from here on"),
+        ("push-state", "", _push_state, "Save the state of the options above"),
+        ("pop-state", "", _pop_state, "Restore it"),
+        ("sysroot", "DIR", ("sysroot", bytes), "The root for paths that begin with = or $SYSROOT"),
+        ("nostdlib", "", ("standard_paths", False), "Search only the folders given with -L"),
+        ("dependency-file", "FILE", ("dependency_file", bytes), "Write a make rule that lists every file read"),
+        ("reproduce", "FILE", ("reproduce", bytes), "Write a tar file with which the link can be repeated anywhere"),
+        ("chroot", "DIR", ("chroot", bytes), "Look for all inputs under DIR, as that does"),
+        ("chroot-folder", "DIR", ("chroot_folder", bytes), "The folder in it that relative paths start from"),
+        ("kernel", "NAME", ("kernels", list), "Link this vISA kernel, and not all of them"),
+    ],
+    "Output": [
+        ("o output", "FILE", ("output", bytes), "Write FILE instead of a.out"),
+        ("m", "EMULATION", ("emulation", bytes), "The target, which otherwise follows from the inputs"),
+        ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex or srec"),
+        ("shared Bshareable", "", ("shared", True), "Make a shared library"),
+        ("pie pic-executable", "", ("pie", True), "Make a position-independent executable"),
+        ("no-pie no-pic-executable", "", ("pie", False), "Make an executable with fixed addresses"),
+        ("r i relocatable Ur", "", _relocatable, "Make an object for another link"),
+        ("d dc dp", "", ("define_commons", True), "With -r, allocate common symbols, as a final link does"),
+        ("force-group-allocation", "", ("dissolve_groups", True), "With -r, treat groups' members as plain sections"),
+        ("q emit-relocs", "", ("emit_relocations", True), "Keep the inputs' relocations, for later tools"),
+        ("compress-debug-sections", "METHOD", _debug_compression, "none, zlib or zstd"),
+        ("e entry", "SYMBOL", ("entry", bytes), "Start at a symbol or an address"),
+        ("build-id", "[STYLE]", _build_id, "Add a build id: fast, md5, sha1, sha256, uuid, 0xHEX or none"),
+        ("package-metadata", "[JSON]", _package_metadata, "Add .note.package, in which distributions name the package"),
+        ("eh-frame-hdr", "", ("eh_frame_hdr", True), "Add the search table for unwinding"),
+        ("no-eh-frame-hdr", "", ("eh_frame_hdr", False), "Leave it out"),
+        ("ld-generated-unwind-info", "", ("plt_unwind", True), "x86-64: add unwind records for the PLT (the default)"),
+        ("no-ld-generated-unwind-info", "", ("plt_unwind", False), "Leave them out"),
+        ("s strip-all", "", ("strip", "all"), "Leave out symbols and debug information"),
+        ("S strip-debug", "", ("strip", "debug"), "Leave out debug information"),
+        ("x discard-all", "", ("discard", "all"), "Leave out local symbols"),
+        ("X discard-locals", "", ("discard", "locals"), "Leave out the compiler's .L labels"),
+        ("discard-none", "", ("discard", "none"), "Keep all local symbols"),
+        ("retain-symbols-file", "FILE", ("retained_list", bytes), "Keep only the symbols listed, in spite of -s; exports are not affected"),
+        ("O", "LEVEL", ("optimize", int), "From 2, share the tails of strings, as firmware always does"),
+    ],
+    "Dynamic linking": [
+        ("h soname", "NAME", ("soname", bytes), "The name that programs record for this library"),
+        ("I dynamic-linker", "FILE", ("interpreter", bytes), "The program interpreter"),
+        ("no-dynamic-linker", "", ("no_interpreter", True), "Name none, as a static PIE does"),
+        ("rpath", "DIR", ("run_paths", list), "Search DIR for libraries at run time"),
+        ("rpath-link", "DIR", ("link_paths", list), "Search DIR first for the libraries that a library needs"),
+        ("enable-new-dtags", "", ("new_dtags", True), "Record that as DT_RUNPATH"),
+        ("disable-new-dtags", "", ("new_dtags", False), "Record that as DT_RPATH"),
+        ("f auxiliary", "NAME", ("auxiliaries", list), "Add DT_AUXILIARY"),
+        ("F filter", "NAME", ("filters", list), "Add DT_FILTER"),
+        ("init", "SYMBOL", ("init", bytes), "Call SYMBOL on loading"),
+        ("fini", "SYMBOL", ("fini", bytes), "Call SYMBOL on unloading"),
+        ("hash-style", "STYLE", ("hash_style", ("sysv", "gnu", "both")), "The symbol hash tables: sysv, gnu or both"),
+        ("pack-dyn-relocs", "FORMAT", _packing, "relr or none, as -z pack-relative-relocs and its opposite"),
+        ("E export-dynamic", "", ("export_dynamic", True), "Export all of an executable's symbols"),
+        ("no-export-dynamic", "", ("export_dynamic", False), "Export only those that libraries use"),
+        ("export-dynamic-symbol", "GLOB", ("exported", list), "Export these, and let them be interposed"),
+        ("export-dynamic-symbol-list", "FILE", ("export_lists", list), "The same, from a file"),
+        ("dynamic-list", "FILE", ("dynamic_lists", list), "The same, and bind all others locally"),
+        ("version-script", "FILE", ("version_scripts", list), "Assign versions and hide symbols"),
+        ("default-symver", "", ("default_version", True), "Give exports that have no version one named after the library"),
+        ("undefined-version", "", ("undefined_version", True), "Let it name symbols that are not defined"),
+        ("no-undefined-version", "", ("undefined_version", False), "Refuse those"),
+        ("exclude-libs", "NAMES", _exclude_libraries, "Export nothing from these archives, or from ALL"),
+        ("Bsymbolic", "", ("symbolic", "all"), "Bind a library's references to its own definitions"),
+        ("Bsymbolic-functions", "", ("symbolic", "functions"), "The same, for functions"),
+        ("Bsymbolic-non-weak", "", ("symbolic", "non-weak"), "The same, for symbols that are not weak"),
+        ("Bsymbolic-non-weak-functions", "", ("symbolic", "non-weak-functions"), "The same, for such functions"),
+        ("Bno-symbolic", "", ("symbolic", ""), "Let all exported symbols be interposed"),
+    ],
+    "Symbols": [
+        ("u undefined", "SYMBOL", ("undefined", list), "Pull SYMBOL from an archive, and keep it"),
+        ("require-defined", "SYMBOL", ("required", list), "The same, and fail if it is not defined"),
+        ("defsym", "SYMBOL=VALUE", _input("defsym"), "Define a symbol by a script expression"),
+        ("wrap", "SYMBOL", ("wrapped", list), "Send references to __wrap_SYMBOL, and __real_SYMBOL to it"),
+        ("no-undefined", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
+        ("allow-shlib-undefined", "", ("allow_library_undefined", True), "Accept libraries with undefined symbols"),
+        ("no-allow-shlib-undefined", "", ("allow_library_undefined", False), "Refuse them"),
+        ("unresolved-symbols", "METHOD", _no_undefined, "report-all, ignore-all, ignore-in-object-files or ignore-in-shared-libs"),
+        ("warn-unresolved-symbols", "", ("warn_unresolved", True), "Only warn of undefined symbols"),
+        ("error-unresolved-symbols", "", ("warn_unresolved", False), "Refuse them"),
+        ("allow-multiple-definition", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
+        ("no-allow-multiple-definition", "", ("allow_multiple_definitions", False), "Refuse the second"),
+        ("warn-common", "", ("warn_common", True), "Warn when a common symbol meets another definition"),
+        ("no-warn-common", "", ("warn_common", False), "Do not"),
+        ("sort-common", "[ORDER]", _sort_common, "Sort each file's common symbols by alignment"),
+    ],
+    "Layout": [
+        ("gc-sections", "", ("gc_sections", True), "Drop the sections that nothing refers to"),
+        ("no-gc-sections", "", ("gc_sections", False), "Keep them"),
+        ("gc-keep-exported", "", ("gc_keep_exported", True), "Keep every symbol that could be exported"),
+        ("icf", "MODE", ("icf", ("none", "safe", "all")), "Fold identical code and constants: none, safe or all"),
+        ("ignore-data-address-equality", "", ("data_addresses_matter", False), "Fold constants whose addresses may be compared"),
+        ("ignore-function-address-equality", "", ("function_addresses_matter", False), "Fold such functions, as --icf=all does"),
+        ("keep-unique", "SYMBOL", ("unique", list), "Give SYMBOL an address of its own even so"),
+        ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
+        ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
+        ("enable-non-contiguous-regions", "", ("spill", True), "Move what overflows a region to the next rule that takes it"),
+        ("section-start", "SECTION=HEX", _section_start, "Put an output section at an address"),
+        ("Ttext", "HEX", _start_of(b".text"), "The same, for .text"),
+        ("Tdata", "HEX", _start_of(b".data"), "The same, for .data"),
+        ("Tbss", "HEX", _start_of(b".bss"), "The same, for .bss"),
+        ("Ttext-segment image-base", "HEX", _segment(b"text-segment"), "The address of the first segment"),
+        ("Trodata-segment", "HEX", _segment(b"rodata-segment"), "The address of the read-only data"),
+        ("Tldata-segment", "HEX", _segment(b"ldata-segment"), "The address of the large data"),
+        ("n nmagic", "", ("paged", False), "Do not align segments to pages"),
+        ("N omagic", "", _omagic, "The same, with writable code and no shared libraries"),
+        ("rosegment", "", ("separate_code", True), "As -z separate-code"),
+        ("no-rosegment", "", ("separate_code", False), "As -z noseparate-code"),
+        ("relax", "", ("relax", True), "Use shorter instruction sequences where they reach"),
+        ("no-relax", "", ("relax", False), "Do not"),
+        ("write-far-script", "FILE", ("far_script", bytes), "Write the script with which other linkers move large data as fitlink did"),
+        ("check-sections", "", ("check_sections", True), "Refuse sections that overlap"),
+        ("no-check-sections", "", ("check_sections", False), "Accept them"),
+    ],
+    "Processors": [
+        ("fix-cortex-a53-843419", "", ("fix_843419", True), "AArch64: work round this erratum of ADRP"),
+        ("no-fix-cortex-a53-843419", "", ("fix_843419", False), "Do not"),
+        ("fix-cortex-a53-835769", "", ("fix_835769", True), "AArch64: work round this erratum of multiply-accumulate"),
+        ("no-fix-cortex-a53-835769", "", ("fix_835769", False), "Do not"),
+        ("pic-veneer", "", ("pic_veneer", True), "Arm: make veneers that hold no absolute address"),
+        ("merge-exidx-entries", "", ("merge_exidx", True), "Arm: drop unwind entries that repeat the one before"),
+        ("no-merge-exidx-entries", "", ("merge_exidx", False), "Keep them"),
+        ("no-warn-mismatch", "", ("warn_mismatch", False), "Arm: link objects whose build attributes conflict"),
+        ("no-enum-size-warning", "", ("warn_enum_size", False), "Arm: do not warn if their enums differ in size"),
+        ("no-wchar-size-warning", "", ("warn_wchar_size", False), "Arm: do not warn if their wchar_t differs in size"),
+        ("cmse-implib", "", ("cmse_implib", True), "Arm: import libraries list TrustZone's secure gateways"),
+        ("out-implib", "FILE", ("out_implib", bytes), "Arm: write one, for non-secure programs to link with"),
+        ("in-implib", "FILE", ("in_implib", bytes), "Arm: keep the gateways where an earlier one says they are"),
+        ("cluster-calls", "", ("cluster_calls", True), "RISC-V: put functions beside their callers, so that more calls are short"),
+        ("target1-rel", "", ("target1_relative", True), "Arm: R_ARM_TARGET1 is relative"),
+        ("target1-abs", "", ("target1_relative", False), "Arm: R_ARM_TARGET1 is absolute"),
+        ("target2", "KIND", ("target2", ("rel", "abs", "got-rel")), "Arm: R_ARM_TARGET2 is rel, abs or got-rel"),
+        ("relax-gp", "", ("relax_gp", True), "RISC-V: reach data from gp where __global_pointer$ is near"),
+        ("no-relax-gp", "", ("relax_gp", False), "RISC-V: leave gp alone"),
+    ],
+    "Reports": [
+        ("Map", "FILE", ("map", bytes), "Write a map in GNU ld's layout"),
+        ("M print-map", "", lambda options, _: setattr(options, "map", b"-"), "Print it"),
+        ("cref", "", ("cross_references", True), "Add the files that define and use each symbol"),
+        ("print-memory-usage", "", ("print_memory_usage", True), "Print how full each region is"),
+        ("report", "FILE", _report, "Write the sizes as .json or .html, even if they do not fit"),
+        ("why-live", "GLOB", ("why_live", list), "Print the references that keep these symbols"),
+        ("why-extract", "FILE", ("why_extract", bytes), "Write why each archive member was taken; - prints it"),
+        ("y trace-symbol", "SYMBOL", ("traced_symbols", list), "Print the files that define and use SYMBOL"),
+    ],
+    "Link-time optimisation": [
+        ("plugin", "FILE", _plugin, "Load a compiler's plugin, if an input holds bytecode"),
+        ("plugin-opt", "OPTION", _plugin_option, "Give OPTION to the last plugin, or else to LLVM's"),
+        ("mllvm", "OPTION", _llvm(b""), "Give OPTION to LLVM"),
+        *((f"lto-O{level}", "", _llvm(b"O%d" % level), f"LLVM: optimise at level {level}") for level in range(4)),
+        ("lto-partitions", "N", _llvm(b"lto-partitions="), "LLVM: generate code in N parts"),
+        ("thinlto-jobs", "N", _llvm(b"jobs="), "LLVM: run N ThinLTO back ends at once"),
+        ("thinlto-cache-dir", "DIR", _llvm(b"cache-dir="), "LLVM: keep ThinLTO's results in DIR"),
+        ("thinlto-cache-policy", "POLICY", _llvm(b"cache-policy="), "LLVM: when to prune them"),
+        ("save-temps", "", _llvm(b"save-temps"), "LLVM: keep intermediate files beside the output"),
+    ],
+    "Messages": [
+        ("help", "", ("help", True), "Print this help"),
+        ("version", "", ("version", True), "Print the version and stop"),
+        ("v V", "", ("banner", True), "Print the version and go on"),
+        ("verbose", "", ("verbose", True), "Print the default script and the files opened"),
+        ("t trace", "", ("trace", True), "Print each input as it is loaded"),
+        ("print-gc-sections", "", ("print_gc_sections", True), "List the sections dropped"),
+        ("no-print-gc-sections", "", ("print_gc_sections", False), "Do not"),
+        ("print-icf-sections", "", ("print_icf_sections", True), "List the sections folded"),
+        ("no-print-icf-sections", "", ("print_icf_sections", False), "Do not"),
+        ("time-passes stats", "", ("time_passes", True), "Print the time that each pass took"),
+        ("plan", "FILE", ("plan", bytes), "Read a plan of memory, buffers and the stack"),
+        ("core", "MEMORY", ("core", bytes), "Link for the AI Engine core of this tile of the plan"),
+        ("stack-check", "", ("stack_check", True), "Warn if firmware's calls overrun its stack (the default)"),
+        ("no-stack-check", "", ("stack_check", False), "Do not"),
+        ("fatal-warnings", "", ("fatal_warnings", True), "Treat warnings as errors"),
+        ("no-fatal-warnings", "", ("fatal_warnings", False), "Do not"),
+        ("warn-execstack", "", ("warn_stack", "any"), "Warn if the stack is executable"),
+        ("warn-execstack-objects", "", ("warn_stack", "objects"), "The same, unless -z execstack asked for it"),
+        ("no-warn-execstack", "", ("warn_stack", "none"), "Do not"),
+        ("error-execstack", "", ("refuse_stack", True), "Make that an error, by default only if an object asked for it"),
+        ("no-error-execstack", "", ("refuse_stack", False), "Do not"),
+        ("warn-rwx-segments", "", ("warn_writable_code", True), "Warn of segments that are writable and executable"),
+        ("no-warn-rwx-segments", "", ("warn_writable_code", False), "Do not"),
+        ("error-rwx-segments", "", ("refuse_writable_code", True), "Refuse them, unless --no-warn-rwx-segments is given"),
+        ("no-error-rwx-segments", "", ("refuse_writable_code", False), "Do not"),
+        ("w no-warnings", "", ("no_warnings", True), "Print no warnings"),
+        ("demangle", "[STYLE]", ("demangle", True), "Show symbols as their source spells them"),
+        ("no-demangle", "", ("demangle", False), "Show symbols as they are stored"),
+        ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
+        ("threads", "[N]", _threads, "Use N threads instead of one for each processor"),
+        ("thread-count", "N", _threads, "The same"),
+        ("no-threads", "", ("threads", 1), "Use one thread"),
+    ],
+    "Accepted with no effect": [
+        ("flavor", "gnu", _only(b"gnu", b"ld"), "GNU ld's is the only command line"),
+        ("use-blx no-fix-cortex-a8 no-fix-arm1176", "", IGNORED, "Cortex-M has no A32 code, and neither erratum"),
+        ("EL", "", IGNORED, "All targets are little-endian"),
+        ("lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "LLVM's plugin generates code at the level of --lto-O"),
+        ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "An object never relies on a library that only another library names"),
+        ("g Qy", "", IGNORED, "GNU ld ignores them too"),
+        ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
+        ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
+        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries", "", IGNORED, "None of these is ever done"),
+        ("fork no-fork", "", IGNORED, "mold's. No process outlives a link"),
+        ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
+        ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
+        ("enable-non-contiguous-regions-warnings", "", IGNORED, "The map shows where each section went, and one that fits nowhere is an error"),
+        ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),
+        ("no-keep-memory reduce-memory-overheads no-mmap-output-file", "", IGNORED, "The output is always streamed"),
+        ("color-diagnostics no-color-diagnostics", "[WHEN]", IGNORED, "Messages are plain text"),
+        ("apply-dynamic-relocs", "", IGNORED, "Link-time values are always written"),
+    ],
+}
+
+KEYWORDS: list[Row] = [
+    ("relro", "", ("relro", True), "Make relocated data read-only after loading"),
+    ("norelro", "", ("relro", False), "Do not"),
+    ("now", "", ("bind_now", True), "Bind all functions on loading"),
+    ("lazy", "", ("bind_now", False), "Bind each on its first call"),
+    ("defs", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
+    ("undefs", "", ("allow_undefined", True), "Accept undefined symbols"),
+    ("muldefs", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
+    ("execstack", "", ("executable_stack", True), "Make the stack executable"),
+    ("noexecstack", "", ("executable_stack", False), "Do not, whatever the inputs ask"),
+    ("stack-size", "N", ("stack_size", int), "Record a stack size in PT_GNU_STACK"),
+    ("text", "", ("text_relocations", False), "Refuse dynamic relocations in read-only sections"),
+    ("notext textoff", "", ("text_relocations", True), "Accept them without a warning"),
+    ("pack-relative-relocs", "", ("pack_relative", True), "Store relative relocations as bitmaps, in .relr.dyn"),
+    ("nopack-relative-relocs", "", ("pack_relative", False), "Do not"),
+    ("nocopyreloc", "", ("copy_relocations", False), "Refuse to copy a library's data into the program"),
+    ("dynamic-undefined-weak", "", ("dynamic_undefined_weak", True), "Look undefined weak symbols up on loading"),
+    ("nodynamic-undefined-weak", "", ("dynamic_undefined_weak", False), "Make them 0"),
+    ("separate-code separate-loadable-segments", "", ("separate_code", True), "Keep code in pages of its own"),
+    ("noseparate-code", "", ("separate_code", False), "Let code share pages with read-only data"),
+    ("max-page-size", "N", _page_size("max_page_size"), "Align segments to N"),
+    ("common-page-size", "N", _page_size("common_page_size"), "The value of CONSTANT(COMMONPAGESIZE)"),
+    ("start-stop-gc", "", ("start_stop_gc", True), "__start_ and __stop_ symbols keep nothing alive"),
+    ("nostart-stop-gc", "", ("start_stop_gc", False), "They keep their sections alive"),
+    ("dead-reloc-in-nonalloc", "GLOB=N", _tombstone, "In these sections, if not loaded, give dropped code the address N"),
+    ("origin", "", _keyword("origin"), "Set DF_ORIGIN"),
+    ("global", "", _keyword("global"), "Set DF_1_GLOBAL"),
+    ("nodelete", "", _keyword("nodelete"), "Set DF_1_NODELETE"),
+    ("nodlopen", "", _keyword("nodlopen"), "Set DF_1_NOOPEN"),
+    ("nodump", "", _keyword("nodump"), "Set DF_1_NODUMP"),
+    ("initfirst", "", _keyword("initfirst"), "Set DF_1_INITFIRST"),
+    ("interpose", "", _keyword("interpose"), "Set DF_1_INTERPOSE"),
+    ("nodefaultlib", "", _keyword("nodefaultlib"), "Set DF_1_NODEFLIB"),
+    ("ibt", "", _keyword("ibt"), "x86-64: mark the output as ready for branch tracking"),
+    ("ibtplt", "", _keyword("ibtplt"), "x86-64: make the PLT ready for it"),
+    ("shstk", "", _keyword("shstk"), "x86-64: mark the output as ready for a shadow stack"),
+    ("cet-report", "LEVEL", ("cet_report", ("none", "warning", "error")), "x86-64: for inputs not ready for both: none, warning or error"),
+    *((f"x86-64-{level}", "", _keyword(f"x86-64-{level}"), "x86-64: have the loader require this level of the processor") for level in ("baseline", "v2", "v3", "v4")),
+    ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
+    ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
+    ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
+    ("combreloc nocombreloc", "", IGNORED, "No effect: only the rules of a script divide the dynamic relocations"),
+    ("nomark-plt nokeep-text-section-prefix", "", IGNORED, "No effect: neither is ever done"),
+]
+# fmt: on

@@ -1,0 +1,1 @@
+"""Finding and reading the inputs, and choosing the definition of each name."""

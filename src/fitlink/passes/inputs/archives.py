@@ -1,0 +1,275 @@
+"""Choosing archive members, in the order that GNU ld does.
+
+GNU ld sweeps the index from start to end, loads each member that defines a wanted name, and sweeps
+again until nothing is added. The same order comes from marking entries as their names become
+wanted and jumping from mark to mark, without looking any name up twice.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.archive import Archive, Member
+from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
+from cython.cimports.fitlink.model.graph import Graph, name_of
+from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    Span,
+    find_byte,
+    span_of,
+    text_to_bytes,
+    u8,
+    u64,
+)
+from cython.cimports.fitlink.passes.inputs.mapped_files import Source
+from cython.cimports.fitlink.passes.inputs.name_hashes import (
+    Directory,
+    NamesRef,
+    big_endian,
+    measure_directory,
+    position_of,
+    split_version,
+)
+from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_wanted
+
+from fitlink.elf.archive import INDEX_WORD_SIZES
+from fitlink.files import beside
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+MOST_ENTRIES = cython.declare(u64, 1 << 30)
+WANTED = cython.declare(u8, 1)  # The marks of an index's entries.
+WAS_DEFINED = cython.declare(u8, 2)  # As the search began.
+SLIM_MARKER = b"__gnu_lto_slim"  # All that the symbol table of gcc's bytecode has.
+
+
+@cython.final
+@cython.cclass
+class Shelf:
+    """An archive in a link: its index, and which members have been taken.
+
+    One with no path is a list of files, as --start-lib gives.
+    """
+
+    resolver: Resolver
+    graph: Graph
+    path: bytes
+    source: Source
+    archive: Archive
+    open_member: "Callable[[bytes], Source]"
+    add_member: "Callable[[InputFile, Source], None]"
+    taken: set[int]
+    indexed = cython.declare(cython.bint, visibility="readonly")
+    count: Index
+    symbols: Indices
+    later: Indices  # For each entry, the next one of the same name, from 1.
+    directory: Directory
+    marks: Bytes
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        path: bytes,
+        source: Source,
+        archive: Archive,
+        open_member: "Callable[[bytes], Source]",
+        add_member: "Callable[[InputFile, Source], None]",
+    ) -> None:
+        self.resolver = resolver
+        self.graph = resolver.graph
+        self.path = path
+        self.source = source
+        self.archive = archive
+        self.open_member = open_member
+        self.add_member = add_member
+        self.taken = set()
+        self.indexed = False
+
+    def first_member(self) -> Source | None:
+        for member in self.archive.members():
+            return self.contents(member)
+        return None
+
+    @cython.cfunc
+    def contents(self, member: Member) -> Source:
+        if not self.archive.thin:
+            return self.source.part(member.offset, member.size)
+        return self.open_member(beside(self.path, member.name))
+
+    @cython.cfunc
+    def file_of(self, member: Member) -> InputFile:
+        return InputFile(self.path, member.name or b"?") if self.path else InputFile(member.name)
+
+    def take_all(self) -> None:
+        for member in self.archive.members():
+            if member.header not in self.taken:
+                self.take(member, 0)
+
+    @cython.cfunc
+    def take(self, member: Member, symbol: Index) -> cython.int:
+        self.taken.add(member.header)
+        file = self.file_of(member)
+        file.extracted_for = symbol
+        file.extracted_by = self.graph.symbols[symbol].file
+        self.add_member(file, self.contents(member))
+        return 0
+
+    def search(self) -> bool:
+        """Load the members that are wanted now, and return whether there were any."""
+        if not self.indexed:
+            self.read_index()
+        graph = self.graph
+        entry = self.count
+        while entry:  # Backwards, so that a name's first entry is the one remembered.
+            symbol = graph.symbols + self.symbols[entry - 1]
+            if symbol.state < kinds.DEFINED or symbol.binding == elf.STB_WEAK:
+                self.later[entry - 1] = symbol.offer if symbol.offer > entry else 0
+                symbol.offer = entry
+            if is_wanted(symbol) or symbol.state == kinds.COMMON:
+                self.marks[entry - 1] = WANTED
+            else:
+                self.marks[entry - 1] = WAS_DEFINED if symbol.state >= kinds.IMPORTED else 0
+            entry -= 1
+
+        before = len(self.taken)
+        seen = self.resolver.wanted.count
+        swept: Index = 0
+        while True:
+            mark = cython.cast(Bytes, find_byte(self.marks + entry, WANTED, self.count - entry))
+            if not mark and not entry:
+                self.resolver.scout.leave(self.source)
+                return len(self.taken) > before
+            if not mark:
+                entry, swept = 0, self.count
+                continue
+            mark[0] = 0
+            entry = mark - self.marks + 1
+            swept = max(swept, entry)
+            self.consider(self.symbols[entry - 1], entry - 1)
+            while seen < self.resolver.wanted.count:
+                self.mark_offer(index_at(cython.address(self.resolver.wanted), seen), swept)
+                seen += 1
+
+    @cython.cfunc
+    def mark_offer(self, symbol: Index, swept: Index) -> cython.int:
+        """GNU ld does not go back, for a common symbol, to a name that it has seen defined."""
+        row = self.graph.symbols + symbol
+        offer = row.offer
+        while 0 < offer <= self.count and self.symbols[offer - 1] == symbol:
+            if row.state != kinds.COMMON or offer > swept or self.marks[offer - 1] != WAS_DEFINED:
+                self.marks[offer - 1] = WANTED
+            offer = self.later[offer - 1]
+        return 0
+
+    @cython.cfunc
+    def consider(self, symbol: Index, entry: Index) -> cython.int:
+        row = self.graph.symbols + symbol
+        if row.flags & kinds.SCRIPTED or not (row.state == kinds.COMMON or is_wanted(row)):
+            return 0
+        position = position_of(cython.address(self.directory), entry)
+        if position in self.taken:
+            return 0
+        member = self.archive.member_at(position)
+        if row.state != kinds.COMMON:
+            return self.take(member, symbol)
+        # Initialised data replaces a common symbol, as Fortran's BLOCK DATA needs.
+        if self.is_only_bytecode(member):
+            # Only a plugin can tell, so the loader is free to leave the member out.
+            count = len(self.graph.files)
+            self.take(member, symbol)
+            if len(self.graph.files) == count:
+                self.taken.remove(position)
+        elif name_of(row) in self.definitions(member, True):
+            self.take(member, symbol)
+        return 0
+
+    def is_only_bytecode(self, member: Member) -> bool:
+        return not self.contents(member).elf_kind() or SLIM_MARKER in self.definitions(
+            member, False
+        )
+
+    def send_scout(self) -> None:
+        if self.archive.index is not None:
+            self.find_directory()
+            self.resolver.scout.send(self.source, self.directory)
+
+    @cython.cfunc
+    def find_directory(self) -> cython.int:
+        index = self.archive.index
+        assert index is not None
+        width: u64 = INDEX_WORD_SIZES[index.name]
+        table = self.source.part(index.offset, index.size).span
+        count = big_endian(table.data, width) if table.size >= width else 0
+        if table.size < width or count > min(table.size // width - 1, MOST_ENTRIES):
+            raise self.archive.damaged("the index is cut short")
+        start = width * (count + 1)
+        text = Span(table.data + start, table.size - start)
+        self.directory = Directory(table.data + width, width, count, text)
+        return 0
+
+    def make_directory(self) -> None:
+        """Stand in for `ranlib`."""
+        entries = [
+            (name, member.header)
+            for member in self.archive.members()
+            for name in self.definitions(member, False)
+        ]
+        names = b"".join([name + b"\0" for name, _ in entries])
+        positions = b"".join([position.to_bytes(8) for _, position in entries])
+        self.graph.kept.extend([names, positions])
+        self.directory = Directory(span_of(positions).data, 8, len(entries), span_of(names))
+
+    def read_index(self) -> None:
+        self.indexed = True
+        names = cython.cast(NamesRef, cython.NULL)
+        if self.archive.index is None:
+            self.make_directory()
+        else:
+            self.find_directory()
+            names = self.resolver.scout.names_at(self.source, self.directory.text.data)
+        count = self.count = self.directory.count
+        if not names:
+            names = self.resolver.names_for(count)
+            if not measure_directory(cython.address(self.directory), names):
+                raise self.archive.damaged("the index has too few names")
+        for i in range(count if names.may_have_versions else 0):
+            split_version(names.rows + i)
+        arena = self.graph.arena
+        self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
+        self.later = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
+        self.marks = arena.allocate(count)
+        self.resolver.intern_all(names, count, self.symbols)
+
+    def definitions(self, member: Member, strong_data_only: cython.bint) -> list[bytes]:
+        source: Source = self.contents(member)
+        if not source.elf_kind():
+            return []
+        label: bytes = self.file_of(member).label
+        view = cython.cast(ViewRef, self.graph.arena.allocate(cython.sizeof(View)))
+        view.label, view.image = span_of(label).data, source.span
+        open_view(self.graph.arena, view)
+        names = []
+        for i in range(view.first_global, view.symbol_count):
+            entry = view.symbols + i
+            weaker = (
+                entry.section in (elf.SHN_COMMON, elf.SHN_X86_64_LCOMMON)
+                or entry.info >> 4 == elf.STB_WEAK
+                or entry.info & 15 == elf.STT_FUNC
+            )
+            if entry.section != elf.SHN_UNDEF and not (strong_data_only and weaker):
+                names.append(text_to_bytes(string_in(view, view.symbol_names, entry.name)))
+        return names
+
+
+def is_anything_on_offer(resolver: Resolver) -> bool:
+    """Whether a name that is still wanted is in an archive that was passed earlier."""
+    for i in range(resolver.wanted.count):
+        symbol = resolver.graph.symbols + index_at(cython.address(resolver.wanted), i)
+        if symbol.offer and is_wanted(symbol):
+            return True
+    return False

@@ -1,0 +1,538 @@
+"""Loading the inputs in order, and telling them apart by their contents."""
+
+from __future__ import annotations
+
+from fitlink import targets
+from fitlink.diagnostics import LinkError, error, show
+from fitlink.elf import archive
+from fitlink.elf import constants as elf
+from fitlink.files import split_encoding
+from fitlink.model import kinds
+from fitlink.model.files import BytecodeFound, InputFile
+from fitlink.model.graph import Graph
+from fitlink.model.handles import find_symbol, global_symbol
+from fitlink.model.options import Input, Mode, Options
+from fitlink.model.statements import Assignment, Script, Version, flatten
+from fitlink.passes.inputs.archives import Shelf, is_anything_on_offer
+from fitlink.passes.inputs.mapped_files import Source, bytecode_sections, prefixed, source_of
+from fitlink.passes.inputs.resolve import Resolver
+from fitlink.passes.inputs.search_paths import Finder, library_names
+from fitlink.passes.inputs.shared_libraries import Libraries, Offer
+from fitlink.passes.symbols.linker_symbols import script_references
+from fitlink.script.parser import Parser
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.outcome import Outcome
+    from fitlink.model.statements import Statement
+
+ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
+BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+VISA_MAGIC = b"CISA"
+DEEPEST_SCRIPT = 32
+MOST_SCRIPTS = 10_000
+
+
+class Loader(Finder):
+    """Feeds the resolver. Afterwards it holds the scripts, the libraries and the machine."""
+
+    def __init__(self, graph: Graph, options: Options, outcome: Outcome) -> None:
+        super().__init__(graph, options)
+        self.outcome = outcome
+        outcome.state = self
+        self.resolver = Resolver(graph, options)
+        self.script = Script()
+        self.libraries = Libraries(self.resolver, options)
+        self.library_turns = 0
+        self.objects: list[InputFile] = []
+        self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
+        self.size = 0  # Of all the objects.
+        self.visa: list[tuple[bytes, Source]] = []
+        self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
+        self.machine_chosen_by = ""
+        self.shelves: dict[bytes, Shelf] = {}
+        self.archives: list[bytes] = []  # Their paths, once all is loaded.
+        self.found_libraries: dict[object, bytes] = {}
+        self.given: dict[Shelf | Offer, None] = {}  # In the order that their turns came.
+        self.groups: list[list[Shelf | Offer]] = []
+        self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
+        self.open_scripts: list[bytes] = []
+        self.scripts_read = 0
+        self.unsearched: list[Statement] = []  # Of -T scripts, until a --defsym follows them.
+        self.assigned: set[bytes] = set()  # What the others assign.
+        self.script_inputs: dict[bytes, Input] = {}  # Those of INPUT and GROUP, by their names.
+        self.definitions: list[Assignment] = []
+
+    def again(self, options: Options, outcome: Outcome) -> Loader:
+        """A new loader, which will load what this one did."""
+        inputs = Loader(Graph(), options, outcome)
+        inputs.share_sources(self)
+        return inputs
+
+    def load(self) -> None:
+        options = self.options
+        try:
+            self._load()
+        finally:
+            self.resolver.scout.stop()
+            self.given.clear()
+            self.archives = list(self.shelves)
+            self.shelves.clear()  # They refer to this loader, and would keep it alive.
+            options.output = options.output or options.default_output
+            if options.trace or options.verbose:
+                self.outcome.listing += map(str, self.graph.files[1:])
+
+    def _load(self) -> None:
+        options = self.options
+        self._choose_emulation()
+        for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
+            self.resolver.require(name)
+        if options.retained_list:
+            self._retain_symbols(options.retained_list)
+        given = options.inputs
+        if options.default_script and not any(item.kind == "script" for item in given):
+            given = [*given, Input("script", options.default_script, options.mode)]
+        # Scripts are read first: what they ask for counts wherever -T stands.
+        items = [part for item in given for part in self._expand(item)]
+        items[:0] = self.script.startup
+        if self.script.named_files:
+            from fitlink.passes.inputs.script_files import add_named_files
+
+            items = add_named_files(items, self.script.named_files, self.script_inputs, self)
+        pending = items[::-1]
+        while pending and not self.machine:
+            self._add(pending.pop())
+        self._open_ahead(pending[::-1])
+        while pending:
+            self._add(pending.pop())
+        if self.optional is not None:
+            raise error("bad-option", "--start-lib has no --end-lib")
+        while self.groups:
+            self._end_group()
+        self.script.statements[:0] = self.definitions
+        self._finish()
+        self._check_format()
+        if self.script.named_files:
+            from fitlink.passes.inputs.script_files import check_named_files
+
+            check_named_files(self.script.named_files, self)
+
+    def _check_format(self) -> None:
+        """A boot loader that wants ELF32 must not be given ELF64 in silence."""
+        asked = self.options.format
+        if asked.startswith("elf") and self.machine:
+            own = targets.TARGETS[self.machine][2]
+            if asked not in ("elf", own, f"elf{8 * self.machine[1]}-little"):
+                notes = ["objcopy -O converts the output"]
+                raise error("bad-option", f"cannot write {asked}; this link is {own}", notes=notes)
+            self.options.format = "elf"
+
+    def versions(self) -> list[Version]:
+        return [*self._read_versions(self.options.version_scripts), *self.script.versions]
+
+    def listed_symbols(self) -> list[tuple[bytes, bool, bool]]:
+        """The patterns of --dynamic-list and its like."""
+        lists = self._read_versions(self.options.dynamic_lists + self.options.export_lists)
+        if hiding := next((each for each in lists if each.local), None):
+            message = "a list of dynamic symbols cannot make any local; use --version-script"
+            raise error("script", message, place=hiding.place)
+        return [(glob, False, False) for glob in self.options.exported] + [
+            pattern for each in lists for pattern in each.exported
+        ]
+
+    def _read_versions(self, names: list[bytes]) -> list[Version]:
+        if not names:
+            return []
+        from fitlink.script.version_parser import read_version_file
+
+        return [
+            version for name in names for version in read_version_file(*self._require_script(name))
+        ]
+
+    def _retain_symbols(self, path: bytes) -> None:
+        options, source = self.options, self.open(path)
+        _, names = split_encoding(source.head(len(source)))
+        if b"\0" in names:
+            message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
+            raise error("bad-option", message, place=show(path))
+        options.retained_symbols = frozenset(names.split())
+        options.strip = options.strip and "debug"
+
+    def _choose_emulation(self) -> None:
+        name = self.options.emulation
+        if name is None:
+            return
+        if name not in targets.EMULATIONS:
+            notes = [f"there are {show(b', '.join(targets.EMULATIONS))}"]
+            raise error("bad-option", f"unknown emulation {show(name)}", notes=notes)
+        self.machine, self.machine_chosen_by = targets.EMULATIONS[name], f"-m {show(name)}"
+
+    def _expand(self, item: Input) -> list[Input]:
+        if item.kind == "defsym":
+            self._define(item.name)
+            return []
+        if item.kind != "script":
+            return [item]
+        found = (
+            (bytes(item.data), item.name)
+            if item.data is not None
+            else self._require_script(item.name)
+        )
+        parser = self._parse(*found, item.mode)
+        self.script.replaces_default |= parser.has_sections
+        self.unsearched += parser.statements
+        inputs = [self._beside(found[1], named) for named in parser.inputs]
+        for named, file in zip(parser.inputs, inputs, strict=True):
+            if named.kind == "file":
+                self.script_inputs[named.name] = file
+        return [*inputs, *parser.mentions]
+
+    def _define(self, text: bytes) -> None:
+        from fitlink.script.expression_parser import read_assignment
+        from fitlink.script.scanner import Scanner
+
+        scanner = Scanner(text, "--defsym")
+        assignment = read_assignment(scanner)
+        if assignment is None or not scanner.at_end():
+            raise scanner.unexpected("SYMBOL=VALUE")
+        # Every script may test it, but it overrides what the earlier ones assign.
+        for each in flatten(self.unsearched):
+            if isinstance(each, Assignment) and not each.provide:
+                self.assigned.add(each.name)
+        self.unsearched.clear()
+        is_override = assignment.name in self.assigned
+        if is_override:
+            self.script.statements.append(assignment)
+        if not is_override or assignment.name not in script_references([assignment]):
+            self.definitions.append(assignment)
+        global_symbol(self.graph, assignment.name).mark(kinds.SCRIPTED)
+        for name in script_references([assignment]):
+            self.resolver.require(name)
+
+    def _parse(self, text: bytes, path: bytes, mode: Mode) -> Parser:
+        script = self.script
+        parser = Parser(script, self.options, mode, self.read_script)
+        parser.read(text, path)
+        # As in GNU ld, a script's entry takes nothing from an archive into a shared library.
+        is_idle = self.options.entry or self.options.shared
+        entry = [script.entry] if script.entry and not is_idle else []
+        for name in [*entry, *script.externs, *script_references(parser.statements)]:
+            self.resolver.require(name)
+        return parser
+
+    def _open_ahead(self, items: list[Input]) -> None:
+        """Give the scout its errands. Any error comes again in its turn."""
+        try:
+            for item in items:
+                if item.kind == "library":
+                    self._announce(self._find_library(item))
+                elif item.kind == "file" and item.data is None and not item.mode.binary:
+                    self._announce(self.path_of(item))
+        except LinkError:
+            return
+        self.resolver.scout.expect_names()
+
+    def _announce(self, path: bytes) -> None:
+        source = self.open(path)
+        if kind := source.elf_kind():
+            if kind[0] == elf.ET_REL:
+                self.resolver.scout.send_to_object(source)
+        elif source.head(8) == archive.MAGIC:
+            self._shelf(path, source).send_scout()
+
+    def _add(self, item: Input) -> None:
+        if item.kind in ("file", "named") and not item.mode.binary:
+            path = self.path_of(item)
+            self._add_source(path, self._source_for(item, path), item.mode, path)
+        elif item.kind == "begin":
+            self.groups.append([])
+        elif item.kind == "end":
+            self._end_group()
+        elif item.kind == "start-lib":
+            if self.optional is not None:
+                raise error("bad-option", "--start-lib is inside another")
+            self.optional = {}
+        elif item.kind == "end-lib":
+            self._end_library(item.mode)
+        elif item.kind == "library":
+            path = self._find_library(item)
+            name = item.name[1:] if item.name.startswith(b":") else path.rpartition(b"/")[2]
+            self._add_source(path, self.open(path), item.mode, name)
+        elif item.kind == "symbols":
+            self._add_symbols(item.name)
+        else:
+            self.blobs.append(item)
+            self._add_blobs()
+
+    def _source_for(self, item: Input, path: bytes) -> Source:
+        return self.open(path) if item.data is None else source_of(self.graph, item.data)
+
+    def _end_group(self) -> None:
+        if not self.groups:
+            raise error("bad-option", "--end-group has no --start-group")
+        shelves = self.groups.pop()
+        _search_repeatedly(shelves)
+        if self.groups:
+            self.groups[-1] += shelves
+
+    def _end_library(self, mode: Mode) -> None:
+        from fitlink.passes.inputs.start_lib import shelve_objects
+
+        if self.optional is None:
+            raise error("bad-option", "--end-lib has no --start-lib")
+        objects, self.optional = self.optional, None
+        shelf = shelve_objects(self.resolver, objects, self._add_object)
+        self.shelves[b"\0%d" % len(self.shelves)] = shelf  # No file has such a path.
+        self._give(shelf, mode.changed(whole_archive=False))
+
+    def _find_library(self, item: Input) -> bytes:
+        if not self.machine:
+            self._choose_machine_ahead()
+        question = item.name, item.mode.static, self.machine, len(self.options.search_paths)
+        if question not in self.found_libraries:
+            self.found_libraries[question] = self._search_for(item)
+        return self.found_libraries[question]
+
+    def _choose_machine_ahead(self) -> None:
+        """The machine decides where libraries are, even for a -l before the first object."""
+        for item in self.options.inputs:
+            if item.kind == "file" and not item.mode.binary:
+                path = self.path_of(item)
+                source = self._source_for(item, path)
+                if kind := source.elf_kind():
+                    self._check_machine(InputFile(path), source, kind[1:])
+                    return
+
+    def _search_for(self, item: Input) -> bytes:
+        """Take the first for this machine. One for another is harmless until a member is used."""
+        names = library_names(item)
+        foreign = None
+        for path in self._candidates(names):
+            if self._is_compatible(path):
+                return path
+            foreign = foreign or path
+        if foreign:
+            return foreign
+        notes = [f"looked for {show(b' and '.join(names))}; -L adds a folder to search"]
+        raise error("cannot-read", f"cannot find -l{show(item.name)}", notes=notes)
+
+    def _is_compatible(self, path: bytes) -> bool:
+        source = self.open(path)
+        sample = (
+            self._shelf(path, source).first_member() if source.head(8) in ARCHIVE_MAGICS else source
+        )
+        kind = sample.elf_kind() if sample else None
+        return not kind or not self.machine or kind[1:] == self.machine
+
+    def _add_source(self, path: bytes, source: Source, mode: Mode, soname: bytes) -> None:
+        kind = source.elf_kind()
+        head = b"" if kind else source.head(256)
+        if kind and kind[0] == elf.ET_DYN:
+            self._add_library(path, soname, source, mode)
+        elif head.startswith(VISA_MAGIC) and b"\0" in head:
+            self.visa.append((path, source))
+        elif head[:8] in ARCHIVE_MAGICS:
+            self._give(self._shelf(path, source), mode)
+        elif not kind and _is_text(head):
+            self._add_script(path, source, mode)
+        elif self.optional is None or mode.whole_archive:
+            self._add_object(InputFile(path), source)
+        else:
+            self.optional[path] = source
+
+    def _shelf(self, path: bytes, source: Source) -> Shelf:
+        if path not in self.shelves:
+            contents = archive.Archive(source.view(), show(path))
+            self.shelves[path] = Shelf(
+                self.resolver, path, source, contents, self.open, self._add_object
+            )
+        return self.shelves[path]
+
+    def _give(self, shelf: Shelf, mode: Mode) -> None:
+        self.given[shelf] = None
+        self._add_archive(shelf, mode)
+
+    def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
+        if mode.whole_archive:
+            shelf.take_all()
+            return
+        shelf.search()
+        if self.groups:
+            self.groups[-1].append(shelf)
+
+    def _add_object(self, file: InputFile, source: Source) -> None:
+        if source.head(4) in BITCODE_MAGICS or (
+            self.options.optimising and bytecode_sections(self.graph, source, file.label)
+        ):
+            self._add_bytecode(file, source)
+        else:
+            self._add_code(file, source)
+
+    def _add_bytecode(self, file: InputFile, source: Source) -> None:
+        raise BytecodeFound
+
+    def _add_code(self, file: InputFile, source: Source) -> None:
+        kind = source.elf_kind()
+        if kind is None or kind != self.object_kind:
+            self._check_object(file, source)
+            self.object_kind = kind
+        self.resolver.add_object(file, source)
+        self.objects.append(file)
+        self.size += len(source)
+
+    def _check_object(self, file: InputFile, source: Source) -> None:
+        kind = source.elf_kind()
+        if kind is None:
+            cut_short = source.head(4) == b"\x7fELF"
+            message = (
+                "damaged ELF file: the file header is cut short"
+                if cut_short
+                else "not an ELF object, an archive or a linker script"
+            )
+            raise error("damaged-input" if cut_short else "foreign-input", message, place=str(file))
+        self._check_machine(file, source, kind[1:])
+        if kind[0] != elf.ET_REL:
+            notes = ["--just-symbols takes the addresses of a linked file"]
+            raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
+
+    def _add_library(self, path: bytes, soname: bytes, source: Source, mode: Mode) -> None:
+        self._check_machine(InputFile(path), source, (source.elf_kind() or (0, 0, 0))[1:])
+        if mode.static:
+            raise error(
+                "foreign-input", "a shared library cannot be linked statically", place=show(path)
+            )
+        library = self.libraries.add(path, soname, source)
+        self.library_turns += 1
+        self._give_library(library, self.library_turns, mode)
+        if not library.needed:
+            offer = Offer(self.libraries, library, self.library_turns)
+            self.given[offer] = None
+            if self.groups:
+                self.groups[-1].append(offer)
+
+    def _give_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+        if mode.as_needed:
+            self.libraries.offer(library, turn)
+        else:
+            self.libraries.need(library, turn)
+
+    def _add_script(self, path: bytes, source: Source, mode: Mode) -> None:
+        self.scripts_read += 1
+        if (
+            path in self.open_scripts
+            or len(self.open_scripts) > DEEPEST_SCRIPT
+            or self.scripts_read > MOST_SCRIPTS
+        ):
+            raise error(
+                "too-deep", "this script names itself, or scripts nest too deeply", place=show(path)
+            )
+        self.open_scripts.append(path)
+        for item in self._parse(source.head(len(source)), path, mode).inputs:
+            self._add(self._beside(path, item))
+        self.open_scripts.pop()
+
+    def _add_blobs(self) -> None:
+        """Wrap each in an object. It holds no code, so it has no say in the output's ABI."""
+        while self.machine and self.blobs:
+            from fitlink.elf.object_writer import Machine, binary_head
+
+            item = self.blobs.pop(0)
+            path = self.path_of(item)
+            blob = self._source_for(item, path)
+            head = binary_head(item.name, len(blob), Machine(*self.machine))
+            self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
+            self.size += len(blob)
+
+    def _add_symbols(self, path: bytes) -> None:
+        from os.path import isdir
+
+        from fitlink.elf.image import Image
+
+        # A run path need not be on this machine. A static link has no use for one, and must not
+        # lose a ROM's addresses to a misspelt name.
+        is_dynamic = self.options.shared or self.options.interpreter
+        if isdir(self.located(path)) or (is_dynamic and not self.exists(path)):
+            self.options.run_paths.append(path)
+            return
+        for symbol in Image(self.open(path).view(), show(path)).symbols:
+            if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
+                handle = global_symbol(self.graph, symbol.name)
+                if not handle.defined:
+                    handle.define(kinds.ABSOLUTE, symbol.address)
+                    handle.type, handle.size = symbol.type, symbol.size
+
+    def _check_machine(self, file: InputFile, source: Source, machine: tuple[int, int]) -> None:
+        if machine == self.machine:
+            return
+        if source.head(6)[5:] != bytes([elf.ELFDATA2LSB]):
+            raise error("foreign-input", "not a little-endian ELF file", place=str(file))
+        found = targets.describe(*machine)
+        if self.machine is not None:
+            expected = targets.describe(*self.machine)
+            message = f"built for {found}, but {self.machine_chosen_by} is for {expected}"
+            raise error("foreign-input", message, place=str(file))
+        if machine not in targets.TARGETS:
+            raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
+        self.machine, self.machine_chosen_by = machine, str(file)
+        self._add_blobs()
+
+    def _finish(self) -> None:
+        if self.machine is None and (self.blobs or self.shelves):
+            self.machine = self._machine_of_archives() or targets.DEFAULT
+            self._add_blobs()
+        for name in self.script.assigned_names():
+            global_symbol(self.graph, name).mark(kinds.SCRIPTED)
+        self.libraries.open_indirect(self._find_needed)
+        while self._resolve_backward_references():
+            self.libraries.open_indirect(self._find_needed)
+        self.resolver.alias_default_versions()
+        self.libraries.finish()
+        if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
+            raise BytecodeFound if self.options.awaits_bytecode else _only_bytecode(marker.file)
+
+    def _find_needed(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
+        from fitlink.passes.inputs.needed_libraries import NeededSearch
+
+        return NeededSearch(self).find(name, user)
+
+    def _resolve_backward_references(self) -> bool:
+        """Give what was passed earlier another turn, where GNU ld would leave a name undefined."""
+        archives_help = is_anything_on_offer(self.resolver)
+        return _search_repeatedly(
+            [
+                each
+                for each in self.given
+                if isinstance(each, Offer) or (archives_help and each.indexed)
+            ]
+        )
+
+    def _machine_of_archives(self) -> tuple[int, int] | None:
+        samples = [shelf.first_member() for shelf in self.shelves.values()]
+        found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
+        return next((machine for machine in found if machine in targets.TARGETS), None)
+
+
+def _is_text(head: bytes) -> bool:
+    """UTF-16 counts, so that the script's reader can say what is wrong with it."""
+    if head.startswith((b"\x7fELF", *BITCODE_MAGICS)):
+        return False
+    return b"\0" not in head or split_encoding(head)[0] != "utf-8"
+
+
+def _search_repeatedly(shelves: list[Shelf | Offer]) -> bool:
+    """Return whether anything was added to the link."""
+    added = False
+    while [shelf for shelf in shelves if shelf.search()]:
+        added = True
+    return added
+
+
+def _only_bytecode(file: InputFile) -> Exception:
+    notes = ["link through the gcc that compiled it, which names its plugin, and without -fno-lto"]
+    return error(
+        "no-plugin",
+        "holds only gcc's LTO bytecode, and no plugin has taken it",
+        place=str(file),
+        notes=notes,
+    )

@@ -1,0 +1,52 @@
+cimport cython
+
+from fitlink.elf.constants cimport SHT_NOBITS, STB_WEAK, STT_COMMON, STT_NOTYPE, STT_OBJECT, STT_TLS, STV_MASK
+from fitlink.elf.view cimport ElfSymbolRef, ViewRef
+from fitlink.model.files cimport InputFile
+from fitlink.model.graph cimport Graph, SymbolRef
+from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
+from fitlink.native.memory cimport Vector
+from fitlink.native.types cimport Index, Indices, Span, u32
+from fitlink.passes.inputs.name_hashes cimport Names, NamesRef
+from fitlink.passes.inputs.read_ahead cimport Scout
+from fitlink.passes.inputs.mapped_files cimport Source
+
+@cython.final
+cdef class Resolver:
+    cdef readonly Graph graph
+    cdef readonly Scout scout
+    cdef object options
+    cdef Names own_names
+    cdef Vector scratch
+    cdef Vector wanted
+    cdef dict wraps
+    cdef readonly dict default_versions
+    cdef readonly list versioned
+    cdef readonly list duplicates
+    cdef readonly list common_clashes
+    cdef bint contested
+
+    cdef NamesRef names_for(self, Index count) except NULL
+    cdef int intern_all(self, NamesRef names, Index count, Indices ids) except -1
+    cdef Index open(self, InputFile file, Span image, bint mapped) except 0
+    cdef int name_globals(self, Index number, Source source) except -1
+    cdef int refer(self, Index symbol, Index file, u32 flags) except -1
+    cdef int define(self, Index symbol, Index file, Index index, bint settling) except -1
+
+
+# Whether an archive member that defines this symbol should be loaded.
+cdef inline bint is_wanted(SymbolRef symbol) noexcept nogil:
+    if not symbol.flags & (REQUIRED | LIBRARY_REQUIRES) or symbol.flags & SCRIPTED:
+        return False
+    return symbol.state == UNDEFINED or (symbol.state == IMPORTED and symbol.other & STV_MASK != 0)
+
+cdef inline bint is_variable(ElfSymbolRef entry) noexcept nogil:
+    return entry.info & 15 in (STT_NOTYPE, STT_OBJECT, STT_COMMON, STT_TLS)
+
+# Whether a library's definition gives a common symbol its value, as Fortran's BLOCK DATA does.
+# One in .bss was itself a common symbol, or says no more than one.
+cdef inline bint replaces_common(ViewRef library, Index index) noexcept nogil:
+    cdef ElfSymbolRef entry = library.symbols + index
+    if not is_variable(entry) or entry.info >> 4 == STB_WEAK or not entry.size:
+        return False
+    return entry.section < library.section_count and library.headers[entry.section].type != SHT_NOBITS

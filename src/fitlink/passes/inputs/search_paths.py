@@ -1,0 +1,177 @@
+"""Finding input files, by GNU ld's rules for search paths and sysroots, and keeping them open."""
+
+from __future__ import annotations
+
+import posix
+
+from fitlink import targets
+from fitlink.diagnostics import LinkError, error, show
+from fitlink.elf import constants as elf
+from fitlink.elf.archive import THIN_MAGIC, Archive
+from fitlink.files import beside, identity_of
+from fitlink.model.options import Input
+from fitlink.passes.inputs.mapped_files import Source, open_source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+
+HOSTS = {"x86_64": elf.EM_X86_64, "aarch64": elf.EM_AARCH64, "riscv64": elf.EM_RISCV}
+
+
+class Finder:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.machine: tuple[int, int] | None = None
+        self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
+        self.refusals: dict[bytes, list[Diagnostic]] = {}  # A pipe cannot be tried again.
+        self.given_folder_count = len(options.search_paths)  # Scripts add the rest.
+        self.loader_folders: list[bytes] | None = None  # Those of ld.so.conf, once it is read.
+
+    @property
+    def is_cross_link(self) -> bool:
+        """Whether the output is for another processor, or for the system in a sysroot."""
+        host = HOSTS.get(posix.uname().machine), 8
+        return self.machine != host or bool(self.options.sysroot.rstrip(b"/"))
+
+    def located(self, path: bytes) -> bytes:
+        """Where a file really is. It differs only when a link from --reproduce is replayed."""
+        if b"\0" in path:
+            raise error("cannot-read", f"a file's name holds a zero byte: {path[:200]!r}")
+        if not self.options.chroot:
+            return path
+        from os.path import join, normpath
+
+        return self.options.chroot + normpath(join(self.options.chroot_folder, path))
+
+    def exists(self, path: bytes) -> bool:
+        return posix.access(self.located(path), posix.F_OK)
+
+    def check_unchanged(self) -> None:
+        """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
+        for path, source in self.sources.items():
+            if source.was_rewritten(self.located(path)):
+                raise error("input-changed", "changed during the link", place=show(path))
+
+    def open(self, path: bytes) -> Source:
+        source = self.sources.get(path)
+        if source is None:
+            if path in self.refusals:
+                raise LinkError(*self.refusals[path])
+            may_map = self.options.map_inputs or path == self.options.scratch_input
+            try:
+                source = open_source(self.graph, self.located(path), may_map)
+            except LinkError as refusal:
+                self.refusals[path] = refusal.diagnostics
+                raise
+            self.sources[path] = source
+        return source
+
+    def share_sources(self, earlier: Finder) -> None:
+        """Use the files that another has opened, and its threads. A pipe can be read only once."""
+        self.sources, self.graph.crew = earlier.sources, earlier.graph.crew
+        self.given_folder_count = earlier.given_folder_count
+        self.graph.kept.extend(earlier.sources.values())
+
+    def is_input(self, path: bytes) -> bool:
+        """Whether a file is one of the inputs, opened yet or not."""
+        identity = identity_of(path)
+        if identity is None:
+            return False
+        unopened = map(self.located, self._unopened(path.rpartition(b"/")[2]))
+        opened = map(Source.identity, self.sources.values())
+        return identity in opened or identity in map(identity_of, unopened)
+
+    def _unopened(self, name: bytes) -> Iterator[bytes]:
+        """Inputs not yet read. Where that takes a search, only those of this name."""
+        options = self.options
+        yield from options.response_files
+        yield from options.plugins
+        yield from (each for each in (options.plan, options.in_implib) if isinstance(each, bytes))
+        lists = [*options.version_scripts, *options.dynamic_lists, *options.export_lists]
+        lists += filter(None, [options.default_script, options.retained_list])
+        for item in [*options.inputs, *(Input("script", each, options.mode) for each in lists)]:
+            if item.kind == "library":
+                if name in (names := library_names(item)):
+                    yield from [*self._candidates(names)][:1]
+            elif item.kind in ("file", "script", "symbols") and item.name not in self.sources:
+                yield self.path_of(item)
+        for path, source in self.sources.items():
+            if source.head(len(THIN_MAGIC)) == THIN_MAGIC and name in source.head(len(source)):
+                members = Archive(source.view(), show(path)).members()
+                yield from (beside(path, member.name) for member in members)
+
+    def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
+        """The text and path of a script, found here or in the search path."""
+        here = self.rooted(name)
+        path = here if self.exists(here) else next(self._candidates([name]), None)
+        if path is None:
+            return None
+        source = self.open(path)
+        return source.head(len(source)), path
+
+    def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
+        found = self.read_script(name)
+        if found is None:
+            raise error("cannot-read", f"cannot find the script {show(name)}")
+        return found
+
+    def rooted(self, path: bytes) -> bytes:
+        if not path.startswith((b"=", b"$SYSROOT")):
+            return path
+        rest = path[1:] if path.startswith(b"=") else path.removeprefix(b"$SYSROOT")
+        return self.options.sysroot.rstrip(b"/") + rest
+
+    def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
+        """The files that exist under any of these names, in the order of the search path."""
+        for folder in self._search_path():
+            for name in names:
+                if self.exists(path := b"%s/%s" % (self.rooted(folder), name)):
+                    yield path
+
+    def _search_path(self) -> Iterator[bytes]:
+        yield from self.options.search_paths
+        if self.options.standard_paths:
+            yield from targets.target_class(*self.machine or targets.DEFAULT).library_paths
+
+    def _beside(self, script: bytes, item: Input) -> Input:
+        """A script's files are in the sysroot if it is, or else beside it, if they are there."""
+        if item.kind != "file":
+            return item
+        root = self.options.sysroot.rstrip(b"/")
+        if not item.name.startswith(b"/"):
+            path = beside(script, item.name)
+        elif root and _is_inside(script, root):
+            path = root + item.name
+        else:
+            return item
+        return (
+            Input("file", path, item.mode)
+            if self.exists(path)
+            else Input("named", item.name, item.mode)
+        )
+
+    def path_of(self, item: Input) -> bytes:
+        path = self.rooted(item.name)
+        if item.kind == "file" or self.exists(path):
+            return path
+        return next(self._candidates([path]), path)
+
+
+def library_names(item: Input) -> list[bytes]:
+    """The names of the files that -l may mean, best first."""
+    if item.name.startswith(b":"):
+        return [item.name[1:]]
+    suffixes = [b".a"] if item.mode.static else [b".so", b".a"]
+    return [b"lib" + item.name + suffix for suffix in suffixes]
+
+
+def _is_inside(path: bytes, folder: bytes) -> bool:
+    from os.path import realpath
+
+    return realpath(path).startswith(realpath(folder) + b"/")

@@ -1,0 +1,1 @@
+"""Giving every section its address, and checking the result."""

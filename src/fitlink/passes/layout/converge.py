@@ -1,0 +1,90 @@
+"""The one bounded loop: assign addresses, and repeat while what depends on them changes."""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import error
+from fitlink.elf import constants as elf
+from fitlink.model.handles import find_symbol
+from fitlink.model.statements import OutputSection, Segment
+from fitlink.passes.layout.link_order import follow_link_order
+from fitlink.passes.layout.segments import measure
+from fitlink.passes.sections.output_sections import describe
+from fitlink.passes.symbols.linker_symbols import THREAD_BASE
+from fitlink.script.evaluator import MASK, align_up
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.passes.layout.addresses import Layout
+    from fitlink.passes.layout.far_data import Reach
+    from fitlink.targets.base import Target
+
+MOST_ROUNDS = 100
+
+
+def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
+    """Each step sees consistent addresses: after one changes anything, they are assigned again."""
+    target, contents, outputs = reach.target, reach.contents, reach.outputs
+    steps: dict[str, Callable[[], bool]] = {
+        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
+        "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
+        "the set of thunks": _thunk_step(target, outputs),
+        "the size of the GOT": reach.keep_far_loads_in_got,
+        "the size of .relr.dyn": contents.fixups.pack,
+    }
+    layout = _assign(new_layout())
+    if reach.move_far_data(layout):
+        layout = _assign(new_layout())
+    if target.options.spill:
+        from fitlink.passes.layout.spill import spill
+
+        steps["what spills into later regions"] = lambda: spill(layout)
+    for _ in range(MOST_ROUNDS):
+        changed = next((name for name, step in steps.items() if step()), None)
+        if changed is None:
+            return layout
+        _assign(layout)
+    raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
+
+
+def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bool]:
+    if not target.has_thunks:
+        return lambda: False
+    from fitlink.passes.layout.thunks import Thunks
+
+    return Thunks(target, outputs).add
+
+
+def _assign(layout: Layout) -> Layout:
+    for section in layout.outputs:
+        describe(section, layout.target.options)
+    layout.assign()
+    _place_thread_data(layout.target, layout.outputs)
+    return layout
+
+
+def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
+    """Tell the engine where the thread pointer is, relative to the image of a thread's data."""
+    engine = target.engine
+    block = Segment(
+        elf.PT_TLS, [each for each in outputs if each.present and each.flags & elf.SHF_TLS]
+    )
+    if not block.sections:
+        return
+    measure(block)
+    engine.module_start = block.address
+    if target.thread_block is None:
+        engine.thread_pointer = align_up(block.address + block.size, block.alignment) & MASK
+    else:
+        engine.thread_pointer = (
+            block.address - align_up(target.thread_block, block.alignment)
+        ) & MASK
+
+    base = find_symbol(target.graph, THREAD_BASE)
+    if base and not base.file.number:
+        # Where an executable's offsets from it are relaxed, they count from the thread pointer.
+        relaxed = target.thread_block is None and not target.options.shared
+        base.define(
+            block.sections[0].anchor, engine.thread_pointer - block.address if relaxed else 0
+        )

@@ -1,0 +1,73 @@
+"""--enable-non-contiguous-regions: what does not fit in a region goes to a later rule for it.
+
+The last sections of the region that have somewhere else to go are moved, until the rest fit. So
+room is also made for what follows them there and cannot move, such as the load image of .data.
+Sections only ever move forwards in the script, so the layout settles.
+"""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.model import kinds
+from fitlink.model.handles import SectionHandle
+from fitlink.model.statements import DISCARD
+from fitlink.passes.layout.check_regions import occupants
+from fitlink.passes.sections.match import Choices
+from fitlink.passes.sections.output_sections import sort_rule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.statements import OutputSection, Region, Rule
+    from fitlink.passes.layout.addresses import Layout
+
+# These are parts of a table that was built for their output section.
+FIXED_STATES = kinds.SYNTHETIC | kinds.ABSORBED | kinds.UNWIND
+FIXED_FLAGS = elf.SHF_LINK_ORDER | elf.SHF_TLS
+
+
+def spill(layout: Layout) -> bool:
+    """Relieve the first region that overflows and can be helped. Return whether there was one."""
+    for region, inside in occupants(layout.outputs, layout.regions).items():
+        excess = left = (
+            max((each.end for each in inside), default=0) - region.origin - region.length
+        )
+        for occupant in reversed(inside):
+            if left > 0:
+                left -= _move_out(layout, occupant.section, region, left)
+        if left < excess:
+            return True
+    return False
+
+
+def _move_out(layout: Layout, source: OutputSection, region: Region, wanted: int) -> int:
+    """Move about `wanted` bytes out of a section, and return how many there were."""
+    graph = layout.graph
+    havens = [each for each in layout.outputs[source.number :] if _can_take(each, source, region)]
+    choices = Choices(graph, havens)
+    rules = [(haven, rule) for haven in havens for rule in haven.rules]
+    arrivals: dict[Rule, list[int]] = {}
+    freed = 0
+    for rule in reversed(source.rules):
+        staying = []
+        for number in reversed(rule.members.to_list()):
+            section = SectionHandle(graph, number)
+            is_movable = not section.state & FIXED_STATES and not section.flags & FIXED_FLAGS
+            if freed < wanted and is_movable and (position := choices.rule_for(number)):
+                haven, taker = rules[position - 1]
+                arrivals.setdefault(taker, []).append(number)
+                section.output = haven.number
+                freed += section.size
+            else:
+                staying.append(number)
+        rule.members.replace(staying[::-1])
+    for taker, numbers in arrivals.items():
+        taker.members.replace(sorted(numbers) + taker.members.to_list())
+        sort_rule(graph, taker, layout.target.options)
+    return freed
+
+
+def _can_take(haven: OutputSection, source: OutputSection, region: Region) -> bool:
+    """It must be elsewhere, and must not lose the bytes."""
+    if haven.name == DISCARD or haven.orphan or region in (haven.region, haven.load_region):
+        return False
+    return haven.kind != "INFO" and (haven.kind != "NOLOAD" or not source.stored)

@@ -1,0 +1,205 @@
+"""Thunks (Arm calls them veneers): stubs that take a branch further than its field can reach.
+
+A branch that is out of range is pointed at a thunk, which is an ordinary section with relocations.
+Thunks are shared where they are in reach, and never removed, so the layout settles.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph, address_of
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.hashing import HashTable, make_room
+from cython.cimports.fitlink.native.memory import Vector, index_at, push
+from cython.cimports.fitlink.native.types import Index, Words, fits, i64, read32, u64
+from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef
+from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
+from cython.cimports.fitlink.targets.relocate import (
+    Engine,
+    Site,
+    SiteRef,
+    decode,
+    evaluate,
+    in_range,
+)
+
+from fitlink.model.handles import SymbolHandle, add_local
+from fitlink.model.statements import OutputSection
+from fitlink.targets.base import Stub, Target
+
+SPREAD = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
+
+
+@cython.final
+@cython.cclass
+class Thunks:
+    target: Target
+    engine: Engine
+    graph: Graph
+    bias: i64
+    outputs: list[OutputSection]
+    islands: dict[int, Islands]  # This round's, by output section.
+    rows: Vector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
+    latest: HashTable  # The newest thunk, by a hash of its destination and output section.
+    shapes: dict[Stub, int]
+    first_own: Index  # No section before this one is a thunk.
+    landings: dict[tuple[int, int], int]
+
+    def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
+        self.target = target
+        self.engine = target.engine
+        self.graph = target.graph
+        self.bias = target.branch_bias
+        self.outputs = outputs
+        self.shapes = {}
+        self.first_own = self.graph.section_count
+        self.landings = {}
+
+    def add(self) -> bool:
+        """Redirect the branches that are out of range, and return whether the layout changed."""
+        self.islands = {}
+        members: Members
+        for output in self.outputs:
+            for rule in output.rules if output.flags & elf.SHF_ALLOC else ():
+                members = rule.members
+                for i in range(members.ids.count):
+                    self.scan(index_at(cython.address(members.ids), i))
+        changed = False
+        islands: Islands
+        for islands in self.islands.values():
+            changed |= bool(islands.commit())
+        return changed
+
+    @cython.cfunc
+    def scan(self, number: Index) -> cython.int:
+        site = cython.declare(Site)
+        here = cython.address(site)
+        rows, count = self.engine.table.rows, self.engine.table.public_count
+        section = self.graph.sections + number
+        for position in range(section.relocation_count if section.flags & elf.SHF_EXECINSTR else 0):
+            kind = section.relocations[position].type
+            if (
+                kind < count
+                and rows[kind].flags & kinds.BRANCH
+                and decode(self.engine, here, section, position)
+                and _may_divert(here)
+            ):
+                site.value = evaluate(self.engine, here)
+                if not in_range(site.howto, site.value):
+                    self.redirect(here, number, position)
+                    section = self.graph.sections + number
+        return 0
+
+    @cython.cfunc
+    def redirect(self, site: SiteRef, number: Index, position: Index) -> cython.int:
+        """Point a branch at a thunk. If there can be none, writing it will report its range."""
+        place: u64 = site.section.address + site.offset
+        reach: u64 = site.howto.maximum
+        wanted = Thunk(site.addend + self.bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
+        distance: i64 = site.value
+        if site.symbol.section >= self.first_own and site.symbol.index and not site.symbol.file:
+            outgrown = self.row(site.symbol.index)
+            wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
+            distance = address_of(self.graph, self.graph.symbols + wanted.symbol) - place
+        stub = self.target.thunk(site.section.flags, distance)
+        if stub is None:
+            return 0
+        wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
+        wanted.island = self.islands_of(wanted.output).choose(number, place, reach)
+        key: u64 = (
+            (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
+        ) * SPREAD >> 32
+        slot = self.slot_for(key)
+        wanted.earlier = slot[0]
+        entry = self.reuse(wanted, place, reach)
+        if not entry and wanted.island:
+            entry = self.make(wanted, stub)
+            slot[0] = key << 32 | self.rows.count
+            self.graph.symbols[entry].index = self.rows.count
+        if entry:
+            relocation = own_relocations(self.graph, number, 0) + position
+            relocation.symbol, relocation.addend = entry, -self.bias
+        return 0
+
+    @cython.cfunc
+    def slot_for(self, key: u64) -> Words:
+        make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
+        position = key
+        while True:
+            slot = self.latest.slots + (position & self.latest.mask)
+            if not slot[0] or slot[0] >> 32 == key:
+                return slot
+            position += 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def row(self, number: Index) -> ThunkRef:
+        return cython.cast(ThunkRef, self.rows.data) + number - 1
+
+    @cython.cfunc
+    def reuse(self, wanted: Thunk, place: u64, reach: u64) -> Index:
+        """The chain is short: a destination gets about one thunk for each reach's worth of code."""
+        number = wanted.earlier
+        while number:
+            thunk = self.row(number)
+            address = address_of(self.graph, self.graph.symbols + thunk.entry)
+            near: cython.bint = max(address, place) - min(address, place) <= safely(reach)
+            if (
+                (near or thunk.island == wanted.island)
+                and thunk.symbol == wanted.symbol
+                and thunk.addend == wanted.addend
+                and thunk.output == wanted.output
+                and thunk.shape == wanted.shape
+            ):
+                return thunk.entry
+            number = thunk.earlier
+        return 0
+
+    @cython.cfunc
+    def make(self, thunk: Thunk, stub: Stub) -> Index:
+        name = b"".join((b"__", SymbolHandle(self.graph, thunk.symbol).name, b"_veneer"))
+        landing: Index = self.landing(thunk.symbol, thunk.addend)
+        thunk.entry = self.islands_of(thunk.output).add(
+            thunk.island, stub, name, landing or thunk.symbol, 0 if landing else thunk.addend
+        )
+        push(self.graph.arena, cython.address(self.rows), cython.sizeof(Thunk))
+        self.row(self.rows.count)[0] = thunk
+        return thunk.entry
+
+    @cython.cfunc
+    def landing(self, symbol: Index, addend: i64) -> Index:
+        """A stub beside code that a thunk's indirect jump may not land on, or 0 if it may."""
+        row = self.graph.symbols + symbol
+        number, offset = row.section, row.value + addend
+        section = self.graph.sections + number
+        if row.flags & kinds.NEEDS_PLT or not section.data or not fits(offset, 4, section.size):
+            return 0
+        stub = self.target.landing_pad(read32(section.data + offset))
+        if stub is None:
+            return 0
+        if (symbol, addend) not in self.landings:
+            islands = self.islands_of(section.output)
+            reach: u64 = self.target.relocations.limits(stub.relocations[0][1])[1]
+            # If there is no island in reach, the pad's own branch is reported as out of range.
+            island = islands.choose(number, section.address + offset, reach) or number
+            name = b"__%s_landing" % SymbolHandle(self.graph, symbol).name
+            label = add_local(self.graph, b"", number, offset)
+            self.landings[symbol, addend] = islands.add(island, stub, name, label.id, 0)
+        return self.landings[symbol, addend]
+
+    @cython.cfunc
+    def islands_of(self, output: Index) -> Islands:
+        if output not in self.islands:
+            self.islands[output] = Islands(self.target, self.outputs[output - 1])
+        return self.islands[output]
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _may_divert(site: SiteRef) -> cython.bint:
+    """A missing weak function is skipped. A branch to a label of ours must keep all registers."""
+    symbol = site.symbol
+    if not symbol.section:
+        return symbol.flags & kinds.NEEDS_PLT != 0
+    return symbol.name_size != 0 or symbol.file != 0 or symbol.section == kinds.ABSOLUTE

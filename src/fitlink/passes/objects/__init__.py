@@ -1,0 +1,1 @@
+"""Filling the tables of sections and symbols from the objects that were chosen."""

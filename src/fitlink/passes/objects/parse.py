@@ -1,0 +1,314 @@
+"""Turning the chosen objects into rows of the section and symbol tables, in parallel."""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.validate import Validator, check_symbol, refuse_section
+from cython.cimports.fitlink.elf.view import (
+    ElfSymbolRef,
+    HeaderRef,
+    ViewRef,
+    alignment_power,
+    contents_of,
+    damaged,
+    header_at,
+    string_in,
+    widen_relocations,
+)
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import InputFile
+from cython.cimports.fitlink.model.graph import (
+    Graph,
+    ObjectRef,
+    SectionRef,
+    SymbolRef,
+    defining_section,
+)
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Span,
+    prefetch,
+    span_of,
+    starts_with,
+    text_length,
+    text_to_bytes,
+    to_bytes,
+    u64,
+)
+from cython.cimports.fitlink.passes.inputs.resolve import Resolver
+from cython.cimports.fitlink.passes.objects.select_sections import WANTS_UNWIND_ROW
+from cython.cimports.fitlink.targets.relocate import Engine, read_addends
+
+from fitlink.diagnostics import show
+from fitlink.model.options import Options
+from fitlink.passes.objects.comdat import drop_lost_groups, share_debug_groups
+from fitlink.passes.objects.select_sections import SpecialSections, survey_objects
+from fitlink.targets.base import Target
+
+
+def parse_objects(resolver: Resolver, target: Target, options: Options) -> SpecialSections:
+    graph = resolver.graph
+    count: Index = len(graph.files)
+    validator = Validator(target.machine)
+    special = survey_objects(target, validator)
+    drop_lost_groups(graph)
+    _number_rows(graph)
+    reader = Reader(graph, target.engine, validator)
+    reader.run(count, graph.crew)
+    if resolver.settle(reader.discarded_winner):
+        for file in range(count):
+            reader.read_globals(file)
+    for file in range(count):
+        _finish(graph, file, options)
+    for file, index in special.properties:
+        known: InputFile = graph.files[file]
+        known.properties += bytes(-len(known.properties) % target.word_size)
+        known.properties += _contents(graph.objects + cython.cast(Index, file), index)
+    share_debug_groups(graph)
+    return special
+
+
+@cython.cfunc
+def _number_rows(graph: Graph) -> cython.int:
+    sections: u64 = graph.section_count
+    count: Index = len(graph.files)
+    for number in range(count):
+        file = graph.objects + number
+        file.section_count += 3 * file.has_commons  # For `commons.SECTIONS`.
+        file.first_section = sections
+        sections += file.section_count
+    graph.add_sections(sections - graph.section_count)
+
+    symbols: u64 = graph.symbol_count
+    for number in range(count):
+        file = graph.objects + number
+        file.first_local = symbols
+        symbols += file.view.first_global if file.relocatable else 0
+    graph.add_symbols(symbols - graph.symbol_count)
+    return 0
+
+
+@cython.final
+@cython.cclass
+class Reader(Task):
+    """Fills in the rows of each object's sections and symbols."""
+
+    graph: Graph
+    engine: Engine
+    validator: Validator
+    discarded_winner: cython.bint
+
+    def __init__(self, graph: Graph, engine: Engine, validator: Validator) -> None:
+        self.graph = graph
+        self.engine = engine
+        self.validator = validator
+        self.discarded_winner = False
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        if not file.relocatable:
+            return self.check_imports(item)
+        view = cython.address(file.view)
+        section = file.first_section
+        for index in range(1, view.section_count):
+            if file.section_ids[index] == kinds.DISCARDED:
+                continue
+            row = self.graph.sections + section
+            self.read_section(item, view.headers + index, row)
+            if file.section_ids[index] == WANTS_UNWIND_ROW:
+                row.state, row.type = row.state | kinds.UNWIND, elf.SHT_PROGBITS
+                file.first_unwind, file.unwind_end = file.first_unwind or section, section + 1
+            file.section_ids[index] = section
+            section += 1
+        file.common_section = section
+        for index in range(1, view.section_count):
+            header = view.headers + index
+            if header.type in (elf.SHT_RELA, elf.SHT_REL):
+                self.attach_relocations(file, header)
+            elif (
+                header.flags & elf.SHF_LINK_ORDER
+                and header.link
+                and file.section_ids[index] != kinds.DISCARDED
+            ):
+                header_at(view, header.link)
+                self.attach_to_parent(file.section_ids[index], file.section_ids[header.link])
+        self.read_locals(item)
+        return self.read_globals(item)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def check_imports(self, number: Index) -> cython.int:
+        """A library may have symbols of any kind, as long as none of those is used.
+
+        An import takes its definition's marks, such as that of a calling convention.
+        """
+        file = self.graph.objects + number
+        for i in range(file.view.first_global, file.view.symbol_count if file.symbol_ids else 0):
+            entry = file.view.symbols + i
+            if self.validator.is_known_symbol[entry.info] and entry.other <= elf.STV_MASK:
+                continue
+            symbol = self.graph.symbols + file.symbol_ids[i]
+            if symbol.state != kinds.IMPORTED or symbol.file != number or symbol.index != i:
+                continue
+            if symbol.flags & kinds.REFERENCED:
+                check_symbol(self.validator, cython.address(file.view), i)
+            symbol.other |= entry.other & self.validator.known_marks & ~elf.STV_MASK
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_section(self, number: Index, header: HeaderRef, section: SectionRef) -> cython.int:
+        file = self.graph.objects + number
+        view = cython.address(file.view)
+        section.file = number
+        section.name = view.section_names.data + header.name
+        section.type = header.type
+        section.flags = header.flags & ~self.validator.removed_flags
+        section.size = header.size
+        section.entry_size = header.entry_size if header.entry_size <= 0xFFFF else 0
+        section.alignment = alignment_power(view, header.alignment)
+        if header.type == elf.SHT_NOBITS:
+            return 0
+        contents = cython.declare(Span)
+        contents_of(view, header, cython.address(contents))
+        section.data = contents.data
+        section.state = kinds.MAPPED if file.mapped else 0
+        if not header.flags & elf.SHF_ALLOC and (
+            header.flags & elf.SHF_COMPRESSED or starts_with(section.name, b".zdebug")
+        ):
+            self.decompress(view, section)
+        return 0
+
+    @cython.cfunc
+    @cython.with_gil
+    @cython.exceptval(-1)
+    def decompress(self, view: ViewRef, section: SectionRef) -> cython.int:
+        from fitlink.elf.compression import decompress_section
+
+        packed = to_bytes(section.data, section.size)
+        place = show(text_to_bytes(view.label))
+        name, contents, alignment = decompress_section(
+            text_to_bytes(section.name), packed, view.word_size, place
+        )
+        self.graph.kept.extend([name, contents])
+        section.name, section.data, section.size = (
+            span_of(name).data,
+            span_of(contents).data,
+            len(contents),
+        )
+        section.alignment = alignment_power(view, alignment)
+        section.flags &= ~elf.SHF_COMPRESSED
+        section.state = 0
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def attach_relocations(self, file: ObjectRef, header: HeaderRef) -> cython.int:
+        view = cython.address(file.view)
+        header_at(view, header.info)
+        if header.size and not header.info:
+            refuse_section(view, header, "holds relocations that apply to no section", 0)
+        if file.section_ids[header.info] < kinds.FIRST_SECTION:
+            return 0
+        section = self.graph.sections + file.section_ids[header.info]
+        if not section.data or section.relocations:
+            damaged(view, "relocations apply to a section with no contents, or twice to one")
+        section.relocations = widen_relocations(
+            self.graph.arena, view, header, cython.address(section.relocation_count)
+        )
+        if header.type == elf.SHT_REL:
+            read_addends(self.engine, section)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def attach_to_parent(self, section: Index, parent: Index) -> cython.void:
+        row = self.graph.sections + section
+        row.parent = parent
+        if parent >= kinds.FIRST_SECTION:
+            row.sibling = self.graph.sections[parent].dependents
+            self.graph.sections[parent].dependents = section
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_locals(self, number: Index) -> cython.int:
+        file = self.graph.objects + number
+        view = cython.address(file.view)
+        for i in range(1, view.first_global):
+            check_symbol(self.validator, view, i)
+            entry = view.symbols + i
+            file.symbol_ids[i] = file.first_local + i
+            symbol = self.graph.symbols + file.first_local + i
+            symbol.name = string_in(view, view.symbol_names, entry.name)
+            symbol.name_size = text_length(symbol.name) if entry.name else 0
+            symbol.state = kinds.DEFINED if entry.section else kinds.UNDEFINED
+            symbol.file, symbol.index, symbol.other = number, i, entry.other
+            _place_symbol(file, symbol, entry)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def read_globals(self, number: Index) -> cython.int:
+        file = self.graph.objects + number
+        for i in range(file.view.first_global, file.view.symbol_count if file.relocatable else 0):
+            check_symbol(self.validator, cython.address(file.view), i)
+            entry = file.view.symbols + i
+            if i + 8 < file.view.symbol_count and entry[8].section:
+                prefetch(self.graph.symbols + file.symbol_ids[i + 8])
+            symbol = self.graph.symbols + file.symbol_ids[i]
+            if (
+                entry.section
+                and symbol.file == number
+                and symbol.index == i
+                and symbol.state == kinds.DEFINED
+            ):
+                _place_symbol(file, symbol, entry)
+                if symbol.section == kinds.DISCARDED:
+                    symbol.flags |= kinds.CONTESTED
+                    self.discarded_winner = True
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cython.int:
+    symbol.section = defining_section(file, symbol.index)
+    symbol.value, symbol.size, symbol.type = entry.value, entry.size, entry.info & 15
+    return 0
+
+
+@cython.cfunc
+def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
+    file = graph.objects + number
+    if not file.relocatable:
+        return 0
+    known: InputFile = graph.files[number]
+    known.has_stack_note = file.stack_note != 0
+    if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
+        known.needs_executable_stack = True
+    if file.properties:
+        known.properties = _contents(file, file.properties)
+    if file.attributes:
+        known.attributes = _contents(file, file.attributes)
+    if file.has_commons:
+        from fitlink.passes.objects.commons import allocate_commons
+
+        allocate_commons(graph, number, options)
+    return 0
+
+
+@cython.cfunc
+def _contents(file: ObjectRef, index: Index) -> bytes:
+    contents = cython.declare(Span)
+    contents_of(cython.address(file.view), file.view.headers + index, cython.address(contents))
+    return to_bytes(contents.data, contents.size)

@@ -1,0 +1,1 @@
+"""Writing the output: its headers, its sections' bytes, and the files beside it."""

@@ -1,0 +1,37 @@
+"""--compress-debug-sections: each is relocated into memory, and replaced by its compressed form."""
+
+from __future__ import annotations
+
+from fitlink.elf import constants as elf
+from fitlink.elf.compression import compress_sections
+from fitlink.passes.output.headers import replace_contents
+from fitlink.passes.output.write import Writer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.statements import OutputSection
+    from fitlink.targets.base import Target
+
+
+def compress_debug_sections(target: Target, sections: list[OutputSection]) -> None:
+    """Addresses must be final, and the sections must not have their places in the file yet."""
+    graph, word = target.graph, target.word_size
+    chosen = [
+        section
+        for section in sections
+        if section.name.startswith(b".debug") and section.stored and not section.allocated
+    ]
+    size = 0
+    for section in chosen:
+        section.offset = size
+        size += section.size
+    writer = Writer(target, chosen)
+    image = memoryview(writer.to_memory(size))
+    writer.render(None)
+
+    plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
+    packed = compress_sections(plain, target.options.debug_compression, word, graph.crew.size)
+    for section, contents in zip(chosen, packed, strict=True):
+        replace_contents(graph, section, contents)
+        section.alignment = word
+        section.flags |= elf.SHF_COMPRESSED

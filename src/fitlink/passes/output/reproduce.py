@@ -1,0 +1,110 @@
+"""Saying what a link read: as a rule for `make`, or as an archive that repeats the link."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import tarfile
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import LinkError, error, show
+from fitlink.files import read_file
+from fitlink.passes.output.destinations import check_destinations
+from fitlink.version import BANNER
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import BinaryIO
+
+    from fitlink.files import Buffer
+    from fitlink.passes.inputs.load import Loader
+
+ROOT = b"root"
+# The options that name a file to write, beside the output. A replay writes none of them.
+WRITERS = re.compile(
+    rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib)(=)?"
+)
+
+
+def write_manifests(inputs: Loader) -> None:
+    if inputs.options.reproduce:
+        _write_reproducer(inputs, inputs.options.reproduce)
+    if inputs.options.dependency_file:
+        _write_dependencies(inputs, inputs.options.dependency_file)
+
+
+def reproduce_failure(inputs: Loader, path: bytes, failure: Exception) -> None:
+    """If the archive cannot be written, that is reported after the link's own errors."""
+    try:
+        check_destinations(inputs.outcome)
+        _write_reproducer(inputs, path)
+    except LinkError as late:
+        if isinstance(failure, LinkError) and str(late) != str(failure):
+            raise LinkError(*failure.diagnostics, *late.diagnostics) from None
+
+
+def _write_dependencies(inputs: Loader, path: bytes) -> None:
+    """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
+    options = inputs.options
+    others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
+    read = [*options.response_files, *inputs.sources, *others]
+    names = [
+        _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(inputs.located(each))
+    ]
+    rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
+    inputs.outcome.outputs.write(path, b"\n\n".join([rule, *map(_as_target, names)]) + b"\n")
+
+
+def _as_target(name: bytes) -> bytes:
+    """A percent sign makes a pattern only before the colon. After it, a backslash would stay."""
+    return re.sub(rb"(\\*)%", rb"\1\1\\%", name) + b":"
+
+
+def _for_make(path: bytes) -> bytes:
+    if re.search(rb"[\n\r;|=]", path):
+        raise error("bad-option", "make cannot spell this path", place=show(path))
+    return re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path).replace(b"$", b"$$")
+
+
+def _write_reproducer(inputs: Loader, path: bytes) -> None:
+    stem = os.path.basename(path).removesuffix(b".tar")
+
+    def store(file: BinaryIO) -> None:
+        with tarfile.open(fileobj=file, mode="w|") as archive:
+            for name, data in dict(_contents(inputs)).items():
+                entry = tarfile.TarInfo(os.fsdecode(stem + b"/" + name))
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+
+    inputs.outcome.outputs.write(path, store)
+
+
+def _contents(inputs: Loader) -> Iterator[tuple[bytes, Buffer]]:
+    options, here = inputs.options, os.getcwdb()
+
+    def stored(path: bytes) -> bytes:
+        return ROOT + os.path.normpath(os.path.join(here, path))
+
+    words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
+    words += [b"-o", os.path.basename(options.output or b"a.out")]
+    for library in inputs.libraries.indirect:  # The environment may have said where it is.
+        words += [b"-rpath-link", os.path.dirname(library.path) or b"."]
+    if isinstance(options.plan, bytes) and os.path.isfile(options.plan):
+        words += [b"--plan", stored(options.plan)]
+        yield stored(options.plan), read_file(options.plan)
+    quoted = (b'"%s"\n' % re.sub(rb'["\\]', rb"\\\g<0>", word) for word in words)
+    yield b"response.txt", b"".join(quoted)
+    yield b"version.txt", f"{BANNER}\n".encode()
+    yield from ((stored(path), source.view()) for path, source in inputs.sources.items())
+    yield from ((stored(each.name), each.data) for each in options.inputs if each.data is not None)
+
+
+def _without_writers(arguments: list[bytes]) -> Iterator[bytes]:
+    words = iter(arguments)
+    for word in words:
+        match = WRITERS.match(word)
+        if not match or (not match[2] and match.end() < len(word)):
+            yield word
+        elif not match[2]:
+            next(words, None)

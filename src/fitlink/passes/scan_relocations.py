@@ -1,0 +1,337 @@
+"""Scanning the relocations of live sections for what they need: GOT slots, PLT entries, copies and
+work at load time. It only records needs. `fitlink.synthetic.got_plt` meets them.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionRef, SymbolRef
+from cython.cimports.fitlink.model.lookahead import look_ahead
+from cython.cimports.fitlink.native.memory import (
+    VectorRef,
+    index_at,
+    own_vectors,
+    push,
+    push_index,
+    thread_vectors,
+)
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Bytes,
+    Index,
+    Indices,
+    atomic_or,
+    compare_text,
+    fits,
+    prefetch,
+    u8,
+    u32,
+)
+from cython.cimports.fitlink.targets.relocate import Engine, HowtoRef, Site, SiteRef, decode
+
+from fitlink.model.options import Options
+from fitlink.synthetic.contents import Needs
+
+LOOK_AHEAD = cython.declare(Index, 16)
+# What is known of a symbol without reading its row. Most relocations then need nothing.
+ORDINARY = cython.declare(u8, 1)  # It is here, in a live section, and is plain code or data.
+CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and was not at fault.
+
+
+def scan_relocations(engine: Engine, options: Options) -> Needs:
+    scan = Scan(engine, options)
+    Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.crew)
+    scan.run(len(engine.graph.files), engine.graph.crew)
+    needy = [number for number in range(engine.graph.symbol_count) if scan.is_needy[number]]
+    return Needs(needy, bool(scan.module_slot), bool(scan.text_relocations))
+
+
+@cython.final
+@cython.cclass
+class Scan(Task):
+    engine: Engine
+    graph: Graph
+    scratch: VectorRef  # For each thread, a list of sections and one of fixups.
+    is_needy: Bytes  # For each symbol.
+    traits: Bytes  # Of each symbol.
+    excuses: Bytes  # For each type of relocation, the traits with which it needs nothing.
+    allow_undefined: cython.bint
+    allow_copies: cython.bint
+    function_addresses_matter: cython.bint
+    warn_text: cython.bint
+    module_slot: cython.bint
+    text_relocations: cython.bint
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self.engine = engine
+        self.graph = engine.graph
+        self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
+        self.scratch = thread_vectors(self.graph.arena, self.graph.crew.size)
+        self.allow_undefined = (
+            options.shared if options.allow_undefined is None else options.allow_undefined
+        )
+        self.allow_copies = options.copy_relocations
+        self.function_addresses_matter = options.function_addresses_matter
+        self.warn_text = not options.text_relocations
+        self.traits = self.graph.arena.allocate(self.graph.symbol_count)
+        self.excuses = self.graph.arena.allocate(engine.table.public_count)
+        for kind in range(engine.table.public_count):
+            howto = engine.table.rows + kind
+            if howto.flags & kinds.REFINED:
+                continue
+            if howto.subject == kinds.CALLEE:
+                self.excuses[kind] = ORDINARY | CALLED
+            elif howto.subject == kinds.SYMBOL:
+                moves: cython.bint = engine.position_independent and _is_absolute(howto)
+                self.excuses[kind] = 0 if moves else ORDINARY
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work(self, item: Index, worker: Index) -> cython.int:
+        file = self.graph.objects + item
+        listed = own_vectors(self.scratch, worker)
+        fixups = listed + 1
+        listed.count = 0
+        for number in range(file.first_section, file.first_section + file.section_count):
+            section = self.graph.sections + number
+            if (
+                section.state & kinds.LIVE
+                and section.flags & elf.SHF_ALLOC
+                and section.relocation_count
+            ):
+                push_index(self.graph.arena, listed, number)
+        # Fixups go into the thread's scratch space, so that only their final size is allocated.
+        file.fixups, file.fixups.count = fixups[0], 0
+        site = cython.declare(Site)
+        for i in range(listed.count):
+            look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
+            section = self.graph.sections + index_at(listed, i)
+            position = self.next_in_need(section, 0)
+            while position < section.relocation_count:
+                if decode(self.engine, cython.address(site), section, position):
+                    self.examine(cython.address(site))
+                position = self.next_in_need(section, position + 1 + site.consumed)
+        fixups[0], file.fixups.capacity = file.fixups, file.fixups.count
+        size = file.fixups.count * cython.sizeof(Fixup)
+        file.fixups.data = self.graph.arena.copy(file.fixups.data, size)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def next_in_need(self, section: SectionRef, position: Index) -> Index:
+        """Pass the relocations that are sound and certainly need nothing."""
+        file, table = self.graph.objects + section.file, self.engine.table.rows
+        id_count: Index = 0 if section.state & kinds.DIRECT_SYMBOLS else file.view.symbol_count
+        while position < section.relocation_count:
+            row = section.relocations + position
+            if row.type >= self.engine.table.public_count or row.symbol >= id_count:
+                break
+            if not self.excuses[row.type] & self.traits[file.symbol_ids[row.symbol]]:
+                break
+            if not fits(row.offset, table[row.type].size, section.size):
+                break
+            position += 1
+        return position
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def examine(self, site: SiteRef) -> cython.int:
+        symbol, subject = site.symbol, site.howto.subject
+        if subject == kinds.SYMBOL and self.traits[site.symbol_id] & ORDINARY:
+            return self.refer_to_own(site, True)
+        preemptible: cython.bint = symbol.flags & kinds.PREEMPTIBLE
+        if symbol.state == kinds.UNDEFINED:
+            if self.is_missing(symbol):
+                self.engine.report(site, kinds.UNDEFINED_SYMBOL)
+                if not preemptible:
+                    return 0
+        elif not self.graph.sections[symbol.section].state & kinds.LIVE:
+            return self.refer_to_discarded(site)
+        elif subject not in (kinds.NOTHING, kinds.SYMBOL_SIZE) and _is_thread_local(
+            self.graph, symbol
+        ) != (subject >= kinds.TP_OFFSET):
+            return self.engine.report(site, kinds.TLS_MISMATCH)
+
+        needs: u32 = 0
+        if symbol.type == elf.STT_GNU_IFUNC and not preemptible and symbol.state == kinds.DEFINED:
+            needs = kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
+        if subject == kinds.SYMBOL:
+            needs |= self.refer_to_address(site)
+        elif subject == kinds.CALLEE:
+            needs |= kinds.NEEDS_PLT if preemptible else 0
+            if symbol.section == kinds.ABSOLUTE and not preemptible:
+                self.refer_to_own(site, False)
+            if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
+                self.traits[site.symbol_id] |= CALLED
+        elif subject == kinds.GOT_SLOT:
+            needs |= kinds.NEEDS_GOT
+        elif subject == kinds.TP_SLOT:
+            needs = kinds.NEEDS_TP_SLOT
+        elif subject == kinds.TLS_PAIR:
+            needs = kinds.NEEDS_TLS_PAIR
+        elif subject == kinds.TLS_DESCRIPTOR:
+            needs = kinds.NEEDS_TLS_DESCRIPTOR
+        elif subject == kinds.SYMBOL_SIZE and preemptible:  # Only the dynamic linker would know it.
+            self.engine.report(site, kinds.UNKNOWN_TYPE)
+        elif subject == kinds.TLS_MODULE:
+            self.module_slot = True
+        elif subject == kinds.TP_OFFSET and (self.engine.shared or symbol.state == kinds.IMPORTED):
+            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        if needs & ~symbol.flags:
+            atomic_or(cython.address(symbol.flags), needs)
+            self.is_needy[site.symbol_id] = True
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def is_missing(self, symbol: SymbolRef) -> cython.bint:
+        if symbol.binding == elf.STB_LOCAL:
+            return True
+        # No library can supply a hidden symbol, or a version that none was found to have.
+        excused: cython.bint = (
+            self.allow_undefined
+            and not symbol.other & elf.STV_MASK
+            and not symbol.flags & kinds.VERSIONED
+        )
+        return symbol.flags & kinds.REQUIRED and not excused
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_discarded(self, site: SiteRef) -> cython.int:
+        """Old compilers leave the exception tables of inline functions outside their groups."""
+        if not compare_text(site.section.name, b".gcc_except_table"):
+            return 0
+        return self.engine.report(site, kinds.DISCARDED_TARGET)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_own(self, site: SiteRef, in_section: cython.bint) -> cython.int:
+        """Make available here the address of a symbol that cannot be preempted."""
+        absolute = _is_absolute(site.howto)
+        if not self.engine.position_independent or absolute != in_section:
+            return 0
+        if _is_pointer(self.engine, site.howto):
+            return self.add_fixup(site, kinds.LOAD_RELATIVE)
+        # What is left is a moving address in a narrow field, or the distance to a fixed one.
+        if absolute or (
+            site.symbol.section == kinds.ABSOLUTE
+            and site.symbol_id
+            and site.howto.origin != kinds.FROM_ZERO
+        ):
+            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_address(self, site: SiteRef) -> cython.int:
+        """Make the symbol's own address available here, and return what the symbol needs."""
+        symbol = site.symbol
+        if not symbol.flags & kinds.PREEMPTIBLE:
+            return self.refer_to_own(site, symbol.section > kinds.ABSOLUTE)
+        moving: cython.bint = self.engine.position_independent
+        absolute, pointer = _is_absolute(site.howto), _is_pointer(self.engine, site.howto)
+        if pointer and (moving or site.section.flags & elf.SHF_WRITE):
+            self.add_fixup(site, kinds.LOAD_SYMBOL)
+            return kinds.NEEDS_DYNAMIC_SYMBOL
+        if self.engine.shared or (moving and absolute and symbol.state == kinds.IMPORTED):
+            return self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        if symbol.state == kinds.UNDEFINED:
+            return 0
+        # The executable gives the symbol an address of its own, which every library then uses.
+        # A library binds its protected symbols itself, so it would go on using their old ones.
+        entry = self.graph.objects[symbol.file].view.symbols + symbol.index
+        protected: cython.bint = entry.other & elf.STV_MASK
+        if symbol.type == elf.STT_FUNC:
+            if protected and self.function_addresses_matter:
+                return self.engine.report(site, kinds.CANNOT_COPY)
+            return kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
+        if protected or not entry.size or not self.allow_copies:
+            return self.engine.report(site, kinds.CANNOT_COPY)
+        return kinds.NEEDS_COPY
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_fixup(self, site: SiteRef, kind: Index) -> cython.int:
+        section: SectionRef = site.section
+        if not section.flags & elf.SHF_WRITE:
+            self.text_relocations = True
+            if self.warn_text:
+                self.engine.report(site, kinds.TEXT_RELOCATION)
+        fixups = cython.address(self.graph.objects[section.file].fixups)
+        fixup = cython.cast(FixupRef, push(self.graph.arena, fixups, cython.sizeof(Fixup)))
+        fixup[0] = Fixup(
+            site.offset, site.addend, section - self.graph.sections, site.symbol_id, kind
+        )
+        return 0
+
+
+@cython.final
+@cython.cclass
+class Sorter(Task):
+    """Finds the ordinary symbols, and those that need a copy whatever refers to them."""
+
+    graph: Graph
+    is_needy: Bytes
+    traits: Bytes
+
+    def __init__(self, scan: Scan) -> None:
+        self.graph, self.is_needy, self.traits = scan.graph, scan.is_needy, scan.traits
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        symbols, sections = self.graph.symbols, self.graph.sections
+        for number in range(first, end):
+            if number + LOOK_AHEAD < end:
+                prefetch(sections + symbols[number + LOOK_AHEAD].section)
+            symbol = symbols + number
+            if (
+                symbol.state == kinds.DEFINED
+                and symbol.section > kinds.ABSOLUTE
+                and sections[symbol.section].state & kinds.LIVE
+                and not symbol.flags & kinds.PREEMPTIBLE
+                and symbol.type != elf.STT_GNU_IFUNC
+                and not _is_thread_local(self.graph, symbol)
+            ):
+                self.traits[number] = ORDINARY
+            elif symbol.flags & kinds.NEEDS_COPY:
+                self.is_needy[number] = True
+        return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_thread_local(graph: Graph, symbol: SymbolRef) -> cython.bint:
+    return symbol.type == elf.STT_TLS or graph.sections[symbol.section].flags & elf.SHF_TLS != 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_absolute(howto: HowtoRef) -> cython.bint:
+    return howto.origin == kinds.FROM_ZERO and not howto.flags & kinds.PAGE_OFFSET
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_pointer(engine: Engine, howto: HowtoRef) -> cython.bint:
+    return _is_absolute(howto) and howto.flags & kinds.WHOLE and howto.size == engine.word_size

@@ -1,0 +1,50 @@
+from fitlink.elf.constants cimport SHF_EXECINSTR, STT_NOTYPE
+from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
+from fitlink.native.memory cimport Vector
+from fitlink.native.threads cimport Task
+from fitlink.native.types cimport Index, Indices, Span, starts_with, u32
+from fitlink.targets.relocate cimport Engine, SiteRef
+
+# A section of the output, and the stretch of it within which sections may change places.
+cdef struct Entry:
+    Index section
+    Index home
+    u32 sketch          # a hash of a little of it, or 0 if it may not fold
+
+# A section that may have a twin.
+cdef struct Node:
+    Span likeness       # all that a twin must share, but for what `edges` lead to
+    Indices edges       # the nodes that it refers to
+    Index edge_count
+    u32 digest
+    Index section
+    Index home
+    Index group         # its class so far
+    bint distinct       # its address is significant
+
+ctypedef Entry* EntryRef
+ctypedef Node* NodeRef
+
+cdef class Candidates(Task):
+    cdef Engine engine
+    cdef Graph graph
+    cdef bint implicit_addends
+    cdef Vector entries
+    cdef NodeRef nodes          # numbered from 1
+    cdef Index count
+    cdef Indices node_of        # by section id
+
+    cdef int work_on_rows(self, Index first, Index end, Index worker) except? -1 nogil
+    cdef int choose_nodes(self) except -1
+    cdef bint may_fold(self, SectionRef section) noexcept nogil
+
+
+cdef inline bint is_exception_table(SectionRef section) noexcept nogil:
+    return starts_with(section.name, b".gcc_except_table") or starts_with(section.name, b".ARM.extab")
+
+cdef inline bint is_call(Engine engine, SiteRef site) noexcept nogil:
+    return site.section.flags & SHF_EXECINSTR != 0 and engine.is_call(site)
+
+# A compiler's label within a function, which RISC-V's relocations name.
+cdef inline bint is_inner_label(SymbolRef symbol) noexcept nogil:
+    return symbol.type == STT_NOTYPE and starts_with(symbol.name, b".L")

@@ -1,0 +1,234 @@
+"""Writing down all that a section's twin must share with it, as a string of bytes.
+
+The string holds the section's contents, unwind records and relocations. A reference to a section
+that may itself fold is left open, as an edge. Any other is spelled out, and so is one that could
+tell a distinct section from its twins.
+"""
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, address_of, symbol_of
+from cython.cimports.fitlink.native.hashing import hash_bytes
+from cython.cimports.fitlink.native.memory import push_index
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import (
+    Index,
+    Indices,
+    Span,
+    copy_bytes,
+    fits,
+    prefetch,
+    u64,
+)
+from cython.cimports.fitlink.passes.sections.icf.candidates import (
+    Candidates,
+    NodeRef,
+    is_call,
+    is_inner_label,
+)
+from cython.cimports.fitlink.passes.sections.icf.likeness import Draft, DraftRef, Extent
+from cython.cimports.fitlink.targets.relocate import (
+    Engine,
+    Site,
+    SiteRef,
+    encode,
+    read_site,
+    target_address,
+)
+
+BATCH = cython.declare(Index, 256)
+LOOK_AHEAD = cython.declare(Index, 4)
+FRAME_HEAD = cython.declare(u64, 8)  # A record's length, and an FDE's distance from its CIE.
+# How a reference names its target. The id, if there is one, is in the lower half of the word.
+AS_EDGE = cython.declare(u64, 0x1_0000_0000)
+BY_SYMBOL = cython.declare(u64, 0x2_0000_0000)
+BY_SECTION = cython.declare(u64, 0x3_0000_0000)
+
+
+@cython.final
+@cython.cclass
+class Likeness(Task):
+    candidates: Candidates
+    engine: Engine
+    graph: Graph
+    drafts: DraftRef
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates = candidates
+        self.engine = candidates.engine
+        self.graph = candidates.graph
+
+    def describe(self) -> None:
+        size: u64 = self.graph.crew.size * cython.sizeof(Draft)
+        self.drafts = cython.cast(DraftRef, self.graph.arena.allocate(size))
+        self.run_in_batches(self.candidates.count + 1, BATCH, self.graph.crew)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        draft, nodes = self.drafts + worker, self.candidates.nodes
+        for number in range(max(first, 1), end):
+            if number + 3 * LOOK_AHEAD < end:
+                self.look_ahead(nodes + number)
+            node = draft.node = nodes + number
+            draft.text.count = draft.edges.count = 0
+            self.add_node(draft)
+            size: u64 = draft.edges.count * cython.sizeof(Index)
+            # One allocation holds the string, and then the edges.
+            self.add_bytes(draft, draft.edges.data, size)
+            kept = self.graph.arena.copy(draft.text.data, draft.text.count)
+            node.likeness = Span(kept, draft.text.count - size)
+            node.edges, node.edge_count = (
+                cython.cast(Indices, kept + node.likeness.size),
+                draft.edges.count,
+            )
+            node.digest = hash_bytes(kept, node.likeness.size)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def look_ahead(self, node: NodeRef) -> cython.void:
+        """Start to load a later node's row, a nearer one's contents, and a near one's FDE."""
+        sections = self.graph.sections
+        prefetch(sections + node[3 * LOOK_AHEAD].section)
+        prefetch(cython.address(sections[node[3 * LOOK_AHEAD].section].alignment))
+        section = sections + node[2 * LOOK_AHEAD].section
+        prefetch(section.data)
+        prefetch(section.relocations)
+        if section.frames:
+            prefetch(self.frame(section, section.frames))
+        section = sections + node[LOOK_AHEAD].section
+        if section.frames:
+            frame = self.frame(section, section.frames)
+            prefetch(sections[frame.section].data + frame.offset)
+            prefetch(sections[frame.section].relocations + frame.first_relocation)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def frame(self, section: SectionRef, position: Index) -> FrameRef:
+        return cython.cast(FrameRef, self.graph.objects[section.file].frames.data) + position - 1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_node(self, draft: DraftRef) -> cython.int:
+        section = self.graph.sections + draft.node.section
+        self.add_pair(draft, draft.node.home, section.flags & ~elf.SHF_GROUP)
+        self.add_extent(draft, section, Extent(0, section.size, 0, section.relocation_count))
+        position = section.frames
+        while position:
+            frame = self.frame(section, position)
+            self.add_frame(draft, frame)
+            self.add_frame(draft, self.frame(section, frame.cie))
+            position = frame.next
+        dependent = section.dependents
+        while dependent:
+            row = self.graph.sections + dependent
+            if row.state & kinds.LIVE and row.flags & elf.SHF_ALLOC:
+                self.add_extent(draft, row, Extent(0, row.size, 0, row.relocation_count))
+            dependent = row.sibling
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_frame(self, draft: DraftRef, frame: FrameRef) -> cython.int:
+        """The zeros at its end may be padding, which depends on its neighbours."""
+        section = self.graph.sections + frame.section
+        start: u64 = frame.offset + FRAME_HEAD
+        size: u64 = frame.size - FRAME_HEAD
+        while size and not section.data[start + size - 1]:
+            size -= 1
+        extent = Extent(start, size, frame.first_relocation, frame.relocation_count)
+        return self.add_extent(draft, section, extent)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_extent(self, draft: DraftRef, section: SectionRef, extent: Extent) -> cython.int:
+        self.add_pair(draft, extent.size, extent.relocation_count)
+        start: u64 = draft.text.count
+        self.add_bytes(draft, section.data + extent.start, extent.size)
+        padding: u64 = 0
+        self.add_bytes(draft, cython.address(padding), -extent.size % cython.sizeof(Index))
+        relocations = section.relocations + extent.first_relocation
+        for i in range(extent.relocation_count):
+            prefetch(self.graph.symbols + symbol_of(self.graph, section, relocations + i))
+        for i in range(extent.relocation_count):
+            target = self.graph.symbols[symbol_of(self.graph, section, relocations + i)].section
+            prefetch(self.graph.sections + target)
+            prefetch(self.candidates.node_of + target)
+        site = cython.declare(Site)
+        here = cython.address(site)
+        for i in range(extent.relocation_count):
+            read_site(self.engine, here, section, extent.first_relocation + i)
+            offset: u64 = site.offset - extent.start
+            if self.candidates.implicit_addends and fits(offset, site.howto.size, extent.size):
+                encode(site.howto, draft.text.data + start + offset, 0)
+            self.add_pair(draft, offset, site.relocation.type)
+            self.add_target(draft, here)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_target(self, draft: DraftRef, site: SiteRef) -> cython.int:
+        symbol = site.symbol
+        target = self.graph.sections + symbol.section
+        name: u64 = BY_SECTION | symbol.section
+        value: u64 = symbol.value
+        addend: u64 = site.addend
+        node = self.candidates.node_of[symbol.section]
+        if (
+            symbol.section < kinds.FIRST_SECTION
+            or symbol.flags & (kinds.PREEMPTIBLE | kinds.SCRIPTED)
+            or symbol.type == elf.STT_GNU_IFUNC
+            or site.howto.subject == kinds.SYMBOL_SIZE
+            or target.state & kinds.SYNTHETIC
+        ):
+            name, value = BY_SYMBOL | site.symbol_id, 0
+        elif target.pieces:
+            name, value = BY_SECTION | target.pieces.holder, address_of(self.graph, symbol)
+            if symbol.type == elf.STT_SECTION and site.howto.subject == kinds.SYMBOL:
+                value, addend = target_address(self.engine, symbol, site.addend), 0
+        elif node and not self.tells_apart(draft.node, site, self.candidates.nodes + node):
+            name = AS_EDGE
+            push_index(self.graph.arena, cython.address(draft.edges), node)
+        self.add_bytes(draft, cython.address(name), cython.sizeof(u64))
+        return self.add_pair(draft, value, addend)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def tells_apart(self, source: NodeRef, site: SiteRef, target: NodeRef) -> cython.bint:
+        if not target.distinct or is_call(self.engine, site):
+            return False
+        is_unwind: cython.bint = site.section != self.graph.sections + source.section
+        return target != source or not (is_unwind or is_inner_label(site.symbol))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_pair(self, draft: DraftRef, first: u64, second: u64) -> cython.int:
+        self.add_bytes(draft, cython.address(first), cython.sizeof(u64))
+        return self.add_bytes(draft, cython.address(second), cython.sizeof(u64))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add_bytes(self, draft: DraftRef, data: cython.p_void, size: u64) -> cython.int:
+        if draft.text.count + size > draft.text.capacity:
+            self.graph.arena.grow(cython.address(draft.text), 1, size)
+        copy_bytes(draft.text.data + draft.text.count, data, size)
+        draft.text.count += size
+        return 0

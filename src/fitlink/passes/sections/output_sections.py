@@ -1,0 +1,162 @@
+"""Building the output sections from their rules: order within them, attributes, and orphans."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.members import Summary
+from cython.cimports.fitlink.model.statements import (
+    Assignment,
+    Data,
+    OutputSection,
+    Rule,
+    Script,
+)
+from cython.cimports.fitlink.native.types import bit, u32
+
+from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.statements import DISCARD, DOT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+    from fitlink.model.statements import Expression
+
+# An output section has these flags if any input has them, and those only if all do.
+FLAGS_OF_ANY = cython.declare(
+    u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
+)
+FLAGS_OF_ALL = cython.declare(
+    u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
+)
+LEGACY_LISTS = (b".ctors", b".dtors")
+
+
+def sort_members(graph: Graph, script: Script, options: Options, word_size: int) -> None:
+    section: OutputSection
+    rule: Rule
+    for section in script.outputs():
+        for rule in section.rules:
+            sort_rule(graph, rule, options)
+            if section.name in (b".init_array", b".fini_array") and _takes_legacy_lists(rule):
+                _reverse_legacy_lists(graph, rule, word_size)
+
+
+def _takes_legacy_lists(rule: Rule) -> bool:
+    return any([selector.glob.startswith(LEGACY_LISTS) for selector in rule.selectors])
+
+
+@cython.ccall
+def sort_rule(graph: Graph, rule: Rule, options: Options) -> None:
+    if rule.members.ids.count > 1 and (
+        options.sort_section
+        or rule.file_sort
+        or any([each.sort not in ((), ("none",)) for each in rule.selectors])
+    ):
+        from fitlink.passes.sections.sort_order import order_members
+
+        order_members(graph, rule, options.sort_section)
+
+
+def _reverse_legacy_lists(graph: Graph, rule: Rule, word_size: int) -> None:
+    """.ctors and .dtors ran in the opposite direction to the arrays that they are put in."""
+    for number in rule.members.to_list():
+        section = SectionHandle(graph, number)
+        last = section.size - word_size
+        if last > 0 and section.name.startswith(LEGACY_LISTS):
+            section.relocations = [
+                ((last - row[0]) % (1 << 64), *row[1:]) for row in section.relocations
+            ]
+
+
+def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
+    """Number the output sections, tell their members, and give each a row for its symbols."""
+    outputs: list[OutputSection] = script.outputs()
+    rule: Rule
+    for number, section in enumerate(outputs, 1):
+        section.number = number
+        anchor = (
+            SectionHandle(graph, section.anchor)
+            if section.anchor
+            else add_section(graph, section.name, elf.SHT_NULL, 0)
+        )
+        anchor.output = number
+        section.anchor = anchor.id
+        for rule in section.rules:
+            rule.members.claim(number)
+    return outputs
+
+
+def describe(section: OutputSection, options: Options, *, expect_tables: bool = False) -> None:
+    """Work out an output section's type, flags and alignment, and whether it exists at all.
+
+    The linker's own tables count if they are not empty, or if we `expect_tables` to be filled.
+    """
+    summary = Summary(0, 0, elf.SHT_NULL, 0, 0, 0, 0, 0, False)
+    has_data = moves_dot = False
+    for command in section.commands:
+        if isinstance(command, Rule):
+            rule: Rule = command
+            rule.members.summarize(cython.address(summary), expect_tables)
+        elif isinstance(command, Assignment):
+            moves_dot |= command.name == DOT and not _is_idle(command.value)
+        else:
+            has_data |= isinstance(command, Data)
+    section.input_count, section.first_input = summary.count, summary.first
+    # This holds even if what it keeps is empty.
+    is_kept = bool(section.place and summary.any_state & kinds.KEPT)
+    section.present = section.name != DISCARD and bool(
+        summary.has_bytes or has_data or moves_dot or is_kept
+    )
+    section.has_unwind_tables = bool(summary.any_state & kinds.UNWIND)
+    section.has_mergeable = bool(summary.any_flags & elf.SHF_MERGE)
+    section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
+    section.input_alignment = bit(summary.alignment)
+    section.entry_size = summary.entry_size
+    section.has_data = summary.type not in (elf.SHT_NULL, elf.SHT_NOBITS) and not (
+        summary.all_flags & elf.SHF_EXECINSTR
+    )
+    if summary.count:
+        was_loaded = summary.any_flags & elf.SHF_ALLOC and summary.type != elf.SHT_NOBITS
+        section.was_loaded = section.kind == "INFO" and bool(was_loaded)
+        section.flags = summary.any_flags & FLAGS_OF_ANY | summary.all_flags & FLAGS_OF_ALL
+        section.type = summary.type
+    else:
+        # Data commands are read-only if they come first. A section that is only ever aligned,
+        # with nothing to skip, takes no part in its region.
+        others = [each for each in section.commands if not isinstance(each, Rule)]
+        section.flags = 0 if others and isinstance(others[0], Data) else elf.SHF_WRITE
+        section.type = elf.SHT_NOBITS
+    if section.reserves:
+        section.flags |= elf.SHF_ALLOC
+    if has_data or not summary.entry_size:
+        section.flags &= ~(elf.SHF_MERGE | elf.SHF_STRINGS)
+    if has_data:
+        section.flags |= elf.SHF_ALLOC
+        section.type = section.type if section.stored else elf.SHT_PROGBITS
+    if section.name == b".text" and section.number and options.writable_text:  # After orphans.
+        section.flags |= elf.SHF_WRITE
+    _apply_kind(section)
+
+
+@cython.cfunc
+def _apply_kind(section: OutputSection) -> None:
+    if section.kind == "NOLOAD":
+        section.type = elf.SHT_NOBITS
+    elif section.kind == "INFO":
+        section.flags &= ~elf.SHF_ALLOC
+        section.type = section.type if section.stored else elf.SHT_PROGBITS
+    elif section.kind == "READONLY":
+        section.flags &= ~elf.SHF_WRITE
+    if section.forced_type is not None:
+        section.type = section.forced_type
+
+
+@cython.cfunc
+def _is_idle(move: Expression) -> bool:
+    """The moves of the location counter that GNU ld does not keep an empty section for."""
+    if isinstance(move, tuple) and move[0] == "ALIGN" and isinstance(move[1], tuple):
+        return bool(move[1][:2] == ("?", ("!=", DOT, 0)) and move[1][3] == 1)
+    return move in (0, ("+", DOT, 0))

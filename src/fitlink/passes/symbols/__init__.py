@@ -1,0 +1,1 @@
+"""The symbols that the linker defines, the entry point, and what is exported."""

@@ -1,0 +1,118 @@
+"""What the states of one function share, and how two values are merged where paths meet."""
+
+from __future__ import annotations
+
+from fitlink.stack.frames.operations import (
+    Machine,
+)
+from fitlink.stack.frames.values import (
+    IN_FRAME,
+    Argument,
+    Biased,
+    Cursor,
+    Entry,
+    Field,
+    Import,
+    ProcessStack,
+    Series,
+    UpperHalf,
+    Value,
+    bias_of,
+    biased,
+    choice,
+    members,
+    points_to_frame,
+)
+from fitlink.stack.program import Program
+
+MOST_CHOICES = 24
+LARGEST_ELEMENT = 64
+PAGE = 1 << 12
+
+
+class Context:
+    """What all the states of one function share."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.program = program
+        self.machine = machine
+        self.bits = 8 * machine.word
+        self.constants: set[int] = set()  # What the current block formed that may be an address.
+        self.links: set[int] = set()  # Where subroutines inside the function return to.
+        self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
+        self.lowest_escape: float = 0  # The lowest offset whose address was let out.
+        self.process_stack = 0
+        self.probes_stack = False
+
+    def join(self, old: Value, new: Value) -> Value:
+        """A value that covers both. Joining again and again soon stops changing it."""
+        if old == new:
+            return old
+        if points_to_frame(old) or points_to_frame(new):
+            return IN_FRAME
+        for half, number in ((old, new), (new, old)):
+            if isinstance(half, UpperHalf) and half.address == number:
+                return half
+        if old is None or isinstance(old, Biased):
+            return old and Biased(old.bias, old.first_at_most)
+        if isinstance(old, ProcessStack) and isinstance(new, ProcessStack):
+            return ProcessStack(min(old.offset, new.offset)) if old.offset > -PAGE else None
+        if isinstance(old, Argument) and isinstance(new, Argument) and old.register == new.register:
+            return Argument(old.register, None)
+        for series, number in ((old, new), (new, old)):
+            if isinstance(series, Series) and isinstance(number, int) and series.holds(number):
+                return series
+        if cursor := self.step_through_table(old, new):
+            return cursor
+        both = members(old) | members(new)
+        if len(both) <= MOST_CHOICES and all(map(self.may_lead_to_code, both)):
+            return choice(set(both))
+        return biased(bias_of(old))
+
+    def step_through_table(self, old: Value, new: Value) -> Cursor | None:
+        """Widen two successive addresses of a loop to its whole table."""
+        first, second = (one.base if isinstance(one, Series) else one for one in (old, new))
+        if isinstance(second, Cursor):
+            first, second = second, first
+        if isinstance(first, Cursor):
+            if isinstance(second, Cursor) and (first.start, first.end) == (
+                second.start,
+                second.end,
+            ):
+                return Cursor(first.start, first.end, max(first.early, second.early))
+            is_inside = isinstance(second, int) and first.start - first.early <= second <= first.end
+            return first if is_inside else None
+        if not isinstance(first, int) or not isinstance(second, int):
+            return None
+        before, after = self.program.tables.at(first), self.program.tables.at(second)
+        if before and (after == before or (not after and second == before.end)):
+            return Cursor(before.start, before.end)
+        if not after or abs(second - first) > LARGEST_ELEMENT:
+            return None
+        if first < second:
+            is_whole = before is not None and first - before.start < second - first
+            return None if is_whole else Cursor(after.start, after.end, after.start - first)
+        return (
+            Cursor(after.start, before.end if before else after.end) if first == after.end else None
+        )
+
+    def may_be_table(self, address: int) -> bool:
+        """Flash may start at 0, so on Thumb a number's being an address there says little."""
+        program = self.program
+        if program.tables.at(address):
+            return True
+        if program.thumb_bit:
+            return program.code.at(address) is not None and program.mode_at(address) == b"d"
+        return program.is_constant(address)
+
+    def may_lead_to_code(self, value: Value) -> bool:
+        program = self.program
+        if isinstance(value, int):
+            is_code = value in self.links or program.function_at(value) is not None
+            return is_code or value == 0 or program.tables.at(value) is not None
+        if isinstance(value, Series):
+            return program.tables.at(value.base) is not None
+        if isinstance(value, Argument):
+            is_passed = value.register in (*self.machine.arguments, self.machine.link)
+            return is_passed and not value.offset
+        return isinstance(value, Entry | Field | Import | Cursor)

@@ -1,0 +1,49 @@
+"""The instructions of an image, decoded a run at a time as control reaches them."""
+
+from fitlink.stack.frames.operations import Branch, Instruction, Jump, Machine, Stop
+from fitlink.stack.program import Program
+
+# Code with no symbols is decoded in pieces, so that the cost follows what is reached.
+LONGEST_RUN = 1 << 16
+LONGEST_INSTRUCTION = 15
+
+
+class Listing:
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.program = program
+        self.machine = machine
+        self.instructions: dict[int, Instruction] = {}
+        self.labels: set[int] = set()  # Where branches lead, and so where paths meet.
+
+    def at(self, address: int) -> Instruction:
+        if address not in self.instructions:
+            self.decode_run(address)
+        return self.instructions[address]
+
+    def splits_instruction(self, address: int) -> bool:
+        earlier = (self.instructions.get(address - back) for back in range(1, LONGEST_INSTRUCTION))
+        inside = any(instruction and instruction.end > address for instruction in earlier)
+        return inside and address not in self.instructions
+
+    def decode_run(self, start: int) -> None:
+        program = self.program
+        if not program.is_executable(start):
+            problem = "no code in this file"
+        elif program.overlays.at(start):
+            problem = "code in an overlay"
+        elif program.mode_at(start) != b"t":
+            problem = "code in Arm state" if program.mode_at(start) == b"a" else "data"
+        else:
+            problem = f"the unknown instruction {program.bytes_at(start, 4).hex(' ')}"
+            size = min(program.run_end(start) - start, LONGEST_RUN)
+            for instruction in self.machine.decode(program.bytes_at(start, size), start):
+                if (
+                    self.instructions.setdefault(instruction.address, instruction)
+                    is not instruction
+                ):
+                    break
+                for path in instruction.paths:
+                    last = path[-1] if path else None
+                    if isinstance(last, Branch | Jump) and isinstance(last.target, int):
+                        self.labels.add(last.target)
+        self.instructions.setdefault(start, Instruction(start, start + 1, ((Stop(problem),),)))

@@ -1,0 +1,48 @@
+"""What the call graph needs to know about one function."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from fitlink.stack.frames.values import Value
+
+
+class Site(NamedTuple):
+    """A call or a tail call, made with `depth` bytes of the caller's on the stack."""
+
+    address: int
+    depth: int
+    target: Value  # A plain `int` is the address of code, and never a pointer to be checked.
+    arguments: tuple[Value, ...] = ()
+
+
+class Problem(NamedTuple):
+    """A reason why a function has no bound."""
+
+    kind: Literal["frame", "switch", "code", "call", "hidden call", "import"]
+    address: int
+    text: str
+
+
+@dataclass
+class Summary:
+    frame: int = 0
+    sites: list[Site] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    returns: bool = True
+    preserved: frozenset[str] = frozenset()
+    # The arguments that are called, or that lead to something that is.
+    called_arguments: frozenset[str] = frozenset()
+    constants: set[int] = field(default_factory=set)
+    new_stacks: set[int] = field(default_factory=set)
+    trap_vectors: set[int] = field(default_factory=set)
+    uses_floating_point: bool = False
+    process_stack: int = 0
+
+
+class Source(Protocol):
+    """Where summaries come from: decoded code, or a compiler's records."""
+
+    arguments: tuple[str, ...]
+
+    def __getitem__(self, start: int) -> Summary: ...

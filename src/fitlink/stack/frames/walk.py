@@ -1,0 +1,439 @@
+"""Following every path through one function, to find its frame and the calls that it makes.
+
+This is abstract interpretation. Paths that meet are merged only if their stack pointers are equal,
+so the depth at each call is exact. A jump with a frame still on the stack is followed as part of
+the function, wherever it leads: that covers fall-through, shared epilogues and cold parts.
+"""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeAlias
+
+from fitlink.stack.frames.context import Context
+from fitlink.stack.frames.listing import Listing
+from fitlink.stack.frames.operations import (
+    PADDING,
+    SP,
+    Branch,
+    Call,
+    Clobber,
+    Compare,
+    Compute,
+    Copy,
+    Instruction,
+    Jump,
+    Load,
+    Path,
+    Relation,
+    Signal,
+    Stop,
+    Store,
+    Trap,
+)
+from fitlink.stack.frames.state import State
+from fitlink.stack.frames.summary import Problem, Site, Summary
+from fitlink.stack.frames.tables import switch_targets
+from fitlink.stack.frames.values import (
+    IN_FRAME,
+    Argument,
+    Entry,
+    Frame,
+    Import,
+    InFrame,
+    ProcessStack,
+    Value,
+    members,
+)
+from fitlink.stack.program import Extent
+
+# A block is told apart by its address, its depth, and the call that a helper will return to.
+Key: TypeAlias = tuple[int, int, int]
+# A walk asks for its callees' summaries by address, so that deep programs need no deep recursion.
+Asking: TypeAlias = Generator[int, Summary, None]
+
+UNKNOWN_DEPTH = -(1 << 62)
+# At one address. More is a loop that keeps pushing, unless it probes a page at a time.
+MOST_DEPTHS = 32
+MOST_PROBES = 4096
+EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
+# Helpers that do not keep the calling convention, and are followed as part of their caller.
+HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
+# Code with a name of its own that works on the frame of whoever jumps to it.
+PART = re.compile(r"\.cold|^__riscv_restore_|^OUTLINED_FUNCTION_")
+PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
+OPPOSITES: dict[Relation, Relation] = {
+    "<": ">=",
+    ">=": "<",
+    ">": "<=",
+    "<=": ">",
+    "==": "!=",
+    "!=": "==",
+    "signed <=": "signed >",
+    "signed >": "signed <=",
+    "": "",
+}
+ON_DATA: dict[type, Callable[[State, Any], None]] = {
+    Copy: State.move,
+    Compute: State.compute,
+    Load: State.load,
+    Store: State.store,
+    Clobber: State.clobber,
+    Compare: State.compare,
+}
+
+
+class Findings:
+    """What the latest walk of one block found. Earlier walks knew too much, and are dropped."""
+
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self.problems: list[Problem] = []
+        self.kept_on_return: list[set[str]] = []
+        self.blind_jumps: list[State] = []
+        self.switches: list[State] = []
+        self.constants: set[int] = set()
+
+
+class Walk:
+    def __init__(self, listing: Listing, start: int) -> None:
+        self.listing = listing
+        self.program, self.machine = listing.program, listing.machine
+        self.function = self.program.functions.get(start) or Extent(start, start, "")
+        self.context = Context(self.program, self.machine)
+        self.summary = Summary(frame=self.machine.pushed_by_call)
+        self.states: dict[Key, State] = {}
+        self.depths_seen: dict[int, set[int]] = {}
+        self.pending: list[Key] = []
+        self.queued: set[Key] = set()
+        self.findings: dict[Key, Findings] = {}
+        self.reached: set[int] = set()
+        self.is_guessing = False  # Whether the depth of the code being walked is only a ceiling.
+        # The block being walked.
+        self.found = Findings()
+        self.helper_link = 0
+
+    def run(self) -> Generator[int, Summary, Summary]:
+        self.flow(self.function.start, State.on_entry(self.context))
+        yield from self.drain()
+        for address, state in self.hidden_blocks():
+            self.is_guessing = True
+            self.helper_link = 0
+            self.flow(address, state)
+            yield from self.drain()
+        return self.summarize()
+
+    def flow(self, address: int, state: State) -> None:
+        depth = state.depth()
+        is_inside = self.function.start <= address < self.function.end
+        key = (
+            address,
+            UNKNOWN_DEPTH if depth is None else depth,
+            0 if is_inside else self.helper_link,
+        )
+        if key in self.states:
+            if not self.states[key].absorb(state):
+                return
+        elif depth is not None and self.has_too_many_depths(address, depth):
+            self.summary.problems.append(
+                Problem("frame", address, "a loop that moves the stack pointer")
+            )
+            state = state.copy()
+            state.registers[SP] = IN_FRAME
+            self.flow(address, state)
+            return
+        else:
+            self.states[key] = state.copy()
+            self.states[key].compared = None
+        if key not in self.queued:
+            self.queued.add(key)
+            heapq.heappush(self.pending, key)
+
+    def has_too_many_depths(self, address: int, depth: int) -> bool:
+        depths = self.depths_seen.setdefault(address, set())
+        depths.add(depth)
+        if self.summary.problems:  # There is no bound now, and only the callees are wanted.
+            return len(depths) > 1
+        return len(depths) > (MOST_PROBES if self.context.probes_stack else MOST_DEPTHS)
+
+    def drain(self) -> Asking:
+        while self.pending:
+            key = heapq.heappop(self.pending)
+            self.queued.remove(key)
+            self.found = self.findings[key] = Findings()
+            self.context.constants = self.found.constants
+            self.helper_link = key[2]
+            yield from self.walk_block(key[0], self.states[key].copy())
+
+    def walk_block(self, address: int, state: State) -> Asking:
+        may_have_stopped = False
+        while True:
+            instruction = self.listing.at(address)
+            self.reached.add(address)
+            *others, last = instruction.paths
+            for path in others:
+                if (yield from self.follow(instruction, path, twin := state.copy())):
+                    self.flow(instruction.end, twin)
+            if not (yield from self.follow(instruction, last, state)):
+                return
+            if last:
+                may_have_stopped = isinstance(last[-1], Call | Trap)
+            address = instruction.end
+            if may_have_stopped and self.is_past_code(instruction.address, address):
+                return
+            if others or address in self.listing.labels:
+                if not (may_have_stopped and self.only_pads(address)):
+                    self.flow(address, state)
+                return
+
+    def is_past_code(self, last: int, address: int) -> bool:
+        """Whether nothing follows a call, which shows that it does not return."""
+        function = self.program.code.at(last)
+        if function is not None and address >= function.end:
+            return function.start in self.program.sized or not self.program.code.at(address)
+        return self.program.mode_at(address) == b"d" or not self.program.is_executable(address)
+
+    def only_pads(self, address: int) -> bool:
+        instruction = self.listing.at(address)
+        return instruction.paths == PADDING and self.is_past_code(address, instruction.end)
+
+    def follow(
+        self, instruction: Instruction, path: Path, state: State
+    ) -> Generator[int, Summary, bool]:
+        """Carry out one path of an instruction, and say whether the next one is reached."""
+        for operation in path:
+            if action := ON_DATA.get(type(operation)):
+                before = state.registers[SP]
+                action(state, operation)
+                if state.registers[SP] is not before:
+                    self.stack_moved(instruction.address, state, before)
+            elif isinstance(operation, Branch):
+                taken = state.copy()
+                if taken.assume(operation.relation):
+                    yield from self.jump_to(instruction.address, operation.target, taken)
+                return state.assume(OPPOSITES[operation.relation])
+            elif isinstance(operation, Jump):
+                yield from self.jump(instruction.address, operation, state)
+                return False
+            elif isinstance(operation, Call):
+                return (yield from self.call(instruction, operation, state))
+            elif isinstance(operation, Stop):
+                if operation.problem:
+                    self.found.problems.append(
+                        Problem("code", instruction.address, operation.problem)
+                    )
+                return False
+            elif isinstance(operation, Trap):
+                state.pass_call(frozenset(state.registers) - set(operation.results))
+            elif isinstance(operation, Signal):
+                yield from self.signal(instruction.address, operation, state)
+        return True
+
+    def stack_moved(self, address: int, state: State, before: Value) -> None:
+        pointer = state.registers[SP]
+        if isinstance(pointer, Frame):
+            self.summary.frame = max(self.summary.frame, -pointer.offset)
+            if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
+                state.registers[SP] = Frame(0)
+        elif isinstance(pointer, InFrame):
+            self.found.problems.append(Problem("frame", address, "a frame of variable size"))
+        else:
+            # Counting on from the old depth covers both a fresh start and a second stack.
+            state.registers[SP] = before
+            state.slots.clear()
+            if isinstance(pointer, int):
+                self.summary.new_stacks.add(pointer)
+            else:
+                self.found.problems.append(
+                    Problem("switch", address, "an unknown write to the stack pointer")
+                )
+
+    def signal(self, address: int, signal: Signal, state: State) -> Asking:
+        value = state.value(signal.register)
+        if signal.kind == "floating-point":
+            self.summary.uses_floating_point = True
+        elif signal.kind == "process-stack":
+            state.registers[signal.register] = ProcessStack(0)
+        elif signal.kind == "trap-vector" and isinstance(value, int):
+            self.summary.trap_vectors.add(value)
+        elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
+            # Start-up code lowers its privilege by returning from a trap that it never took.
+            yield from self.jump(address, Jump(signal.register), state.copy())
+
+    # Leaving a block
+
+    def call(
+        self, instruction: Instruction, call: Call, state: State
+    ) -> Generator[int, Summary, bool]:
+        target = self.destination(call.target, state)
+        if isinstance(target, int) and self.is_subroutine(instruction, target, call.link):
+            self.helper_link = link = instruction.end | self.program.thumb_bit
+            self.context.links.add(link)
+            state.registers[call.link] = link
+            self.flow(target, state)
+            return False
+        callee = yield from self.add_site(instruction.address, state.depth() or 0, target, state)
+        state.pass_call(callee.preserved)
+        return callee.returns
+
+    def is_subroutine(self, instruction: Instruction, target: int, link: str) -> bool:
+        """Thumb-1 jumps far with `bl`, and libgcc calls parts of the function that it is in."""
+        if self.machine.pushed_by_call:
+            return False
+        if link != self.machine.link or self.program.name_at(target).startswith(HELPERS):
+            return True
+        if target in self.program.functions:
+            return False
+        home = self.program.code.at(target)
+        return (
+            home is not None
+            and home in (self.function, self.program.code.at(instruction.address))
+            and home.start in self.program.sized
+        )
+
+    def destination(self, operand: str | int, state: State) -> Value:
+        """A null pointer becomes the empty choice: calls to missing weak functions are guarded."""
+        target = state.value(operand)
+        if not isinstance(target, int):
+            return target
+        program = self.program
+        is_callable = 0 in program.functions and program.image.entry and not program.thumb_bit
+        is_direct = isinstance(operand, int) and program.is_executable(0)
+        is_null = target == 0 and not (is_callable or is_direct)
+        return frozenset() if is_null else target & ~program.thumb_bit
+
+    def add_site(
+        self, address: int, depth: int, target: Value, state: State
+    ) -> Generator[int, Summary, Summary]:
+        arguments = tuple(map(state.value, self.machine.arguments))
+        self.found.sites.append(Site(address, depth, target, arguments))
+        if isinstance(target, int):
+            return (yield target)
+        return Summary(preserved=self.machine.preserved)
+
+    def jump(self, address: int, jump: Jump, state: State) -> Asking:
+        target = self.destination(jump.target, state)
+        if isinstance(target, int):
+            if self.program.thumb_bit and target >= EXCEPTION_RETURNS:
+                self.leave(address, state, state.depth())
+            else:
+                yield from self.jump_to(address, target, state)
+            return
+        if (cases := switch_targets(self.program, target, address)) is not None:
+            self.found.switches.append(state)
+            # A table that was read too far gives addresses at random.
+            for case in [case for case in cases if not self.listing.splits_instruction(case)]:
+                yield from self.jump_to(address, case, state)
+            return
+        ways = members(target)
+        local = {way for way in ways if isinstance(way, int) and way in self.context.links}
+        for link in sorted(local):
+            self.flow(link & ~self.program.thumb_bit, state)
+        rest = ways - local - {Argument(self.machine.link)}
+        if rest and (not jump.returns or any(map(self.is_pointer, rest))):
+            self.found.blind_jumps.append(state)
+            yield from self.tail_call(address, target, state)
+        elif ways - local:
+            self.leave(address, state, state.depth())
+
+    def is_pointer(self, value: Value) -> bool:
+        """Whether a return to this is a jump in disguise, as a retpoline's is."""
+        if isinstance(value, Argument):
+            return value.register != self.machine.link
+        return isinstance(value, Entry | Import) or self.program.function_at(value) is not None
+
+    def jump_to(self, address: int, target: int, state: State) -> Asking:
+        callee = self.program.functions.get(target)
+        is_inside = self.function.start <= target < self.function.end
+        is_whole = callee and not is_inside and not PART.search(callee.name)
+        if (is_whole and self.has_no_frame(state)) or target in self.program.outside:
+            yield from self.tail_call(address, target, state)
+        else:
+            self.flow(target, state)
+
+    def has_no_frame(self, state: State) -> bool:
+        """Or it is in a helper, which a tail call returns from."""
+        in_helper = (
+            isinstance(link := state.value(self.machine.link), int) and link in self.context.links
+        )
+        return in_helper or state.depth() == self.machine.pushed_by_call
+
+    def tail_call(self, address: int, target: Value, state: State) -> Asking:
+        depth = (state.depth() or 0) - self.machine.pushed_by_call
+        callee = yield from self.add_site(address, max(depth, 0), target, state)
+        if callee.returns:
+            after = state.copy()
+            after.pass_call(callee.preserved)
+            links = members(state.value(self.machine.link)) & self.context.links
+            for link in sorted(link for link in links if isinstance(link, int)):
+                self.flow(link & ~self.program.thumb_bit, after)
+            self.leave(address, after, 0)
+
+    def leave(self, address: int, state: State, depth: int | None) -> None:
+        if depth and depth > 0 and not self.is_guessing:
+            self.found.problems.append(
+                Problem("code", address, f"a return that leaves {depth} bytes on the stack")
+            )
+        kept = {name for name, value in state.registers.items() if value == Argument(name)}
+        self.found.kept_on_return.append(kept - {self.machine.link})
+
+    # Finishing
+
+    def hidden_blocks(self) -> Iterator[tuple[int, State]]:
+        """Code that no known path reaches, if a computed jump or the unwinder may reach it."""
+        jumps = [one for each in self.findings.values() for one in each.blind_jumps + each.switches]
+        depths = {state.depth() for state in jumps}
+        if any(name in self.program.addresses for name in PERSONALITIES):
+            sites = (site for found in self.findings.values() for site in found.sites)
+            depths |= {max((site.depth for site in sites), default=None)}
+        if not depths - {None}:
+            return
+        state = State.on_entry(self.context)
+        state.registers = dict.fromkeys(state.registers) | self.program.fixed_registers
+        state.registers[SP] = Frame(-max(depth or 0 for depth in depths))
+        state.escaped = True
+        self.share_frame(state, [*self.states.values(), *jumps])
+        for part in self.program.parts_of(self.function):
+            address = part.start
+            while address < part.end:
+                if self.program.mode_at(address) == b"d":
+                    address = self.program.run_end(address)
+                    continue
+                instruction = self.listing.at(address)
+                if address not in self.reached and instruction.paths != PADDING:
+                    yield address, state
+                address = instruction.end
+
+    def share_frame(self, state: State, others: list[State]) -> None:
+        """Hidden code shares the frame, so it has whatever registers and slots describe that."""
+        for known in others:
+            if known.depth() == state.depth():
+                state.slots |= {
+                    at: slot for at, slot in known.slots.items() if known.is_private(slot[1])
+                }
+                for name in self.machine.preserved:
+                    if isinstance(known.registers[name], Frame):
+                        state.registers[name] = known.registers[name]
+
+    def summarize(self) -> Summary:
+        summary, context = self.summary, self.context
+        blocks = [self.findings[key] for key in sorted(self.findings)]
+        summary.sites = list(dict.fromkeys(site for found in blocks for site in found.sites))
+        summary.problems += [problem for found in blocks for problem in found.problems]
+        exits = [kept for found in blocks for kept in found.kept_on_return]
+        summary.returns = bool(exits or summary.problems)
+        kept = set.intersection(*exits) if exits and not summary.problems else set()
+        summary.preserved = self.machine.preserved | kept
+        summary.frame = max(summary.frame, -context.lowest)
+        if self.is_guessing and any(found.blind_jumps for found in blocks):
+            # The jump may also have led to known code, with other values in the registers.
+            summary.sites.append(
+                Site(
+                    self.function.start, summary.frame, None, (None,) * len(self.machine.arguments)
+                )
+            )
+        summary.constants = {value for found in blocks for value in found.constants}
+        summary.process_stack = context.process_stack
+        return summary

@@ -1,0 +1,1 @@
+"""RISC-V, of 32 and 64 bits."""

@@ -1,0 +1,182 @@
+"""RISC-V, with 32-bit or 64-bit registers, for firmware and for Linux (the RISC-V ELF psABI).
+
+The register gp points into the small data, so that one instruction reaches any of 4 KiB of it. The
+layout chooses the place by defining __global_pointer$, and start-up code loads it.
+`riscv_engine` has the relocations, `riscv_relax` shortens the code, and `riscv_attributes` merges
+what the objects say of themselves.
+"""
+
+from __future__ import annotations
+
+from fitlink.diagnostics import warning
+from fitlink.elf import constants as elf
+from fitlink.model import kinds
+from fitlink.model.files import Library
+from fitlink.model.handles import find_symbol
+from fitlink.model.statements import DOT, Segment
+from fitlink.targets.attributes import write_attributes
+from fitlink.targets.base import Target
+from fitlink.targets.riscv.attributes import (
+    CALLING_CONVENTION,
+    COMPRESSED,
+    EMBEDDED,
+    TOTAL_STORE_ORDER,
+    USE_OF_X3,
+    VENDOR,
+    abi_name,
+    merge_attributes,
+    merge_flags,
+)
+from fitlink.targets.riscv.relax import Relaxer
+from fitlink.targets.riscv.relocations import RiscvEngine, make_plt, make_table, needs_eager_binding
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.model.files import InputFile
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
+    from fitlink.model.statements import OutputSection, Statement
+
+GLOBAL_POINTER = b"__global_pointer$"
+GP_REACH = 0x800
+AS_GLOBAL_POINTER = 1
+DT_RISCV_VARIANT_CC = 0x7000_0001
+FEATURES = 0xC000_0000  # GNU_PROPERTY_RISCV_FEATURE_1_AND
+LANDING_PADS, SHADOW_STACK = 0b101, 0b010
+LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
+
+
+def _load_types(word_size: int) -> dict[int, int]:
+    wide = word_size == 8
+    return {
+        kinds.LOAD_SYMBOL: 1 + wide,
+        kinds.LOAD_GOT: 1 + wide,
+        kinds.LOAD_RELATIVE: 3,
+        kinds.LOAD_COPY: 4,
+        kinds.LOAD_JUMP_SLOT: 5,
+        kinds.LOAD_MODULE: 6 + wide,
+        kinds.LOAD_DTP_OFFSET: 8 + wide,
+        kinds.LOAD_TP_OFFSET: 10 + wide,
+        kinds.LOAD_DESCRIPTOR: 12,
+        kinds.LOAD_INDIRECT: 58,
+    }
+
+
+class Riscv(Target):
+    machine = elf.EM_RISCV
+    engine_class = RiscvEngine
+    engine: RiscvEngine
+
+    known_flags = COMPRESSED | CALLING_CONVENTION | TOTAL_STORE_ORDER
+    image_base = 0x10000
+    keeps_labels = False
+    short_call_reach = 2048
+    got_header = 1
+    slots_header = 2
+    thread_block = 0
+    dtp_bias = 0x800
+    attributes_section = (b".riscv.attributes", elf.SHT_RISCV_ATTRIBUTES)
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        """Nothing in an object says that it is for Linux, so the C library decides."""
+        super().__init__(graph, options)
+        self.plt_header, self.plt_entry = make_plt(self.word_size)
+        self.relaxer: Relaxer | None = None
+        self.may_use_gp = options.relax_gp and not options.position_independent
+        self.relro = hosted = (
+            options.position_independent
+            or any(find_symbol(graph, name) for name in LIBC_STARTS)
+            or any(isinstance(file, Library) for file in graph.files)
+        )
+        if not hosted:
+            options.optimize = max(options.optimize, 2)
+            scripted = any(each.kind == "script" for each in options.inputs)
+            self.bare_metal = scripted or bool(options.section_starts)
+
+    def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
+        self.flags = merge_flags(self, objects)
+        self.shrinks_by = 2 if self.flags & COMPRESSED else 4
+        attributes = merge_attributes(objects, self.word_size)
+        self.attributes = write_attributes(VENDOR, attributes)
+        self.may_use_gp &= attributes.get(USE_OF_X3, AS_GLOBAL_POINTER) == AS_GLOBAL_POINTER
+        if self.engine.dynamic:
+            abi = abi_name(self.flags, self.word_size)
+            self.interpreter = f"/lib/ld-linux-riscv{8 * self.word_size}-{abi}.so.1".encode()
+            # The dynamic linker sets gp from this before it calls an IFUNC's resolver.
+            if self.may_use_gp and (pointer := find_symbol(self.graph, GLOBAL_POINTER)):
+                pointer.mark(kinds.LISTED)
+        if self.flags & EMBEDDED:
+            self.plt_entry = None  # It needs t3, which RVE lacks.
+        if FEATURES in properties:
+            properties[FEATURES] = self._keep_features(properties[FEATURES])
+
+    def _keep_features(self, features: int) -> int:
+        """A feature that we do not know may ask something of the linker, so the ABI drops it."""
+        if unknown := features & ~(LANDING_PADS | SHADOW_STACK):
+            message = f"the inputs' unknown features {unknown:#x} are left out of the property note"
+            self.diagnostics.append(warning("unknown-property", message))
+        may_have_plt = not (self.bare_metal or self.options.relocatable)  # It has no landing pads.
+        return features & (SHADOW_STACK if may_have_plt else LANDING_PADS | SHADOW_STACK)
+
+    def layout_extras(self) -> dict[str, list[Statement]]:
+        """gp reaches all the small data, and then as much of its neighbours as it can."""
+        from fitlink.script.default import family, provide, section, take
+
+        constants = [take(b".srodata.cst%d" % size) for size in (16, 8, 4, 2)]
+        constants.append(take(b".srodata .srodata.* .sdata2 .sdata2.*"))
+        data, small = ("ADDR", b".data"), ("ADDR", b".sdata")
+        pointer = (
+            "MIN",
+            ("+", small, GP_REACH),
+            ("MAX", ("+", data, GP_REACH), ("-", DOT, GP_REACH)),
+        )
+        symbols: list[Statement] = [
+            provide(b"__DATA_BEGIN__", data),
+            provide(b"__SDATA_BEGIN__", small),
+            provide(b"__BSS_END__"),
+            provide(GLOBAL_POINTER, pointer),
+        ]
+        return {
+            "after data": [section(b".sdata", *constants, *family(b".sdata", b"s").commands)],
+            "before zeros": [family(b".sbss", b"sb", take(b".scommon"))],
+            "after the end": [] if self.options.shared else symbols,
+        }
+
+    def keep_alignments(self, outputs: list[OutputSection]) -> None:
+        from fitlink.targets.riscv.padding import Padding
+
+        for output in outputs:
+            Padding(self.graph, output, self.shrinks_by).add()
+
+    def adjust(self, outputs: list[OutputSection]) -> bool:
+        if self.relaxer is None:
+            pointer = find_symbol(self.graph, GLOBAL_POINTER)
+            if self.may_use_gp and pointer and pointer.defined:
+                self.engine.global_pointer = pointer.id
+            self.relaxer = Relaxer(self.engine, outputs)
+        return self.relaxer.relax()
+
+    def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:
+        found = [section for section in outputs if section.type == elf.SHT_RISCV_ATTRIBUTES]
+        return [Segment(elf.PT_RISCV_ATTRIBUTES, found[:1])] if found else []
+
+    def dynamic_tags(self) -> list[tuple[int, int]]:
+        return [(DT_RISCV_VARIANT_CC, 0)] if needs_eager_binding(self.graph) else []
+
+
+class Riscv32(Riscv):
+    word_size = 4
+    relocations = make_table(word_size)
+    load_types = _load_types(word_size)
+    library_paths = (b"=/usr/local/lib", b"=/lib", b"=/usr/lib")
+
+
+class Riscv64(Riscv):
+    word_size = 8
+    relocations = make_table(word_size)
+    load_types = _load_types(word_size)
+    library_paths = (
+        *(b"=%s/lib/riscv64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
+        *(b"=/lib64/lp64d", b"=/usr/lib64/lp64d", b"=/lib64", b"=/usr/lib64"),
+        *Riscv32.library_paths,
+    )
