@@ -19,6 +19,7 @@ SOME_LINKS = [
     "targets.amdgpu.target",
     "targets.arm.target",
     "targets.riscv.target",
+    "targets.x86_64.target",
 ]
 
 
@@ -58,7 +59,7 @@ def main():
     places, tail = {}, b""
     for module in imported_by(SOME_LINKS):
         relative, code = bytecode(module, startup.ROOT)
-        if code and not relative.endswith("__init__.py"):
+        if code:
             tail = marshal.dumps(code) + tail
             places[module.__name__] = relative, len(tail)
     Path(startup.BUNDLE).write_bytes(marshal.dumps((at_once, places)) + tail)

@@ -34,8 +34,7 @@ def main() -> None:
     if (bundle := _map_bundle()) is not None:
         at_once, later = loads(bundle)
         sys.meta_path.insert(0, BundleImporter(bundle, later))
-        for name, relative, code in at_once:
-            _load(name, relative, code)
+        _load_all(at_once)
     from fitlink.cli import ld
 
     ld.main()
@@ -59,20 +58,31 @@ def _map_bundle() -> "memoryview | None":
 
 
 @cython.cfunc
-def _load(name: str, relative: str, code: "CodeType | None") -> None:
-    """Import a module, with none of the searching and locking. Without code, it is compiled."""
-    path = ROOT + relative if code else LIBRARY
-    spec = ModuleSpec(name, SourceFileLoader(name, path) if code else None, origin=path)
-    module = sys.modules[name] = type(sys)(name) if code else IMPORTER.create_module(spec)
-    module.__spec__, module.__file__ = spec, path
+def _load_all(rows: "list[tuple[str, str, CodeType | None]]") -> None:
+    """Import modules, with none of the searching and locking. One without code is compiled."""
+    # A package may run after its modules, so all exist before any runs.
+    for name, relative, code in sorted(rows):
+        spec = _spec(name, relative) if code else ModuleSpec(name, None, origin=LIBRARY)
+        module = sys.modules[name] = type(sys)(name) if code else IMPORTER.create_module(spec)
+        module.__spec__, module.__file__ = spec, spec.origin
+        if spec.submodule_search_locations:
+            module.__path__ = spec.submodule_search_locations
+        parent, _, child = name.rpartition(".")
+        setattr(sys.modules[parent], child, module)
+    for name, _, code in rows:
+        if code:
+            exec(code, vars(sys.modules[name]))
+        else:
+            IMPORTER.exec_module(sys.modules[name])
+
+
+@cython.cfunc
+def _spec(name: str, relative: str) -> ModuleSpec:
+    path = ROOT + relative
+    spec = ModuleSpec(name, SourceFileLoader(name, path), origin=path)
     if path.endswith("/__init__.py"):
-        module.__path__ = spec.submodule_search_locations = [path.rpartition("/")[0]]
-    parent, _, child = name.rpartition(".")
-    setattr(sys.modules[parent], child, module)
-    if code:
-        exec(code, vars(module))
-    else:
-        IMPORTER.exec_module(module)
+        spec.submodule_search_locations = [path.rpartition("/")[0]]
+    return spec
 
 
 @cython.final
@@ -89,7 +99,9 @@ class BundleImporter:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self.places:
             return None
-        return ModuleSpec(name, self, origin=ROOT + self.places[name][0])  # type: ignore[arg-type]
+        spec = _spec(name, self.places[name][0])
+        spec.loader = self  # type: ignore[assignment]
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         """The usual kind will do."""

@@ -1,4 +1,4 @@
-"""What only a large link sets going: the scout, threaded sweeps, streams and giving pages back."""
+"""What only a large link sets going: reading ahead, threads, streams and giving pages back."""
 
 import random
 import sys

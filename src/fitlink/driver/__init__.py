@@ -36,8 +36,8 @@ from fitlink.passes.symbols.exports import (
 from fitlink.passes.symbols.linker_symbols import Bounds, Declarations, define_table_symbols
 from fitlink.reports.requests import Findings, Reports
 from fitlink.synthetic.contents import TableContents
-from fitlink.synthetic.eh_frame import Unwind
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.eh_frame import EhFrame
+from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.symbol_addresses import tabulate_addresses
 
 TYPE_CHECKING = False
@@ -60,7 +60,7 @@ def run_link(options: Options, outcome: Outcome) -> None:
             inputs.check_unchanged()  # That would be the real cause.
         raise
     finally:
-        inputs.graph.crew.dismiss()
+        inputs.graph.thread_pool.close()
 
 
 def _link_and_record(inputs: Loader) -> None:
@@ -129,7 +129,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     objects = inputs.objects
     findings = Findings(inputs)
     target = choose_target(inputs)
-    tables = Tables(graph, target)
+    tables = SyntheticSections(graph, target)
 
     # Fill the tables of sections and symbols. From here on, every name has its definition.
     special = parse_objects(inputs.resolver, target, options)
@@ -147,12 +147,12 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     define_table_symbols(target, tables)
     version_nodes = inputs.versions()
     versions = assign_versions(inputs.resolver, version_nodes, options)
-    if target.engine.dynamic:
+    if target.relocator.dynamic:
         define_version_symbols(graph, versions)
-    decide_exports(graph, options, inputs.listed_symbols(), target.engine.dynamic)
+    decide_exports(graph, options, inputs.listed_symbols(), target.relocator.dynamic)
     finished("exports")
 
-    unwind = Unwind(target, tables, special.sframes)
+    unwind = EhFrame(target, tables, special.sframes)
     unwind.split()
     roots = declarations.begin_collection() + named_roots(target, script, outcome)
     findings.explain_liveness(collect_garbage(target, roots), target.code_bit)
@@ -167,7 +167,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     place_orphans(script, orphans, options)
     sort_members(graph, script, options, target.word_size)
     outputs = number_outputs(graph, script)
-    bounds = Bounds(graph, outputs, target.engine.dynamic)
+    bounds = Bounds(graph, outputs, target.relocator.dynamic)
     if bounds.exportable:
         export_bounds(graph, bounds.exportable, version_nodes, options)
     if options.cluster_calls and target.short_call_reach:
@@ -188,7 +188,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     finished("merge")
 
     # Find what relocations need, and size the linker's own tables to match.
-    needs = scan_relocations(target.engine, options)
+    needs = scan_relocations(target.relocator, options)
     complain.of_libraries(inputs, versions, target, outcome)
     complain.of_relocations(target, outcome)
     contents = TableContents(target, tables, unwind, outputs)
@@ -205,7 +205,7 @@ def link(inputs: Loader, options: Options, outcome: Outcome) -> None:
     complain.of_relocations(target, outcome)
     finished("layout")
 
-    tabulate_addresses(target.engine)
+    tabulate_addresses(target.relocator)
     file = OutputFile(target, outputs, layout.segments)
     file.finish(contents.fill(), entry_address(target, script, outcome))
     finished("tables")

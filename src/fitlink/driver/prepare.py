@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.files import InputFile
     from fitlink.passes.inputs.load import Loader
-    from fitlink.synthetic.sections import Tables
+    from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
 
 BYTES_FOR_A_THREAD = 2 << 20  # With less input than this each, threads cost more than they save.
@@ -28,11 +28,11 @@ def choose_target(inputs: Loader) -> Target:
         raise error("bad-option", f"{word} names a library to filter, which needs -shared")
     keep_small_inputs(graph, inputs.size)
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
-    graph.crew.size = options.threads or min(options.most_threads(), worthwhile)
+    graph.thread_pool.size = options.threads or min(options.most_threads(), worthwhile)
 
     target = targets.make_target(inputs.machine, graph, options)
-    target.engine.dynamic = options.position_independent or bool(inputs.libraries.needed)
-    if target.engine.dynamic and not target.load_types:
+    target.relocator.dynamic = options.position_independent or bool(inputs.libraries.needed)
+    if target.relocator.dynamic and not target.load_types:
         raise error(
             "unsupported", f"fitlink links only statically for {targets.describe(*inputs.machine)}"
         )
@@ -47,7 +47,7 @@ def lacks_layout(inputs: Loader) -> bool:
     )
 
 
-def inspect_objects(objects: list[InputFile], target: Target, tables: Tables) -> None:
+def inspect_objects(objects: list[InputFile], target: Target, tables: SyntheticSections) -> None:
     """Check that the objects can work together, and merge their properties and attributes."""
     properties = merge_properties(objects, target.machine, target.word_size)
     target.inspect(objects, properties)

@@ -29,15 +29,15 @@ from fitlink.passes.sections.gc_sections import collect_garbage
 from fitlink.passes.sections.join_scripts import compose
 from fitlink.passes.sections.match import gather_members, match_sections
 from fitlink.passes.sections.orphans import place_orphans, report_orphans
-from fitlink.passes.sections.output_sections import describe, number_outputs, sort_members
+from fitlink.passes.sections.output_sections import number_outputs, sort_members, update_attributes
 from fitlink.passes.symbols.entry import named_roots
 from fitlink.passes.symbols.exports import hide_excluded
 from fitlink.passes.symbols.linker_symbols import Bounds, Declarations
 from fitlink.script.default import section, take
 from fitlink.script.evaluator import symbols_in
 from fitlink.synthetic.contents import Filled
-from fitlink.synthetic.eh_frame import Unwind
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.eh_frame import EhFrame
+from fitlink.synthetic.sections import SyntheticSections
 from fitlink.synthetic.symbol_entries import EntryWriter
 from fitlink.synthetic.symtab import restore_default_versions
 
@@ -62,7 +62,7 @@ def link_relocatable(inputs: Loader) -> Layout:
     graph, script, options, outcome = inputs.graph, inputs.script, inputs.options, inputs.outcome
     _refuse_conflicts(inputs)
     target = choose_target(inputs)
-    tables = Tables(graph, target)
+    tables = SyntheticSections(graph, target)
     tables.comment.reserve(0)  # It names the linker of the final link.
 
     special = parse_objects(inputs.resolver, target, options)
@@ -75,7 +75,7 @@ def link_relocatable(inputs: Loader) -> Layout:
 
     rules, named, loose = _match(graph, script, target)
     declarations = Declarations(target, script)
-    unwind = Unwind(target, tables, special.sframes)
+    unwind = EhFrame(target, tables, special.sframes)
     unwind.split()
     collect_garbage(target, declarations.roots + named_roots(target, script, outcome))
     while options.gc_sections and (stragglers := groups.stragglers()):
@@ -206,7 +206,7 @@ def _lay_out(layout: Layout, stand_ins: dict[int, OutputSection]) -> None:
     for number, each in sections.items():
         each.output = stand_ins[number].number
     for output in outputs:
-        describe(output, layout.target.options)
+        update_attributes(output, layout.target.options)
     layout.assign()
     if follow_link_order(graph, outputs):
         layout.assign()
@@ -246,7 +246,7 @@ class ObjectFile(OutputFile):
         self.groups = groups
 
     def number_sections(self) -> EntryWriter:
-        return EntryWriter(self.target.engine, self.outputs, len(self.bins))
+        return EntryWriter(self.target.relocator, self.outputs, len(self.bins))
 
     def gather_relocations(self, entries: EntryWriter, *more: Members) -> RelocationTables:
         relocations = super().gather_relocations(entries, *more, self.bins.placed)

@@ -90,7 +90,7 @@ def wants_stack_needed(inputs: Loader) -> bool:
 def link_and_measure(inputs: Loader, link: Link, plan: Plan | None = None) -> None:
     """Finish a link whose inputs are loaded. The plan, if any, only gives facts about the stack."""
     sizing = Sizing(plan, measures_stack=wants_stack_needed(inputs))
-    rounds = Rounds(inputs, link, sizing)
+    rounds = Trials(inputs, link, sizing)
     if sizing.measures_stack:
         rounds.settle()
         rounds.finish()
@@ -99,7 +99,7 @@ def link_and_measure(inputs: Loader, link: Link, plan: Plan | None = None) -> No
     rounds.review_stack(is_reserved=sizing.measures_stack)
 
 
-class Rounds:
+class Trials:
     def __init__(self, first: Loader, link: Link, sizing: Sizing) -> None:
         self.first, self.link, self.sizing = first, link, sizing
         self.options, self.outcome = first.options, first.outcome

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, LinkError, error, show, warning
 from fitlink.driver.prepare import choose_target, lacks_layout
-from fitlink.driver.trials import Rounds, Sizing, link_and_measure, wants_stack_needed
+from fitlink.driver.trials import Sizing, Trials, link_and_measure, wants_stack_needed
 from fitlink.plan import Plan, Stack, load_plan
 from fitlink.plan.loading import mistakes_in
 from fitlink.plan.planner import Planner
@@ -31,7 +31,7 @@ def link_with_plan(inputs: Loader, link: Link) -> None:
         return
     with mistakes_in(plan.path):
         sizing = PlannedSizing(plan, inputs)
-        rounds = Rounds(inputs, link, sizing)
+        rounds = Trials(inputs, link, sizing)
         rounds.settle()
         outcome.placement = sizing.planner.placement
         if outcome.placement and options.reports:
@@ -46,7 +46,7 @@ def link_with_plan(inputs: Loader, link: Link) -> None:
 class PlannedSizing(Sizing):
     def __init__(self, plan: Plan, inputs: Loader) -> None:
         target, self.options = choose_target(inputs), inputs.options
-        if target.engine.dynamic:
+        if target.relocator.dynamic:
             message = "a plan's memories are for a static program at a fixed address"
             raise error("bad-option", message, place=plan.path, notes=["link with -static"])
         in_script = wants_stack_needed(inputs)

@@ -2,7 +2,7 @@
 
 A link that meets bytecode stops, and this pass takes over:
 
-1. `rehearsal` loads everything again, with a stand-in for each bytecode file that has only its
+1. `symbol_load` loads everything again, with a stand-in for each bytecode file that has only its
    symbols. The ordinary resolver thus chooses the archive members and the definitions.
 2. `resolutions` tells the plugin what was chosen and who uses it, and the plugin compiles.
 3. `replay` loads the same choice with the compiled objects in place of the bytecode, and searches
@@ -14,10 +14,10 @@ Such a call may need bytecode that has just been optimised away: `puts` needs th
 
 from __future__ import annotations
 
-from fitlink.lto.final_load import Choice, Replay
+from fitlink.lto.final_load import Choice, LtoFinalLoader
 from fitlink.lto.plugins import Plugins
 from fitlink.lto.resolutions import Resolutions
-from fitlink.lto.symbol_load import Rehearsal
+from fitlink.lto.symbol_load import LtoSymbolLoader
 from fitlink.passes.inputs.load import Loader
 
 
@@ -30,13 +30,13 @@ def optimise(stopped: Loader) -> Loader:
     while True:
         del outcome.remarks[remarks:]
         with Plugins(stopped.options, outcome) as plugins:
-            rehearsal = Rehearsal(stopped, plugins, kept)
-            rehearsal.load()
+            symbol_load = LtoSymbolLoader(stopped, plugins, kept)
+            symbol_load.load()
             outcome.finished("load")
-            choice = compile_bytecode(rehearsal, plugins)
+            choice = compile_bytecode(symbol_load, plugins)
             outcome.finished("lto")
         outcome.listing.clear()
-        inputs = Replay(rehearsal, choice, stopped.options, outcome)
+        inputs = LtoFinalLoader(symbol_load, choice, stopped.options, outcome)
         inputs.load()
         # Each round keeps more of a finite set of names, so this ends.
         missed = inputs.missed()
@@ -45,10 +45,10 @@ def optimise(stopped: Loader) -> Loader:
         kept |= missed
 
 
-def compile_bytecode(rehearsal: Rehearsal, plugins: Plugins) -> Choice:
-    units = rehearsal.units()
-    resolutions = Resolutions(rehearsal, units)
-    choice = Choice(rehearsal, resolutions)
+def compile_bytecode(symbol_load: LtoSymbolLoader, plugins: Plugins) -> Choice:
+    units = symbol_load.units()
+    resolutions = Resolutions(symbol_load, units)
+    choice = Choice(symbol_load, resolutions)
     for unit, answers in zip(units, resolutions.answers, strict=True):
         choice.replace(unit, plugins.compile(unit, answers))
     return choice

@@ -1,4 +1,4 @@
-"""The load that is linked: the rehearsal's choice, with compiled objects in place of bytecode.
+"""The load that is linked: the symbol load's choice, with compiled objects in place of bytecode.
 
 No archive is searched until all of that is in. An archive member therefore stays, with its
 constructors, even if the call that pulled it in was optimised away.
@@ -24,34 +24,36 @@ if TYPE_CHECKING:
 
     from fitlink.lto.plugins import Product, Unit
     from fitlink.lto.resolutions import Resolutions
-    from fitlink.lto.symbol_load import Rehearsal
+    from fitlink.lto.symbol_load import LtoSymbolLoader
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.options import Mode, Options
     from fitlink.model.outcome import Outcome
-    from fitlink.passes.inputs.archives import Shelf
+    from fitlink.passes.inputs.archives import LazyArchive
     from fitlink.passes.inputs.mapped_files import Source
 
 
 class Choice:
     """The objects of the link in order. A unit's objects stand where its first file did."""
 
-    def __init__(self, rehearsal: Rehearsal, resolutions: Resolutions) -> None:
-        self.graph = rehearsal.graph
+    def __init__(self, symbol_load: LtoSymbolLoader, resolutions: Resolutions) -> None:
+        self.graph = symbol_load.graph
         self.resolutions = resolutions
-        self.needed = {library.soname: library for library in rehearsal.libraries.needed}
+        self.needed = {library.soname: library for library in symbol_load.libraries.needed}
         self.settled = settled_names(self.graph)
         # gcc may merge one file's weak use of a name and another's strong one into a weak one.
         self.required = [
             entry[0]
-            for each in rehearsal.bytecode.values()
+            for each in symbol_load.bytecode.values()
             for entry in each.entries
             if entry[1] == WEAK_UNDEFINED
             and global_symbol(self.graph, entry[0]).flags & kinds.REQUIRED
         ]
-        self.enlarged = rehearsal.libraries.enlarged
-        self.machine_chosen_by = rehearsal.machine_chosen_by
-        self.machine = rehearsal.machine if self.machine_chosen_by else None  # Bitcode has no say.
-        self.objects = {file: [(file, source)] for file, source in rehearsal.chosen}
+        self.enlarged = symbol_load.libraries.enlarged
+        self.machine_chosen_by = symbol_load.machine_chosen_by
+        self.machine = (
+            symbol_load.machine if self.machine_chosen_by else None
+        )  # Bitcode has no say.
+        self.objects = {file: [(file, source)] for file, source in symbol_load.chosen}
         self.successors: dict[int, InputFile] = {}  # Of bytecode files, by their old numbers.
         self.compiled: list[InputFile] = []
         self.libraries: list[bytes] = []
@@ -75,7 +77,7 @@ class Choice:
         self.library_paths += product.library_paths
 
 
-class Replay(Loader):
+class LtoFinalLoader(Loader):
     def __init__(self, earlier: Loader, choice: Choice, options: Options, outcome: Outcome) -> None:
         super().__init__(Graph(), options, outcome)
         self.share_sources(earlier)
@@ -88,11 +90,11 @@ class Replay(Loader):
         self.wanted_from_bytecode: set[bytes] = set()
 
     def again(self, options: Options, outcome: Outcome) -> Loader:
-        return Replay(self, self.choice, options, outcome)
+        return LtoFinalLoader(self, self.choice, options, outcome)
 
-    def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
+    def _add_archive(self, lazy_archive: LazyArchive, mode: Mode) -> None:
         if not mode.whole_archive:
-            self.postponed.append(shelf.search)
+            self.postponed.append(lazy_archive.search)
 
     def _give_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
         self.postponed.append(partial(self._replay_library, library, turn, mode))
@@ -174,7 +176,7 @@ class Replay(Loader):
         """The names that the compiler was misinformed of, and whether an archive must give each.
 
         A member that came in late may use what bytecode defines, or have its own copy of a COMDAT
-        group or a common symbol. In the second case the next rehearsal must load it too.
+        group or a common symbol. In the second case the next symbol_load must load it too.
         """
         compiled = {self.copies[file] for file in self.choice.compiled}
         chosen = {*self.copies.values(), self.graph.files[0]}

@@ -18,7 +18,7 @@ from fitlink.diagnostics import Diagnostic, demangle, show
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.lto.plugins import Bytecode, Unit
-    from fitlink.lto.symbol_load import Rehearsal
+    from fitlink.lto.symbol_load import LtoSymbolLoader
     from fitlink.model.files import InputFile
 
 DEFINED, WEAK_DEFINED, UNDEFINED, WEAK_UNDEFINED, COMMON = range(5)  # enum ld_plugin_symbol_kind
@@ -50,7 +50,7 @@ class Resolutions:
     localized = cython.declare(set, visibility="readonly")
     visibilities = cython.declare(dict, visibility="readonly")
 
-    def __init__(self, inputs: "Rehearsal", units: "list[Unit]") -> None:
+    def __init__(self, inputs: "LtoSymbolLoader", units: "list[Unit]") -> None:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
         self.relocatable = inputs.options.relocatable

@@ -39,7 +39,7 @@ OFFLOAD_PREFIX = b".gnu.offload_lto_"
 ANY_MACHINE = Machine(0, 8)  # The resolver does not look, and LLVM's plugin does not say.
 
 
-class Rehearsal(Loader):
+class LtoSymbolLoader(Loader):
     """`kept` has what earlier rounds missed, and for each name whether an archive must give it."""
 
     def __init__(self, stopped: Loader, plugins: Plugins, kept: dict[bytes, bool]) -> None:

@@ -6,7 +6,7 @@ from fitlink.model.files cimport InputFile
 from fitlink.model.kinds cimport ABSOLUTE, DIRECT_SYMBOLS
 from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena, Vector
-from fitlink.native.threads cimport Crew
+from fitlink.native.threads cimport ThreadPool
 from fitlink.native.types cimport Bytes, Index, Indices, Span, count_ones, i64, read32, u8, u16, u32, u64
 
 # Where the bytes of a merged or edited section went: those from `input` on are now at `output`.
@@ -72,7 +72,7 @@ cdef struct Symbol:
     u16 version
 
 # A symbol's places in the linker's tables. Offsets are in .got.
-cdef struct Slots:
+cdef struct GotPltEntries:
     Index got
     Index tp
     Index pair
@@ -81,7 +81,7 @@ cdef struct Slots:
     Index dynamic
 
 # A word that the dynamic linker must fill in.
-cdef struct Fixup:
+cdef struct DynamicRelocation:
     u64 offset
     i64 addend
     Index section
@@ -122,7 +122,7 @@ cdef struct Object:
     Index attributes
     Vector groups
     Vector frames
-    Vector fixups
+    Vector dynamic_relocations
     bint relocatable    # as opposed to a shared library, or the linker itself
     bint mapped
     bint has_commons
@@ -131,8 +131,8 @@ cdef struct Object:
 
 ctypedef Section* SectionRef
 ctypedef Symbol* SymbolRef
-ctypedef Slots* SlotsRef
-ctypedef Fixup* FixupRef
+ctypedef GotPltEntries* GotPltEntriesRef
+ctypedef DynamicRelocation* DynamicRelocationRef
 ctypedef Group* GroupRef
 ctypedef Frame* FrameRef
 ctypedef Object* ObjectRef
@@ -142,7 +142,7 @@ cdef class Graph:
     cdef readonly Arena arena
     cdef readonly list files
     cdef readonly list kept
-    cdef public Crew crew
+    cdef public ThreadPool thread_pool
     cdef ObjectRef objects
     cdef SectionRef sections
     cdef SymbolRef symbols
@@ -200,8 +200,8 @@ cdef inline u64 address_in(Graph graph, Index section, u64 offset) noexcept nogi
 cdef inline u64 address_of(Graph graph, SymbolRef symbol) noexcept nogil:
     return address_in(graph, symbol.section, symbol.value)
 
-cdef inline SlotsRef slots_of(Graph graph, SymbolRef symbol) noexcept nogil:
-    return <SlotsRef>graph.slots.data + symbol.slots
+cdef inline GotPltEntriesRef entries_of(Graph graph, SymbolRef symbol) noexcept nogil:
+    return <GotPltEntriesRef>graph.slots.data + symbol.slots
 
 cdef inline bytes name_of(SymbolRef symbol):
     return (<char*>symbol.name)[:symbol.name_size]

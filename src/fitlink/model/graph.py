@@ -10,6 +10,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
+    GotPltEntries,
     Object,
     ObjectRef,
     PieceRef,
@@ -19,13 +20,12 @@ from cython.cimports.fitlink.model.graph import (
     SectionRef,
     Shortcut,
     ShortcutRef,
-    Slots,
     Symbol,
     SymbolRef,
 )
 from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
 from cython.cimports.fitlink.native.memory import Arena, Vector, push
-from cython.cimports.fitlink.native.threads import Crew
+from cython.cimports.fitlink.native.threads import ThreadPool
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -48,7 +48,7 @@ class Graph:
         self.arena = Arena()
         self.files: list[InputFile] = []
         self.kept: list[object] = []  # Python objects that the tables point into.
-        self.crew = Crew()
+        self.thread_pool = ThreadPool()
         self.objects: ObjectRef = cython.NULL
         self.sections: SectionRef = cython.NULL
         self.symbols: SymbolRef = cython.NULL
@@ -72,7 +72,7 @@ class Graph:
         self.symbols[0].state = kinds.DEFINED
         self.symbols[0].section = kinds.ABSOLUTE
         self.expect_names(1)
-        push(self.arena, cython.address(self.slots), cython.sizeof(Slots))
+        push(self.arena, cython.address(self.slots), cython.sizeof(GotPltEntries))
 
     def add_file(self, file: InputFile) -> Index:
         number: Index = len(self.files)

@@ -10,7 +10,7 @@ cpdef enum:
 cpdef enum:
     LIVE = 0x1
     KEPT = 0x2              # a root of garbage collection
-    REJECTED = 0x4          # sent to /DISCARD/
+    SCRIPT_DISCARDED = 0x4          # sent to /DISCARD/
     DIRECT_SYMBOLS = 0x8    # its relocations hold symbol ids, and not the file's own indexes
     SYNTHETIC = 0x10        # made by the linker, and left out if it stays empty
     UNWIND = 0x20           # .eh_frame
@@ -34,7 +34,7 @@ cpdef enum:
     LIBRARY_REQUIRES = 0x8
     SCRIPTED = 0x10         # a script gives it its value
     WRAPPED = 0x20
-    CONTESTED = 0x40        # its definition depends on which COMDAT groups are kept
+    MULTIPLY_DEFINED = 0x40        # its definition depends on which COMDAT groups are kept
     VERSIONED = 0x80        # its name has an @VERSION
     LOCALIZED = 0x100       # by a version script or --exclude-libs
     LISTED = 0x200          # by --dynamic-list or --export-dynamic-symbol
@@ -86,8 +86,8 @@ cpdef enum:
 
 # Howto.flags
 cpdef enum:
-    REFINED = 0x1           # the target may swap it for another, in Engine.refine
-    PATCHED = 0x2           # the target takes part in writing it, in Engine.patch
+    RELAXABLE = 0x1           # the target may swap it for another, in Relocator.relax_type
+    PATCHED = 0x2           # the target takes part in writing it, in Relocator.patch
     BRANCH = 0x4            # a thunk may stand in for its destination
     PAGE_OFFSET = 0x8       # absolute, but the same wherever the image is loaded
     WHOLE = 0x10            # the field is all of its bytes
@@ -109,14 +109,14 @@ cpdef enum:
 
 # What must be done to a word at load time
 cpdef enum:
-    LOAD_RELATIVE = 0
-    LOAD_SYMBOL = 1
-    LOAD_GOT = 2
-    LOAD_COPY = 3
-    LOAD_TP_OFFSET = 4
-    LOAD_MODULE = 5
-    LOAD_DTP_OFFSET = 6
-    LOAD_DESCRIPTOR = 7
-    LOAD_JUMP_SLOT = 8
-    LOAD_INDIRECT = 9
-    LOAD_KINDS = 10
+    DYN_RELATIVE = 0
+    DYN_SYMBOL = 1
+    DYN_GOT = 2
+    DYN_COPY = 3
+    DYN_TP_OFFSET = 4
+    DYN_MODULE = 5
+    DYN_DTP_OFFSET = 6
+    DYN_DESCRIPTOR = 7
+    DYN_JUMP_SLOT = 8
+    DYN_INDIRECT = 9
+    DYN_KINDS = 10

@@ -47,7 +47,7 @@ class Members:
         for number in everything:
             section = self.graph.sections + number
             if section.file:
-                section.state = section.state & ~kinds.LIVE | kinds.REJECTED
+                section.state = section.state & ~kinds.LIVE | kinds.SCRIPT_DISCARDED
             else:
                 self.append(number)
 

@@ -13,13 +13,13 @@ cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
 @cython.final
-cdef class Crew:
+cdef class ThreadPool:
     cdef public Index size
     cdef list helpers
     cdef void* task
     cdef Index busy
     cdef sem_t calls, departures
-    cdef bint dismissed
+    cdef bint closed
 
     cdef int share(self, Task task) except -1
     cdef void leave(self) noexcept nogil
@@ -33,8 +33,8 @@ cdef class Task:
 
     cdef int work(self, Index item, Index worker) except? -1 nogil
     cdef int work_on_rows(self, Index first, Index end, Index worker) except? -1 nogil
-    cdef int run(self, Index count, Crew crew) except -1
-    cdef int run_on_rows(self, Index count, Crew crew) except -1
-    cdef int run_in_batches(self, Index count, Index batch, Crew crew) except -1
+    cdef int run(self, Index count, ThreadPool thread_pool) except -1
+    cdef int run_on_rows(self, Index count, ThreadPool thread_pool) except -1
+    cdef int run_in_batches(self, Index count, Index batch, ThreadPool thread_pool) except -1
     cdef int drain(self, Index worker, Indices item) except -1 nogil
     cdef int fail(self, Index item, failure) except -1

@@ -20,7 +20,7 @@ BATCH = cython.declare(Index, 4096)
 PATIENCE = cython.declare(Index, 200)  # Yields before sleeping, which takes as long to undo.
 
 
-class Crew:
+class ThreadPool:
     """A link's threads: the caller, and helpers that start when they are first needed.
 
     The caller waits only for a helper that has an item in hand, so a late one costs nothing.
@@ -35,10 +35,10 @@ class Crew:
         self.departures: object
         sem_init(cython.address(self.calls), 0, 0)
         sem_init(cython.address(self.departures), 0, 0)
-        self.dismissed = False
+        self.closed = False
 
     def share(self, task: Task) -> cython.int:
-        wanted: Index = 0 if self.dismissed else min(self.size, task.item_count)
+        wanted: Index = 0 if self.closed else min(self.size, task.item_count)
         while len(self.helpers) + 1 < wanted:
             self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
         item: Index = 0
@@ -65,10 +65,10 @@ class Crew:
         """The GIL is not taken between tasks, since the caller would keep it waiting."""
         item: Index = 0
         task: cython.p_void = cython.NULL
-        while not self.dismissed:
+        while not self.closed:
             try:
                 with cython.nogil:
-                    while not sem_wait(cython.address(self.calls)) and not self.dismissed:
+                    while not sem_wait(cython.address(self.calls)) and not self.closed:
                         atomic_add(cython.address(self.busy), 1)
                         task = self.task
                         if task and worker < self.size:
@@ -82,8 +82,8 @@ class Crew:
         atomic_add(cython.address(self.busy), -1)
         sem_post(cython.address(self.departures))
 
-    def dismiss(self) -> None:
-        self.dismissed = True
+    def close(self) -> None:
+        self.closed = True
         for _ in self.helpers:
             sem_post(cython.address(self.calls))
         while self.helpers:
@@ -102,21 +102,21 @@ class Task:
         """Override this instead, where the items are the rows of a table."""
         return 0
 
-    def run_on_rows(self, count: Index, crew: Crew) -> cython.int:
-        return self.run_in_batches(count, BATCH, crew)
+    def run_on_rows(self, count: Index, thread_pool: ThreadPool) -> cython.int:
+        return self.run_in_batches(count, BATCH, thread_pool)
 
-    def run_in_batches(self, count: Index, batch: Index, crew: Crew) -> cython.int:
+    def run_in_batches(self, count: Index, batch: Index, thread_pool: ThreadPool) -> cython.int:
         """For rows that each take much more or less work than most."""
         self.row_count, self.batch = count, batch
-        return self.run((count + batch - 1) // batch, crew)
+        return self.run((count + batch - 1) // batch, thread_pool)
 
-    def run(self, count: Index, crew: Crew) -> cython.int:
+    def run(self, count: Index, thread_pool: ThreadPool) -> cython.int:
         """Handle every item. Of several failures, the first item's is raised, as in one thread."""
         self.next_item = 0
         self.item_count = count
         self.stopped = False
         self.failures: list[tuple[int, BaseException]] = []
-        crew.share(self)
+        thread_pool.share(self)
         if self.failures:
             raise min(self.failures, key=_item_of)[1]
         return 0

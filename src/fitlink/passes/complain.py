@@ -71,10 +71,10 @@ def of_permissions(segments: Segments, inputs: Loader, target: Target) -> None:
 
 
 def of_relocations(target: Target, outcome: Outcome) -> None:
-    """Report what the engine has noted, and end the link if there have been any errors so far."""
+    """Report what the relocator has noted, and end the link if there has been any error."""
     outcome.add(target.diagnostics)
     target.diagnostics.clear()
-    if problems := target.engine.problems:
+    if problems := target.relocator.problems:
         outcome.add(_explainer(target).relocations(problems))
         problems.clear()
     outcome.stop_on_errors()

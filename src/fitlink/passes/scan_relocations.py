@@ -5,7 +5,13 @@ work at load time. It only records needs. `fitlink.synthetic.got_plt` meets them
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Fixup, FixupRef, Graph, SectionRef, SymbolRef
+from cython.cimports.fitlink.model.graph import (
+    DynamicRelocation,
+    DynamicRelocationRef,
+    Graph,
+    SectionRef,
+    SymbolRef,
+)
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
@@ -27,7 +33,7 @@ from cython.cimports.fitlink.native.types import (
     u8,
     u32,
 )
-from cython.cimports.fitlink.targets.relocate import Engine, HowtoRef, Site, SiteRef, decode
+from cython.cimports.fitlink.targets.relocate import HowtoRef, Relocator, Site, SiteRef, decode
 
 from fitlink.model.options import Options
 from fitlink.synthetic.contents import Needs
@@ -38,23 +44,23 @@ ORDINARY = cython.declare(u8, 1)  # It is here, in a live section, and is plain 
 CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and was not at fault.
 
 
-def scan_relocations(engine: Engine, options: Options) -> Needs:
-    scan = Scan(engine, options)
-    Sorter(scan).run_on_rows(engine.graph.symbol_count, engine.graph.crew)
-    scan.run(len(engine.graph.files), engine.graph.crew)
-    needy = [number for number in range(engine.graph.symbol_count) if scan.is_needy[number]]
+def scan_relocations(relocator: Relocator, options: Options) -> Needs:
+    scan = Scan(relocator, options)
+    Classifier(scan).run_on_rows(relocator.graph.symbol_count, relocator.graph.thread_pool)
+    scan.run(len(relocator.graph.files), relocator.graph.thread_pool)
+    needy = [number for number in range(relocator.graph.symbol_count) if scan.is_needy[number]]
     return Needs(needy, bool(scan.module_slot), bool(scan.text_relocations))
 
 
 @cython.final
 @cython.cclass
 class Scan(Task):
-    engine: Engine
+    relocator: Relocator
     graph: Graph
-    scratch: VectorRef  # For each thread, a list of sections and one of fixups.
+    scratch: VectorRef  # For each thread, a list of sections and one of dynamic relocations.
     is_needy: Bytes  # For each symbol.
     traits: Bytes  # Of each symbol.
-    excuses: Bytes  # For each type of relocation, the traits with which it needs nothing.
+    skippable: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
     allow_copies: cython.bint
     function_addresses_matter: cython.bint
@@ -62,11 +68,11 @@ class Scan(Task):
     module_slot: cython.bint
     text_relocations: cython.bint
 
-    def __init__(self, engine: Engine, options: Options) -> None:
-        self.engine = engine
-        self.graph = engine.graph
+    def __init__(self, relocator: Relocator, options: Options) -> None:
+        self.relocator = relocator
+        self.graph = relocator.graph
         self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
-        self.scratch = thread_vectors(self.graph.arena, self.graph.crew.size)
+        self.scratch = thread_vectors(self.graph.arena, self.graph.thread_pool.size)
         self.allow_undefined = (
             options.shared if options.allow_undefined is None else options.allow_undefined
         )
@@ -74,16 +80,16 @@ class Scan(Task):
         self.function_addresses_matter = options.function_addresses_matter
         self.warn_text = not options.text_relocations
         self.traits = self.graph.arena.allocate(self.graph.symbol_count)
-        self.excuses = self.graph.arena.allocate(engine.table.public_count)
-        for kind in range(engine.table.public_count):
-            howto = engine.table.rows + kind
-            if howto.flags & kinds.REFINED:
+        self.skippable = self.graph.arena.allocate(relocator.table.public_count)
+        for kind in range(relocator.table.public_count):
+            howto = relocator.table.rows + kind
+            if howto.flags & kinds.RELAXABLE:
                 continue
             if howto.subject == kinds.CALLEE:
-                self.excuses[kind] = ORDINARY | CALLED
+                self.skippable[kind] = ORDINARY | CALLED
             elif howto.subject == kinds.SYMBOL:
-                moves: cython.bint = engine.position_independent and _is_absolute(howto)
-                self.excuses[kind] = 0 if moves else ORDINARY
+                moves: cython.bint = relocator.position_independent and _is_absolute(howto)
+                self.skippable[kind] = 0 if moves else ORDINARY
 
     @cython.cfunc
     @cython.nogil
@@ -91,7 +97,7 @@ class Scan(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
         listed = own_vectors(self.scratch, worker)
-        fixups = listed + 1
+        dynamic_relocations = listed + 1
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
@@ -101,20 +107,23 @@ class Scan(Task):
                 and section.relocation_count
             ):
                 push_index(self.graph.arena, listed, number)
-        # Fixups go into the thread's scratch space, so that only their final size is allocated.
-        file.fixups, file.fixups.count = fixups[0], 0
+        # Dynamic relocations are gathered in scratch space, so only their final size is allocated.
+        file.dynamic_relocations, file.dynamic_relocations.count = dynamic_relocations[0], 0
         site = cython.declare(Site)
         for i in range(listed.count):
             look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
             section = self.graph.sections + index_at(listed, i)
             position = self.next_in_need(section, 0)
             while position < section.relocation_count:
-                if decode(self.engine, cython.address(site), section, position):
+                if decode(self.relocator, cython.address(site), section, position):
                     self.examine(cython.address(site))
                 position = self.next_in_need(section, position + 1 + site.consumed)
-        fixups[0], file.fixups.capacity = file.fixups, file.fixups.count
-        size = file.fixups.count * cython.sizeof(Fixup)
-        file.fixups.data = self.graph.arena.copy(file.fixups.data, size)
+        dynamic_relocations[0], file.dynamic_relocations.capacity = (
+            file.dynamic_relocations,
+            file.dynamic_relocations.count,
+        )
+        size = file.dynamic_relocations.count * cython.sizeof(DynamicRelocation)
+        file.dynamic_relocations.data = self.graph.arena.copy(file.dynamic_relocations.data, size)
         return 0
 
     @cython.cfunc
@@ -123,13 +132,13 @@ class Scan(Task):
     @cython.exceptval(check=False)
     def next_in_need(self, section: SectionRef, position: Index) -> Index:
         """Pass the relocations that are sound and certainly need nothing."""
-        file, table = self.graph.objects + section.file, self.engine.table.rows
+        file, table = self.graph.objects + section.file, self.relocator.table.rows
         id_count: Index = 0 if section.state & kinds.DIRECT_SYMBOLS else file.view.symbol_count
         while position < section.relocation_count:
             row = section.relocations + position
-            if row.type >= self.engine.table.public_count or row.symbol >= id_count:
+            if row.type >= self.relocator.table.public_count or row.symbol >= id_count:
                 break
-            if not self.excuses[row.type] & self.traits[file.symbol_ids[row.symbol]]:
+            if not self.skippable[row.type] & self.traits[file.symbol_ids[row.symbol]]:
                 break
             if not fits(row.offset, table[row.type].size, section.size):
                 break
@@ -147,7 +156,7 @@ class Scan(Task):
         preemptible: cython.bint = symbol.flags & kinds.PREEMPTIBLE
         if symbol.state == kinds.UNDEFINED:
             if self.is_missing(symbol):
-                self.engine.report(site, kinds.UNDEFINED_SYMBOL)
+                self.relocator.report(site, kinds.UNDEFINED_SYMBOL)
                 if not preemptible:
                     return 0
         elif not self.graph.sections[symbol.section].state & kinds.LIVE:
@@ -155,7 +164,7 @@ class Scan(Task):
         elif subject not in (kinds.NOTHING, kinds.SYMBOL_SIZE) and _is_thread_local(
             self.graph, symbol
         ) != (subject >= kinds.TP_OFFSET):
-            return self.engine.report(site, kinds.TLS_MISMATCH)
+            return self.relocator.report(site, kinds.TLS_MISMATCH)
 
         needs: u32 = 0
         if symbol.type == elf.STT_GNU_IFUNC and not preemptible and symbol.state == kinds.DEFINED:
@@ -177,11 +186,13 @@ class Scan(Task):
         elif subject == kinds.TLS_DESCRIPTOR:
             needs = kinds.NEEDS_TLS_DESCRIPTOR
         elif subject == kinds.SYMBOL_SIZE and preemptible:  # Only the dynamic linker would know it.
-            self.engine.report(site, kinds.UNKNOWN_TYPE)
+            self.relocator.report(site, kinds.UNKNOWN_TYPE)
         elif subject == kinds.TLS_MODULE:
             self.module_slot = True
-        elif subject == kinds.TP_OFFSET and (self.engine.shared or symbol.state == kinds.IMPORTED):
-            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        elif subject == kinds.TP_OFFSET and (
+            self.relocator.shared or symbol.state == kinds.IMPORTED
+        ):
+            self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         if needs & ~symbol.flags:
             atomic_or(cython.address(symbol.flags), needs)
             self.is_needy[site.symbol_id] = True
@@ -195,12 +206,12 @@ class Scan(Task):
         if symbol.binding == elf.STB_LOCAL:
             return True
         # No library can supply a hidden symbol, or a version that none was found to have.
-        excused: cython.bint = (
+        skipped: cython.bint = (
             self.allow_undefined
             and not symbol.other & elf.STV_MASK
             and not symbol.flags & kinds.VERSIONED
         )
-        return symbol.flags & kinds.REQUIRED and not excused
+        return symbol.flags & kinds.REQUIRED and not skipped
 
     @cython.cfunc
     @cython.nogil
@@ -209,7 +220,7 @@ class Scan(Task):
         """Old compilers leave the exception tables of inline functions outside their groups."""
         if not compare_text(site.section.name, b".gcc_except_table"):
             return 0
-        return self.engine.report(site, kinds.DISCARDED_TARGET)
+        return self.relocator.report(site, kinds.DISCARDED_TARGET)
 
     @cython.cfunc
     @cython.inline
@@ -218,17 +229,17 @@ class Scan(Task):
     def refer_to_own(self, site: SiteRef, in_section: cython.bint) -> cython.int:
         """Make available here the address of a symbol that cannot be preempted."""
         absolute = _is_absolute(site.howto)
-        if not self.engine.position_independent or absolute != in_section:
+        if not self.relocator.position_independent or absolute != in_section:
             return 0
-        if _is_pointer(self.engine, site.howto):
-            return self.add_fixup(site, kinds.LOAD_RELATIVE)
+        if _is_pointer(self.relocator, site.howto):
+            return self.add_dynamic_relocation(site, kinds.DYN_RELATIVE)
         # What is left is a moving address in a narrow field, or the distance to a fixed one.
         if absolute or (
             site.symbol.section == kinds.ABSOLUTE
             and site.symbol_id
             and site.howto.origin != kinds.FROM_ZERO
         ):
-            self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+            self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         return 0
 
     @cython.cfunc
@@ -240,13 +251,13 @@ class Scan(Task):
         symbol = site.symbol
         if not symbol.flags & kinds.PREEMPTIBLE:
             return self.refer_to_own(site, symbol.section > kinds.ABSOLUTE)
-        moving: cython.bint = self.engine.position_independent
-        absolute, pointer = _is_absolute(site.howto), _is_pointer(self.engine, site.howto)
+        moving: cython.bint = self.relocator.position_independent
+        absolute, pointer = _is_absolute(site.howto), _is_pointer(self.relocator, site.howto)
         if pointer and (moving or site.section.flags & elf.SHF_WRITE):
-            self.add_fixup(site, kinds.LOAD_SYMBOL)
+            self.add_dynamic_relocation(site, kinds.DYN_SYMBOL)
             return kinds.NEEDS_DYNAMIC_SYMBOL
-        if self.engine.shared or (moving and absolute and symbol.state == kinds.IMPORTED):
-            return self.engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
+        if self.relocator.shared or (moving and absolute and symbol.state == kinds.IMPORTED):
+            return self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         if symbol.state == kinds.UNDEFINED:
             return 0
         # The executable gives the symbol an address of its own, which every library then uses.
@@ -255,24 +266,27 @@ class Scan(Task):
         protected: cython.bint = entry.other & elf.STV_MASK
         if symbol.type == elf.STT_FUNC:
             if protected and self.function_addresses_matter:
-                return self.engine.report(site, kinds.CANNOT_COPY)
+                return self.relocator.report(site, kinds.CANNOT_COPY)
             return kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
         if protected or not entry.size or not self.allow_copies:
-            return self.engine.report(site, kinds.CANNOT_COPY)
+            return self.relocator.report(site, kinds.CANNOT_COPY)
         return kinds.NEEDS_COPY
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def add_fixup(self, site: SiteRef, kind: Index) -> cython.int:
+    def add_dynamic_relocation(self, site: SiteRef, kind: Index) -> cython.int:
         section: SectionRef = site.section
         if not section.flags & elf.SHF_WRITE:
             self.text_relocations = True
             if self.warn_text:
-                self.engine.report(site, kinds.TEXT_RELOCATION)
-        fixups = cython.address(self.graph.objects[section.file].fixups)
-        fixup = cython.cast(FixupRef, push(self.graph.arena, fixups, cython.sizeof(Fixup)))
-        fixup[0] = Fixup(
+                self.relocator.report(site, kinds.TEXT_RELOCATION)
+        dynamic_relocations = cython.address(self.graph.objects[section.file].dynamic_relocations)
+        dynamic_relocation = cython.cast(
+            DynamicRelocationRef,
+            push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation)),
+        )
+        dynamic_relocation[0] = DynamicRelocation(
             site.offset, site.addend, section - self.graph.sections, site.symbol_id, kind
         )
         return 0
@@ -280,7 +294,7 @@ class Scan(Task):
 
 @cython.final
 @cython.cclass
-class Sorter(Task):
+class Classifier(Task):
     """Finds the ordinary symbols, and those that need a copy whatever refers to them."""
 
     graph: Graph
@@ -333,5 +347,5 @@ def _is_absolute(howto: HowtoRef) -> cython.bint:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_pointer(engine: Engine, howto: HowtoRef) -> cython.bint:
-    return _is_absolute(howto) and howto.flags & kinds.WHOLE and howto.size == engine.word_size
+def _is_pointer(relocator: Relocator, howto: HowtoRef) -> cython.bint:
+    return _is_absolute(howto) and howto.flags & kinds.WHOLE and howto.size == relocator.word_size

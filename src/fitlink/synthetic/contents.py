@@ -5,18 +5,18 @@ from __future__ import annotations
 from fitlink.elf import constants as elf
 from fitlink.model.handles import find_symbol
 from fitlink.synthetic.dynamic import Dynamic
-from fitlink.synthetic.dynamic_relocations import FixupTables
-from fitlink.synthetic.got_plt import SlotTables
+from fitlink.synthetic.dynamic_relocations import DynamicRelocationTables
+from fitlink.synthetic.got_plt import GotPltTables
 from fitlink.synthetic.plt_unwind import describe_plt
-from fitlink.synthetic.sections import GOT_SYMBOL, Tables
+from fitlink.synthetic.sections import GOT_SYMBOL, SyntheticSections
 from fitlink.synthetic.symbol_entries import EntryWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
-    from fitlink.synthetic.eh_frame import Unwind
-    from fitlink.synthetic.rela_rules import FixupParts
+    from fitlink.synthetic.eh_frame import EhFrame
+    from fitlink.synthetic.rela_rules import RelaParts
     from fitlink.targets.base import Target
 
 
@@ -39,17 +39,21 @@ class Filled:
 
 class TableContents:
     def __init__(
-        self, target: Target, tables: Tables, unwind: Unwind, outputs: list[OutputSection]
+        self,
+        target: Target,
+        tables: SyntheticSections,
+        unwind: EhFrame,
+        outputs: list[OutputSection],
     ) -> None:
         self.target = target
         self.options = target.options
         self.tables = tables
         self.unwind = unwind
         self.outputs = outputs
-        self.slots = SlotTables(target, tables)
-        packing = self.options.pack_relative and target.engine.dynamic
-        self.fixups = FixupTables(self.slots, target, tables, packing)
-        self.fixup_parts: FixupParts | None = None
+        self.slots = GotPltTables(target, tables)
+        packing = self.options.pack_relative and target.relocator.dynamic
+        self.dynamic_relocations = DynamicRelocationTables(self.slots, target, tables, packing)
+        self.rela_parts: RelaParts | None = None
         self.dynamic: Dynamic | None = None
 
     def allocate(self, needs: Needs, libraries: list[LibraryFile], versions: list[Version]) -> None:
@@ -57,11 +61,11 @@ class TableContents:
         self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
         if self.options.plt_unwind:
             describe_plt(self.target, self.tables, self.unwind)
-        self.tables.unwind_index.reserve(
+        self.tables.eh_frame_hdr.reserve(
             self.unwind.index_size() if self.options.eh_frame_hdr else 0
         )
-        self._measure_fixups()
-        if self.target.engine.dynamic:
+        self._measure_dynamic_relocations()
+        if self.target.relocator.dynamic:
             flags = (
                 elf.DF_TEXTREL * needs.text_relocations | elf.DF_STATIC_TLS * self.slots.static_tls
             )
@@ -72,28 +76,28 @@ class TableContents:
         """Give slots after all to symbols that relaxed loads cannot reach."""
         for symbol in symbols:
             self.slots.keep_in_got(symbol)
-        self._measure_fixups()
+        self._measure_dynamic_relocations()
         if self.dynamic:
             self.dynamic.write_tags(self.outputs, 0)
 
-    def _measure_fixups(self) -> None:
-        self.fixups.measure()
-        if self.tables.fixups.size and any(each.place for each in self.outputs):
-            from fitlink.synthetic.rela_rules import FixupParts
+    def _measure_dynamic_relocations(self) -> None:
+        self.dynamic_relocations.measure()
+        if self.tables.dynamic_relocations.size and any(each.place for each in self.outputs):
+            from fitlink.synthetic.rela_rules import RelaParts
 
-            self.fixup_parts = self.fixup_parts or FixupParts(
-                self.target.graph, self.fixups, self.tables, self.outputs
+            self.rela_parts = self.rela_parts or RelaParts(
+                self.target.graph, self.dynamic_relocations, self.tables, self.outputs
             )
-            self.fixup_parts.measure()
+            self.rela_parts.measure()
 
     def fill(self) -> Filled:
         """Addresses must be final, and the output sections must have their indexes."""
         filled = Filled()
-        entries = EntryWriter(self.target.engine, self.outputs)
+        entries = EntryWriter(self.target.relocator, self.outputs)
         self.slots.finish()
-        self.fixups.finish()
-        relative_count = self.fixups.relative_count
-        if self.fixup_parts and self.fixup_parts.finish() > 1:
+        self.dynamic_relocations.finish()
+        relative_count = self.dynamic_relocations.relative_count
+        if self.rela_parts and self.rela_parts.finish() > 1:
             relative_count = 0  # They lead each part, and so not the whole.
         self.unwind.finish()
         if dynamic := self.dynamic:

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
     from fitlink.model.library_file import LibraryFile
     from fitlink.model.statements import OutputSection, Version
-    from fitlink.synthetic.sections import Tables
+    from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
 
 DEFINITION, DEFINITION_NAME = struct.Struct("<4H3I"), struct.Struct("<2I")
 NEED, NEED_NAME = struct.Struct("<2H3I"), struct.Struct("<I2H2I")
 # glibc refuses a file with DT_RELR unless it asks for this version, which older ones lack.
-PACKED_FIXUPS_VERSION = b"GLIBC_ABI_DT_RELR"
+RELR_VERSION = b"GLIBC_ABI_DT_RELR"
 KEYWORD_FLAGS = {
     "global": elf.DF_1_GLOBAL,
     "initfirst": elf.DF_1_INITFIRST,
@@ -46,7 +46,7 @@ class Dynamic:
     def __init__(
         self,
         target: Target,
-        tables: Tables,
+        tables: SyntheticSections,
         libraries: list[LibraryFile],
         versions: list[Version],
         flags: int,
@@ -132,12 +132,12 @@ class Dynamic:
     def _need_versions(self) -> dict[tuple[int, int], int]:
         """List the versions that imports have, and return our number for each library's."""
         used = self.symbols.versions_used()
-        if self.tables.packed_fixups.size:
+        if self.tables.packed_relocations.size:
             used += [
                 (each.number, number)
                 for each in self.libraries
                 for number, name in each.version_names.items()
-                if name == PACKED_FIXUPS_VERSION
+                if name == RELR_VERSION
             ]
         by_library: dict[int, list[int]] = {}
         for file, version in used:
@@ -205,25 +205,25 @@ class Dynamic:
             (tables.gnu_hash, elf.DT_GNU_HASH, {}),
             (tables.strings, elf.DT_STRTAB, {elf.DT_STRSZ: tables.strings.size}),
             (tables.symbols, elf.DT_SYMTAB, {elf.DT_SYMENT: 8 + 2 * word}),
-            (tables.plt_slots, elf.DT_PLTGOT, {}),
+            (tables.got_plt, elf.DT_PLTGOT, {}),
             (
-                tables.plt_fixups,
+                tables.plt_relocations,
                 elf.DT_JMPREL,
-                {elf.DT_PLTRELSZ: tables.plt_fixups.size, elf.DT_PLTREL: elf.DT_RELA},
+                {elf.DT_PLTRELSZ: tables.plt_relocations.size, elf.DT_PLTREL: elf.DT_RELA},
             ),
             (
-                tables.fixups,
+                tables.dynamic_relocations,
                 elf.DT_RELA,
                 {
-                    elf.DT_RELASZ: tables.fixups.size,
+                    elf.DT_RELASZ: tables.dynamic_relocations.size,
                     elf.DT_RELAENT: 3 * word,
                     elf.DT_RELACOUNT: relative_count,
                 },
             ),
             (
-                tables.packed_fixups,
+                tables.packed_relocations,
                 elf.DT_RELR,
-                {elf.DT_RELRSZ: tables.packed_fixups.size, elf.DT_RELRENT: word},
+                {elf.DT_RELRSZ: tables.packed_relocations.size, elf.DT_RELRENT: word},
             ),
             (tables.versions, elf.DT_VERSYM, {}),
             (tables.versions_defined, elf.DT_VERDEF, {elf.DT_VERDEFNUM: self.definition_count}),

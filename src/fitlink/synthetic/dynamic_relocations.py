@@ -7,30 +7,30 @@ against an IFUNC come last: it calls the resolver, whose own GOT slots must be f
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import FixupRef, Graph, address_in, slots_of
+from cython.cimports.fitlink.model.graph import DynamicRelocationRef, Graph, address_in, entries_of
 from cython.cimports.fitlink.native.memory import VectorRef
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, bit, u64, write32, write64
-from cython.cimports.fitlink.synthetic.got_plt import SlotTables, link_time_value
-from cython.cimports.fitlink.targets.relocate import Engine
+from cython.cimports.fitlink.synthetic.got_plt import GotPltTables, link_time_value
+from cython.cimports.fitlink.targets.relocate import Relocator
 
 from fitlink.elf.layouts import layouts_for
 from fitlink.model.handles import SectionHandle
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Target
 
 
 @cython.final
 @cython.cclass
-class FixupTables(Task):
-    engine: Engine
+class DynamicRelocationTables(Task):
+    relocator: Relocator
     graph: Graph
-    slots: SlotTables
-    tables: Tables
+    slots: GotPltTables
+    tables: SyntheticSections
     types: Indices
     packing: cython.bint
     file_count: Index
-    relative_starts: Indices  # For each file, the row of its first fixup of each sort.
+    relative_starts: Indices  # For each file, the row of its first dynamic relocation of each sort.
     other_starts: Indices
     ifunc_starts: Indices
     relative_count = cython.declare(Index, visibility="readonly")
@@ -38,16 +38,16 @@ class FixupTables(Task):
     contents: Bytes
 
     def __init__(
-        self, slots: SlotTables, target: Target, tables: Tables, packing: cython.bint
+        self, slots: GotPltTables, target: Target, tables: SyntheticSections, packing: cython.bint
     ) -> None:
-        self.engine = slots.engine
+        self.relocator = slots.relocator
         self.graph = slots.graph
         self.slots = slots
         self.tables = tables
         self.packing = packing
         self.file_count = len(self.graph.files)
         arena = self.graph.arena
-        self.types = cython.cast(Indices, arena.allocate(kinds.LOAD_KINDS * cython.sizeof(Index)))
+        self.types = cython.cast(Indices, arena.allocate(kinds.DYN_KINDS * cython.sizeof(Index)))
         for kind, number in target.load_types.items():
             self.types[kind] = number
         size: u64 = self.file_count * cython.sizeof(Index)
@@ -58,26 +58,37 @@ class FixupTables(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def fixups_of(self, file: Index) -> VectorRef:
-        fixups: VectorRef = cython.address(self.graph.objects[file].fixups)
-        return fixups if file else cython.cast(VectorRef, cython.address(self.slots.fixups))
+    def dynamic_relocations_of(self, file: Index) -> VectorRef:
+        dynamic_relocations: VectorRef = cython.address(
+            self.graph.objects[file].dynamic_relocations
+        )
+        return (
+            dynamic_relocations
+            if file
+            else cython.cast(VectorRef, cython.address(self.slots.dynamic_relocations))
+        )
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def is_packed(self, fixup: FixupRef) -> cython.bint:
-        word = self.engine.word_size
-        section = self.graph.sections + fixup.section
-        aligned: cython.bint = bit(section.alignment) >= word and not fixup.offset % word
+    def is_packed(self, dynamic_relocation: DynamicRelocationRef) -> cython.bint:
+        word = self.relocator.word_size
+        section = self.graph.sections + dynamic_relocation.section
+        aligned: cython.bint = (
+            bit(section.alignment) >= word and not dynamic_relocation.offset % word
+        )
         may_move: cython.bint = section.flags & elf.SHF_EXECINSTR  # By relaxation.
-        return fixup.kind == kinds.LOAD_RELATIVE and aligned and not may_move
+        return dynamic_relocation.kind == kinds.DYN_RELATIVE and aligned and not may_move
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def calls_resolver(self, fixup: FixupRef) -> cython.bint:
-        """Only a library has such fixups, since an executable's IFUNCs cannot be preempted."""
-        return self.engine.shared and self.graph.symbols[fixup.symbol].type == elf.STT_GNU_IFUNC
+    def calls_resolver(self, dynamic_relocation: DynamicRelocationRef) -> cython.bint:
+        """Only a library has such relocations, since an executable's IFUNCs cannot be preempted."""
+        return (
+            self.relocator.shared
+            and self.graph.symbols[dynamic_relocation.symbol].type == elf.STT_GNU_IFUNC
+        )
 
     def measure(self) -> None:
         relative: u64 = 0
@@ -87,23 +98,23 @@ class FixupTables(Task):
         for file in range(self.file_count):
             self.relative_starts[file], self.other_starts[file] = relative, other
             self.ifunc_starts[file] = ifuncs
-            fixups = self.fixups_of(file)
-            for i in range(fixups.count):
-                fixup = cython.cast(FixupRef, fixups.data) + i
-                if self.packing and self.is_packed(fixup):
+            dynamic_relocations = self.dynamic_relocations_of(file)
+            for i in range(dynamic_relocations.count):
+                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                if self.packing and self.is_packed(dynamic_relocation):
                     packed = True
-                elif fixup.kind == kinds.LOAD_RELATIVE:
+                elif dynamic_relocation.kind == kinds.DYN_RELATIVE:
                     relative += 1
-                elif self.calls_resolver(fixup):
+                elif self.calls_resolver(dynamic_relocation):
                     ifuncs += 1
                 else:
                     other += 1
         self.relative_count, self.other_count = relative, other
-        row_size = 3 * self.engine.word_size
-        self.tables.fixups.reserve((relative + other + ifuncs) * row_size)
-        self._plt_table().reserve(self.slots.plt_fixups.count * row_size)
-        if packed and not self.tables.packed_fixups.size:
-            self.tables.packed_fixups.reserve(self.engine.word_size)
+        row_size = 3 * self.relocator.word_size
+        self.tables.dynamic_relocations.reserve((relative + other + ifuncs) * row_size)
+        self._plt_table().reserve(self.slots.plt_relocations.count * row_size)
+        if packed and not self.tables.packed_relocations.size:
+            self.tables.packed_relocations.reserve(self.relocator.word_size)
 
     def relocated_sections(self) -> list[int]:
         """The section that each row of .rela.dyn applies to."""
@@ -111,35 +122,44 @@ class FixupTables(Task):
         other: list[int] = []
         ifuncs: list[int] = []
         for file in range(self.file_count):
-            fixups = self.fixups_of(file)
-            for i in range(fixups.count):
-                fixup = cython.cast(FixupRef, fixups.data) + i
-                if fixup.kind != kinds.LOAD_RELATIVE:
-                    (ifuncs if self.calls_resolver(fixup) else other).append(fixup.section)
-                elif not (self.packing and self.is_packed(fixup)):
-                    relative.append(fixup.section)
+            dynamic_relocations = self.dynamic_relocations_of(file)
+            for i in range(dynamic_relocations.count):
+                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                if dynamic_relocation.kind != kinds.DYN_RELATIVE:
+                    (ifuncs if self.calls_resolver(dynamic_relocation) else other).append(
+                        dynamic_relocation.section
+                    )
+                elif not (self.packing and self.is_packed(dynamic_relocation)):
+                    relative.append(dynamic_relocation.section)
         return relative + other + ifuncs
 
     def _plt_table(self) -> SectionHandle:
         """A static program's start-up code applies its own, between two symbols of the script."""
-        return self.tables.plt_fixups if self.engine.dynamic else self.tables.static_fixups
+        return (
+            self.tables.plt_relocations
+            if self.relocator.dynamic
+            else self.tables.static_relocations
+        )
 
     def pack(self) -> bool:
         """Encode .relr.dyn for the present addresses, and return whether it grew.
 
         An even word is an address to relocate. An odd one is a bitmap of the words that follow.
         """
-        table = self.tables.packed_fixups
+        table = self.tables.packed_relocations
         if not table.size:
             return False
         addresses = []
         for file in range(self.file_count):
-            fixups = self.fixups_of(file)
-            for i in range(fixups.count):
-                fixup = cython.cast(FixupRef, fixups.data) + i
-                if self.is_packed(fixup):
-                    addresses.append(self.graph.sections[fixup.section].address + fixup.offset)
-        word: u64 = self.engine.word_size
+            dynamic_relocations = self.dynamic_relocations_of(file)
+            for i in range(dynamic_relocations.count):
+                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                if self.is_packed(dynamic_relocation):
+                    addresses.append(
+                        self.graph.sections[dynamic_relocation.section].address
+                        + dynamic_relocation.offset
+                    )
+        word: u64 = self.relocator.word_size
         span: u64 = (8 * word - 1) * word
         rows: list[int] = []
         start: u64 = 0  # Of the words that the last row's bitmap covers.
@@ -162,48 +182,52 @@ class FixupTables(Task):
     def finish(self) -> None:
         table = self._plt_table()
         self.contents = self.graph.fill_section(table.id, table.size)
-        for i in range(self.slots.plt_fixups.count):
-            self.write(cython.cast(FixupRef, self.slots.plt_fixups.data) + i, i)
-        self.contents = self.graph.fill_section(self.tables.fixups.id, self.tables.fixups.size)
-        self.run(self.file_count, self.graph.crew)
+        for i in range(self.slots.plt_relocations.count):
+            self.write(cython.cast(DynamicRelocationRef, self.slots.plt_relocations.data) + i, i)
+        self.contents = self.graph.fill_section(
+            self.tables.dynamic_relocations.id, self.tables.dynamic_relocations.size
+        )
+        self.run(self.file_count, self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        fixups = self.fixups_of(item)
+        dynamic_relocations = self.dynamic_relocations_of(item)
         relative: u64 = self.relative_starts[item]
         other: u64 = self.relative_count + self.other_starts[item]
         ifunc: u64 = self.relative_count + self.other_count + self.ifunc_starts[item]
-        for i in range(fixups.count):
-            fixup = cython.cast(FixupRef, fixups.data) + i
-            if fixup.kind == kinds.LOAD_RELATIVE:
-                if not (self.packing and self.is_packed(fixup)):
-                    self.write(fixup, relative)
+        for i in range(dynamic_relocations.count):
+            dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+            if dynamic_relocation.kind == kinds.DYN_RELATIVE:
+                if not (self.packing and self.is_packed(dynamic_relocation)):
+                    self.write(dynamic_relocation, relative)
                     relative += 1
-            elif self.calls_resolver(fixup):
-                self.write(fixup, ifunc)
+            elif self.calls_resolver(dynamic_relocation):
+                self.write(dynamic_relocation, ifunc)
                 ifunc += 1
             else:
-                self.write(fixup, other)
+                self.write(dynamic_relocation, other)
                 other += 1
         return 0
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def write(self, fixup: FixupRef, position: u64) -> cython.void:
-        symbol = self.graph.symbols + fixup.symbol
-        named: cython.bint = fixup.kind != kinds.LOAD_RELATIVE and symbol.flags & kinds.PREEMPTIBLE
-        index: u64 = slots_of(self.graph, symbol).dynamic if named else 0
-        address: u64 = address_in(self.graph, fixup.section, fixup.offset)
-        addend = link_time_value(self.engine, fixup)
-        row = self.contents + 3 * self.engine.word_size * position
-        if self.engine.word_size == 8:
+    def write(self, dynamic_relocation: DynamicRelocationRef, position: u64) -> cython.void:
+        symbol = self.graph.symbols + dynamic_relocation.symbol
+        named: cython.bint = (
+            dynamic_relocation.kind != kinds.DYN_RELATIVE and symbol.flags & kinds.PREEMPTIBLE
+        )
+        index: u64 = entries_of(self.graph, symbol).dynamic if named else 0
+        address: u64 = address_in(self.graph, dynamic_relocation.section, dynamic_relocation.offset)
+        addend = link_time_value(self.relocator, dynamic_relocation)
+        row = self.contents + 3 * self.relocator.word_size * position
+        if self.relocator.word_size == 8:
             write64(row, address)
-            write64(row + 8, index << 32 | self.types[fixup.kind])
+            write64(row + 8, index << 32 | self.types[dynamic_relocation.kind])
             write64(row + 16, addend)
         else:
             write32(row, address)
-            write32(row + 4, index << 8 | self.types[fixup.kind])
+            write32(row + 4, index << 8 | self.types[dynamic_relocation.kind])
             write32(row + 8, addend)

@@ -7,7 +7,7 @@ Going through symbols in that order would miss the cache at each, so all else go
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, Slots, SymbolRef, name_of
+from cython.cimports.fitlink.model.graph import GotPltEntries, Graph, SymbolRef, name_of
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
@@ -111,7 +111,7 @@ class DynamicSymbols(Task):
         for position in range(self.ids.count):
             key = self.sorted_keys[position - first] if position >= first else position
             self.positions[cython.cast(Index, key)] = position
-        graph.arena.grow(cython.address(graph.slots), cython.sizeof(Slots), self.ids.count)
+        graph.arena.grow(cython.address(graph.slots), cython.sizeof(GotPltEntries), self.ids.count)
         for row in range(1, self.ids.count):
             self.at(row).flags |= kinds.IN_DYNAMIC_TABLE
             own_slots(graph, index_at(cython.address(self.ids), row)).dynamic = self.positions[row]
@@ -196,7 +196,7 @@ class DynamicSymbols(Task):
 
     def finish(self, section: SectionHandle, entries: EntryWriter) -> None:
         self.entries, self.contents = entries, self.graph.fill_section(section.id, section.size)
-        self.run_on_rows(self.ids.count, self.graph.crew)
+        self.run_on_rows(self.ids.count, self.graph.thread_pool)
         if self.overflow:
             message = f"a dynamic symbol is in a section past the first {elf.SHN_LORESERVE}"
             raise error("too-large", message)
@@ -228,7 +228,7 @@ class Hasher(Task):
     @cython.cfunc
     def hash_all(self, ids: Vector, hashes: Indices) -> Indices:
         self.ids, self.hashes = ids, hashes
-        self.run_on_rows(ids.count, self.graph.crew)
+        self.run_on_rows(ids.count, self.graph.thread_pool)
         return hashes
 
     @cython.cfunc

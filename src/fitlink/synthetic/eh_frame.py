@@ -43,12 +43,12 @@ from cython.cimports.fitlink.native.types import (
     u64,
     write32,
 )
-from cython.cimports.fitlink.targets.relocate import Engine, sort_relocations, target_address
+from cython.cimports.fitlink.targets.relocate import Relocator, sort_relocations, target_address
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle, find_symbol
 from fitlink.model.statements import OutputSection, Script
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Target
 
 TYPE_CHECKING = False
@@ -76,16 +76,16 @@ READERS = b"""_Unwind_RaiseException _Unwind_Resume _Unwind_ForcedUnwind _Unwind
 
 @cython.final
 @cython.cclass
-class Unwind(Task):
+class EhFrame(Task):
     """The unwind records of a link, from splitting them to indexing them.
 
     .sframe describes the same code, so it goes through each step along with them.
     """
 
     target: Target
-    tables: Tables
+    tables: SyntheticSections
     sframe: "SFrame | None"
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     step: cython.int
     terminated: cython.bint
@@ -99,9 +99,11 @@ class Unwind(Task):
     base: u64
     overflow: cython.bint
 
-    def __init__(self, target: Target, tables: Tables, sframes: list[tuple[int, int]]) -> None:
+    def __init__(
+        self, target: Target, tables: SyntheticSections, sframes: list[tuple[int, int]]
+    ) -> None:
         self.target, self.tables = target, tables
-        self.engine, self.graph = target.engine, target.graph
+        self.relocator, self.graph = target.relocator, target.graph
         if sframes:
             from fitlink.synthetic.sframe import SFrame
 
@@ -142,8 +144,8 @@ class Unwind(Task):
         counts only if the header could be found: by a rule, or by program headers, which are not
         loaded where there is a MEMORY command.
         """
-        index = self.graph.sections + cython.cast(Index, self.tables.unwind_index.id)
-        is_found = index.rule or not script.regions or self.engine.dynamic
+        index = self.graph.sections + cython.cast(Index, self.tables.eh_frame_hdr.id)
+        is_found = index.rule or not script.regions or self.relocator.dynamic
         if self.target.options.eh_frame_hdr and (self.target.bare_metal or is_found):
             return True
         readers = [find_symbol(self.graph, name) for name in READERS.split()]
@@ -189,7 +191,7 @@ class Unwind(Task):
         """Write the pointers that depend on addresses, and .eh_frame_hdr if it is wanted."""
         if self.sframe:
             self.sframe.finish()
-        index = self.tables.unwind_index
+        index = self.tables.eh_frame_hdr
         self.base = index.address
         self.rows = cython.cast(Words, self.graph.arena.allocate(self.count * cython.sizeof(u64)))
         self.each_file(POINT)
@@ -222,7 +224,7 @@ class Unwind(Task):
     @cython.cfunc
     def each_file(self, step: cython.int) -> cython.int:
         self.step = step
-        return self.run(len(self.graph.files), self.graph.crew)
+        return self.run(len(self.graph.files), self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil
@@ -244,7 +246,10 @@ class Unwind(Task):
     @cython.exceptval(-1)
     def each_section(self, file: ObjectRef) -> cython.int:
         for number in range(file.first_unwind, file.unwind_end):
-            if self.graph.sections[number].state & (kinds.UNWIND | kinds.REJECTED) != kinds.UNWIND:
+            if (
+                self.graph.sections[number].state & (kinds.UNWIND | kinds.SCRIPT_DISCARDED)
+                != kinds.UNWIND
+            ):
                 continue
             if self.step == SPLIT:
                 self.split_section(file, number)
@@ -318,7 +323,7 @@ class Unwind(Task):
             self.graph.sections[code].frames = file.frames.count
         elif code != kinds.DISCARDED:  # Hand-written records may describe code from elsewhere.
             symbol = self.graph.symbols + file.symbol_ids[relocation.symbol]
-            awaited: cython.bint = self.engine.relocatable and symbol.binding != elf.STB_LOCAL
+            awaited: cython.bint = self.relocator.relocatable and symbol.binding != elf.STB_LOCAL
             frame.code = symbol.section or (kinds.ABSOLUTE if awaited else kinds.NOWHERE)
         return 0
 
@@ -523,7 +528,7 @@ class Unwind(Task):
                 continue
             relocation = section.relocations + frame.first_relocation
             symbol = self.graph.symbols + symbol_of(self.graph, section, relocation)
-            code = target_address(self.engine, symbol, relocation.addend)
+            code = target_address(self.relocator, symbol, relocation.addend)
             rows[0] = self.index_row(code, address)
             rows += 1
         return 0
@@ -540,7 +545,7 @@ class Unwind(Task):
     @cython.exceptval(check=False)
     def distance(self, address: u64) -> u32:
         distance: i64 = address - self.base
-        if distance != cython.cast(i32, distance) and self.engine.word_size == 8:
+        if distance != cython.cast(i32, distance) and self.relocator.word_size == 8:
             self.overflow = True
         return distance
 

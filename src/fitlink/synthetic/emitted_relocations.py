@@ -30,8 +30,8 @@ from cython.cimports.fitlink.synthetic.emitted_relocations import Source, Source
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
     HowtoRef,
+    Relocator,
     Site,
     SiteRef,
     encode,
@@ -53,7 +53,7 @@ MOST_SYMBOLS_32 = 1 << 24  # ELF32 has three bytes for a relocation's symbol.
 class RelocationTables(Task):
     """The steps are `add`, `find_symbols`, the symbol table, `build` and `add_headers`."""
 
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     entries: EntryWriter
     implicit: cython.bint
@@ -65,12 +65,12 @@ class RelocationTables(Task):
     rows: Bytes
 
     def __init__(self, target: Target, entries: EntryWriter) -> None:
-        self.engine = target.engine
+        self.relocator = target.relocator
         self.graph = graph = entries.graph
         self.entries = entries
         self.implicit = target.implicit_addends
         self.shrinks = target.shrinks_by != 0
-        self.row_size = self.engine.word_size * (2 if self.implicit else 3)
+        self.row_size = self.relocator.word_size * (2 if self.implicit else 3)
         size: u64 = (entries.last_index + 1) * cython.sizeof(u64)
         self.counts = cython.cast(Words, graph.arena.allocate(size))
         self.starts = cython.cast(Words, graph.arena.allocate(size))
@@ -90,19 +90,22 @@ class RelocationTables(Task):
 
     def find_symbols(self) -> None:
         """Ask for a position in the symbol table for each symbol that a relocation names."""
-        self.run_in_batches(self.sources.count, BATCH, self.graph.crew)
+        self.run_in_batches(self.sources.count, BATCH, self.graph.thread_pool)
 
     def build(self, symbol_table_size: int) -> SectionHandle:
         """Return all the tables, end to end. Those of a relocatable output are not applied."""
-        if self.engine.word_size == 4 and symbol_table_size // self.entries.size > MOST_SYMBOLS_32:
+        if (
+            self.relocator.word_size == 4
+            and symbol_table_size // self.entries.size > MOST_SYMBOLS_32
+        ):
             raise error("too-large", f"ELF32 relocations reach only {MOST_SYMBOLS_32} symbols")
         total: u64 = 0
         for index in range(1, self.entries.last_index + 1):
             self.starts[index] = total
             total += self.counts[index]
-        tables = add_section(self.graph, b"", elf.SHT_PROGBITS, 0, self.engine.word_size)
+        tables = add_section(self.graph, b"", elf.SHT_PROGBITS, 0, self.relocator.word_size)
         self.rows = self.graph.fill_section(tables.id, total * self.row_size)
-        self.run_in_batches(self.sources.count, BATCH, self.graph.crew)
+        self.run_in_batches(self.sources.count, BATCH, self.graph.thread_pool)
         return tables
 
     def add_headers(self, table: SectionTable, offset: u64) -> None:
@@ -116,7 +119,7 @@ class RelocationTables(Task):
                 row.offset = offset + self.starts[index] * self.row_size
                 row.size = self.counts[index] * self.row_size
                 row.link, row.info = self.entries.last_index + 1, index
-                row.alignment, row.entry_size = self.engine.word_size, self.row_size
+                row.alignment, row.entry_size = self.relocator.word_size, self.row_size
 
     @cython.cfunc
     @cython.nogil
@@ -137,14 +140,14 @@ class RelocationTables(Task):
         site = cython.declare(Site)
         here = cython.address(site)
         for position in range(section.relocation_count):
-            read_site(self.engine, here, section, position)
+            read_site(self.relocator, here, section, position)
             if site.offset > section.size:
-                self.engine.report(here, kinds.OUTSIDE_SECTION)
+                self.relocator.report(here, kinds.OUTSIDE_SECTION)
             elif self.is_gone(site.symbol):
                 # Old compilers leave inline functions' exception tables outside their groups.
                 loaded: cython.bint = self.entries.relocatable and section.flags & elf.SHF_ALLOC
                 if loaded and compare_text(section.name, b".gcc_except_table"):
-                    self.engine.report(here, kinds.DISCARDED_TARGET)
+                    self.relocator.report(here, kinds.DISCARDED_TARGET)
             elif self.keeps_symbol(here) and not self.entries.positions[site.symbol_id]:
                 self.entries.positions[site.symbol_id] = 1
         return 0
@@ -162,17 +165,17 @@ class RelocationTables(Task):
             section.data = self.graph.arena.copy(section.data, section.size)
             section.state &= ~kinds.MAPPED
         for position in range(section.relocation_count):
-            read_site(self.engine, here, section, position)
+            read_site(self.relocator, here, section, position)
             row = Rela(section.address + site.offset - origin, site.relocation.type, 0, site.addend)
             if self.is_gone(site.symbol):
-                row.addend = tombstone(self.engine, section)
+                row.addend = tombstone(self.relocator, section)
             elif self.keeps_symbol(here):
                 row.symbol = self.entries.positions[site.symbol_id]
             elif site.symbol_id:
                 row.symbol, row.addend = self.index_of(site.symbol), self.moved_addend(here)
             if in_place and not self.put_addend(here, section.data + site.offset, row.addend):
                 site.value = row.addend
-                self.engine.report(here, kinds.OUT_OF_RANGE)
+                self.relocator.report(here, kinds.OUT_OF_RANGE)
             self.store(self.starts[index] + first + position, cython.address(row))
         if self.entries.relocatable:
             section.relocation_count = 0
@@ -234,9 +237,9 @@ class RelocationTables(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def moved_addend(self, site: SiteRef) -> i64:
-        address = target_address(self.engine, site.symbol, site.addend)
+        address = target_address(self.relocator, site.symbol, site.addend)
         distance = address - self.entries.addresses[self.index_of(site.symbol)]
-        return sign_extend(distance, 8 * self.engine.word_size)
+        return sign_extend(distance, 8 * self.relocator.word_size)
 
     @cython.cfunc
     @cython.nogil
@@ -244,10 +247,10 @@ class RelocationTables(Task):
     def put_addend(self, site: SiteRef, place: Bytes, addend: i64) -> cython.bint:
         """Return whether the next link will read that addend from the field."""
         howto: HowtoRef = site.howto
-        if not _has_field(site) or self.engine.implicit_addend(howto, place) == addend:
+        if not _has_field(site) or self.relocator.implicit_addend(howto, place) == addend:
             return True
         encode(howto, place, addend)
-        return self.engine.implicit_addend(howto, place) == addend
+        return self.relocator.implicit_addend(howto, place) == addend
 
     @cython.cfunc
     @cython.inline
@@ -255,7 +258,7 @@ class RelocationTables(Task):
     @cython.exceptval(check=False)
     def store(self, position: u64, row: RelaRef) -> cython.void:
         place = self.rows + position * self.row_size
-        if self.engine.word_size == 8:
+        if self.relocator.word_size == 8:
             copy_bytes(place, row, self.row_size)
             return
         write32(place, row.offset)

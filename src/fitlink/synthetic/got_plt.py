@@ -1,8 +1,9 @@
 """The GOT, the PLT and copied variables: what stands between code and addresses it cannot know.
 
-Every word of the GOT is described as a fixup. If its value is known at link time it is simply
-written; otherwise it also goes to the dynamic linker. An IFUNC is called through a PLT entry even
-in a static program, and that entry is its address everywhere, so that pointers to it compare equal.
+Every word of the GOT is described as a dynamic relocation. If its value is known at link time it is
+simply written; otherwise it also goes to the dynamic linker. An IFUNC is called through a PLT entry
+even in a static program, and that entry is its address everywhere, so that pointers to it compare
+equal.
 """
 
 import cython
@@ -10,15 +11,15 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbolRef, Rela, RelaRef, is_in_relro
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
-    Fixup,
-    FixupRef,
+    DynamicRelocation,
+    DynamicRelocationRef,
+    GotPltEntries,
+    GotPltEntriesRef,
     Graph,
     ObjectRef,
-    Slots,
-    SlotsRef,
     SymbolRef,
     address_of,
-    slots_of,
+    entries_of,
 )
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, push
 from cython.cimports.fitlink.native.types import (
@@ -30,42 +31,48 @@ from cython.cimports.fitlink.native.types import (
     trailing_zeros,
     u64,
 )
-from cython.cimports.fitlink.targets.relocate import Engine, plt_address, target_address
+from cython.cimports.fitlink.targets.relocate import Relocator, plt_address, target_address
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import add_local
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Stub, Target
 
 LARGEST_COPY = cython.declare(u64, 1 << 40)
 
 
-class SlotTables:
-    def __init__(self, target: Target, tables: Tables) -> None:
+class GotPltTables:
+    def __init__(self, target: Target, tables: SyntheticSections) -> None:
         self.target = target
         self.tables = tables
-        self.engine = engine = target.engine
-        self.graph = engine.graph
+        self.relocator = relocator = target.relocator
+        self.graph = relocator.graph
         self.plt_symbols: list[int] = []
         self.static_tls = False
         self.words: Vector  # What each word of the GOT holds.
-        self.fixups: Vector
-        self.plt_fixups: Vector
+        self.dynamic_relocations: Vector
+        self.plt_relocations: Vector
         self.got_size = target.got_header * target.word_size
-        engine.got, engine.plt, engine.plt_slots = tables.got.id, tables.plt.id, tables.plt_slots.id
-        engine.got_base = engine.plt_slots if target.got_base_is_slots else engine.got
-        engine.dtp_bias = target.dtp_bias
+        relocator.got, relocator.plt, relocator.got_plt = (
+            tables.got.id,
+            tables.plt.id,
+            tables.got_plt.id,
+        )
+        relocator.got_base = relocator.got_plt if target.got_base_is_slots else relocator.got
+        relocator.dtp_bias = target.dtp_bias
 
     def allocate(
         self, symbols: list[int], module_slot: cython.bint, base_is_used: cython.bint
     ) -> None:
         """Meet the needs that the scan recorded."""
         if module_slot:
-            self.engine.module_slot = self.add_word(0, kinds.LOAD_MODULE, self.engine.shared)
-            self.got_size += self.engine.word_size
+            self.relocator.module_slot = self.add_word(0, kinds.DYN_MODULE, self.relocator.shared)
+            self.got_size += self.relocator.word_size
         imported: list[int] = []
         indirect: list[int] = []
-        self.graph.arena.grow(cython.address(self.graph.slots), cython.sizeof(Slots), len(symbols))
+        self.graph.arena.grow(
+            cython.address(self.graph.slots), cython.sizeof(GotPltEntries), len(symbols)
+        )
         symbol: Index
         for symbol in symbols:
             flags = self.graph.symbols[symbol].flags
@@ -90,43 +97,55 @@ class SlotTables:
         flags = self.graph.symbols[symbol].flags
         slots = own_slots(self.graph, symbol)
         preemptible: cython.bint = flags & kinds.PREEMPTIBLE
-        unplaced: cython.bint = preemptible or self.engine.shared
+        unplaced: cython.bint = preemptible or self.relocator.shared
         if flags & kinds.NEEDS_GOT:
             slots.got = self._add_address(symbol)
         if flags & kinds.NEEDS_TP_SLOT:
-            slots.tp = self.add_word(symbol, kinds.LOAD_TP_OFFSET, unplaced)
-            self.static_tls |= self.engine.shared
+            slots.tp = self.add_word(symbol, kinds.DYN_TP_OFFSET, unplaced)
+            self.static_tls |= self.relocator.shared
         if flags & kinds.NEEDS_TLS_PAIR:
-            slots.pair = self.add_word(symbol, kinds.LOAD_MODULE, unplaced)
-            self.add_word(symbol, kinds.LOAD_DTP_OFFSET, preemptible)
+            slots.pair = self.add_word(symbol, kinds.DYN_MODULE, unplaced)
+            self.add_word(symbol, kinds.DYN_DTP_OFFSET, preemptible)
         if flags & kinds.NEEDS_TLS_DESCRIPTOR:
-            slots.descriptor = self.add_word(symbol, kinds.LOAD_DESCRIPTOR, True)
-            self.got_size += self.engine.word_size
+            slots.descriptor = self.add_word(symbol, kinds.DYN_DESCRIPTOR, True)
+            self.got_size += self.relocator.word_size
         return 0
 
     def _add_address(self, symbol: Index) -> Index:
         row = self.graph.symbols + symbol
         if row.flags & kinds.PREEMPTIBLE:
-            return self.add_word(symbol, kinds.LOAD_GOT, True)
+            return self.add_word(symbol, kinds.DYN_GOT, True)
         return self.add_word(
             symbol,
-            kinds.LOAD_RELATIVE,
-            self.engine.position_independent and row.section > kinds.ABSOLUTE,
+            kinds.DYN_RELATIVE,
+            self.relocator.position_independent and row.section > kinds.ABSOLUTE,
         )
 
     def add_word(self, symbol: Index, kind: Index, at_load: cython.bint) -> Index:
         offset = self.got_size
-        self.got_size += self.engine.word_size
-        self.add_fixup(cython.address(self.words), self.engine.got, offset, symbol, kind)
+        self.got_size += self.relocator.word_size
+        self.add_dynamic_relocation(
+            cython.address(self.words), self.relocator.got, offset, symbol, kind
+        )
         if at_load:
-            self.add_fixup(cython.address(self.fixups), self.engine.got, offset, symbol, kind)
+            self.add_dynamic_relocation(
+                cython.address(self.dynamic_relocations), self.relocator.got, offset, symbol, kind
+            )
         return offset
 
-    def add_fixup(
-        self, fixups: VectorRef, section: Index, offset: u64, symbol: Index, kind: Index
+    def add_dynamic_relocation(
+        self,
+        dynamic_relocations: VectorRef,
+        section: Index,
+        offset: u64,
+        symbol: Index,
+        kind: Index,
     ) -> cython.int:
-        row = cython.cast(FixupRef, push(self.graph.arena, fixups, cython.sizeof(Fixup)))
-        row[0] = Fixup(offset, 0, section, symbol, kind)
+        row = cython.cast(
+            DynamicRelocationRef,
+            push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation)),
+        )
+        row[0] = DynamicRelocation(offset, 0, section, symbol, kind)
         return 0
 
     def copy(self, symbol: Index) -> None:
@@ -151,7 +170,9 @@ class SlotTables:
         offset = align_up(section.size, bit(alignment))
         section.size = offset + row.size
         section.alignment = max(section.alignment, alignment)
-        self.add_fixup(cython.address(self.fixups), number, offset, symbol, kinds.LOAD_COPY)
+        self.add_dynamic_relocation(
+            cython.address(self.dynamic_relocations), number, offset, symbol, kinds.DYN_COPY
+        )
         row.section, row.value = number, offset
         for i in range(library.view.first_global, library.view.symbol_count):
             other, alias = library.view.symbols + i, graph.symbols + library.symbol_ids[i]
@@ -166,13 +187,13 @@ class SlotTables:
                 alias.flags |= kinds.NEEDS_COPY
 
     def _build_plt(self, base_is_used: cython.bint) -> None:
-        """The PLT is the target's stubs, whose relocations the engine applies like any others."""
-        target, engine, word = self.target, self.engine, self.engine.word_size
+        """The PLT is the target's stubs, whose relocations are applied like any others."""
+        target, relocator, word = self.target, self.relocator, self.relocator.word_size
         # The dynamic linker fills in the header of any .got.plt, even one with only IFUNCs.
-        lazy = bool(engine.dynamic and self.plt_symbols)
+        lazy = bool(relocator.dynamic and self.plt_symbols)
         has_header = lazy or (base_is_used and target.got_base_is_slots)
-        engine.slots_header_size = target.slots_header * word if has_header else 0
-        self.tables.plt_slots.reserve(engine.slots_header_size + len(self.plt_symbols) * word)
+        relocator.slots_header_size = target.slots_header * word if has_header else 0
+        self.tables.got_plt.reserve(relocator.slots_header_size + len(self.plt_symbols) * word)
         if not self.plt_symbols:
             return
         if target.plt_entry is None:
@@ -180,11 +201,11 @@ class SlotTables:
                 "unsupported",
                 "this processor has no PLT, so it cannot call an IFUNC or an import",
             )
-        engine.plt_header_size = len(target.plt_header.code) if lazy else 0
-        engine.plt_entry_size = len(target.plt_entry.code)
+        relocator.plt_header_size = len(target.plt_header.code) if lazy else 0
+        relocator.plt_entry_size = len(target.plt_entry.code)
         places = {
-            "slots": add_local(self.graph, b"", engine.plt_slots, 0).id,
-            "header": add_local(self.graph, b"", engine.plt, 0).id,
+            "slots": add_local(self.graph, b"", relocator.got_plt, 0).id,
+            "header": add_local(self.graph, b"", relocator.plt, 0).id,
         }
         plt, tail = self.tables.plt, self.tables.plt_tail
         if lazy and target.plt_tail:
@@ -193,14 +214,14 @@ class SlotTables:
             tail.relocations = _relocations([target.plt_tail], places)
         plt.contents = target.plt_header.code * lazy + target.plt_entry.code * len(self.plt_symbols)
         plt.relocations = _relocations([target.plt_header] * lazy + [target.plt_entry], places)
-        self.graph.sections[engine.plt].entry_size = engine.plt_entry_size
-        self.graph.sections[cython.cast(Index, tail.id)].entry_size = engine.plt_entry_size
+        self.graph.sections[relocator.plt].entry_size = relocator.plt_entry_size
+        self.graph.sections[cython.cast(Index, tail.id)].entry_size = relocator.plt_entry_size
         self.add_entries(len(target.plt_entry.relocations))
 
     def add_entries(self, each: Index) -> cython.int:
         """The PLT's last `each` relocations are the model for those of every entry."""
-        graph, engine = self.graph, self.engine
-        plt, count = graph.sections + engine.plt, cython.cast(u64, len(self.plt_symbols))
+        graph, relocator = self.graph, self.relocator
+        plt, count = graph.sections + relocator.plt, cython.cast(u64, len(self.plt_symbols))
         before: Index = plt.relocation_count - each
         model = plt.relocations + before
         rows = cython.cast(
@@ -214,39 +235,43 @@ class SlotTables:
             for i in range(each):
                 row = rows + before + number * each + i
                 row[0] = model[i]
-                row.offset += engine.plt_header_size + number * engine.plt_entry_size
+                row.offset += relocator.plt_header_size + number * relocator.plt_entry_size
                 row.symbol = row.symbol or symbol
             imported: cython.bint = graph.symbols[symbol].flags & kinds.PREEMPTIBLE
-            slot: u64 = engine.slots_header_size + number * engine.word_size
-            kind: Index = kinds.LOAD_JUMP_SLOT if imported else kinds.LOAD_INDIRECT
-            self.add_fixup(cython.address(self.plt_fixups), engine.plt_slots, slot, symbol, kind)
+            slot: u64 = relocator.slots_header_size + number * relocator.word_size
+            kind: Index = kinds.DYN_JUMP_SLOT if imported else kinds.DYN_INDIRECT
+            self.add_dynamic_relocation(
+                cython.address(self.plt_relocations), relocator.got_plt, slot, symbol, kind
+            )
         return 0
 
     def finish(self) -> None:
         """Write the words of both tables, now that there are addresses."""
-        graph, engine = self.graph, self.engine
-        got = graph.fill_section(engine.got, graph.sections[engine.got].size)
+        graph, relocator = self.graph, self.relocator
+        got = graph.fill_section(relocator.got, graph.sections[relocator.got].size)
         for i in range(self.words.count):
-            word = cython.cast(FixupRef, self.words.data) + i
-            _write_word(engine, got + word.offset, link_time_value(engine, word))
-        slots = graph.fill_section(engine.plt_slots, graph.sections[engine.plt_slots].size)
+            word = cython.cast(DynamicRelocationRef, self.words.data) + i
+            _write_word(relocator, got + word.offset, link_time_value(relocator, word))
+        slots = graph.fill_section(relocator.got_plt, graph.sections[relocator.got_plt].size)
         lazy_offset = self.target.lazy_offset
-        for i in range(self.plt_fixups.count):
-            word = cython.cast(FixupRef, self.plt_fixups.data) + i
-            unbound: u64 = graph.sections[engine.plt].address
+        for i in range(self.plt_relocations.count):
+            word = cython.cast(DynamicRelocationRef, self.plt_relocations.data) + i
+            unbound: u64 = graph.sections[relocator.plt].address
             if lazy_offset is not None:
-                unbound = plt_address(engine, graph.symbols + word.symbol) + cython.cast(
+                unbound = plt_address(relocator, graph.symbols + word.symbol) + cython.cast(
                     u64, lazy_offset
                 )
-            _write_word(engine, slots + word.offset, unbound)
+            _write_word(relocator, slots + word.offset, unbound)
         # A dynamic linker finds its own .dynamic in the first word at _GLOBAL_OFFSET_TABLE_.
         has_header = (
-            engine.slots_header_size
+            relocator.slots_header_size
             if self.target.got_base_is_slots
             else self.target.got_header and self.tables.got.size
         )
         if has_header and self.tables.dynamic.size:
-            _write_word(engine, graph.sections[engine.got_base].data, self.tables.dynamic.address)
+            _write_word(
+                relocator, graph.sections[relocator.got_base].data, self.tables.dynamic.address
+            )
 
 
 def _relocations(stubs: list[Stub], places: dict[str, int]) -> list[tuple[int, int, int, int]]:
@@ -257,37 +282,37 @@ def _relocations(stubs: list[Stub], places: dict[str, int]) -> list[tuple[int, i
     ]
 
 
-def own_slots(graph: Graph, symbol: Index) -> SlotsRef:
+def own_slots(graph: Graph, symbol: Index) -> GotPltEntriesRef:
     """A symbol's row of slots, added if it has none. Adding one may move the others."""
     row: SymbolRef = graph.symbols + symbol
     if not row.slots:
         row.slots = graph.slots.count
-        push(graph.arena, cython.address(graph.slots), cython.sizeof(Slots))
-    return slots_of(graph, row)
+        push(graph.arena, cython.address(graph.slots), cython.sizeof(GotPltEntries))
+    return entries_of(graph, row)
 
 
-def link_time_value(engine: Engine, fixup: FixupRef) -> u64:
+def link_time_value(relocator: Relocator, dynamic_relocation: DynamicRelocationRef) -> u64:
     """What a word holds, or the addend for the dynamic linker to add its part to."""
-    symbol = engine.graph.symbols + fixup.symbol
-    if fixup.kind == kinds.LOAD_RELATIVE:
-        return target_address(engine, symbol, fixup.addend)
+    symbol = relocator.graph.symbols + dynamic_relocation.symbol
+    if dynamic_relocation.kind == kinds.DYN_RELATIVE:
+        return target_address(relocator, symbol, dynamic_relocation.addend)
     if symbol.flags & kinds.PREEMPTIBLE:
-        return fixup.addend
-    if fixup.kind == kinds.LOAD_MODULE:
-        return not engine.shared  # An executable is always module 1.
-    address = address_of(engine.graph, symbol)
-    if fixup.kind == kinds.LOAD_INDIRECT or not symbol.section:
+        return dynamic_relocation.addend
+    if dynamic_relocation.kind == kinds.DYN_MODULE:
+        return not relocator.shared  # An executable is always module 1.
+    address = address_of(relocator.graph, symbol)
+    if dynamic_relocation.kind == kinds.DYN_INDIRECT or not symbol.section:
         return address
-    if fixup.kind == kinds.LOAD_TP_OFFSET and not engine.shared:
-        return address - engine.thread_pointer
+    if dynamic_relocation.kind == kinds.DYN_TP_OFFSET and not relocator.shared:
+        return address - relocator.thread_pointer
     return (
         address
-        - engine.module_start
-        - (engine.dtp_bias if fixup.kind == kinds.LOAD_DTP_OFFSET else 0)
+        - relocator.module_start
+        - (relocator.dtp_bias if dynamic_relocation.kind == kinds.DYN_DTP_OFFSET else 0)
     )
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _write_word(engine: Engine, place: Bytes, value: u64) -> cython.void:
-    copy_bytes(place, cython.address(value), engine.word_size)
+def _write_word(relocator: Relocator, place: Bytes, value: u64) -> cython.void:
+    copy_bytes(place, cython.address(value), relocator.word_size)

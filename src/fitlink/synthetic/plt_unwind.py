@@ -8,19 +8,19 @@ from fitlink.model.handles import add_local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.synthetic.eh_frame import Unwind
-    from fitlink.synthetic.sections import Tables
+    from fitlink.synthetic.eh_frame import EhFrame
+    from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
 
 CODE_FIELD = 8
 
 
-def describe_plt(target: Target, tables: Tables, unwind: Unwind) -> None:
+def describe_plt(target: Target, tables: SyntheticSections, unwind: EhFrame) -> None:
     """Add a CIE, and an FDE for each part of the PLT, if the inputs have records too."""
     cie, entry, table = target.plt_cie, target.plt_entry, tables.plt_records
     if not (cie and entry and tables.plt.size and tables.plt.live and unwind.can_precede(table)):
         return
-    header = target.plt_header.unwind if target.engine.plt_header_size else b""
+    header = target.plt_header.unwind if target.relocator.plt_header_size else b""
     parts = [(tables.plt, header + entry.unwind)]
     if target.plt_tail and tables.plt_tail.size:
         parts.append((tables.plt_tail, target.plt_tail.unwind))

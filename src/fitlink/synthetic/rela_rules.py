@@ -14,19 +14,28 @@ from cython.cimports.fitlink.native.types import Index, Span, copy_bytes, span_o
 from fitlink.diagnostics import error, show
 from fitlink.model.handles import SectionHandle, add_section
 from fitlink.model.statements import DISCARD, OutputSection, Rule
-from fitlink.synthetic.dynamic_relocations import FixupTables
-from fitlink.synthetic.sections import Tables
+from fitlink.synthetic.dynamic_relocations import DynamicRelocationTables
+from fitlink.synthetic.sections import SyntheticSections
 
 NAMES = {b".dynbss": b".bss"}
 
 
-class FixupParts:
+class RelaParts:
     """Once there are parts, the whole table is in no output section, and only spans them."""
 
     def __init__(
-        self, graph: Graph, fixups: FixupTables, tables: Tables, outputs: list[OutputSection]
+        self,
+        graph: Graph,
+        dynamic_relocations: DynamicRelocationTables,
+        tables: SyntheticSections,
+        outputs: list[OutputSection],
     ) -> None:
-        self.graph, self.fixups, self.tables, self.outputs = graph, fixups, tables, outputs
+        self.graph, self.dynamic_relocations, self.tables, self.outputs = (
+            graph,
+            dynamic_relocations,
+            tables,
+            outputs,
+        )
         self.runs: list[tuple[OutputSection, Rule]] = []  # With the first rule of each.
         self.globs: list[tuple[bytes, int]] = []  # In the order that they match, with their runs.
         self.run_of: dict[int, int] = {}  # By the id of the relocated section.
@@ -43,9 +52,9 @@ class FixupParts:
 
     def measure(self) -> None:
         """Size the parts. The whole table has just been sized."""
-        whole = self.tables.fixups
+        whole = self.tables.dynamic_relocations
         counts: dict[int, int] = {}
-        for number in self.fixups.relocated_sections() if self.globs else ():
+        for number in self.dynamic_relocations.relocated_sections() if self.globs else ():
             counts[number] = counts.get(number, 0) + 1
         names = {number: SectionHandle(self.graph, number).name for number in counts}
         runs = {
@@ -91,14 +100,14 @@ class FixupParts:
         if not parts:
             return 0
         self._check_adjacent(parts)
-        self.tables.fixups.address = parts[0].address
+        self.tables.dynamic_relocations.address = parts[0].address
         graph: Graph = self.graph
         for part in parts:
             graph.fill_section(part.id, part.size)
-        whole = graph.sections + cython.cast(Index, self.tables.fixups.id)
+        whole = graph.sections + cython.cast(Index, self.tables.dynamic_relocations.id)
         filled = dict.fromkeys(self.parts, 0)
         row = whole.data
-        for number in self.fixups.relocated_sections():
+        for number in self.dynamic_relocations.relocated_sections():
             run = self.run_of[number]
             offset: u64 = filled[run]
             place = graph.sections[cython.cast(Index, self.parts[run].id)].data + offset

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 GOT_SYMBOL = b"_GLOBAL_OFFSET_TABLE_"
 
 
-class Tables:
+class SyntheticSections:
     def __init__(self, graph: Graph, target: Target) -> None:
         word = target.word_size
         fixed, writable = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
@@ -40,19 +40,19 @@ class Tables:
         self.versions_needed = add_section(
             graph, b".gnu.version_r", elf.SHT_GNU_VERNEED, fixed, word
         )
-        self.fixups = add_section(graph, b".rela.dyn", elf.SHT_RELA, fixed, word, row)
-        self.packed_fixups = add_section(graph, b".relr.dyn", elf.SHT_RELR, fixed, word, word)
-        self.plt_fixups = add_section(graph, b".rela.plt", elf.SHT_RELA, fixed, word, row)
-        self.static_fixups = add_section(graph, b".rela.iplt", elf.SHT_RELA, fixed, word, row)
+        self.dynamic_relocations = add_section(graph, b".rela.dyn", elf.SHT_RELA, fixed, word, row)
+        self.packed_relocations = add_section(graph, b".relr.dyn", elf.SHT_RELR, fixed, word, word)
+        self.plt_relocations = add_section(graph, b".rela.plt", elf.SHT_RELA, fixed, word, row)
+        self.static_relocations = add_section(graph, b".rela.iplt", elf.SHT_RELA, fixed, word, row)
         self.plt = add_section(graph, b".plt", bits, fixed | elf.SHF_EXECINSTR, 16)
         self.plt_tail = add_section(graph, b".plt", bits, fixed | elf.SHF_EXECINSTR, 16)
         self.plt_records = add_section(graph, b".eh_frame", bits, fixed, 4)
-        self.unwind_index = add_section(graph, b".eh_frame_hdr", bits, fixed, 4)
+        self.eh_frame_hdr = add_section(graph, b".eh_frame_hdr", bits, fixed, 4)
         self.sframe = add_section(graph, b".sframe", bits, fixed, 8)
         self.constant_copies = add_section(graph, b".data.rel.ro", bits, writable)
         self.dynamic = add_section(graph, b".dynamic", elf.SHT_DYNAMIC, writable, word, 2 * word)
         self.got = add_section(graph, b".got", bits, writable, word, word)
-        self.plt_slots = add_section(graph, b".got.plt", bits, writable, word, word)
+        self.got_plt = add_section(graph, b".got.plt", bits, writable, word, word)
         self.copies = add_section(graph, b".dynbss", elf.SHT_NOBITS, writable)
 
         self.comment = add_section(graph, b".comment", bits, elf.SHF_MERGE | elf.SHF_STRINGS, 1, 1)

@@ -45,7 +45,7 @@ from cython.cimports.fitlink.native.types import (
     write64,
 )
 from cython.cimports.fitlink.synthetic.sframe import Function, FunctionRef
-from cython.cimports.fitlink.targets.relocate import Engine, HowtoRef
+from cython.cimports.fitlink.targets.relocate import HowtoRef, Relocator
 
 from fitlink.diagnostics import error
 from fitlink.elf.known import SFRAME_ABIS, SHT_GNU_SFRAME
@@ -65,7 +65,7 @@ SIGN = cython.declare(u32, 1 << 31)
 class SFrame:
     """The steps are reading, `measure` once it is known what is live, and `finish`."""
 
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     section: Index
     functions: Vector
@@ -75,7 +75,7 @@ class SFrame:
     convention: bytes  # The ABI and its two fixed offsets, as a header has them.
 
     def __init__(self, target: Target, section: Index, places: list[tuple[int, int]]) -> None:
-        self.engine, self.graph, self.section = target.engine, target.graph, section
+        self.relocator, self.graph, self.section = target.relocator, target.graph, section
         self.flags = FRAME_POINTER | FROM_FIELD
         self.abi = SFRAME_ABIS.get(target.machine, 0)
         self.convention = b""
@@ -146,7 +146,7 @@ class SFrame:
         view, table = cython.address(file.view), contents + start
         version = table[2]
         entry = table + HEADER_SIZE + read32(table + 20) + position * _entry_size(version)
-        rules = self.engine.table
+        rules = self.relocator.table
         howto = rules.rows + (relocation.type if relocation.type < rules.public_count else 0)
         if contents + relocation.offset != entry or relocation.symbol >= view.symbol_count:
             damaged(view, "a relocation in .sframe is not for a function")
@@ -200,14 +200,14 @@ class SFrame:
         self.functions.count = count
         if count:
             self.graph.fill_section(self.section, size)
-        if count and self.engine.relocatable:
+        if count and self.relocator.relocatable:
             self.write(cython.NULL)
             self.add_relocations()
 
     def finish(self) -> None:
         """Write the table of a final link."""
         section, count = self.graph.sections + self.section, self.functions.count
-        if not count or self.engine.relocatable:
+        if not count or self.relocator.relocatable:
             return
         keys = cython.cast(Words, self.graph.arena.allocate(count * cython.sizeof(u64)))
         for i in range(count):
@@ -269,7 +269,7 @@ class SFrame:
     def add_relocations(self) -> cython.int:
         """Make the table like an input's, with a relocation for each function's start."""
         kind: Index = 0
-        while not _is_distance(self.engine.table.rows + kind, _start_size(self.version)):
+        while not _is_distance(self.relocator.table.rows + kind, _start_size(self.version)):
             kind += 1
         section, count = self.graph.sections + self.section, self.functions.count
         rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))

@@ -3,11 +3,11 @@ cimport cython
 from fitlink.model.graph cimport Graph, SymbolRef
 from fitlink.native.types cimport Bytes, Index, Indices, Words, u32, u64
 from fitlink.elf.view cimport ElfSymbol
-from fitlink.targets.relocate cimport Engine
+from fitlink.targets.relocate cimport Relocator
 
 @cython.final
 cdef class EntryWriter:
-    cdef Engine engine
+    cdef Relocator relocator
     cdef Graph graph
     cdef bint relocatable
     cdef u64 size

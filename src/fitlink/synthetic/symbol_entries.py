@@ -17,18 +17,18 @@ from cython.cimports.fitlink.native.types import (
     write16,
     write32,
 )
-from cython.cimports.fitlink.targets.relocate import Engine, plt_address
+from cython.cimports.fitlink.targets.relocate import Relocator, plt_address
 
 from fitlink.model.statements import OutputSection
 
 
 class EntryWriter:
-    def __init__(self, engine: Engine, outputs: list[OutputSection], bins: Index = 0) -> None:
+    def __init__(self, relocator: Relocator, outputs: list[OutputSection], bins: Index = 0) -> None:
         """The bins of a relocatable output follow `outputs`, in both numbers and indexes."""
-        self.engine = engine
-        self.graph = engine.graph
-        self.relocatable = engine.relocatable
-        self.size = 8 + 2 * engine.word_size
+        self.relocator = relocator
+        self.graph = relocator.graph
+        self.relocatable = relocator.relocatable
+        self.size = 8 + 2 * relocator.word_size
         self.positions: Indices = cython.NULL
         first_bin: Index = len(outputs) + 1
         room: u64 = first_bin + bins
@@ -80,12 +80,14 @@ class EntryWriter:
         elif self.relocatable:
             value -= self.addresses[index]
         elif symbol.flags & kinds.ADDRESS_IS_PLT and (dynamic or not symbol.section):
-            value, kind, size = plt_address(self.engine, symbol), elf.STT_FUNC, 0
+            value, kind, size = plt_address(self.relocator, symbol), elf.STT_FUNC, 0
             index = (
-                self.indexes[self.graph.sections[self.engine.plt].output] if symbol.section else 0
+                self.indexes[self.graph.sections[self.relocator.plt].output]
+                if symbol.section
+                else 0
             )
         elif kind == elf.STT_TLS and symbol.section:
-            value -= self.engine.module_start
+            value -= self.relocator.module_start
         if kind == elf.STT_SECTION:  # An input's section is only a label within the output's.
             kind = elf.STT_NOTYPE
 
@@ -102,7 +104,7 @@ class EntryWriter:
         """Write an entry, in the section `index` unless that is 0. Return as `write` does."""
         if index:
             entry.section = index if index < elf.SHN_LORESERVE else elf.SHN_XINDEX
-        if self.engine.word_size == 8:
+        if self.relocator.word_size == 8:
             cython.cast(ElfSymbolRef, row)[0] = entry
         else:
             write32(row, entry.name)

@@ -96,10 +96,10 @@ class SymbolTable(Task):
     def build(self) -> list[OutputSection]:
         """Return .symtab, .strtab and, if sections are too many for 16 bits, .symtab_shndx."""
         entries = self.entries
-        self.run(self.batches.count, self.graph.crew)
+        self.run(self.batches.count, self.graph.thread_pool)
         runs = self.number_runs()
         rows = _streamed(b".symtab", elf.SHT_SYMTAB, Rows(entries), runs)
-        rows.alignment, rows.entry_size = entries.engine.word_size, entries.size
+        rows.alignment, rows.entry_size = entries.relocator.word_size, entries.size
         sections = [rows, _streamed(b".strtab", elf.SHT_STRTAB, Texts(entries), runs)]
         if entries.last_index >= elf.SHN_LORESERVE:
             indexes = _streamed(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, LargeIndexes(entries), runs)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Segment, Statement
-    from fitlink.targets.relocate import Engine, Table
+    from fitlink.targets.relocate import Relocator, Table
 
 
 class Stub:
@@ -44,7 +44,7 @@ class Target:
 
     machine: int
     word_size: int
-    engine_class: type[Engine]
+    relocator_class: type[Relocator]
     relocations: Table
 
     known_flags = 0  # In e_flags. An input with any other follows rules that we do not know.
@@ -95,7 +95,7 @@ class Target:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
-        self.engine = self.engine_class(graph, options, self.word_size, self.relocations)
+        self.relocator = self.relocator_class(graph, options, self.word_size, self.relocations)
         self.flags = 0
         self.os_abi = bytes([elf.ELFOSABI_NONE, 0])  # With the ABI's version.
         self.attributes = b""

@@ -27,12 +27,12 @@ cdef struct Howto:
 
 ctypedef Howto* HowtoRef
 
-# In Engine.addresses, each symbol's final address is doubled. These are the other values.
+# In Relocator.addresses, each symbol's final address is doubled. These are the other values.
 cdef enum:
     LONG_WAY = 0        # its row must be read
     FOR_CALLS = 1       # added to the address of a PLT entry; alone, it is a merged section
 
-# One relocation on its way through the engine.
+# One relocation on its way through the relocator.
 cdef struct Site:
     SectionRef section
     RelaRef relocation
@@ -55,7 +55,7 @@ cdef class Table:
     cdef Index public_count
     cdef readonly dict names
 
-cdef class Engine:
+cdef class Relocator:
     cdef readonly Graph graph
     cdef readonly Table table
     cdef readonly list problems
@@ -66,41 +66,41 @@ cdef class Engine:
     cdef u8 word_size
     cdef bint shared, position_independent, relocatable
     cdef public bint relax, dynamic
-    cdef public Index got, got_base, plt, plt_slots, module_slot
+    cdef public Index got, got_base, plt, got_plt, module_slot
     cdef public u64 plt_header_size, plt_entry_size, slots_header_size
     cdef public u64 thread_pointer, module_start, dtp_bias
 
-    cdef int refine(self, SiteRef site) except? -1 nogil
+    cdef int relax_type(self, SiteRef site) except? -1 nogil
     cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
     cdef i64 implicit_addend(self, HowtoRef howto, Bytes place) noexcept nogil
     cdef bint is_call(self, SiteRef site) noexcept nogil
     cdef bint takes_own_address(self, SectionRef section) noexcept nogil
     cdef int report(self, SiteRef site, int problem) except -1 with gil
 
-cdef int decode(Engine engine, SiteRef site, SectionRef section, Index position) except -1 nogil
-cdef u64 target_address(Engine engine, SymbolRef symbol, i64 addend) noexcept nogil
-cdef u64 plt_address(Engine engine, SymbolRef symbol) noexcept nogil
-cdef i64 evaluate(Engine engine, SiteRef site) noexcept nogil
+cdef int decode(Relocator relocator, SiteRef site, SectionRef section, Index position) except -1 nogil
+cdef u64 target_address(Relocator relocator, SymbolRef symbol, i64 addend) noexcept nogil
+cdef u64 plt_address(Relocator relocator, SymbolRef symbol) noexcept nogil
+cdef i64 evaluate(Relocator relocator, SiteRef site) noexcept nogil
 cdef void encode(HowtoRef howto, Bytes place, i64 value) noexcept nogil
-cdef int relocate(Engine engine, SectionRef section, Bytes contents) except -1 nogil
-cdef int relocate_some(Engine engine, SectionRef section, Bytes contents, Index position, Index end) except -1 nogil
+cdef int relocate(Relocator relocator, SectionRef section, Bytes contents) except -1 nogil
+cdef int relocate_some(Relocator relocator, SectionRef section, Bytes contents, Index position, Index end) except -1 nogil
 cdef int sort_relocations(Graph graph, SectionRef section) except -1 nogil
-cdef i64 tombstone(Engine engine, SectionRef section) noexcept nogil
-cdef int read_addends(Engine engine, SectionRef section) except -1 nogil
+cdef i64 tombstone(Relocator relocator, SectionRef section) noexcept nogil
+cdef int read_addends(Relocator relocator, SectionRef section) except -1 nogil
 
 
 cdef inline bint in_range(HowtoRef howto, i64 value) noexcept nogil:
     return howto.minimum <= value <= howto.maximum
 
 # Fill in a site as the input has it: not relaxed, and not checked. An unknown type does nothing.
-cdef inline int read_site(Engine engine, SiteRef site, SectionRef section, Index position) except -1 nogil:
+cdef inline int read_site(Relocator relocator, SiteRef site, SectionRef section, Index position) except -1 nogil:
     cdef RelaRef relocation = section.relocations + position
     site.section, site.relocation = section, relocation
     site.offset, site.addend, site.value = relocation.offset, relocation.addend, 0
-    site.howto = engine.table.rows + (relocation.type if relocation.type < engine.table.public_count else 0)
-    site.symbol_id = symbol_of(engine.graph, section, relocation)
-    site.symbol = engine.graph.symbols + site.symbol_id
+    site.howto = relocator.table.rows + (relocation.type if relocation.type < relocator.table.public_count else 0)
+    site.symbol_id = symbol_of(relocator.graph, section, relocation)
+    site.symbol = relocator.graph.symbols + site.symbol_id
     return 0
 
-cdef inline void retype(Engine engine, SiteRef site, Index type) noexcept nogil:
-    site.howto = engine.table.rows + type
+cdef inline void retype(Relocator relocator, SiteRef site, Index type) noexcept nogil:
+    site.howto = relocator.table.rows + type

@@ -2,7 +2,7 @@
 
 A relocation type is a row of its target's table: a subject (the symbol, its GOT slot, ...), an
 origin to subtract (the place, its page, ...), a range, and the bits that receive the result. A
-target's subclass of `Engine` adds only what a table cannot say. Scanning and writing both go
+target's subclass of `Relocator` adds only what a table cannot say. Scanning and writing both go
 through `decode`, so they cannot disagree about a relaxation.
 """
 
@@ -16,7 +16,7 @@ from cython.cimports.fitlink.model.graph import (
     SymbolRef,
     address_in,
     address_of,
-    slots_of,
+    entries_of,
     symbol_of,
 )
 from cython.cimports.fitlink.model.lookahead import fetch_pieces
@@ -103,7 +103,9 @@ class Table:
         row.type, row.subject, row.origin, row.size = number, subject, origin, size
         row.minimum, row.maximum = limits
         row.flags = flags if slices else flags | kinds.WHOLE
-        if subject in (kinds.SYMBOL, kinds.CALLEE) and not flags & (kinds.REFINED | kinds.PATCHED):
+        if subject in (kinds.SYMBOL, kinds.CALLEE) and not flags & (
+            kinds.RELAXABLE | kinds.PATCHED
+        ):
             row.flags |= kinds.PLAIN
         row.misalignment = alignment - 1
         row.bias = bias
@@ -136,7 +138,7 @@ class Problem:
         self.value = value
 
 
-class Engine:
+class Relocator:
     def __init__(self, graph: Graph, options: Options, word_size: u8, table: Table) -> None:
         self.graph = graph
         self.table = table
@@ -150,7 +152,7 @@ class Engine:
         self.relax = options.relax
         self.dynamic = False
         # The linker's tables, once they exist, and the thread-local data, once it is placed.
-        self.got = self.got_base = self.plt = self.plt_slots = self.module_slot = 0
+        self.got = self.got_base = self.plt = self.got_plt = self.module_slot = 0
         self.plt_header_size = self.plt_entry_size = self.slots_header_size = 0
         self.thread_pointer = self.module_start = self.dtp_bias = 0
         # The values that the user chose for references to dropped code. The last choice wins.
@@ -160,8 +162,8 @@ class Engine:
         for pattern, value in reversed(options.tombstones):
             self.tombstones[self.tombstone_sections.add(pattern)] = value
 
-    def refine(self, site: SiteRef) -> cython.int:
-        """Choose another type for a REFINED site, from what is known before layout."""
+    def relax_type(self, site: SiteRef) -> cython.int:
+        """Choose another type for a RELAXABLE site, from what is known before layout."""
         return 0
 
     def patch(self, site: SiteRef, contents: Bytes) -> cython.int:
@@ -209,49 +211,51 @@ class Engine:
         return to_bytes(contents, row.size)
 
 
-def decode(engine: Engine, site: SiteRef, section: SectionRef, position: Index) -> cython.int:
+def decode(relocator: Relocator, site: SiteRef, section: SectionRef, position: Index) -> cython.int:
     """Fill in a site. Return 0 if there is nothing to do for it, or it was reported."""
-    return _decode(engine, site, section, position)
+    return _decode(relocator, site, section, position)
 
 
-def evaluate(engine: Engine, site: SiteRef) -> i64:
-    return _evaluate(engine, site)
+def evaluate(relocator: Relocator, site: SiteRef) -> i64:
+    return _evaluate(relocator, site)
 
 
 def encode(howto: HowtoRef, place: Bytes, value: i64) -> cython.void:
     _encode(howto, place, value)
 
 
-def relocate(engine: Engine, section: SectionRef, contents: Bytes) -> cython.int:
+def relocate(relocator: Relocator, section: SectionRef, contents: Bytes) -> cython.int:
     """Apply a section's relocations to a copy of its bytes."""
-    return relocate_some(engine, section, contents, 0, section.relocation_count)
+    return relocate_some(relocator, section, contents, 0, section.relocation_count)
 
 
 def relocate_some(
-    engine: Engine, section: SectionRef, contents: Bytes, position: Index, end: Index
+    relocator: Relocator, section: SectionRef, contents: Bytes, position: Index, end: Index
 ) -> cython.int:
     site = cython.declare(Site)
     here = cython.address(site)
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
-    fetch_pieces(engine.graph, section, position, end)
-    has_short_way: cython.bint = engine.address_count and not section.state & kinds.DIRECT_SYMBOLS
+    fetch_pieces(relocator.graph, section, position, end)
+    has_short_way: cython.bint = (
+        relocator.address_count and not section.state & kinds.DIRECT_SYMBOLS
+    )
     while position < end:
         if has_short_way:
-            position = _relocate_plain(engine, section, contents, position, end)
+            position = _relocate_plain(relocator, section, contents, position, end)
             if position == end:
                 break
-        wanted = _decode(engine, here, section, position)
+        wanted = _decode(relocator, here, section, position)
         position += 1 + site.consumed
         if not wanted:
             continue
-        is_live: cython.bint = loaded or _is_described(engine, here)
-        site.value = _evaluate(engine, here) if is_live else tombstone(engine, section)
-        if site.howto.flags & kinds.PATCHED and engine.patch(here, contents):
+        is_live: cython.bint = loaded or _is_described(relocator, here)
+        site.value = _evaluate(relocator, here) if is_live else tombstone(relocator, section)
+        if site.howto.flags & kinds.PATCHED and relocator.patch(here, contents):
             continue
         if is_live and not in_range(site.howto, site.value):
-            engine.report(here, kinds.OUT_OF_RANGE)
+            relocator.report(here, kinds.OUT_OF_RANGE)
         elif is_live and site.value & site.howto.misalignment:
-            engine.report(here, kinds.MISALIGNED)
+            relocator.report(here, kinds.MISALIGNED)
         _encode(site.howto, contents + site.offset, site.value)
     return 0
 
@@ -260,15 +264,15 @@ def relocate_some(
 @cython.nogil
 @cython.exceptval(check=False)
 def _relocate_plain(
-    engine: Engine, section: SectionRef, contents: Bytes, position: Index, end: Index
+    relocator: Relocator, section: SectionRef, contents: Bytes, position: Index, end: Index
 ) -> Index:
     """Apply relocations until one is not plain or is at fault, and return its position."""
-    file = engine.graph.objects + section.file
+    file = relocator.graph.objects + section.file
     ids, id_count = file.symbol_ids, file.view.symbol_count
-    howtos, type_count = engine.table.rows, engine.table.public_count
+    howtos, type_count = relocator.table.rows, relocator.table.public_count
     rows, addresses, start, size = (
         section.relocations,
-        engine.addresses,
+        relocator.addresses,
         section.address,
         section.size,
     )
@@ -286,10 +290,12 @@ def _relocate_plain(
             break
         address: u64 = (known >> 1) + row.addend
         if known == FOR_CALLS:
-            address = _target_address(engine, engine.graph.symbols + ids[row.symbol], row.addend)
+            address = _target_address(
+                relocator, relocator.graph.symbols + ids[row.symbol], row.addend
+            )
         elif known & FOR_CALLS and howto.subject != kinds.CALLEE:
             break
-        value = _from_origin(engine, howto, address, start + row.offset)
+        value = _from_origin(relocator, howto, address, start + row.offset)
         if not in_range(howto, value) or value & howto.misalignment:
             break
         _encode(howto, contents + row.offset, value)
@@ -297,14 +303,16 @@ def _relocate_plain(
     return position
 
 
-def read_addends(engine: Engine, section: SectionRef) -> cython.int:
+def read_addends(relocator: Relocator, section: SectionRef) -> cython.int:
     """Move the addends of a REL section into its rows. Bad rows are reported when decoded."""
     for i in range(section.relocation_count):
         relocation = section.relocations + i
-        if relocation.type < engine.table.public_count:
-            howto = engine.table.rows + relocation.type
+        if relocation.type < relocator.table.public_count:
+            howto = relocator.table.rows + relocation.type
             if fits(relocation.offset, howto.size, section.size):
-                relocation.addend = engine.implicit_addend(howto, section.data + relocation.offset)
+                relocation.addend = relocator.implicit_addend(
+                    howto, section.data + relocation.offset
+                )
     return 0
 
 
@@ -327,44 +335,46 @@ def sort_relocations(graph: Graph, section: SectionRef) -> cython.int:
     return 0
 
 
-def target_address(engine: Engine, symbol: SymbolRef, addend: i64) -> u64:
-    number: Index = symbol - engine.graph.symbols
-    known: i64 = engine.addresses[number] if number < engine.address_count else LONG_WAY
+def target_address(relocator: Relocator, symbol: SymbolRef, addend: i64) -> u64:
+    number: Index = symbol - relocator.graph.symbols
+    known: i64 = relocator.addresses[number] if number < relocator.address_count else LONG_WAY
     if known == LONG_WAY or known & FOR_CALLS:
-        return _target_address(engine, symbol, addend)
+        return _target_address(relocator, symbol, addend)
     return (known >> 1) + addend
 
 
-def plt_address(engine: Engine, symbol: SymbolRef) -> u64:
-    start = engine.graph.sections[engine.plt].address + engine.plt_header_size
-    return start + slots_of(engine.graph, symbol).plt * engine.plt_entry_size
+def plt_address(relocator: Relocator, symbol: SymbolRef) -> u64:
+    start = relocator.graph.sections[relocator.plt].address + relocator.plt_header_size
+    return start + entries_of(relocator.graph, symbol).plt * relocator.plt_entry_size
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
-def _decode(engine: Engine, site: SiteRef, section: SectionRef, position: Index) -> cython.int:
+def _decode(
+    relocator: Relocator, site: SiteRef, section: SectionRef, position: Index
+) -> cython.int:
     relocation = section.relocations + position
     site.section = section
     site.relocation = relocation
     site.consumed = 0
-    site.symbol_id = symbol_of(engine.graph, section, relocation)
-    site.symbol = engine.graph.symbols + site.symbol_id
+    site.symbol_id = symbol_of(relocator.graph, section, relocation)
+    site.symbol = relocator.graph.symbols + site.symbol_id
     site.offset = relocation.offset
     site.addend = relocation.addend
     site.value = 0
     own: cython.bint = section.state & kinds.SYNTHETIC
     known: cython.bint = relocation.type < (
-        engine.table.count if own else engine.table.public_count
+        relocator.table.count if own else relocator.table.public_count
     )
-    howto = site.howto = engine.table.rows + (relocation.type if known else 0)
+    howto = site.howto = relocator.table.rows + (relocation.type if known else 0)
     if not known or howto.subject == kinds.UNSUPPORTED:
-        return engine.report(site, kinds.UNKNOWN_TYPE)
+        return relocator.report(site, kinds.UNKNOWN_TYPE)
     if not fits(site.offset, howto.size, section.size):
-        return engine.report(site, kinds.OUTSIDE_SECTION)
-    if howto.flags & kinds.REFINED and section.flags & elf.SHF_ALLOC:
+        return relocator.report(site, kinds.OUTSIDE_SECTION)
+    if howto.flags & kinds.RELAXABLE and section.flags & elf.SHF_ALLOC:
         site.following = section.relocation_count - position - 1
-        engine.refine(site)
+        relocator.relax_type(site)
     return site.howto.subject != kinds.NOTHING or site.howto.flags & kinds.PATCHED
 
 
@@ -372,36 +382,36 @@ def _decode(engine: Engine, site: SiteRef, section: SectionRef, position: Index)
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _target_address(engine: Engine, symbol: SymbolRef, addend: i64) -> u64:
+def _target_address(relocator: Relocator, symbol: SymbolRef, addend: i64) -> u64:
     """S + A. After a section's own symbol, the addend chooses the piece of a merged section."""
     if symbol.type == elf.STT_SECTION and addend >= 0:
-        return address_in(engine.graph, symbol.section, symbol.value + addend)
+        return address_in(relocator.graph, symbol.section, symbol.value + addend)
     if symbol.flags & kinds.ADDRESS_IS_PLT:
-        return plt_address(engine, symbol) + addend
-    return address_of(engine.graph, symbol) + addend
+        return plt_address(relocator, symbol) + addend
+    return address_of(relocator.graph, symbol) + addend
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _evaluate(engine: Engine, site: SiteRef) -> i64:
+def _evaluate(relocator: Relocator, site: SiteRef) -> i64:
     howto = site.howto
     value: u64
     if howto.subject == kinds.SYMBOL or (
         howto.subject == kinds.CALLEE and not site.symbol.flags & kinds.NEEDS_PLT
     ):
-        value = _target_address(engine, site.symbol, site.addend)
+        value = _target_address(relocator, site.symbol, site.addend)
     else:
-        value = _other_subject(engine, site) + site.addend
-    return _from_origin(engine, howto, value, site.section.address + site.offset)
+        value = _other_subject(relocator, site) + site.addend
+    return _from_origin(relocator, howto, value, site.section.address + site.offset)
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _from_origin(engine: Engine, howto: HowtoRef, value: u64, place: u64) -> i64:
+def _from_origin(relocator: Relocator, howto: HowtoRef, value: u64, place: u64) -> i64:
     if howto.origin == kinds.FROM_PLACE:
         value -= place
     elif howto.origin == kinds.FROM_ZERO:
@@ -411,49 +421,51 @@ def _from_origin(engine: Engine, howto: HowtoRef, value: u64, place: u64) -> i64
     elif howto.origin == kinds.FROM_PAGE:
         value = (value & PAGE_MASK) - (place & PAGE_MASK)
     elif howto.origin == kinds.FROM_GOT:
-        value -= engine.graph.sections[engine.got_base].address
+        value -= relocator.graph.sections[relocator.got_base].address
     elif howto.origin == kinds.FROM_GOT_PAGE:
-        value -= engine.graph.sections[engine.got_base].address & PAGE_MASK
+        value -= relocator.graph.sections[relocator.got_base].address & PAGE_MASK
     # A 32-bit machine's arithmetic wraps, so every address is in reach of a 32-bit field.
-    return sign_extend(value, 32) if engine.word_size == 4 else cython.cast(i64, value)
+    return sign_extend(value, 32) if relocator.word_size == 4 else cython.cast(i64, value)
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _other_subject(engine: Engine, site: SiteRef) -> u64:
+def _other_subject(relocator: Relocator, site: SiteRef) -> u64:
     subject, symbol = site.howto.subject, site.symbol
-    sections = engine.graph.sections
-    slots = slots_of(engine.graph, symbol)
+    sections = relocator.graph.sections
+    slots = entries_of(relocator.graph, symbol)
     if subject == kinds.CALLEE:
-        return plt_address(engine, symbol)
+        return plt_address(relocator, symbol)
     if subject == kinds.SYMBOL_SIZE:
         return symbol.size
     if subject == kinds.GOT_SLOT:
-        return sections[engine.got].address + slots.got
+        return sections[relocator.got].address + slots.got
     if subject == kinds.GOT_BASE:
-        return sections[engine.got_base].address
+        return sections[relocator.got_base].address
     if subject == kinds.PLT_SLOT:
-        start = sections[engine.plt_slots].address + engine.slots_header_size
-        return start + cython.cast(u64, slots.plt) * engine.word_size
+        start = sections[relocator.got_plt].address + relocator.slots_header_size
+        return start + cython.cast(u64, slots.plt) * relocator.word_size
     if subject == kinds.PLT_NUMBER:
         return slots.plt
     if subject == kinds.TP_OFFSET:
-        return address_of(engine.graph, symbol) - engine.thread_pointer if symbol.section else 0
+        return (
+            address_of(relocator.graph, symbol) - relocator.thread_pointer if symbol.section else 0
+        )
     if subject == kinds.DTP_OFFSET:
         return (
-            address_of(engine.graph, symbol) - engine.module_start - engine.dtp_bias
+            address_of(relocator.graph, symbol) - relocator.module_start - relocator.dtp_bias
             if symbol.section
             else 0
         )
     if subject == kinds.TP_SLOT:
-        return sections[engine.got].address + slots.tp
+        return sections[relocator.got].address + slots.tp
     if subject == kinds.TLS_PAIR:
-        return sections[engine.got].address + slots.pair
+        return sections[relocator.got].address + slots.pair
     if subject == kinds.TLS_DESCRIPTOR:
-        return sections[engine.got].address + slots.descriptor
+        return sections[relocator.got].address + slots.descriptor
     if subject == kinds.TLS_MODULE:
-        return sections[engine.got].address + engine.module_slot
+        return sections[relocator.got].address + relocator.module_slot
     return 0
 
 
@@ -485,11 +497,11 @@ def _encode(howto: HowtoRef, place: Bytes, value: i64) -> cython.void:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_described(engine: Engine, site: SiteRef) -> cython.bint:
+def _is_described(relocator: Relocator, site: SiteRef) -> cython.bint:
     """Folded code keeps only its line numbers, so that a breakpoint can still be set in it."""
     if site.symbol.flags & kinds.FOLDED:
         return not compare_text(site.section.name, b".debug_line")
-    return engine.graph.sections[site.symbol.section].state & kinds.LIVE
+    return relocator.graph.sections[site.symbol.section].state & kinds.LIVE
 
 
 @cython.cfunc
@@ -513,13 +525,13 @@ def _insert(field: u64, part: Slice, bits: u64) -> u64:
     return field & ~(mask << part.target) | (bits >> part.source & mask) << part.target
 
 
-def tombstone(engine: Engine, section: SectionRef) -> i64:
+def tombstone(relocator: Relocator, section: SectionRef) -> i64:
     """What debug information says of dropped code. A pair of zeros would end DWARF 4's lists."""
-    if engine.tombstone_sections.patterns.count > 1:
+    if relocator.tombstone_sections.patterns.count > 1:
         size = text_length(section.name)
-        chosen = engine.tombstone_sections.first_match(section.name, size, cython.NULL)
+        chosen = relocator.tombstone_sections.first_match(section.name, size, cython.NULL)
         if chosen:
-            return sign_extend(engine.tombstones[chosen], 8 * engine.word_size)
+            return sign_extend(relocator.tombstones[chosen], 8 * relocator.word_size)
     return not compare_text(section.name, b".debug_ranges") or not compare_text(
         section.name, b".debug_loc"
     )

@@ -9,37 +9,37 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SymbolRef, address_of
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Index, Words, i64, prefetch, u64
-from cython.cimports.fitlink.targets.relocate import FOR_CALLS, LONG_WAY, Engine, plt_address
+from cython.cimports.fitlink.targets.relocate import FOR_CALLS, LONG_WAY, Relocator, plt_address
 
 LOOK_AHEAD = cython.declare(Index, 16)
 
 
-def tabulate_addresses(engine: Engine) -> None:
+def tabulate_addresses(relocator: Relocator) -> None:
     """From here on, no section may move and no symbol may change."""
-    graph = engine.graph
+    graph = relocator.graph
     size: u64 = graph.symbol_count * cython.sizeof(u64)
-    engine.addresses = cython.cast(Words, graph.arena.allocate(size))
-    Tabulator(engine).run_on_rows(graph.symbol_count, graph.crew)
-    engine.address_count = graph.symbol_count
+    relocator.addresses = cython.cast(Words, graph.arena.allocate(size))
+    Tabulator(relocator).run_on_rows(graph.symbol_count, graph.thread_pool)
+    relocator.address_count = graph.symbol_count
 
 
 @cython.final
 @cython.cclass
 class Tabulator(Task):
-    engine: Engine
+    relocator: Relocator
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, relocator: Relocator) -> None:
+        self.relocator = relocator
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        symbols, sections = self.engine.graph.symbols, self.engine.graph.sections
+        symbols, sections = self.relocator.graph.symbols, self.relocator.graph.sections
         for number in range(first, end):
             if number + LOOK_AHEAD < end:
                 prefetch(sections + symbols[number + LOOK_AHEAD].section)
-            self.engine.addresses[number] = self.entry_for(symbols + number)
+            self.relocator.addresses[number] = self.entry_for(symbols + number)
         return 0
 
     @cython.cfunc
@@ -47,14 +47,14 @@ class Tabulator(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def entry_for(self, symbol: SymbolRef) -> i64:
-        section = self.engine.graph.sections + symbol.section
+        section = self.relocator.graph.sections + symbol.section
         if symbol.flags & kinds.FOLDED or not section.state & kinds.LIVE:
             return LONG_WAY
         if symbol.flags & kinds.NEEDS_PLT:
-            return _doubled(plt_address(self.engine, symbol), FOR_CALLS)
+            return _doubled(plt_address(self.relocator, symbol), FOR_CALLS)
         if section.pieces and symbol.type == elf.STT_SECTION:
             return FOR_CALLS
-        return _doubled(address_of(self.engine.graph, symbol), 0)
+        return _doubled(address_of(self.relocator.graph, symbol), 0)
 
 
 @cython.cfunc

@@ -50,7 +50,7 @@ SLIM_MARKER = b"__gnu_lto_slim"  # All that the symbol table of gcc's bytecode h
 
 @cython.final
 @cython.cclass
-class Shelf:
+class LazyArchive:
     """An archive in a link: its index, and which members have been taken.
 
     One with no path is a list of files, as --start-lib gives.
@@ -142,7 +142,7 @@ class Shelf:
         while True:
             mark = cython.cast(Bytes, find_byte(self.marks + entry, WANTED, self.count - entry))
             if not mark and not entry:
-                self.resolver.scout.leave(self.source)
+                self.resolver.read_ahead.leave(self.source)
                 return len(self.taken) > before
             if not mark:
                 entry, swept = 0, self.count
@@ -193,10 +193,10 @@ class Shelf:
             member, False
         )
 
-    def send_scout(self) -> None:
+    def request_read_ahead(self) -> None:
         if self.archive.index is not None:
             self.find_directory()
-            self.resolver.scout.send(self.source, self.directory)
+            self.resolver.read_ahead.send(self.source, self.directory)
 
     @cython.cfunc
     def find_directory(self) -> cython.int:
@@ -231,7 +231,7 @@ class Shelf:
             self.make_directory()
         else:
             self.find_directory()
-            names = self.resolver.scout.names_at(self.source, self.directory.text.data)
+            names = self.resolver.read_ahead.names_at(self.source, self.directory.text.data)
         count = self.count = self.directory.count
         if not names:
             names = self.resolver.names_for(count)

@@ -13,7 +13,7 @@ from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode, Options
 from fitlink.model.statements import Assignment, Script, Version, flatten
-from fitlink.passes.inputs.archives import Shelf, is_anything_on_offer
+from fitlink.passes.inputs.archives import LazyArchive, is_anything_on_offer
 from fitlink.passes.inputs.mapped_files import Source, bytecode_sections, prefixed, source_of
 from fitlink.passes.inputs.resolve import Resolver
 from fitlink.passes.inputs.search_paths import Finder, library_names
@@ -51,11 +51,11 @@ class Loader(Finder):
         self.visa: list[tuple[bytes, Source]] = []
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.machine_chosen_by = ""
-        self.shelves: dict[bytes, Shelf] = {}
+        self.lazy_archives: dict[bytes, LazyArchive] = {}
         self.archives: list[bytes] = []  # Their paths, once all is loaded.
         self.found_libraries: dict[object, bytes] = {}
-        self.given: dict[Shelf | Offer, None] = {}  # In the order that their turns came.
-        self.groups: list[list[Shelf | Offer]] = []
+        self.given: dict[LazyArchive | Offer, None] = {}  # In the order that their turns came.
+        self.groups: list[list[LazyArchive | Offer]] = []
         self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
         self.scripts_read = 0
@@ -75,10 +75,10 @@ class Loader(Finder):
         try:
             self._load()
         finally:
-            self.resolver.scout.stop()
+            self.resolver.read_ahead.stop()
             self.given.clear()
-            self.archives = list(self.shelves)
-            self.shelves.clear()  # They refer to this loader, and would keep it alive.
+            self.archives = list(self.lazy_archives)
+            self.lazy_archives.clear()  # They refer to this loader, and would keep it alive.
             options.output = options.output or options.default_output
             if options.trace or options.verbose:
                 self.outcome.listing += map(str, self.graph.files[1:])
@@ -222,7 +222,7 @@ class Loader(Finder):
         return parser
 
     def _open_ahead(self, items: list[Input]) -> None:
-        """Give the scout its errands. Any error comes again in its turn."""
+        """Ask for the inputs to be read ahead. Any error comes again in its turn."""
         try:
             for item in items:
                 if item.kind == "library":
@@ -231,15 +231,15 @@ class Loader(Finder):
                     self._announce(self.path_of(item))
         except LinkError:
             return
-        self.resolver.scout.expect_names()
+        self.resolver.read_ahead.expect_names()
 
     def _announce(self, path: bytes) -> None:
         source = self.open(path)
         if kind := source.elf_kind():
             if kind[0] == elf.ET_REL:
-                self.resolver.scout.send_to_object(source)
+                self.resolver.read_ahead.request_object(source)
         elif source.head(8) == archive.MAGIC:
-            self._shelf(path, source).send_scout()
+            self._lazy_archive(path, source).request_read_ahead()
 
     def _add(self, item: Input) -> None:
         if item.kind in ("file", "named") and not item.mode.binary:
@@ -271,20 +271,22 @@ class Loader(Finder):
     def _end_group(self) -> None:
         if not self.groups:
             raise error("bad-option", "--end-group has no --start-group")
-        shelves = self.groups.pop()
-        _search_repeatedly(shelves)
+        lazy_archives = self.groups.pop()
+        _search_repeatedly(lazy_archives)
         if self.groups:
-            self.groups[-1] += shelves
+            self.groups[-1] += lazy_archives
 
     def _end_library(self, mode: Mode) -> None:
-        from fitlink.passes.inputs.start_lib import shelve_objects
+        from fitlink.passes.inputs.start_lib import archive_of_objects
 
         if self.optional is None:
             raise error("bad-option", "--end-lib has no --start-lib")
         objects, self.optional = self.optional, None
-        shelf = shelve_objects(self.resolver, objects, self._add_object)
-        self.shelves[b"\0%d" % len(self.shelves)] = shelf  # No file has such a path.
-        self._give(shelf, mode.changed(whole_archive=False))
+        lazy_archive = archive_of_objects(self.resolver, objects, self._add_object)
+        self.lazy_archives[b"\0%d" % len(self.lazy_archives)] = (
+            lazy_archive  # No file has such a path.
+        )
+        self._give(lazy_archive, mode.changed(whole_archive=False))
 
     def _find_library(self, item: Input) -> bytes:
         if not self.machine:
@@ -320,7 +322,9 @@ class Loader(Finder):
     def _is_compatible(self, path: bytes) -> bool:
         source = self.open(path)
         sample = (
-            self._shelf(path, source).first_member() if source.head(8) in ARCHIVE_MAGICS else source
+            self._lazy_archive(path, source).first_member()
+            if source.head(8) in ARCHIVE_MAGICS
+            else source
         )
         kind = sample.elf_kind() if sample else None
         return not kind or not self.machine or kind[1:] == self.machine
@@ -333,7 +337,7 @@ class Loader(Finder):
         elif head.startswith(VISA_MAGIC) and b"\0" in head:
             self.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
-            self._give(self._shelf(path, source), mode)
+            self._give(self._lazy_archive(path, source), mode)
         elif not kind and _is_text(head):
             self._add_script(path, source, mode)
         elif self.optional is None or mode.whole_archive:
@@ -341,25 +345,25 @@ class Loader(Finder):
         else:
             self.optional[path] = source
 
-    def _shelf(self, path: bytes, source: Source) -> Shelf:
-        if path not in self.shelves:
+    def _lazy_archive(self, path: bytes, source: Source) -> LazyArchive:
+        if path not in self.lazy_archives:
             contents = archive.Archive(source.view(), show(path))
-            self.shelves[path] = Shelf(
+            self.lazy_archives[path] = LazyArchive(
                 self.resolver, path, source, contents, self.open, self._add_object
             )
-        return self.shelves[path]
+        return self.lazy_archives[path]
 
-    def _give(self, shelf: Shelf, mode: Mode) -> None:
-        self.given[shelf] = None
-        self._add_archive(shelf, mode)
+    def _give(self, lazy_archive: LazyArchive, mode: Mode) -> None:
+        self.given[lazy_archive] = None
+        self._add_archive(lazy_archive, mode)
 
-    def _add_archive(self, shelf: Shelf, mode: Mode) -> None:
+    def _add_archive(self, lazy_archive: LazyArchive, mode: Mode) -> None:
         if mode.whole_archive:
-            shelf.take_all()
+            lazy_archive.take_all()
             return
-        shelf.search()
+        lazy_archive.search()
         if self.groups:
-            self.groups[-1].append(shelf)
+            self.groups[-1].append(lazy_archive)
 
     def _add_object(self, file: InputFile, source: Source) -> None:
         if source.head(4) in BITCODE_MAGICS or (
@@ -478,7 +482,7 @@ class Loader(Finder):
         self._add_blobs()
 
     def _finish(self) -> None:
-        if self.machine is None and (self.blobs or self.shelves):
+        if self.machine is None and (self.blobs or self.lazy_archives):
             self.machine = self._machine_of_archives() or targets.DEFAULT
             self._add_blobs()
         for name in self.script.assigned_names():
@@ -508,7 +512,7 @@ class Loader(Finder):
         )
 
     def _machine_of_archives(self) -> tuple[int, int] | None:
-        samples = [shelf.first_member() for shelf in self.shelves.values()]
+        samples = [lazy_archive.first_member() for lazy_archive in self.lazy_archives.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
         return next((machine for machine in found if machine in targets.TARGETS), None)
 
@@ -520,10 +524,10 @@ def _is_text(head: bytes) -> bool:
     return b"\0" not in head or split_encoding(head)[0] != "utf-8"
 
 
-def _search_repeatedly(shelves: list[Shelf | Offer]) -> bool:
+def _search_repeatedly(lazy_archives: list[LazyArchive | Offer]) -> bool:
     """Return whether anything was added to the link."""
     added = False
-    while [shelf for shelf in shelves if shelf.search()]:
+    while [lazy_archive for lazy_archive in lazy_archives if lazy_archive.search()]:
         added = True
     return added
 

@@ -14,24 +14,24 @@ cdef struct Report:
 
 ctypedef Report* ReportRef
 
-# One file to read ahead in. The loader writes `reached`, and the scout the reports.
-cdef struct Errand:
+# One file to read ahead in. The loader writes `reached`, and the read-ahead thread the reports.
+cdef struct Request:
     Span image
     bint mapped
     Directory directory     # if it is an archive
-    Errand* next
+    Request* next
     Bytes reached           # what lies up to here is not wanted any more
     ReportRef reports       # in order of subject
     Index report_count
 
-ctypedef Errand* ErrandRef
+ctypedef Request* RequestRef
 
 @cython.final
-cdef class Scout:
+cdef class ReadAhead:
     cdef Graph graph
     cdef Arena arena
-    cdef dict errands
-    cdef ErrandRef first, last, current
+    cdef dict requests
+    cdef RequestRef first, last, current
     cdef sem_t waiting
     cdef Bytes no_label
     cdef u64 size, name_count, listed_count
@@ -39,9 +39,9 @@ cdef class Scout:
     cdef object busy
 
     cdef int send(self, Source source, Directory directory) except -1
-    cdef ErrandRef errand_for(self, Source source) except? NULL
+    cdef RequestRef request_for(self, Source source) except? NULL
     cdef NamesRef names_at(self, Source source, Bytes subject) except? NULL
     cdef int leave(self, Source source) except -1
     cdef int release_unused(self) except -1
-    cdef int run_errand(self, ErrandRef errand) except -1 nogil
-    cdef int read_object(self, ErrandRef errand, u64 offset, u64 end) except -1 nogil
+    cdef int serve_request(self, RequestRef request) except -1 nogil
+    cdef int read_object(self, RequestRef request, u64 offset, u64 end) except -1 nogil

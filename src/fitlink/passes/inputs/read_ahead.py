@@ -1,8 +1,9 @@
 """A thread that reads ahead of the loader, which must itself go in order.
 
-Half of loading is to fault inputs in and to hash their names. The scout does that for every object
-and archive member that has been opened, wanted or not. The loader never waits for it: it takes what
-is ready, and does the rest itself. So the scout cannot change a result, and it reports no errors.
+Half of loading is to fault inputs in and to hash their names. This thread does that for every
+object and archive member that has been opened, wanted or not. The loader never waits for it: it
+takes what is ready, and does the rest itself. So the thread cannot change a result, and it reports
+no errors.
 """
 
 import _thread
@@ -31,7 +32,7 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import (
     measure_symbols,
     position_of,
 )
-from cython.cimports.fitlink.passes.inputs.read_ahead import Errand, ErrandRef, Report, ReportRef
+from cython.cimports.fitlink.passes.inputs.read_ahead import Report, ReportRef, Request, RequestRef
 
 from fitlink.diagnostics import LinkError
 from fitlink.elf.archive import HEADER_SIZE
@@ -44,12 +45,12 @@ WORTH_RELEASING = cython.declare(u64, 96 << 10)
 MEMBER_START = cython.declare(u64, HEADER_SIZE)
 
 
-class Scout:
+class ReadAhead:
     def __init__(self, graph: Graph, may_start: cython.bint) -> None:
         self.graph = graph  # It keeps the inputs mapped.
         self.arena = Arena()
-        self.errands: dict[int, int] = {}  # Their addresses, by those of their files.
-        self.first = cython.cast(ErrandRef, self.arena.allocate(cython.sizeof(Errand)))
+        self.requests: dict[int, int] = {}  # Their addresses, by those of their files.
+        self.first = cython.cast(RequestRef, self.arena.allocate(cython.sizeof(Request)))
         self.last = self.current = self.first
         self.waiting: object
         sem_init(cython.address(self.waiting), 0, 0)
@@ -58,17 +59,17 @@ class Scout:
         self.may_start, self.stopped = may_start, False
         self.busy: _thread.LockType | None = None
 
-    def send_to_object(self, source: Source) -> None:
+    def request_object(self, source: Source) -> None:
         self.send(source, Directory(cython.NULL, 0, 0, Span(cython.NULL, 0)))
 
     def send(self, source: Source, directory: Directory) -> cython.int:
-        if self.stopped or self.errand_for(source):
+        if self.stopped or self.request_for(source):
             return 0
-        errand = cython.cast(ErrandRef, self.arena.allocate(cython.sizeof(Errand)))
-        errand.image, errand.mapped, errand.directory = source.span, source.mapped, directory
-        self.errands[cython.cast(u64, source.file_start)] = cython.cast(u64, errand)
-        self.last.next = errand
-        self.last = errand
+        request = cython.cast(RequestRef, self.arena.allocate(cython.sizeof(Request)))
+        request.image, request.mapped, request.directory = source.span, source.mapped, directory
+        self.requests[cython.cast(u64, source.file_start)] = cython.cast(u64, request)
+        self.last.next = request
+        self.last = request
         sem_post(cython.address(self.waiting))
         self.name_count += directory.count or source.span.size // BYTES_FOR_A_NAME
         self.listed_count += directory.count
@@ -89,7 +90,7 @@ class Scout:
     def stop(self) -> None:
         """End the thread, and free its reports."""
         self.stopped = True
-        self.errands.clear()
+        self.requests.clear()
         if self.busy is not None:
             sem_post(cython.address(self.waiting))
             self.busy.acquire()
@@ -99,50 +100,50 @@ class Scout:
 
     def release_unused(self) -> cython.int:
         """Give back the pages of the members that were read in vain."""
-        errand = self.first
-        while errand:
+        request = self.first
+        while request:
             start: Bytes = cython.NULL
-            for i in range(errand.report_count if errand.mapped else 0):
-                report = errand.reports + i
-                if not report.used and report.subject != errand.directory.text.data:
+            for i in range(request.report_count if request.mapped else 0):
+                report = request.reports + i
+                if not report.used and report.subject != request.directory.text.data:
                     start = start if start else report.subject
                 elif start:
                     if report.subject - start >= WORTH_RELEASING:
                         release_pages(start, report.subject - start)
                     start = cython.NULL
-            errand = errand.next
+            request = request.next
         return 0
 
-    def errand_for(self, source: Source) -> ErrandRef:
-        address: u64 = self.errands.get(cython.cast(u64, source.file_start), 0)
-        return cython.cast(ErrandRef, address)
+    def request_for(self, source: Source) -> RequestRef:
+        address: u64 = self.requests.get(cython.cast(u64, source.file_start), 0)
+        return cython.cast(RequestRef, address)
 
     def names_at(self, source: Source, subject: Bytes) -> NamesRef:
         """The names there, or NULL if the caller is to measure them."""
-        errand = self.errand_for(source)
-        if not errand:
+        request = self.request_for(source)
+        if not request:
             return cython.cast(NamesRef, cython.NULL)
         low: Index = 0
-        high: Index = atomic_add(cython.address(errand.report_count), 0)
+        high: Index = atomic_add(cython.address(request.report_count), 0)
         while low < high:
             middle = (low + high) // 2
-            if errand.reports[middle].subject == subject:
-                errand.reports[middle].used = True
-                names: NamesRef = cython.address(errand.reports[middle].names)
+            if request.reports[middle].subject == subject:
+                request.reports[middle].used = True
+                names: NamesRef = cython.address(request.reports[middle].names)
                 return names
-            if errand.reports[middle].subject < subject:
+            if request.reports[middle].subject < subject:
                 low = middle + 1
             else:
                 high = middle
-        if errand.reached < subject:
-            errand.reached = subject
+        if request.reached < subject:
+            request.reached = subject
         return cython.cast(NamesRef, cython.NULL)
 
     def leave(self, source: Source) -> cython.int:
         """Say that the loader has gone on to later files."""
-        errand = self.errand_for(source)
-        if errand:
-            errand.reached = errand.image.data + errand.image.size
+        request = self.request_for(source)
+        if request:
+            request.reached = request.image.data + request.image.size
         return 0
 
     def roam(self, started: _thread.LockType) -> None:
@@ -152,52 +153,52 @@ class Scout:
                 with cython.nogil:
                     while not sem_wait(cython.address(self.waiting)) and not self.stopped:
                         self.current = self.current.next
-                        self.run_errand(self.current)
+                        self.serve_request(self.current)
             except (LinkError, MemoryError):
                 continue
 
-    def run_errand(self, errand: ErrandRef) -> cython.int:
-        directory = cython.address(errand.directory)
+    def serve_request(self, request: RequestRef) -> cython.int:
+        directory = cython.address(request.directory)
         most: u64 = 2
         for entry in range(1, directory.count):
             most += position_of(directory, entry - 1) != position_of(directory, entry)
-        errand.reports = cython.cast(ReportRef, self.arena.allocate(most * cython.sizeof(Report)))
+        request.reports = cython.cast(ReportRef, self.arena.allocate(most * cython.sizeof(Report)))
         if not directory.positions:
-            return self.read_object(errand, 0, errand.image.size)
-        if errand.reached < directory.text.data:
-            report = _start_report(self.arena, errand, directory.text.data, directory.count)
+            return self.read_object(request, 0, request.image.size)
+        if request.reached < directory.text.data:
+            report = _start_report(self.arena, request, directory.text.data, directory.count)
             if measure_directory(directory, cython.address(report.names)):
-                atomic_add(cython.address(errand.report_count), 1)
+                atomic_add(cython.address(request.report_count), 1)
         # A member is taken to run up to the next. The loader checks its true size.
         start: u64 = 0
-        lowest: u64 = directory.text.data - errand.image.data
+        lowest: u64 = directory.text.data - request.image.data
         for entry in range(directory.count):
             position = position_of(directory, entry)
-            if lowest < position < errand.image.size - MEMBER_START and not self.stopped:
-                self.read_object(errand, start or position, position)
+            if lowest < position < request.image.size - MEMBER_START and not self.stopped:
+                self.read_object(request, start or position, position)
                 lowest = start = position + MEMBER_START
-        return self.read_object(errand, start or errand.image.size, errand.image.size)
+        return self.read_object(request, start or request.image.size, request.image.size)
 
-    def read_object(self, errand: ErrandRef, offset: u64, end: u64) -> cython.int:
-        start = errand.image.data + offset
-        if not errand.reached < start or end - offset < 4 or compare_bytes(start, b"\x7fELF", 4):
+    def read_object(self, request: RequestRef, offset: u64, end: u64) -> cython.int:
+        start = request.image.data + offset
+        if not request.reached < start or end - offset < 4 or compare_bytes(start, b"\x7fELF", 4):
             return 0
         view = cython.declare(View)
         fill_bytes(cython.address(view), 0, cython.sizeof(View))
         view.label = self.no_label
         view.image = Span(start, end - offset)
         open_view(self.arena, cython.address(view))
-        report = _start_report(self.arena, errand, start, view.symbol_count - view.first_global)
+        report = _start_report(self.arena, request, start, view.symbol_count - view.first_global)
         measure_symbols(cython.address(view), view.first_global, cython.address(report.names))
-        atomic_add(cython.address(errand.report_count), 1)
+        atomic_add(cython.address(request.report_count), 1)
         return 0
 
 
 @cython.cfunc
 @cython.nogil
-def _start_report(arena: Arena, errand: ErrandRef, subject: Bytes, count: u64) -> ReportRef:
+def _start_report(arena: Arena, request: RequestRef, subject: Bytes, count: u64) -> ReportRef:
     """The loader sees it once `report_count` includes it."""
-    report = errand.reports + errand.report_count
+    report = request.reports + request.report_count
     report.subject = subject
     report.names.rows = cython.cast(NameRef, arena.allocate(count * cython.sizeof(Name)))
     return report

@@ -8,13 +8,13 @@ from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED,
 from fitlink.native.memory cimport Vector
 from fitlink.native.types cimport Index, Indices, Span, u32
 from fitlink.passes.inputs.name_hashes cimport Names, NamesRef
-from fitlink.passes.inputs.read_ahead cimport Scout
+from fitlink.passes.inputs.read_ahead cimport ReadAhead
 from fitlink.passes.inputs.mapped_files cimport Source
 
 @cython.final
 cdef class Resolver:
     cdef readonly Graph graph
-    cdef readonly Scout scout
+    cdef readonly ReadAhead read_ahead
     cdef object options
     cdef Names own_names
     cdef Vector scratch

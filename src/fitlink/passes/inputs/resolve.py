@@ -42,7 +42,7 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import (
     measure_symbols,
     split_version,
 )
-from cython.cimports.fitlink.passes.inputs.read_ahead import Scout
+from cython.cimports.fitlink.passes.inputs.read_ahead import ReadAhead
 from cython.cimports.fitlink.passes.inputs.resolve import replaces_common
 
 from fitlink.model.options import Options
@@ -54,7 +54,7 @@ class Resolver:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
-        self.scout = Scout(graph, options.most_threads() > 1)
+        self.read_ahead = ReadAhead(graph, options.most_threads() > 1)
         self.own_names: Names
         self.scratch: Vector
         self.wanted: Vector  # Symbols, in the order that they came to be required.
@@ -72,7 +72,7 @@ class Resolver:
             graph.symbols[symbol].flags |= kinds.WRAPPED
 
     def names_for(self, count: Index) -> NamesRef:
-        """Scratch space for the names that the scout has not measured."""
+        """Scratch space for the names that the read-ahead thread has not measured."""
         self.graph.arena.grow(cython.address(self.scratch), cython.sizeof(Name), count + 1)
         self.own_names.rows = cython.cast(NameRef, self.scratch.data)
         names: NamesRef = cython.address(self.own_names)
@@ -134,7 +134,7 @@ class Resolver:
         row = self.graph.objects + number
         view = cython.address(row.view)
         count = view.symbol_count - view.first_global
-        names = self.scout.names_at(source, source.span.data)
+        names = self.read_ahead.names_at(source, source.span.data)
         if not names:
             names = self.names_for(count)
             measure_symbols(view, view.first_global, names)
@@ -216,7 +216,7 @@ class Resolver:
         if same_place or row.binding == entry.info >> 4 == elf.STB_GNU_UNIQUE:
             return
         if not settling:
-            row.flags |= kinds.CONTESTED
+            row.flags |= kinds.MULTIPLY_DEFINED
             self.contested = True
         elif not self.options.allow_multiple_definitions:
             section = defining_section(self.graph.objects + file, index)
@@ -229,7 +229,7 @@ class Resolver:
         graph = self.graph
         for symbol in range(graph.symbol_count):
             row = graph.symbols + symbol
-            if row.flags & kinds.CONTESTED:
+            if row.flags & kinds.MULTIPLY_DEFINED:
                 row.state = kinds.UNDEFINED
                 row.section = row.value = row.size = 0
         for file in range(len(graph.files)):
@@ -239,7 +239,7 @@ class Resolver:
             ):
                 entry = source.view.symbols + i
                 symbol = source.symbol_ids[i]
-                if not graph.symbols[symbol].flags & kinds.CONTESTED or not entry.section:
+                if not graph.symbols[symbol].flags & kinds.MULTIPLY_DEFINED or not entry.section:
                     continue
                 if _is_common(entry) or defining_section(source, i) != kinds.DISCARDED:
                     self.define(symbol, file, i, True)

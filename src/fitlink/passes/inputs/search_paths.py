@@ -74,7 +74,7 @@ class Finder:
 
     def share_sources(self, earlier: Finder) -> None:
         """Use the files that another has opened, and its threads. A pipe can be read only once."""
-        self.sources, self.graph.crew = earlier.sources, earlier.graph.crew
+        self.sources, self.graph.thread_pool = earlier.sources, earlier.graph.thread_pool
         self.given_folder_count = earlier.given_folder_count
         self.graph.kept.extend(earlier.sources.values())
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive, Member
-from fitlink.passes.inputs.archives import SLIM_MARKER, Shelf
+from fitlink.passes.inputs.archives import SLIM_MARKER, LazyArchive
 from fitlink.passes.inputs.mapped_files import source_of
 
 TYPE_CHECKING = False
@@ -33,19 +33,21 @@ class FileList(Archive):
         return self.files[position]
 
 
-def shelve_objects(
+def archive_of_objects(
     resolver: Resolver, objects: dict[bytes, Source], add: Callable[[InputFile, Source], None]
-) -> Shelf:
+) -> LazyArchive:
     files, graph = FileList(objects), resolver.graph
-    shelf = Shelf(resolver, b"", source_of(graph, THIN_MAGIC), files, objects.__getitem__, add)
-    shelf.read_index()
+    lazy_archive = LazyArchive(
+        resolver, b"", source_of(graph, THIN_MAGIC), files, objects.__getitem__, add
+    )
+    lazy_archive.read_index()
     may_be_slim = graph.lookup(SLIM_MARKER)
     for member in files.members():
         if not objects[member.name].elf_kind() or (
-            may_be_slim and SLIM_MARKER in shelf.definitions(member, False)
+            may_be_slim and SLIM_MARKER in lazy_archive.definitions(member, False)
         ):
             raise _no_code(member.name)
-    return shelf
+    return lazy_archive
 
 
 def _no_code(path: bytes) -> LinkError:

@@ -26,7 +26,7 @@ def check_permissions(
     if has_loader or options.warn_stack or options.refuse_stack:
         yield from _executable_stack(objects, options) if segments.executable_stack else ()
     # A static program with a script of its own and no C library's start-up code is bare metal.
-    is_hosted = target.engine.dynamic or find_symbol(target.graph, b"__libc_start_main")
+    is_hosted = target.relocator.dynamic or find_symbol(target.graph, b"__libc_start_main")
     if has_loader and (is_hosted or not is_scripted):
         yield from check_stack_notes(objects, target)
     asked = options.warn_writable_code

@@ -8,7 +8,7 @@ from fitlink.model.handles import find_symbol
 from fitlink.model.statements import OutputSection, Segment
 from fitlink.passes.layout.link_order import follow_link_order
 from fitlink.passes.layout.segments import measure
-from fitlink.passes.sections.output_sections import describe
+from fitlink.passes.sections.output_sections import update_attributes
 from fitlink.passes.symbols.linker_symbols import THREAD_BASE
 from fitlink.script.evaluator import MASK, align_up
 
@@ -31,7 +31,7 @@ def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
         "the set of thunks": _thunk_step(target, outputs),
         "the size of the GOT": reach.keep_far_loads_in_got,
-        "the size of .relr.dyn": contents.fixups.pack,
+        "the size of .relr.dyn": contents.dynamic_relocations.pack,
     }
     layout = _assign(new_layout())
     if reach.move_far_data(layout):
@@ -58,26 +58,26 @@ def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bo
 
 def _assign(layout: Layout) -> Layout:
     for section in layout.outputs:
-        describe(section, layout.target.options)
+        update_attributes(section, layout.target.options)
     layout.assign()
     _place_thread_data(layout.target, layout.outputs)
     return layout
 
 
 def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
-    """Tell the engine where the thread pointer is, relative to the image of a thread's data."""
-    engine = target.engine
+    """Tell the relocator where the thread pointer is, relative to the image of a thread's data."""
+    relocator = target.relocator
     block = Segment(
         elf.PT_TLS, [each for each in outputs if each.present and each.flags & elf.SHF_TLS]
     )
     if not block.sections:
         return
     measure(block)
-    engine.module_start = block.address
+    relocator.module_start = block.address
     if target.thread_block is None:
-        engine.thread_pointer = align_up(block.address + block.size, block.alignment) & MASK
+        relocator.thread_pointer = align_up(block.address + block.size, block.alignment) & MASK
     else:
-        engine.thread_pointer = (
+        relocator.thread_pointer = (
             block.address - align_up(target.thread_block, block.alignment)
         ) & MASK
 
@@ -86,5 +86,5 @@ def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
         # Where an executable's offsets from it are relaxed, they count from the thread pointer.
         relaxed = target.thread_block is None and not target.options.shared
         base.define(
-            block.sections[0].anchor, engine.thread_pointer - block.address if relaxed else 0
+            block.sections[0].anchor, relocator.thread_pointer - block.address if relaxed else 0
         )

@@ -100,7 +100,7 @@ class Segments:
     @cython.cfunc
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
-        if not self.options.paged or (self.target.bare_metal and not self.target.engine.dynamic):
+        if not self.options.paged or (self.target.bare_metal and not self.target.relocator.dynamic):
             return False
         if self.script.regions or self.script.memories:
             region, start = first.region, self._start_of_headers(first)
@@ -108,7 +108,7 @@ class Segments:
             return bool(self.header_reader) and is_inside
         return (
             self.state.uses_header_size
-            or self.target.engine.dynamic
+            or self.target.relocator.dynamic
             or first.address % self.page >= self.state.header_size
         )
 
@@ -363,7 +363,7 @@ class Segments:
 def _header_reader(target: Target) -> str:
     """What reads the ELF headers in memory, if anything does."""
     graph, options = target.graph, target.options
-    has_interpreter = target.engine.dynamic and not options.shared and not options.no_interpreter
+    has_interpreter = target.relocator.dynamic and not options.shared and not options.no_interpreter
     if has_interpreter and any([isinstance(each, Library) and each.needed for each in graph.files]):
         return "the dynamic linker"
     symbol = find_symbol(graph, b"__ehdr_start")

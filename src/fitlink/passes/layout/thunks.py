@@ -15,7 +15,7 @@ from cython.cimports.fitlink.native.types import Index, Words, fits, i64, read32
 from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
+    Relocator,
     Site,
     SiteRef,
     decode,
@@ -34,7 +34,7 @@ SPREAD = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 @cython.cclass
 class Thunks:
     target: Target
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     bias: i64
     outputs: list[OutputSection]
@@ -47,7 +47,7 @@ class Thunks:
 
     def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
         self.target = target
-        self.engine = target.engine
+        self.relocator = target.relocator
         self.graph = target.graph
         self.bias = target.branch_bias
         self.outputs = outputs
@@ -74,17 +74,17 @@ class Thunks:
     def scan(self, number: Index) -> cython.int:
         site = cython.declare(Site)
         here = cython.address(site)
-        rows, count = self.engine.table.rows, self.engine.table.public_count
+        rows, count = self.relocator.table.rows, self.relocator.table.public_count
         section = self.graph.sections + number
         for position in range(section.relocation_count if section.flags & elf.SHF_EXECINSTR else 0):
             kind = section.relocations[position].type
             if (
                 kind < count
                 and rows[kind].flags & kinds.BRANCH
-                and decode(self.engine, here, section, position)
+                and decode(self.relocator, here, section, position)
                 and _may_divert(here)
             ):
-                site.value = evaluate(self.engine, here)
+                site.value = evaluate(self.relocator, here)
                 if not in_range(site.howto, site.value):
                     self.redirect(here, number, position)
                     section = self.graph.sections + number

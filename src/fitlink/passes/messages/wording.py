@@ -153,7 +153,7 @@ class Explainer:
             if library and not library.needed:
                 yield f"{library} defines it, but only another library names that; link it too"
                 return
-        if symbol.flags & kinds.CONTESTED:
+        if symbol.flags & kinds.MULTIPLY_DEFINED:
             yield "its only definition is in a COMDAT group that lost to another of its name"
         if symbol.name.startswith(b"_ZTV"):
             yield "a class's vtable is emitted with its first virtual function that is not inline"

@@ -55,7 +55,7 @@ def claim_groups(graph: Graph, number: Index) -> cython.void:
 
 def drop_lost_groups(graph: Graph) -> None:
     _claim_unnamed_groups(graph)
-    Sieve(graph).run(len(graph.files), graph.crew)
+    Sieve(graph).run(len(graph.files), graph.thread_pool)
 
 
 @cython.cfunc

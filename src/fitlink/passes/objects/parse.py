@@ -37,12 +37,12 @@ from cython.cimports.fitlink.native.types import (
 )
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 from cython.cimports.fitlink.passes.objects.select_sections import WANTS_UNWIND_ROW
-from cython.cimports.fitlink.targets.relocate import Engine, read_addends
+from cython.cimports.fitlink.targets.relocate import Relocator, read_addends
 
 from fitlink.diagnostics import show
 from fitlink.model.options import Options
 from fitlink.passes.objects.comdat import drop_lost_groups, share_debug_groups
-from fitlink.passes.objects.select_sections import SpecialSections, survey_objects
+from fitlink.passes.objects.select_sections import SpecialSections, select_sections
 from fitlink.targets.base import Target
 
 
@@ -50,11 +50,11 @@ def parse_objects(resolver: Resolver, target: Target, options: Options) -> Speci
     graph = resolver.graph
     count: Index = len(graph.files)
     validator = Validator(target.machine)
-    special = survey_objects(target, validator)
+    special = select_sections(target, validator)
     drop_lost_groups(graph)
     _number_rows(graph)
-    reader = Reader(graph, target.engine, validator)
-    reader.run(count, graph.crew)
+    reader = Reader(graph, target.relocator, validator)
+    reader.run(count, graph.thread_pool)
     if resolver.settle(reader.discarded_winner):
         for file in range(count):
             reader.read_globals(file)
@@ -94,13 +94,13 @@ class Reader(Task):
     """Fills in the rows of each object's sections and symbols."""
 
     graph: Graph
-    engine: Engine
+    relocator: Relocator
     validator: Validator
     discarded_winner: cython.bint
 
-    def __init__(self, graph: Graph, engine: Engine, validator: Validator) -> None:
+    def __init__(self, graph: Graph, relocator: Relocator, validator: Validator) -> None:
         self.graph = graph
-        self.engine = engine
+        self.relocator = relocator
         self.validator = validator
         self.discarded_winner = False
 
@@ -223,7 +223,7 @@ class Reader(Task):
             self.graph.arena, view, header, cython.address(section.relocation_count)
         )
         if header.type == elf.SHT_REL:
-            read_addends(self.engine, section)
+            read_addends(self.relocator, section)
         return 0
 
     @cython.cfunc
@@ -273,7 +273,7 @@ class Reader(Task):
             ):
                 _place_symbol(file, symbol, entry)
                 if symbol.section == kinds.DISCARDED:
-                    symbol.flags |= kinds.CONTESTED
+                    symbol.flags |= kinds.MULTIPLY_DEFINED
                     self.discarded_winner = True
         return 0
 

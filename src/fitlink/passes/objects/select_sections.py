@@ -50,17 +50,17 @@ class SpecialSections:
         self.properties: list[tuple[int, int]] = []  # Those after a file's first.
 
 
-def survey_objects(target: Target, validator: Validator) -> SpecialSections:
-    survey = Survey(target, validator)
-    survey.run(len(target.graph.files), target.graph.crew)
-    for places in vars(survey.special).values():
+def select_sections(target: Target, validator: Validator) -> SpecialSections:
+    selector = SectionSelector(target, validator)
+    selector.run(len(target.graph.files), target.graph.thread_pool)
+    for places in vars(selector.special).values():
         places.sort()
-    return survey.special
+    return selector.special
 
 
 @cython.final
 @cython.cclass
-class Survey(Task):
+class SectionSelector(Task):
     """Finds each object's groups, and the sections that could reach the output."""
 
     graph: Graph

@@ -30,7 +30,9 @@ def compress_debug_sections(target: Target, sections: list[OutputSection]) -> No
     writer.render(None)
 
     plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
-    packed = compress_sections(plain, target.options.debug_compression, word, graph.crew.size)
+    packed = compress_sections(
+        plain, target.options.debug_compression, word, graph.thread_pool.size
+    )
     for section, contents in zip(chosen, packed, strict=True):
         replace_contents(graph, section, contents)
         section.alignment = word

@@ -104,7 +104,7 @@ class OutputFile:
     # The steps that a relocatable output adds to.
 
     def number_sections(self) -> EntryWriter:
-        return EntryWriter(self.target.engine, self.outputs)
+        return EntryWriter(self.target.relocator, self.outputs)
 
     def gather_relocations(self, entries: EntryWriter, *more: Members) -> RelocationTables:
         from fitlink.synthetic.emitted_relocations import RelocationTables

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
     from fitlink.model.outcome import Outcome
     from fitlink.passes.output.headers import OutputFile
-    from fitlink.synthetic.sections import Tables
+    from fitlink.synthetic.sections import SyntheticSections
 
 
-def write_output(file: OutputFile, tables: Tables, outcome: Outcome) -> None:
+def write_output(file: OutputFile, tables: SyntheticSections, outcome: Outcome) -> None:
     def render(writer: Writer) -> None:
         digests = writer.render(tables.build_id_digest)
         complain.of_relocations(file.target, outcome)

@@ -36,7 +36,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.passes.output.write import Chunk, ChunkRef, fallocate, pwrite
-from cython.cimports.fitlink.targets.relocate import Engine, relocate, relocate_some
+from cython.cimports.fitlink.targets.relocate import Relocator, relocate, relocate_some
 from cython.cimports.libc.errno import EINTR, errno
 
 from fitlink.diagnostics import error, show
@@ -66,7 +66,7 @@ LARGEST_FILL = 1 << 30
 class Writer(Task):
     """Renders the parts of a file into a descriptor or into memory."""
 
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     parts: list[OutputSection]
     sections: Vector
@@ -81,10 +81,10 @@ class Writer(Task):
     hashing: cython.bint
 
     def __init__(self, target: Target, parts: list[OutputSection]) -> None:
-        self.engine = target.engine
+        self.relocator = target.relocator
         self.graph = target.graph
         self.buffers = cython.cast(
-            SpanRef, self.graph.arena.allocate(self.graph.crew.size * cython.sizeof(Span))
+            SpanRef, self.graph.arena.allocate(self.graph.thread_pool.size * cython.sizeof(Span))
         )
         self.parts = parts  # Chunks point to their streams.
         for part in parts:
@@ -198,7 +198,7 @@ class Writer(Task):
         self.digest, self.hashing = digest or bytes, digest is not None
         self.digests = [b""] * self.chunks.count
         self.from_front = self.from_back = 0
-        self.run(self.chunks.count, self.graph.crew)
+        self.run(self.chunks.count, self.graph.thread_pool)
         return self.digests
 
     def overwrite(self, offset: u64, data: bytes) -> None:
@@ -230,7 +230,7 @@ class Writer(Task):
         data = section.data + start
         if first < end:
             data = cython.cast(Bytes, copy_bytes(_room_for(self, chunk, worker), data, chunk.size))
-            relocate_some(self.engine, section, data - start, first, end)
+            relocate_some(self.relocator, section, data - start, first, end)
         self.deliver(number, data)
         _release(self.graph, section, start, chunk.size, first, end)
         return 0
@@ -273,7 +273,7 @@ class Writer(Task):
                 fill_bytes(buffer + start, 0, section.size)
                 continue
             copy_bytes(buffer + start, section.data, section.size)
-            relocate(self.engine, section, buffer + start)
+            relocate(self.relocator, section, buffer + start)
             _release(self.graph, section, 0, section.size, 0, section.relocation_count)
         return 0
 

@@ -91,7 +91,7 @@ class Groups:
         for position in range(self.groups.count):
             group = cython.cast(KeptGroupRef, self.groups.data) + position
             for i in range(group.first, group.first + group.count if self.is_used(group) else 0):
-                if not self.member(i).state & (kinds.LIVE | kinds.REJECTED):
+                if not self.member(i).state & (kinds.LIVE | kinds.SCRIPT_DISCARDED):
                     found.append(index_at(cython.address(self.members), i))
         return found
 

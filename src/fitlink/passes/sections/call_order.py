@@ -10,7 +10,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import symbol_of
 from cython.cimports.fitlink.native.types import Index
-from cython.cimports.fitlink.targets.relocate import Engine
+from cython.cimports.fitlink.targets.relocate import Relocator
 
 from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import OutputSection, Rule
@@ -38,7 +38,7 @@ def _cluster(target: Target, rule: Rule) -> None:
         between = before[before.index(first) + 1 :] + after[: after.index(second)]
         return sum([sizes[each] for each in between]) + (sizes[first] + sizes[second]) // 2
 
-    calls = _count_calls(target.engine, sizes)
+    calls = _count_calls(target.relocator, sizes)
     ranked = [(-count / (sizes[a] + sizes[b] + 1), a, b) for (a, b), count in calls.items()]
     for _, a, b in sorted(ranked):
         if runs[a] is runs[b] or len(runs[a]) + len(runs[b]) > LONGEST_RUN:
@@ -52,8 +52,8 @@ def _cluster(target: Target, rule: Rule) -> None:
 
 
 @cython.cfunc
-def _count_calls(engine: Engine, sections: dict[int, int]) -> dict[tuple[int, int], int]:
-    graph = engine.graph
+def _count_calls(relocator: Relocator, sections: dict[int, int]) -> dict[tuple[int, int], int]:
+    graph = relocator.graph
     calls: dict[tuple[int, int], int] = {}
     caller: Index
     for caller in sections:
@@ -61,8 +61,8 @@ def _count_calls(engine: Engine, sections: dict[int, int]) -> dict[tuple[int, in
         for i in range(section.relocation_count):
             row = section.relocations + i
             if (
-                row.type < engine.table.count
-                and engine.table.rows[row.type].subject == kinds.CALLEE
+                row.type < relocator.table.count
+                and relocator.table.rows[row.type].subject == kinds.CALLEE
             ):
                 callee = graph.symbols[symbol_of(graph, section, row)].section
                 if callee != caller and callee in sections:

@@ -54,10 +54,10 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     for section in roots:
         walk.mark(section)
     symbols = SymbolRoots(walk, options.gc_keep_exported)
-    symbols.run_on_rows(graph.symbol_count, graph.crew)
+    symbols.run_on_rows(graph.symbol_count, graph.thread_pool)
     bounds_keep = symbols.has_bounds and not options.start_stop_gc
-    sections = SectionRoots(walk, bounds_keep, target.engine.dynamic)
-    sections.run_on_rows(graph.section_count, graph.crew)
+    sections = SectionRoots(walk, bounds_keep, target.relocator.dynamic)
+    sections.run_on_rows(graph.section_count, graph.thread_pool)
     if options.why_live:
         return walk.trace()
     walk.spread()
@@ -69,7 +69,7 @@ def dropped_sections(graph: Graph) -> list[int]:
     dropped = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
-        if section.size and not section.state & (kinds.LIVE | kinds.REJECTED):
+        if section.size and not section.state & (kinds.LIVE | kinds.SCRIPT_DISCARDED):
             dropped.append(number)
     return dropped
 
@@ -80,7 +80,7 @@ def _keep_everything(graph: Graph) -> cython.int:
     doomed: list[int] = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
-        if not section.state & kinds.REJECTED and section.parent != kinds.DISCARDED:
+        if not section.state & kinds.SCRIPT_DISCARDED and section.parent != kinds.DISCARDED:
             section.state |= kinds.LIVE
         elif section.dependents:
             doomed.append(number)
@@ -110,7 +110,7 @@ class Walk(Task):
         self.marks = graph.arena.allocate(graph.section_count)
         for number in range(kinds.FIRST_SECTION):
             self.marks[number] = QUEUED
-        self.queues = thread_vectors(graph.arena, graph.crew.size)
+        self.queues = thread_vectors(graph.arena, graph.thread_pool.size)
 
     @cython.cfunc
     @cython.inline
@@ -121,9 +121,9 @@ class Walk(Task):
             self.marks[number] = AHEAD
 
     def spread(self) -> None:
-        self.run_on_rows(self.graph.section_count, self.graph.crew)
+        self.run_on_rows(self.graph.section_count, self.graph.thread_pool)
         self.is_last_sweep = True
-        self.run_on_rows(self.graph.section_count, self.graph.crew)
+        self.run_on_rows(self.graph.section_count, self.graph.thread_pool)
 
     def trace(self) -> dict[int, int]:
         """Go breadth first all the way, so that each chain from a root is a shortest one."""
@@ -272,7 +272,7 @@ class SectionRoots(Task):
         sections = self.walk.graph.sections
         for number in range(max(first, kinds.FIRST_SECTION), end):
             section = sections + number
-            if section.state & kinds.REJECTED or section.parent:
+            if section.state & kinds.SCRIPT_DISCARDED or section.parent:
                 continue
             if section.state & kinds.UNWIND or not section.flags & elf.SHF_ALLOC:
                 section.state |= kinds.LIVE
@@ -304,7 +304,7 @@ class SectionRoots(Task):
 @cython.nogil
 @cython.exceptval(check=False)
 def _is_decided(section: SectionRef) -> cython.bint:
-    return section.state & (kinds.LIVE | kinds.REJECTED)
+    return section.state & (kinds.LIVE | kinds.SCRIPT_DISCARDED)
 
 
 @cython.cfunc

@@ -41,7 +41,7 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
     keepers = Choices(graph, by_priority, only_kept=True) if is_scripted else None
     while True:
         rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority, keepers).run_on_rows(graph.section_count, graph.crew)
+        Matcher(graph, by_priority, keepers).run_on_rows(graph.section_count, graph.thread_pool)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules
@@ -121,7 +121,7 @@ class Choices(PatternSet):
                 self.add_rule(
                     rule,
                     number,
-                    kinds.REJECTED if section.name == DISCARD else kinds.KEPT * rule.keep,
+                    kinds.SCRIPT_DISCARDED if section.name == DISCARD else kinds.KEPT * rule.keep,
                 )
 
     def add_rule(self, rule: Rule, number: Index, state: u32) -> None:
@@ -245,11 +245,11 @@ class Matcher(Task):
                 prefetch(section[LOOK_AHEAD].name + LINE)
             choice = self.choices.choice_for(section)
             section.rule = choice.rule
-            section.state = section.state & ~(kinds.KEPT | kinds.REJECTED) | choice.state
+            section.state = section.state & ~(kinds.KEPT | kinds.SCRIPT_DISCARDED) | choice.state
             if self.keepers is not self.choices and not choice.state:
                 section.state |= self.keepers.choice_for(section).state & kinds.KEPT
             if section.state & kinds.SYNTHETIC and not section.file:
                 section.state = section.state & ~kinds.LIVE | (
-                    0 if choice.state == kinds.REJECTED else kinds.LIVE
+                    0 if choice.state == kinds.SCRIPT_DISCARDED else kinds.LIVE
                 )
         return 0

@@ -179,11 +179,11 @@ class Merger(Task):
         self.graph = graph
 
     def merge(self) -> None:
-        arena, threads = self.graph.arena, self.graph.crew.size
+        arena, threads = self.graph.arena, self.graph.thread_pool.size
         size: u64 = self.graph.section_count * cython.sizeof(Index)
         self.progress = cython.cast(Indices, arena.allocate(size))
         self.scratch = thread_vectors(arena, threads)
-        self.run(self.pools.count + threads - 1 if self.pools.count else 0, self.graph.crew)
+        self.run(self.pools.count + threads - 1 if self.pools.count else 0, self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil

@@ -17,7 +17,7 @@ from cython.cimports.fitlink.native.types import u32
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.model.handles import SectionHandle
 from fitlink.passes.sections.join_scripts import START, point_after, repeat_insertions
-from fitlink.passes.sections.output_sections import describe
+from fitlink.passes.sections.output_sections import update_attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     section: OutputSection
     created = [section for section in script.overwrites if section.orphan]
     for section in script.outputs() + created:
-        describe(section, options)
+        update_attributes(section, options)
     if script.insertions:
         repeat_insertions(script)
     by_name = {section.name: section for section in reversed(script.outputs() + created)}
@@ -112,11 +112,11 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     arrivals = [_own_section(name, members, options) for name, members in orphans.items()]
     filled = [each for each in arrivals if each.input_count]
     for section in filled + [each for each in arrivals if not each.input_count]:
-        describe(section, options, expect_tables=True)
+        update_attributes(section, options, expect_tables=True)
         home = by_name.get(section.name)
         if home and (section.rules[0].selectors[0].glob in HOMES or _can_join(section, home)):
             home.commands += section.commands
-            describe(home, options, expect_tables=home.orphan)
+            update_attributes(home, options, expect_tables=home.orphan)
         elif section.input_count:
             by_name.setdefault(section.name, section)
             created.append(section)
@@ -155,7 +155,7 @@ def _own_section(name: bytes, members: Members, options: Options) -> OutputSecti
     rule.members = members
     section = OutputSection(HOMES.get(name, name), [rule])
     section.orphan = True
-    describe(section, options)
+    update_attributes(section, options)
     return section
 
 

@@ -89,7 +89,9 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
     return outputs
 
 
-def describe(section: OutputSection, options: Options, *, expect_tables: bool = False) -> None:
+def update_attributes(
+    section: OutputSection, options: Options, *, expect_tables: bool = False
+) -> None:
     """Work out an output section's type, flags and alignment, and whether it exists at all.
 
     The linker's own tables count if they are not empty, or if we `expect_tables` to be filled.

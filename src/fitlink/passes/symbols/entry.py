@@ -25,7 +25,7 @@ def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
             outcome.add([Diagnostic("undefined-symbol", message, notes=notes, symbol=show(name))])
     names = [options.entry or script.entry or DEFAULT_ENTRY, *script.externs]
     names += [*options.undefined, *options.required]
-    names += [options.init, options.fini] if target.engine.dynamic else []
+    names += [options.init, options.fini] if target.relocator.dynamic else []
     named = [symbol.section.id for name in names if (symbol := find_symbol(graph, name))]
     return named + target.roots
 

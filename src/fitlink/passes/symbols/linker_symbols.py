@@ -26,7 +26,7 @@ from fitlink.model.handles import (
 )
 from fitlink.model.statements import DOT, flatten
 from fitlink.script.evaluator import Evaluator, symbols_in
-from fitlink.synthetic.sections import GOT_SYMBOL, Tables
+from fitlink.synthetic.sections import GOT_SYMBOL, SyntheticSections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -226,7 +226,7 @@ class Declarations:
             number
             for number in users.keys() - own
             if number >= kinds.FIRST_SECTION
-            and not SectionHandle(self.graph, number).state & (kinds.LIVE | kinds.REJECTED)
+            and not SectionHandle(self.graph, number).state & (kinds.LIVE | kinds.SCRIPT_DISCARDED)
         ]
         while gone:
             for name in users.pop(gone.pop(), ()):
@@ -234,7 +234,7 @@ class Declarations:
                 gone.append(self.stand_ins[name].id)
         for name, section in self.stand_ins.items():
             section.relocations = []
-            self.graph.sections[section.id].state = kinds.REJECTED
+            self.graph.sections[section.id].state = kinds.SCRIPT_DISCARDED
             self._place(name)
 
 
@@ -252,22 +252,22 @@ def define_if_used(
     return symbol
 
 
-def define_table_symbols(target: Target, tables: Tables) -> None:
+def define_table_symbols(target: Target, tables: SyntheticSections) -> None:
     graph = target.graph
     rival = find_symbol(graph, GOT_SYMBOL)
     if rival and rival.defined and rival.file.number:
         message = f"{show(GOT_SYMBOL)} is defined here, but only the linker knows where the GOT is"
         raise error("duplicate-symbol", message, place=str(rival.file), symbol=show(GOT_SYMBOL))
     define_if_used(
-        graph, GOT_SYMBOL, (tables.plt_slots if target.got_base_is_slots else tables.got).id
+        graph, GOT_SYMBOL, (tables.got_plt if target.got_base_is_slots else tables.got).id
     )
     define_if_used(graph, b"__ehdr_start", kinds.FILE_HEADER)
     if base := define_if_used(graph, THREAD_BASE, kinds.FILE_HEADER):
         base.type = elf.STT_TLS
-    if target.engine.dynamic:
+    if target.relocator.dynamic:
         define_if_used(graph, b"_DYNAMIC", tables.dynamic.id)
     if target.options.eh_frame_hdr:
-        define_if_used(graph, b"__GNU_EH_FRAME_HDR", tables.unwind_index.id)
+        define_if_used(graph, b"__GNU_EH_FRAME_HDR", tables.eh_frame_hdr.id)
 
 
 @cython.final

@@ -43,7 +43,9 @@ class Chains:
         head = f"{self._name(symbol)} in {section.file}"
         if not section.live:
             cause = (
-                "the script discards it" if section.state & kinds.REJECTED else "nothing uses it"
+                "the script discards it"
+                if section.state & kinds.SCRIPT_DISCARDED
+                else "nothing uses it"
             )
             yield f"{head} is not live: {cause}"
             return

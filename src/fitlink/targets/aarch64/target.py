@@ -16,7 +16,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import Bytes, Index, read32, sign_extend, u32, write32
-from cython.cimports.fitlink.targets.relocate import Engine, SiteRef, Table, in_range, retype
+from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
@@ -110,7 +110,7 @@ class _Rows:
     ) -> None:
         limits, slices, alignment = field
         through_got = subject == kinds.GOT_SLOT or subject >= kinds.TP_SLOT
-        flags |= kinds.REFINED if through_got else 0
+        flags |= kinds.RELAXABLE if through_got else 0
         self.table.add(number, name, subject, origin, 4, limits, slices, flags, alignment)
 
     def add_moves(self, first: int, stem: str, subject: int, origin: int, groups: str) -> None:
@@ -231,7 +231,7 @@ def _add_own(rows: _Rows) -> None:
 
 @cython.final
 @cython.cclass
-class AArch64Engine(Engine):
+class AArch64Relocator(Relocator):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
@@ -246,7 +246,7 @@ class AArch64Engine(Engine):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def refine(self, site: SiteRef) -> cython.int:
+    def relax_type(self, site: SiteRef) -> cython.int:
         kind = site.howto.type
         imported: cython.bint = site.symbol.flags & kinds.PREEMPTIBLE
         if site.howto.subject == kinds.TLS_DESCRIPTOR and not self.shared:
@@ -343,7 +343,7 @@ LANDING_PAD = _stub(BTI_C, (0x1400_0000, JUMP26, "symbol", 0))
 class AArch64(Target):
     machine = elf.EM_AARCH64
     word_size = 8
-    engine_class = AArch64Engine
+    relocator_class = AArch64Relocator
     relocations = _table()
 
     page_size = 0x10000
@@ -354,16 +354,16 @@ class AArch64(Target):
     )
     interpreter = b"/lib/ld-linux-aarch64.so.1"
     load_types = {
-        kinds.LOAD_SYMBOL: 257,
-        kinds.LOAD_COPY: 1024,
-        kinds.LOAD_GOT: 1025,
-        kinds.LOAD_JUMP_SLOT: 1026,
-        kinds.LOAD_RELATIVE: 1027,
-        kinds.LOAD_MODULE: 1028,
-        kinds.LOAD_DTP_OFFSET: 1029,
-        kinds.LOAD_TP_OFFSET: 1030,
-        kinds.LOAD_DESCRIPTOR: 1031,
-        kinds.LOAD_INDIRECT: 1032,
+        kinds.DYN_SYMBOL: 257,
+        kinds.DYN_COPY: 1024,
+        kinds.DYN_GOT: 1025,
+        kinds.DYN_JUMP_SLOT: 1026,
+        kinds.DYN_RELATIVE: 1027,
+        kinds.DYN_MODULE: 1028,
+        kinds.DYN_DTP_OFFSET: 1029,
+        kinds.DYN_TP_OFFSET: 1030,
+        kinds.DYN_DESCRIPTOR: 1031,
+        kinds.DYN_INDIRECT: 1032,
     }
     got_header = 1
     thread_block = 16

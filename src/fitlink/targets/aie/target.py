@@ -15,7 +15,7 @@ from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
 from fitlink.targets.base import Target
-from fitlink.targets.relocate import ANY, Engine, Table, unsigned
+from fitlink.targets.relocate import ANY, Relocator, Table, unsigned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def generation_of(files: Iterable[InputFile]) -> str:
 class Aie(Target):
     machine = elf.EM_AIE
     word_size = 4
-    engine_class = Engine
+    relocator_class = Relocator
 
     known_flags = GENERATION
 

@@ -15,7 +15,7 @@ from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.files import Library
 from fitlink.targets.base import Target
-from fitlink.targets.relocate import ANY, Engine, Table, either, signed
+from fitlink.targets.relocate import ANY, Relocator, Table, either, signed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,16 +70,16 @@ def _table() -> Table:
 class Amdgpu(Target):
     machine = elf.EM_AMDGPU
     word_size = 8
-    engine_class = Engine
+    relocator_class = Relocator
     relocations = _table()
 
     known_flags = PROCESSOR | SETTINGS | GENERIC_VERSION
     relro = False  # The runtime copies all segments into one allocation, and protects no part.
     keeps_labels = False
     load_types = {
-        kinds.LOAD_SYMBOL: ABS64,
-        kinds.LOAD_GOT: ABS64,
-        kinds.LOAD_RELATIVE: RELATIVE64,
+        kinds.DYN_SYMBOL: ABS64,
+        kinds.DYN_GOT: ABS64,
+        kinds.DYN_RELATIVE: RELATIVE64,
     }
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:

@@ -2,8 +2,7 @@
 
 An entry is a function's address and how to unwind it, and it covers all the code up to the next
 entry. So code that has no entries needs one that says it cannot be unwound, as does the end, and
-an entry that only repeats the one before it can go. `fitlink.passes.layout.link_order` does the
-sorting.
+an entry that only repeats the one before it can go. `passes/layout/link_order` sorts them.
 """
 
 import cython

@@ -27,8 +27,8 @@ from cython.cimports.fitlink.native.types import (
     write32,
 )
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
     HowtoRef,
+    Relocator,
     SiteRef,
     Table,
     in_range,
@@ -100,7 +100,7 @@ def _table(call_bits: int) -> Table:
 
 
 def _add_data(table: Table) -> None:
-    add, symbol, refined = table.add, kinds.SYMBOL, kinds.REFINED
+    add, symbol, refined = table.add, kinds.SYMBOL, kinds.RELAXABLE
     zero, place, got = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_GOT
     for number, name in ((0, "NONE"), (40, "V4BX"), (100, "GNU_VTENTRY"), (101, "GNU_VTINHERIT")):
         add(number, name, kinds.NOTHING)
@@ -130,7 +130,7 @@ def _add_data(table: Table) -> None:
 def _add_instructions(table: Table, call_bits: int) -> None:
     add, symbol, callee = table.add, kinds.SYMBOL, kinds.CALLEE
     zero, place, aligned = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_ALIGNED_PLACE
-    refined, patched = kinds.REFINED, kinds.PATCHED
+    refined, patched = kinds.RELAXABLE, kinds.PATCHED
     both, branch = refined | patched, kinds.BRANCH | patched
     far = ((1, 11, 16), (12, 10, 0), (22, 1, 27), (23, 1, 29), (24, 1, 10))
     conditional = ((1, 11, 16), (12, 6, 0), (18, 1, 29), (19, 1, 27), (20, 1, 10))
@@ -161,7 +161,7 @@ def _add_instructions(table: Table, call_bits: int) -> None:
 
 @cython.final
 @cython.cclass
-class ArmEngine(Engine):
+class ArmRelocator(Relocator):
     target1: Index
     target2: Index
     static_base: u64  # What r9 holds in code whose data can move: the start of that data.
@@ -186,7 +186,7 @@ class ArmEngine(Engine):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def refine(self, site: SiteRef) -> cython.int:
+    def relax_type(self, site: SiteRef) -> cython.int:
         kind = site.howto.type
         if kind in (TARGET1, TARGET2):
             retype(self, site, self.target1 if kind == TARGET1 else self.target2)
@@ -219,7 +219,7 @@ class ArmEngine(Engine):
     @cython.nogil
     @cython.exceptval(check=False)
     def implicit_addend(self, howto: HowtoRef, place: Bytes) -> i64:
-        addend, kind = Engine.implicit_addend(self, howto, place), howto.type
+        addend, kind = Relocator.implicit_addend(self, howto, place), howto.type
         if howto.flags & kinds.WHOLE:
             return addend
         if kind in (CALL, JUMP24):
@@ -239,7 +239,7 @@ class ArmEngine(Engine):
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _patch_branch(engine: Engine, site: SiteRef, place: Bytes) -> cython.bint:
+def _patch_branch(relocator: Relocator, site: SiteRef, place: Bytes) -> cython.bint:
     kind = site.howto.type
     if site.symbol.section == kinds.NOWHERE:
         # A missing weak function is skipped. A branch may end an IT block, so it stays one.
@@ -253,7 +253,7 @@ def _patch_branch(engine: Engine, site: SiteRef, place: Bytes) -> cython.bint:
     if kind in (CALL, JUMP24) and in_range(site.howto, site.value):
         write16(place + 2, read16(place + 2) | STAYS_THUMB)
         site.value = _flip_high_bits(site.value)
-        retype(engine, site, JUMP24)  # The same field, whose limits allow for the flipped bits.
+        retype(relocator, site, JUMP24)  # The same field, whose limits allow for the flipped bits.
     return False
 
 
@@ -293,7 +293,7 @@ NARROW_RELATIVE = _veneer("01b4 0248 8446 01bc e744 00bf 00000000", (12, REL32, 
 class Arm(Target):
     machine = elf.EM_ARM
     word_size = 4
-    engine_class = ArmEngine
+    relocator_class = ArmRelocator
     relocations = _table(CALL_BITS)
 
     known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
@@ -315,7 +315,7 @@ class Arm(Target):
         self.core = core = Attributes(self, objects)
         if not core.has_long_calls:
             self.relocations = _table(THUMB1_CALL_BITS)
-            cython.cast(ArmEngine, self.engine).table = self.relocations
+            cython.cast(ArmRelocator, self.relocator).table = self.relocations
         self.flags = EABI_VERSION_5 | (HARD_FLOAT if core.hard_float else SOFT_FLOAT)
         self.attributes = core.to_bytes()
         self.index = UnwindIndex(self.graph, self.options.merge_exidx)
@@ -349,7 +349,7 @@ class Arm(Target):
     def adjust(self, outputs: list[OutputSection]) -> bool:
         data = [each for each in outputs if each.allocated and each.flags & elf.SHF_WRITE]
         base = min([each.address for each in data if each.size], default=0)
-        cython.cast(ArmEngine, self.engine).static_base = base
+        cython.cast(ArmRelocator, self.relocator).static_base = base
         if (self.gateways and self.gateways.place(outputs)) or self.index.edit(outputs):
             return True
         if self.gateways:

@@ -59,7 +59,7 @@ from cython.cimports.fitlink.targets.riscv.relax import (
     UnitRef,
 )
 from cython.cimports.fitlink.targets.riscv.relocations import (
-    RiscvEngine,
+    RiscvRelocator,
     destination,
     find_high_part,
     high_part,
@@ -83,7 +83,7 @@ ROUNDS_OF_GROWING = cython.declare(Index, 60)
 @cython.final
 @cython.cclass
 class Relaxer:
-    engine: RiscvEngine
+    relocator: RiscvRelocator
     graph: Graph
     units: Vector  # In address order.
     code_outputs: Bytes  # For each output section's number, whether it holds code.
@@ -95,9 +95,9 @@ class Relaxer:
     hopeful: cython.bint
     stale: cython.bint  # Whether the sections' bytes are behind the choices.
 
-    def __init__(self, engine: RiscvEngine, outputs: list[OutputSection]) -> None:
-        self.engine = engine
-        self.graph = graph = engine.graph
+    def __init__(self, relocator: RiscvRelocator, outputs: list[OutputSection]) -> None:
+        self.relocator = relocator
+        self.graph = graph = relocator.graph
         size = graph.symbol_count * cython.sizeof(Known)
         self.symbols = cython.cast(KnownRef, graph.arena.allocate(size))
         self.code_outputs = graph.arena.allocate(len(outputs) + 1)
@@ -142,11 +142,11 @@ class Relaxer:
             code: u32 = elf.SHF_ALLOC | elf.SHF_EXECINSTR
             own: cython.bint = section.state & kinds.SYNTHETIC
             if section.flags & code == code and not own and section.size < LARGEST:
-                self.survey(unit, section)
+                self.selector(unit, section)
         return 0
 
     @cython.cfunc
-    def survey(self, unit: UnitRef, section: SectionRef) -> cython.int:
+    def selector(self, unit: UnitRef, section: SectionRef) -> cython.int:
         """The scan has checked each row's type, and that its field lies in the section."""
         count = section.relocation_count
         if not count:
@@ -167,7 +167,7 @@ class Relaxer:
             )
             code = unit.code + row.offset
             step.relaxable = row.type == rv.ALIGN or (
-                marked and self.engine.relax and self.may_relax(row, step, code)
+                marked and self.relocator.relax and self.may_relax(row, step, code)
             )
             step.compressible = compressed and self.has_short_form(row.type, code)
         section.relocations, section.relocation_count = unit.rows, unit.count
@@ -178,7 +178,7 @@ class Relaxer:
     @cython.exceptval(check=False)
     def may_relax(self, row: RelaRef, step: StepRef, code: Bytes) -> cython.bint:
         symbol = self.graph.symbols + step.symbol
-        moving: cython.bint = self.engine.position_independent
+        moving: cython.bint = self.relocator.position_independent
         if row.type in (rv.CALL, rv.CALL_PLT):
             return not moving or symbol.section > kinds.ABSOLUTE or symbol.flags & kinds.NEEDS_PLT
         if row.type == rv.HI20:
@@ -187,7 +187,7 @@ class Relaxer:
             # As in GNU ld, the address of code stays relative: start-up code finds itself by it.
             return not moving and not self.is_code(symbol)
         if row.type == rv.TLSDESC_HI20:
-            return not self.engine.shared
+            return not self.relocator.shared
         return rv.PCREL_LO12_I <= row.type <= rv.TPREL_ADD
 
     @cython.cfunc
@@ -196,7 +196,7 @@ class Relaxer:
     def has_short_form(self, kind: u32, code: Bytes) -> cython.bint:
         if kind in (rv.CALL, rv.CALL_PLT):
             link = destination(code + 4)
-            return link == rv.ZERO or (link == rv.RA and self.engine.word_size == 4)
+            return link == rv.ZERO or (link == rv.RA and self.relocator.word_size == 4)
         return kind == rv.HI20 and destination(code) not in (rv.ZERO, rv.SP)
 
     @cython.cfunc
@@ -214,7 +214,7 @@ class Relaxer:
             row, step = unit.rows + i, unit.steps + i
             if not _follows_label(row.type):
                 continue
-            position = find_high_part(self.engine, section, row)
+            position = find_high_part(self.relocator, section, row)
             if position < 0:
                 step.relaxable = False
                 continue
@@ -268,8 +268,10 @@ class Relaxer:
 
     @cython.cfunc
     def run_pass(self) -> cython.bint:
-        if self.engine.global_pointer:
-            self.pointer = address_of(self.graph, self.graph.symbols + self.engine.global_pointer)
+        if self.relocator.global_pointer:
+            self.pointer = address_of(
+                self.graph, self.graph.symbols + self.relocator.global_pointer
+            )
         self.passes += 1
         for i in range(self.units.count):
             self.choose_low_parts(self.unit(i))
@@ -324,16 +326,16 @@ class Relaxer:
         symbol = self.graph.symbols + step.symbol
         callee: i64 = self.address(step, row)
         if symbol.flags & kinds.NEEDS_PLT:
-            callee = plt_address(self.engine, symbol) + row.addend
+            callee = plt_address(self.relocator, symbol) + row.addend
         if least > 4 or callee & 1:
             return row.type
-        distance: i64 = 0 if self.hopeful else in_register(self.engine, callee - place)
-        forms = self.engine.table.rows
+        distance: i64 = 0 if self.hopeful else in_register(self.relocator, callee - place)
+        forms = self.relocator.table.rows
         if step.compressible and least <= 2 and in_range(forms + rv.RVC_JUMP, distance):
             return rv.RVC_JUMP
         if in_range(forms + rv.JAL, distance):
             return rv.JAL
-        if is_immediate(callee) and not self.engine.position_independent:
+        if is_immediate(callee) and not self.relocator.position_independent:
             return row.type if symbol.flags & kinds.NEEDS_PLT else rv.GPREL_I
         return row.type
 
@@ -371,7 +373,7 @@ class Relaxer:
         """Following a map of offsets is most of the work, so it is done once for each symbol."""
         row = self.symbols + symbol
         if row.passes != self.passes:
-            address = target_address(self.engine, self.graph.symbols + symbol, 0)
+            address = target_address(self.relocator, self.graph.symbols + symbol, 0)
             row[0] = Known(address, self.passes, 0)
         return row
 
@@ -380,9 +382,9 @@ class Relaxer:
     @cython.exceptval(check=False)
     def address(self, step: StepRef, row: RelaRef) -> i64:
         if not row.addend:
-            return in_register(self.engine, self.known(step.symbol).address)
+            return in_register(self.relocator, self.known(step.symbol).address)
         symbol = self.graph.symbols + step.symbol
-        return in_register(self.engine, target_address(self.engine, symbol, row.addend))
+        return in_register(self.relocator, target_address(self.relocator, symbol, row.addend))
 
     @cython.cfunc
     @cython.inline
@@ -391,9 +393,9 @@ class Relaxer:
         """Whether x0 or gp reaches it. Code that asks for gp's own value is about to set gp."""
         if is_immediate(address):
             return True
-        if not self.engine.global_pointer or step.symbol == self.engine.global_pointer:
+        if not self.relocator.global_pointer or step.symbol == self.relocator.global_pointer:
             return False
-        return is_immediate(in_register(self.engine, address - self.pointer))
+        return is_immediate(in_register(self.relocator, address - self.pointer))
 
     @cython.cfunc
     @cython.inline
@@ -402,8 +404,8 @@ class Relaxer:
         symbol = self.graph.symbols + step.symbol
         if not symbol.section:
             return False
-        offset = address_of(self.graph, symbol) + row.addend - self.engine.thread_pointer
-        return is_immediate(in_register(self.engine, offset))
+        offset = address_of(self.graph, symbol) + row.addend - self.relocator.thread_pointer
+        return is_immediate(in_register(self.relocator, offset))
 
     @cython.cfunc
     @cython.inline
@@ -411,7 +413,7 @@ class Relaxer:
     def pin(self, address: i64) -> u8:
         """The bit for an address's high part, or 0 if gp reaches nothing that has it."""
         start: u64 = (cython.cast(u64, high_part(address)) << 12) - 0x800
-        distance = in_register(self.engine, start - (self.pointer - 0x800))
+        distance = in_register(self.relocator, start - (self.pointer - 0x800))
         return 1 << (high_part(address) & 1) if -0x1000 < distance < 0x1000 else 0
 
     # Moving bytes
@@ -449,7 +451,7 @@ class Relaxer:
             if not step.length:
                 continue
             offset: u64 = piece.output + (row.offset - piece.input)
-            size: u32 = self.engine.table.rows[step.becomes].size
+            size: u32 = self.relocator.table.rows[step.becomes].size
             if row.type == rv.ALIGN:
                 size = -(section.address + offset) & _alignment_mask(step.length)
             changed |= size != step.size

@@ -1,22 +1,22 @@
 from fitlink.elf.view cimport RelaRef
 from fitlink.model.graph cimport SectionRef, SymbolRef
 from fitlink.native.types cimport Bytes, Index, i64, read32, sign_extend, u32, u64, write32
-from fitlink.targets.relocate cimport Engine, SiteRef
+from fitlink.targets.relocate cimport Relocator, SiteRef
 
-cdef class RiscvEngine(Engine):
+cdef class RiscvRelocator(Relocator):
     cdef public Index global_pointer    # the symbol that gp holds, or 0
 
     cdef bint takes_own_address(self, SectionRef section) noexcept nogil
-    cdef int refine(self, SiteRef site) except? -1 nogil
+    cdef int relax_type(self, SiteRef site) except? -1 nogil
     cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
     cdef int report(self, SiteRef site, int problem) except -1 with gil
 
-cdef i64 find_high_part(Engine engine, SectionRef section, RelaRef low) except -2 nogil
+cdef i64 find_high_part(Relocator relocator, SectionRef section, RelaRef low) except -2 nogil
 
 
 # A value as a register holds it. On RV32, the top of memory is just below address 0.
-cdef inline i64 in_register(Engine engine, u64 value) noexcept nogil:
-    return sign_extend(value, 8 * engine.word_size)
+cdef inline i64 in_register(Relocator relocator, u64 value) noexcept nogil:
+    return sign_extend(value, 8 * relocator.word_size)
 
 cdef inline bint is_immediate(i64 value) noexcept nogil:
     return -0x800 <= value < 0x800

@@ -40,7 +40,7 @@ from cython.cimports.fitlink.native.types import (
     write32,
 )
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
+    Relocator,
     Site,
     SiteRef,
     Table,
@@ -105,7 +105,7 @@ def _add_code_types(table: Table, word_size: int) -> None:
         (rv.PCREL_HI20, "PCREL_HI20", kinds.SYMBOL, place, 4, patched),
         (rv.HI20, "HI20", kinds.SYMBOL, zero, 4, 0),
         (rv.TPREL_HI20, "TPREL_HI20", kinds.TP_OFFSET, zero, 4, 0),
-        (rv.TLSDESC_HI20, "TLSDESC_HI20", kinds.TLS_DESCRIPTOR, place, 4, kinds.REFINED),
+        (rv.TLSDESC_HI20, "TLSDESC_HI20", kinds.TLS_DESCRIPTOR, place, 4, kinds.RELAXABLE),
         (rv.SLOT_HI20, "PCREL_HI20", kinds.PLT_SLOT, place, 4, 0),
         (rv.DESCRIPTOR_TO_IE, "TLS_GOT_HI20", kinds.TP_SLOT, place, 4, 0),
         (rv.DESCRIPTOR_TO_LE, "TPREL_HI20", kinds.TP_OFFSET, zero, 4, patched),
@@ -179,7 +179,7 @@ def make_plt(word_size: int) -> tuple[Stub, Stub]:
     return header, entry
 
 
-class RiscvEngine(Engine):
+class RiscvRelocator(Relocator):
     global_pointer: Index
 
     def takes_own_address(self, section: SectionRef) -> cython.bint:
@@ -196,7 +196,7 @@ class RiscvEngine(Engine):
             offset += 4 if section.data[offset] & 3 == 3 else 2
         return False
 
-    def refine(self, site: SiteRef) -> cython.int:
+    def relax_type(self, site: SiteRef) -> cython.int:
         if not self.shared:
             imported: cython.bint = site.symbol.flags & kinds.PREEMPTIBLE
             retype(self, site, rv.DESCRIPTOR_TO_IE if imported else rv.DESCRIPTOR_TO_LE)
@@ -235,7 +235,7 @@ class RiscvEngine(Engine):
         original.relocation = cython.address(row)
         if site.section.pieces:
             row.offset = _input_offset(site.section.pieces, row.offset)
-        return Engine.report(self, cython.address(original), problem)
+        return Relocator.report(self, cython.address(original), problem)
 
 
 def needs_eager_binding(graph: Graph) -> bool:
@@ -247,13 +247,13 @@ def needs_eager_binding(graph: Graph) -> bool:
     return False
 
 
-def find_high_part(engine: Engine, section: SectionRef, low: RelaRef) -> i64:
+def find_high_part(relocator: Relocator, section: SectionRef, low: RelaRef) -> i64:
     """The position of the relocation that a low part's label stands at, or -1."""
-    label = engine.graph.symbols + symbol_of(engine.graph, section, low)
-    if engine.graph.sections + label.section != section:
+    label = relocator.graph.symbols + symbol_of(relocator.graph, section, low)
+    if relocator.graph.sections + label.section != section:
         return -1
     offset: u64 = label.value + (low.addend if label.type == elf.STT_SECTION else 0)
-    offset = address_in(engine.graph, label.section, offset) - section.address
+    offset = address_in(relocator.graph, label.section, offset) - section.address
     first: Index = 0
     last: Index = section.relocation_count
     while first < last:
@@ -289,26 +289,26 @@ def _input_offset(pieces: PiecesRef, offset: u64) -> u64:
 
 @cython.cfunc
 @cython.nogil
-def _follow_high_part(engine: RiscvEngine, site: SiteRef, code: Bytes) -> cython.int:
+def _follow_high_part(relocator: RiscvRelocator, site: SiteRef, code: Bytes) -> cython.int:
     """Give a low part the value of its high part. Return 1 if it is to hold none."""
-    position = find_high_part(engine, site.section, site.relocation)
+    position = find_high_part(relocator, site.section, site.relocation)
     high = cython.declare(Site)
-    if position < 0 or not decode(engine, cython.address(high), site.section, position):
-        engine.report(site, kinds.UNEXPECTED_CODE)
+    if position < 0 or not decode(relocator, cython.address(high), site.section, position):
+        relocator.report(site, kinds.UNEXPECTED_CODE)
         return 1
-    high.value = evaluate(engine, cython.address(high))
+    high.value = evaluate(relocator, cython.address(high))
     if high.howto.type == rv.PCREL_HI20:
-        _make_absolute(engine, cython.address(high))
+        _make_absolute(relocator, cython.address(high))
     site.value = high.value + (0 if site.symbol.type == elf.STT_SECTION else site.addend)
     if high_part(site.value) != high_part(high.value):
-        engine.report(site, kinds.UNEXPECTED_CODE)
+        relocator.report(site, kinds.UNEXPECTED_CODE)
     if high.howto.type not in (rv.DESCRIPTOR_TO_IE, rv.DESCRIPTOR_TO_LE):
         return site.howto.type == rv.TLSDESC_CALL
     if site.howto.type != rv.TLSDESC_ADD_LO12:
         write32(code, rv.NOP)
         return 1
     if high.howto.type == rv.DESCRIPTOR_TO_IE:
-        width: u32 = 3 if engine.word_size == 8 else 2
+        width: u32 = 3 if relocator.word_size == 8 else 2
         write32(code, read32(code) & ~rv.OPCODE_MASK | rv.LOAD | width << 12)
     return 0
 
@@ -324,7 +324,7 @@ def _is_missing(symbol: SymbolRef) -> cython.bint:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _make_absolute(engine: RiscvEngine, site: SiteRef) -> cython.bint:
+def _make_absolute(relocator: RiscvRelocator, site: SiteRef) -> cython.bint:
     """Whether an auipc must become lui, and if so change the value to match.
 
     Firmware at 0x80000000 is too far from a low address, such as a missing weak symbol's 0, and
@@ -334,12 +334,12 @@ def _make_absolute(engine: RiscvEngine, site: SiteRef) -> cython.bint:
         site.symbol.flags & kinds.NEEDS_PLT
     )
     needed: cython.bint = (
-        fixed if engine.position_independent else not in_range(site.howto, site.value)
+        fixed if relocator.position_independent else not in_range(site.howto, site.value)
     )
     if not needed:
         return False
-    address = in_register(engine, site.value + site.section.address + site.offset)
-    if not engine.position_independent and not in_range(site.howto, address):
+    address = in_register(relocator, site.value + site.section.address + site.offset)
+    if not relocator.position_independent and not in_range(site.howto, address):
         return False
     site.value = address
     return True
@@ -348,32 +348,32 @@ def _make_absolute(engine: RiscvEngine, site: SiteRef) -> cython.bint:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _choose_base(engine: RiscvEngine, site: SiteRef, code: Bytes) -> cython.void:
-    if is_immediate(site.value) or not engine.global_pointer:
+def _choose_base(relocator: RiscvRelocator, site: SiteRef, code: Bytes) -> cython.void:
+    if is_immediate(site.value) or not relocator.global_pointer:
         set_base(code, rv.ZERO)
         return
     set_base(code, rv.GP)
-    pointer = address_of(engine.graph, engine.graph.symbols + engine.global_pointer)
-    site.value = in_register(engine, site.value - pointer)
+    pointer = address_of(relocator.graph, relocator.graph.symbols + relocator.global_pointer)
+    site.value = in_register(relocator, site.value - pointer)
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_live(engine: RiscvEngine, symbol: SymbolRef) -> cython.bint:
-    return engine.graph.sections[symbol.section].state & kinds.LIVE
+def _is_live(relocator: RiscvRelocator, symbol: SymbolRef) -> cython.bint:
+    return relocator.graph.sections[symbol.section].state & kinds.LIVE
 
 
 @cython.cfunc
 @cython.nogil
-def _accumulate(engine: RiscvEngine, site: SiteRef, place: Bytes) -> cython.int:
+def _accumulate(relocator: RiscvRelocator, site: SiteRef, place: Bytes) -> cython.int:
     """Set a field to a label, add one or subtract one. Those of dropped code count as 0."""
     kind, size = site.howto.type, site.howto.size
     subtracts: cython.bint = rv.SUB8 <= kind <= rv.SUB6
     label: u64 = 0
-    if _is_live(engine, site.symbol):
-        label = target_address(engine, site.symbol, site.addend)
+    if _is_live(relocator, site.symbol):
+        label = target_address(relocator, site.symbol, site.addend)
     field: u64 = 0
     if kind < rv.SET6:
         copy_bytes(cython.address(field), place, size)
@@ -385,15 +385,15 @@ def _accumulate(engine: RiscvEngine, site: SiteRef, place: Bytes) -> cython.int:
     if not site.section.flags & elf.SHF_ALLOC:
         return 0
     if site.symbol.flags & kinds.PREEMPTIBLE and not site.symbol.section:
-        return engine.report(site, kinds.NOT_POSITION_INDEPENDENT)
-    if subtracts and _find_difference(engine, site) and not in_range(site.howto, site.value):
-        return engine.report(site, kinds.OUT_OF_RANGE)
+        return relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
+    if subtracts and _find_difference(relocator, site) and not in_range(site.howto, site.value):
+        return relocator.report(site, kinds.OUT_OF_RANGE)
     return 0
 
 
 @cython.cfunc
 @cython.nogil
-def _find_difference(engine: RiscvEngine, site: SiteRef) -> cython.int:
+def _find_difference(relocator: RiscvRelocator, site: SiteRef) -> cython.int:
     """If a subtraction ends a pair, set its value to the pair's and return 1."""
     first = site.relocation - 1
     if site.relocation == site.section.relocations or first.offset != site.offset:
@@ -401,39 +401,39 @@ def _find_difference(engine: RiscvEngine, site: SiteRef) -> cython.int:
     adds: cython.bint = rv.ADD8 <= first.type <= rv.ADD64 or rv.SET6 <= first.type <= rv.SET32
     if not adds and first.type != rv.SET_ULEB128:
         return 0
-    symbol = engine.graph.symbols + symbol_of(engine.graph, site.section, first)
+    symbol = relocator.graph.symbols + symbol_of(relocator.graph, site.section, first)
     site.value = 0
-    if _is_live(engine, symbol) and _is_live(engine, site.symbol):
-        start = target_address(engine, site.symbol, site.addend)
-        site.value = in_register(engine, target_address(engine, symbol, first.addend) - start)
+    if _is_live(relocator, symbol) and _is_live(relocator, site.symbol):
+        start = target_address(relocator, site.symbol, site.addend)
+        site.value = in_register(relocator, target_address(relocator, symbol, first.addend) - start)
     return 1
 
 
 @cython.cfunc
 @cython.nogil
-def _subtract_in_uleb128(engine: RiscvEngine, site: SiteRef, place: Bytes) -> cython.int:
+def _subtract_in_uleb128(relocator: RiscvRelocator, site: SiteRef, place: Bytes) -> cython.int:
     """The second of the pair does the work. The field keeps the length that it was given."""
     section, row = site.section, site.relocation
     if site.howto.type == rv.SET_ULEB128:
         last: cython.bint = row + 1 == section.relocations + section.relocation_count
         if last or row[1].type != rv.SUB_ULEB128 or row[1].offset != row.offset:
-            engine.report(site, kinds.UNEXPECTED_CODE)
+            relocator.report(site, kinds.UNEXPECTED_CODE)
         return 0
-    if not _find_difference(engine, site) or (row - 1).type != rv.SET_ULEB128:
-        return engine.report(site, kinds.UNEXPECTED_CODE)
+    if not _find_difference(relocator, site) or (row - 1).type != rv.SET_ULEB128:
+        return relocator.report(site, kinds.UNEXPECTED_CODE)
     rest: u64 = site.value
     length: u64 = 0
     more: u8 = 0x80
     while more:
         if site.offset + length == section.size:
-            return engine.report(site, kinds.OUTSIDE_SECTION)
+            return relocator.report(site, kinds.OUTSIDE_SECTION)
         if length == LONGEST_ULEB128:
-            return engine.report(site, kinds.UNEXPECTED_CODE)
+            return relocator.report(site, kinds.UNEXPECTED_CODE)
         more = place[length] & 0x80
         place[length] = more | rest & 0x7F
         rest >>= 7
         length += 1
     if rest:
-        retype(engine, site, rv.ULEB128_1 + length - 1)
-        engine.report(site, kinds.OUT_OF_RANGE)
+        retype(relocator, site, rv.ULEB128_1 + length - 1)
+        relocator.report(site, kinds.OUT_OF_RANGE)
     return 0

@@ -28,7 +28,12 @@ from fitlink.targets.riscv.attributes import (
     merge_flags,
 )
 from fitlink.targets.riscv.relax import Relaxer
-from fitlink.targets.riscv.relocations import RiscvEngine, make_plt, make_table, needs_eager_binding
+from fitlink.targets.riscv.relocations import (
+    RiscvRelocator,
+    make_plt,
+    make_table,
+    needs_eager_binding,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,23 +54,23 @@ LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
 def _load_types(word_size: int) -> dict[int, int]:
     wide = word_size == 8
     return {
-        kinds.LOAD_SYMBOL: 1 + wide,
-        kinds.LOAD_GOT: 1 + wide,
-        kinds.LOAD_RELATIVE: 3,
-        kinds.LOAD_COPY: 4,
-        kinds.LOAD_JUMP_SLOT: 5,
-        kinds.LOAD_MODULE: 6 + wide,
-        kinds.LOAD_DTP_OFFSET: 8 + wide,
-        kinds.LOAD_TP_OFFSET: 10 + wide,
-        kinds.LOAD_DESCRIPTOR: 12,
-        kinds.LOAD_INDIRECT: 58,
+        kinds.DYN_SYMBOL: 1 + wide,
+        kinds.DYN_GOT: 1 + wide,
+        kinds.DYN_RELATIVE: 3,
+        kinds.DYN_COPY: 4,
+        kinds.DYN_JUMP_SLOT: 5,
+        kinds.DYN_MODULE: 6 + wide,
+        kinds.DYN_DTP_OFFSET: 8 + wide,
+        kinds.DYN_TP_OFFSET: 10 + wide,
+        kinds.DYN_DESCRIPTOR: 12,
+        kinds.DYN_INDIRECT: 58,
     }
 
 
 class Riscv(Target):
     machine = elf.EM_RISCV
-    engine_class = RiscvEngine
-    engine: RiscvEngine
+    relocator_class = RiscvRelocator
+    relocator: RiscvRelocator
 
     known_flags = COMPRESSED | CALLING_CONVENTION | TOTAL_STORE_ORDER
     image_base = 0x10000
@@ -99,7 +104,7 @@ class Riscv(Target):
         attributes = merge_attributes(objects, self.word_size)
         self.attributes = write_attributes(VENDOR, attributes)
         self.may_use_gp &= attributes.get(USE_OF_X3, AS_GLOBAL_POINTER) == AS_GLOBAL_POINTER
-        if self.engine.dynamic:
+        if self.relocator.dynamic:
             abi = abi_name(self.flags, self.word_size)
             self.interpreter = f"/lib/ld-linux-riscv{8 * self.word_size}-{abi}.so.1".encode()
             # The dynamic linker sets gp from this before it calls an IFUNC's resolver.
@@ -152,8 +157,8 @@ class Riscv(Target):
         if self.relaxer is None:
             pointer = find_symbol(self.graph, GLOBAL_POINTER)
             if self.may_use_gp and pointer and pointer.defined:
-                self.engine.global_pointer = pointer.id
-            self.relaxer = Relaxer(self.engine, outputs)
+                self.relocator.global_pointer = pointer.id
+            self.relaxer = Relaxer(self.relocator, outputs)
         return self.relaxer.relax()
 
     def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:

@@ -26,7 +26,7 @@ from cython.cimports.fitlink.native.types import (
     u32,
     u64,
 )
-from cython.cimports.fitlink.targets.relocate import Engine, SiteRef, Table, retype
+from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, retype
 
 from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
@@ -75,7 +75,7 @@ def _table() -> Table:
     table = Table("R_X86_64_", PLT_SLOT, DROPPED_CALL + 1)
     add = table.add
     zero, place, got = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_GOT
-    near, refined, patched = signed(32), kinds.REFINED, kinds.PATCHED
+    near, refined, patched = signed(32), kinds.RELAXABLE, kinds.PATCHED
     add(0, "NONE", kinds.NOTHING)
     add(1, "64", kinds.SYMBOL, zero, 8)
     add(PC32, "PC32", kinds.SYMBOL, place, 4, near)
@@ -127,7 +127,7 @@ def _table() -> Table:
 
 @cython.final
 @cython.cclass
-class X86Engine(Engine):
+class X86Relocator(Relocator):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
@@ -160,7 +160,7 @@ class X86Engine(Engine):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def refine(self, site: SiteRef) -> cython.int:
+    def relax_type(self, site: SiteRef) -> cython.int:
         kind = site.howto.type
         if site.howto.subject == kinds.GOT_SLOT:
             # A static PIE calls main through the GOT before it has relocated itself.
@@ -309,7 +309,7 @@ def _is_tls_sequence(site: SiteRef, general: cython.bint) -> cython.bint:
 class X86_64(Target):
     machine = elf.EM_X86_64
     word_size = 8
-    engine_class = X86Engine
+    relocator_class = X86Relocator
     relocations = _table()
 
     separate_code = True
@@ -330,16 +330,16 @@ class X86_64(Target):
     )
     interpreter = b"/lib64/ld-linux-x86-64.so.2"
     load_types = {
-        kinds.LOAD_SYMBOL: 1,
-        kinds.LOAD_COPY: 5,
-        kinds.LOAD_GOT: 6,
-        kinds.LOAD_JUMP_SLOT: 7,
-        kinds.LOAD_RELATIVE: 8,
-        kinds.LOAD_MODULE: 16,
-        kinds.LOAD_DTP_OFFSET: 17,
-        kinds.LOAD_TP_OFFSET: 18,
-        kinds.LOAD_DESCRIPTOR: 36,
-        kinds.LOAD_INDIRECT: 37,
+        kinds.DYN_SYMBOL: 1,
+        kinds.DYN_COPY: 5,
+        kinds.DYN_GOT: 6,
+        kinds.DYN_JUMP_SLOT: 7,
+        kinds.DYN_RELATIVE: 8,
+        kinds.DYN_MODULE: 16,
+        kinds.DYN_DTP_OFFSET: 17,
+        kinds.DYN_TP_OFFSET: 18,
+        kinds.DYN_DESCRIPTOR: 36,
+        kinds.DYN_INDIRECT: 37,
     }
     got_base_is_slots = True
 

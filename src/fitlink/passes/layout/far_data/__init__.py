@@ -26,7 +26,7 @@ class Reach:
     def measure(self) -> Distances:
         from fitlink.passes.layout.far_data.distances import Distances
 
-        return Distances(self.target.engine, self.contents.tables.unwind_index)
+        return Distances(self.target.relocator, self.contents.tables.eh_frame_hdr)
 
     def _is_at_risk(self) -> bool:
         reach = self.target.reach

@@ -11,7 +11,7 @@ from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.native.types import Index, Words, i64, u64
 from cython.cimports.fitlink.passes.layout.far_data.distances import Tightest, TightestRef
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
+    Relocator,
     Site,
     SiteRef,
     decode,
@@ -44,22 +44,22 @@ class Distance:
 @cython.final
 @cython.cclass
 class Distances:
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     tightest: TightestRef  # By type, and then for the unwind index.
     ends: Words  # For each section, the address past the last one that a short relocation uses.
     too_far_to_relax = cython.declare(set[int], visibility="readonly")
 
-    def __init__(self, engine: Engine, unwind_index: SectionHandle) -> None:
-        self.engine = engine
-        self.graph = graph = engine.graph
-        size: u64 = (engine.table.count + 1) * cython.sizeof(Tightest)
+    def __init__(self, relocator: Relocator, eh_frame_hdr: SectionHandle) -> None:
+        self.relocator = relocator
+        self.graph = graph = relocator.graph
+        size: u64 = (relocator.table.count + 1) * cython.sizeof(Tightest)
         self.tightest = cython.cast(TightestRef, graph.arena.allocate(size))
         self.ends = cython.cast(
             Words, graph.arena.allocate(graph.section_count * cython.sizeof(u64))
         )
         self.too_far_to_relax = set()
-        index: u64 = unwind_index.address if unwind_index.size and unwind_index.live else 0
+        index: u64 = eh_frame_hdr.address if eh_frame_hdr.size and eh_frame_hdr.live else 0
         site = cython.declare(Site)
         for number in range(kinds.FIRST_SECTION, graph.section_count):
             section = graph.sections + number
@@ -67,10 +67,10 @@ class Distances:
                 continue
             position: Index = 0
             while position < section.relocation_count:
-                if decode(engine, cython.address(site), section, position):
+                if decode(relocator, cython.address(site), section, position):
                     self.measure(cython.address(site))
                 position += 1 + site.consumed
-            if index and section.frames and engine.word_size == 8:
+            if index and section.frames and relocator.word_size == 8:
                 self.measure_index_entry(number, section.address - index)
 
     @cython.cfunc
@@ -82,11 +82,11 @@ class Distances:
         if howto.maximum >= LONG or not _is_address(howto.subject):
             return 0
         if (direct and symbol.section <= kinds.ABSOLUTE) or (
-            howto.size == self.engine.word_size and howto.flags & kinds.WHOLE
+            howto.size == self.relocator.word_size and howto.flags & kinds.WHOLE
         ):
             return 0
-        value = evaluate(self.engine, site)
-        if direct and self.engine.table.rows[site.relocation.type].subject == kinds.GOT_SLOT:
+        value = evaluate(self.relocator, site)
+        if direct and self.relocator.table.rows[site.relocation.type].subject == kinds.GOT_SLOT:
             if not in_range(howto, value):
                 self.too_far_to_relax.add(site.symbol_id)
             return 0
@@ -104,7 +104,7 @@ class Distances:
     def measure_index_entry(self, code: Index, value: i64) -> cython.int:
         slack: i64 = value + INDEX_REACH if value < 0 else INDEX_REACH - 1 - value
         found = Tightest(slack, value, 0, code, 0, 0, 0)
-        return _keep_tighter(self.tightest + self.engine.table.count, found)
+        return _keep_tighter(self.tightest + self.relocator.table.count, found)
 
     def short_end(self, section: Index) -> int:
         """The address past the last byte of a section that must stay near, or 0 if none must."""
@@ -112,7 +112,7 @@ class Distances:
 
     def by_kind(self) -> list[Distance]:
         """The tightest relocation of each type that occurs, the tightest of all first."""
-        table = self.engine.table
+        table = self.relocator.table
         distances: dict[str, Distance] = {}
         for number in range(table.count + 1):
             row = self.tightest + number

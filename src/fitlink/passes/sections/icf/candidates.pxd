@@ -3,7 +3,7 @@ from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
 from fitlink.native.memory cimport Vector
 from fitlink.native.threads cimport Task
 from fitlink.native.types cimport Index, Indices, Span, starts_with, u32
-from fitlink.targets.relocate cimport Engine, SiteRef
+from fitlink.targets.relocate cimport Relocator, SiteRef
 
 # A section of the output, and the stretch of it within which sections may change places.
 cdef struct Entry:
@@ -26,7 +26,7 @@ ctypedef Entry* EntryRef
 ctypedef Node* NodeRef
 
 cdef class Candidates(Task):
-    cdef Engine engine
+    cdef Relocator relocator
     cdef Graph graph
     cdef bint implicit_addends
     cdef Vector entries
@@ -42,8 +42,8 @@ cdef class Candidates(Task):
 cdef inline bint is_exception_table(SectionRef section) noexcept nogil:
     return starts_with(section.name, b".gcc_except_table") or starts_with(section.name, b".ARM.extab")
 
-cdef inline bint is_call(Engine engine, SiteRef site) noexcept nogil:
-    return site.section.flags & SHF_EXECINSTR != 0 and engine.is_call(site)
+cdef inline bint is_call(Relocator relocator, SiteRef site) noexcept nogil:
+    return site.section.flags & SHF_EXECINSTR != 0 and relocator.is_call(site)
 
 # A compiler's label within a function, which RISC-V's relocations name.
 cdef inline bint is_inner_label(SymbolRef symbol) noexcept nogil:

@@ -44,8 +44,8 @@ SALT = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 
 class Candidates(Task):
     def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
-        self.engine = target.engine
-        self.graph = graph = self.engine.graph
+        self.relocator = target.relocator
+        self.graph = graph = self.relocator.graph
         self.implicit_addends = target.implicit_addends
         self.entries: Vector
         home: Index = 0
@@ -61,7 +61,7 @@ class Candidates(Task):
                     entry = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
                     number = index_at(cython.address(members.ids), i)
                     cython.cast(EntryRef, entry)[0] = Entry(number, home, 0)
-        self.run_in_batches(self.entries.count, BATCH, graph.crew)
+        self.run_in_batches(self.entries.count, BATCH, graph.thread_pool)
         self.choose_nodes()
 
     def keep_distinct(self, section: Index) -> None:

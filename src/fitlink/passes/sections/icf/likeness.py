@@ -29,7 +29,7 @@ from cython.cimports.fitlink.passes.sections.icf.candidates import (
 )
 from cython.cimports.fitlink.passes.sections.icf.likeness import Draft, DraftRef, Extent
 from cython.cimports.fitlink.targets.relocate import (
-    Engine,
+    Relocator,
     Site,
     SiteRef,
     encode,
@@ -50,19 +50,19 @@ BY_SECTION = cython.declare(u64, 0x3_0000_0000)
 @cython.cclass
 class Likeness(Task):
     candidates: Candidates
-    engine: Engine
+    relocator: Relocator
     graph: Graph
     drafts: DraftRef
 
     def __init__(self, candidates: Candidates) -> None:
         self.candidates = candidates
-        self.engine = candidates.engine
+        self.relocator = candidates.relocator
         self.graph = candidates.graph
 
     def describe(self) -> None:
-        size: u64 = self.graph.crew.size * cython.sizeof(Draft)
+        size: u64 = self.graph.thread_pool.size * cython.sizeof(Draft)
         self.drafts = cython.cast(DraftRef, self.graph.arena.allocate(size))
-        self.run_in_batches(self.candidates.count + 1, BATCH, self.graph.crew)
+        self.run_in_batches(self.candidates.count + 1, BATCH, self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil
@@ -167,7 +167,7 @@ class Likeness(Task):
         site = cython.declare(Site)
         here = cython.address(site)
         for i in range(extent.relocation_count):
-            read_site(self.engine, here, section, extent.first_relocation + i)
+            read_site(self.relocator, here, section, extent.first_relocation + i)
             offset: u64 = site.offset - extent.start
             if self.candidates.implicit_addends and fits(offset, site.howto.size, extent.size):
                 encode(site.howto, draft.text.data + start + offset, 0)
@@ -197,7 +197,7 @@ class Likeness(Task):
         elif target.pieces:
             name, value = BY_SECTION | target.pieces.holder, address_of(self.graph, symbol)
             if symbol.type == elf.STT_SECTION and site.howto.subject == kinds.SYMBOL:
-                value, addend = target_address(self.engine, symbol, site.addend), 0
+                value, addend = target_address(self.relocator, symbol, site.addend), 0
         elif node and not self.tells_apart(draft.node, site, self.candidates.nodes + node):
             name = AS_EDGE
             push_index(self.graph.arena, cython.address(draft.edges), node)
@@ -209,7 +209,7 @@ class Likeness(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def tells_apart(self, source: NodeRef, site: SiteRef, target: NodeRef) -> cython.bint:
-        if not target.distinct or is_call(self.engine, site):
+        if not target.distinct or is_call(self.relocator, site):
             return False
         is_unwind: cython.bint = site.section != self.graph.sections + source.section
         return target != source or not (is_unwind or is_inner_label(site.symbol))

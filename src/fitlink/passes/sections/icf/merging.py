@@ -45,7 +45,7 @@ class Merging(Task):
                 kept = graph.sections + self.replacements[node.section]
                 kept.alignment = max(kept.alignment, graph.sections[node.section].alignment)
                 self.drop(graph.sections + node.section)
-        self.run_in_batches(graph.symbol_count, BATCH, graph.crew)
+        self.run_in_batches(graph.symbol_count, BATCH, graph.thread_pool)
         for output in outputs:
             for rule in output.rules:
                 self.remove_dropped(rule.members)

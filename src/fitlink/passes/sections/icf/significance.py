@@ -57,10 +57,10 @@ class Significance(Task):
 
     def find(self) -> None:
         graph = self.graph
-        self.run(len(graph.files), graph.crew)
+        self.run(len(graph.files), graph.thread_pool)
         self.has_roles = True
         if self.needs_references:  # Otherwise the roles have said it all.
-            self.run(len(graph.files), graph.crew)
+            self.run(len(graph.files), graph.thread_pool)
         for i in range(graph.globals.count):
             symbol = graph.symbols + index_at(cython.address(graph.globals), i)
             if symbol.flags & kinds.EXPORTED:
@@ -165,7 +165,7 @@ class Significance(Task):
             self.roles[number] = FUNCTION
             # The assembler resolves references to a local symbol from within its own section.
             local: cython.bint = index < file.view.first_global
-            if not fills or (local and self.candidates.engine.takes_own_address(section)):
+            if not fills or (local and self.candidates.relocator.takes_own_address(section)):
                 self.mark(number)
         elif not section.state & kinds.LIVE:
             return
@@ -207,13 +207,13 @@ class Significance(Task):
         site = cython.declare(Site)
         here = cython.address(site)
         for position in range(section.relocation_count):
-            read_site(self.candidates.engine, here, section, position)
+            read_site(self.candidates.relocator, here, section, position)
             target = site.symbol.section
             if not self.candidates.node_of[target] or self.roles[target] == TABLE:
                 continue
             if self.graph.sections[target].flags & elf.SHF_EXECINSTR and (
                 self.roles[number] == TABLE
-                or is_call(self.candidates.engine, here)
+                or is_call(self.candidates.relocator, here)
                 or (target == number and is_inner_label(site.symbol))
             ):
                 continue

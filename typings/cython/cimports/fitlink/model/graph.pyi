@@ -72,7 +72,7 @@ class Symbol(Struct):
     offer: Index
     version: int
 
-class Slots(Struct):
+class GotPltEntries(Struct):
     got: Index
     tp: Index
     pair: Index
@@ -80,7 +80,7 @@ class Slots(Struct):
     plt: Index
     dynamic: Index
 
-class Fixup(Struct):
+class DynamicRelocation(Struct):
     offset: int
     addend: int
     section: Index
@@ -119,7 +119,7 @@ class Object(Struct):
     attributes: Index
     groups: Vector
     frames: Vector
-    fixups: Vector
+    dynamic_relocations: Vector
     relocatable: int
     mapped: int
     has_commons: int
@@ -128,8 +128,8 @@ class Object(Struct):
 
 SectionRef: TypeAlias = Section
 SymbolRef: TypeAlias = Symbol
-SlotsRef: TypeAlias = Slots
-FixupRef: TypeAlias = Fixup
+GotPltEntriesRef: TypeAlias = GotPltEntries
+DynamicRelocationRef: TypeAlias = DynamicRelocation
 GroupRef: TypeAlias = Group
 FrameRef: TypeAlias = Frame
 ObjectRef: TypeAlias = Object
@@ -138,7 +138,7 @@ def symbol_of(graph: Graph, section: SectionRef, relocation: RelaRef) -> int: ..
 def piece_at(pieces: PiecesRef, offset: int) -> PieceRef: ...
 def address_in(graph: Graph, section: Index, offset: int) -> int: ...
 def address_of(graph: Graph, symbol: SymbolRef) -> int: ...
-def slots_of(graph: Graph, symbol: SymbolRef) -> SlotsRef: ...
+def entries_of(graph: Graph, symbol: SymbolRef) -> GotPltEntriesRef: ...
 def name_of(symbol: SymbolRef) -> bytes: ...
 def defining_section(file: ObjectRef, symbol: Index) -> int: ...
 def merged_other(ours: int, theirs: int) -> int: ...

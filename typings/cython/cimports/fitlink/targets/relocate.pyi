@@ -6,7 +6,7 @@ from cython.cimports.fitlink.elf.view import RelaRef
 from cython.cimports.fitlink.model.graph import SectionRef, SymbolRef
 from cython.cimports.fitlink.native.types import Index
 
-from fitlink.targets.relocate import Engine as Engine
+from fitlink.targets.relocate import Relocator as Relocator
 from fitlink.targets.relocate import Table as Table
 from fitlink.targets.relocate import decode as decode
 from fitlink.targets.relocate import encode as encode
@@ -56,5 +56,5 @@ class Site(Struct):
 SiteRef: TypeAlias = Site
 
 def in_range(howto: HowtoRef, value: int) -> int: ...
-def read_site(engine: Engine, site: SiteRef, section: SectionRef, position: Index) -> int: ...
-def retype(engine: Engine, site: SiteRef, type: Index) -> None: ...
+def read_site(relocator: Relocator, site: SiteRef, section: SectionRef, position: Index) -> int: ...
+def retype(relocator: Relocator, site: SiteRef, type: Index) -> None: ...

@@ -5,7 +5,7 @@ from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Index, Span
 from cython.cimports.fitlink.passes.inputs.name_hashes import Directory, Names
 
-from fitlink.passes.inputs.read_ahead import Scout as Scout
+from fitlink.passes.inputs.read_ahead import ReadAhead as ReadAhead
 
 class Report(Struct):
     subject: Bytes
@@ -14,13 +14,13 @@ class Report(Struct):
 
 ReportRef: TypeAlias = Report
 
-class Errand(Struct):
+class Request(Struct):
     image: Span
     mapped: int
     directory: Directory
-    next: Errand
+    next: Request
     reached: Bytes
     reports: ReportRef
     report_count: Index
 
-ErrandRef: TypeAlias = Errand
+RequestRef: TypeAlias = Request

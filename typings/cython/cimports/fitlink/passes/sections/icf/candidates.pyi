@@ -4,7 +4,7 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.model.graph import SectionRef, SymbolRef
 from cython.cimports.fitlink.native.types import Index, Indices, Span
-from cython.cimports.fitlink.targets.relocate import Engine, SiteRef
+from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef
 
 from fitlink.passes.sections.icf.candidates import Candidates as Candidates
 
@@ -27,5 +27,5 @@ EntryRef: TypeAlias = Entry
 NodeRef: TypeAlias = Node
 
 def is_exception_table(section: SectionRef) -> int: ...
-def is_call(engine: Engine, site: SiteRef) -> int: ...
+def is_call(relocator: Relocator, site: SiteRef) -> int: ...
 def is_inner_label(symbol: SymbolRef) -> int: ...
