@@ -12,11 +12,19 @@ from __future__ import annotations
 
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.statements import OutputSection, Region, Script
+from cython.cimports.fitlink.model.statements import (
+    Assertion,
+    Assignment,
+    Data,
+    Fill,
+    OutputSection,
+    Region,
+    Script,
+)
 
 from fitlink.diagnostics import Diagnostic, show, suggest
 from fitlink.model.handles import SectionHandle, find_symbol
-from fitlink.model.statements import DOT
+from fitlink.model.statements import DOT, flatten
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +33,7 @@ if TYPE_CHECKING:
 
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
-    from fitlink.model.statements import Expression
+    from fitlink.model.statements import Expression, Statement
 
     Value: TypeAlias = tuple[int, OutputSection | None]
 
@@ -107,6 +115,45 @@ def symbols_in(expression: Expression, *, needed: bool = False) -> list[bytes]:
         for name in symbols_in(operand, needed=needed)
         if not needed or expression[:2] != ("?", ("DEFINED", name))
     ]
+
+
+def script_references(statements: list[Statement]) -> list[bytes]:
+    """The symbols whose values the statements need."""
+    values = [each.value for each, _ in symbol_assignments(statements) if each.active]
+    values += layout_expressions(statements)
+    return [name for each in values for name in symbols_in(each, needed=True)]
+
+
+def symbol_assignments(statements: list[Statement]) -> list[tuple[Assignment, bytes | None]]:
+    """Each assignment to a symbol, with the name of its output section if it is inside one."""
+    found: list[tuple[Assignment, bytes | None]] = []
+    for statement in statements:
+        if isinstance(statement, OutputSection):
+            for command in statement.commands:
+                if isinstance(command, Assignment) and command.name != DOT:
+                    found.append((command, statement.name))
+        elif isinstance(statement, Assignment) and statement.name != DOT:
+            found.append((statement, None))
+    return found
+
+
+def layout_expressions(statements: list[Statement]) -> list[Expression]:
+    """Every expression in the statements, except for the values that are assigned to symbols."""
+    found: list[Expression] = []
+    for statement in flatten(statements):
+        if isinstance(statement, (Data, Fill)) or (
+            isinstance(statement, Assignment) and statement.name == DOT
+        ):
+            found.append(statement.value)
+        elif isinstance(statement, Assertion):
+            found.append(statement.condition)
+        elif isinstance(statement, OutputSection):
+            section: OutputSection = statement
+            fill = section.fill.value if section.fill is not None else None
+            for each in (section.start, section.load_start, section.align, section.subalign, fill):
+                if each:
+                    found.append(each)
+    return found
 
 
 def folded(operator: str, *arguments: Expression) -> Expression:

@@ -6,14 +6,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.statements import (
-    Assertion,
-    Assignment,
-    Data,
-    Fill,
-    OutputSection,
-    Script,
-)
+from cython.cimports.fitlink.model.statements import Assignment, OutputSection, Script
 
 from fitlink.diagnostics import Diagnostic, error, show
 from fitlink.model.handles import (
@@ -24,57 +17,19 @@ from fitlink.model.handles import (
     find_symbol,
     global_symbol,
 )
-from fitlink.model.statements import DOT, flatten
-from fitlink.script.evaluator import Evaluator, symbols_in
+from fitlink.model.statements import DOT
+from fitlink.script.evaluator import Evaluator, layout_expressions, symbol_assignments, symbols_in
+from fitlink.script.evaluator import script_references as script_references
 from fitlink.synthetic.sections import GOT_SYMBOL, SyntheticSections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.model.statements import Expression, Statement
+    from fitlink.model.statements import Expression
     from fitlink.targets.base import Target
 
 THREAD_BASE = b"_TLS_MODULE_BASE_"
-
-
-def script_references(statements: list[Statement]) -> list[bytes]:
-    """The symbols whose values the statements need."""
-    values = [each.value for each, _ in _assignments(statements) if each.active]
-    values += _layout_expressions(statements)
-    return [name for each in values for name in symbols_in(each, needed=True)]
-
-
-@cython.cfunc
-def _assignments(statements: list[Statement]) -> list[tuple[Assignment, bytes | None]]:
-    """Those that set a symbol, each with the name of its output section, if it is inside one."""
-    found: list[tuple[Assignment, bytes | None]] = []
-    for statement in statements:
-        home = statement.name if isinstance(statement, OutputSection) else None
-        for each in statement.commands if isinstance(statement, OutputSection) else [statement]:
-            if isinstance(each, Assignment) and each.name != DOT:
-                found.append((each, home))
-    return found
-
-
-@cython.cfunc
-def _layout_expressions(statements: list[Statement]) -> list[Expression]:
-    """All but the values of symbols."""
-    found: list[Expression] = []
-    for statement in flatten(statements):
-        if isinstance(statement, (Data, Fill)) or (
-            isinstance(statement, Assignment) and statement.name == DOT
-        ):
-            found.append(statement.value)
-        elif isinstance(statement, Assertion):
-            found.append(statement.condition)
-        elif isinstance(statement, OutputSection):
-            section: OutputSection = statement
-            fill = section.fill.value if section.fill is not None else None
-            for each in (section.start, section.load_start, section.align, section.subalign, fill):
-                if each:
-                    found.append(each)
-    return found
 
 
 @cython.final
@@ -102,12 +57,12 @@ class Declarations:
         self.symbols = {}
         self.stand_ins = {}
         self.collected = set()
-        self.essential = _layout_expressions(statements)
+        self.essential = layout_expressions(statements)
         for region in script.regions.values():
             self.essential += region.origin_expression, region.length_expression
         for segment in script.segments or ():
             self.essential += filter(None, (segment.load_start, segment.flags_expression))
-        assignments = _assignments(statements)
+        assignments = symbol_assignments(statements)
         self.evaluated = self.essential + [each.value for each, _ in assignments if each.active]
         self._activate([each for each, _ in assignments])
         self.assignments = [pair for pair in assignments if pair[0].active]
