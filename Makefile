@@ -19,7 +19,7 @@ lint: $(READY)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PYTHONPATH=src $(BIN)/lint-imports --no-logo
+	$(BIN)/python tools/check_imports.py
 
 ## Compile the hot modules in place, so that PYTHONPATH=src runs this checkout.
 build: $(READY)-demo

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fitlink.files import Buffer
 
     Source: TypeAlias = str | os.PathLike[str] | Buffer
+    Output: TypeAlias = str | os.PathLike[str] | None
 
 CHUNK_SIZE = 1 << 20
 

@@ -15,11 +15,8 @@ from fitlink.pack.objects import make_object
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import TypeAlias
 
-    from fitlink.pack.blob import Source
-
-    Output: TypeAlias = str | os.PathLike[str] | None
+    from fitlink.pack.blob import Output, Source
 
 FORMS = {"o": "o", "so": "so", "c": "c", "cc": "c", "cpp": "c", "cxx": "c", "ll": "ll"}
 

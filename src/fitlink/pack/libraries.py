@@ -12,12 +12,12 @@ from fitlink.pack.module import HOST, LoadedHost, Module, number
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.elf.image import Image, Symbol
-    from fitlink.pack.blob import Source
+    from fitlink.pack.blob import Output, Source
 
 
 def save(
     root: Module,
-    output: forms.Output = None,
+    output: Output = None,
     *,
     tvm: str | None = None,
     system: bool = False,

@@ -11,8 +11,7 @@ from fitlink.api.linking import link, link_with_options, make_options
 from fitlink.files import failure, is_stream, with_draft
 
 if TYPE_CHECKING:
-    from fitlink.pack.blob import Blob, Source
-    from fitlink.pack.forms import Output
+    from fitlink.pack.blob import Blob, Output, Source
 
 LIBRARY_ARGUMENTS = ("-shared", "--eh-frame-hdr", "--as-needed", "-znoexecstack")
 LARGEST_IN_MEMORY = 16 << 20

@@ -9,8 +9,8 @@ import msgspec
 from fitlink.reports.model import KIND_NAMES, item_name
 
 if TYPE_CHECKING:
-    from fitlink.reports.memories import Memory
-    from fitlink.reports.model import Report, Section
+    from fitlink.reports.memories import Memory, Section
+    from fitlink.reports.model import Report
 
 FORMAT = "fitlink-size"
 VERSION = 1

@@ -6,16 +6,20 @@ A region is used from its origin to the end of its last section, as GNU ld count
 
 from __future__ import annotations
 
+from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fitlink.reports.model import Section
-
 FAR = 1 << 20  # With no regions to go by, a gap of this size lies between two memories.
 NEAR = 64  # A gap that is smaller is always padding.
+TABLE_PREFIXES = (
+    *(b".ARM.exidx", b".dynamic", b".dynstr", b".dynsym", b".eh_frame", b".gnu.hash"),
+    *(b".gnu.version", b".got", b".hash", b".igot", b".interp", b".iplt", b".note.", b".plt"),
+    *(b".rel.", b".rela.", b".relr."),
+)
 
 
 class Region:
@@ -25,6 +29,31 @@ class Region:
         self.length = length
         self.end = origin + length
         self.attributes = attributes
+
+
+class Section:
+    """An output section. Its regions are the script's, if they are known."""
+
+    region: Region | None = None
+    load_region: Region | None = None
+
+    def __init__(
+        self, name: bytes, kind: int, flags: int, address: int, load: int, size: int, alignment: int
+    ) -> None:
+        self.name = show(name)
+        self.number = 0  # Its position in the report.
+        self.type = kind
+        self.flags = flags
+        self.address = address
+        self.load_address = load
+        self.size = size
+        self.alignment = alignment
+        self.allocated = bool(flags & elf.SHF_ALLOC)
+        self.stored = kind != elf.SHT_NOBITS
+        self.copied = self.stored and load != address
+        self.is_table = kind == elf.SHT_ARM_EXIDX or name.startswith(TABLE_PREFIXES)
+        # Zeroed thread-local data exists only in each thread's copy.
+        self.extent = size if self.allocated and (self.stored or not flags & elf.SHF_TLS) else 0
 
 
 class Line:

@@ -7,10 +7,9 @@ At each level the parts add up to the whole: a memory is its lines, and a sectio
 from __future__ import annotations
 
 from fitlink.diagnostics import demangle, show
-from fitlink.elf import constants as elf
 from fitlink.reports import item_kinds
 from fitlink.reports.itemize import Itemizer
-from fitlink.reports.memories import Memory, flash_of, ram_of, region_memories
+from fitlink.reports.memories import Memory, Section, flash_of, ram_of, region_memories
 from fitlink.reports.rows import Rows
 
 TYPE_CHECKING = False
@@ -33,11 +32,6 @@ KIND_NAMES = {
     item_kinds.OVERLAP: "overlap",
 }
 GAPS = (item_kinds.PADDING, item_kinds.RESERVED)
-TABLE_PREFIXES = (
-    *(b".ARM.exidx", b".dynamic", b".dynstr", b".dynsym", b".eh_frame", b".gnu.hash"),
-    *(b".gnu.version", b".got", b".hash", b".igot", b".interp", b".iplt", b".note.", b".plt"),
-    *(b".rel.", b".rela.", b".relr."),
-)
 
 
 class Owner:
@@ -55,31 +49,6 @@ class Owner:
         """Without the folders."""
         short = self.file.rpartition("/")[2]
         return f"{short}({self.object})" if self.archive else short
-
-
-class Section:
-    """An output section. Its regions are the script's, if they are known."""
-
-    region: Region | None = None
-    load_region: Region | None = None
-
-    def __init__(
-        self, name: bytes, kind: int, flags: int, address: int, load: int, size: int, alignment: int
-    ) -> None:
-        self.name = show(name)
-        self.number = 0  # Its position in the report.
-        self.type = kind
-        self.flags = flags
-        self.address = address
-        self.load_address = load
-        self.size = size
-        self.alignment = alignment
-        self.allocated = bool(flags & elf.SHF_ALLOC)
-        self.stored = kind != elf.SHT_NOBITS
-        self.copied = self.stored and load != address
-        self.is_table = kind == elf.SHT_ARM_EXIDX or name.startswith(TABLE_PREFIXES)
-        # Zeroed thread-local data exists only in each thread's copy.
-        self.extent = size if self.allocated and (self.stored or not flags & elf.SHF_TLS) else 0
 
 
 class Item:

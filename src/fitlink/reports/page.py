@@ -20,8 +20,8 @@ from fitlink.reports.model import KIND_NAMES, item_name
 
 if TYPE_CHECKING:
     from fitlink.model.parts import Part
-    from fitlink.reports.memories import Memory
-    from fitlink.reports.model import Report, Section
+    from fitlink.reports.memories import Memory, Section
+    from fitlink.reports.model import Report
 
 
 def to_html(report: Report) -> bytes:

@@ -6,116 +6,35 @@ imported when it is met.
 
 from __future__ import annotations
 
-from cython.cimports.fitlink.model.statements import Insertion, Rule, Script
-from cython.cimports.fitlink.script.scanner import Scanner
+import cython
+from cython.cimports.fitlink.model.statements import Insertion
+from cython.cimports.fitlink.script.scanner import ScriptReader
 
 from fitlink.diagnostics import show, suggest
-from fitlink.model.options import Input, Mode, Options
+from fitlink.model.options import Input
 from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fitlink.model.statements import Statement
-
-DEEPEST_INCLUDE = 32
-MOST_INCLUDES = 10_000
 MOST_INSERTIONS = 1000
 
 
-class Parser:
+@cython.final
+@cython.cclass
+class Parser(ScriptReader):
     """Reads one script into `script` and `options`, and gathers the inputs that it names."""
-
-    def __init__(
-        self,
-        script: Script,
-        options: Options,
-        mode: Mode,
-        read_include: Callable[[bytes], tuple[bytes, bytes] | None],
-    ) -> None:
-        self.script = script
-        self.options = options
-        self.mode = mode
-        self.read_include = read_include
-        self.scanner = Scanner(b"", "")
-        self.open_paths: list[bytes] = []
-        self.includes = self.constraints = 0
-        self.statements: list[Statement] = []
-        self.has_sections = False
-        self.inputs: list[Input] = []
-        self.mentions: list[Input] = []
 
     def read(self, text: bytes, path: bytes) -> None:
         """Afterwards `statements` holds all of this script's, wherever they are to go."""
         script = self.script
         insertions, overwrites = len(script.insertions), len(script.overwrites)
-        self._read_file(text, path, self._command)
+        self.read_file(text, path, self._command)
         script.statements += self.statements
         self.statements += script.overwrites[overwrites:]
         for insertion in script.insertions[insertions:]:
             self.statements += insertion.statements
-
-    def block(self, read_item: Callable[[], None]) -> None:
-        """Read items between braces. INCLUDE may stand for any number of them."""
-        self.scanner.expect(b"{")
-        while not self.scanner.accept(b"}"):
-            if self.scanner.at_end():
-                raise self.scanner.unexpected("'}'")
-            self._item(read_item)
-
-    def names(self, letters: bytes = PATTERN) -> list[bytes]:
-        """Read names in parentheses, with or without commas."""
-        self.scanner.expect(b"(")
-        names = []
-        while not self.scanner.accept(b")"):
-            names.append(self.scanner.word(letters, "a name or ')'"))
-            self.scanner.accept(b",")
-        return names
-
-    def name(self, letters: bytes = PATTERN) -> bytes:
-        self.scanner.expect(b"(")
-        name = self.scanner.word(letters)
-        self.scanner.expect(b")")
-        return name
-
-    def mention(self, rule: Rule) -> None:
-        """A rule that names a file without wildcards also asks for it to be linked."""
-        if rule.file not in self.script.named_files:
-            self.mentions.append(Input("mentioned", rule.file, self.mode))
-        self.script.named_files.setdefault(rule.file, []).append(rule)
-
-    def _read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
-        outer = self.scanner
-        self.scanner = Scanner(text, show(path))
-        self.script.texts[show(path)] = self.scanner.text
-        self.open_paths.append(path)
-        while not self.scanner.at_end():
-            self._item(read_item)
-        self.open_paths.pop()
-        self.scanner = outer
-
-    def _item(self, read_item: Callable[[], None]) -> None:
-        scanner = self.scanner
-        start = scanner.mark()
-        if scanner.accept(b";"):
-            return
-        if not scanner.accept_word(b"INCLUDE"):
-            read_item()
-            return
-        name = scanner.word(PATTERN, "a file")
-        found = self.read_include(name)
-        self.includes += 1
-        if found is None:
-            raise scanner.error_at(
-                start, f"cannot find {show(name)}", ["-L adds a folder to search"]
-            )
-        if found[1] in self.open_paths:
-            raise scanner.error_at(start, f"{show(name)} includes itself", [])
-        if len(self.open_paths) > DEEPEST_INCLUDE or self.includes > MOST_INCLUDES:
-            message = f"INCLUDE is limited to {DEEPEST_INCLUDE} levels and {MOST_INCLUDES} uses"
-            raise scanner.error_at(start, message, [])
-        self._read_file(*found, read_item)
 
     def _command(self) -> None:
         scanner = self.scanner
@@ -158,7 +77,7 @@ class Parser:
     def _startup(self) -> None:
         self.script.startup.append(Input("file", self.name(), self.mode))
 
-    def entry(self) -> None:
+    def _entry(self) -> None:
         self.script.entry = self.name()
 
     def _extern(self) -> None:
@@ -247,7 +166,7 @@ class Parser:
 
 
 COMMANDS: dict[bytes, Callable[[Parser], None]] = {
-    b"ENTRY": Parser.entry,
+    b"ENTRY": Parser._entry,
     b"EXTERN": Parser._extern,
     b"FORCE_COMMON_ALLOCATION": Parser._force_commons,
     b"FORCE_GROUP_ALLOCATION": Parser._force_groups,

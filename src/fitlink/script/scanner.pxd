@@ -1,6 +1,7 @@
 cimport cython
 
-from fitlink.native.types cimport Span, u64
+from fitlink.model.statements cimport Script
+from fitlink.native.types cimport Index, Span, u64
 
 @cython.final
 cdef class Scanner:
@@ -21,3 +22,14 @@ cdef class Scanner:
     cpdef bytes word(self, bytes letters, str what=*)
     cpdef str place(self)
     cpdef str place_here(self)
+
+cdef class ScriptReader:
+    cdef Script script
+    cdef Scanner scanner
+    cdef object options, mode, read_include
+    cdef list open_paths
+    cdef Index includes, constraints
+    cdef readonly list statements, inputs, mentions
+    cdef readonly bint has_sections
+
+    cdef _item(self, read_item)

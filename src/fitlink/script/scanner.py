@@ -1,14 +1,26 @@
-"""The words of a script. What makes a word depends on where it stands, so the parser says.
+"""The words of a script and of the files that it includes.
 
-`a-b` is one file name but three parts of an expression. Text stays bytes: vendors' comments are
-in every encoding.
+The parser says which letters make a word, since `a-b` is one file name but three parts of an
+expression. Text stays bytes, because vendors' comments are in every encoding.
 """
+
+from __future__ import annotations
 
 import cython
 from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, to_bytes, u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import split_encoding
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.model.options import Input, Mode, Options
+    from fitlink.model.statements import Script, Statement
+
+DEEPEST_INCLUDE = 32
+MOST_INCLUDES = 10_000
 
 
 def _all_but(excluded: bytes) -> bytes:
@@ -148,3 +160,81 @@ class Scanner:
         notes = [before + after, " " * len(before) + "^"]
         column = self.at - start + 1
         return error("script", message, place=f"{self.place_here()}:{column}", notes=notes)
+
+
+class ScriptReader:
+    """What the parsers of one script share: the file being read, and what they have found."""
+
+    def __init__(
+        self,
+        script: Script,
+        options: Options,
+        mode: Mode,
+        read_include: Callable[[bytes], tuple[bytes, bytes] | None],
+    ) -> None:
+        self.script = script
+        self.options = options
+        self.mode = mode
+        self.read_include = read_include
+        self.scanner = Scanner(b"", "")
+        self.open_paths: list[bytes] = []
+        self.includes = self.constraints = 0
+        self.statements: list[Statement] = []
+        self.has_sections = False
+        self.inputs: list[Input] = []
+        self.mentions: list[Input] = []
+
+    def block(self, read_item: Callable[[], None]) -> None:
+        """Read items between braces. INCLUDE may stand for any number of them."""
+        self.scanner.expect(b"{")
+        while not self.scanner.accept(b"}"):
+            if self.scanner.at_end():
+                raise self.scanner.unexpected("'}'")
+            self._item(read_item)
+
+    def names(self, letters: bytes = PATTERN) -> list[bytes]:
+        """Read names in parentheses, with or without commas."""
+        self.scanner.expect(b"(")
+        names = []
+        while not self.scanner.accept(b")"):
+            names.append(self.scanner.word(letters, "a name or ')'"))
+            self.scanner.accept(b",")
+        return names
+
+    def name(self, letters: bytes = PATTERN) -> bytes:
+        self.scanner.expect(b"(")
+        name = self.scanner.word(letters)
+        self.scanner.expect(b")")
+        return name
+
+    def read_file(self, text: bytes, path: bytes, read_item: Callable[[], None]) -> None:
+        outer = self.scanner
+        self.scanner = Scanner(text, show(path))
+        self.script.texts[show(path)] = self.scanner.text
+        self.open_paths.append(path)
+        while not self.scanner.at_end():
+            self._item(read_item)
+        self.open_paths.pop()
+        self.scanner = outer
+
+    def _item(self, read_item: Callable[[], None]) -> None:
+        scanner = self.scanner
+        start = scanner.mark()
+        if scanner.accept(b";"):
+            return
+        if not scanner.accept_word(b"INCLUDE"):
+            read_item()
+            return
+        name = scanner.word(PATTERN, "a file")
+        found = self.read_include(name)
+        self.includes += 1
+        if found is None:
+            raise scanner.error_at(
+                start, f"cannot find {show(name)}", ["-L adds a folder to search"]
+            )
+        if found[1] in self.open_paths:
+            raise scanner.error_at(start, f"{show(name)} includes itself", [])
+        if len(self.open_paths) > DEEPEST_INCLUDE or self.includes > MOST_INCLUDES:
+            message = f"INCLUDE is limited to {DEEPEST_INCLUDE} levels and {MOST_INCLUDES} uses"
+            raise scanner.error_at(start, message, [])
+        self.read_file(*found, read_item)

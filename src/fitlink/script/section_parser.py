@@ -14,10 +14,11 @@ from cython.cimports.fitlink.model.statements import (
     Segment,
     Selector,
 )
-from cython.cimports.fitlink.script.parser import Parser
+from cython.cimports.fitlink.script.scanner import ScriptReader
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
+from fitlink.model.options import Input
 from fitlink.script.expression_parser import (
     is_hexadecimal,
     next_operator,
@@ -58,35 +59,35 @@ ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 @cython.final
 @cython.cclass
 class SectionParser:
-    parser: Parser
+    reader: ScriptReader
     script: Script
 
-    def __init__(self, parser: Parser) -> None:
-        self.parser = parser
-        self.script = parser.script
+    def __init__(self, reader: ScriptReader) -> None:
+        self.reader = reader
+        self.script = reader.script
 
     def memory(self) -> None:
-        self.parser.has_sections = True
-        self.parser.block(self._region)
+        self.reader.has_sections = True
+        self.reader.block(self._region)
 
     def program_headers(self) -> None:
         segments = self.script.segments = self.script.segments or []
-        self.parser.block(lambda: segments.append(self._segment()))
+        self.reader.block(lambda: segments.append(self._segment()))
 
     def sections(self) -> None:
-        self.parser.has_sections = True
-        self.parser.block(self._statement)
+        self.reader.has_sections = True
+        self.reader.block(self._statement)
 
     def overwrite_sections(self) -> None:
-        self.parser.block(lambda: self.script.overwrites.append(self._output_section()))
+        self.reader.block(lambda: self.script.overwrites.append(self._output_section()))
 
     def _region(self) -> None:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         start, place = scanner.mark(), scanner.place()
         name = scanner.word(REGION, "a region")
         if name in self.script.regions:
             raise scanner.error_at(start, f"the region {show(name)} is defined twice", [])
-        attributes = show(b"".join(self.parser.names())).lower() if scanner.sees(b"(") else ""
+        attributes = show(b"".join(self.reader.names())).lower() if scanner.sees(b"(") else ""
         if attributes.strip("rwxail!"):
             raise scanner.error_at(start, "a region's attributes are r, w, x, a, i, l and !", [])
         scanner.expect(b":")
@@ -98,18 +99,18 @@ class SectionParser:
         self.script.regions[name] = region
 
     def _setting(self, *spellings: bytes) -> Expression:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         start = scanner.mark()
         if scanner.bare_word(SYMBOL) not in spellings:
             scanner.rewind(start)
             raise scanner.unexpected(show(spellings[0]))
-        self.parser.scanner.expect(b"=")
-        value = read_expression(self.parser.scanner)
-        self.parser.scanner.accept(b",")
+        self.reader.scanner.expect(b"=")
+        value = read_expression(self.reader.scanner)
+        self.reader.scanner.accept(b",")
         return value
 
     def _segment(self) -> Segment:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         place, name = scanner.place(), scanner.word(SECTION, "a segment")
         segment = Segment(self._constant("PT_"))
         segment.name, segment.place = name, place
@@ -129,33 +130,33 @@ class SectionParser:
     @cython.cfunc
     def _constant(self, prefix: str) -> int:
         """One of ELF's numbers, by name or in digits."""
-        start = self.parser.scanner.mark()
-        name = show(self.parser.scanner.bare_word(SYMBOL))
+        start = self.reader.scanner.mark()
+        name = show(self.reader.scanner.bare_word(SYMBOL))
         number: Expression | None = RARE_CONSTANTS.get(name, getattr(elf, name, None))
         if not name.startswith(prefix):
-            self.parser.scanner.rewind(start)
+            self.reader.scanner.rewind(start)
             number = (
-                read_operand(self.parser.scanner)
+                read_operand(self.reader.scanner)
                 if prefix == "SHF_"
-                else read_expression(self.parser.scanner)
+                else read_expression(self.reader.scanner)
             )
         if not isinstance(number, int) or number >> 32:
-            self.parser.scanner.rewind(start)
-            raise self.parser.scanner.unexpected(f"a {prefix} name or a 32-bit number")
+            self.reader.scanner.rewind(start)
+            raise self.reader.scanner.unexpected(f"a {prefix} name or a 32-bit number")
         return number
 
     def _statement(self) -> None:
-        if self.parser.scanner.accept_word(b"ENTRY", SECTION):
-            self.parser.entry()
-        elif self.parser.scanner.accept_word(b"OVERLAY", SECTION):
+        if self.reader.scanner.accept_word(b"ENTRY", SECTION):
+            self.script.entry = self.reader.name()
+        elif self.reader.scanner.accept_word(b"OVERLAY", SECTION):
             self._overlay()
         else:
-            self.parser.statements.append(
-                read_statement(self.parser.scanner) or self._output_section()
+            self.reader.statements.append(
+                read_statement(self.reader.scanner) or self._output_section()
             )
 
     def _output_section(self) -> OutputSection:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         place = scanner.place()
         section = OutputSection(scanner.word(SECTION, "an output section or an assignment"), [])
         section.place = place
@@ -171,7 +172,7 @@ class SectionParser:
     @cython.cfunc
     def _kind(self, section: OutputSection) -> bool:
         """Read `(NOLOAD)` or its like, unless the parenthesis opens an address."""
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         if not sees_section_type(scanner):
             return False
         scanner.expect(b"(")
@@ -191,7 +192,7 @@ class SectionParser:
 
     @cython.cfunc
     def _attributes(self, section: OutputSection) -> None:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         while not scanner.sees(b"{"):
             start = scanner.mark()
             word = scanner.bare_word(SYMBOL)
@@ -205,8 +206,8 @@ class SectionParser:
                 section.align_with_input = True
             elif word in (b"ONLY_IF_RO", b"ONLY_IF_RW"):
                 section.constraint = word.decode()
-                self.parser.constraints += 1
-                if self.parser.constraints > MOST_CONSTRAINTS:
+                self.reader.constraints += 1
+                if self.reader.constraints > MOST_CONSTRAINTS:
                     message = f"ONLY_IF_RO and ONLY_IF_RW are limited to {MOST_CONSTRAINTS} uses"
                     raise scanner.error_at(start, message, [])
             else:
@@ -214,12 +215,12 @@ class SectionParser:
                 raise scanner.unexpected("'{'")
 
     def _commands(self, section: OutputSection) -> None:
-        self.parser.block(lambda: section.commands.extend(self._command()))
+        self.reader.block(lambda: section.commands.extend(self._command()))
 
     @cython.cfunc
     def _trailer(self, section: OutputSection) -> None:
         """Read what may follow the closing brace: regions, segments and a fill."""
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         if scanner.accept(b">"):
             section.region_name = scanner.word(REGION, "a region")
         start = scanner.mark()
@@ -240,7 +241,7 @@ class SectionParser:
     @cython.cfunc
     def _fill(self) -> Fill:
         """A lone hexadecimal number gives as many bytes as it is written with."""
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         start, place = scanner.mark(), scanner.place()
         depth = 0
         while scanner.accept(b"("):
@@ -255,7 +256,7 @@ class SectionParser:
 
     def _overlay(self) -> None:
         """An overlay is sections with one address, stored one after another."""
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         head = OutputSection(b"", [])
         head.place = scanner.place()
         head.start = None if scanner.sees(b":") else read_expression(scanner)
@@ -263,7 +264,7 @@ class SectionParser:
         separate = scanner.accept_word(b"NOCROSSREFS")
         self._attributes(head)
         sections: list[OutputSection] = []
-        self.parser.block(lambda: sections.append(self._overlay_section()))
+        self.reader.block(lambda: sections.append(self._overlay_section()))
         self._trailer(head)
         for position, section in enumerate(sections):
             section.overlay = sections
@@ -273,25 +274,25 @@ class SectionParser:
             section.region_name, section.load_region_name = head.region_name, head.load_region_name
             section.fill = section.fill or head.fill
             section.segment_names = section.segment_names or head.segment_names
-            self.parser.statements += [section, *_load_bounds(section)]
+            self.reader.statements += [section, *_load_bounds(section)]
         if separate:
             names = [section.name for section in sections]
             self.script.cross_reference_bans.append((names, False, head.place))
 
     def _overlay_section(self) -> OutputSection:
-        place = self.parser.scanner.place()
-        section = OutputSection(self.parser.scanner.word(SECTION, "an output section"), [])
+        place = self.reader.scanner.place()
+        section = OutputSection(self.reader.scanner.word(SECTION, "an output section"), [])
         section.place = place
         self._commands(section)
-        start = self.parser.scanner.mark()
+        start = self.reader.scanner.mark()
         self._trailer(section)
         if section.region_name or section.load_region_name:
             message = "a region goes after the whole OVERLAY, and not after one of its sections"
-            raise self.parser.scanner.error_at(start, message, [])
+            raise self.reader.scanner.error_at(start, message, [])
         return section
 
     def _command(self) -> list[Command]:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         start, place = scanner.mark(), scanner.place()
         word = scanner.bare_word(PATTERN)
         if word in DATA_SIZES:
@@ -315,7 +316,7 @@ class SectionParser:
 
     @cython.cfunc
     def _kept_rule(self) -> Rule:
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         rule = Rule([])
         rule.place = scanner.place()
         rule.keep = self._accept_call(b"KEEP")
@@ -324,7 +325,7 @@ class SectionParser:
         files = self._selector()
         rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
         if rule.file.translate(None, b"*?[:") == rule.file:
-            self.parser.mention(rule)
+            self._mention(rule)
         if scanner.accept(b"("):
             while not scanner.accept(b")"):
                 rule.selectors.append(self._selector())
@@ -336,16 +337,23 @@ class SectionParser:
         return rule
 
     @cython.cfunc
+    def _mention(self, rule: Rule) -> None:
+        """A rule that names a file without wildcards also asks for it to be linked."""
+        if rule.file not in self.script.named_files:
+            self.reader.mentions.append(Input("mentioned", rule.file, self.reader.mode))
+        self.script.named_files.setdefault(rule.file, []).append(rule)
+
+    @cython.cfunc
     def _selector(self) -> Selector:
         """A glob with the SORT and EXCLUDE_FILE round it, for files and for sections alike."""
-        scanner = self.parser.scanner
+        scanner = self.reader.scanner
         sorts: list[str] = []
         excluded: list[bytes] = []
         while True:
             start = scanner.mark()
             word = scanner.bare_word(PATTERN)
             if word == b"EXCLUDE_FILE":
-                excluded += self.parser.names()
+                excluded += self.reader.names()
             elif word in SORTS and len(sorts) < DEEPEST_SORT and scanner.accept(b"("):
                 sorts.append(SORTS[word])
             else:
@@ -358,21 +366,21 @@ class SectionParser:
 
     @cython.cfunc
     def _section_flags(self, rule: Rule) -> None:
-        self.parser.scanner.expect(b"(")
+        self.reader.scanner.expect(b"(")
         while True:
-            if self.parser.scanner.accept(b"!"):
+            if self.reader.scanner.accept(b"!"):
                 rule.without_flags |= self._constant("SHF_")
             else:
                 rule.with_flags |= self._constant("SHF_")
-            if not self.parser.scanner.accept(b"&"):
+            if not self.reader.scanner.accept(b"&"):
                 break
-        self.parser.scanner.expect(b")")
+        self.reader.scanner.expect(b")")
 
     @cython.cfunc
     def _accept_call(self, keyword: bytes) -> bool:
-        if not self.parser.scanner.accept_word(keyword, PATTERN):
+        if not self.reader.scanner.accept_word(keyword, PATTERN):
             return False
-        self.parser.scanner.expect(b"(")
+        self.reader.scanner.expect(b"(")
         return True
 
 

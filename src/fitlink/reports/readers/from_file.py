@@ -13,8 +13,8 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.files import read_file, show_path
-from fitlink.reports.memories import Region, find_regions
-from fitlink.reports.model import Owner, Report, Section
+from fitlink.reports.memories import Region, Section, find_regions
+from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
 from fitlink.reports.rows import Rows
 

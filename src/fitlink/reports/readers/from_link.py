@@ -6,8 +6,8 @@ from fitlink.diagnostics import show
 from fitlink.model.statements import DOT, Assignment, Data, Rule
 from fitlink.passes.layout.check_regions import occupants
 from fitlink.reports import item_kinds
-from fitlink.reports.memories import Region
-from fitlink.reports.model import Owner, Report, Section, kind_of_move
+from fitlink.reports.memories import Region, Section
+from fitlink.reports.model import Owner, Report, kind_of_move
 from fitlink.reports.readers.gather import Gatherer
 from fitlink.script.render import render_expression
 

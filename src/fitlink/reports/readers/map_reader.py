@@ -13,7 +13,7 @@ from fitlink.reports.model import LINKER, Owner, kind_of_move
 from fitlink.reports.rows import Rows
 
 if TYPE_CHECKING:
-    from fitlink.reports.model import Section
+    from fitlink.reports.memories import Section
 
 NUMBER = rb"0x([0-9a-f]{1,16})"
 GNU_HEADING = b"\nLinker script and memory map"
