@@ -8,7 +8,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from typing import TypeAlias
 
     Cell: TypeAlias = "str | int | Bar"  # Text, a number of bytes or of things, or a bar.
@@ -41,3 +41,12 @@ class Part:
         self.summary = summary
         self.columns = columns
         self.rows = rows
+
+
+def align_columns(rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> Iterator[str]:
+    """A line for each row, with each cell padded to the width of its column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, widths, to_right, strict=True)
+        padded = (cell.rjust(width) if right else cell.ljust(width) for cell, width, right in cells)
+        yield "  ".join(padded).rstrip()

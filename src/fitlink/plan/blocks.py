@@ -87,7 +87,7 @@ class Program:
             self.parts[content].append(each)
         self._start_with_vectors()
         self._move_thread_data()
-        self._mark_ends(self._adopt(orphans))
+        self._mark_ends(self._add_orphans(orphans))
         if target.preset:
             # Some AI Engine loaders fill the tail of a segment with whatever follows in the file.
             self.named[b".bss"].forced_type = elf.SHT_PROGBITS
@@ -118,8 +118,8 @@ class Program:
             provide(b"__arm32_tls_tcb_offset", ("MAX", 8, ("ALIGNOF", data.name))),
         ]
 
-    def _adopt(self, orphans: list[OutputSection]) -> list[OutputSection]:
-        """Give them statements, and return those of zeros."""
+    def _add_orphans(self, orphans: list[OutputSection]) -> list[OutputSection]:
+        """Give each orphan a statement. Those of zero-filled ones are returned, to join `.bss`."""
         zeros = []
         for orphan in orphans:
             output = section(orphan.name, Rule([Selector(_glob(orphan.name))]))
@@ -163,18 +163,14 @@ class Program:
 
         constants, zeros = joining(RODATA, "rodata", code, data), joining(BSS, "bss", data)
         data.statements.append(provide(DATA_START))
-        for content, block in {
-            "code": code,
-            "rodata": constants,
-            "data": data,
-            "bss": zeros,
-        }.items():
+        by_content = {"code": code, "rodata": constants, "data": data, "bss": zeros}
+        for content, block in by_content.items():
             block.statements += self.parts[content]
             block.room = rooms.get(block.name)
             for output in _outputs(self.parts[content]):
                 output.load_start = ("ADDR", output.name)
                 output.kind = "READONLY" if content == "rodata" else output.kind
-        return list({block.name: block for block in (code, constants, data, zeros)}.values())
+        return list({block.name: block for block in by_content.values()}.values())
 
     def load_in_place(self) -> None:
         self.parts["unloaded"].insert(0, provide(DATA_LOAD, DATA_START))

@@ -29,7 +29,7 @@ def extent_of(outputs: list[OutputSection], word: int) -> tuple[int, int]:
 
 
 def fixed_ranges(outputs: list[OutputSection], floating: Collection[OutputSection]) -> list[Range]:
-    """The bytes that are spoken for: all but the floating sections, and every load image."""
+    """What the solver must keep off: all but the floating sections, and every load image."""
     ranges = []
     for output in filter(takes_memory, outputs):
         name = show(output.name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fitlink.model.parts import Bar, Part
+from fitlink.model.parts import Bar, Part, align_columns
 from fitlink.placement import Layout, Region
 from fitlink.placement.free import free_runs, taken
 from fitlink.plan.spreadsheet import name_cell
@@ -62,14 +62,15 @@ def verdict(layout: Layout) -> str:
     return f"{layout.conflicts} bank conflict{'s' * (layout.conflicts != 1)}; {proof}"
 
 
+def conflicts(layout: Layout) -> list[str]:
+    return [f"{one} shares a bank with {other}" for one, other in layout.conflicting]
+
+
 def table(layout: Layout) -> str:
-    rows = [list(Row._fields), *(row.cells() for row in all_rows(layout))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>><<", widths, strict=True))
-    lines = [*(form.format(*row).rstrip() for row in rows), ""]
+    rows = [Row._fields, *(row.cells() for row in all_rows(layout))]
+    lines = [*align_columns(rows, [name in ("address", "size") for name in Row._fields]), ""]
     lines += (f"{region.name}: {usage(layout, region)}" for region in layout.problem.regions)
-    lines += (f"{one} shares a bank with {other}" for one, other in layout.conflicting)
-    return "\n".join([*lines, verdict(layout), ""])
+    return "\n".join([*lines, *conflicts(layout), verdict(layout), ""])
 
 
 def as_data(layout: Layout) -> dict[str, Any]:
@@ -107,13 +108,12 @@ def banks_of(layout: Layout, region: Region) -> Iterator[Bank]:
 def link_parts(layout: Layout) -> list[Part]:
     """What a link's report says of its plan."""
     banks = [bank for region in layout.problem.regions for bank in banks_of(layout, region)]
-    conflicts = [f"{one} shares a bank with {other}" for one, other in layout.conflicting]
     return [
         Part(
             "banks",
             "Banks",
             [bank._asdict() for bank in banks],
-            summary="; ".join([verdict(layout), *conflicts]),
+            summary="; ".join([verdict(layout), *conflicts(layout)]),
             columns=["memory", "bank", "address", "used", "holds"],
             rows=[
                 [memory, str(bank), f"{address:#x}", Bar(used, size), ", ".join(items)]
@@ -158,12 +158,12 @@ def picture(layout: Layout, region: Region) -> dict[str, Any]:
         return PICTURE_HEIGHT * (1 - offset / length)
 
     def box(row: Row) -> dict[str, Any]:
-        born, dies = row.live or (start, end)
-        width = PICTURE_WIDTH * (dies - born) / (end - start)
+        first, last = row.live or (start, end)
+        width = PICTURE_WIDTH * (last - first) / (end - start)
         height = PICTURE_HEIGHT * row.size / length
         return {
             "row": row,
-            "x": PICTURE_WIDTH * (born - start) / (end - start),
+            "x": PICTURE_WIDTH * (first - start) / (end - start),
             "y": level(row.address - region.origin + row.size),
             "width": width,
             "height": height,

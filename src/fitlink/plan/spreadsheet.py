@@ -20,7 +20,7 @@ MEMORY = "memory"
 SEPARATORS = ",;\t|"
 MOST_LINES_TO_HEADER = 50
 REQUIRED = ("id", "lower", "upper", "size")
-# MiniMalloc's other headings. Its `end` is the last moment of a life, where `upper` is one past.
+# MiniMalloc's other headings. Its `end` is inclusive, where `upper` is exclusive.
 SYNONYMS = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"}
 COLUMNS = (*REQUIRED, "alignment", "offset", "gaps", "hint")
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -86,8 +86,8 @@ def find_columns(headings: list[str]) -> dict[str, int]:
             raise Mistake((), f"there are two columns for {name}")
         if name in COLUMNS:
             columns[name] = position
-    strangers = [each for at, each in enumerate(headings) if at not in columns.values()]
-    for written in strangers:
+    unknown = [each for at, each in enumerate(headings) if at not in columns.values()]
+    for written in unknown:
         if nearest := suggest(written, [name for name in COLUMNS if name not in columns]):
             raise Mistake((), f"unknown column {written!r}", nearest)
     for name in REQUIRED:

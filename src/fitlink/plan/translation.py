@@ -36,8 +36,11 @@ def has_core(memory: Memory) -> bool:
 def memories_of(plan: Plan) -> dict[str, Memory]:
     """The plan's memories, with the program memory that goes with an AI Engine core."""
     memories = dict(plan.memory)
-    has_code = any("code" in (memory.holds or ()) for memory in memories.values())
-    if any(map(has_core, memories.values())) and not has_code:
+    return with_program_memory(memories) if any(map(has_core, memories.values())) else memories
+
+
+def with_program_memory(memories: dict[str, Memory]) -> dict[str, Memory]:
+    if not any("code" in (memory.holds or ()) for memory in memories.values()):
         memories.setdefault(PROGRAM, Memory(size=PROGRAM_BYTES, holds=("code",)))
     return memories
 
@@ -48,9 +51,8 @@ def region_of(name: str, memory: Memory) -> Region:
     if device is None:
         if memory.tile:
             raise Mistake((*key, "tile"), "only a memory with a preset has a position")
-        return Region(
-            name, memory.origin or 0, memory.size, 1 if memory.banks is None else memory.banks
-        )
+        banks = 1 if memory.banks is None else memory.banks
+        return Region(name, memory.origin or 0, memory.size, banks)
     if device.staggered and not memory.tile:
         raise Mistake(
             key, f"tile = [column, row] is missing: on {memory.preset} it sets the origin"
@@ -108,6 +110,7 @@ class Translation:
         return tuple(named or able) or (self.holding("code") if content == "rodata" else ())
 
     def homes(self, key: Key, placed: Placed, content: str) -> tuple[str, ...]:
+        """The names of the memories that the solver may choose among."""
         if placed.memory is not None:
             if placed.memory not in self.memories:
                 raise unknown("memory", placed.memory, self.memories, (*key, "memory"))
@@ -118,7 +121,7 @@ class Translation:
         if not homes:
             raise Mistake(key, f"no memory holds {content}")
         is_free = content != STACK or placed.address is not None
-        # A core cannot reach every tile, so the choice among tiles is not ours to make.
+        # A core cannot reach every tile, so the choice among tiles is left to the plan.
         if len(homes) > 1 and (not is_free or any(self.memories[name].preset for name in homes)):
             raise Mistake(key, f"memory is missing: it could be {' or '.join(homes)}")
         return homes

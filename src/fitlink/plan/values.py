@@ -2,6 +2,8 @@
 
 A reader takes what TOML, JSON or Python gave and the key it stood under. It returns the clean
 value or raises `Mistake`, which the loader turns into a diagnostic that names the file.
+A schema library such as msgspec does not serve here: its errors leave out the keys of tables that
+the user names, such as the buffer's, and it would refuse most of the spellings that plans may use.
 """
 
 import functools
@@ -187,4 +189,8 @@ Banks: TypeAlias = Annotated[Sequence[int], list_of(read_count)]
 Contents: TypeAlias = Annotated[Sequence[str], list_of(one_of("kind of content", CONTENTS))]
 Preset: TypeAlias = Annotated[str, one_of("preset", DEVICES)]
 Lifetime: TypeAlias = Annotated[tuple[int, int], pair_of("[start, end]")]
+Calls: TypeAlias = Annotated[Mapping[str, Sequence[str]], table_of(list_of(read_name))]
+Counts: TypeAlias = Annotated[Mapping[str, int], table_of(read_count)]
+Sizes: TypeAlias = Annotated[Mapping[str, int], table_of(read_size)]
+Integers: TypeAlias = Annotated[Mapping[str, int], table_of(read_integer)]
 Position: TypeAlias = Annotated[tuple[int, int], pair_of("[column, row]")]

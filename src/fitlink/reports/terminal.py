@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fitlink.model.parts import Bar
+from fitlink.model.parts import Bar, align_columns
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -84,19 +84,13 @@ class Terminal:
         self, columns: Sequence[str], rows: Sequence[Sequence[Cell]], *, is_share: bool = False
     ) -> Iterator[str]:
         texts = [[self._cell(cell, is_share) for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(columns, *texts, strict=True)]
         numeric = [all(map(_is_number, column)) for column in zip(*rows, strict=True)]
-
-        def line(cells: Sequence[str]) -> str:
-            padded = (
-                cell.rjust(width) if right else cell.ljust(width)
-                for cell, width, right in zip(cells, widths, numeric, strict=True)
-            )
-            return ("  " + "  ".join(padded)).rstrip()
-
+        heading, *lines = (
+            f"  {line}".rstrip() for line in align_columns([columns, *texts], numeric)
+        )
         yield ""
-        yield self._styled(line(columns), FAINT)
-        yield from map(line, texts)
+        yield self._styled(heading, FAINT)
+        yield from lines
 
     def _cell(self, cell: Cell, is_share: bool) -> str:
         if not isinstance(cell, Bar):

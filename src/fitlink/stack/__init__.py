@@ -1,10 +1,9 @@
 """The worst-case stack of a finished image, ours or another linker's.
 
-    machines/, listing     bytes to a few operations
-    values, context, state what is known of registers and slots
-    walk, functions        one function's paths to its summary: frame, calls and their depths
+    machines/              bytes to a few operations
+    frames/                one function's paths to its summary: frame, calls and their depths
     records                the same from `.stack_sizes`, where there is no decoder
-    tables, pointers       where a call through a pointer may go
+    program, pointers      the image's functions, and where a call through a pointer may go
     facts, graph           summaries to a call graph
     depth, entries         the deepest chain from each entry
     analysis, report       the bounds, and what a link reserves

@@ -127,8 +127,8 @@ class Analysis:
         self.tasks = self.named(names) | planned
         if not self.saved_context():
             self.starts += [start for start in planned if start not in self.starts]
-        if facts.imports:
-            self.tasks |= self.named(["main"] if "main" in program.addresses else [])
+        if facts.imports and "main" in program.addresses:
+            self.tasks |= self.named(["main"])
         if not (self.starts or self.tasks):
             notes = ["name a function with --entry"]
             raise error("no-entry", "the file has no entry point", place=image.name, notes=notes)
@@ -179,8 +179,7 @@ class Analysis:
         """What a scheduler's handler pushes on a task's stack before it leaves for another."""
         sizes = [0]
         for summary in (self.source[start] for start in self.handlers):
-            switches = any(problem.kind == "switch" for problem in summary.problems)
-            sizes.append(summary.frame if switches else summary.process_stack)
+            sizes.append(summary.frame if summary.switches_stack() else summary.process_stack)
         return max(sizes)
 
     def total(self, bounds: dict[int, EntryBound], top: int | None) -> int | None:
@@ -192,14 +191,10 @@ class Analysis:
         for start in known:
             summary, priority = self.source[start], self.facts.priorities.get(start)
             # A fault handler that reloads the stack pointer abandons what was there.
-            restarts = (
-                not self.program.vectors and top in summary.new_stacks and not summary.returns
-            )
-            level = (
-                "thread"
-                if start in self.starts or restarts
-                else (priority and priority.value, None if priority else start)
-            )
+            reloads = top in summary.new_stacks and not summary.returns
+            level: object = (priority.value, None) if priority else (None, start)
+            if start in self.starts or (reloads and not self.program.vectors):
+                level = "thread"
             levels[level] = max(levels.get(level, 0), known[start])
         return sum(levels.values())
 
@@ -253,7 +248,7 @@ class Analysis:
             first_of_each = {problem.text: problem for problem in reversed(node.problems)}
             found = [self.explain(node, problem) for problem in reversed(first_of_each.values())]
             if node.name and node in self.search.recursive and node not in explained:
-                explained.update(self.search.knots[node])
+                explained.update(self.search.unlimited_cycles[node])
                 found += self.explain_recursion(node)
             if found:
                 yield node, found
@@ -272,8 +267,8 @@ class Analysis:
 
     def explain_recursion(self, node: Node) -> list[Obstacle]:
         """A cycle through a guess is likely to be false, and is settled by naming the callees."""
-        knot = self.search.knots[node]
-        guessers = [name for other in knot for name in other.guessing]
+        members = self.search.unlimited_cycles[node]
+        guessers = [name for other in members for name in other.guessing]
         if guessers:
             return [
                 Obstacle(name, f"{show_name(name)} {LEADS_BACK}", "calls", CALLEES)

@@ -88,26 +88,32 @@ def steps_between(root: Node, goal: Node, callers: dict[Node, tuple[Node, int]])
 class Search:
     def __init__(self, roots: list[Node]) -> None:
         # A limit is on a function, so its nodes count as one cycle whatever their callbacks.
-        twins: dict[int | None, list[Edge]] = {}
+        limited: dict[int | None, list[Edge]] = {}
         for node in components(roots, lambda node: node.edges):
             if node.limit:
-                twins.setdefault(node.start, []).append(Edge(0, node))
-        self.cycles = components(roots, lambda node: node.edges + twins.get(node.start, []))
-        # The cycles that are left without the limited functions.
-        self.knots = components(self.cycles, unlimited_edges)
+                limited.setdefault(node.start, []).append(Edge(0, node))
+        self.cycles = components(roots, lambda node: node.edges + limited.get(node.start, []))
+        # The cycles that remain when calls to the limited functions are left out.
+        self.unlimited_cycles = components(self.cycles, unlimited_edges)
         self.best: dict[Place, Best] = {}
         self.recursive: set[Node] = set()
-        for node, knot in self.knots.items():
-            inner = (edge for edge in unlimited_edges(node) if self.knots[edge.callee] is knot)
+        for node, cycle in self.unlimited_cycles.items():
+            inner = (
+                edge
+                for edge in unlimited_edges(node)
+                if self.unlimited_cycles[edge.callee] is cycle
+            )
             if node not in self.recursive and any(edge.depth for edge in inner):
-                self.recursive.update(knot)
+                self.recursive.update(cycle)
 
     def is_on_cycle(self, node: Node) -> bool:
         return any(self.cycles[edge.callee] is self.cycles[node] for edge in node.edges)
 
     def cycle_through(self, node: Node) -> Steps:
-        knot = self.knots[node]
-        return steps_between(node, node, reach(node, lambda other: self.knots[other] is knot))
+        cycle = self.unlimited_cycles[node]
+        return steps_between(
+            node, node, reach(node, lambda other: self.unlimited_cycles[other] is cycle)
+        )
 
     def deepest(self, root: Node) -> Steps:
         """The root must not lead to recursion without a limit."""
@@ -124,21 +130,23 @@ class Search:
                 if len(pending) + len(self.best) > MOST_STATES and place[1]:
                     raise too_many_chains(place[0])
                 continue
-            options = [Best(node.frame, node, node.frame) for node in self.knots[place[0]]]
+            options = [
+                Best(node.frame, node, node.frame) for node in self.unlimited_cycles[place[0]]
+            ]
             options += [Best(own + self.best[to].total, node, own, to) for node, own, to in ways]
             self.best[place] = max(options, key=lambda option: option.total)
         return list(self.unwind(first))
 
     def ways_on(self, place: Place) -> Iterator[tuple[Node, int, Place]]:
-        knot = self.knots[place[0]]
-        for node in knot:
+        cycle = self.unlimited_cycles[place[0]]
+        for node in cycle:
             for depth, callee in node.edges:
                 counts = dict(place[1]) if self.cycles[callee] is self.cycles[node] else {}
                 if callee.limit:
                     counts[callee.start] = counts.get(callee.start, 0) + 1
                     if counts[callee.start] > callee.limit.value:
                         continue
-                elif self.knots[callee] is knot:
+                elif self.unlimited_cycles[callee] is cycle:
                     continue
                 yield node, depth, (callee, frozenset(counts.items()))
 

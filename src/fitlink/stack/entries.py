@@ -55,7 +55,9 @@ def vector_target(program: Program, place: int) -> int | None:
 def returning_from_traps(program: Program) -> Iterator[int | None]:
     patterns = RETURNS_FROM_TRAP.get(program.image.machine, ())
     step = 2 if program.image.machine == elf.EM_RISCV else 4
-    for function in program.code.all if patterns else ():
+    if not patterns:
+        return
+    for function in program.code.all:
         code = program.bytes_at(function.start, function.end - function.start)
         if any(pattern in code and code.rfind(pattern) % step == 0 for pattern in patterns):
             yield function.start
@@ -67,7 +69,7 @@ def trap_vectors(source: Source, starts: list[int]) -> set[int]:
     while pending:
         summary = source[pending.pop()]
         vectors |= summary.trap_vectors
-        callees = {site.target for site in summary.sites if isinstance(site.target, int)} - seen
+        callees = set(summary.direct_callees()) - seen
         seen |= callees
         pending += callees
     return vectors

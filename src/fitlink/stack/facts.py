@@ -91,9 +91,11 @@ class Facts:
         self.priorities |= self.by_function(stack.priorities, source, lambda _, later: later)
         for key, count in stack.recursion.items():
             outer, beneath, inner = key.partition(BENEATH)
-            if beneath and count:
+            if not beneath:
+                continue
+            if count:
                 raise error("bad-plan", f"stack.recursion: `{key}` can only be 0", place=plan.path)
-            for start in self.find(outer) if beneath else ():
+            for start in self.find(outer):
                 self.barred.setdefault(start, {}).update(dict.fromkeys(self.find(inner), source))
 
     def by_function(

@@ -155,8 +155,10 @@ class CallGraph:
         if targets.is_open:
             self.add_open_site(node, site, (ANY,))
             return
-        if orphans := self.pointers.orphans(targets.doubtful):
-            self.add_open_site(node, site, tuple(f"<table {table.start:#x}>" for table in orphans))
+        if reachable := self.pointers.unreferenced(targets.doubtful):
+            self.add_open_site(
+                node, site, tuple(f"<table {table.start:#x}>" for table in reachable)
+            )
         if tables := " or ".join(sorted(table.name for table in targets.indexed)):
             node.assumptions.append(f"an index in {node.name} stays within the table {tables}")
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def find_overrun(
-    image: Image, plan: Plan | None, top: int, room: int, victim: bytes
+    image: Image, plan: Plan | None, top: int, room: int, data_below: bytes
 ) -> list[Diagnostic]:
     if not any(section.type == elf.SHT_SYMTAB for section in image.sections):
         return []
@@ -43,8 +43,7 @@ def find_overrun(
         if node.name in START_UP and top in tops:
             return True
         summary = functions[node.start]
-        switches = any(problem.kind == "switch" for problem in summary.problems)
-        return not switches and summary.new_stacks <= {top}
+        return not summary.switches_stack() and summary.new_stacks <= {top}
 
     @cache
     def is_followed(callee: Node) -> bool:
@@ -73,7 +72,7 @@ def find_overrun(
         warning(
             "stack-overflow",
             f"the stack needs at least {total(chain)} bytes and has {room}, so it would overwrite "
-            f"{show(victim)}; the largest frame is {show_name(largest.name)}",
+            f"{show(data_below)}; the largest frame is {show_name(largest.name)}",
             notes=[
                 *show_chain(chain),
                 "enlarge the stack, or reserve it with `. += __stack_needed;`",

@@ -60,8 +60,10 @@ class Pointers:
         passed, is_all = set[int](), True
         while pending:
             keeper, index = pending.pop()
-            is_all &= keeper not in self.mentioned and bool(positions)
-            for caller, site in self.callers.get(keeper, ()) if positions else ():
+            is_all &= keeper not in self.mentioned
+            if not positions:  # Summaries that come from records do not know the arguments.
+                return passed, False
+            for caller, site in self.callers.get(keeper, ()):
                 for value in members(site.arguments[index]):
                     if isinstance(value, Argument) and value in positions:
                         pending += {(caller, positions[value])} - seen
@@ -88,7 +90,7 @@ class Pointers:
             if start not in live:
                 live.add(start)
                 summary = self.source[start]
-                pending += [site.target for site in summary.sites if isinstance(site.target, int)]
+                pending += summary.direct_callees()
                 pending += self.functions_among(summary.constants)
         return live
 
@@ -134,8 +136,8 @@ class Pointers:
         initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
         return {*initial, *self.functions_among(self.constants)} - self.never_called
 
-    def orphans(self, tables: set[Extent]) -> list[Extent]:
-        """Those that nothing uses under their own addresses, so that a biased index must."""
+    def unreferenced(self, tables: set[Extent]) -> list[Extent]:
+        """The tables whose own address no code forms, which only a biased index can reach."""
         tables = tables and tables - self.tables_in_use
         return sorted(tables and tables - self.tables_of_dead_code)
 

@@ -6,7 +6,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 from fitlink.diagnostics import error, show
@@ -181,9 +180,10 @@ class Program:
 
     def symbols_outside(self) -> Iterator[tuple[int, str]]:
         """What may be called and is not here, such as a function in a ROM."""
-        absolute = (one for one in self.image.symbols if one.section == elf.SHN_ABS)
-        missing = (one for one in self.image.symbols if show(one.name) in self.undefined)
-        for symbol in chain(absolute, missing if self.undefined else ()):
+        symbols = [one for one in self.image.symbols if one.section == elf.SHN_ABS]
+        if self.undefined:
+            symbols += (one for one in self.image.symbols if show(one.name) in self.undefined)
+        for symbol in symbols:
             if symbol.address and not self.section_at(symbol.address):
                 yield symbol.address & ~self.thumb_bit, show(symbol.name)
 

@@ -29,8 +29,9 @@ def read_stack_sizes(program: Program) -> dict[int, int]:
     """Each record of `.stack_sizes` is a function's address, and its frame as a ULEB128."""
     image, sizes = program.image, dict[int, int]()
     for section in image.sections:
-        data = bytes(image.contents(section)) if section.name == b".stack_sizes" else b""
-        position = 0
+        if section.name != b".stack_sizes":
+            continue
+        data, position = bytes(image.contents(section)), 0
         while position < len(data):
             start = int.from_bytes(data[position : position + program.word], "little")
             position, size = position + program.word, 0
@@ -47,8 +48,7 @@ def read_stack_sizes(program: Program) -> dict[int, int]:
 
 
 class CrossChecked:
-    """Decoded summaries, checked against the records. Those are often too low, and that is no
-    matter. One that is higher than the decoded frame is believed."""
+    """Decoded summaries, each raised to the recorded frame if that is larger."""
 
     def __init__(self, functions: Functions) -> None:
         self.functions, self.arguments = functions, functions.arguments
@@ -94,7 +94,7 @@ class UnwindTables:
             table = CallFrameInfo(
                 stream, section.size, section.address, structs, name == b".eh_frame"
             )
-            # This is only a second opinion, from a parser that raises anything.
+            # pyelftools may raise anything on a damaged table, which is only a cross-check.
             with suppress(Exception):
                 for entry in table.get_entries():
                     if isinstance(entry, FDE):

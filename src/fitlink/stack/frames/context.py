@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.stack.frames.operations import (
-    Machine,
-)
+from fitlink.stack.frames.operations import Machine
 from fitlink.stack.frames.values import (
     IN_FRAME,
     Argument,
@@ -40,7 +38,7 @@ class Context:
         self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
-        self.lowest_escape: float = 0  # The lowest offset whose address was let out.
+        self.lowest_escape: float = 0  # The lowest offset whose address escaped.
         self.process_stack = 0
         self.probes_stack = False
 
@@ -75,9 +73,10 @@ class Context:
         if isinstance(second, Cursor):
             first, second = second, first
         if isinstance(first, Cursor):
-            if isinstance(second, Cursor) and (first.start, first.end) == (
-                second.start,
-                second.end,
+            if (
+                isinstance(second, Cursor)
+                and first.start == second.start
+                and first.end == second.end
             ):
                 return Cursor(first.start, first.end, max(first.early, second.early))
             is_inside = isinstance(second, int) and first.start - first.early <= second <= first.end
@@ -92,9 +91,7 @@ class Context:
         if first < second:
             is_whole = before is not None and first - before.start < second - first
             return None if is_whole else Cursor(after.start, after.end, after.start - first)
-        return (
-            Cursor(after.start, before.end if before else after.end) if first == after.end else None
-        )
+        return Cursor(after.start, (before or after).end) if first == after.end else None
 
     def may_be_table(self, address: int) -> bool:
         """Flash may start at 0, so on Thumb a number's being an address there says little."""

@@ -37,11 +37,9 @@ class Listing:
             problem = f"the unknown instruction {program.bytes_at(start, 4).hex(' ')}"
             size = min(program.run_end(start) - start, LONGEST_RUN)
             for instruction in self.machine.decode(program.bytes_at(start, size), start):
-                if (
-                    self.instructions.setdefault(instruction.address, instruction)
-                    is not instruction
-                ):
+                if instruction.address in self.instructions:
                     break
+                self.instructions[instruction.address] = instruction
                 for path in instruction.paths:
                     last = path[-1] if path else None
                     if isinstance(last, Branch | Jump) and isinstance(last.target, int):

@@ -1,7 +1,8 @@
 """The few operations that every instruction set is lowered to.
 
 They keep what bears on the stack pointer and on where control goes. An operand is a register's
-name or a constant. What an instruction does beyond them becomes `Clobber`, which forgets.
+name or a constant. What an instruction does beyond them becomes `Clobber`, which makes the
+registers that it may write unknown.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 Operand: TypeAlias = str | int
 Operator: TypeAlias = Literal["+", "-", "*", "&", "|", "<<", ">>", "either", "extend", "truncate"]
-# Of unsigned numbers, unless it says otherwise. Any other condition teaches nothing, and is "".
+# Of unsigned numbers, unless it says otherwise. A condition that bounds nothing is "".
 Relation: TypeAlias = Literal["<", "<=", ">", ">=", "==", "!=", "signed <=", "signed >", ""]
 
 SP = "sp"
@@ -128,3 +129,9 @@ class Machine(NamedTuple):
     temporaries: tuple[str, ...]
     pushed_by_call: int = 0
     red_zone: int = 0
+
+
+def signed(value: int, bits: int) -> int:
+    """The low `bits` of a value, read as two's complement."""
+    half = 1 << bits - 1
+    return (value + half) % (2 * half) - half

@@ -1,7 +1,7 @@
 """What is known at one point in a function, and how operations on data change it.
 
 Slots of the frame are followed because unoptimized code keeps everything there. Once the frame's
-address has been let out, a call or a store through an unknown pointer may change any slot but
+address has escaped, a call or a store through an unknown pointer may change any slot but
 those that hold the caller's registers.
 """
 
@@ -9,21 +9,9 @@ from __future__ import annotations
 
 import math
 
+from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.context import PAGE, Context
-from fitlink.stack.frames.operations import (
-    ADDRESS,
-    SCRATCH,
-    SP,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Load,
-    Operand,
-    Operator,
-    Relation,
-    Store,
-)
+from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand
 from fitlink.stack.frames.values import (
     IN_FRAME,
     LONGEST_RANGE,
@@ -50,7 +38,7 @@ from fitlink.stack.frames.values import (
 
 # A constant that an instruction adds is an offset if it is less than this, and never an address.
 LARGEST_OFFSET = 1 << 16
-MIRRORED: dict[Relation, Relation] = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED: dict[op.Relation, op.Relation] = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class State:
@@ -61,7 +49,7 @@ class State:
         self.registers: dict[str, Value] = {}
         self.slots: dict[int, tuple[int, Value]] = {}  # Size and value, by offset.
         self.escaped = False
-        self.compared: tuple[Compare, Value, Value] | None = None
+        self.compared: tuple[op.Compare, Value, Value] | None = None
 
     @classmethod
     def on_entry(cls, context: Context) -> State:
@@ -75,10 +63,10 @@ class State:
         return state
 
     def copy(self) -> State:
-        twin = State(self.context)
-        twin.registers, twin.slots = self.registers.copy(), self.slots.copy()
-        twin.escaped, twin.compared = self.escaped, self.compared
-        return twin
+        other = State(self.context)
+        other.registers, other.slots = self.registers.copy(), self.slots.copy()
+        other.escaped, other.compared = self.escaped, self.compared
+        return other
 
     def absorb(self, other: State) -> bool:
         """Cover another state as well, and say whether that changed anything."""
@@ -138,11 +126,11 @@ class State:
 
     # Operations
 
-    def move(self, operation: Copy) -> None:
+    def move(self, operation: op.Copy) -> None:
         target, source, may_be_address = operation
         self.assign(target, self.shared_value(source), may_be_address)
 
-    def compute(self, operation: Compute) -> None:
+    def compute(self, operation: op.Compute) -> None:
         target, left, operator, right = operation
         if operator == "either":
             result = self.context.join(self.value(left), self.value(right))
@@ -160,8 +148,9 @@ class State:
         if isinstance(total, InFrame):
             self.reach(total.base or 0)
         elif total is None or isinstance(total, Argument | Biased):
-            is_offset = isinstance(right, int) and right < LARGEST_OFFSET
-            for base, index in () if is_offset else ((first, second), (second, first)):
+            if isinstance(right, int) and right < LARGEST_OFFSET:
+                return total
+            for base, index in ((first, second), (second, first)):
                 if isinstance(base, int) and self.context.may_be_table(base):
                     return Series(base, 1, None, base, bias_of(index))
                 if isinstance(base, Cursor):
@@ -170,7 +159,7 @@ class State:
                     return Series(base.base, 1, None, base.anchor)
         return total
 
-    def load(self, operation: Load) -> None:
+    def load(self, operation: op.Load) -> None:
         place = self.add(operation.base, operation.offset)
         if isinstance(place, Frame):
             self.reach(place.offset)
@@ -181,7 +170,7 @@ class State:
             value = self.load_memory(place, operation)
         self.assign(operation.target, value)
 
-    def load_slot(self, offset: int, operation: Load) -> Value:
+    def load_slot(self, offset: int, operation: op.Load) -> Value:
         if operation.size > self.context.machine.word:
             return None
         size, value = self.slots.get(offset, (0, None))
@@ -190,10 +179,10 @@ class State:
             value = self.slots[offset][1]
         if operation.size == self.context.machine.word:
             return value
-        widen: Operator = "extend" if operation.signed else "truncate"
+        widen: op.Operator = "extend" if operation.signed else "truncate"
         return compute(value, widen, 8 * operation.size, self.context.bits)
 
-    def load_memory(self, place: Value, operation: Load) -> Value:
+    def load_memory(self, place: Value, operation: op.Load) -> Value:
         program = self.context.program
         size, signed = operation.size, operation.signed
         if isinstance(place, int):
@@ -220,13 +209,13 @@ class State:
             return Field(place.register, place.offset) if size == program.word else None
         return None
 
-    def store(self, operation: Store) -> None:
+    def store(self, operation: op.Store) -> None:
         source, base, offset, size = operation
         value = None if source is None else self.shared_value(source)
         if isinstance(value, int) and isinstance(source, int):
             self.context.constants.add(value)
         place = self.add(base, offset)
-        self.let_out(value)
+        self.escape(value)
         if isinstance(place, Frame):
             self.context.lowest = min(self.context.lowest, place.offset)
             self.store_slot(place.offset, size, value)
@@ -247,19 +236,19 @@ class State:
         else:
             slots[offset] = (size, value)
 
-    def let_out(self, value: Value) -> bool:
+    def escape(self, value: Value) -> bool:
         """Note that a value is no longer followed, and say whether it may lead to the frame."""
         if not points_to_frame(value):
             return False
         context, self.escaped = self.context, True
         if not isinstance(value, Frame):
             context.lowest_escape = -math.inf
-        elif -value.offset <= (self.depth() or 0) + context.machine.red_zone:  # Else a leftover.
+        elif -value.offset <= (self.depth() or 0) + context.machine.red_zone:  # Else it is stale.
             context.lowest_escape = min(context.lowest_escape, value.offset)
         return True
 
     def forget_slots(self) -> None:
-        """Anything may have been written, but for the base that a large frame keeps beneath it."""
+        """Forget the slots that an escaped pointer may have changed. The compiler's own stay."""
         floor = self.context.lowest_escape
         self.slots = {
             offset: (size, value)
@@ -281,19 +270,19 @@ class State:
             return is_upper_half or program.is_table_of_cases(value)
         return isinstance(value, UpperHalf) or (isinstance(value, Frame) and value.offset >= 0)
 
-    def clobber(self, operation: Clobber) -> None:
-        from_frame = any([self.let_out(self.registers.get(name)) for name in operation.sources])
+    def clobber(self, operation: op.Clobber) -> None:
+        from_frame = any([self.escape(self.registers.get(name)) for name in operation.sources])
         for target in operation.targets:
             self.registers[target] = IN_FRAME if from_frame else None
 
-    def compare(self, operation: Compare) -> None:
+    def compare(self, operation: op.Compare) -> None:
         if operation.left is None or operation.right is None:
             self.compared = None
         else:
             left, right = self.shared_value(operation.left), self.shared_value(operation.right)
             self.compared = (operation, left, right)
 
-    def assume(self, relation: Relation) -> bool:
+    def assume(self, relation: op.Relation) -> bool:
         """Learn from the outcome of a comparison. False if that outcome is impossible."""
         if self.compared is None:
             return True
@@ -305,12 +294,8 @@ class State:
         if left == right and left in self.context.program.empty_arrays:
             return relation not in ("<", ">", "!=")
         is_plain = isinstance(left, Unknown) and self.registers.get(str(operand)) is left
-        if (
-            relation == "signed <="
-            and is_plain
-            and isinstance(right, int)
-            and right < LONGEST_RANGE
-        ):
+        is_upper_bound = is_plain and relation == "signed <="
+        if is_upper_bound and isinstance(right, int) and right < LONGEST_RANGE:
             self.registers[str(operand)] = Biased(bias_of(left), right)
         if relation in (">", ">="):
             relation, operand, left, right = MIRRORED[relation], other, right, left
@@ -347,7 +332,7 @@ class State:
         """Step over a call that keeps these registers."""
         registers = self.registers
         for name in self.context.machine.arguments:
-            self.let_out(registers.get(name))
+            self.escape(registers.get(name))
         if self.escaped:
             self.forget_slots()
         for name in registers:

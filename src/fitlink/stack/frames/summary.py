@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from fitlink.stack.frames.values import Value
 
+ProblemKind = Literal["frame", "switch", "code", "call", "hidden call", "import"]
+
 
 class Site(NamedTuple):
     """A call or a tail call, made with `depth` bytes of the caller's on the stack."""
@@ -18,7 +20,7 @@ class Site(NamedTuple):
 class Problem(NamedTuple):
     """A reason why a function has no bound."""
 
-    kind: Literal["frame", "switch", "code", "call", "hidden call", "import"]
+    kind: ProblemKind
     address: int
     text: str
 
@@ -38,6 +40,12 @@ class Summary:
     trap_vectors: set[int] = field(default_factory=set)
     uses_floating_point: bool = False
     process_stack: int = 0
+
+    def direct_callees(self) -> list[int]:
+        return [site.target for site in self.sites if isinstance(site.target, int)]
+
+    def switches_stack(self) -> bool:
+        return any(problem.kind == "switch" for problem in self.problems)
 
 
 class Source(Protocol):

@@ -62,9 +62,9 @@ def read_cases(program: Program, entry: Entry, places: Series, address: int) -> 
     parts = program.parts_of(function)
     stride = max(places.stride, entry.size)
     end = places.base + places.stride * (places.count or LONGEST_RANGE)
-    for place in range(
-        places.base, min(end, program.run_end(places.base)) if inline else end, stride
-    ):
+    if inline:
+        end = min(end, program.run_end(places.base))
+    for place in range(places.base, end, stride):
         case = read_entry(program, entry, place)
         if not isinstance(case, int):
             return

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from math import gcd
 from typing import TypeAlias
 
-from fitlink.stack.frames.operations import Operator
+from fitlink.stack.frames.operations import Operator, signed
 
 # Masks and shifts that leave more values than this say nothing useful about an index.
 LONGEST_RANGE = 1 << 12
@@ -162,11 +162,6 @@ def choice(values: set[Value]) -> Value:
     if len(known) < len(flat):
         return None
     return known if len(known) > 1 else next(iter(known))
-
-
-def signed(value: int, bits: int) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half
 
 
 def points_to_frame(value: Value) -> bool:
@@ -322,9 +317,8 @@ def narrow(value: Value, bits: int, sign: bool) -> Value:
         return value if 8 * value.size < bits else None
     if bits >= 32:
         unbounded = isinstance(value, Series) and value.count is None
-        return (
-            value if unbounded or isinstance(value, Unknown | Biased | Argument | Cursor) else None
-        )
+        is_index = unbounded or isinstance(value, Unknown | Biased | Argument | Cursor)
+        return value if is_index else None
     return None if sign else mask(value, (1 << bits) - 1)
 
 

@@ -12,29 +12,12 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeAlias
 
+from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.context import Context
 from fitlink.stack.frames.listing import Listing
-from fitlink.stack.frames.operations import (
-    PADDING,
-    SP,
-    Branch,
-    Call,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Instruction,
-    Jump,
-    Load,
-    Path,
-    Relation,
-    Signal,
-    Stop,
-    Store,
-    Trap,
-)
+from fitlink.stack.frames.operations import SP, Path
 from fitlink.stack.frames.state import State
-from fitlink.stack.frames.summary import Problem, Site, Summary
+from fitlink.stack.frames.summary import Problem, ProblemKind, Site, Summary
 from fitlink.stack.frames.tables import switch_targets
 from fitlink.stack.frames.values import (
     IN_FRAME,
@@ -52,10 +35,10 @@ from fitlink.stack.program import Extent
 # A block is told apart by its address, its depth, and the call that a helper will return to.
 Key: TypeAlias = tuple[int, int, int]
 # A walk asks for its callees' summaries by address, so that deep programs need no deep recursion.
-Asking: TypeAlias = Generator[int, Summary, None]
+Walking: TypeAlias = Generator[int, Summary, None]
 
 UNKNOWN_DEPTH = -(1 << 62)
-# At one address. More is a loop that keeps pushing, unless it probes a page at a time.
+# More depths than this at one address mean a loop that keeps pushing, unless it probes the stack.
 MOST_DEPTHS = 32
 MOST_PROBES = 4096
 EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
@@ -64,7 +47,7 @@ HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
 PART = re.compile(r"\.cold|^__riscv_restore_|^OUTLINED_FUNCTION_")
 PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-OPPOSITES: dict[Relation, Relation] = {
+OPPOSITES: dict[op.Relation, op.Relation] = {
     "<": ">=",
     ">=": "<",
     ">": "<=",
@@ -76,23 +59,23 @@ OPPOSITES: dict[Relation, Relation] = {
     "": "",
 }
 ON_DATA: dict[type, Callable[[State, Any], None]] = {
-    Copy: State.move,
-    Compute: State.compute,
-    Load: State.load,
-    Store: State.store,
-    Clobber: State.clobber,
-    Compare: State.compare,
+    op.Copy: State.move,
+    op.Compute: State.compute,
+    op.Load: State.load,
+    op.Store: State.store,
+    op.Clobber: State.clobber,
+    op.Compare: State.compare,
 }
 
 
 class Findings:
-    """What the latest walk of one block found. Earlier walks knew too much, and are dropped."""
+    """What the latest walk of one block found. It covers all that earlier walks did."""
 
     def __init__(self) -> None:
         self.sites: list[Site] = []
         self.problems: list[Problem] = []
         self.kept_on_return: list[set[str]] = []
-        self.blind_jumps: list[State] = []
+        self.unresolved_jumps: list[State] = []
         self.switches: list[State] = []
         self.constants: set[int] = set()
 
@@ -128,11 +111,8 @@ class Walk:
     def flow(self, address: int, state: State) -> None:
         depth = state.depth()
         is_inside = self.function.start <= address < self.function.end
-        key = (
-            address,
-            UNKNOWN_DEPTH if depth is None else depth,
-            0 if is_inside else self.helper_link,
-        )
+        link = 0 if is_inside else self.helper_link
+        key = (address, UNKNOWN_DEPTH if depth is None else depth, link)
         if key in self.states:
             if not self.states[key].absorb(state):
                 return
@@ -158,7 +138,7 @@ class Walk:
             return len(depths) > 1
         return len(depths) > (MOST_PROBES if self.context.probes_stack else MOST_DEPTHS)
 
-    def drain(self) -> Asking:
+    def drain(self) -> Walking:
         while self.pending:
             key = heapq.heappop(self.pending)
             self.queued.remove(key)
@@ -167,19 +147,19 @@ class Walk:
             self.helper_link = key[2]
             yield from self.walk_block(key[0], self.states[key].copy())
 
-    def walk_block(self, address: int, state: State) -> Asking:
+    def walk_block(self, address: int, state: State) -> Walking:
         may_have_stopped = False
         while True:
             instruction = self.listing.at(address)
             self.reached.add(address)
             *others, last = instruction.paths
             for path in others:
-                if (yield from self.follow(instruction, path, twin := state.copy())):
-                    self.flow(instruction.end, twin)
+                if (yield from self.follow(instruction, path, fork := state.copy())):
+                    self.flow(instruction.end, fork)
             if not (yield from self.follow(instruction, last, state)):
                 return
             if last:
-                may_have_stopped = isinstance(last[-1], Call | Trap)
+                may_have_stopped = isinstance(last[-1], op.Call | op.Trap)
             address = instruction.end
             if may_have_stopped and self.is_past_code(instruction.address, address):
                 return
@@ -197,10 +177,10 @@ class Walk:
 
     def only_pads(self, address: int) -> bool:
         instruction = self.listing.at(address)
-        return instruction.paths == PADDING and self.is_past_code(address, instruction.end)
+        return instruction.paths == op.PADDING and self.is_past_code(address, instruction.end)
 
     def follow(
-        self, instruction: Instruction, path: Path, state: State
+        self, instruction: op.Instruction, path: Path, state: State
     ) -> Generator[int, Summary, bool]:
         """Carry out one path of an instruction, and say whether the next one is reached."""
         for operation in path:
@@ -209,27 +189,28 @@ class Walk:
                 action(state, operation)
                 if state.registers[SP] is not before:
                     self.stack_moved(instruction.address, state, before)
-            elif isinstance(operation, Branch):
+            elif isinstance(operation, op.Branch):
                 taken = state.copy()
                 if taken.assume(operation.relation):
                     yield from self.jump_to(instruction.address, operation.target, taken)
                 return state.assume(OPPOSITES[operation.relation])
-            elif isinstance(operation, Jump):
+            elif isinstance(operation, op.Jump):
                 yield from self.jump(instruction.address, operation, state)
                 return False
-            elif isinstance(operation, Call):
+            elif isinstance(operation, op.Call):
                 return (yield from self.call(instruction, operation, state))
-            elif isinstance(operation, Stop):
+            elif isinstance(operation, op.Stop):
                 if operation.problem:
-                    self.found.problems.append(
-                        Problem("code", instruction.address, operation.problem)
-                    )
+                    self.add_problem("code", instruction.address, operation.problem)
                 return False
-            elif isinstance(operation, Trap):
+            elif isinstance(operation, op.Trap):
                 state.pass_call(frozenset(state.registers) - set(operation.results))
-            elif isinstance(operation, Signal):
+            elif isinstance(operation, op.Signal):
                 yield from self.signal(instruction.address, operation, state)
         return True
+
+    def add_problem(self, kind: ProblemKind, address: int, text: str) -> None:
+        self.found.problems.append(Problem(kind, address, text))
 
     def stack_moved(self, address: int, state: State, before: Value) -> None:
         pointer = state.registers[SP]
@@ -238,7 +219,7 @@ class Walk:
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
                 state.registers[SP] = Frame(0)
         elif isinstance(pointer, InFrame):
-            self.found.problems.append(Problem("frame", address, "a frame of variable size"))
+            self.add_problem("frame", address, "a frame of variable size")
         else:
             # Counting on from the old depth covers both a fresh start and a second stack.
             state.registers[SP] = before
@@ -246,11 +227,9 @@ class Walk:
             if isinstance(pointer, int):
                 self.summary.new_stacks.add(pointer)
             else:
-                self.found.problems.append(
-                    Problem("switch", address, "an unknown write to the stack pointer")
-                )
+                self.add_problem("switch", address, "an unknown write to the stack pointer")
 
-    def signal(self, address: int, signal: Signal, state: State) -> Asking:
+    def signal(self, address: int, signal: op.Signal, state: State) -> Walking:
         value = state.value(signal.register)
         if signal.kind == "floating-point":
             self.summary.uses_floating_point = True
@@ -260,12 +239,12 @@ class Walk:
             self.summary.trap_vectors.add(value)
         elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
             # Start-up code lowers its privilege by returning from a trap that it never took.
-            yield from self.jump(address, Jump(signal.register), state.copy())
+            yield from self.jump(address, op.Jump(signal.register), state.copy())
 
     # Leaving a block
 
     def call(
-        self, instruction: Instruction, call: Call, state: State
+        self, instruction: op.Instruction, call: op.Call, state: State
     ) -> Generator[int, Summary, bool]:
         target = self.destination(call.target, state)
         if isinstance(target, int) and self.is_subroutine(instruction, target, call.link):
@@ -278,7 +257,7 @@ class Walk:
         state.pass_call(callee.preserved)
         return callee.returns
 
-    def is_subroutine(self, instruction: Instruction, target: int, link: str) -> bool:
+    def is_subroutine(self, instruction: op.Instruction, target: int, link: str) -> bool:
         """Thumb-1 jumps far with `bl`, and libgcc calls parts of the function that it is in."""
         if self.machine.pushed_by_call:
             return False
@@ -313,7 +292,7 @@ class Walk:
             return (yield target)
         return Summary(preserved=self.machine.preserved)
 
-    def jump(self, address: int, jump: Jump, state: State) -> Asking:
+    def jump(self, address: int, jump: op.Jump, state: State) -> Walking:
         target = self.destination(jump.target, state)
         if isinstance(target, int):
             if self.program.thumb_bit and target >= EXCEPTION_RETURNS:
@@ -333,18 +312,18 @@ class Walk:
             self.flow(link & ~self.program.thumb_bit, state)
         rest = ways - local - {Argument(self.machine.link)}
         if rest and (not jump.returns or any(map(self.is_pointer, rest))):
-            self.found.blind_jumps.append(state)
+            self.found.unresolved_jumps.append(state)
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
 
     def is_pointer(self, value: Value) -> bool:
-        """Whether a return to this is a jump in disguise, as a retpoline's is."""
+        """Whether a return to this is really an indirect jump, as a retpoline's is."""
         if isinstance(value, Argument):
             return value.register != self.machine.link
         return isinstance(value, Entry | Import) or self.program.function_at(value) is not None
 
-    def jump_to(self, address: int, target: int, state: State) -> Asking:
+    def jump_to(self, address: int, target: int, state: State) -> Walking:
         callee = self.program.functions.get(target)
         is_inside = self.function.start <= target < self.function.end
         is_whole = callee and not is_inside and not PART.search(callee.name)
@@ -354,13 +333,12 @@ class Walk:
             self.flow(target, state)
 
     def has_no_frame(self, state: State) -> bool:
-        """Or it is in a helper, which a tail call returns from."""
-        in_helper = (
-            isinstance(link := state.value(self.machine.link), int) and link in self.context.links
-        )
+        """Whether a jump from here can be a tail call: the frame is gone, or this is a helper."""
+        link = state.value(self.machine.link)
+        in_helper = isinstance(link, int) and link in self.context.links
         return in_helper or state.depth() == self.machine.pushed_by_call
 
-    def tail_call(self, address: int, target: Value, state: State) -> Asking:
+    def tail_call(self, address: int, target: Value, state: State) -> Walking:
         depth = (state.depth() or 0) - self.machine.pushed_by_call
         callee = yield from self.add_site(address, max(depth, 0), target, state)
         if callee.returns:
@@ -373,9 +351,7 @@ class Walk:
 
     def leave(self, address: int, state: State, depth: int | None) -> None:
         if depth and depth > 0 and not self.is_guessing:
-            self.found.problems.append(
-                Problem("code", address, f"a return that leaves {depth} bytes on the stack")
-            )
+            self.add_problem("code", address, f"a return that leaves {depth} bytes on the stack")
         kept = {name for name, value in state.registers.items() if value == Argument(name)}
         self.found.kept_on_return.append(kept - {self.machine.link})
 
@@ -383,7 +359,9 @@ class Walk:
 
     def hidden_blocks(self) -> Iterator[tuple[int, State]]:
         """Code that no known path reaches, if a computed jump or the unwinder may reach it."""
-        jumps = [one for each in self.findings.values() for one in each.blind_jumps + each.switches]
+        jumps = [
+            one for each in self.findings.values() for one in each.unresolved_jumps + each.switches
+        ]
         depths = {state.depth() for state in jumps}
         if any(name in self.program.addresses for name in PERSONALITIES):
             sites = (site for found in self.findings.values() for site in found.sites)
@@ -402,7 +380,7 @@ class Walk:
                     address = self.program.run_end(address)
                     continue
                 instruction = self.listing.at(address)
-                if address not in self.reached and instruction.paths != PADDING:
+                if address not in self.reached and instruction.paths != op.PADDING:
                     yield address, state
                 address = instruction.end
 
@@ -427,13 +405,10 @@ class Walk:
         kept = set.intersection(*exits) if exits and not summary.problems else set()
         summary.preserved = self.machine.preserved | kept
         summary.frame = max(summary.frame, -context.lowest)
-        if self.is_guessing and any(found.blind_jumps for found in blocks):
+        if self.is_guessing and any(found.unresolved_jumps for found in blocks):
             # The jump may also have led to known code, with other values in the registers.
-            summary.sites.append(
-                Site(
-                    self.function.start, summary.frame, None, (None,) * len(self.machine.arguments)
-                )
-            )
+            unknown = (None,) * len(self.machine.arguments)
+            summary.sites.append(Site(self.function.start, summary.frame, None, unknown))
         summary.constants = {value for found in blocks for value in found.constants}
         summary.process_stack = context.process_stack
         return summary

@@ -5,31 +5,8 @@ from collections.abc import Generator, Iterator
 from functools import lru_cache
 
 from fitlink.elf.image import Image
-from fitlink.stack.frames.operations import (
-    ADDRESS,
-    FORGET_FLAGS,
-    PADDING,
-    SCRATCH,
-    SP,
-    Branch,
-    Call,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Instruction,
-    Jump,
-    Load,
-    Machine,
-    Operand,
-    Operation,
-    Operator,
-    Path,
-    Signal,
-    Stop,
-    Store,
-    Trap,
-)
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path
 from fitlink.stack.machines.assembly import RELATIONS, disassemble, inside, split
 
 LINK = "x30"
@@ -38,7 +15,7 @@ PRESERVED = frozenset(f"x{number}" for number in range(19, 30))
 TEMPORARIES = tuple(f"x{number}" for number in range(9, 19))
 REGISTERS = {f"{width}{number}": f"x{number}" for width in "wx" for number in range(31)}
 REGISTERS |= {"sp": SP, "wsp": SP, "fp": "x29", "lr": LINK}
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, op.Operator] = {
     "add": "+",
     "sub": "-",
     "and": "&",
@@ -56,13 +33,13 @@ NO_RESULT = {"cmp", "cmn", "tst", "ccmp", "ccmn", "msr", "prfm", "prfum"}
 LARGEST_VECTOR_STORE = 64
 
 
-def describe(image: Image) -> Machine:
-    return Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES)
+def describe(image: Image) -> op.Machine:
+    return op.Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES)
 
 
-def decode(code: bytes, address: int) -> Iterator[Instruction]:
+def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
     for line in disassemble(code, address, "ARM64"):
-        yield Instruction(line.address, line.address + 4, (lower(line.mnemonic, line.operands),))
+        yield op.Instruction(line.address, line.address + 4, (lower(line.mnemonic, line.operands),))
 
 
 def operand(text: str) -> Operand:
@@ -79,7 +56,7 @@ def is_integer(text: str) -> bool:
 def lower(name: str, text: str) -> Path:
     operands = split(text)
     if name == "nop":
-        return PADDING[0]
+        return op.PADDING[0]
     if control := lower_control(name, operands):
         return control
     if (match := TRANSFER.fullmatch(name)) and text[0] in WIDTHS and "vl" not in text:
@@ -87,37 +64,37 @@ def lower(name: str, text: str) -> Path:
     if not operands or operands[0] not in REGISTERS or "[" in text:
         path = tuple(lower_other(name, operands))
     elif name == "cmp" and len(operands) == 2:
-        return (Compare(operand(operands[0]), operand(operands[1])),)
+        return (op.Compare(operand(operands[0]), operand(operands[1])),)
     else:
         plain = name[:-1] if name in ("adds", "subs", "ands") else name
         path = tuple(lower_data(plain, REGISTERS[operands[0]], operands))
         if text[0] == "w" and name not in NO_RESULT:
-            path += (Compute(REGISTERS[operands[0]], REGISTERS[operands[0]], "truncate", 32),)
+            path += (op.Compute(REGISTERS[operands[0]], REGISTERS[operands[0]], "truncate", 32),)
     if name == "subs" and len(operands) == 3:  # Unoptimized code compares with this.
-        return (Compare(operand(operands[1]), operand(operands[2])), *path)
-    return (*path, FORGET_FLAGS) if SETS_FLAGS.fullmatch(name) else path
+        return (op.Compare(operand(operands[1]), operand(operands[2])), *path)
+    return (*path, op.FORGET_FLAGS) if SETS_FLAGS.fullmatch(name) else path
 
 
 def lower_control(name: str, operands: list[str]) -> Path:
     match name:
         case "b" | "br" | "braa" | "brab" | "braaz" | "brabz":
-            return (Jump(operand(operands[0])),)
+            return (op.Jump(operand(operands[0])),)
         case "bl" | "blr" | "blraa" | "blrab" | "blraaz" | "blrabz":
-            return (Call(operand(operands[0]), LINK),)
+            return (op.Call(operand(operands[0]), LINK),)
         case "ret" | "retaa" | "retab":
-            return (Jump(operand(operands[0]) if operands else LINK, returns=True),)
+            return (op.Jump(operand(operands[0]) if operands else LINK, returns=True),)
         case "cbz" | "cbnz" | "tbz" | "tbnz":
-            return (Branch(int(operands[-1][1:], 0)),)
+            return (op.Branch(int(operands[-1][1:], 0)),)
         case "svc" | "hvc" | "smc" | "hlt":
-            return (Trap(ARGUMENTS),)
+            return (op.Trap(ARGUMENTS),)
         case "brk" | "udf" | "eret" | "eretaa" | "eretab":
-            return (Stop(),)
+            return (op.Stop(),)
         case "msr" if operands[0].startswith("vbar_") and operands[1] in REGISTERS:
-            return (Signal("trap-vector", REGISTERS[operands[1]]),)
+            return (op.Signal("trap-vector", REGISTERS[operands[1]]),)
         case "msr" if operands[0].startswith("elr_") and operands[1] in REGISTERS:
-            return (Signal("trap-return", REGISTERS[operands[1]]),)
+            return (op.Signal("trap-return", REGISTERS[operands[1]]),)
     if name.startswith(("b.", "bc.")):
-        return (Branch(int(operands[0][1:], 0), RELATIONS.get(name[-2:], "")),)
+        return (op.Branch(int(operands[0][1:], 0), RELATIONS.get(name[-2:], "")),)
     return ()
 
 
@@ -128,15 +105,15 @@ def shifted(words: list[str]) -> Generator[Operation, None, Operand]:
         return value
     kind, _, amount = words[1].partition(" #")
     if kind[1:3] == "xt":
-        widen: Operator = "extend" if kind[0] == "s" else "truncate"
-        yield Compute(SCRATCH, value, widen, 8 * WIDTHS[kind[3]])
+        widen: op.Operator = "extend" if kind[0] == "s" else "truncate"
+        yield op.Compute(SCRATCH, value, widen, 8 * WIDTHS[kind[3]])
         value, kind = SCRATCH, "lsl"
     if kind == "lsl" and isinstance(value, int):
         return value << int(amount, 0)
     if kind in OPERATORS:
-        yield Compute(SCRATCH, value, OPERATORS[kind], int(amount or "0", 0))
+        yield op.Compute(SCRATCH, value, OPERATORS[kind], int(amount or "0", 0))
     else:
-        yield Clobber((SCRATCH,))
+        yield op.Clobber((SCRATCH,))
     return SCRATCH
 
 
@@ -147,49 +124,49 @@ def lower_transfer(name: re.Match[str], operands: list[str]) -> Iterator[Operati
     size = WIDTHS[width or registers[0][0]]
     base, *index = inside(place)
     offset = yield from shifted(index or ["#0"])
-    yield Compute(ADDRESS, operand(base), "+", offset)
+    yield op.Compute(ADDRESS, operand(base), "+", offset)
     if place.endswith("!"):
-        yield Copy(REGISTERS[base], ADDRESS)
+        yield op.Copy(REGISTERS[base], ADDRESS)
     elif after:
-        yield Compute(REGISTERS[base], REGISTERS[base], "+", operand(after[0]))
+        yield op.Compute(REGISTERS[base], REGISTERS[base], "+", operand(after[0]))
     for number, register in enumerate(registers):
         if direction == "st":
             source = operand(register) if is_integer(register) else None
-            yield Store(source, ADDRESS, size * number, size)
+            yield op.Store(source, ADDRESS, size * number, size)
         elif register in REGISTERS:
             literal = place[0] == "#"
-            yield Load(REGISTERS[register], ADDRESS, size * number, size, bool(signed), literal)
+            yield op.Load(REGISTERS[register], ADDRESS, size * number, size, bool(signed), literal)
 
 
 def lower_data(name: str, target: str, operands: list[str]) -> Iterator[Operation]:
     match name, operands[1:]:
         case "mov" | "adr" | "adrp" | "movz", sources:
-            yield Copy(target, (yield from shifted(sources)))
+            yield op.Copy(target, (yield from shifted(sources)))
         case "movk", [value, *shift]:
             position = int(shift[0].partition("#")[2], 0) if shift else 0
-            yield Compute(SCRATCH, target, "&", ~(0xFFFF << position))
-            yield Compute(target, SCRATCH, "|", int(value[1:], 0) << position)
+            yield op.Compute(SCRATCH, target, "&", ~(0xFFFF << position))
+            yield op.Compute(target, SCRATCH, "|", int(value[1:], 0) << position)
         case "sxtw" | "sxth" | "sxtb", [source]:
-            yield Compute(target, operand(source), "extend", 8 * WIDTHS[name[3]])
+            yield op.Compute(target, operand(source), "extend", 8 * WIDTHS[name[3]])
         case "ubfx", [source, low, width]:
-            yield Compute(SCRATCH, operand(source), ">>", operand(low))
-            yield Compute(target, SCRATCH, "&", (1 << int(width[1:], 0)) - 1)
+            yield op.Compute(SCRATCH, operand(source), ">>", operand(low))
+            yield op.Compute(target, SCRATCH, "&", (1 << int(width[1:], 0)) - 1)
         case "ubfiz" | "sbfiz", [source, low, width]:
-            widen: Operator = "extend" if name[0] == "s" else "truncate"
-            yield Compute(SCRATCH, operand(source), widen, operand(width))
-            yield Compute(target, SCRATCH, "<<", operand(low))
+            widen: op.Operator = "extend" if name[0] == "s" else "truncate"
+            yield op.Compute(SCRATCH, operand(source), widen, operand(width))
+            yield op.Compute(target, SCRATCH, "<<", operand(low))
         case "lsr", [source, amount] if source[0] == "w":
-            yield Compute(SCRATCH, operand(source), "truncate", 32)
-            yield Compute(target, SCRATCH, ">>", operand(amount))
+            yield op.Compute(SCRATCH, operand(source), "truncate", 32)
+            yield op.Compute(target, SCRATCH, ">>", operand(amount))
         case "neg", sources:
-            yield Compute(target, 0, "-", (yield from shifted(sources)))
+            yield op.Compute(target, 0, "-", (yield from shifted(sources)))
         case "csel", [left, right, _]:
-            yield Compute(target, operand(left), "either", operand(right))
+            yield op.Compute(target, operand(left), "either", operand(right))
         case "madd" | "umaddl" | "smaddl", [left, right, addend]:
-            yield Compute(SCRATCH, operand(left), "*", operand(right))
-            yield Compute(target, operand(addend), "+", SCRATCH)
+            yield op.Compute(SCRATCH, operand(left), "*", operand(right))
+            yield op.Compute(target, operand(addend), "+", SCRATCH)
         case _, [left, *rest] if name in OPERATORS:
-            yield Compute(target, operand(left), OPERATORS[name], (yield from shifted(rest)))
+            yield op.Compute(target, operand(left), OPERATORS[name], (yield from shifted(rest)))
         case _:
             yield from lower_other(name, operands)
 
@@ -201,9 +178,9 @@ def lower_other(name: str, operands: list[str]) -> Iterator[Operation]:
     base = REGISTERS.get(inside(place)[0])
     if base is None or name in NO_RESULT:
         writes = bool(operands) and operands[0] in REGISTERS and name not in NO_RESULT
-        yield Clobber(registers[:writes], () if name in NO_RESULT else registers)
+        yield op.Clobber(registers[:writes], () if name in NO_RESULT else registers)
         return
     # An atomic or a vector transfer, any of whose registers may be a result.
-    yield Store(None, base, 0, LARGEST_VECTOR_STORE)
+    yield op.Store(None, base, 0, LARGEST_VECTOR_STORE)
     moves = place.endswith("!") or place != operands[-1]
-    yield Clobber(registers + (base,) * moves, (*registers, base))
+    yield op.Clobber(registers + (base,) * moves, (*registers, base))

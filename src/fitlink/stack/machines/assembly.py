@@ -38,7 +38,7 @@ def disassemble(code: bytes, address: int, architecture: str, *modes: str) -> It
 
 @lru_cache(maxsize=64)
 def open_decoder(architecture: str, modes: tuple[str, ...], thread: int) -> capstone.Cs:
-    """One takes longer to open than a function to decode, and threads cannot share it."""
+    """Opening a decoder takes longer than decoding a function, and threads cannot share one."""
     mode = sum(getattr(capstone, f"CS_MODE_{name}") for name in modes)
     return capstone.Cs(getattr(capstone, f"CS_ARCH_{architecture}"), mode)
 

@@ -1,7 +1,7 @@
 """RV32 and RV64, with the standard calling convention.
 
 The bits are read here, because capstone 5 lacks the bit-manipulation and code-size extensions that
-firmware is now built with. The base formats say which register an instruction writes, so most
+firmware is built with. The base formats say which register an instruction writes, so most
 extensions need no knowledge of their own.
 """
 
@@ -10,30 +10,8 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from fitlink.elf.image import Image
-from fitlink.stack.frames.operations import (
-    PADDING,
-    SCRATCH,
-    SP,
-    Branch,
-    Call,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Instruction,
-    Jump,
-    Load,
-    Machine,
-    Operand,
-    Operation,
-    Operator,
-    Path,
-    Relation,
-    Signal,
-    Stop,
-    Store,
-    Trap,
-)
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.operations import SCRATCH, SP, Operand, Operation, Path, signed
 
 ARGUMENTS = tuple(f"a{number}" for number in range(8))
 SAVED = [f"s{number}" for number in range(12)]
@@ -53,9 +31,9 @@ SIGNALS: dict[int, Literal["trap-vector", "trap-return"]] = {
 }
 # The top five bits of the floating-point instructions that write an integer register.
 FLOAT_TO_INTEGER = (0x14, 0x18, 0x1C)
-RELATIONS: dict[int, Relation] = {0: "==", 1: "!=", 6: "<", 7: ">="}
+RELATIONS: dict[int, op.Relation] = {0: "==", 1: "!=", 6: "<", 7: ">="}
 # By funct7 and funct3.
-OPERATORS: dict[tuple[int, int], Operator] = {
+OPERATORS: dict[tuple[int, int], op.Operator] = {
     (0x00, 0): "+",
     (0x20, 0): "-",
     (0x01, 0): "*",
@@ -74,15 +52,15 @@ LOADED_FROM_STACK = {4: "5 - - - - - 4:2 7:6", 8: "5 - - - - - 4:3 8:6"}
 STORED_ON_STACK = {4: "5:2 7:6", 8: "5:3 8:6"}
 
 
-def describe(image: Image) -> Machine:
+def describe(image: Image) -> op.Machine:
     preserved = frozenset({*SAVED, "gp", "tp"})
     attributes = image.section(b".riscv.attributes")
     zcmp = attributes is not None and b"_zcmp" in bytes(image.contents(attributes))
     decoder = partial(decode, word=image.word_size, zcmp=zcmp)
-    return Machine(decoder, image.word_size, "ra", ARGUMENTS, preserved, TEMPORARIES)
+    return op.Machine(decoder, image.word_size, "ra", ARGUMENTS, preserved, TEMPORARIES)
 
 
-def decode(code: bytes, address: int, word: int, zcmp: bool) -> Iterator[Instruction]:
+def decode(code: bytes, address: int, word: int, zcmp: bool) -> Iterator[op.Instruction]:
     position = 0
     while position + 2 <= len(code):
         size = 4 if code[position] & 3 == 3 else 2
@@ -99,13 +77,9 @@ def decode(code: bytes, address: int, word: int, zcmp: bool) -> Iterator[Instruc
         if bits & 0xFFF in (LUI | 2 << 7, AUIPC | 2 << 7) and following & 0xFFFFF == 0x10113:
             # `la sp, top`, whose second half must not be taken for a frame.
             top = signed(bits & ~0xFFF, 32) + signed(following >> 20, 12)
-            path, size = (Copy(SP, top + (here if bits & 0x7F == AUIPC else 0)),), 8
+            path, size = (op.Copy(SP, top + (here if bits & 0x7F == AUIPC else 0)),), 8
         position += size
-        yield Instruction(here, address + position, (path,))
-
-
-def signed(value: int, width: int) -> int:
-    return value - (value >> width - 1 << width)
+        yield op.Instruction(here, address + position, (path,))
 
 
 def gather(bits: int, layout: str, top: int = 12) -> int:
@@ -124,7 +98,7 @@ def source(number: int) -> Operand:
 
 
 def transfer(link: int, target: Operand, through: int = 0) -> Operation:
-    return Call(target, NAMES[link]) if link else Jump(target, returns=through == 1)
+    return op.Call(target, NAMES[link]) if link else op.Jump(target, returns=through == 1)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -133,31 +107,31 @@ def lower(bits: int, pc: int, word: int) -> Path:
     target, left, right = NAMES[bits >> 7 & 31], source(bits >> 15 & 31), source(bits >> 20 & 31)
     immediate = signed(bits >> 20, 12)
     if bits == NOP:
-        return PADDING[0]
+        return op.PADDING[0]
     if opcode in (IMMEDIATE, REGISTER, IMMEDIATE_32, REGISTER_32):
         if opcode in (IMMEDIATE, REGISTER):
             return lower_arithmetic(bits, target, left, right)
         path = (
-            Compute(SCRATCH, left, "truncate", 32),
+            op.Compute(SCRATCH, left, "truncate", 32),
             *lower_arithmetic(bits, target, SCRATCH, right),
         )
         is_wide = opcode == REGISTER_32 and bits >> 25 == SHIFT_AND_ADD
-        return path if is_wide else (*path, Compute(target, target, "extend", 32))
+        return path if is_wide else (*path, op.Compute(target, target, "extend", 32))
     if opcode in (LUI, AUIPC):
-        return (Copy(target, pc + signed(bits & ~0xFFF, 32), may_be_address=False),)
+        return (op.Copy(target, pc + signed(bits & ~0xFFF, 32), may_be_address=False),)
     if opcode == LOAD:
-        return (Load(target, left, immediate, 1 << (function & 3), function < 4),)
+        return (op.Load(target, left, immediate, 1 << (function & 3), function < 4),)
     if opcode == STORE or (opcode == STORE_FLOAT and 1 <= function <= 4):
         offset = signed(bits >> 25 << 5 | bits >> 7 & 31, 12)
-        return (Store(right if opcode == STORE else None, left, offset, 1 << function),)
+        return (op.Store(right if opcode == STORE else None, left, offset, 1 << function),)
     if opcode == BRANCH:
         offset = signed(gather(bits, "12 10:5" + " -" * 13 + " 4:1 11", 31), 13)
-        return (Compare(left, right), Branch(pc + offset, RELATIONS.get(function, "")))
+        return (op.Compare(left, right), op.Branch(pc + offset, RELATIONS.get(function, "")))
     if opcode == JAL:
         return (transfer(bits >> 7 & 31, pc + signed(gather(bits, "20 10:1 11 19:12", 31), 21)),)
     if opcode == JALR:
         jump = transfer(bits >> 7 & 31, SCRATCH, 0 if immediate else bits >> 15 & 31)
-        return (Compute(SCRATCH, left, "+", immediate), jump)
+        return (op.Compute(SCRATCH, left, "+", immediate), jump)
     if opcode == SYSTEM:
         return lower_system(bits, target)
     return lower_other(bits, target)
@@ -169,20 +143,23 @@ def lower_arithmetic(bits: int, target: str, left: Operand, right: Operand) -> P
         shifts = function in (1, 5)
         group, right = (group & ~1, bits >> 20 & 63) if shifts else (0, signed(bits >> 20, 12))
     elif group == SHIFT_AND_ADD and function in (2, 4, 6):
-        return (Compute(SCRATCH, left, "<<", function // 2), Compute(target, right, "+", SCRATCH))
+        return (
+            op.Compute(SCRATCH, left, "<<", function // 2),
+            op.Compute(target, right, "+", SCRATCH),
+        )
     if (group, function) in OPERATORS:
-        return (Compute(target, left, OPERATORS[group, function], right),)
-    return (Clobber((target,), tuple(name for name in (left, right) if isinstance(name, str))),)
+        return (op.Compute(target, left, OPERATORS[group, function], right),)
+    return (op.Clobber((target,), tuple(name for name in (left, right) if isinstance(name, str))),)
 
 
 def lower_system(bits: int, target: str) -> Path:
     if bits in (MRET, SRET, UNIMP):
-        return (Stop(),)
+        return (op.Stop(),)
     if bits in (ECALL, EBREAK):
-        return (Trap(ARGUMENTS[:2]),)
+        return (op.Trap(ARGUMENTS[:2]),)
     if bits >> 20 in SIGNALS and bits >> 12 & 7 == 1:
-        return (Signal(SIGNALS[bits >> 20], NAMES[bits >> 15 & 31]), Clobber((target,)))
-    return (Clobber((target,)),)
+        return (op.Signal(SIGNALS[bits >> 20], NAMES[bits >> 15 & 31]), op.Clobber((target,)))
+    return (op.Clobber((target,)),)
 
 
 def lower_other(bits: int, target: str) -> Path:
@@ -190,22 +167,22 @@ def lower_other(bits: int, target: str) -> Path:
     sources = (NAMES[bits >> 15 & 31], NAMES[bits >> 20 & 31])
     if opcode in (ATOMIC, STORE_FLOAT):
         results = (target,) if opcode == ATOMIC else ()
-        return (Clobber((SCRATCH, *results), sources), Store(None, SCRATCH, 0, 8))
+        return (op.Clobber((SCRATCH, *results), sources), op.Store(None, SCRATCH, 0, 8))
     if opcode == FLOAT:
-        return (Clobber((target,) if bits >> 27 in FLOAT_TO_INTEGER else ()),)
+        return (op.Clobber((target,) if bits >> 27 in FLOAT_TO_INTEGER else ()),)
     if opcode == VECTOR:
         writes_integer = function == 7 or (function == 2 and bits >> 26 == 0x10)
-        return (Clobber((target,) if writes_integer else ()),)
+        return (op.Clobber((target,) if writes_integer else ()),)
     if opcode in (LOAD_FLOAT, FENCE, *MULTIPLY_ADD):
-        return (Clobber(()),)
-    return (Stop(f"the instruction {bits:#010x}"),)
+        return (op.Clobber(()),)
+    return (op.Stop(f"the instruction {bits:#010x}"),)
 
 
 @lru_cache(maxsize=1 << 14)
 def lower_compressed(bits: int, pc: int, word: int, zcmp: bool) -> Path:
     function = bits >> 13
     if bits <= 1:
-        return PADDING[0] if bits else (Stop(),)
+        return op.PADDING[0] if bits else (op.Stop(),)
     if bits & 3 == 1:
         return lower_quadrant_1(bits, pc, word)
     if bits & 3 == 2 and function == 5 and zcmp:
@@ -216,10 +193,10 @@ def lower_compressed(bits: int, pc: int, word: int, zcmp: bool) -> Path:
         return lower_quadrant_2(bits)
     register, base = NAMES[8 + (bits >> 2 & 7)], NAMES[8 + (bits >> 7 & 7)]
     if function == 0:
-        return (Compute(register, SP, "+", gather(bits, "5:4 9:6 2 3")),)
+        return (op.Compute(register, SP, "+", gather(bits, "5:4 9:6 2 3")),)
     size = 2 if bits >> 10 & 1 else 1  # Zcb's bytes and halves.
     offset = gather(bits, "0 1", 6) & -size
-    return (Store(register, base, offset, size) if bits >> 11 & 1 else Clobber((register,)),)
+    return (op.Store(register, base, offset, size) if bits >> 11 & 1 else op.Clobber((register,)),)
 
 
 def lower_compressed_transfer(bits: int, word: int) -> Path:
@@ -234,46 +211,46 @@ def lower_compressed_transfer(bits: int, word: int) -> Path:
         number, base, layout = bits >> 7 & 31, SP, LOADED_FROM_STACK
     offset = gather(bits, layout[size])
     if stores:
-        return (Store(source(number) if is_integer else None, base, offset, size),)
-    return (Load(NAMES[number], base, offset, size, True) if is_integer else Clobber(()),)
+        return (op.Store(source(number) if is_integer else None, base, offset, size),)
+    return (op.Load(NAMES[number], base, offset, size, True) if is_integer else op.Clobber(()),)
 
 
 def lower_quadrant_1(bits: int, pc: int, word: int) -> Path:
     function, target, small = bits >> 13, NAMES[bits >> 7 & 31], signed(gather(bits, SMALL), 6)
     if function == 0:
-        return (Compute(target, target, "+", small),)
+        return (op.Compute(target, target, "+", small),)
     if function == 1 and word == 8:
-        return (Compute(target, target, "+", small), Compute(target, target, "extend", 32))
+        return (op.Compute(target, target, "+", small), op.Compute(target, target, "extend", 32))
     if function in (1, 5):
         return (transfer(int(function == 1), pc + signed(gather(bits, JUMP), 12)),)
     if function == 3 and target == SP:
-        return (Compute(SP, SP, "+", signed(gather(bits, "9 - - - - - 4 6 8:7 5"), 10)),)
+        return (op.Compute(SP, SP, "+", signed(gather(bits, "9 - - - - - 4 6 8:7 5"), 10)),)
     if function in (2, 3):
-        return (Copy(target, small if function == 2 else small << 12, may_be_address=False),)
+        return (op.Copy(target, small if function == 2 else small << 12, may_be_address=False),)
     if function in (6, 7):
-        return (Branch(pc + signed(gather(bits, "8 4:3 - - - 7:6 2:1 5"), 9)),)
+        return (op.Branch(pc + signed(gather(bits, "8 4:3 - - - 7:6 2:1 5"), 9)),)
     target, other = NAMES[8 + (bits >> 7 & 7)], NAMES[8 + (bits >> 2 & 7)]
     match bits >> 10 & 3, bits >> 12 & 1, bits >> 5 & 3:
         case 0, _, _:
-            return (Compute(target, target, ">>", small & 63),)
+            return (op.Compute(target, target, ">>", small & 63),)
         case 2, _, _:
-            return (Compute(target, target, "&", small),)
+            return (op.Compute(target, target, "&", small),)
         case 3, 0, 0:
-            return (Compute(target, target, "-", other),)
+            return (op.Compute(target, target, "-", other),)
         case 3, 0, 3:
-            return (Compute(target, target, "&", other),)
-    return (Clobber((target,), (target, other)),)
+            return (op.Compute(target, target, "&", other),)
+    return (op.Clobber((target,), (target, other)),)
 
 
 def lower_quadrant_2(bits: int) -> Path:
     first, second, variant = bits >> 7 & 31, bits >> 2 & 31, bits >> 12 & 1
     target = NAMES[first]
     if bits >> 13 == 0:
-        return (Compute(target, target, "<<", gather(bits, SMALL)),)
+        return (op.Compute(target, target, "<<", gather(bits, SMALL)),)
     if second:
         other = NAMES[second]
-        return (Compute(target, target, "+", other) if variant else Copy(target, other),)
-    return (transfer(variant, target, first) if first else Trap(ARGUMENTS[:2]),)
+        return (op.Compute(target, target, "+", other) if variant else op.Copy(target, other),)
+    return (transfer(variant, target, first) if first else op.Trap(ARGUMENTS[:2]),)
 
 
 def lower_push_or_pop(bits: int, word: int) -> Iterator[Operation]:
@@ -281,19 +258,21 @@ def lower_push_or_pop(bits: int, word: int) -> Iterator[Operation]:
     kind, last = bits >> 8 & 31, bits >> 4 & 15
     if bits >> 10 & 7 == 3:
         for argument, saved in zip(ARGUMENTS, (bits >> 7 & 7, bits >> 2 & 7), strict=False):
-            yield Copy(argument, SAVED[saved]) if bits & 0x40 else Copy(SAVED[saved], argument)
+            yield (
+                op.Copy(argument, SAVED[saved]) if bits & 0x40 else op.Copy(SAVED[saved], argument)
+            )
         return
     if kind not in (0x18, 0x1A, 0x1C, 0x1E) or last < 4:
-        yield Stop(f"the instruction {bits:#06x}")
+        yield op.Stop(f"the instruction {bits:#06x}")
         return
     registers = ["ra", *SAVED[: 12 if last == 15 else last - 4]]
     size = (len(registers) * word + 15 & ~15) + 16 * (bits >> 2 & 3)
     for number, register in enumerate(reversed(registers), 1):
         if kind == 0x18:
-            yield Store(register, SP, -number * word, word)
+            yield op.Store(register, SP, -number * word, word)
         else:
-            yield Load(register, SP, size - number * word, word)
-    yield Compute(SP, SP, "+", -size if kind == 0x18 else size)
+            yield op.Load(register, SP, size - number * word, word)
+    yield op.Compute(SP, SP, "+", -size if kind == 0x18 else size)
     if kind >= 0x1C:
-        yield Clobber(("a0",) if kind == 0x1C else ())
-        yield Jump("ra", returns=True)
+        yield op.Clobber(("a0",) if kind == 0x1C else ())
+        yield op.Jump("ra", returns=True)

@@ -9,45 +9,15 @@ from functools import lru_cache
 from itertools import islice
 
 from fitlink.elf.image import Image
-from fitlink.stack.frames.operations import (
-    ADDRESS,
-    FORGET_FLAGS,
-    PADDING,
-    SCRATCH,
-    SP,
-    Branch,
-    Call,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Instruction,
-    Jump,
-    Load,
-    Machine,
-    Operand,
-    Operation,
-    Operator,
-    Path,
-    Signal,
-    Stop,
-    Store,
-    Trap,
-)
-from fitlink.stack.machines.assembly import (
-    CONDITIONS,
-    RELATIONS,
-    Line,
-    disassemble,
-    inside,
-    operand,
-    split,
-)
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path
+from fitlink.stack.machines import assembly
+from fitlink.stack.machines.assembly import CONDITIONS, RELATIONS, Line, inside, operand, split
 
 ARGUMENTS = ("r0", "r1", "r2", "r3")
 PRESERVED = frozenset({"r4", "r5", "r6", "r7", "r8", "sb", "sl", "fp"})
 REGISTERS = {*ARGUMENTS, *PRESERVED, "ip", "lr", SP, "pc"}
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, op.Operator] = {
     "add": "+",
     "addw": "+",
     "sub": "-",
@@ -65,11 +35,11 @@ TWO_RESULTS = ("umull", "smull", "umlal", "smlal", "umaal", "smlsld", "ldrexd", 
 KEEP_FLAGS = {"mls", "mrs", "smmls"}
 
 
-def describe(image: Image) -> Machine:
-    return Machine(decode, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+def describe(image: Image) -> op.Machine:
+    return op.Machine(decode, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
 
 
-def decode(code: bytes, address: int) -> Iterator[Instruction]:
+def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
     lines = read_lines(code, address)
     for line in lines:
         if line.mnemonic.startswith("it"):
@@ -77,30 +47,30 @@ def decode(code: bytes, address: int) -> Iterator[Instruction]:
             if len(block) < len(line.mnemonic) - 1:
                 return
             end = block[-1].address + block[-1].size
-            yield Instruction(line.address, end, lower_block(line, block))
+            yield op.Instruction(line.address, end, lower_block(line, block))
         else:
-            yield Instruction(line.address, line.address + line.size, (lower_line(line),))
+            yield op.Instruction(line.address, line.address + line.size, (lower_line(line),))
 
 
 def read_lines(code: bytes, address: int) -> Iterator[Line]:
     """capstone knows Armv8's floating point in one mode, and coprocessors only in the other."""
-    lines = list(disassemble(code, address, "ARM", "THUMB", "MCLASS", "V8"))
+    lines = list(assembly.disassemble(code, address, "ARM", "THUMB", "MCLASS", "V8"))
     if sum(line.size for line in lines) < len(code):
-        older = list(disassemble(code, address, "ARM", "THUMB", "MCLASS"))
+        older = list(assembly.disassemble(code, address, "ARM", "THUMB", "MCLASS"))
         lines = max(lines, older, key=len)
     return iter(lines)
 
 
 def lower_block(head: Line, block: list[Line]) -> tuple[Path, ...]:
     if head.operands not in CONDITIONS:
-        return ((Stop(f"`{head.mnemonic} {head.operands}`"),),)
+        return ((op.Stop(f"`{head.mnemonic} {head.operands}`"),),)
     first = CONDITIONS.index(head.operands)
     ways: list[tuple[bool, Path]] = [(True, ()), (False, ())]
     for letter, line in zip(head.mnemonic[1:], block, strict=True):
         name, dot, suffix = line.mnemonic.partition(".")
         name = name.removesuffix(CONDITIONS[first ^ (letter == "e")])
         operations = lower_line(line._replace(mnemonic=name + dot + suffix))
-        sets_flags = any(isinstance(operation, Compare) for operation in operations)
+        sets_flags = any(isinstance(operation, op.Compare) for operation in operations)
         before, ways = ways, []
         for holds, path in before:
             if holds != (letter == "t"):
@@ -121,11 +91,11 @@ def lower_line(line: Line) -> Path:
 def lower(name: str, text: str, pc: int) -> Path:
     operands = split(text)
     if name == "nop" or (name, text) == ("mov", "r8, r8"):
-        return PADDING[0]
+        return op.PADDING[0]
     if control := lower_control(name, operands, pc):
         return control
     if name.startswith(("v", "fldm", "fstm")):
-        return (Signal("floating-point"), *lower_floating(name, operands, pc))
+        return (op.Signal("floating-point"), *lower_floating(name, operands, pc))
     if name in ("push", "pop") or name.startswith(("ldm", "stm")):
         return tuple(lower_multiple(name, operands))
     if name[:3] in ("ldr", "str") and name[3:] in SIZES:
@@ -133,42 +103,42 @@ def lower(name: str, text: str, pc: int) -> Path:
     sets_flags = name.endswith("s") and name not in KEEP_FLAGS
     path = tuple(lower_data(name[:-1] if sets_flags else name, operands, pc))
     if operands[:1] == ["pc"]:
-        return (*path, Jump("pc", returns=operands[1:2] == ["lr"]))
-    return (*path, FORGET_FLAGS) if sets_flags else path
+        return (*path, op.Jump("pc", returns=operands[1:2] == ["lr"]))
+    return (*path, op.FORGET_FLAGS) if sets_flags else path
 
 
 def lower_control(name: str, operands: list[str], pc: int) -> Path:
     match name, operands:
         case "b", [target]:
-            return (Jump(operand(target)),)
+            return (op.Jump(operand(target)),)
         case "bx", ["pc"]:
-            return (Stop("a change to Arm state"),)
+            return (op.Stop("a change to Arm state"),)
         case "blxns", [target]:
-            return (Clobber((SCRATCH,)), Call(SCRATCH, "lr"))
+            return (op.Clobber((SCRATCH,)), op.Call(SCRATCH, "lr"))
         case "bx" | "bxns", [target]:
-            return (Jump(target, returns=target == "lr"),)
+            return (op.Jump(target, returns=target == "lr"),)
         case "blx", [target] if target[0] == "#":
-            return (Stop("a call to code in Arm state"),)
+            return (op.Stop("a call to code in Arm state"),)
         case "bl" | "blx", [target]:
-            return (Call(operand(target), "lr"),)
+            return (op.Call(operand(target), "lr"),)
         case "cbz" | "cbnz", [_, target]:
-            return (Branch(int(target[1:], 0)),)
+            return (op.Branch(int(target[1:], 0)),)
         case _, [target] if name[0] == "b" and name[1:] in CONDITIONS:
-            return (Branch(int(target[1:], 0), RELATIONS.get(name[1:], "")),)
+            return (op.Branch(int(target[1:], 0), RELATIONS.get(name[1:], "")),)
         case "tbb" | "tbh", [table]:
             base, index = inside(table)[:2]
             size = 1 if name == "tbb" else 2
             return (
-                Compute(SCRATCH, index, "*", size),
-                Load(SCRATCH, pc if base == "pc" else base, SCRATCH, size),
-                Compute(SCRATCH, SCRATCH, "<<", 1),
-                Compute(SCRATCH, SCRATCH, "+", pc),
-                Jump(SCRATCH),
+                op.Compute(SCRATCH, index, "*", size),
+                op.Load(SCRATCH, pc if base == "pc" else base, SCRATCH, size),
+                op.Compute(SCRATCH, SCRATCH, "<<", 1),
+                op.Compute(SCRATCH, SCRATCH, "+", pc),
+                op.Jump(SCRATCH),
             )
         case "svc" | "bkpt", _:
-            return (Trap(ARGUMENTS),)
+            return (op.Trap(ARGUMENTS),)
         case "udf" | "trap", _:
-            return (Stop(),)
+            return (op.Stop(),)
     return ()
 
 
@@ -177,17 +147,17 @@ def lower_multiple(name: str, operands: list[str], size: int = 4) -> Iterator[Op
     registers = inside(operands[-1])
     total = size * len(registers)
     descends = name.endswith(("push", "db", "dbx"))
-    yield Copy(ADDRESS, base.rstrip("!"))
+    yield op.Copy(ADDRESS, base.rstrip("!"))
     if base.endswith("!"):
-        yield Compute(base[:-1], base[:-1], "+", -total if descends else total)
+        yield op.Compute(base[:-1], base[:-1], "+", -total if descends else total)
     for number, register in enumerate(registers):
         offset = size * number - total * descends
         if "push" in name or "stm" in name:
-            yield Store(register if register in REGISTERS else None, ADDRESS, offset, size)
+            yield op.Store(register if register in REGISTERS else None, ADDRESS, offset, size)
         elif register in REGISTERS:
-            yield Load(register, ADDRESS, offset, size)
+            yield op.Load(register, ADDRESS, offset, size)
     if registers[-1] == "pc":
-        yield Jump("pc", returns=base == "sp!")
+        yield op.Jump("pc", returns=base == "sp!")
 
 
 def lower_transfer(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
@@ -195,19 +165,19 @@ def lower_transfer(name: str, operands: list[str], pc: int) -> Iterator[Operatio
     registers, place, after = operands[:count], operands[count], operands[count + 1 :]
     base, *index = inside(place)
     offset = yield from shifted(index or ["#0"])
-    yield Compute(ADDRESS, pc & ~3 if base == "pc" else base, "+", offset)
+    yield op.Compute(ADDRESS, pc & ~3 if base == "pc" else base, "+", offset)
     if place.endswith("!"):
-        yield Copy(base, ADDRESS)
+        yield op.Copy(base, ADDRESS)
     elif after:
-        yield Compute(base, base, "+", operand(after[0]))
+        yield op.Compute(base, base, "+", operand(after[0]))
     size = SIZES[name[3:]]
     for number, register in enumerate(registers):
         if name.startswith("str"):
-            yield Store(register, ADDRESS, 4 * number, size)
+            yield op.Store(register, ADDRESS, 4 * number, size)
         else:
-            yield Load(register, ADDRESS, 4 * number, size, name[3:4] == "s", base == "pc")
+            yield op.Load(register, ADDRESS, 4 * number, size, name[3:4] == "s", base == "pc")
     if registers == ["pc"]:
-        yield Jump("pc", returns=base == SP and bool(after))
+        yield op.Jump("pc", returns=base == SP and bool(after))
 
 
 def lower_floating(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
@@ -215,18 +185,19 @@ def lower_floating(name: str, operands: list[str], pc: int) -> Iterator[Operatio
         yield from lower_multiple(name, operands, 8 if "d" in operands[-1] else 4)
     elif name == "vstr":
         base, offset = [*inside(operands[1]), "#0"][:2]
-        yield Store(None, base, operand(offset), 8 if operands[0][0] == "d" else 4)
+        yield op.Store(None, base, operand(offset), 8 if operands[0][0] == "d" else 4)
     elif name == "vldr" and pc:  # The literal may be the addresses of functions.
         place = (pc & ~3) + int([*inside(operands[1]), "#0"][1][1:], 0)
-        for offset_in_literal in (0, 4) if operands[0][0] == "d" else (0,):
-            yield Load("vector", place, offset_in_literal, 4, literal=True)
+        size = 8 if operands[0][0] == "d" else 4
+        for offset_in_literal in range(0, size, 4):
+            yield op.Load("vector", place, offset_in_literal, 4, literal=True)
     elif name.startswith(("vld", "vst")) and name != "vldr":
         yield from lower_other(name, operands)
     elif name == "vmrs" and operands[0] not in REGISTERS:
-        yield FORGET_FLAGS
+        yield op.FORGET_FLAGS
     else:
         core = tuple(word for word in operands if word in REGISTERS)
-        yield Clobber(core, ()) if operands[0] in REGISTERS else Clobber((), core)
+        yield op.Clobber(core, ()) if operands[0] in REGISTERS else op.Clobber((), core)
 
 
 def shifted(words: list[str]) -> Generator[Operation, None, Operand]:
@@ -235,51 +206,53 @@ def shifted(words: list[str]) -> Generator[Operation, None, Operand]:
         return operand(words[0])
     shift, _, amount = words[1].partition(" ")
     if shift in OPERATORS:
-        yield Compute(SCRATCH, words[0], OPERATORS[shift], operand(amount))
+        yield op.Compute(SCRATCH, words[0], OPERATORS[shift], operand(amount))
     else:
-        yield Clobber((SCRATCH,), (words[0],))
+        yield op.Clobber((SCRATCH,), (words[0],))
     return SCRATCH
 
 
 def lower_data(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
     match name, operands:
         case "mov" | "movw", [target, source]:
-            yield Copy(target, pc if source == "pc" else operand(source), source[0] != "#")
+            yield op.Copy(target, pc if source == "pc" else operand(source), source[0] != "#")
         case "movt", [target, high]:
-            yield Compute(SCRATCH, target, "&", 0xFFFF)
-            yield Compute(target, SCRATCH, "|", int(high[1:], 0) << 16)
+            yield op.Compute(SCRATCH, target, "&", 0xFFFF)
+            yield op.Compute(target, SCRATCH, "|", int(high[1:], 0) << 16)
         case "mvn", [target, source] if source[0] == "#":
-            yield Copy(target, ~int(source[1:], 0), may_be_address=False)
+            yield op.Copy(target, ~int(source[1:], 0), may_be_address=False)
         case "adr", [target, offset]:
-            yield Copy(target, (pc & ~3) + int(offset[1:], 0))
+            yield op.Copy(target, (pc & ~3) + int(offset[1:], 0))
         case "cmp", [left, right]:
-            yield Compare(left, operand(right))
+            yield op.Compare(left, operand(right))
         case "rsb", [target, left, right]:
-            yield Compute(target, operand(right), "-", left)
+            yield op.Compute(target, operand(right), "-", left)
         case "bic", [target, left, mask] if mask[0] == "#":
-            yield Compute(target, left, "&", ~int(mask[1:], 0))
+            yield op.Compute(target, left, "&", ~int(mask[1:], 0))
         case "bfc", [target, low, width]:
-            yield Compute(target, target, "&", ~((1 << int(width[1:], 0)) - 1 << int(low[1:], 0)))
+            yield op.Compute(
+                target, target, "&", ~((1 << int(width[1:], 0)) - 1 << int(low[1:], 0))
+            )
         case "uxtb" | "uxth", [target, source]:
-            yield Compute(target, source, "&", 0xFF if name == "uxtb" else 0xFFFF)
+            yield op.Compute(target, source, "&", 0xFF if name == "uxtb" else 0xFFFF)
         case "ubfx", [target, source, low, width]:
-            yield Compute(SCRATCH, source, ">>", operand(low))
-            yield Compute(target, SCRATCH, "&", (1 << int(width[1:], 0)) - 1)
+            yield op.Compute(SCRATCH, source, ">>", operand(low))
+            yield op.Compute(target, SCRATCH, "&", (1 << int(width[1:], 0)) - 1)
         case "mla", [target, left, right, addend]:
-            yield Compute(SCRATCH, left, "*", right)
-            yield Compute(target, addend, "+", SCRATCH)
+            yield op.Compute(SCRATCH, left, "*", right)
+            yield op.Compute(target, addend, "+", SCRATCH)
         case "msr", [special, source]:
-            yield Copy(SP, source) if special == "msp" else FORGET_FLAGS
+            yield op.Copy(SP, source) if special == "msp" else op.FORGET_FLAGS
         case "mrs", [target, "psp"]:
-            yield Signal("process-stack", target)
+            yield op.Signal("process-stack", target)
         case "mrs", [target, "msp"]:
-            yield Copy(target, SP)
+            yield op.Copy(target, SP)
         case _, [target, *sources] if name in OPERATORS:
             left, *rest = sources if len(sources) > 1 else operands
             other = yield from shifted(rest)
             here = pc & ~3 if isinstance(other, int) else pc
             first, second = (here if word == "pc" else word for word in (left, other))
-            yield Compute(target, first, OPERATORS[name], second)
+            yield op.Compute(target, first, OPERATORS[name], second)
         case _:
             yield from lower_other(name, operands)
 
@@ -291,9 +264,9 @@ def lower_other(name: str, operands: list[str]) -> Iterator[Operation]:
     if place and not name.startswith("pl"):
         base = inside(place)[0].partition(":")[0]
         moves = place.endswith("!") or place != operands[-1]
-        yield Clobber((base,) * moves, (base, *registers))
-        yield Store(None, base, 0, 8)
+        yield op.Clobber((base,) * moves, (base, *registers))
+        yield op.Store(None, base, 0, 8)
     if name in NO_RESULT or name.startswith("mrc"):
-        yield FORGET_FLAGS
+        yield op.FORGET_FLAGS
     results = 2 if name.startswith((*TWO_RESULTS, "mrrc")) else name not in NO_RESULT
-    yield Clobber(registers[:results], registers[results:] if len(registers) > 2 else registers)
+    yield op.Clobber(registers[:results], registers[results:] if len(registers) > 2 else registers)

@@ -9,31 +9,8 @@ from collections.abc import Generator, Iterator
 from functools import lru_cache
 
 from fitlink.elf.image import Image
-from fitlink.stack.frames.operations import (
-    ADDRESS,
-    FORGET_FLAGS,
-    PADDING,
-    SCRATCH,
-    SP,
-    Branch,
-    Call,
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Instruction,
-    Jump,
-    Load,
-    Machine,
-    Operand,
-    Operation,
-    Operator,
-    Path,
-    Relation,
-    Stop,
-    Store,
-    Trap,
-)
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path
 from fitlink.stack.machines.assembly import disassemble
 
 LINK = "return address"
@@ -53,7 +30,7 @@ REGISTERS = {
 HIGH_BYTES = {"ah", "bh", "ch", "dh"}
 SIZES = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32}
 LARGEST_STORE = 64
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, op.Operator] = {
     "add": "+",
     "sub": "-",
     "and": "&",
@@ -62,7 +39,7 @@ OPERATORS: dict[str, Operator] = {
     "shl": "<<",
     "shr": ">>",
 }
-RELATIONS: dict[str, Relation] = {
+RELATIONS: dict[str, op.Relation] = {
     "je": "==",
     "jne": "!=",
     "jae": ">=",
@@ -83,29 +60,29 @@ IMPLICIT = re.compile(
 STRING = re.compile(r"(movs|stos|lods|scas|cmps|ins|outs)[bwdq]")
 
 
-def describe(image: Image) -> Machine:
+def describe(image: Image) -> op.Machine:
     temporaries = ("rax", "r10", "r11")
-    return Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, temporaries, 8, red_zone=128)
+    return op.Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, temporaries, 8, red_zone=128)
 
 
-def decode(code: bytes, address: int) -> Iterator[Instruction]:
+def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
     for line in disassemble(code, address, "X86", "64"):
         end = line.address + line.size
         name = line.mnemonic.rpartition(" ")[2]  # Without `lock`, `rep`, `bnd` or `notrack`.
         path = lower(name, line.operands, end if "rip" in line.operands else 0)
-        yield Instruction(line.address, end, (path,))
+        yield op.Instruction(line.address, end, (path,))
 
 
 @lru_cache(maxsize=1 << 14)
 def lower(name: str, text: str, rip: int) -> Path:
     operands = text.split(", ") if text else []
     if name == "nop":
-        return PADDING[0]
+        return op.PADDING[0]
     if control := tuple(lower_control(name, operands, rip)):
         return control
     path = tuple(lower_data(name, operands, rip))
     keeps_flags = name == "cmp" or (name.startswith(KEEP_FLAGS) and name not in ("popcnt", "popfq"))
-    return path if keeps_flags else (*path, FORGET_FLAGS)
+    return path if keeps_flags else (*path, op.FORGET_FLAGS)
 
 
 def size_of(text: str) -> int:
@@ -123,28 +100,28 @@ def locate(text: str, rip: int) -> Iterator[Operation]:
     total: Operand = 0
     for term in terms:
         name, _, scale = term.partition("*")
-        yield Compute(SCRATCH, REGISTERS.get(name, (name,))[0], "*", int(scale or 1))
-        yield Compute(ADDRESS, SCRATCH, "+", total)
+        yield op.Compute(SCRATCH, REGISTERS.get(name, (name,))[0], "*", int(scale or 1))
+        yield op.Compute(ADDRESS, SCRATCH, "+", total)
         total = ADDRESS
     if "fs:" in text or "gs:" in text:
-        yield Clobber((ADDRESS,))
+        yield op.Clobber((ADDRESS,))
     else:  # Last, so that a table's own address is seen before an index's bias moves it.
-        yield Compute(ADDRESS, total, "+", displacement)
+        yield op.Compute(ADDRESS, total, "+", displacement)
 
 
 def read(text: str, rip: int, signed: bool = False) -> Generator[Operation, None, Operand]:
     if "[" in text:
         yield from locate(text, rip)
-        yield Load(SCRATCH, ADDRESS, 0, size_of(text), signed)
+        yield op.Load(SCRATCH, ADDRESS, 0, size_of(text), signed)
     elif text.lstrip("-")[0].isdigit():
         return int(text, 0)
     elif text not in REGISTERS or text in HIGH_BYTES:
-        yield Clobber((SCRATCH,))
+        yield op.Clobber((SCRATCH,))
     elif size_of(text) == 8:
         return REGISTERS[text][0]
     else:
-        yield Copy(SCRATCH, REGISTERS[text][0])
-        yield Compute(SCRATCH, SCRATCH, "extend" if signed else "truncate", 8 * size_of(text))
+        yield op.Copy(SCRATCH, REGISTERS[text][0])
+        yield op.Compute(SCRATCH, SCRATCH, "extend" if signed else "truncate", 8 * size_of(text))
     return SCRATCH
 
 
@@ -152,74 +129,74 @@ def write(text: str, rip: int) -> Iterator[Operation]:
     """Put the register "result" where an operand says."""
     if "[" in text:
         yield from locate(text, rip)
-        yield Store("result", ADDRESS, 0, size_of(text))
+        yield op.Store("result", ADDRESS, 0, size_of(text))
     elif text in REGISTERS:
         register, size = REGISTERS[text]
         if size == 4:
-            yield Compute(register, "result", "truncate", 32)
+            yield op.Compute(register, "result", "truncate", 32)
         else:
-            yield Copy(register, "result") if size == 8 else Clobber((register,))
+            yield op.Copy(register, "result") if size == 8 else op.Clobber((register,))
 
 
 def lower_control(name: str, operands: list[str], rip: int) -> Iterator[Operation]:
     if name == "call":
-        yield Call((yield from read(operands[0], rip)), LINK)
+        yield op.Call((yield from read(operands[0], rip)), LINK)
     elif name == "jmp":
-        yield Jump((yield from read(operands[0], rip)))
+        yield op.Jump((yield from read(operands[0], rip)))
     elif name == "ret":
-        yield Load(SCRATCH, SP, 0, 8)
-        yield Compute(SP, SP, "+", 8)
-        yield Jump(SCRATCH, returns=True)
+        yield op.Load(SCRATCH, SP, 0, 8)
+        yield op.Compute(SP, SP, "+", 8)
+        yield op.Jump(SCRATCH, returns=True)
     elif name.startswith(("j", "loop", "xbegin")):
         if name[0] != "j":
-            yield Clobber(("rax", "rcx"))
-        yield Branch(int(operands[0], 0), RELATIONS.get(name, ""))
+            yield op.Clobber(("rax", "rcx"))
+        yield op.Branch(int(operands[0], 0), RELATIONS.get(name, ""))
     elif name in ("syscall", "int", "int3", "hlt"):
-        yield Trap(("rax", "rcx", "r11"))
+        yield op.Trap(("rax", "rcx", "r11"))
     elif name.startswith(("ud", "iret", "sysret")):
-        yield Stop()
+        yield op.Stop()
     elif name in ("enter", "lcall", "ljmp") or name.startswith("retf"):
-        yield Stop(f"`{name}`")
+        yield op.Stop(f"`{name}`")
 
 
 def lower_data(name: str, operands: list[str], rip: int) -> Iterator[Operation]:
     match name, operands:
         case "push" | "pushfq", _:
             source = (yield from read(operands[0], rip)) if operands else None
-            yield Store(source, SP, -8, 8)
-            yield Compute(SP, SP, "-", 8)
+            yield op.Store(source, SP, -8, 8)
+            yield op.Compute(SP, SP, "-", 8)
         case "pop" | "popfq" | "leave", _:
             if name == "leave":
-                yield Copy(SP, "rbp")
-            yield Load("result", SP, 0, 8)
-            yield Compute(SP, SP, "+", 8)
+                yield op.Copy(SP, "rbp")
+            yield op.Load("result", SP, 0, 8)
+            yield op.Compute(SP, SP, "+", 8)
             yield from write("rbp" if name == "leave" else "".join(operands), rip)
         case "mov" | "movabs" | "movzx" | "movsx" | "movsxd", [target, text]:
-            yield Copy("result", (yield from read(text, rip, name.startswith("movs"))))
+            yield op.Copy("result", (yield from read(text, rip, name.startswith("movs"))))
             yield from write(target, rip)
         case "lea", [target, text]:
             yield from locate(text, rip)
-            yield Copy("result", ADDRESS)
+            yield op.Copy("result", ADDRESS)
             yield from write(target, rip)
         case "inc" | "dec" | "neg", [target]:
             value = yield from read(target, rip)
             if name == "neg":
-                yield Compute("result", 0, "-", value)
+                yield op.Compute("result", 0, "-", value)
             else:
-                yield Compute("result", value, "+" if name == "inc" else "-", 1)
+                yield op.Compute("result", value, "+" if name == "inc" else "-", 1)
             yield from write(target, rip)
         case "cdqe", _:
-            yield Compute("rax", "rax", "extend", 32)
+            yield op.Compute("rax", "rax", "extend", 32)
         case "cmp", [left, right] if size_of(left) >= 4 and "[" not in right:
             first = REGISTERS[left][0] if left in REGISTERS else (yield from read(left, rip))
-            yield Compare(first, REGISTERS[right][0] if right in REGISTERS else int(right, 0))
+            yield op.Compare(first, REGISTERS[right][0] if right in REGISTERS else int(right, 0))
         case "xor", [target, text] if target == text:
-            yield Copy("result", 0)
+            yield op.Copy("result", 0)
             yield from write(target, rip)
         case _, [target, *_, text] if name in OPERATORS or name.startswith("cmov"):
-            yield Copy("result", (yield from read(operands[-2], rip)))
+            yield op.Copy("result", (yield from read(operands[-2], rip)))
             right_side = yield from read(text, rip)
-            yield Compute("result", "result", OPERATORS.get(name, "either"), right_side)
+            yield op.Compute("result", "result", OPERATORS.get(name, "either"), right_side)
             yield from write(target, rip)
         case _:
             yield from lower_other(name, operands, rip)
@@ -228,16 +205,19 @@ def lower_data(name: str, operands: list[str], rip: int) -> Iterator[Operation]:
 def lower_other(name: str, operands: list[str], rip: int) -> Iterator[Operation]:
     """Forget whatever the instruction may write."""
     if name in NO_RESULT:
-        yield FORGET_FLAGS
+        yield op.FORGET_FLAGS
         return
     if STRING.fullmatch(name) and not any(word.startswith("xmm") for word in operands):
-        yield Clobber(("rdi", "rsi", "rcx", "rax"), ("rdi", "rax"))
-        yield Store(None, "rdi", 0, 8)
+        yield op.Clobber(("rdi", "rsi", "rcx", "rax"), ("rdi", "rax"))
+        yield op.Store(None, "rdi", 0, 8)
         return
-    yield Clobber(("result",), tuple(REGISTERS[word][0] for word in operands if word in REGISTERS))
-    for target in operands if name in ALL_RESULTS else operands[:1]:
+    yield op.Clobber(
+        ("result",), tuple(REGISTERS[word][0] for word in operands if word in REGISTERS)
+    )
+    results = operands if name in ALL_RESULTS else operands[:1]
+    for target in results:
         yield from write(target, rip)
     if IMPLICIT.fullmatch(name) or name == "imul":
-        yield Clobber(("rax", "rdx", "rcx", "rbx") if name == "cpuid" else ("rax", "rdx"))
+        yield op.Clobber(("rax", "rdx", "rcx", "rbx") if name == "cpuid" else ("rax", "rdx"))
         if name.endswith(("stri", "tscp")):
-            yield Clobber(("rcx",))
+            yield op.Clobber(("rcx",))
