@@ -23,6 +23,8 @@ class Machine:
     # GNU ld makes the stack executable if an object lacks `.note.GNU-stack`. But it also warns if
     # only some have it, and gcc writes none for bare-metal Arm.
     stack_note = True
+    implicit_addends = False  # Whether its relocation tables are REL, and not RELA.
+    large_flag = 0  # For a section that code must not expect to be near.
 
     def __init__(
         self, number: int, word_size: int, flags: int = 0, os_abi: int = 0, abi_version: int = 0
@@ -110,8 +112,8 @@ class Wrapper:
         return index
 
     def add_relocations(self, section: int, rows: list[tuple[int, int, int, int]]) -> None:
-        """Add rows of (offset, type, symbol, addend). On Arm the addend is in the section."""
-        layouts, implicit = self._layouts, self.machine.number == elf.EM_ARM
+        """Add rows of (offset, type, symbol, addend). An implicit addend is in the section."""
+        layouts, implicit = self._layouts, self.machine.implicit_addends
         layout = layouts.rel if implicit else layouts.rela
         data = b"".join(
             layout.pack(offset, symbol << layouts.symbol_shift | kind, *[addend] * (not implicit))

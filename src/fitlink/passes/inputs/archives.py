@@ -37,6 +37,7 @@ from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_wanted
 
 from fitlink.elf.archive import INDEX_WORD_SIZES
 from fitlink.files import beside
+from fitlink.targets.cpus import cpu_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -254,10 +255,11 @@ class LazyArchive:
         view.label, view.image = span_of(label).data, source.span
         open_view(self.graph.arena, view)
         names = []
+        large_common: Index = cpu_for(view.machine, view.word_size).large_common
         for i in range(view.first_global, view.symbol_count):
             entry = view.symbols + i
             weaker = (
-                entry.section in (elf.SHN_COMMON, elf.SHN_X86_64_LCOMMON)
+                entry.section in (elf.SHN_COMMON, large_common)
                 or entry.info >> 4 == elf.STB_WEAK
                 or entry.info & 15 == elf.STT_FUNC
             )

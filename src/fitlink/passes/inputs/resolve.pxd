@@ -25,12 +25,15 @@ cdef class Resolver:
     cdef readonly list duplicates
     cdef readonly list common_clashes
     cdef bint contested
+    cdef object cpu
+    cdef Index machine, large_common    # the CPU's, where compiled code can reach them
 
     cdef NamesRef names_for(self, Index count) except NULL
     cdef int intern_all(self, NamesRef names, Index count, Indices ids) except -1
     cdef Index open(self, InputFile file, Span image, bint mapped) except 0
     cdef int name_globals(self, Index number, Source source) except -1
     cdef int refer(self, Index symbol, Index file, u32 flags) except -1
+    cdef int merge_other(self, Index symbol, Index file, Index index) except -1
     cdef int define(self, Index symbol, Index file, Index index, bint settling) except -1
 
 

@@ -46,6 +46,7 @@ from cython.cimports.fitlink.passes.inputs.read_ahead import ReadAhead
 from cython.cimports.fitlink.passes.inputs.resolve import replaces_common
 
 from fitlink.model.options import Options
+from fitlink.targets.cpus import Cpu, cpu_for
 
 LOOK_AHEAD = cython.declare(Index, 6)
 
@@ -64,6 +65,8 @@ class Resolver:
         self.duplicates: list[tuple[int, int, int, int]] = []  # Symbol, file, section, value.
         self.common_clashes: list[tuple[int, int, int]] = []  # Symbol and two files.
         self.contested = False
+        self.cpu = Cpu()
+        self.machine, self.large_common = self.cpu.machine, self.cpu.large_common
         for name in options.wrapped:
             symbol = graph.name_symbol(name)
             self.wraps[symbol] = graph.name_symbol(b"__wrap_" + name)
@@ -113,6 +116,9 @@ class Resolver:
         number = self.open(file, source.span, source.mapped)
         row = self.graph.objects + number
         row.relocatable = True
+        if row.view.machine != self.machine:
+            self.cpu = cpu_for(row.view.machine, row.view.word_size)
+            self.machine, self.large_common = self.cpu.machine, self.cpu.large_common
         self.name_globals(number, source)
         symbol: Index
         for i in range(row.view.first_global, row.view.symbol_count):
@@ -121,14 +127,32 @@ class Resolver:
             if entry.info >> 4 == elf.STB_LOCAL:
                 damaged(cython.address(row.view), "a local symbol is among the global ones")
             if entry.section != elf.SHN_UNDEF:
-                row.has_commons |= _is_common(entry)
+                row.has_commons |= _is_common(entry, self.large_common)
                 self.define(symbol, number, i, False)
             else:
                 if self.graph.symbols[symbol].flags & kinds.WRAPPED:
                     symbol = row.symbol_ids[i] = self.wraps[symbol]
                 weak: cython.bint = entry.info >> 4 == elf.STB_WEAK
                 self.refer(symbol, number, kinds.REFERENCED | (0 if weak else kinds.REQUIRED))
-            _merge_attributes(self.graph.symbols + symbol, entry)
+            merged = self.graph.symbols + symbol
+            if entry.other or merged.other > elf.STV_MASK:
+                self.merge_other(symbol, number, i)
+            if merged.state == kinds.UNDEFINED and entry.info & 15:
+                merged.type = entry.info & 15
+
+    def merge_other(self, symbol: Index, file: Index, index: Index) -> cython.int:
+        """Merge a file's st_other into a symbol's. The bits above the visibility are the CPU's."""
+        row = self.graph.symbols + symbol
+        theirs: u8 = self.graph.objects[file].view.symbols[index].other
+        other: u8 = merged_other(row.other, theirs)
+        if other > elf.STV_MASK:
+            defines = row.state >= kinds.COMMON and row.file == file and row.index == index
+            marks = self.cpu.merge_other(
+                row.other & ~elf.STV_MASK, theirs & ~elf.STV_MASK, defines=defines
+            )
+            other = other & elf.STV_MASK | marks
+        row.other = other
+        return 0
 
     def name_globals(self, number: Index, source: Source) -> cython.int:
         row = self.graph.objects + number
@@ -175,7 +199,7 @@ class Resolver:
         """Offer a definition. Only when `settling` is it known that its section is kept."""
         row = self.graph.symbols + symbol
         entry = self.graph.objects[file].view.symbols + index
-        state: u8 = kinds.COMMON if _is_common(entry) else kinds.DEFINED
+        state: u8 = kinds.COMMON if _is_common(entry, self.large_common) else kinds.DEFINED
         binding: u8 = entry.info >> 4
         old, new = _strength(row.state, row.binding), _strength(state, binding)
         if row.state >= kinds.COMMON and kinds.COMMON in (row.state, state) and not settling:
@@ -241,7 +265,10 @@ class Resolver:
                 symbol = source.symbol_ids[i]
                 if not graph.symbols[symbol].flags & kinds.MULTIPLY_DEFINED or not entry.section:
                     continue
-                if _is_common(entry) or defining_section(source, i) != kinds.DISCARDED:
+                if (
+                    _is_common(entry, self.large_common)
+                    or defining_section(source, i) != kinds.DISCARDED
+                ):
                     self.define(symbol, file, i, True)
                 elif entry.info >> 4 != elf.STB_WEAK:
                     graph.symbols[symbol].flags |= kinds.REQUIRED
@@ -303,8 +330,8 @@ def _fetch_both(graph: Graph, name: NameRef) -> cython.void:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_common(entry: ElfSymbolRef) -> cython.bint:
-    return entry.section in (elf.SHN_COMMON, elf.SHN_X86_64_LCOMMON)
+def _is_common(entry: ElfSymbolRef, large_common: Index) -> cython.bint:
+    return entry.section in (elf.SHN_COMMON, large_common)
 
 
 @cython.cfunc
@@ -314,12 +341,3 @@ def _strength(state: u8, binding: u8) -> cython.int:
     if state == kinds.DEFINED:
         return 1 if binding == elf.STB_WEAK else 3
     return 2 if state == kinds.COMMON else 0
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _merge_attributes(symbol: SymbolRef, entry: ElfSymbolRef) -> cython.void:
-    symbol.other = merged_other(symbol.other, entry.other)
-    if symbol.state == kinds.UNDEFINED and entry.info & 15:
-        symbol.type = entry.info & 15

@@ -19,6 +19,7 @@ from cython.cimports.fitlink.reports import item_kinds
 from cython.cimports.fitlink.reports.rows import Rows, symbol_kind
 
 from fitlink.elf.image import Image
+from fitlink.targets.cpus import cpu_of
 
 
 def read_symbols(image: Image) -> Rows:
@@ -32,7 +33,7 @@ def read_symbols(image: Image) -> Rows:
     names = _span(image.contents(image.linked_section(table)))
     indexes = _span(image.contents(extension)) if extension else Span(cython.NULL, 0)
     thread_data: u64 = {each.type: each.address for each in image.segments}.get(elf.PT_TLS, 0)
-    code_bit: u64 = image.machine == elf.EM_ARM
+    code_bit: u64 = cpu_of(image).code_bit
     wide: cython.bint = image.word_size == 8
     width: u64 = 24 if wide else 16
 
