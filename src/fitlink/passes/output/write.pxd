@@ -6,18 +6,24 @@ cdef extern from "<unistd.h>" nogil:
 cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, long offset, long size)
 
-# A stretch of the file that one thread builds and writes in one go.
+# What a chunk holds.
+cdef enum:
+    WHOLE_SECTIONS
+    SECTION_SLICE
+    STREAM_PART
+
+# A range of the file that one thread builds and writes at once.
 cdef struct Chunk:
     u64 offset
     u64 address
     u64 size
-    void* stream        # if it is a part of one, which `first` then numbers
-    Index first         # its sections, in Writer.sections
-    Index count
-    Index first_relocation  # those of a slice
-    Index relocation_end
-    u8 gap              # the byte between them
-    bint is_slice       # of one large section
-    bint may_be_hole
+    u8 kind
+    u8 gap_fill         # the byte between whole sections
+    bint may_be_hole    # it may be all zeros, so no disk blocks are reserved for it
+    Index section       # the one that a slice is cut from
+    Index first         # whole sections: in Chunks.section_ids; a slice: its relocations
+    Index end
+    void* stream
+    Index stream_part
 
 ctypedef Chunk* ChunkRef

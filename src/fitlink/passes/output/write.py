@@ -1,8 +1,9 @@
 """Copying, relocating, hashing and writing the output, in parallel and in one pass.
 
-The file is cut into chunks. A thread builds one in a buffer that stays in its cache, and writes it.
-A large section is cut into slices. One with no relocations is written straight from the input.
-Its pages are then given back, so memory does not grow with the output. Runs of zeros become holes.
+The file is cut into chunks. A thread builds a chunk in a buffer that stays in its cache, writes it,
+and releases the input's pages, so memory does not grow with the output. A large section is cut into
+slices, and a slice with no relocations is written straight from the input. A chunk that is all
+zeros is not written, which leaves a hole in the file.
 """
 
 import posix
@@ -35,7 +36,15 @@ from cython.cimports.fitlink.native.types import (
     u8,
     u64,
 )
-from cython.cimports.fitlink.passes.output.write import Chunk, ChunkRef, fallocate, pwrite
+from cython.cimports.fitlink.passes.output.write import (
+    SECTION_SLICE,
+    STREAM_PART,
+    WHOLE_SECTIONS,
+    Chunk,
+    ChunkRef,
+    fallocate,
+    pwrite,
+)
 from cython.cimports.fitlink.targets.relocate import Relocator, relocate, relocate_some
 from cython.cimports.libc.errno import EINTR, errno
 
@@ -48,144 +57,143 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
-LONGEST_GAP = cython.declare(u64, 64 << 10)
-SMALLEST_SPARSE = cython.declare(u64, 16 << 20)
+LONGEST_GAP = cython.declare(u64, 64 << 10)  # A longer gap between sections is not filled.
+SMALLEST_SPARSE = cython.declare(u64, 16 << 20)  # A section this large may be mostly zeros.
 WORTH_RELEASING = cython.declare(u64, 32 << 10)
 PAGE_SIZE = cython.declare(u64, 4096)
-# A larger write has the kernel find larger runs of free pages. A virtual machine has often given
+# A larger write makes the kernel find larger runs of free pages. A virtual machine has often given
 # those back to its host, and getting them again takes ten times as long as the write.
 WRITE_SIZE = cython.declare(u64, 64 << 10)
-# A fault may map this much of a file at once, so it can bring back what was given back before.
+# One page fault may map this much of a file, including pages that were already released.
 LARGEST_FOLIO = cython.declare(u64, 2 << 20)
-WIDEST_FIELD = cython.declare(u64, 16)
+WIDEST_FIELD = cython.declare(u64, 16)  # The most bytes that one relocation changes.
 LARGEST_FILL = 1 << 30
 
 
 @cython.final
 @cython.cclass
-class Writer(Task):
-    """Renders the parts of a file into a descriptor or into memory."""
+class Chunks:
+    """The parts of a file, cut into chunks. The cuts do not depend on the number of threads."""
 
-    relocator: Relocator
     graph: Graph
-    parts: list[OutputSection]
-    sections: Vector
-    chunks: Vector
-    from_front: Index
-    from_back: Index
-    buffers: SpanRef
-    descriptor: cython.int
-    memory: Bytes
-    digest: "Callable[[memoryview], bytes]"
-    digests: list[bytes]
-    hashing: cython.bint
+    parts: list[OutputSection]  # This keeps alive the streams that chunks point to.
+    rows: Vector
+    section_ids: Vector
 
-    def __init__(self, target: Target, parts: list[OutputSection]) -> None:
-        self.relocator = target.relocator
-        self.graph = target.graph
-        self.buffers = cython.cast(
-            SpanRef, self.graph.arena.allocate(self.graph.thread_pool.size * cython.sizeof(Span))
-        )
-        self.parts = parts  # Chunks point to their streams.
+    def __init__(self, graph: Graph, parts: list[OutputSection], code_fill: u8) -> None:
+        self.graph = graph
+        self.parts = parts
         for part in parts:
             if part.stream is not None:
-                self.divide(part.stream, part.offset)
+                self.add_stream(part.stream, part.offset)
             elif part.stored and part.size:
-                gap = target.code_fill if part.flags & elf.SHF_EXECINSTR else 0
-                self.cut(_contents(self.graph, part), part.address, part.offset, gap)
+                self.add_sections(part, code_fill if part.flags & elf.SHF_EXECINSTR else 0)
 
     @cython.cfunc
-    def cut(self, lists: list[Members], address: u64, offset: u64, gap: u8) -> cython.int:
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def at(self, number: Index) -> ChunkRef:
+        return cython.cast(ChunkRef, self.rows.data) + number
+
+    @cython.cfunc
+    def add(self, kind: u8, offset: u64, address: u64) -> ChunkRef:
+        row = push(self.graph.arena, cython.address(self.rows), cython.sizeof(Chunk))
+        chunk = cython.cast(ChunkRef, row)
+        chunk.kind, chunk.offset, chunk.address = kind, offset, address
+        return chunk
+
+    @cython.cfunc
+    def add_sections(self, part: OutputSection, gap_fill: u8) -> cython.int:
+        """Pack consecutive input sections into chunks, each with the gap before it."""
+        part_address: u64 = part.address
+        part_offset: u64 = part.offset
+        end = part_address
         chunk: ChunkRef = cython.NULL
-        end = address
         members: Members
-        for members in lists:
+        for members in _members_of(self.graph, part):
             for i in range(members.ids.count):
-                number = index_at(cython.address(members.ids), i)
                 fetch_row(members, i)
+                number = index_at(cython.address(members.ids), i)
                 section = self.graph.sections + number
                 if not section.size or (not section.data and section.size > LONGEST_GAP):
                     continue
                 start = end if section.address - end <= LONGEST_GAP else section.address
                 end = section.address + section.size
                 if section.size >= CHUNK_SIZE and _can_be_sliced(section):
-                    self.slice(number, offset + section.address - address)
+                    self.add_slices(number, part_offset + section.address - part_address)
                     chunk = cython.NULL
                     continue
-                if (
-                    not chunk
-                    or start != chunk.address + chunk.size
-                    or end - chunk.address > CHUNK_SIZE
-                ):
-                    chunk = self.add_chunk(offset + start - address, start)
-                    chunk.gap = gap
-                chunk.size = end - chunk.address
+                if not chunk or not _can_extend(chunk, start, end):
+                    chunk = self.add(WHOLE_SECTIONS, part_offset + start - part_address, start)
+                    chunk.first, chunk.gap_fill = self.section_ids.count, gap_fill
+                push_index(self.graph.arena, cython.address(self.section_ids), number)
+                chunk.end, chunk.size = self.section_ids.count, end - chunk.address
                 chunk.may_be_hole |= not section.data or section.address - start > PAGE_SIZE
-                chunk.count += 1
-                push_index(self.graph.arena, cython.address(self.sections), number)
         return 0
 
     @cython.cfunc
-    def slice(self, number: Index, offset: u64) -> cython.int:
+    def add_slices(self, number: Index, offset: u64) -> cython.int:
+        """Cut a section at round offsets of the file, but never through a relocated field."""
         section = self.graph.sections + number
-        rows, count = section.relocations, section.relocation_count
+        relocations, count = section.relocations, section.relocation_count
         step: u64 = CHUNK_SIZE if count else 2 * CHUNK_SIZE
-        done: u64 = 0
-        position: Index = 0
-        while done < section.size:
-            chunk = self.add_chunk(offset + done, section.address + done)
-            chunk.is_slice, chunk.first_relocation = True, position
-            chunk.may_be_hole = section.size >= SMALLEST_SPARSE
-            end: u64 = done + step - (offset + done) % step
-            while position < count and rows[position].offset < end:
-                position += 1
-            if position > chunk.first_relocation:  # Never cut through a field.
-                end = max(end, rows[position - 1].offset + WIDEST_FIELD)
-                end = min(end, rows[position].offset) if position < count else end
-            chunk.relocation_end, chunk.size = position, min(end, section.size) - done
-            done += chunk.size
-        return push_index(self.graph.arena, cython.address(self.sections), number)
-
-    @cython.cfunc
-    def divide(self, stream: Stream, offset: u64) -> cython.int:
         start: u64 = 0
-        for part in range(stream.ends.count):
-            chunk = self.add_chunk(offset + start, 0)
-            chunk.stream, chunk.first = cython.cast(cython.p_void, stream), part
-            chunk.size = cython.cast(Words, stream.ends.data)[part] - start
+        position: Index = 0
+        while start < section.size:
+            chunk = self.add(SECTION_SLICE, offset + start, section.address + start)
+            chunk.section, chunk.first = number, position
+            chunk.may_be_hole = section.size >= SMALLEST_SPARSE
+            end: u64 = start + step - chunk.offset % step
+            while position < count and relocations[position].offset < end:
+                position += 1
+            if position > chunk.first:
+                end = max(end, relocations[position - 1].offset + WIDEST_FIELD)
+                if position < count:
+                    end = min(end, relocations[position].offset)
+            chunk.end, chunk.size = position, min(end, section.size) - start
             start += chunk.size
         return 0
 
     @cython.cfunc
-    def add_chunk(self, offset: u64, address: u64) -> ChunkRef:
-        chunk = cython.cast(
-            ChunkRef, push(self.graph.arena, cython.address(self.chunks), cython.sizeof(Chunk))
-        )
-        chunk.offset, chunk.address, chunk.first = offset, address, self.sections.count
-        return chunk
+    def add_stream(self, stream: Stream, offset: u64) -> cython.int:
+        ends = cython.cast(Words, stream.ends.data)
+        start: u64 = 0
+        for part in range(stream.ends.count):
+            chunk = self.add(STREAM_PART, offset + start, 0)
+            chunk.stream, chunk.stream_part = cython.cast(cython.p_void, stream), part
+            chunk.size = ends[part] - start
+            start = ends[part]
+        return 0
+
+
+@cython.final
+@cython.cclass
+class Writer(Task):
+    """Renders the parts of a file. Call `to_file` or `to_memory`, and then `render`."""
+
+    graph: Graph
+    relocator: Relocator
+    chunks: Chunks
+    taken_from_front: Index
+    taken_from_back: Index
+    buffers: SpanRef  # One for each thread.
+    descriptor: cython.int
+    memory: Bytes  # NULL when writing to the descriptor.
+    digest: "Callable[[memoryview], bytes] | None"
+    digests: list[bytes]
+
+    def __init__(self, target: Target, parts: list[OutputSection]) -> None:
+        self.relocator = target.relocator
+        self.graph = graph = self.relocator.graph
+        self.chunks = Chunks(graph, parts, target.code_fill)
+        size: u64 = graph.thread_pool.size * cython.sizeof(Span)
+        self.buffers = cython.cast(SpanRef, graph.arena.allocate(size))
 
     def to_file(self, descriptor: cython.int, size: int) -> None:
         posix.ftruncate(descriptor, size)
         self.descriptor, self.memory = descriptor, cython.NULL
-        self.reserve_blocks()
-
-    @cython.cfunc
-    def reserve_blocks(self) -> cython.int:
-        """Ask for long runs at once: ext4 takes half as long again to find them block by block.
-
-        It is only a hint. If there is no room, writing says so.
-        """
-        start: u64 = 0
-        end: u64 = 0
-        for i in range(self.chunks.count + 1):
-            chunk = cython.cast(ChunkRef, self.chunks.data) + i
-            if i == self.chunks.count or chunk.offset - end > LONGEST_GAP or chunk.may_be_hole:
-                if end - start >= CHUNK_SIZE:
-                    fallocate(self.descriptor, 0, start, end - start)
-                start = end = 0
-            if i < self.chunks.count and not chunk.may_be_hole:
-                start, end = start if end else chunk.offset, chunk.offset + chunk.size
-        return 0
+        _reserve_blocks(descriptor, self.chunks)
 
     def to_memory(self, size: int) -> bytes:
         """Return zeroed bytes, which `render` fills in before anyone else can see them."""
@@ -195,10 +203,9 @@ class Writer(Task):
 
     def render(self, digest: "Callable[[memoryview], bytes] | None") -> list[bytes]:
         """Write everything. Given a hash function, return each chunk's offset and digest."""
-        self.digest, self.hashing = digest or bytes, digest is not None
-        self.digests = [b""] * self.chunks.count
-        self.from_front = self.from_back = 0
-        self.run(self.chunks.count, self.graph.thread_pool)
+        self.digest, self.digests = digest, [b""] * self.chunks.rows.count
+        self.taken_from_front = self.taken_from_back = 0
+        self.run(self.chunks.rows.count, self.graph.thread_pool)
         return self.digests
 
     def overwrite(self, offset: u64, data: bytes) -> None:
@@ -208,81 +215,102 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        number = self.choose_chunk(worker)
-        chunk = cython.cast(ChunkRef, self.chunks.data) + number
-        if chunk.is_slice:
+        number = self.take_chunk(worker)
+        chunk = self.chunks.at(number)
+        if chunk.kind == SECTION_SLICE:
             return self.write_slice(number, worker)
-        data = _room_for(self, chunk, worker)
-        if chunk.stream:
-            cython.cast(Stream, chunk.stream).render(chunk.first, data)
+        buffer = self.buffer_for(chunk, worker)
+        if chunk.kind == STREAM_PART:
+            cython.cast(Stream, chunk.stream).render(chunk.stream_part, buffer)
         else:
-            self.build(chunk, data)
-        return self.deliver(number, data)
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def write_slice(self, number: Index, worker: Index) -> cython.int:
-        chunk = cython.cast(ChunkRef, self.chunks.data) + number
-        section = self.graph.sections + index_at(cython.address(self.sections), chunk.first)
-        first, end = chunk.first_relocation, chunk.relocation_end
-        start: u64 = chunk.address - section.address
-        data = section.data + start
-        if first < end:
-            data = cython.cast(Bytes, copy_bytes(_room_for(self, chunk, worker), data, chunk.size))
-            relocate_some(self.relocator, section, data - start, first, end)
-        self.deliver(number, data)
-        _release(self.graph, section, start, chunk.size, first, end)
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def deliver(self, number: Index, data: Bytes) -> cython.int:
-        chunk = cython.cast(ChunkRef, self.chunks.data) + number
-        if not data[0] and not compare_bytes(data, data + 1, chunk.size - 1):
-            return 0
-        if self.hashing:
-            self.hash(number, data, chunk)
-        if not self.memory or data != self.memory + chunk.offset:
-            self.store(data, chunk.size, chunk.offset)
-        return 0
+            self.copy_and_relocate(chunk, buffer)
+        return self.write_chunk(number, buffer)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def choose_chunk(self, worker: Index) -> Index:
-        """Work from both ends. Only one thread can be in `write`, and code needs less of that."""
+    def take_chunk(self, worker: Index) -> Index:
+        """Half of the threads start from the end of the file, so that they wait less.
+
+        The kernel lets one thread write to a file at a time. Chunks of code spend less of their
+        time on writing than others do, so it pays to work on both kinds at once.
+        """
         if worker % 2:
-            return self.chunks.count - 1 - atomic_add(cython.address(self.from_back), 1)
-        return atomic_add(cython.address(self.from_front), 1)
+            return self.chunks.rows.count - 1 - atomic_add(cython.address(self.taken_from_back), 1)
+        return atomic_add(cython.address(self.taken_from_front), 1)
+
+    @cython.cfunc
+    @cython.nogil
+    def buffer_for(self, chunk: ChunkRef, worker: Index) -> Bytes:
+        """Where to build a chunk. If the output is in memory, that is its final place."""
+        if self.memory:
+            return self.memory + chunk.offset
+        buffer = self.buffers + worker
+        if buffer.size < chunk.size + WIDEST_FIELD:
+            buffer.size = max(chunk.size + WIDEST_FIELD, 2 * buffer.size)
+            buffer.data = self.graph.arena.allocate(buffer.size)
+        return buffer.data
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def build(self, chunk: ChunkRef, buffer: Bytes) -> cython.int:
-        done: u64 = 0
-        for i in range(chunk.first, chunk.first + chunk.count):
-            section: SectionRef = self.graph.sections + index_at(cython.address(self.sections), i)
-            ahead = cython.cast(Indices, self.sections.data) + i
-            look_ahead(self.graph, ahead, chunk.first + chunk.count - i, True)
+    def copy_and_relocate(self, chunk: ChunkRef, buffer: Bytes) -> cython.int:
+        section_ids = cython.cast(Indices, self.chunks.section_ids.data)
+        filled: u64 = 0
+        for i in range(chunk.first, chunk.end):
+            look_ahead(self.graph, section_ids + i, chunk.end - i, True)
+            section = self.graph.sections + section_ids[i]
             start = section.address - chunk.address
-            fill_bytes(buffer + done, chunk.gap, start - done)
-            done = start + section.size
+            fill_bytes(buffer + filled, chunk.gap_fill, start - filled)
+            filled = start + section.size
             if not section.data:
                 fill_bytes(buffer + start, 0, section.size)
                 continue
             copy_bytes(buffer + start, section.data, section.size)
             relocate(self.relocator, section, buffer + start)
-            _release(self.graph, section, 0, section.size, 0, section.relocation_count)
+            _release_contents(section, 0, section.size)
+            _release_relocations(self.graph, section, 0, section.relocation_count)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def write_slice(self, number: Index, worker: Index) -> cython.int:
+        chunk = self.chunks.at(number)
+        section = self.graph.sections + chunk.section
+        start: u64 = chunk.address - section.address
+        data = section.data + start
+        if chunk.first < chunk.end:
+            data = self.buffer_for(chunk, worker)
+            copy_bytes(data, section.data + start, chunk.size)
+            relocate_some(self.relocator, section, data - start, chunk.first, chunk.end)
+        self.write_chunk(number, data)
+        _release_contents(section, start, chunk.size)
+        _release_relocations(self.graph, section, chunk.first, chunk.end)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def write_chunk(self, number: Index, data: Bytes) -> cython.int:
+        chunk = self.chunks.at(number)
+        is_all_zeros = not data[0] and not compare_bytes(data, data + 1, chunk.size - 1)
+        if is_all_zeros:
+            return 0
+        if self.digest is not None:
+            self.hash_chunk(number, data)
+        if not self.memory or data != self.memory + chunk.offset:
+            self.store(data, chunk.size, chunk.offset)
         return 0
 
     @cython.cfunc
     @cython.with_gil
     @cython.exceptval(-1)
-    def hash(self, item: Index, data: Bytes, chunk: ChunkRef) -> cython.int:
+    def hash_chunk(self, number: Index, data: Bytes) -> cython.int:
+        assert self.digest is not None
+        chunk = self.chunks.at(number)
         view = PyMemoryView_FromMemory(cython.cast(cython.p_char, data), chunk.size, PyBUF_READ)
-        self.digests[item] = b"%x:%s" % (chunk.offset, self.digest(view))
+        self.digests[number] = b"%x:%s" % (chunk.offset, self.digest(view))
         return 0
 
     @cython.cfunc
@@ -307,20 +335,9 @@ class Writer(Task):
 
 @cython.cfunc
 @cython.inline
-@cython.nogil
 @cython.exceptval(check=False)
-def _release(
-    graph: Graph, section: SectionRef, start: u64, size: u64, first: Index, end: Index
-) -> cython.void:
-    """Give back the input pages of a stretch that has been written, if it is long."""
-    rows_size: u64 = (end - first) * cython.sizeof(Rela)
-    if section.state & kinds.MAPPED and size >= WORTH_RELEASING:
-        behind: u64 = min(start, 2 * LARGEST_FOLIO)
-        release_pages(section.data + start - behind, behind + size)
-    file = graph.objects + section.file
-    offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
-    if rows_size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
-        release_pages(section.relocations + first, rows_size)
+def _can_extend(chunk: ChunkRef, start: u64, end: u64) -> cython.bint:
+    return start == chunk.address + chunk.size and end - chunk.address <= CHUNK_SIZE
 
 
 @cython.cfunc
@@ -338,18 +355,59 @@ def _can_be_sliced(section: SectionRef) -> cython.bint:
 
 
 @cython.cfunc
+def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> cython.int:
+    """Reserve long runs of disk blocks at once, since ext4 is slow to find them one at a time.
+
+    A failure is ignored: if the disk is full, writing will say so.
+    """
+    number: Index = 0
+    while number < chunks.rows.count:
+        first = last = chunks.at(number)
+        number += 1
+        if first.may_be_hole:
+            continue
+        while number < chunks.rows.count and _continues_run(last, chunks.at(number)):
+            last = chunks.at(number)
+            number += 1
+        size: u64 = last.offset + last.size - first.offset
+        if size >= CHUNK_SIZE:
+            fallocate(descriptor, 0, first.offset, size)
+    return 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _continues_run(last: ChunkRef, chunk: ChunkRef) -> cython.bint:
+    return not chunk.may_be_hole and chunk.offset - (last.offset + last.size) <= LONGEST_GAP
+
+
+@cython.cfunc
+@cython.inline
 @cython.nogil
-def _room_for(writer: Writer, chunk: ChunkRef, worker: Index) -> Bytes:
-    if writer.memory:
-        return writer.memory + chunk.offset
-    buffer = writer.buffers + worker
-    if buffer.size < chunk.size + WIDEST_FIELD:
-        buffer.size = max(chunk.size + WIDEST_FIELD, 2 * buffer.size)
-        buffer.data = writer.graph.arena.allocate(buffer.size)
-    return buffer.data
+@cython.exceptval(check=False)
+def _release_contents(section: SectionRef, start: u64, size: u64) -> cython.void:
+    """Release the input pages of a written range, and earlier ones that a fault mapped again."""
+    if section.state & kinds.MAPPED and size >= WORTH_RELEASING:
+        behind: u64 = min(start, 2 * LARGEST_FOLIO)
+        release_pages(section.data + start - behind, behind + size)
 
 
-def _contents(graph: Graph, part: OutputSection) -> list[Members]:
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _release_relocations(
+    graph: Graph, section: SectionRef, first: Index, end: Index
+) -> cython.void:
+    """Only those that are read in place from a mapped file can be released, and not copies."""
+    size: u64 = (end - first) * cython.sizeof(Rela)
+    file = graph.objects + section.file
+    offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
+    if size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
+        release_pages(section.relocations + first, size)
+
+
+def _members_of(graph: Graph, part: OutputSection) -> list[Members]:
     """An output section's members in address order, with a script's data and fills among them."""
     lists = [rule.members for rule in part.rules]
     if not part.literals:

@@ -7,17 +7,21 @@ from cython.cimports.fitlink.native.types import Index
 def pwrite(descriptor: int, data: Any, size: int, offset: int) -> int: ...
 def fallocate(descriptor: int, mode: int, offset: int, size: int) -> int: ...
 
+WHOLE_SECTIONS: int
+SECTION_SLICE: int
+STREAM_PART: int
+
 class Chunk(Struct):
     offset: int
     address: int
     size: int
-    stream: Any
-    first: Index
-    count: Index
-    first_relocation: Index
-    relocation_end: Index
-    gap: int
-    is_slice: int
+    kind: int
+    gap_fill: int
     may_be_hole: int
+    section: Index
+    first: Index
+    end: Index
+    stream: Any
+    stream_part: Index
 
 ChunkRef: TypeAlias = Chunk
