@@ -18,7 +18,7 @@ import instances  # noqa: E402
 
 from fitlink import LinkError  # noqa: E402
 from fitlink.placement import solve  # noqa: E402
-from fitlink.placement.line import Line, peak_bound  # noqa: E402
+from fitlink.placement.line import AddressLine, peak_bound  # noqa: E402
 
 FAMILIES = {
     "cuts": instances.cut_tiling,
@@ -71,7 +71,7 @@ def race(name, problems, seconds):
 def lowest_peak(name, rows):
     problem = instances.from_rows(rows)
     layout, spent = timed(solve, problem)
-    excess = layout.peak / peak_bound(Line(problem.regions).shapes(problem.items)) - 1
+    excess = layout.peak / peak_bound(AddressLine(problem.regions).shapes(problem.items)) - 1
     print(f"{name:22} {len(rows)} buffers, {excess:.2%} over the bound, {spent:.2f} s", flush=True)
 
 

@@ -5,14 +5,14 @@ import itertools
 import json
 import random
 
-from fitlink.placement import Item, Problem, Region
+from fitlink.placement import BankedRegion, Item, Problem
 
 HEIGHT = 1024
 
 
 def from_rows(rows, capacity=None):
     items = [Item(str(n), size, live=(start, end)) for n, (start, end, size) in enumerate(rows)]
-    return Problem([Region("memory", size=capacity)], items)
+    return Problem([BankedRegion("memory", size=capacity)], items)
 
 
 def read_rows(path):
@@ -106,7 +106,7 @@ def first_fit_by_size(rows):
 def random_tile(seed):
     """Up to 14 buffers in 64 KiB, from half full to overfull, with every kind of rule."""
     rng = random.Random(seed)
-    region = Region("tile", rng.choice((0, 0x70000)), 65536, rng.choice((2, 4, 4, 4, 8)))
+    region = BankedRegion("tile", rng.choice((0, 0x70000)), 65536, rng.choice((2, 4, 4, 4, 8)))
     weights = [rng.choice((1, 1, 4, rng.uniform(0.05, 6))) for _ in range(rng.randint(3, 14))]
     timed = rng.random() < 0.25
     scale = region.size * rng.uniform(0.5, 1.01) * (1.3 if timed else 1) / sum(weights)

@@ -11,10 +11,10 @@ from placement import instances
 from support import shared
 
 from fitlink import LinkError
-from fitlink.placement import Item, Problem, Region, check_layout, solve
+from fitlink.placement import BankedRegion, Item, Problem, check_layout, solve
 from fitlink.placement.greedy import FirstFit
-from fitlink.placement.line import Line
-from fitlink.placement.table import Table
+from fitlink.placement.line import AddressLine
+from fitlink.placement.table import PieceTable
 from fitlink.plan import place
 
 
@@ -69,9 +69,9 @@ def test_fewest_conflicts_of_all_layouts(seed):
     rng = random.Random(seed)
     regions = rng.choice(
         (
-            [Region("a", 0, 9, 3)],
-            [Region("a", 6, 8, 4)],
-            [Region("a", 2, 6, 2), Region("b", 0, 4, 1)],
+            [BankedRegion("a", 0, 9, 3)],
+            [BankedRegion("a", 6, 8, 4)],
+            [BankedRegion("a", 2, 6, 2), BankedRegion("b", 0, 4, 1)],
         )
     )
     items = tiny_items(rng, 4, regions)
@@ -91,7 +91,7 @@ def test_fewest_conflicts_of_all_layouts(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_lowest_peak_of_all_layouts(seed):
     rng = random.Random(seed)
-    regions = [Region("a", rng.choice((0, 4)))]
+    regions = [BankedRegion("a", rng.choice((0, 4)))]
     items = [item._replace(address=None, banks=None) for item in tiny_items(rng, 5, regions)]
     items = [item for item in items if item.size]
     layout = solve(Problem(regions, items))
@@ -159,7 +159,7 @@ def test_perfect_tilings_are_recovered(seed):
 def test_first_fit_equals_the_plain_method(seed, count, longest):
     rows = instances.scattered(seed, count, longest)
     problem = instances.from_rows(rows)
-    table = Table(Line(problem.regions).shapes(problem.items))
+    table = PieceTable(AddressLine(problem.regions).shapes(problem.items))
     FirstFit(table).pack(sorted(range(count), key=lambda piece: -rows[piece][2]))
     peak = max(start + row[2] for start, row in zip(table.starts(), rows, strict=True))
     assert solve(problem, effort=0.001).peak <= peak == instances.first_fit_by_size(rows)
@@ -167,14 +167,14 @@ def test_first_fit_equals_the_plain_method(seed, count, longest):
 
 def test_overload_names_the_largest_and_counts_them_all():
     items = [Item("a", 60), Item("b", 50, live=(2, 5)), Item("c", 7), Item("d", 30, live=(5, 6))]
-    facts = refusal(Problem([Region("m", size=100)], items)).facts
+    facts = refusal(Problem([BankedRegion("m", size=100)], items)).facts
     assert facts == {"items": ["a", "b"], "missing": 17, "proved": True}
 
 
 def test_culprits_leave_out_the_innocent():
     items = [Item(f"small{n}", 16) for n in range(20)]
     items += [Item("pin", 100, address=500), Item("wide", 520)]
-    facts = refusal(Problem([Region("m", size=1024)], items)).facts
+    facts = refusal(Problem([BankedRegion("m", size=1024)], items)).facts
     assert facts == {"items": ["wide", "pin"], "missing": 20, "proved": True}
 
 
@@ -206,6 +206,6 @@ def test_progress_is_reported_and_changes_nothing():
     ],
 )
 def test_checker_finds_each_fault(rules, address, fault):
-    problem = Problem([Region("m", 100, 64, 4)], [Item("a", 5), Item("b", 4, **rules)])
+    problem = Problem([BankedRegion("m", 100, 64, 4)], [Item("a", 5), Item("b", 4, **rules)])
     with pytest.raises(LinkError, match=fault):
         check_layout(problem, {"a": 100, "b": address}, {"a": "m", "b": "m"})

@@ -13,7 +13,7 @@ from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.containers.compression import Compressed
-from fitlink.containers.entry import Entry, View
+from fitlink.containers.entry import ContainerView, Entry
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf.image import Image
 from fitlink.files import split_encoding
@@ -65,7 +65,7 @@ class Header(NamedTuple):
     size: int = 0
 
 
-def read(view: View) -> tuple[list[Entry], int]:
+def read(view: ContainerView) -> tuple[list[Entry], int]:
     version, offset, size = view.unpack(HEADER, 0, "the fatbin's header")
     if version != VERSION or offset < HEADER.size:
         raise view.origin.damaged(f"fatbin version {version}, header size {offset} is unknown")
@@ -77,12 +77,12 @@ def read(view: View) -> tuple[list[Entry], int]:
         if header.length < ENTRY.size or header.compressed > header.stored:
             raise view.origin.damaged(f"the sizes in the header of {what} contradict each other")
         payload = view.take(offset + header.length, header.stored, what)
-        entries.append(read_entry(header, View(payload, view.origin)))
+        entries.append(read_entry(header, ContainerView(payload, view.origin)))
         offset += header.length + header.stored
     return entries, offset
 
 
-def read_entry(header: Header, payload: View) -> Entry:
+def read_entry(header: Header, payload: ContainerView) -> Entry:
     suffix = "".join(letter for letter, flag in SUFFIX_FLAGS.items() if header.flags & flag)
     target = f"{PREFIXES.get(header.kind, f'kind{header.kind}')}_{header.number}{suffix}"
     entry = partial(Entry, "cuda", target, target, stored=header.stored, origin=payload.origin)

@@ -51,7 +51,7 @@ class Cost(NamedTuple):
 
 
 def costs(entries: Iterable[Entry]) -> list[Cost]:
-    """Add up each architecture in each section, the dearest first."""
+    """Add up each architecture in each section, the largest first."""
     groups: dict[tuple[str, str], list[Entry]] = {}
     for entry in entries:
         groups.setdefault((entry.architecture, entry.origin.section), []).append(entry)
@@ -62,7 +62,7 @@ def costs(entries: Iterable[Entry]) -> list[Cost]:
     return sorted(totals, key=lambda cost: (-cost.stored, cost))
 
 
-class View(NamedTuple):
+class ContainerView(NamedTuple):
     """The bytes from a container's start onwards. Reading past them is reported as damage."""
 
     data: memoryview
@@ -78,10 +78,10 @@ class View(NamedTuple):
     def unpack(self, layout: Struct, offset: int, what: str) -> tuple[int, ...]:
         return layout.unpack(self.take(offset, layout.size, what))
 
-    def first(self, size: int, what: str) -> View:
-        return View(self.take(0, size, what), self.origin)
+    def first(self, size: int, what: str) -> ContainerView:
+        return ContainerView(self.take(0, size, what), self.origin)
 
 
 def printable(name: Buffer) -> str:
-    """Decode a name from a container so that it cannot steer a terminal."""
+    """Decode a name from a container so that it holds no escape sequence for a terminal."""
     return bytes(name).decode("latin-1").encode("unicode_escape").decode()

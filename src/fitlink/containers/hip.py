@@ -14,7 +14,7 @@ from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.containers.compression import Compressed
-from fitlink.containers.entry import Entry, Origin, View, printable
+from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.diagnostics import error
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ PROCESSOR = re.compile(r"gfx[0-9a-z-]+(:\w+[+-])*", re.ASCII)
 ID = re.compile(r"(\w+)-([\w.]+)-([\w.]*)-([\w.]*)(?:-(?!gfx|sm_)([\w.]*))?(?:-([\w.:+-]*))?", re.A)
 
 
-class Row(NamedTuple):
+class BundleRow(NamedTuple):
     id: str
     offset: int
     size: int
@@ -54,7 +54,9 @@ def architecture_of(target: str) -> str:
     return "host" if parts[1] == "host" else parts[6] or parts[2]
 
 
-def read_table(take: Callable[[int, int, str], Buffer], origin: Origin) -> tuple[list[Row], int]:
+def read_table(
+    take: Callable[[int, int, str], Buffer], origin: Origin
+) -> tuple[list[BundleRow], int]:
     """Return a plain bundle's rows and its size, given a way to get at its first bytes."""
     header = take(0, HEADER.size, "the bundle's header")
     if header[: len(MAGIC)] != MAGIC:
@@ -68,7 +70,7 @@ def read_table(take: Callable[[int, int, str], Buffer], origin: Origin) -> tuple
         if not 0 < length <= LONGEST_ID:
             raise origin.damaged(f"entry {index} claims an id of {length} bytes")
         name = take(end + ROW.size, length, f"the id of entry {index}")
-        rows.append(Row(printable(name), offset, size))
+        rows.append(BundleRow(printable(name), offset, size))
         end += ROW.size + length
     for row in sorted(rows, key=lambda row: (row.offset, row.size)):
         if row.size and row.offset < end:
@@ -82,22 +84,22 @@ def make_entry(target: str, data: memoryview, origin: Origin) -> Entry:
     return Entry("hip", target, architecture_of(target), size, size, None, origin, lambda: data)
 
 
-def read_plain(view: View) -> tuple[list[Entry], int]:
+def read_plain(view: ContainerView) -> tuple[list[Entry], int]:
     rows, end = read_table(view.take, view.origin)
     return [
         make_entry(row.id, view.take(row.offset, row.size, row.id), view.origin) for row in rows
     ], end
 
 
-def read_compressed(view: View) -> tuple[list[Entry], int]:
+def read_compressed(view: ContainerView) -> tuple[list[Entry], int]:
     """Only the table is decompressed here. The rest waits until an entry is read."""
     bundle, checksum, total = read_compressed_header(view)
-    rows, end = read_table(Start(bundle).take, view.origin)
+    rows, end = read_table(DecompressedPrefix(bundle).take, view.origin)
     if end != bundle.size:
         raise view.origin.damaged(f"it declares {bundle.size} bytes, but its table spans {end}")
     plain = cache(partial(expand_bundle, bundle, checksum))
 
-    def payload(row: Row) -> memoryview:
+    def payload(row: BundleRow) -> memoryview:
         return plain()[row.offset : row.offset + row.size]
 
     code = sum(row.size for row in rows) or 1
@@ -116,7 +118,7 @@ def read_compressed(view: View) -> tuple[list[Entry], int]:
     ], total
 
 
-def read_compressed_header(view: View) -> tuple[Compressed, int, int]:
+def read_compressed_header(view: ContainerView) -> tuple[Compressed, int, int]:
     """Return the compressed bundle, its hash, and its total size with the header."""
     what = "the compressed bundle's header"
     version, method = view.unpack(COMPRESSED_HEADER, 0, what)
@@ -133,7 +135,7 @@ def read_compressed_header(view: View) -> tuple[Compressed, int, int]:
     return bundle._replace(data=data), checksum, total
 
 
-class Start:
+class DecompressedPrefix:
     """The start of a compressed bundle, decompressed as far as it has been read."""
 
     def __init__(self, bundle: Compressed) -> None:

@@ -5,7 +5,7 @@ Each holds one image and a table of strings about it. Offsets count from the bin
 
 from struct import Struct
 
-from fitlink.containers.entry import Entry, View, printable
+from fitlink.containers.entry import ContainerView, Entry, printable
 from fitlink.containers.hip import LONGEST_ID, MOST_ENTRIES
 
 MAGIC = b"\x10\xff\x10\xad"
@@ -15,7 +15,7 @@ ENTRY = Struct("<8xQQQQ")  # offset and count of the strings, offset and size of
 PAIR = Struct("<QQ")  # offsets of a key and its value
 
 
-def read(view: View) -> tuple[list[Entry], int]:
+def read(view: ContainerView) -> tuple[list[Entry], int]:
     version, total, entry_at = view.unpack(HEADER, 0, "the offload binary's header")
     if version != VERSION:
         raise view.origin.damaged(f"offload binary version {version} is unknown")
@@ -35,7 +35,7 @@ def read(view: View) -> tuple[list[Entry], int]:
     ], total
 
 
-def text_at(view: View, offset: int) -> str:
+def text_at(view: ContainerView, offset: int) -> str:
     text, end, _ = bytes(view.data[offset : offset + LONGEST_ID]).partition(b"\0")
     if not end:
         raise view.origin.damaged(f"the string at byte {offset} has no end")

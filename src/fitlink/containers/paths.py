@@ -26,6 +26,6 @@ def view_of(source: Source) -> tuple[memoryview, str]:
 
 
 def numbered_path(folder: str | os.PathLike[str], index: int, label: str, suffix: str) -> str:
-    """The number keeps names apart. The label comes from an input, so it only decorates."""
+    """The number keeps names apart. The label comes from an input, so it is sanitized."""
     stem = re.sub(r"[^\w+-]", "_", label, flags=re.ASCII)[:LONGEST_STEM]
     return os.path.join(folder, f"{index:04}-{stem}.{suffix}")

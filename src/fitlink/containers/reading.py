@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fitlink.containers import cuda, hip, offloading
-from fitlink.containers.entry import Entry, Origin, View, printable
+from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.containers.paths import numbered_path, view_of
 from fitlink.diagnostics import error
 from fitlink.elf import archive
@@ -86,7 +86,7 @@ def read_sections(image: Image) -> Iterator[Entry]:
 def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:
     offset = 0
     while (zeros := ZEROS.match(data, offset)) and (offset := zeros.end()) < len(data):
-        view = View(data[offset:], origin._replace(offset=offset))
+        view = ContainerView(data[offset:], origin._replace(offset=offset))
         magic = starts_with(view.data, *READERS)
         if not magic:
             raise view.origin.damaged(

@@ -19,13 +19,13 @@ from itertools import accumulate
 
 from fitlink.diagnostics import error
 from fitlink.pack.blob import Blob
-from fitlink.pack.module import HOST, Module, Row, number
+from fitlink.pack.module import HOST, Module, ModuleRow, number
 
 WORD_SIZE = 8
 IMPORT_TREE = "_import_tree"
 
 
-class Layout:
+class BlobLayout:
     """`since` is the first release with this layout, and `register` its system-library call."""
 
     def __init__(self, since: tuple[int, int], symbol: str, register: str) -> None:
@@ -34,14 +34,14 @@ class Layout:
         self.register = register
 
 
-FLAT = Layout((0, 0), "__tvm_dev_mblob", "TVMBackendRegisterSystemLibSymbol")
-TREE_LAST = Layout((0, 7), FLAT.symbol, FLAT.register)
-RENAMED = Layout((0, 21), "__tvm_ffi_library_bin", FLAT.register)
-TREE_FIRST = Layout((0, 22), "__tvm_ffi__library_bin", "TVMFFIEnvModRegisterSystemLibSymbol")
+FLAT = BlobLayout((0, 0), "__tvm_dev_mblob", "TVMBackendRegisterSystemLibSymbol")
+TREE_LAST = BlobLayout((0, 7), FLAT.symbol, FLAT.register)
+RENAMED = BlobLayout((0, 21), "__tvm_ffi_library_bin", FLAT.register)
+TREE_FIRST = BlobLayout((0, 22), "__tvm_ffi__library_bin", "TVMFFIEnvModRegisterSystemLibSymbol")
 NEWEST_FIRST = (TREE_FIRST, RENAMED, TREE_LAST, FLAT)
 
 
-def layout_for(tvm: str | None) -> Layout:
+def layout_for(tvm: str | None) -> BlobLayout:
     """The layout that a release of TVM reads. `None` is the current one."""
     if tvm is None:
         return TREE_FIRST
@@ -57,7 +57,7 @@ def serialize(root: Module, tvm: str | None = None) -> bytes:
     return bytes(make_blob(number(root), layout_for(tvm)))
 
 
-def make_blob(rows: list[Row], layout: Layout) -> Blob:
+def make_blob(rows: list[ModuleRow], layout: BlobLayout) -> Blob:
     for row in rows:
         check_row(row)
     if layout is TREE_FIRST:
@@ -70,7 +70,7 @@ def make_blob(rows: list[Row], layout: Layout) -> Blob:
     return Blob(word(body.size), body)
 
 
-def check_row(row: Row) -> None:
+def check_row(row: ModuleRow) -> None:
     if row.kind in ("", IMPORT_TREE) or not row.kind.isprintable():
         raise error("bad-module", f"{row.kind!r} cannot be the kind of a module")
     for member in row.members:
@@ -80,7 +80,7 @@ def check_row(row: Row) -> None:
             )
 
 
-def flat_body(rows: list[Row]) -> Blob:
+def flat_body(rows: list[ModuleRow]) -> Blob:
     root, *devices = rows
     if root.kind != HOST or any(row.children for row in devices):
         message = "before 0.7, TVM stores only host code and the modules that it imports directly"
@@ -88,14 +88,14 @@ def flat_body(rows: list[Row]) -> Blob:
     return Blob(word(len(devices)), *(entry(row, sized=False) for row in reversed(devices)))
 
 
-def entry(row: Row, *, sized: bool) -> Blob:
+def entry(row: ModuleRow, *, sized: bool) -> Blob:
     if row.kind == HOST:
         return Blob(string(HOST))
     payload = row.members[0].blob
     return Blob(string(row.kind), word(payload.size) if sized else b"", payload)
 
 
-def imports(rows: list[Row]) -> bytes:
+def imports(rows: list[ModuleRow]) -> bytes:
     starts = list(accumulate((len(row.children) for row in rows), initial=0))
     return vector(starts) + vector([child for row in rows for child in row.children])
 

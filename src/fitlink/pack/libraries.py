@@ -91,7 +91,7 @@ def load(source: Source, *, prefix: str | None = None) -> Module:
     return parse(blob_at(image, symbol), name, layout)
 
 
-def find_blobs(image: Image) -> dict[str, tuple[Symbol, layouts.Layout]]:
+def find_blobs(image: Image) -> dict[str, tuple[Symbol, layouts.BlobLayout]]:
     """The blobs in a file, by prefix. The two oldest layouts share a symbol and a reader."""
     if not image.symbols:
         raise error("no-symbols", "it has no symbols, by which to find a blob", place=image.name)

@@ -79,7 +79,7 @@ class LoadedHost(Module):
         super().__init__(HOST, imports=imports)
 
 
-class Row:
+class ModuleRow:
     """One stored module: a device module, or all the host modules merged."""
 
     def __init__(self, kind: str, members: list[Module]) -> None:
@@ -88,7 +88,7 @@ class Row:
         self.children: list[int] = []
 
 
-def number(root: Module) -> list[Row]:
+def number(root: Module) -> list[ModuleRow]:
     """Merge the host modules, and list every module once, with the root first."""
     rows = group(root)
     numbers = {member: index for index, row in enumerate(rows) for member in row.members}
@@ -100,9 +100,9 @@ def number(root: Module) -> list[Row]:
     return rows
 
 
-def group(root: Module) -> list[Row]:
+def group(root: Module) -> list[ModuleRow]:
     """Visit what can be reached without passing through host code, and then the rest."""
-    rows: list[Row] = []
+    rows: list[ModuleRow] = []
     seen = {root}
 
     def expand(module: Module, stack: list[Module]) -> None:
@@ -116,16 +116,16 @@ def group(root: Module) -> list[Row]:
         if (module := stack.pop()).is_host:
             set_aside.append(module)
         else:
-            rows.append(Row(module.kind, [module]))
+            rows.append(ModuleRow(module.kind, [module]))
             expand(module, stack)
-    host = Row(HOST, [])
+    host = ModuleRow(HOST, [])
     if set_aside:
         rows.append(host)
     while set_aside:
         if (module := set_aside.pop()).is_host:
             host.members.append(module)
         else:
-            rows.append(Row(module.kind, [module]))
+            rows.append(ModuleRow(module.kind, [module]))
         expand(module, set_aside)
     return rows
 
@@ -141,7 +141,7 @@ def find_cycle(children: list[list[int]]) -> list[int]:
     return []
 
 
-def cycle_error(rows: list[Row]) -> LinkError:
+def cycle_error(rows: list[ModuleRow]) -> LinkError:
     start = next((index for index, row in enumerate(rows) if row.kind == HOST), None)
     if start is None:
         path = [row.members[0] for row in [*rows, rows[0]]]

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.pack import layouts
-from fitlink.pack.layouts import IMPORT_TREE, WORD_SIZE, Layout
+from fitlink.pack.layouts import IMPORT_TREE, WORD_SIZE, BlobLayout
 from fitlink.pack.module import HOST, LoadedHost, Module, find_cycle
 
 LONGEST_KIND = 1024
@@ -18,8 +18,8 @@ TYPE_SIZE = TAG_SIZE = 4
 TENSOR_RANK_AT, TENSOR_HEADER_SIZE = 24, 32
 
 
-class Reader:
-    def __init__(self, data: memoryview, name: str, layout: Layout) -> None:
+class BlobReader:
+    def __init__(self, data: memoryview, name: str, layout: BlobLayout) -> None:
         self.data = data
         self.name = name
         self.layout = layout
@@ -90,17 +90,22 @@ class Reader:
         self.repeat(self.strings)
 
 
-KERNELS = (Reader.string, Reader.functions, Reader.string)
-OLD_PAYLOADS: dict[str, tuple[Callable[[Reader], object], ...]] = {
+KERNELS = (BlobReader.string, BlobReader.functions, BlobReader.string)
+OLD_PAYLOADS: dict[str, tuple[Callable[[BlobReader], object], ...]] = {
     "cuda": KERNELS,
     "hip": KERNELS,
     "opencl": KERNELS,
-    "c": (Reader.string, Reader.string, Reader.strings, Reader.strings),
-    "static_library": (Reader.string, Reader.strings),
-    "const_loader": (Reader.strings, Reader.tensors, Reader.strings, Reader.string_lists),
-    "GraphExecutorFactory": (Reader.string, Reader.parameters, Reader.string),
-    "relax.Executable": (Reader.string,),
-    "relax.VMExecutable": (Reader.string,),
+    "c": (BlobReader.string, BlobReader.string, BlobReader.strings, BlobReader.strings),
+    "static_library": (BlobReader.string, BlobReader.strings),
+    "const_loader": (
+        BlobReader.strings,
+        BlobReader.tensors,
+        BlobReader.strings,
+        BlobReader.string_lists,
+    ),
+    "GraphExecutorFactory": (BlobReader.string, BlobReader.parameters, BlobReader.string),
+    "relax.Executable": (BlobReader.string,),
+    "relax.VMExecutable": (BlobReader.string,),
 }
 
 
@@ -121,8 +126,8 @@ def parse_bare(data: memoryview, name: str) -> Module:
             raise first from None
 
 
-def parse(data: memoryview, name: str, layout: Layout) -> Module:
-    reader = Reader(data, name, layout)
+def parse(data: memoryview, name: str, layout: BlobLayout) -> Module:
+    reader = BlobReader(data, name, layout)
     size = reader.word()
     if WORD_SIZE + size != len(data):
         raise reader.damaged(f"it declares {size} bytes, but {len(data) - WORD_SIZE} follow")
@@ -132,7 +137,7 @@ def parse(data: memoryview, name: str, layout: Layout) -> Module:
     return root
 
 
-def read_tree_first(reader: Reader) -> Module:
+def read_tree_first(reader: BlobReader) -> Module:
     children = read_imports(reader)
     modules = []
     for _ in children:
@@ -141,7 +146,7 @@ def read_tree_first(reader: Reader) -> Module:
     return connect(modules, children)
 
 
-def read_tree_last(reader: Reader) -> Module:
+def read_tree_last(reader: BlobReader) -> Module:
     modules: list[Module] = []
     for _ in range(reader.word()):
         if (kind := reader.kind()) == IMPORT_TREE:
@@ -153,7 +158,7 @@ def read_tree_last(reader: Reader) -> Module:
     return LoadedHost(modules)
 
 
-def read_old_module(reader: Reader, kind: str) -> Module:
+def read_old_module(reader: BlobReader, kind: str) -> Module:
     if kind not in OLD_PAYLOADS:
         raise error(
             "unknown-kind",
@@ -168,7 +173,7 @@ def read_old_module(reader: Reader, kind: str) -> Module:
     return Module(kind, reader.data[start : reader.offset])
 
 
-def read_imports(reader: Reader) -> list[list[int]]:
+def read_imports(reader: BlobReader) -> list[list[int]]:
     starts, items = reader.vector(), reader.vector()
     if len(starts) < 2 or starts[0] or starts != sorted(starts) or starts[-1] != len(items):
         raise reader.damaged("the import lists do not divide the imports between the modules")

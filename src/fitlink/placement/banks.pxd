@@ -11,7 +11,7 @@ cdef struct Option:
 ctypedef Option* Options
 
 # A piece that is in some pair.
-cdef struct Party:
+cdef struct PairedPiece:
     Index piece
     bint decided
     Index option_count
@@ -19,4 +19,4 @@ cdef struct Party:
     Index partner_count
     Indices partners
 
-ctypedef Party* Parties
+ctypedef PairedPiece* PairedPieces

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 import cython
 from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.types import Index, Indices, i64
-from cython.cimports.fitlink.placement.banks import Option, Options, Parties, Party
-from cython.cimports.fitlink.placement.table import Pieces, Table, nowhere
+from cython.cimports.fitlink.placement.banks import Option, Options, PairedPiece, PairedPieces
+from cython.cimports.fitlink.placement.table import Pieces, PieceTable, nowhere
 
 from fitlink.placement.budget import Budget
-from fitlink.placement.line import Choice
-from fitlink.placement.search import Outcome, Search
+from fitlink.placement.line import BankChoice
+from fitlink.placement.search import FitResult, FitSearch
 
 DETOURS = (0, 1, 2, 1 << 30)
 FITS_IN_A_BUDGET = 64  # One hard question of fit may take no more than its share.
@@ -29,18 +29,18 @@ STEPS_PER_FIT = cython.declare(i64, 3000)
 
 @cython.cfunc
 @cython.inline
-def clash(one: Options, other: Options) -> cython.bint:
+def share_bank(one: Options, other: Options) -> cython.bint:
     return one.first_bank <= other.last_bank and other.first_bank <= one.last_bank
 
 
 @cython.final
 @cython.cclass
 class BankSearch:
-    table: Table
-    search: Search
+    table: PieceTable
+    search: FitSearch
     budget: Budget
     arena: Arena
-    parties: Parties
+    paired: PairedPieces
     count: Index
     best: list[int]
     fewest: i64
@@ -50,9 +50,9 @@ class BankSearch:
 
     def __init__(
         self,
-        table: Table,
-        search: Search,
-        choices: Mapping[int, Sequence[Choice]],
+        table: PieceTable,
+        search: FitSearch,
+        choices: Mapping[int, Sequence[BankChoice]],
         partners: Mapping[int, Sequence[int]],
     ) -> None:
         """Both mappings have a key for each piece that is in a pair."""
@@ -60,22 +60,24 @@ class BankSearch:
         self.search = search
         self.arena = arena = Arena()
         self.count = len(partners)
-        self.parties = cython.cast(Parties, arena.allocate(self.count * cython.sizeof(Party)))
+        self.paired = cython.cast(
+            PairedPieces, arena.allocate(self.count * cython.sizeof(PairedPiece))
+        )
         numbers = {piece: number for number, piece in enumerate(partners)}
         for piece, number in numbers.items():
-            party: Parties = self.parties + cython.cast(Index, number)
-            party.piece = piece
-            party.option_count, party.partner_count = len(choices[piece]), len(partners[piece])
-            size = party.option_count * cython.sizeof(Option)
-            party.options = cython.cast(Options, arena.allocate(size))
-            size = party.partner_count * cython.sizeof(Index)
-            party.partners = cython.cast(Indices, arena.allocate(size))
-            for index in range(party.option_count):
-                option: Options = party.options + index
+            member: PairedPieces = self.paired + cython.cast(Index, number)
+            member.piece = piece
+            member.option_count, member.partner_count = len(choices[piece]), len(partners[piece])
+            size = member.option_count * cython.sizeof(Option)
+            member.options = cython.cast(Options, arena.allocate(size))
+            size = member.partner_count * cython.sizeof(Index)
+            member.partners = cython.cast(Indices, arena.allocate(size))
+            for index in range(member.option_count):
+                option: Options = member.options + index
                 choice = choices[piece][index]
                 option.lowest, option.highest, option.first_bank, option.last_bank = choice
-            for index in range(party.partner_count):
-                party.partners[index] = numbers[partners[piece][index]]
+            for index in range(member.partner_count):
+                member.partners[index] = numbers[partners[piece][index]]
 
     def run(self, starts: list[int], budget: Budget) -> tuple[list[int], bool]:
         """Improve on a layout. Return the best, and whether it is proved to be."""
@@ -92,10 +94,10 @@ class BankSearch:
         return self.best, False
 
     @cython.cfunc
-    def taken(self, party: Parties) -> Options:
+    def taken(self, member: PairedPieces) -> Options:
         """The option that the layout in hand amounts to."""
-        option: Options = party.options
-        while option.highest < self.table.pieces[party.piece].start:
+        option: Options = member.options
+        while option.highest < self.table.pieces[member.piece].start:
             option += 1
         return option
 
@@ -103,47 +105,47 @@ class BankSearch:
     def consider_layout(self) -> None:
         conflicts: i64 = 0
         for number in range(self.count):
-            party: Parties = self.parties + number
-            for index in range(party.partner_count):
-                if party.partners[index] < number:
-                    other = self.taken(self.parties + party.partners[index])
-                    conflicts += clash(self.taken(party), other)
-            self.steps += party.partner_count * party.option_count
+            member: PairedPieces = self.paired + number
+            for index in range(member.partner_count):
+                if member.partners[index] < number:
+                    other = self.taken(self.paired + member.partners[index])
+                    conflicts += share_bank(self.taken(member), other)
+            self.steps += member.partner_count * member.option_count
         if conflicts < self.fewest:
             self.fewest, self.best = conflicts, self.table.starts()
 
     @cython.cfunc
-    def cheapest(self, party: Parties) -> i64:
+    def cheapest(self, member: PairedPieces) -> i64:
         least: i64 = nowhere()
-        for index in range(party.option_count):
-            least = min(least, party.options[index].cost)
+        for index in range(member.option_count):
+            least = min(least, member.options[index].cost)
         return least
 
     @cython.cfunc
     def bound(self, conflicts: i64) -> i64:
         for number in range(self.count):
-            if not self.parties[number].decided:
-                conflicts += self.cheapest(self.parties + number)
-                self.steps += 8 + 3 * self.parties[number].option_count
+            if not self.paired[number].decided:
+                conflicts += self.cheapest(self.paired + number)
+                self.steps += 8 + 3 * self.paired[number].option_count
         return conflicts
 
     @cython.cfunc
-    def most_constrained(self, spare: i64) -> Parties:
-        """The undecided party with the fewest options that are affordable, for its partners."""
-        best: Parties = cython.NULL
+    def most_constrained(self, spare: i64) -> PairedPieces:
+        """The undecided piece with the fewest options that are affordable, for its partners."""
+        best: PairedPieces = cython.NULL
         least: i64 = nowhere()
         for number in range(self.count):
-            party: Parties = self.parties + number
-            if party.decided:
+            member: PairedPieces = self.paired + number
+            if member.decided:
                 continue
-            cheapest = self.cheapest(party)
+            cheapest = self.cheapest(member)
             freedom: i64 = 0
-            for index in range(party.option_count):
-                excess = party.options[index].cost - cheapest
+            for index in range(member.option_count):
+                excess = member.options[index].cost - cheapest
                 freedom += (excess < spare) + (excess == 0)
-            score: i64 = (freedom << 16) // (party.partner_count + 1)
+            score: i64 = (freedom << 16) // (member.partner_count + 1)
             if score < least:
-                best, least = party, score
+                best, least = member, score
         return best
 
     @cython.cfunc
@@ -156,45 +158,51 @@ class BankSearch:
 
     @cython.cfunc
     def branch(self, conflicts: i64, detours: i64) -> None:
-        """Try the options of one party, cheapest first."""
+        """Try the options of one piece, cheapest first."""
         bound = self.bound(conflicts)
         if bound >= self.fewest:
             return
-        party = self.most_constrained(self.fewest - bound)
-        cheapest = cost = self.cheapest(party)
-        while cost <= party.partner_count and bound + cost - cheapest < self.fewest:
-            for index in range(party.option_count):
-                option: Options = party.options + index
+        member = self.most_constrained(self.fewest - bound)
+        cheapest = cost = self.cheapest(member)
+        while cost <= member.partner_count and bound + cost - cheapest < self.fewest:
+            for index in range(member.option_count):
+                option: Options = member.options + index
                 if option.cost != cost or bound + cost - cheapest >= self.fewest:
                     continue
                 if detours < 0 or self.out_of_steps():
                     self.exhaustive = False
                     return
-                detours -= self.follow(party, option, conflicts + cost, detours)
+                detours -= self.follow(member, option, conflicts + cost, detours)
             cost += 1
 
     @cython.cfunc
-    def follow(self, party: Parties, option: Options, conflicts: i64, detours: i64) -> cython.bint:
+    def follow(
+        self, member: PairedPieces, option: Options, conflicts: i64, detours: i64
+    ) -> cython.bint:
         """Explore what follows from one choice. Return whether it could be made at all."""
-        piece: Pieces = self.table.pieces + party.piece
+        piece: Pieces = self.table.pieces + member.piece
         lowest, highest = piece.lowest, piece.highest
         piece.lowest, piece.highest = option.lowest, option.highest
-        self.charge_partners(party, option, 1)
-        party.decided = True
-        viable = self.bound(conflicts) < self.fewest and (self.taken(party) == option or self.fit())
+        self.charge_partners(member, option, 1)
+        member.decided = True
+        viable = self.bound(conflicts) < self.fewest and (
+            self.taken(member) == option or self.fit()
+        )
         if viable:
             self.branch(conflicts, detours)
-        party.decided = False
-        self.charge_partners(party, option, -1)
+        member.decided = False
+        self.charge_partners(member, option, -1)
         piece.lowest, piece.highest = lowest, highest
         return viable
 
     @cython.cfunc
-    def charge_partners(self, party: Parties, option: Options, amount: i64) -> None:
-        for index in range(party.partner_count):
-            partner: Parties = self.parties + party.partners[index]
+    def charge_partners(self, member: PairedPieces, option: Options, amount: i64) -> None:
+        for index in range(member.partner_count):
+            partner: PairedPieces = self.paired + member.partners[index]
             for position in range(partner.option_count):
-                partner.options[position].cost += amount * clash(option, partner.options + position)
+                partner.options[position].cost += amount * share_bank(
+                    option, partner.options + position
+                )
             self.steps += partner.option_count
 
     @cython.cfunc
@@ -203,8 +211,8 @@ class BankSearch:
         outcome = self.search.run(nowhere(), share)
         self.steps += STEPS_PER_FIT
         self.exhausted = self.budget.left <= 0
-        if outcome is Outcome.FOUND:
+        if outcome is FitResult.FOUND:
             self.consider_layout()
-        elif outcome is Outcome.UNDECIDED:
+        elif outcome is FitResult.UNDECIDED:
             self.exhaustive = False
-        return outcome is Outcome.FOUND
+        return outcome is FitResult.FOUND

@@ -1,6 +1,6 @@
 from fitlink.native.memory cimport Arena, Vector, VectorRef
 from fitlink.native.types cimport Index, Indices, i64
-from fitlink.placement.table cimport Table
+from fitlink.placement.table cimport PieceTable
 
 # What is known about one piece.
 cdef struct State:
@@ -12,16 +12,16 @@ cdef struct State:
     i64 priority
     i64 visit
     bint placed
-    bint listed  # Whether it is among the suspects.
+    bint listed  # Whether it is in `blamed_pieces`.
     Index wait  # One more than the position of its `Wait`, or 0.
-    Index watcher  # One more than the position of the first `Lesson` that watches it, or 0.
+    Index watcher  # One more than the position of the first `Nogood` that watches it, or 0.
     Index neighbour_count
     Indices neighbours
 
 cdef struct Slice:
     i64 floor  # The lowest `low` of its unplaced members.
     i64 slack  # The bytes that may still be wasted above the floor.
-    i64 heat  # How often it has overflowed of late.
+    i64 activity  # How often it has overflowed, with recent failures counting most.
     Index on_floor
     bint stale
     Index member_count
@@ -33,7 +33,7 @@ cdef struct Fact:
     i64 low
 
 # Facts that cannot all hold. `watched` is the one among them that was last seen not to.
-cdef struct Lesson:
+cdef struct Nogood:
     i64 watched
     Index next
     Index first_fact
@@ -61,12 +61,12 @@ cdef enum:
 ctypedef State* States
 ctypedef Slice* Slices
 ctypedef Fact* Facts
-ctypedef Lesson* Lessons
+ctypedef Nogood* Nogoods
 ctypedef Wait* Waits
 ctypedef Change* Changes
 
-cdef class Bounds:
-    cdef Table table
+cdef class StartBounds:
+    cdef PieceTable table
     cdef Arena arena
     cdef States states
     cdef Slices slices
@@ -80,14 +80,14 @@ cdef class Bounds:
     cdef Vector waits
     cdef Vector wait_facts
     cdef Vector supports
-    cdef Vector lessons
-    cdef Vector lesson_facts
-    cdef Vector suspects
+    cdef Vector nogoods
+    cdef Vector nogood_facts
+    cdef Vector blamed_pieces
     cdef Vector frontier
 
     cdef int connect(self) except -1
     cdef int reset(self, i64 ceiling) except -1
-    cdef void forget(self) noexcept
+    cdef void clear_nogoods(self) noexcept
     cdef int log(self, int kind, Index piece, i64 before) except -1
     cdef void touch(self, Index piece) noexcept
     cdef int raise_low(self, int kind, Index piece, i64 floor) except -1
@@ -98,10 +98,10 @@ cdef class Bounds:
     cdef int widen_frontier(self, Index piece) except -1
     cdef bint consistent(self) except -1
     cdef bint measure(self, Index position, i64 above) except -1
-    cdef bint heeds_lessons(self, Index piece) except -1
+    cdef bint check_nogoods(self, Index piece) except -1
     cdef int blame(self, Index piece, i64 low) except -1
     cdef int blame_wait(self, Index piece) except -1
-    cdef void acquit(self) noexcept
+    cdef void clear_blame(self) noexcept
     cdef int copy_blame(self, VectorRef facts) except -1
     cdef int learn(self, Index piece) except -1
     cdef bint backtrack(self) except -1

@@ -7,7 +7,7 @@ between their bounds and their ends.
 A failure is explained as a set of facts, "this piece starts at least here", that cannot all hold.
 Changes are undone until one of those facts goes, so decisions that played no part are not tried
 again. If placing a piece caused the failure by pushing up some others, then it cannot be under all
-of them: it *waits* until one of them is placed. The explanation is also kept as a *lesson*, which
+of them: it *waits* until one of them is placed. The explanation is also kept as a *nogood*, which
 is true whatever was decided, and cuts short every later route to the same dead end.
 
 Each of these steps is a deduction, so a failure that no decision caused proves that nothing fits.
@@ -26,8 +26,8 @@ from cython.cimports.fitlink.placement.bounds import (
     Changes,
     Fact,
     Facts,
-    Lesson,
-    Lessons,
+    Nogood,
+    Nogoods,
     Slice,
     Slices,
     State,
@@ -35,14 +35,14 @@ from cython.cimports.fitlink.placement.bounds import (
     Wait,
     Waits,
 )
-from cython.cimports.fitlink.placement.table import Pieces, Table, earliest, nowhere
+from cython.cimports.fitlink.placement.table import Pieces, PieceTable, earliest, nowhere
 
-HEAT_OF_A_FAILURE = cython.declare(i64, 64)
-STEPS_PER_LESSON = cython.declare(i64, 4)
+ACTIVITY_PER_FAILURE = cython.declare(i64, 64)
+STEPS_PER_NOGOOD = cython.declare(i64, 4)
 
 
-class Bounds:
-    def __init__(self, table: Table) -> None:
+class StartBounds:
+    def __init__(self, table: PieceTable) -> None:
         self.table = table
         self.arena = arena = Arena()
         self.states = cython.cast(States, arena.allocate(table.count * cython.sizeof(State)))
@@ -53,9 +53,9 @@ class Bounds:
         self.waits: VectorRef
         self.wait_facts: VectorRef
         self.supports: VectorRef
-        self.lessons: VectorRef
-        self.lesson_facts: VectorRef
-        self.suspects: VectorRef
+        self.nogoods: VectorRef
+        self.nogood_facts: VectorRef
+        self.blamed_pieces: VectorRef
         self.frontier: VectorRef
         self.connect()
 
@@ -87,7 +87,7 @@ class Bounds:
         """Start again from the table's windows, with every piece to end by `ceiling`."""
         while self.trail.count:
             self.undo()
-        self.forget()
+        self.clear_nogoods()
         ends = []
         piece: Index
         for piece in range(self.table.count):
@@ -99,7 +99,7 @@ class Bounds:
             ends.append((state.last + state.room, piece))
             self.touch(piece)
         for position in range(self.table.slice_count):
-            self.slices[position].member_count = self.slices[position].heat = 0
+            self.slices[position].member_count = self.slices[position].activity = 0
         for _, piece in sorted(ends):
             shape = self.table.pieces + piece
             for position in range(shape.first_slice, shape.end_slice):
@@ -108,8 +108,8 @@ class Bounds:
                 row.member_count += 1
         return 0
 
-    def forget(self) -> None:
-        self.lessons.count = self.lesson_facts.count = 0
+    def clear_nogoods(self) -> None:
+        self.nogoods.count = self.nogood_facts.count = 0
         for piece in range(self.table.count):
             self.states[piece].watcher = 0
 
@@ -233,7 +233,7 @@ class Bounds:
             if state.low > state.last:
                 self.blame(change.piece, state.last + 1)
                 return False
-            if state.watcher and not self.heeds_lessons(change.piece):
+            if state.watcher and not self.check_nogoods(change.piece):
                 return False
         for position in range(self.first_stale, self.end_stale):
             if self.slices[position].stale and not self.measure(position, 0):
@@ -262,35 +262,35 @@ class Bounds:
                     state = self.states + row.members[earlier]
                     if not state.placed and state.low >= above:
                         self.blame(row.members[earlier], floor + slack + 1)
-                row.heat += HEAT_OF_A_FAILURE
+                row.activity += ACTIVITY_PER_FAILURE
                 return False
         row.floor, row.slack, row.on_floor, row.stale = floor, slack, on_floor, above > 0
         return True
 
-    def heeds_lessons(self, piece: Index) -> cython.bint:
-        """Move each lesson that this piece has caught up with to a fact that does not hold yet."""
-        facts = cython.cast(Facts, self.lesson_facts.data)
+    def check_nogoods(self, piece: Index) -> cython.bint:
+        """Move each nogood that this piece has caught up with to a fact that does not hold yet."""
+        facts = cython.cast(Facts, self.nogood_facts.data)
         link: Indices = cython.address(self.states[piece].watcher)
         while link[0]:
             number = link[0]
-            lesson: Lessons = cython.cast(Lessons, self.lessons.data) + (number - 1)
-            self.steps += STEPS_PER_LESSON
-            if self.states[piece].low < lesson.watched:
-                link = cython.address(lesson.next)
+            nogood: Nogoods = cython.cast(Nogoods, self.nogoods.data) + (number - 1)
+            self.steps += STEPS_PER_NOGOOD
+            if self.states[piece].low < nogood.watched:
+                link = cython.address(nogood.next)
                 continue
-            index = lesson.first_fact
+            index = nogood.first_fact
             while (
-                index < lesson.end_fact and self.states[facts[index].piece].low >= facts[index].low
+                index < nogood.end_fact and self.states[facts[index].piece].low >= facts[index].low
             ):
                 index += 1
-            self.steps += STEPS_PER_LESSON + index - lesson.first_fact
-            if index == lesson.end_fact:
-                for index in range(lesson.first_fact, lesson.end_fact):
+            self.steps += STEPS_PER_NOGOOD + index - nogood.first_fact
+            if index == nogood.end_fact:
+                for index in range(nogood.first_fact, nogood.end_fact):
                     self.blame(facts[index].piece, facts[index].low)
                 return False
-            link[0] = lesson.next
-            lesson.watched = facts[index].low
-            lesson.next = self.states[facts[index].piece].watcher
+            link[0] = nogood.next
+            nogood.watched = facts[index].low
+            nogood.next = self.states[facts[index].piece].watcher
             self.states[facts[index].piece].watcher = number
         return True
 
@@ -303,7 +303,7 @@ class Bounds:
             state.blamed = max(state.blamed, low)
             if not state.listed:
                 state.listed = True
-                push_index(self.arena, cython.address(self.suspects), piece)
+                push_index(self.arena, cython.address(self.blamed_pieces), piece)
         return 0
 
     def blame_wait(self, piece: Index) -> cython.int:
@@ -328,30 +328,30 @@ class Bounds:
             self.widen_frontier(other)
         return 0
 
-    def acquit(self) -> None:
-        for index in range(self.suspects.count):
-            state: States = self.states + index_at(cython.address(self.suspects), index)
+    def clear_blame(self) -> None:
+        for index in range(self.blamed_pieces.count):
+            state: States = self.states + index_at(cython.address(self.blamed_pieces), index)
             state.blamed, state.listed = 0, False
-        self.suspects.count = 0
+        self.blamed_pieces.count = 0
 
     def copy_blame(self, facts: VectorRef) -> cython.int:
-        for index in range(self.suspects.count):
-            piece = index_at(cython.address(self.suspects), index)
+        for index in range(self.blamed_pieces.count):
+            piece = index_at(cython.address(self.blamed_pieces), index)
             if self.states[piece].blamed:
                 fact = cython.cast(Facts, push(self.arena, facts, cython.sizeof(Fact)))
                 fact.piece, fact.low = piece, self.states[piece].blamed
-        self.steps += 4 * self.suspects.count
+        self.steps += 4 * self.blamed_pieces.count
         return 0
 
     def learn(self, piece: Index) -> cython.int:
-        """Keep the present blame as a lesson, watching a piece whose fact has just been undone."""
-        room = push(self.arena, cython.address(self.lessons), cython.sizeof(Lesson))
-        lesson = cython.cast(Lessons, room)
-        lesson.first_fact = self.lesson_facts.count
-        self.copy_blame(cython.address(self.lesson_facts))
-        lesson.end_fact = self.lesson_facts.count
-        lesson.watched, lesson.next = self.states[piece].blamed, self.states[piece].watcher
-        self.states[piece].watcher = self.lessons.count
+        """Keep the present blame as a nogood, watching a piece whose fact has just been undone."""
+        room = push(self.arena, cython.address(self.nogoods), cython.sizeof(Nogood))
+        nogood = cython.cast(Nogoods, room)
+        nogood.first_fact = self.nogood_facts.count
+        self.copy_blame(cython.address(self.nogood_facts))
+        nogood.end_fact = self.nogood_facts.count
+        nogood.watched, nogood.next = self.states[piece].blamed, self.states[piece].watcher
+        self.states[piece].watcher = self.nogoods.count
         return 0
 
     def backtrack(self) -> cython.bint:
@@ -375,7 +375,7 @@ class Bounds:
                 self.blame(change.piece, min(state.low, pushed_to - state.room))
                 self.make_wait(change.piece, first_support)
                 return True
-        self.acquit()
+        self.clear_blame()
         return False
 
     def make_wait(self, piece: Index, first_support: Index) -> cython.int:
@@ -384,7 +384,7 @@ class Bounds:
         wait.first_fact = self.wait_facts.count
         self.copy_blame(cython.address(self.wait_facts))
         wait.end_fact = self.wait_facts.count
-        self.acquit()
+        self.clear_blame()
         self.log(WAITING, piece, 0)
         self.states[piece].wait = self.waits.count
         return self.raise_low(LIFTED, piece, self.support(piece))

@@ -1,11 +1,11 @@
-"""The judge of every layout. It shares nothing with the solver but the statement of the problem."""
+"""The check of every layout. It shares nothing with the solver but the statement of the problem."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 
 from fitlink.diagnostics import error
-from fitlink.placement.model import Item, Layout, Problem, Region
+from fitlink.placement.model import BankedRegion, Item, Layout, Problem
 
 ADDRESS_SPACE = 1 << 64
 
@@ -65,7 +65,7 @@ def faults(
             yield f"{pair[0]} and {pair[1]} overlap while both are live"
 
 
-def broken_rule(item: Item, address: int, region: Region) -> str:
+def broken_rule(item: Item, address: int, region: BankedRegion) -> str:
     end = ADDRESS_SPACE if region.size is None else region.origin + region.size
     if item.regions is not None and region.name not in item.regions:
         return f"may not lie in {region.name}"

@@ -1,24 +1,24 @@
 from fitlink.native.memory cimport Arena, VectorRef
 from fitlink.native.types cimport Index, i64
-from fitlink.placement.table cimport Pieces, Stretches, Table
+from fitlink.placement.table cimport Pieces, Stretches, PieceTable
 
 cdef extern from "<string.h>" nogil:
     void* move_bytes "memmove"(void* target, const void* source, size_t size)
 
-cdef struct Cursor:
+cdef struct ListCursor:
     Stretches next
     Stretches end
 
-ctypedef Cursor* Cursors
+ctypedef ListCursor* ListCursors
 
 cdef class FirstFit:
-    cdef Table table
+    cdef PieceTable table
     cdef Arena arena
     cdef Index node_count
     cdef Index widest_cover
     cdef VectorRef touched
     cdef VectorRef covered
-    cdef Cursors cursors
+    cdef ListCursors cursors
     cdef Index cursor_count
     cdef i64 steps
 

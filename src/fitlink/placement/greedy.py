@@ -7,26 +7,26 @@ piece consults a few lists that together cover its lifetime, and not every piece
 import cython
 from cython.cimports.fitlink.native.memory import Arena, Vector, VectorRef, push
 from cython.cimports.fitlink.native.types import Index, i64
-from cython.cimports.fitlink.placement.greedy import Cursor, Cursors, move_bytes
+from cython.cimports.fitlink.placement.greedy import ListCursor, ListCursors, move_bytes
 from cython.cimports.fitlink.placement.table import (
     Pieces,
+    PieceTable,
     Stretch,
     Stretches,
-    Table,
     earliest,
     nowhere,
 )
 
 MOST_CURSORS = cython.declare(Index, 4 * 32)  # Four nodes on each level of the tree.
-# A long life is recorded in nodes of this fraction of the mean one. Their lists then have few gaps.
-PARTS_OF_A_LIFE = cython.declare(Index, 8)
+# A lifetime is recorded in nodes no wider than this fraction of the mean, so lists have few gaps.
+PARTS_OF_A_LIFETIME = cython.declare(Index, 8)
 STEPS_PER_LIST = cython.declare(i64, 80)
 
 
 class FirstFit:
     """For each node, `touched` is in use at some time in it, and `covered` all through it."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: PieceTable) -> None:
         self.table = table
         self.arena = Arena()
         self.node_count = 4 * table.slice_count
@@ -34,14 +34,14 @@ class FirstFit:
         self.touched = cython.cast(VectorRef, self.arena.allocate(lists_size))
         self.covered = cython.cast(VectorRef, self.arena.allocate(lists_size))
         self.cursors = cython.cast(
-            Cursors, self.arena.allocate(MOST_CURSORS * cython.sizeof(Cursor))
+            ListCursors, self.arena.allocate(MOST_CURSORS * cython.sizeof(ListCursor))
         )
         self.cursor_count = 0
         self.steps = 0
         lives: i64 = 0
         for index in range(table.count):
             lives += table.pieces[index].end_slice - table.pieces[index].first_slice
-        self.widest_cover = max(1, lives // table.count // PARTS_OF_A_LIFE)
+        self.widest_cover = max(1, lives // table.count // PARTS_OF_A_LIFETIME)
 
     def pack(self, order: list[int]) -> int:
         """Set every start, to -1 where there is no room. Return the steps taken."""
@@ -64,7 +64,7 @@ class FirstFit:
         within = piece.first_slice <= first and end <= piece.end_slice
         used: VectorRef = (self.touched if within else self.covered) + node
         if used.count:
-            cursor: Cursors = self.cursors + self.cursor_count
+            cursor: ListCursors = self.cursors + self.cursor_count
             cursor.next = cython.cast(Stretches, used.data)
             cursor.end = cursor.next + used.count
             self.cursor_count += 1
@@ -79,7 +79,7 @@ class FirstFit:
         while start != tried:
             tried = start
             for index in range(self.cursor_count):
-                cursor: Cursors = self.cursors + index
+                cursor: ListCursors = self.cursors + index
                 while cursor.next != cursor.end and cursor.next.low < start + piece.room:
                     start = max(start, cursor.next.high)
                     cursor.next += 1

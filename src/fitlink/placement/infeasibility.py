@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.placement.budget import Budget
-from fitlink.placement.line import Line, allowed_ranges, busiest_slice, lifetime
+from fitlink.placement.line import AddressLine, allowed_ranges, busiest_slice, lifetime
 from fitlink.placement.model import Item
 from fitlink.placement.packing import Packer
-from fitlink.placement.search import Outcome
+from fitlink.placement.search import FitResult
 
 MOST_NAMED = 12
 TRIALS_IN_A_BUDGET = 100
@@ -46,11 +46,11 @@ def describe(item: Item) -> str:
     return ", ".join(rule for rule in rules if rule)
 
 
-def names_of(line: Line) -> str:
+def names_of(line: AddressLine) -> str:
     return " and ".join(region.name for region, _ in line.regions)
 
 
-def homeless(line: Line, item: Item, source: str) -> LinkError:
+def unplaceable(line: AddressLine, item: Item, source: str) -> LinkError:
     """Explain an item that has no place even in empty memory."""
     rooms = []
     for region, _ in line.regions:
@@ -76,7 +76,7 @@ def homeless(line: Line, item: Item, source: str) -> LinkError:
     return refusal(f"{item.name} cannot be placed: {reason}", [item], item.size - room, source)
 
 
-def not_found(line: Line, items: Sequence[Item], packer: Packer, source: str) -> LinkError:
+def not_found(line: AddressLine, items: Sequence[Item], packer: Packer, source: str) -> LinkError:
     missing = packer.bytes_of(packer.left_out)
     message = (
         f"the search ran out of effort in {names_of(line)}; first fit left out {missing} bytes"
@@ -86,7 +86,7 @@ def not_found(line: Line, items: Sequence[Item], packer: Packer, source: str) ->
     )
 
 
-def impossible(line: Line, items: Sequence[Item], budget: Budget, source: str) -> LinkError:
+def impossible(line: AddressLine, items: Sequence[Item], budget: Budget, source: str) -> LinkError:
     """Explain items that are proved not to fit."""
     shapes = line.shapes(items)
     busiest = busiest_slice(shapes)
@@ -103,7 +103,7 @@ def impossible(line: Line, items: Sequence[Item], budget: Budget, source: str) -
     return refusal(message, core, missing, source)
 
 
-def overloaded(line: Line, live: list[Item], source: str) -> LinkError:
+def overloaded(line: AddressLine, live: list[Item], source: str) -> LinkError:
     total = sum(item.size for item in live)
     core, excess = [], -line.length
     for item in sorted(live, key=lambda item: -item.size):
@@ -119,18 +119,18 @@ def overloaded(line: Line, live: list[Item], source: str) -> LinkError:
     return refusal(message, core, total - line.length, source)
 
 
-def trial(line: Line, items: Sequence[Item], budget: Budget) -> Outcome:
+def trial(line: AddressLine, items: Sequence[Item], budget: Budget) -> FitResult:
     items = [item for item in items if item.size]
     if not items:
-        return Outcome.FOUND
+        return FitResult.FOUND
     if budget.left <= 0:
-        return Outcome.UNDECIDED
+        return FitResult.UNDECIDED
     budget.spend(STEPS_PER_ITEM * len(items))
     share = budget.share(budget.steps // TRIALS_IN_A_BUDGET)
     return Packer(line.shapes(items)).fit(line.length, share)
 
 
-def reduce_to_core(line: Line, items: Sequence[Item], budget: Budget) -> list[Item]:
+def reduce_to_core(line: AddressLine, items: Sequence[Item], budget: Budget) -> list[Item]:
     """Drop ever shorter runs of items, small free ones first, while the rest still cannot fit."""
     core = sorted(items, key=lambda item: (item.address is not None, bool(item.banks), item.size))
     length = len(core)
@@ -139,14 +139,14 @@ def reduce_to_core(line: Line, items: Sequence[Item], budget: Budget) -> list[It
         start = 0
         while start < len(core) and budget.left > budget.steps // 2:
             rest = core[:start] + core[start + length :]
-            if trial(line, rest, budget) is Outcome.IMPOSSIBLE:
+            if trial(line, rest, budget) is FitResult.IMPOSSIBLE:
                 core = rest
             else:
                 start += length
     return core
 
 
-def least_cut(line: Line, core: list[Item], budget: Budget) -> tuple[int, str]:
+def least_cut(line: AddressLine, core: list[Item], budget: Budget) -> tuple[int, str]:
     """Bisect for the fewest bytes that one item must lose before they all fit."""
     cuts = []
     for position, item in enumerate(core[-MOST_NAMED:], max(0, len(core) - MOST_NAMED)):
@@ -154,7 +154,7 @@ def least_cut(line: Line, core: list[Item], budget: Budget) -> tuple[int, str]:
         while enough - too_little > 1:
             cut = (too_little + enough) // 2
             shrunk = [*core[:position], item._replace(size=item.size - cut), *core[position + 1 :]]
-            if trial(line, shrunk, budget) is Outcome.FOUND:
+            if trial(line, shrunk, budget) is FitResult.FOUND:
                 enough = cut
             else:
                 too_little = cut

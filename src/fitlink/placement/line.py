@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple, TypeAlias
 
-from fitlink.placement.model import Item, Region
+from fitlink.placement.model import BankedRegion, Item
 
 # The first and last start allowed. Those between are a multiple of the alignment from the first.
 Window: TypeAlias = tuple[int, int]
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     freedom: int  # The bytes that its rules leave it to choose from.
 
 
-class Choice(NamedTuple):
+class BankChoice(NamedTuple):
     """The starts at which an item touches exactly the banks from `first_bank` to `last_bank`."""
 
     lowest: int
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
     last_bank: int
 
 
-def length_of(region: Region) -> int:
+def length_of(region: BankedRegion) -> int:
     return min(ENDLESS, (1 << 64) - region.origin) if region.size is None else region.size
 
 
@@ -47,8 +47,8 @@ def lifetime(item: Item) -> tuple[float, float]:
     return item.live or (-math.inf, math.inf)
 
 
-class Line:
-    def __init__(self, regions: Sequence[Region]) -> None:
+class AddressLine:
+    def __init__(self, regions: Sequence[BankedRegion]) -> None:
         *bases, self.length = accumulate(map(length_of, regions), initial=0)
         self.regions = list(zip(regions, bases, strict=True))
         self.endless = any(region.size is None for region in regions)
@@ -97,7 +97,7 @@ class Line:
             return self.length
         return sum(last - first + item.size for first, last in windows)
 
-    def choices(self, shape: Shape) -> list[Choice]:
+    def choices(self, shape: Shape) -> list[BankChoice]:
         """Divide an item's windows by the banks it would touch, numbered along the whole line."""
         result = []
         bank_base = 0
@@ -108,13 +108,13 @@ class Line:
                     low, head = divmod(start - base, width)
                     high, tail = divmod(start - base + shape.size - 1, width)
                     highest = min(last, start + width - 1 - max(head, tail))
-                    result.append(Choice(start, highest, bank_base + low, bank_base + high))
+                    result.append(BankChoice(start, highest, bank_base + low, bank_base + high))
                     start += (highest - start) // shape.align * shape.align + shape.align
             bank_base += region.banks
         return result
 
 
-def allowed_ranges(region: Region, item: Item) -> Iterator[tuple[int, int]]:
+def allowed_ranges(region: BankedRegion, item: Item) -> Iterator[tuple[int, int]]:
     """The stretches of a region that may hold an item's bytes."""
     if item.regions is not None and region.name not in item.regions:
         return
@@ -128,7 +128,7 @@ def allowed_ranges(region: Region, item: Item) -> Iterator[tuple[int, int]]:
         yield region.origin + adjacent[0] * width, region.origin + (adjacent[-1] + 1) * width
 
 
-def starts_in(region: Region, item: Item) -> Iterator[Window]:
+def starts_in(region: BankedRegion, item: Item) -> Iterator[Window]:
     for start, end in allowed_ranges(region, item):
         first, last = max(start, item.min_address), end - item.size
         if item.address is not None:

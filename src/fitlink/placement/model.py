@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Region(NamedTuple):
+class BankedRegion(NamedTuple):
     """A memory, in equal consecutive banks. One with no size has one bank and no end."""
 
     name: str
@@ -38,7 +38,7 @@ class Item(NamedTuple):
 class Problem:
     """Each pair in `apart` costs one conflict if some bank holds bytes of both."""
 
-    regions: Sequence[Region]
+    regions: Sequence[BankedRegion]
     items: Sequence[Item]
     apart: Sequence[tuple[str, str]] = ()
     source: str = ""  # The file to name in diagnostics.

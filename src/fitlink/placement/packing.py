@@ -13,8 +13,8 @@ from itertools import accumulate
 from fitlink.placement.budget import Budget
 from fitlink.placement.greedy import FirstFit
 from fitlink.placement.line import ENDLESS, Shape, busiest_slice, peak_bound
-from fitlink.placement.search import Outcome, Search
-from fitlink.placement.table import Table
+from fitlink.placement.search import FitResult, FitSearch
+from fitlink.placement.table import PieceTable
 
 FIRST_SHARE = 1 << 24
 STEPS_PER_PIECE = 1000  # For the plain Python round a pass of first fit.
@@ -29,7 +29,7 @@ class Packer:
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.shapes = shapes
-        self.table = Table(shapes)
+        self.table = PieceTable(shapes)
         self.first_fit = FirstFit(self.table)
         self.bound = peak_bound(shapes)
         self.peak = UNFIT
@@ -40,16 +40,16 @@ class Packer:
         self.left_out = list(range(len(shapes)))  # By the first fit that came closest.
 
     @cached_property
-    def search(self) -> Search | None:
+    def search(self) -> FitSearch | None:
         arrivals = [0] * (max(shape.end_slice for shape in self.shapes) + 1)
         for shape in self.shapes:
             arrivals[shape.first_slice + 1] += 1
         arrived = list(accumulate(arrivals))
         pairs = sum(arrived[shape.end_slice] - arrived[shape.first_slice] for shape in self.shapes)
         too_large = len(self.shapes) > MOST_PIECES or pairs > MOST_NEIGHBOURS
-        return None if too_large else Search(self.table)
+        return None if too_large else FitSearch(self.table)
 
-    def fit(self, capacity: int, budget: Budget) -> Outcome:
+    def fit(self, capacity: int, budget: Budget) -> FitResult:
         """Seek any layout that ends by `capacity`."""
         if self.bound <= capacity:
             self.start(capacity, budget)
@@ -61,8 +61,8 @@ class Packer:
             self.reorder(capacity, budget.share(steps // 8))
             steps += steps // 2
         if self.peak <= capacity:
-            return Outcome.FOUND
-        return Outcome.IMPOSSIBLE if self.bound > capacity else Outcome.UNDECIDED
+            return FitResult.FOUND
+        return FitResult.IMPOSSIBLE if self.bound > capacity else FitResult.UNDECIDED
 
     def lower(self, enough: int, budget: Budget) -> None:
         """Lower the peak of a layout already found, but not needlessly below `enough`."""
@@ -119,10 +119,10 @@ class Packer:
             self.ends = self.pack(self.order, budget)
 
     def aim(self, ceiling: int, budget: Budget) -> None:
-        outcome = self.search.run(ceiling, budget) if self.search else Outcome.UNDECIDED
-        if outcome is Outcome.FOUND:
+        outcome = self.search.run(ceiling, budget) if self.search else FitResult.UNDECIDED
+        if outcome is FitResult.FOUND:
             self.keep_if_better()
-        elif outcome is Outcome.IMPOSSIBLE:
+        elif outcome is FitResult.IMPOSSIBLE:
             self.bound = ceiling + 1
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from fitlink.placement.line import Line, lifetime
+from fitlink.placement.line import AddressLine, lifetime
 from fitlink.placement.model import Item, Problem
 
 T = TypeVar("T", bound=Hashable)
 
 
-class Part(NamedTuple):
-    line: Line
+class Subproblem(NamedTuple):
+    line: AddressLine
     items: Sequence[Item]
     pairs: Sequence[tuple[int, int]]  # Positions in `items`.
 
@@ -30,7 +30,7 @@ def label_groups(nodes: Iterable[T], links: Iterable[tuple[T, T]]) -> dict[T, T]
     return {node: find(node) for node in leader}
 
 
-def divide(problem: Problem) -> Iterator[Part]:
+def divide(problem: Problem) -> Iterator[Subproblem]:
     """Items are in one part if they compete for bytes or banks. Empty ones are left out."""
     names = [region.name for region in problem.regions]
     items = [item for item in problem.items if item.size]
@@ -40,12 +40,14 @@ def divide(problem: Problem) -> Iterator[Part]:
     for item in items:
         groups.setdefault(labels[(item.regions or names)[0]], []).append(item)
     for label, members in groups.items():
-        line = Line([region for region in problem.regions if labels[region.name] == label])
+        line = AddressLine([region for region in problem.regions if labels[region.name] == label])
         has_choice = sum(region.banks for region, _ in line.regions) > 1
         yield from divide_in_time(line, members, problem.pairs() if has_choice else [])
 
 
-def divide_in_time(line: Line, items: list[Item], pairs: list[tuple[str, str]]) -> Iterator[Part]:
+def divide_in_time(
+    line: AddressLine, items: list[Item], pairs: list[tuple[str, str]]
+) -> Iterator[Subproblem]:
     periods: dict[str, int] = {}
     count, latest = 0, float("-inf")
     for item in sorted(items, key=lifetime):
@@ -64,4 +66,4 @@ def divide_in_time(line: Line, items: list[Item], pairs: list[tuple[str, str]]) 
         part.append(item)
     for a, b in pairs:
         links[labels[periods[a]]].append((positions[a], positions[b]))
-    return (Part(line, members[label], links[label]) for label in members)
+    return (Subproblem(line, members[label], links[label]) for label in members)

@@ -3,7 +3,7 @@
 Memory is filled from the bottom, in the valleys of the skyline that the slices' floors make. The
 slice with the fewest candidates and the least slack goes first, as does one that has been failing.
 Of its candidates, a long-lived one that meets the valley's walls is preferred. Since an early
-mistake can be slow to refute, the search restarts with other preferences, keeping its lessons.
+mistake can be slow to refute, the search restarts with other preferences, keeping its nogoods.
 
 All arithmetic is on integers, so that every machine makes the same choices.
 """
@@ -12,8 +12,8 @@ import enum
 
 import cython
 from cython.cimports.fitlink.native.types import Index, i64, u64
-from cython.cimports.fitlink.placement.bounds import LIFTED, Bounds, Slices, States
-from cython.cimports.fitlink.placement.table import Pieces, Table, nowhere
+from cython.cimports.fitlink.placement.bounds import LIFTED, Slices, StartBounds, States
+from cython.cimports.fitlink.placement.table import Pieces, PieceTable, nowhere
 
 from fitlink.placement.budget import Budget
 
@@ -24,11 +24,11 @@ LEVEL_BONUS = cython.declare(i64, 185)
 NOISE = cython.declare(i64, 220)
 LOAD_WEIGHT = cython.declare(i64, 37_000)
 URGENCY_WEIGHT = cython.declare(i64, 1 << 20)
-# A slice's cost is its candidates plus its slack, divided by its heat.
+# A slice's cost is its candidates plus its slack, divided by its activity.
 CANDIDATE_COST = cython.declare(i64, 64)
 SLACK_COST = cython.declare(i64, 1280)  # For a slack of the whole height.
-COLD = cython.declare(i64, 128)
-FAILURES_TO_COOL = cython.declare(i64, 16)
+BASE_ACTIVITY = cython.declare(i64, 128)
+FAILURES_TO_DECAY = cython.declare(i64, 16)
 
 FAILURES_TO_RESTART = cython.declare(i64, 150)
 STEPS_TO_REPORT = cython.declare(i64, 1 << 24)
@@ -37,7 +37,7 @@ MOST_HEIGHTS = 64
 MOST_FACTS = cython.declare(Index, 1 << 22)
 
 
-class Outcome(enum.Enum):
+class FitResult(enum.Enum):
     FOUND = enum.auto()
     IMPOSSIBLE = enum.auto()
     UNDECIDED = enum.auto()
@@ -60,33 +60,33 @@ def fraction(part: i64, whole: i64, scale: i64) -> i64:
 
 @cython.final
 @cython.cclass
-class Search:
-    table: Table
-    bounds: Bounds
+class FitSearch:
+    table: PieceTable
+    bounds: StartBounds
     height: i64
     restarts: i64
     failures: i64
     random: u64
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: PieceTable) -> None:
         self.table = table
-        self.bounds = Bounds(table)
+        self.bounds = StartBounds(table)
         self.random = 1
 
-    def run(self, ceiling: int, budget: Budget) -> Outcome:
+    def run(self, ceiling: int, budget: Budget) -> FitResult:
         """Seek a layout that ends by `ceiling`, and leave it in the table."""
         self.bounds.reset(ceiling)
         self.bounds.steps += STEPS_PER_PIECE * self.table.count
-        outcome = Outcome.UNDECIDED if self.is_plausible() else Outcome.IMPOSSIBLE
+        outcome = FitResult.UNDECIDED if self.is_plausible() else FitResult.IMPOSSIBLE
         self.charge(budget)
         # The lengths of the dives follow Luby's sequence: 1 1 2 1 1 2 4 ...
         cycle = length = 1
-        while outcome is Outcome.UNDECIDED and budget.left > 0:
+        while outcome is FitResult.UNDECIDED and budget.left > 0:
             self.restart()
             outcome = self.dive(self.failures + length * FAILURES_TO_RESTART, budget)
             self.charge(budget)
             cycle, length = (cycle + 1, 1) if cycle & -cycle == length else (cycle, 2 * length)
-        if outcome is Outcome.FOUND:
+        if outcome is FitResult.FOUND:
             for piece in range(self.table.count):
                 self.table.pieces[piece].start = self.bounds.states[piece].low
         return outcome
@@ -110,7 +110,7 @@ class Search:
         for low in sorted(lows)[:MOST_HEIGHTS]:
             for position in range(self.table.slice_count):
                 if not self.bounds.measure(position, low):
-                    self.bounds.acquit()
+                    self.bounds.clear_blame()
                     return False
         return True
 
@@ -118,8 +118,8 @@ class Search:
     def restart(self) -> None:
         while self.bounds.trail.count:
             self.bounds.undo()
-        if self.bounds.lesson_facts.count > MOST_FACTS:
-            self.bounds.forget()
+        if self.bounds.nogood_facts.count > MOST_FACTS:
+            self.bounds.clear_nogoods()
         self.bounds.consistent()
         for piece in range(self.table.count):
             noise = self.next_random() % NOISE if self.restarts >= 3 else 0
@@ -150,7 +150,7 @@ class Search:
         return urgency + load + life + (size if self.restarts % 3 == 1 else size // 64)
 
     @cython.cfunc
-    def dive(self, most_failures: i64, budget: Budget) -> Outcome:
+    def dive(self, most_failures: i64, budget: Budget) -> FitResult:
         bounds = self.bounds
         while self.failures < most_failures:
             if bounds.steps > STEPS_TO_REPORT:
@@ -159,24 +159,24 @@ class Search:
                     break
             if not bounds.consistent():
                 if not bounds.backtrack():
-                    return Outcome.IMPOSSIBLE
+                    return FitResult.IMPOSSIBLE
                 self.count_failure()
             elif not bounds.unplaced:
-                return Outcome.FOUND
+                return FitResult.FOUND
             else:
                 piece = self.best_candidate(self.tightest_slice())
                 if bounds.states[piece].wait:
                     bounds.raise_low(LIFTED, piece, bounds.support(piece))
                 else:
                     bounds.place(piece)
-        return Outcome.UNDECIDED
+        return FitResult.UNDECIDED
 
     @cython.cfunc
     def count_failure(self) -> None:
         self.failures += 1
-        if self.failures % FAILURES_TO_COOL == 0:
+        if self.failures % FAILURES_TO_DECAY == 0:
             for position in range(self.table.slice_count):
-                self.bounds.slices[position].heat //= 2
+                self.bounds.slices[position].activity //= 2
 
     @cython.cfunc
     @cython.inline
@@ -209,7 +209,7 @@ class Search:
     def cost(self, row: Slices) -> i64:
         options: i64 = row.on_floor + (row.slack > 0)
         cost = CANDIDATE_COST * options + fraction(row.slack, self.height, SLACK_COST)
-        return cost * COLD * COLD // (COLD + row.heat)
+        return cost * BASE_ACTIVITY * BASE_ACTIVITY // (BASE_ACTIVITY + row.activity)
 
     @cython.cfunc
     def best_candidate(self, position: Index) -> Index:

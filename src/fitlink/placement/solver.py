@@ -1,4 +1,4 @@
-"""The order of attack: a fit for every part, then the fewest conflicts or the lowest peak."""
+"""The solver's steps: a fit for every part, then the fewest conflicts or the lowest peak."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,11 @@ from fitlink.placement import infeasibility
 from fitlink.placement.banks import BankSearch
 from fitlink.placement.budget import MOST_EFFORT, STEPS, Budget, Progress
 from fitlink.placement.checker import check_layout
-from fitlink.placement.line import Line, Shape, peak_bound, starts_in
+from fitlink.placement.line import AddressLine, Shape, peak_bound, starts_in
 from fitlink.placement.model import Item, Layout, Problem
 from fitlink.placement.packing import Packer
-from fitlink.placement.parts import Part, divide
-from fitlink.placement.search import Outcome
+from fitlink.placement.parts import Subproblem, divide
+from fitlink.placement.search import FitResult
 from fitlink.placement.validation import validate
 
 FIT_WEIGHT = 3  # Failing to fit is worse than failing to improve, so it may take this much longer.
@@ -39,8 +39,8 @@ class Solver:
         self.improving = Budget(steps, progress)
         self.optimal = True
         # For each line with no end: the peak that is proved necessary, and the one reached.
-        self.needed: dict[Line, int] = {}
-        self.reached: dict[Line, int] = {}
+        self.needed: dict[AddressLine, int] = {}
+        self.reached: dict[AddressLine, int] = {}
 
     def places(self) -> Iterator[tuple[str, tuple[str, int]]]:
         """Yield each item's name, with its region and address."""
@@ -61,23 +61,25 @@ class Solver:
         for region in self.problem.regions:
             for first, _ in starts_in(region, item):
                 return region.name, first
-        raise infeasibility.homeless(Line(self.problem.regions), item, self.problem.source)
+        raise infeasibility.unplaceable(
+            AddressLine(self.problem.regions), item, self.problem.source
+        )
 
-    def shapes(self, part: Part) -> list[Shape]:
+    def shapes(self, part: Subproblem) -> list[Shape]:
         shapes = part.line.shapes(part.items)
         for item, shape in zip(part.items, shapes, strict=True):
             if not shape.windows:
-                raise infeasibility.homeless(part.line, item, self.problem.source)
+                raise infeasibility.unplaceable(part.line, item, self.problem.source)
         return shapes
 
-    def arrange(self, part: Part, packer: Packer, budget: Budget) -> list[int]:
+    def arrange(self, part: Subproblem, packer: Packer, budget: Budget) -> list[int]:
         line = part.line
         outcome = packer.fit(line.length, self.fitting)
-        if outcome is Outcome.IMPOSSIBLE:
+        if outcome is FitResult.IMPOSSIBLE:
             raise infeasibility.impossible(
                 line, part.items, Budget(self.steps), self.problem.source
             )
-        if outcome is Outcome.UNDECIDED:
+        if outcome is FitResult.UNDECIDED:
             raise infeasibility.not_found(line, part.items, packer, self.problem.source)
         if line.endless:
             packer.lower(self.reached.get(line, 0), budget)
@@ -85,7 +87,7 @@ class Solver:
             self.reached[line] = max(self.reached.get(line, 0), packer.peak)
         return self.separate(part, packer, budget) if part.pairs else packer.starts
 
-    def separate(self, part: Part, packer: Packer, budget: Budget) -> list[int]:
+    def separate(self, part: Subproblem, packer: Packer, budget: Budget) -> list[int]:
         if not packer.search:
             self.optimal = False
             return packer.starts
@@ -93,7 +95,7 @@ class Solver:
         for one, other in part.pairs:
             partners.setdefault(one, []).append(other)
             partners.setdefault(other, []).append(one)
-        # Of equally constrained pieces the first is decided first, and a large one says the most.
+        # Of equally constrained pieces the first is decided first, and a large one prunes most.
         largest = sorted(partners, key=lambda piece: (-packer.shapes[piece].size, piece))
         choices = {piece: part.line.choices(packer.shapes[piece]) for piece in largest}
         partners = {piece: partners[piece] for piece in largest}

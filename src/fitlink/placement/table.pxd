@@ -6,7 +6,6 @@ cdef struct Stretch:
     i64 high
 
 ctypedef Stretch* Stretches
-ctypedef i64* Numbers
 
 # A shape, and the starts from `lowest` to `highest` to which a search has narrowed its windows.
 cdef struct Piece:
@@ -23,7 +22,7 @@ cdef struct Piece:
 
 ctypedef Piece* Pieces
 
-cdef class Table:
+cdef class PieceTable:
     cdef Arena arena
     cdef Pieces pieces
     cdef Index count

@@ -9,7 +9,7 @@ from cython.cimports.fitlink.placement.table import Piece, Pieces, Stretch, Stre
 from fitlink.placement.line import Shape
 
 
-class Table:
+class PieceTable:
     def __init__(self, shapes: Sequence[Shape]) -> None:
         """Every shape must have a window and a size."""
         self.arena = Arena()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fitlink.diagnostics import error
-from fitlink.placement.model import Item, Problem, Region
+from fitlink.placement.model import BankedRegion, Item, Problem
 
 # These keep every sum on the line within 64 bits.
 MOST_BYTES = 1 << 56
@@ -40,7 +40,7 @@ def flaws(problem: Problem) -> Iterator[str]:
             yield f"{one} and {other} cannot be kept apart: they are not two items"
 
 
-def region_flaw(region: Region) -> str:
+def region_flaw(region: BankedRegion) -> str:
     size = region.size or 0
     if not 0 <= region.origin <= region.origin + size <= 1 << 64:
         return "is outside the 64-bit address space"
@@ -53,7 +53,7 @@ def region_flaw(region: Region) -> str:
     return ""
 
 
-def item_flaw(item: Item, regions: dict[str, Region]) -> str:
+def item_flaw(item: Item, regions: dict[str, BankedRegion]) -> str:
     choices = regions if item.regions is None else item.regions
     if item.size < 0:
         return "has a negative size"

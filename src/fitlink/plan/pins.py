@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from fitlink.diagnostics import Diagnostic, show, warning
 from fitlink.model.statements import DOT, Assignment, OutputSection
-from fitlink.placement import Layout, Region
+from fitlink.placement import BankedRegion, Layout
 from fitlink.placement.free import largest_run, taken
 from fitlink.plan.translation import STACK, Section
 from fitlink.plan.values import Mistake
@@ -41,7 +41,7 @@ def fixed_ranges(outputs: list[OutputSection], floating: Collection[OutputSectio
 
 
 def pinned(
-    ranges: list[Range], memories: Mapping[str, Region], names: set[str]
+    ranges: list[Range], memories: Mapping[str, BankedRegion], names: set[str]
 ) -> Iterator[Section]:
     """What of the ranges lies in these memories, under names that are not among `names`."""
     for memory, region in memories.items():
@@ -56,7 +56,7 @@ def pinned(
                 covered = end
 
 
-def overflows(ranges: list[Range], memories: Mapping[str, Region]) -> bool:
+def overflows(ranges: list[Range], memories: Mapping[str, BankedRegion]) -> bool:
     limits = [region.origin + region.size for region in memories.values() if region.size]
     return any(start < limit < end for start, end, _ in ranges for limit in limits)
 
@@ -81,7 +81,7 @@ def reservations(view: View) -> Iterator[OutputSection]:
             yield output
 
 
-def check_distinct(layout: Layout, memories: Mapping[str, Region]) -> None:
+def check_distinct(layout: Layout, memories: Mapping[str, BankedRegion]) -> None:
     """A program has one space of addresses, though the solver gives each memory its own."""
     ends = {
         name: region.origin + (region.size or layout.peaks[name])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fitlink.model.parts import Bar, Part, align_columns
-from fitlink.placement import Layout, Region
+from fitlink.placement import BankedRegion, Layout
 from fitlink.placement.free import free_runs, taken
 from fitlink.plan.spreadsheet import name_cell
 
@@ -18,7 +18,7 @@ LETTER_WIDTH, LINE_HEIGHT = 7.5, 14
 MOST_BANKS_LABELLED = 32
 
 
-class Row(NamedTuple):
+class ItemRow(NamedTuple):
     name: str
     memory: str
     address: int
@@ -41,18 +41,18 @@ class Bank(NamedTuple):
     items: list[str]
 
 
-def rows_of(layout: Layout, region: Region) -> Iterator[Row]:
+def rows_of(layout: Layout, region: BankedRegion) -> Iterator[ItemRow]:
     for item in layout.residents(region.name):
         address = layout.addresses[item.name]
         banks = list(region.banks_of(address, item.size))
-        yield Row(item.name, region.name, address, item.size, banks, item.live)
+        yield ItemRow(item.name, region.name, address, item.size, banks, item.live)
 
 
-def all_rows(layout: Layout) -> list[Row]:
+def all_rows(layout: Layout) -> list[ItemRow]:
     return [row for region in layout.problem.regions for row in rows_of(layout, region)]
 
 
-def usage(layout: Layout, region: Region) -> str:
+def usage(layout: Layout, region: BankedRegion) -> str:
     capacity = "" if region.size is None else f" of {region.size}"
     return f"peak {layout.peaks[region.name]}{capacity} bytes"
 
@@ -67,8 +67,8 @@ def conflicts(layout: Layout) -> list[str]:
 
 
 def table(layout: Layout) -> str:
-    rows = [Row._fields, *(row.cells() for row in all_rows(layout))]
-    lines = [*align_columns(rows, [name in ("address", "size") for name in Row._fields]), ""]
+    rows = [ItemRow._fields, *(row.cells() for row in all_rows(layout))]
+    lines = [*align_columns(rows, [name in ("address", "size") for name in ItemRow._fields]), ""]
     lines += (f"{region.name}: {usage(layout, region)}" for region in layout.problem.regions)
     return "\n".join([*lines, *conflicts(layout), verdict(layout), ""])
 
@@ -93,7 +93,7 @@ def as_json(layout: Layout) -> str:
     return json.dumps(as_data(layout)) + "\n"
 
 
-def banks_of(layout: Layout, region: Region) -> Iterator[Bank]:
+def banks_of(layout: Layout, region: BankedRegion) -> Iterator[Bank]:
     width = (region.size or layout.peaks[region.name]) // region.banks
     names: list[list[str]] = [[] for _ in range(region.banks)]
     for row in rows_of(layout, region):
@@ -124,13 +124,13 @@ def link_parts(layout: Layout) -> list[Part]:
             "placement",
             "Placement",
             as_data(layout),
-            columns=Row._fields,
+            columns=ItemRow._fields,
             rows=[[*row.cells()[:3], row.size, *row.cells()[4:]] for row in all_rows(layout)],
         ),
     ]
 
 
-def time_range(rows: list[Row]) -> tuple[int, int]:
+def time_range(rows: list[ItemRow]) -> tuple[int, int]:
     lives = [row.live for row in rows if row.live] or [(0, 1)]
     return min(start for start, _ in lives), max(end for _, end in lives)
 
@@ -147,7 +147,7 @@ def as_csv(layout: Layout) -> str:
     return text.getvalue()
 
 
-def picture(layout: Layout, region: Region) -> dict[str, Any]:
+def picture(layout: Layout, region: BankedRegion) -> dict[str, Any]:
     """The geometry of one memory, with time running to the right and addresses upward."""
     rows = list(rows_of(layout, region))
     start, end = time_range(rows)
@@ -157,7 +157,7 @@ def picture(layout: Layout, region: Region) -> dict[str, Any]:
     def level(offset: int) -> float:
         return PICTURE_HEIGHT * (1 - offset / length)
 
-    def box(row: Row) -> dict[str, Any]:
+    def box(row: ItemRow) -> dict[str, Any]:
         first, last = row.live or (start, end)
         width = PICTURE_WIDTH * (last - first) / (end - start)
         height = PICTURE_HEIGHT * row.size / length
@@ -196,7 +196,7 @@ def page(layout: Layout) -> str:
         verdict=verdict(layout),
         conflicting=layout.conflicting,
         pictures=[picture(layout, region) for region in layout.problem.regions],
-        headings=Row._fields,
+        headings=ItemRow._fields,
         width=PICTURE_WIDTH,
         height=PICTURE_HEIGHT,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fitlink.diagnostics import error
-from fitlink.placement import Item, Problem, Region
+from fitlink.placement import BankedRegion, Item, Problem
 from fitlink.placement.aie import BANK_SECTION, DEVICES, PROGRAM_BYTES, Device
 from fitlink.plan.model import Buffer, Memory, Placed, Plan, Stack
 from fitlink.plan.values import Key, Mistake, unknown
@@ -45,14 +45,14 @@ def with_program_memory(memories: dict[str, Memory]) -> dict[str, Memory]:
     return memories
 
 
-def region_of(name: str, memory: Memory) -> Region:
+def region_of(name: str, memory: Memory) -> BankedRegion:
     key = ("memory", name)
     device = device_of(memory)
     if device is None:
         if memory.tile:
             raise Mistake((*key, "tile"), "only a memory with a preset has a position")
         banks = 1 if memory.banks is None else memory.banks
-        return Region(name, memory.origin or 0, memory.size, banks)
+        return BankedRegion(name, memory.origin or 0, memory.size, banks)
     if device.staggered and not memory.tile:
         raise Mistake(
             key, f"tile = [column, row] is missing: on {memory.preset} it sets the origin"
@@ -63,7 +63,7 @@ def region_of(name: str, memory: Memory) -> Region:
     if memory.size not in (None, device.size):
         raise Mistake((*key, "size"), f"{memory.preset} has {device.size} bytes")
     banks = device.banks if memory.banks is None else memory.banks
-    return Region(name, window or memory.origin or 0, device.size, banks)
+    return BankedRegion(name, window or memory.origin or 0, device.size, banks)
 
 
 class Translation:

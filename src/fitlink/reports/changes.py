@@ -94,7 +94,7 @@ def _largest_first(changes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     )
 
 
-class Budget(NamedTuple):
+class SizeBudget(NamedTuple):
     """A limit on flash, ram, a region or a section: in bytes or a percentage, and maybe growth."""
 
     name: str
@@ -104,7 +104,7 @@ class Budget(NamedTuple):
 
 
 def check_budgets(
-    report: Report, budgets: list[Budget], old: Sizes | None
+    report: Report, budgets: list[SizeBudget], old: Sizes | None
 ) -> tuple[Part, list[Diagnostic]]:
     checked = list(_apply(report, budgets, old))
     problems = [
@@ -127,7 +127,7 @@ def check_budgets(
 
 
 def _apply(
-    report: Report, budgets: list[Budget], old: Sizes | None
+    report: Report, budgets: list[SizeBudget], old: Sizes | None
 ) -> Iterator[tuple[str, int, int]]:
     sizes: Counter[str] = Counter()
     for section in report.sections:

@@ -9,7 +9,7 @@ import msgspec
 from fitlink.reports.model import KIND_NAMES, item_name
 
 if TYPE_CHECKING:
-    from fitlink.reports.memories import Memory, Section
+    from fitlink.reports.memories import MemoryUsage, Section
     from fitlink.reports.model import Report
 
 FORMAT = "fitlink-size"
@@ -42,7 +42,7 @@ def to_data(report: Report) -> dict[str, object]:
     }
 
 
-def _memory(report: Report, memory: Memory) -> dict[str, object]:
+def _memory(report: Report, memory: MemoryUsage) -> dict[str, object]:
     lines = [
         {
             "kind": line.kind,

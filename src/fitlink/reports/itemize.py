@@ -53,10 +53,10 @@ class Itemizer:
         for i in range(first, last):
             row = row_at(self.inputs, i)
             if row.size and row.address < end:
-                self.reach(row.address, span_of(NO_NAME), kinds.PADDING, 0)
+                self.add_item(row.address, span_of(NO_NAME), kinds.PADDING, 0)
                 limit = row.address + min(row.size, end - row.address)
                 self.cut_input(limit, row.name, row.kind, row.owner)
-        self.reach(end, span_of(NO_NAME), kinds.PADDING, 0)
+        self.add_item(end, span_of(NO_NAME), kinds.PADDING, 0)
 
     @cython.cfunc
     def cut_input(self, end: u64, name: Span, kind: u8, owner: Index) -> cython.int:
@@ -71,12 +71,14 @@ class Itemizer:
                 continue
             if not symbol.size and kind != kinds.UNNAMED:
                 continue
-            self.reach(symbol.address, name, self.gap_kind(symbol.address, kind), owner)
+            self.add_item(symbol.address, name, self.gap_kind(symbol.address, kind), owner)
             size: u64 = min(symbol.size or self.room_after(symbol), end - symbol.address)
             veneer: cython.bint = kind == kinds.VENEER or _is_veneer(symbol)
             named: u8 = kinds.VENEER if veneer else symbol.kind
-            self.reach(symbol.address + size, symbol.name, named, owner)
-        return self.reach(end, name, self.gap_kind(end, kind) if self.done > start else kind, owner)
+            self.add_item(symbol.address + size, symbol.name, named, owner)
+        return self.add_item(
+            end, name, self.gap_kind(end, kind) if self.done > start else kind, owner
+        )
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -111,7 +113,7 @@ class Itemizer:
         return kinds.PADDING if padding else kind
 
     @cython.cfunc
-    def reach(self, end: u64, name: Span, kind: u8, owner: Index) -> cython.int:
+    def add_item(self, end: u64, name: Span, kind: u8, owner: Index) -> cython.int:
         """Make an item of whatever lies before `end` and is in none yet."""
         if end > self.done:
             self.items.add(self.section, self.done, end - self.done, name, kind).owner = owner

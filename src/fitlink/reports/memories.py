@@ -22,7 +22,7 @@ TABLE_PREFIXES = (
 )
 
 
-class Region:
+class ReportRegion:
     def __init__(self, name: str, origin: int, length: int, attributes: str) -> None:
         self.name = name
         self.origin = origin
@@ -34,8 +34,8 @@ class Region:
 class Section:
     """An output section. Its regions are the script's, if they are known."""
 
-    region: Region | None = None
-    load_region: Region | None = None
+    region: ReportRegion | None = None
+    load_region: ReportRegion | None = None
 
     def __init__(
         self, name: bytes, kind: int, flags: int, address: int, load: int, size: int, alignment: int
@@ -56,7 +56,7 @@ class Section:
         self.extent = size if self.allocated and (self.stored or not flags & elf.SHF_TLS) else 0
 
 
-class Line:
+class MemoryLine:
     """A "section", a "load image", "padding", or the "overlap" of overlays, which is negative."""
 
     def __init__(self, kind: str, address: int, size: int, section: Section | None = None) -> None:
@@ -72,10 +72,12 @@ class Line:
         return self.section.name + " (load image)" * (self.kind == "load image")
 
 
-class Memory:
+class MemoryUsage:
     """A region of the script, or `flash` or `ram`, which have no length."""
 
-    def __init__(self, name: str, lines: list[Line], region: Region | None = None) -> None:
+    def __init__(
+        self, name: str, lines: list[MemoryLine], region: ReportRegion | None = None
+    ) -> None:
         self.name = name
         self.lines = lines
         self.region = region
@@ -87,7 +89,7 @@ class Memory:
         return list(dict.fromkeys(line.section for line in self.lines if line.section))
 
 
-def find_regions(sections: list[Section], regions: list[Region]) -> None:
+def find_regions(sections: list[Section], regions: list[ReportRegion]) -> None:
     """Go by addresses. What follows on from the end of a region is part of its overflow."""
     loaded = [section for section in sections if section.extent]
     lines = [*map(_running, loaded), *(_stored(each) for each in loaded if each.copied)]
@@ -100,28 +102,30 @@ def find_regions(sections: list[Section], regions: list[Region]) -> None:
         setattr(line.section, "region" if line.kind == "section" else "load_region", last)
 
 
-def region_memories(sections: list[Section], regions: list[Region]) -> list[Memory]:
+def region_memories(sections: list[Section], regions: list[ReportRegion]) -> list[MemoryUsage]:
     if not regions:
         return []
-    inside: dict[Region | None, list[Line]] = {region: [] for region in [*regions, None]}
+    inside: dict[ReportRegion | None, list[MemoryLine]] = {
+        region: [] for region in [*regions, None]
+    }
     for section in sections:
         if section.extent:
             inside[section.region].append(_running(section))
             if section.copied:
                 inside[section.load_region].append(_stored(section))
     memories = [
-        Memory(region.name, _with_gaps(inside[region], lambda *_: True, region.origin), region)
+        MemoryUsage(region.name, _with_gaps(inside[region], lambda *_: True, region.origin), region)
         for region in regions
     ]
     if inside[None]:
-        memories.append(Memory("(no region)", _with_gaps(inside[None], _is_alignment)))
+        memories.append(MemoryUsage("(no region)", _with_gaps(inside[None], _is_alignment)))
     return memories
 
 
-def flash_of(sections: list[Section], regions: list[Region]) -> Memory:
+def flash_of(sections: list[Section], regions: list[ReportRegion]) -> MemoryUsage:
     """What is stored, with the gaps inside each run of addresses: they are programmed too."""
 
-    def is_one_run(start: int, line: Line) -> bool:
+    def is_one_run(start: int, line: MemoryLine) -> bool:
         if not regions:
             return line.address - start < FAR
         for region in sorted(regions, key=lambda region: region.origin):
@@ -130,10 +134,10 @@ def flash_of(sections: list[Section], regions: list[Region]) -> Memory:
         return line.address - start < NEAR
 
     stored = [_stored(section) for section in sections if section.extent and section.stored]
-    return Memory("flash", _with_gaps(stored, is_one_run))
+    return MemoryUsage("flash", _with_gaps(stored, is_one_run))
 
 
-def ram_of(sections: list[Section], flash: Memory) -> Memory:
+def ram_of(sections: list[Section], flash: MemoryUsage) -> MemoryUsage:
     """What is writable or is copied to where it runs, with the gaps that alignment makes."""
     loaded = [section for section in sections if section.extent]
     zeroed = [each for each in loaded if not each.stored]
@@ -149,23 +153,23 @@ def ram_of(sections: list[Section], flash: Memory) -> Memory:
     writable |= {
         each for each in zeroed if each.address // FAR in pages and _can_write(each.region)
     }
-    return Memory(
+    return MemoryUsage(
         "ram", _with_gaps([_running(each) for each in loaded if each in writable], _is_alignment)
     )
 
 
-def _can_write(region: Region | None) -> bool:
+def _can_write(region: ReportRegion | None) -> bool:
     accepted = region.attributes.partition("!")[0] if region else ""
     return "w" in accepted or not {"r", "x"} & set(accepted)
 
 
-def _read_only_memory(flash: Memory, zeroed: list[Section]) -> set[Section | None]:
+def _read_only_memory(flash: MemoryUsage, zeroed: list[Section]) -> set[Section | None]:
     """Sections such as .init_array are marked writable even where they stay in flash.
 
     A run is taken for flash if something is copied out of it, or if it holds code and all the
     zeroed data lie far from it.
     """
-    runs: list[list[Line]] = []
+    runs: list[list[MemoryLine]] = []
     end = None
     for line in flash.lines:
         if line.address != end and line.size > 0:
@@ -182,31 +186,36 @@ def _read_only_memory(flash: Memory, zeroed: list[Section]) -> set[Section | Non
     return found
 
 
-def _running(section: Section) -> Line:
-    return Line("section", section.address, section.extent, section)
+def _running(section: Section) -> MemoryLine:
+    return MemoryLine("section", section.address, section.extent, section)
 
 
-def _stored(section: Section) -> Line:
+def _stored(section: Section) -> MemoryLine:
     kind = "load image" if section.copied else "section"
-    return Line(kind, section.load_address, section.extent, section)
+    return MemoryLine(kind, section.load_address, section.extent, section)
 
 
-def _is_alignment(start: int, line: Line) -> bool:
+def _is_alignment(start: int, line: MemoryLine) -> bool:
     return line.address - start < max(NEAR, line.section.alignment if line.section else 0)
 
 
 def _with_gaps(
-    lines: list[Line], is_padding: Callable[[int, Line], bool], origin: int | None = None
-) -> list[Line]:
+    lines: list[MemoryLine],
+    is_padding: Callable[[int, MemoryLine], bool],
+    origin: int | None = None,
+) -> list[MemoryLine]:
     """Sort lines, and add those that make them add up to the addresses that they take."""
     complete = []
     reach = origin
     for line in sorted(lines, key=lambda line: (line.address, -line.size)):
         if reach is not None and line.address > reach and is_padding(reach, line):
-            complete.append(Line("padding", reach, line.address - reach))
+            complete.append(MemoryLine("padding", reach, line.address - reach))
         end = line.address + line.size
         if complete and reach is not None and line.address < reach:
-            complete += [line, Line("overlap", min(end, reach), line.address - min(end, reach))]
+            complete += [
+                line,
+                MemoryLine("overlap", min(end, reach), line.address - min(end, reach)),
+            ]
         else:
             complete.append(line)
         reach = max(end, reach or 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from fitlink.diagnostics import demangle, show
 from fitlink.reports import item_kinds
 from fitlink.reports.itemize import Itemizer
-from fitlink.reports.memories import Memory, Section, flash_of, ram_of, region_memories
+from fitlink.reports.memories import MemoryUsage, Section, flash_of, ram_of, region_memories
 from fitlink.reports.rows import Rows
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.model.parts import Part
-    from fitlink.reports.memories import Region
+    from fitlink.reports.memories import ReportRegion
 
 LINKER = b"linker stubs"  # What GNU ld's map calls the owner of the sections that it makes.
 KIND_NAMES = {
@@ -51,7 +51,7 @@ class Owner:
         return f"{short}({self.object})" if self.archive else short
 
 
-class Item:
+class ReportItem:
     """A symbol, or a run of bytes that has none. `name` is then its input section's, if known."""
 
     def __init__(self, report: Report, position: int) -> None:
@@ -88,7 +88,7 @@ class Report:
         self,
         name: str,
         sections: list[Section],
-        regions: list[Region],
+        regions: list[ReportRegion],
         owners: list[Owner],
         inputs: Rows,
         symbols: Rows,
@@ -109,30 +109,30 @@ class Report:
                 itemizer.cut(number, section.address, end, section.alignment, section.is_table)
         self.item_rows = itemizer.items
 
-    def items(self, section: Section) -> list[Item]:
+    def items(self, section: Section) -> list[ReportItem]:
         """All of a section, in the order of their addresses."""
-        return [Item(self, position) for position in self.item_rows.positions(section.number)]
+        return [ReportItem(self, position) for position in self.item_rows.positions(section.number)]
 
-    def largest(self, memory: Memory, count: int) -> list[Item]:
+    def largest(self, memory: MemoryUsage, count: int) -> list[ReportItem]:
         positions = (
             position
             for section in memory.sections
             for position in self.item_rows.largest(section.number, count)
         )
-        items = [Item(self, position) for position in positions]
+        items = [ReportItem(self, position) for position in positions]
         return sorted(items, key=lambda item: -item.size)[:count]
 
-    def by_file(self, memory: Memory) -> dict[str, int]:
+    def by_file(self, memory: MemoryUsage) -> dict[str, int]:
         """A memory's bytes by archive or loose object, and by kind those that are no file's."""
         return _ranked(
             (self.owners[owner].file or item_name(b"", kind), size)
             for (owner, kind), size in self._totals(memory)
         )
 
-    def by_kind(self, memory: Memory) -> dict[str, int]:
+    def by_kind(self, memory: MemoryUsage) -> dict[str, int]:
         return _ranked((KIND_NAMES[kind], size) for (_, kind), size in self._totals(memory))
 
-    def _totals(self, memory: Memory) -> Iterable[tuple[tuple[int, int], int]]:
+    def _totals(self, memory: MemoryUsage) -> Iterable[tuple[tuple[int, int], int]]:
         for line in memory.lines:
             if line.section:
                 yield from self.item_rows.totals(line.section.number).items()

@@ -20,7 +20,7 @@ from fitlink.reports.model import KIND_NAMES, item_name
 
 if TYPE_CHECKING:
     from fitlink.model.parts import Part
-    from fitlink.reports.memories import Memory, Section
+    from fitlink.reports.memories import MemoryUsage, Section
     from fitlink.reports.model import Report
 
 
@@ -50,7 +50,7 @@ def to_html(report: Report) -> bytes:
     )
 
 
-def _memory(memory: Memory) -> dict[str, object]:
+def _memory(memory: MemoryUsage) -> dict[str, object]:
     """Addresses are text, because JavaScript's numbers have only 53 bits."""
     return {
         "name": memory.name,

@@ -100,9 +100,11 @@ class Rows:
 
     def largest(self, section: Index, count: Index) -> list[int]:
         """The positions of a section's largest rows, largest first."""
+        if not count:
+            return []
         best: list[tuple[int, int]] = []
         threshold: u64 = 0
-        for i in range(self.start_of(section), self.start_of(section + 1) if count else 0):
+        for i in range(self.start_of(section), self.start_of(section + 1)):
             if row_at(self, i).size > threshold:
                 best.append((~int(row_at(self, i).size), i))
                 if len(best) == 2 * count:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from fitlink.model.parts import Cell, Part
-    from fitlink.reports.memories import Memory
+    from fitlink.reports.memories import MemoryUsage
     from fitlink.reports.model import Report
 
 BAR_WIDTH = 30
@@ -44,7 +44,7 @@ class Terminal:
         if rows:
             yield from self._table(["Region", "Used", "Size", "Free", ""], rows)
 
-    def memory(self, report: Report, memory: Memory) -> Iterator[str]:
+    def memory(self, report: Report, memory: MemoryUsage) -> Iterator[str]:
         lines: list[list[Cell]] = [
             [line.size, line.name, f"{line.address:#010x}", Bar(max(line.size, 0), memory.used)]
             for line in memory.lines

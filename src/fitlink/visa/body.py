@@ -9,7 +9,7 @@ import cython
 from cython.cimports.fitlink.native.types import Bytes, read16, span_of, u32, u64
 from cython.cimports.fitlink.visa.cursor import Cursor
 
-from fitlink.visa.model import U8, U16, U32, Body, Version
+from fitlink.visa.model import U8, U16, U32, Body, VisaVersion
 
 _FILE_SCOPE = cython.declare(u32, 1)
 _PREDICATE_NUMBER = cython.declare(u32, 0xFFF)
@@ -79,7 +79,7 @@ class _Declarations:
         return count
 
 
-def read_body(cursor: Cursor, version: Version, *, is_kernel: bool, has_binaries: bool) -> Body:
+def read_body(cursor: Cursor, version: VisaVersion, *, is_kernel: bool, has_binaries: bool) -> Body:
     index_width: u64 = version.index_width
     string_count: u32 = cursor.number(index_width, "its strings")
     for _ in range(string_count):

@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from fitlink.diagnostics import Diagnostic, error, show, warning
 from fitlink.visa.model import Function, Kernel, Linkage, Object, Relocations
-from fitlink.visa.reach import Reach
+from fitlink.visa.reach import Reachability
 from fitlink.visa.reader import read
 from fitlink.visa.references import Reference, Unit
-from fitlink.visa.symbols import File, Program, Symbol, is_definition
+from fitlink.visa.symbols import LinkInputs, VisaFile, VisaSymbol, is_definition
 from fitlink.visa.writer import write
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _LONGEST_KERNEL_NAME = 255
 class Linked:
     """A finished link: the output's bytes, the warnings, and why each symbol is there."""
 
-    def __init__(self, image: bytes, warnings: list[Diagnostic], reach: Reach) -> None:
+    def __init__(self, image: bytes, warnings: list[Diagnostic], reach: Reachability) -> None:
         self.image = image
         self.warnings = warnings
         self._reach = reach
@@ -52,15 +52,15 @@ class Linked:
         ]
         return "\n".join(explanations) or f"no kernel, function or variable matches {pattern}"
 
-    def _explain(self, symbol: Symbol[Any]) -> str:
-        way = self._reach.ways.get(symbol)
-        if not way:
+    def _explain(self, symbol: VisaSymbol[Any]) -> str:
+        origin = self._reach.origins.get(symbol)
+        if not origin:
             cause = (
                 "it was not chosen" if symbol.kind == "kernel" else "no chosen kernel reaches it"
             )
             return f"{symbol} is dropped: {cause}"
-        cause = "is a chosen kernel" if way.root.kind == "kernel" else "has the Extern attribute"
-        if way.root is symbol:
+        cause = "is a chosen kernel" if origin.root.kind == "kernel" else "has the Extern attribute"
+        if origin.root is symbol:
             return f"{symbol} is kept: it {cause}"
         *steps, last = self._reach.chain(symbol)
         return "\n  ".join([f"{symbol} is kept", *steps, f"{last}, which {cause}"])
@@ -68,13 +68,13 @@ class Linked:
 
 def link(inputs: Iterable[tuple[str, Buffer]], kernels: Iterable[str | bytes] = ()) -> Linked:
     """Link the named kernels, or all of them, from objects given as (display name, bytes)."""
-    files = [File(name, read(name, data)) for name, data in inputs]
+    files = [VisaFile(name, read(name, data)) for name, data in inputs]
     if not files:
         raise error("no-input", "no input files")
     names = [kernels] if isinstance(kernels, str | bytes) else kernels
-    program = Program(files)
+    program = LinkInputs(files)
     chosen = program.choose_kernels([os.fsencode(name) for name in names])
-    reach = Reach(program, chosen)
+    reach = Reachability(program, chosen)
     stale = _stale_kernels(chosen, reach)
     output = _renumber(program, chosen, reach, stale)
     warnings = [
@@ -87,15 +87,20 @@ def link(inputs: Iterable[tuple[str, Buffer]], kernels: Iterable[str | bytes] = 
 
 
 def _renumber(
-    program: Program, chosen: Sequence[Symbol[Kernel]], reach: Reach, stale: Container[Unit]
+    program: LinkInputs,
+    chosen: Sequence[VisaSymbol[Kernel]],
+    reach: Reachability,
+    stale: Container[Unit],
 ) -> Object:
     functions, variables = reach.functions, reach.variables
     only = program.files[0]
     is_whole = (len(functions), len(variables)) == (len(only.functions), len(only.variables))
     if len(program.files) == 1 and only.is_linked and is_whole:
-        # Having no externs now, it would be walked in another order than when it was linked.
+        # A linked file has no externs, so a second walk would number it in another order.
         functions, variables = only.functions, only.variables
-    numbers: dict[Symbol[Any], int] = {symbol: number for number, symbol in enumerate(functions)}
+    numbers: dict[VisaSymbol[Any], int] = {
+        symbol: number for number, symbol in enumerate(functions)
+    }
     numbers.update((symbol, number) for number, symbol in enumerate(variables))
 
     def table(uses: Iterable[Reference[Any]]) -> Relocations:
@@ -129,7 +134,7 @@ def _drop_implied_relocations(output: Object) -> None:
             unit.variables = unit.functions = ()
 
 
-def _stale_kernels(chosen: Sequence[Symbol[Kernel]], reach: Reach) -> dict[Unit, Unit]:
+def _stale_kernels(chosen: Sequence[VisaSymbol[Kernel]], reach: Reachability) -> dict[Unit, Unit]:
     """The kernels whose GEN binaries cannot hold all their callees, each with one that is missing.
 
     A binary was compiled from its own file. The search goes backwards from each call that leaves

@@ -24,7 +24,7 @@ _TYPES = (
 ALIGNMENTS = (1, 2, 4, 8, 16, 32, 64, 32, 64, 128)
 
 
-class Version(NamedTuple):
+class VisaVersion(NamedTuple):
     """A version of the format, which fixes the width in bytes of three kinds of field."""
 
     major: int
@@ -50,8 +50,8 @@ class Version(NamedTuple):
 
 
 VERSIONS = (
-    *(Version(3, minor) for minor in range(9)),
-    *(Version(4, minor) for minor in range(3)),
+    *(VisaVersion(3, minor) for minor in range(9)),
+    *(VisaVersion(4, minor) for minor in range(3)),
 )
 
 
@@ -65,7 +65,7 @@ class Linkage(IntEnum):
 Relocations = tuple[tuple[int, int], ...]
 
 
-class Record(Struct, gc=False):
+class Acyclic(Struct, gc=False):
     """A record that is never part of a cycle, and so is hidden from the garbage collector.
 
     A large link holds a million records and tuples. As ordinary objects and lists, they would
@@ -73,7 +73,7 @@ class Record(Struct, gc=False):
     """
 
 
-class Body(Record):
+class Body(Acyclic):
     """The bytes of a kernel or function, and what a linker needs to know of them."""
 
     data: bytes
@@ -103,14 +103,14 @@ class Body(Record):
         )
 
 
-class GenBinary(Record):
+class GenBinary(Acyclic):
     """A kernel's machine code for one platform, compiled in advance."""
 
     platform: int
     code: bytes
 
 
-class Kernel(Record):
+class Kernel(Acyclic):
     name: bytes
     body: Body
     variables: Relocations
@@ -118,7 +118,7 @@ class Kernel(Record):
     binaries: tuple[GenBinary, ...]
 
 
-class Function(Record):
+class Function(Acyclic):
     """A function's definition or, with no body, the declaration of an extern one."""
 
     name: bytes
@@ -128,7 +128,7 @@ class Function(Record):
     functions: Relocations
 
 
-class Variable(Record):
+class Variable(Acyclic):
     """A file-scope variable. It lives in registers, and has no initial value."""
 
     name: bytes
@@ -149,8 +149,8 @@ class Variable(Record):
         return ALIGNMENTS[self.properties >> 4]
 
 
-class Object(Record):
-    version: Version
+class Object(Acyclic):
+    version: VisaVersion
     kernels: list[Kernel]
     variables: list[Variable]
     functions: list[Function]

@@ -1,4 +1,4 @@
-"""Finding what the chosen kernels reach, and remembering the way to each.
+"""Finding what the chosen kernels reach, and recording how each was reached.
 
 The order of discovery is the numbering of the output, and it is the one Intel's linker uses:
 breadth first, finishing what a file reaches directly before crossing to another by an extern.
@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fitlink.diagnostics import Diagnostic, demangle
-from fitlink.visa.model import Function, Kernel, Record, Variable
+from fitlink.visa.model import Acyclic, Function, Kernel, Variable
 from fitlink.visa.references import Reference, References, Unit, find_references, named_callees
-from fitlink.visa.symbols import File, Program, Symbol, is_definition, refuse
+from fitlink.visa.symbols import LinkInputs, VisaFile, VisaSymbol, is_definition, refuse
 
 _LONGEST_CHAIN = 100
 
 
-class _Way(Record):
+class _Origin(Acyclic):
     """How a symbol was first reached."""
 
     referrer: Unit | None
@@ -26,33 +26,33 @@ class _Way(Record):
     depth: int
 
 
-class Reach:
+class Reachability:
     """The walk. Afterwards `references` holds each reached unit's, resolved to definitions."""
 
-    def __init__(self, program: Program, kernels: Sequence[Symbol[Kernel]]) -> None:
+    def __init__(self, program: LinkInputs, kernels: Sequence[VisaSymbol[Kernel]]) -> None:
         self.program = program
-        self.functions: list[Symbol[Function]] = []
-        self.variables: list[Symbol[Variable]] = []
+        self.functions: list[VisaSymbol[Function]] = []
+        self.variables: list[VisaSymbol[Variable]] = []
         self.references: dict[Unit, References] = {}
-        self.ways: dict[Symbol[Any], _Way] = {}
+        self.origins: dict[VisaSymbol[Any], _Origin] = {}
         self._local: deque[Unit] = deque()
-        self._extern: dict[File, list[Unit]] = {}
-        self._extern_order: deque[File] = deque()
-        self._undefined: dict[tuple[str, bytes], tuple[Symbol[Any], Unit]] = {}
+        self._extern: dict[VisaFile, list[Unit]] = {}
+        self._extern_order: deque[VisaFile] = deque()
+        self._undefined: dict[tuple[str, bytes], tuple[VisaSymbol[Any], Unit]] = {}
         for kernel in kernels:
             self._walk_from(kernel)
         self._walk_from_entry_points()
         refuse(self._undefined_error(*use) for use in self._undefined.values())
 
-    def chain(self, symbol: Symbol[Any]) -> list[str]:
-        """The way back from a reached symbol to its kernel or entry point, a line for each step."""
+    def chain(self, symbol: VisaSymbol[Any]) -> list[str]:
+        """A line for each reference, from a reached symbol back to its kernel or entry point."""
         lines: list[str] = []
-        way = self.ways[symbol]
-        while way.referrer and len(lines) < _LONGEST_CHAIN:
-            lines.append(f"referenced by {way.referrer}")
-            way = self.ways[way.referrer]
-        if way.depth:
-            lines.append(f"reached in {way.depth} more steps from {way.root}")
+        origin = self.origins[symbol]
+        while origin.referrer and len(lines) < _LONGEST_CHAIN:
+            lines.append(f"referenced by {origin.referrer}")
+            origin = self.origins[origin.referrer]
+        if origin.depth:
+            lines.append(f"reached in {origin.depth} more steps from {origin.root}")
         return lines
 
     def doubtful_calls(self) -> Iterator[Diagnostic]:
@@ -76,12 +76,12 @@ class Reach:
     def _walk_from_entry_points(self) -> None:
         for function in (function for file in self.program.files for function in file.functions):
             body = function.entry.body
-            if function not in self.ways and body and body.has_flag(b"Extern"):
+            if function not in self.origins and body and body.has_flag(b"Extern"):
                 self.functions.append(function)
                 self._walk_from(function)
 
     def _walk_from(self, root: Unit) -> None:
-        self.ways[root] = _Way(None, root, 0)
+        self.origins[root] = _Origin(None, root, 0)
         self._local.append(root)
         while True:
             while self._local:
@@ -93,19 +93,23 @@ class Reach:
 
     def _scan(self, unit: Unit) -> None:
         found = self.references[unit] = find_references(self.program, unit)
-        here = self.ways[unit]
-        way = _Way(unit, here.root, here.depth + 1)
+        here = self.origins[unit]
+        origin = _Origin(unit, here.root, here.depth + 1)
         for reference in found.functions:
             declared = reference.target
-            if self._follow(reference, self.program.functions, unit, way):
+            if self._follow(reference, self.program.functions, unit, origin):
                 self.functions.append(reference.target)
                 self._enqueue(reference.target, through_extern=reference.target is not declared)
         for use in found.variables:
-            if self._follow(use, self.program.variables, unit, way):
+            if self._follow(use, self.program.variables, unit, origin):
                 self.variables.append(use.target)
 
     def _follow(
-        self, reference: Reference[Any], shared: Mapping[bytes, Symbol[Any]], unit: Unit, way: _Way
+        self,
+        reference: Reference[Any],
+        shared: Mapping[bytes, VisaSymbol[Any]],
+        unit: Unit,
+        origin: _Origin,
     ) -> bool:
         """Point a reference at its definition, and say whether it is the first to reach that."""
         symbol = reference.target
@@ -115,9 +119,9 @@ class Reach:
                 self._undefined.setdefault((symbol.kind, name), (symbol, unit))
                 return False
             symbol = reference.target = shared[name]
-        if symbol in self.ways:
+        if symbol in self.origins:
             return False
-        self.ways[symbol] = way
+        self.origins[symbol] = origin
         return True
 
     def _enqueue(self, function: Unit, *, through_extern: bool) -> None:
@@ -129,7 +133,7 @@ class Reach:
             self._extern[function.file] = [function]
             self._extern_order.append(function.file)
 
-    def _undefined_error(self, declared: Symbol[Any], unit: Unit) -> Diagnostic:
+    def _undefined_error(self, declared: VisaSymbol[Any], unit: Unit) -> Diagnostic:
         hidden = [
             f"{other} is not global"
             for file in self.program.files

@@ -19,16 +19,16 @@ from fitlink.visa.model import (
     U16,
     U32,
     VERSIONS,
+    Acyclic,
     Body,
     Function,
     GenBinary,
     Kernel,
     Linkage,
     Object,
-    Record,
     Relocations,
     Variable,
-    Version,
+    VisaVersion,
 )
 
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ def read(source: str, data: Buffer) -> Object:
     return _Reader(source, bytes(data)).read()
 
 
-class _Extent(Record, order=True):
+class _Extent(Acyclic, order=True):
     offset: int
     size: int
     subject: str
 
 
-class _UnitEntry(Record):
+class _UnitEntry(Acyclic):
     """The fields that kernels and functions share in the header."""
 
     name: bytes
@@ -91,10 +91,10 @@ class _Reader:
             [self.function(entry, linkage) for linkage, entry in functions],
         )
 
-    def read_version(self) -> Version:
+    def read_version(self) -> VisaVersion:
         number = self.cursor.number
         number(len(MAGIC), "its magic")
-        version = Version(number(U8, "its version"), number(U8, "its version"))
+        version = VisaVersion(number(U8, "its version"), number(U8, "its version"))
         if version not in VERSIONS:
             message = f"vISA version {version} is not supported"
             notes = [f"the versions are {', '.join(map(str, VERSIONS))}"]

@@ -14,29 +14,29 @@ from collections.abc import Sequence
 from typing import Generic
 
 from fitlink.visa.body import faddr_operands, fcall_operands
-from fitlink.visa.model import Body, Function, Kernel, Record, Relocations, Variable, Version
-from fitlink.visa.symbols import Entry, Program, Symbol, is_definition
+from fitlink.visa.model import Acyclic, Body, Function, Kernel, Relocations, Variable, VisaVersion
+from fitlink.visa.symbols import Entry, LinkInputs, VisaSymbol, is_definition
 
-Unit = Symbol[Kernel | Function]
+Unit = VisaSymbol[Kernel | Function]
 
-_FIRST_TO_NAME_CALLEES = Version(3, 6)
+_FIRST_TO_NAME_CALLEES = VisaVersion(3, 6)
 # Registers and surfaces that every body lists among its strings. The others begin with "%".
 _PREDEFINED = frozenset([b"T1", b"T2", b"TSS", b"S31"])
 
 
-class Reference(Record, Generic[Entry]):
+class Reference(Acyclic, Generic[Entry]):
     """A target, and the number that the body uses for it, unless it uses the name."""
 
     symbolic: int | None
-    target: Symbol[Entry]
+    target: VisaSymbol[Entry]
 
 
-class References(Record):
+class References(Acyclic):
     functions: tuple[Reference[Function], ...]
     variables: tuple[Reference[Variable], ...]
 
 
-def find_references(program: Program, unit: Unit) -> References:
+def find_references(program: LinkInputs, unit: Unit) -> References:
     """The targets are entries of the unit's file, so they may be declarations."""
     body, file = _body(unit), unit.file
     if not program.is_index_style:
@@ -90,7 +90,7 @@ def _complete_tables(unit: Unit) -> tuple[Relocations, Relocations]:
     return entry.functions + _identity(called), entry.variables + _identity(aliased)
 
 
-def _defined_positions(table: Sequence[Symbol[Function | Variable]]) -> list[int]:
+def _defined_positions(table: Sequence[VisaSymbol[Function | Variable]]) -> list[int]:
     return [position for position, symbol in enumerate(table) if is_definition(symbol)]
 
 

@@ -22,11 +22,11 @@ Entry = TypeVar("Entry", bound=Kernel | Function | Variable, covariant=True)
 
 
 @dataclass(slots=True, eq=False)
-class Symbol(Generic[Entry]):
+class VisaSymbol(Generic[Entry]):
     """An entry in one input's tables."""
 
     entry: Entry
-    file: File
+    file: VisaFile
 
     @property
     def kind(self) -> str:
@@ -40,13 +40,13 @@ class Symbol(Generic[Entry]):
         return f"{self.kind} {self.name} in {self.file.name}"
 
 
-class File:
+class VisaFile:
     def __init__(self, name: str, contents: Object) -> None:
         self.name = name
         self.contents = contents
-        self.kernels = [Symbol(entry, self) for entry in contents.kernels]
-        self.variables = [Symbol(entry, self) for entry in contents.variables]
-        self.functions = [Symbol(entry, self) for entry in contents.functions]
+        self.kernels = [VisaSymbol(entry, self) for entry in contents.kernels]
+        self.variables = [VisaSymbol(entry, self) for entry in contents.variables]
+        self.functions = [VisaSymbol(entry, self) for entry in contents.functions]
         self.functions_by_name = {f.entry.name: f for f in reversed(self.functions) if f.entry.body}
         self.is_index_style = contents.is_index_style()
         self.has_relocations = contents.has_relocations()
@@ -56,27 +56,27 @@ class File:
             for symbol in self.table_entries()
         )
 
-    def table_entries(self) -> list[Symbol[Function | Variable]]:
+    def table_entries(self) -> list[VisaSymbol[Function | Variable]]:
         return [*self.functions, *self.variables]
 
 
-def is_definition(symbol: Symbol[Function | Variable]) -> bool:
+def is_definition(symbol: VisaSymbol[Function | Variable]) -> bool:
     """A function with a body is defined whatever its linkage: many producers leave that 0."""
     if isinstance(symbol.entry, Function):
         return symbol.entry.body is not None
     return symbol.entry.linkage != Linkage.EXTERN
 
 
-class Program:
+class LinkInputs:
     """All the inputs of a link."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[VisaFile]) -> None:
         self.files = files
         self.version = files[0].contents.version
         self.is_index_style = any(file.is_index_style for file in files)
         self.warnings: list[Diagnostic] = []
         self._check_alike()
-        clashes: list[tuple[Symbol[Any], Symbol[Any]]] = []
+        clashes: list[tuple[VisaSymbol[Any], VisaSymbol[Any]]] = []
         self.functions = _by_name(
             (
                 symbol
@@ -93,11 +93,11 @@ class Program:
         refuse(_duplicate(*clash) for clash in clashes)
         refuse(self._compare_declarations(variables))
 
-    def choose_kernels(self, names: Sequence[bytes]) -> list[Symbol[Kernel]]:
+    def choose_kernels(self, names: Sequence[bytes]) -> list[VisaSymbol[Kernel]]:
         """The kernels of these names, or all if there are no names, in input order."""
         kernels = [symbol for file in self.files for symbol in file.kernels]
         wanted = dict.fromkeys(names)
-        clashes: list[tuple[Symbol[Any], Symbol[Any]]] = []
+        clashes: list[tuple[VisaSymbol[Any], VisaSymbol[Any]]] = []
         chosen = _by_name((k for k in kernels if not wanted or k.entry.name in wanted), clashes)
         refuse(self._missing_kernel(name, kernels) for name in wanted if name not in chosen)
         refuse(_duplicate(*clash) for clash in clashes)
@@ -108,7 +108,7 @@ class Program:
     def _file_names(self) -> str:
         return ", ".join(file.name for file in self.files)
 
-    def _missing_kernel(self, name: bytes, kernels: list[Symbol[Kernel]]) -> Diagnostic:
+    def _missing_kernel(self, name: bytes, kernels: list[VisaSymbol[Kernel]]) -> Diagnostic:
         missing = demangle(name)
         notes = suggest(missing, (show(kernel.entry.name) for kernel in kernels))
         notes += [f"there is {show(k.entry.name)}, in {k.file.name}" for k in kernels]
@@ -129,7 +129,7 @@ class Program:
             if self.is_index_style and file.functions and not file.is_index_style:
                 raise self.mixed_styles(file.functions[0])
 
-    def mixed_styles(self, by_name: Symbol[Any]) -> LinkError:
+    def mixed_styles(self, by_name: VisaSymbol[Any]) -> LinkError:
         by_index = next(file for file in self.files if file.is_index_style)
         return error(
             "visa-mixed-styles",
@@ -139,7 +139,7 @@ class Program:
             files=[by_name.file.name, by_index.name],
         )
 
-    def _compare_declarations(self, variables: list[Symbol[Variable]]) -> Iterator[Diagnostic]:
+    def _compare_declarations(self, variables: list[VisaSymbol[Variable]]) -> Iterator[Diagnostic]:
         known = dict(self.variables)
         for symbol in variables:
             if symbol.entry.linkage != Linkage.EXTERN:
@@ -176,9 +176,9 @@ def refuse(problems: Iterable[Diagnostic]) -> None:
 
 
 def _by_name(
-    symbols: Iterable[Symbol[Entry]], clashes: list[tuple[Symbol[Any], Symbol[Any]]]
-) -> dict[bytes, Symbol[Entry]]:
-    table: dict[bytes, Symbol[Entry]] = {}
+    symbols: Iterable[VisaSymbol[Entry]], clashes: list[tuple[VisaSymbol[Any], VisaSymbol[Any]]]
+) -> dict[bytes, VisaSymbol[Entry]]:
+    table: dict[bytes, VisaSymbol[Entry]] = {}
     for symbol in symbols:
         first = table.setdefault(symbol.entry.name, symbol)
         if first is not symbol:
@@ -186,12 +186,14 @@ def _by_name(
     return table
 
 
-def _duplicate(first: Symbol[Any], second: Symbol[Any]) -> Diagnostic:
+def _duplicate(first: VisaSymbol[Any], second: VisaSymbol[Any]) -> Diagnostic:
     message = (
         f"duplicate {first.kind} {first.name}: defined in {first.file.name} and {second.file.name}"
     )
     return _about_pair("duplicate-symbol", message, first, second)
 
 
-def _about_pair(code: str, message: str, first: Symbol[Any], second: Symbol[Any]) -> Diagnostic:
+def _about_pair(
+    code: str, message: str, first: VisaSymbol[Any], second: VisaSymbol[Any]
+) -> Diagnostic:
     return Diagnostic(code, message, symbol=first.name, files=[first.file.name, second.file.name])

@@ -13,12 +13,12 @@ from fitlink.visa.model import (
     U8,
     U16,
     U32,
+    Acyclic,
     Function,
     Kernel,
     Object,
-    Record,
     Variable,
-    Version,
+    VisaVersion,
 )
 
 
@@ -42,7 +42,7 @@ def write(contents: Object) -> bytes:
     return writer.finish()
 
 
-class _Piece(Record):
+class _Piece(Acyclic):
     """Bytes that follow the header, and the header's fields that point into them."""
 
     data: bytes
@@ -51,7 +51,7 @@ class _Piece(Record):
 
 
 class _Writer:
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: VisaVersion) -> None:
         self.version = version
         self.header = bytearray(MAGIC + bytes(version))
         self.bodies: list[_Piece] = []

@@ -24,23 +24,23 @@ from fitlink.reports.terminal import Terminal
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from fitlink.reports.changes import Budget
+    from fitlink.reports.changes import SizeBudget
     from fitlink.reports.model import Report
 
 VISA_MAGIC = b"CISA"
 CHANGES_FOR_A_ROW = 4  # A diff is one table, so it gets the room of several rankings.
 
 
-def budget(text: str) -> Budget:
+def budget(text: str) -> SizeBudget:
     from fitlink.plan.values import parse_size
-    from fitlink.reports.changes import Budget
+    from fitlink.reports.changes import SizeBudget
 
     name, _, limit = text.rpartition("=")
     digits, is_share = limit.removeprefix("+").removesuffix("%"), limit.endswith("%")
     amount = float(digits) if is_share else parse_size(digits)
     if not name or amount is None or not 0 <= amount < 1 << 64:
         raise argparse.ArgumentTypeError("expected NAME=LIMIT, such as flash=240K or RAM=90%")
-    return Budget(name, amount, is_share, limit.startswith("+"))
+    return SizeBudget(name, amount, is_share, limit.startswith("+"))
 
 
 def count(text: str) -> int:

@@ -28,8 +28,8 @@ INDENT = b" " * 16
 class MapLines:
     """A map's text so far. `dot` is the address up to which a section has been listed."""
 
-    text: bytearray  # It has room to spare,
-    size: u64  # beyond this.
+    text: bytearray
+    size: u64  # The bytes of `text` that are in use.
     dot = cython.declare(u64, visibility="readonly")
     digits: u64  # Of an address.
     labels: list[bytes]

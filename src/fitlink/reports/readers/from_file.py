@@ -13,7 +13,7 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.files import read_file, show_path
-from fitlink.reports.memories import Region, Section, find_regions
+from fitlink.reports.memories import ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
 from fitlink.reports.rows import Rows
@@ -37,7 +37,7 @@ def size(file: Path | Buffer, *, map: Path | None = None, script: Path | None = 
         if max(section.address, section.load_address) + section.extent > 1 << 8 * image.word_size:
             raise image.damaged(f"{section.name} runs past the end of the address space")
 
-    regions: list[Region] = []
+    regions: list[ReportRegion] = []
     owners, inputs = [Owner()], Rows()
     if map is not None:
         from fitlink.reports.readers.map_reader import MapReader

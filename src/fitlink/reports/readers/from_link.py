@@ -6,7 +6,7 @@ from fitlink.diagnostics import show
 from fitlink.model.statements import DOT, Assignment, Data, Rule
 from fitlink.passes.layout.check_regions import occupants
 from fitlink.reports import item_kinds
-from fitlink.reports.memories import Region, Section
+from fitlink.reports.memories import ReportRegion, Section
 from fitlink.reports.model import Owner, Report, kind_of_move
 from fitlink.reports.readers.gather import Gatherer
 from fitlink.script.render import render_expression
@@ -59,9 +59,9 @@ class Survey:
                 dot = address + size
 
 
-def describe_region(region: statements.Region) -> Region:
+def describe_region(region: statements.Region) -> ReportRegion:
     attributes = _letters(region.accepts) + f"!{_letters(region.rejects)}" * bool(region.rejects)
-    return Region(show(region.name), region.origin, region.length, attributes)
+    return ReportRegion(show(region.name), region.origin, region.length, attributes)
 
 
 def _letters(attributes: str) -> str:

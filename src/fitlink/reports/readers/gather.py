@@ -27,15 +27,15 @@ from cython.cimports.fitlink.reports.rows import Rows, symbol_kind
 class Gatherer:
     graph: Graph
     inputs = cython.declare(Rows, visibility="readonly")
-    poured: Indices  # The next section that was merged into the same holder,
-    last_poured: Indices  # and for a holder, the last so far.
+    next_merged: Indices  # For each section, the next one that was merged into the same holder.
+    last_merged: Indices  # For each holder, the last section merged into it so far.
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.inputs = Rows(graph)
         size: u64 = graph.section_count * cython.sizeof(Index)
-        self.poured = cython.cast(Indices, self.inputs.arena.allocate(size))
-        self.last_poured = cython.cast(Indices, self.inputs.arena.allocate(size))
+        self.next_merged = cython.cast(Indices, self.inputs.arena.allocate(size))
+        self.last_merged = cython.cast(Indices, self.inputs.arena.allocate(size))
 
     def note_merges(self, members: Members) -> None:
         """Call this for all the rules of an output section, before adding any."""
@@ -44,8 +44,8 @@ class Gatherer:
             section = self.graph.sections + number
             if _is_merged(section) and section.pieces.holder != number:
                 holder = section.pieces.holder
-                self.poured[self.last_poured[holder] or holder] = number
-                self.last_poured[holder] = number
+                self.next_merged[self.last_merged[holder] or holder] = number
+                self.last_merged[holder] = number
 
     def add_inputs(self, members: Members, output: Index) -> None:
         for i in range(members.ids.count):
@@ -71,7 +71,7 @@ class Gatherer:
                 if is_next and piece.output < holder.size:  # A piece that was dropped is past it.
                     start = min(start, piece.output)
                     done = piece.output + piece[1].input - piece.input
-            number = self.poured[number]
+            number = self.next_merged[number]
             start = min(start, done)
             self.add(
                 section, output, holder.address + start, (done if number else holder.size) - start

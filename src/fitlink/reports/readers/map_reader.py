@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import error, show
 from fitlink.files import split_encoding
 from fitlink.reports import item_kinds
-from fitlink.reports.memories import Region
+from fitlink.reports.memories import ReportRegion
 from fitlink.reports.model import LINKER, Owner, kind_of_move
 from fitlink.reports.rows import Rows
 
@@ -32,7 +32,7 @@ class MapReader:
     """`sections` are the linked file's, and the map must agree with them."""
 
     def __init__(self, text: bytes, path: str, sections: list[Section]) -> None:
-        self.regions: list[Region] = []
+        self.regions: list[ReportRegion] = []
         self.owners = [Owner()]
         self.inputs = Rows()
         self.numbers = {LINKER: 0, b"<internal>": 0, b"": 0}
@@ -63,7 +63,9 @@ class MapReader:
         _, found, table = head.rpartition(b"Memory Configuration\n")
         for name, origin, length, attributes in GNU_REGION.findall(table if found else b""):
             if name != b"*default*":
-                region = Region(show(name), int(origin, 16), int(length, 16), show(attributes))
+                region = ReportRegion(
+                    show(name), int(origin, 16), int(length, 16), show(attributes)
+                )
                 self.regions.append(region)
         moved_to, moved_by = None, b""
         for match in GNU_ENTRY.finditer(body):

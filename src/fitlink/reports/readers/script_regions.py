@@ -18,7 +18,7 @@ from fitlink.script.parser import Parser
 if TYPE_CHECKING:
     from fitlink.elf.image import Image
     from fitlink.files import Path
-    from fitlink.reports.memories import Region
+    from fitlink.reports.memories import ReportRegion
 
 
 def included_files(path: Path) -> list[str]:
@@ -39,7 +39,7 @@ def _parse(path: Path, options: Options) -> tuple[Script, list[str]]:
     return script, included
 
 
-def read_regions(path: Path, image: Image) -> list[Region]:
+def read_regions(path: Path, image: Image) -> list[ReportRegion]:
     options = Options()
     script, _ = _parse(path, options)
     regions = list(dict.fromkeys(script.regions.values()))

@@ -13,7 +13,7 @@ class Option(Struct):
 
 Options: TypeAlias = Option
 
-class Party(Struct):
+class PairedPiece(Struct):
     piece: Index
     decided: int
     option_count: Index
@@ -21,4 +21,4 @@ class Party(Struct):
     partner_count: Index
     partners: Indices
 
-Parties: TypeAlias = Party
+PairedPieces: TypeAlias = PairedPiece

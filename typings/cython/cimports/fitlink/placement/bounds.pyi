@@ -4,7 +4,7 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index, Indices
 
-from fitlink.placement.bounds import Bounds as Bounds
+from fitlink.placement.bounds import StartBounds as StartBounds
 
 class State(Struct):
     low: int
@@ -24,7 +24,7 @@ class State(Struct):
 class Slice(Struct):
     floor: int
     slack: int
-    heat: int
+    activity: int
     on_floor: Index
     stale: int
     member_count: Index
@@ -34,7 +34,7 @@ class Fact(Struct):
     piece: Index
     low: int
 
-class Lesson(Struct):
+class Nogood(Struct):
     watched: int
     next: Index
     first_fact: Index
@@ -59,6 +59,6 @@ RELEASED: int
 States: TypeAlias = State
 Slices: TypeAlias = Slice
 Facts: TypeAlias = Fact
-Lessons: TypeAlias = Lesson
+Nogoods: TypeAlias = Nogood
 Waits: TypeAlias = Wait
 Changes: TypeAlias = Change

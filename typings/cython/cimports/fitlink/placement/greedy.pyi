@@ -8,8 +8,8 @@ from fitlink.placement.greedy import FirstFit as FirstFit
 
 def move_bytes(target: Any, source: Any, size: int) -> Any: ...
 
-class Cursor(Struct):
+class ListCursor(Struct):
     next: Stretches
     end: Stretches
 
-Cursors: TypeAlias = Cursor
+ListCursors: TypeAlias = ListCursor
