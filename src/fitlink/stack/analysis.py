@@ -21,7 +21,6 @@ from fitlink.stack.facts import Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import Problem, Source
 from fitlink.stack.graph import CallGraph, Node
-from fitlink.stack.machines import MODULES
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Program
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -34,6 +33,7 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
+from fitlink.targets.cpus import cpu_of
 
 Kind = Literal["start", "handler", "task"]
 TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
@@ -42,8 +42,6 @@ CALLEES = '["NAME", ...]  # what it calls through pointers'
 DEPTH = "COUNT  # the most calls of it that are under way at once"
 FRAME = "BYTES  # the most that it uses, callees apart"
 WHOLE = "BYTES  # the most that it uses, callees included"
-STACK_ALIGNMENT = {elf.EM_ARM: 8}
-AIE_STACK_ALIGNMENT = {2: 32, 3: 64}
 
 
 def measure_stack(
@@ -59,10 +57,7 @@ def stack_needed(image: Image, plan: Plan | None = None) -> int:
     Raises `LinkError` if there is no bound, or if it is over the plan's `size` or `max`.
     """
     needed = check_limits(measure_stack(image, plan=plan), plan)
-    alignment = STACK_ALIGNMENT.get(image.machine, 16)
-    if image.machine == elf.EM_AIE:
-        alignment = AIE_STACK_ALIGNMENT[image.flags & 7]
-    return needed + -needed % alignment
+    return needed + -needed % cpu_of(image).stack_alignment
 
 
 def check_limits(report: StackReport, plan: Plan | None) -> int:
@@ -99,10 +94,10 @@ def too_small(
 
 
 def read_functions(facts: Facts) -> Source:
-    image = facts.program.image
-    if image.machine == elf.EM_AIE:
+    image, cpu = facts.program.image, facts.program.cpu
+    if cpu.frames_are_recorded:
         return RecordedFunctions(facts)
-    if image.machine not in MODULES:
+    if not cpu.decoder:
         message = f"cannot measure the stack of code for ELF machine {image.machine}"
         notes = ["fitlink knows Thumb, RISC-V, AArch64, x86-64 and the AI Engine"]
         raise error("no-decoder", message, place=image.name, notes=notes)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.stack import firmware, frame_sum
+from fitlink.targets.cpus import cpu_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fitlink.plan import Plan
 
 LARGEST_EXCEPTION_FRAME = 108
+FRAME_SUMS = {"thumb": frame_sum.sum_thumb_frames, "riscv": frame_sum.sum_riscv_frames}
 
 
 def check_stack(image: Image, plan: Plan | None = None) -> list[Diagnostic]:
@@ -34,9 +36,7 @@ def check_stack(image: Image, plan: Plan | None = None) -> list[Diagnostic]:
 
 
 def sum_frames(image: Image) -> int:
-    add_up = (
-        frame_sum.sum_thumb_frames if image.machine == elf.EM_ARM else frame_sum.sum_riscv_frames
-    )
+    add_up = FRAME_SUMS[cpu_of(image).decoder]
     return sum(
         add_up(bytes(image.contents(section)), section.address)
         for section in image.sections

@@ -13,10 +13,6 @@ from fitlink.stack.program import Program
 SMALLEST_EXCEPTION_FRAME = 32
 EXCEPTION_FRAME = SMALLEST_EXCEPTION_FRAME + 4
 EXCEPTION_FRAME_WITH_FPU = 104 + 4
-RETURNS_FROM_TRAP = {
-    elf.EM_RISCV: (bytes.fromhex("73002030"), bytes.fromhex("73002010")),  # mret, sret
-    elf.EM_AARCH64: (bytes.fromhex("e0039fd6"),),  # eret
-}
 MOST_RISCV_VECTORS = 256
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 
@@ -38,7 +34,7 @@ def find_handlers(program: Program, source: Source, starts: list[int]) -> list[i
         found = [vector_target(program, place) for place in program.vectors[2:]]
     else:
         found = list(returning_from_traps(program))
-        if program.image.machine in RETURNS_FROM_TRAP:
+        if program.cpu.trap_register:
             for vector in sorted(trap_vectors(source, starts)):
                 found += entries_of(program, vector)
     return [start for start in dict.fromkeys(found) if start is not None and start not in starts]
@@ -53,8 +49,7 @@ def vector_target(program: Program, place: int) -> int | None:
 
 
 def returning_from_traps(program: Program) -> Iterator[int | None]:
-    patterns = RETURNS_FROM_TRAP.get(program.image.machine, ())
-    step = 2 if program.image.machine == elf.EM_RISCV else 4
+    patterns, step = program.cpu.trap_returns, program.cpu.code_alignment
     if not patterns:
         return
     for function in program.code.all:
@@ -76,7 +71,7 @@ def trap_vectors(source: Source, starts: list[int]) -> set[int]:
 
 
 def entries_of(program: Program, vector: int) -> Iterable[int]:
-    if program.image.machine == elf.EM_RISCV:
+    if program.cpu.trap_register == "mtvec":
         return vectored(program, vector & ~3) if vector & 1 else [vector & ~3]
     slots = (vector + AARCH64_VECTOR_SIZE * number for number in range(AARCH64_VECTORS))
     return filter(program.is_executable, slots)

@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fitlink.diagnostics import demangle, error, suggest
-from fitlink.elf import constants as elf
 from fitlink.stack.program import Program
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ PLAN = "the plan"
 BENEATH = " > "
 NEWLIB = (b"_impure_ptr", b"_global_impure_ptr")
 PICOLIBC = (b"__tls_base", b"__file_str_put", b"__d_vfprintf", b"__f_vfprintf", b"__i_vfprintf")
-AIE_GENERATIONS = {2: "aie2", 3: "aie2p"}
 
 
 class Fact(NamedTuple, Generic[T]):
@@ -66,10 +64,9 @@ class Facts:
     def libraries(self) -> Iterator[str]:
         image = self.program.image
         symbols = {symbol.name for symbol in image.symbols}
-        if image.machine == elf.EM_AIE:
-            yield from filter(None, [AIE_GENERATIONS.get(image.flags & 7)])
-        elif b"__libc_start_main" not in symbols:
-            yield "runtime"
+        runtime = self.program.cpu.runtime_library
+        if runtime and b"__libc_start_main" not in symbols:
+            yield runtime
         if symbols.intersection(NEWLIB):
             yield "newlib"
         elif symbols.intersection(PICOLIBC):

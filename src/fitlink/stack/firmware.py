@@ -6,6 +6,7 @@ Every firmware link runs this, so it imports next to nothing.
 from __future__ import annotations
 
 from fitlink.elf import constants as elf
+from fitlink.targets.cpus import cpu_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def has_word(name: bytes, words: tuple[bytes, ...]) -> bool:
 
 def find_vectors(image: Image) -> int | None:
     """The address of a Cortex-M vector table: a stack pointer, and then a reset handler."""
-    if (image.machine, image.type, image.word_size) != (elf.EM_ARM, elf.ET_EXEC, 4):
+    if not cpu_of(image).boots_from_vectors or (image.type, image.word_size) != (elf.ET_EXEC, 4):
         return None
     sections = [section for section in image.sections if is_loaded(section)]
     sections.sort(key=lambda section: (not has_word(section.name, VECTOR_WORDS), section.address))
@@ -77,7 +78,7 @@ def starts_like_vectors(image: Image, address: int) -> bool:
 
 
 def initial_stack_pointer(image: Image) -> int | None:
-    if image.machine == elf.EM_RISCV and image.type == elf.ET_EXEC:
+    if cpu_of(image).decoder == "riscv" and image.type == elf.ET_EXEC:
         return riscv_stack_pointer(image)
     vectors = find_vectors(image)
     if vectors is None or not starts_like_vectors(image, vectors):

@@ -13,6 +13,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.stack import firmware
 from fitlink.stack.frames.values import Import
+from fitlink.targets.cpus import cpu_of
 
 # Labels that mark where something begins or ends, and are not code.
 BOUNDARY = re.compile(rb"(.*_)?([se]text|[se]?idata|start|end|source|limit|base|load\w*)_*", re.I)
@@ -21,7 +22,6 @@ WHOLE_MEMORY = re.compile(r"_*(\w+_)?(text|data|rodata|r[ao]m|flash)(_region)?_s
 ARRAYS = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 CONSTANT_ONCE_LOADED = (b".data.rel.ro", b".got", b".ctors", b".dtors")
 UNWINDING = (b".eh_frame", b".gcc_except_table", b".ARM.extab")
-RELATIVE = {elf.EM_ARM: 23, elf.EM_RISCV: 3, elf.EM_AARCH64: 1027, elf.EM_X86_64: 8}
 MOST_VECTORS = 512
 # Numbers below this are common, so one that equals an address may well not be one.
 LOWEST_DISTINCT_ADDRESS = 1 << 16
@@ -53,7 +53,8 @@ class Program:
         """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
         self.image = image
         self.word = image.word_size
-        self.thumb_bit = int(image.machine == elf.EM_ARM)
+        self.cpu = cpu_of(image)
+        self.thumb_bit = self.cpu.code_bit
         self.sections = sorted(filter(firmware.is_loaded, image.sections), key=lambda s: s.address)
         self.section_starts = [section.address for section in self.sections]
         self.constant = {section: self.is_read_only(section) for section in self.sections}
@@ -132,7 +133,7 @@ class Program:
                 continue
             symbols = list(image.read_symbols(image.linked_section(table))) if table.link else []
             for place, kind, index, addend in image.read_relocations(table):
-                if kind == RELATIVE.get(image.machine):
+                if kind == self.cpu.relative_type:
                     if table.type == elf.SHT_RELA:
                         yield place, addend
                 elif not 0 < index < len(symbols):

@@ -18,7 +18,6 @@ from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import Problem, Site, Summary
 from fitlink.stack.program import Program
 
-DWARF_STACK_POINTERS = {elf.EM_ARM: 13, elf.EM_RISCV: 2, elf.EM_AARCH64: 31, elf.EM_X86_64: 7}
 # Reading more takes longer than the decoding that it checks.
 LARGEST_UNWIND_TABLE = 1 << 18
 # The AI Engine's relocations for calls and branches are its first ones. By generation.
@@ -104,7 +103,7 @@ class UnwindTables:
     def frame(self, start: int) -> int:
         function = self.program.functions.get(start)
         entry = function and self.entries.get((start, function.end))
-        pointer = DWARF_STACK_POINTERS[self.program.image.machine]
+        pointer = self.program.cpu.dwarf_stack_pointer
         with suppress(Exception):
             rules = [row["cfa"] for row in entry.get_decoded().table] if entry else []
             return max((rule.offset for rule in rules if rule.reg == pointer), default=0)
