@@ -6,18 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from linking import compile_, linker_folder, write
-from support import ENVIRONMENT, ROOT, run
+from linking import compile_, write
+from manual import examples, shell
+from support import ROOT, run
 
 SCRIPT = """ENTRY(main)
 MEMORY { FLASH (rx) : ORIGIN = 0, LENGTH = 64K }
 SECTIONS { .text : { LONG(0x20001000) LONG(main) *(.text*) } >FLASH }"""
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert found
-    return found
 
 
 def firmware(name, source):
@@ -25,35 +20,30 @@ def firmware(name, source):
 
 
 @pytest.fixture
-def shell(tmp_path):
+def sources():
     write("hello.c", "int main() { return 0; }")
     write("app.ld", SCRIPT)
     firmware("main.c", "int main() { for (;;); }")
-    Path(write("bin/fitlink", f'#!/bin/sh\nexec {sys.executable} -m fitlink "$@"')).chmod(0o755)
-    Path("bin/ld.fitlink").symlink_to(f"{linker_folder()}/ld")
-    path = f"{tmp_path}/bin:{ENVIRONMENT['PATH']}"
-    setting = {**ENVIRONMENT, "PATH": path, "XDG_CACHE_HOME": str(tmp_path)}
-    return lambda text: run("sh", "-ec", text, env=setting).stdout
 
 
-def test_the_readme(shell):
-    shell(blocks("README.md", "sh")[1])
+def test_the_readme(sources):
+    shell(examples("README.md", "sh")[1])
     run("./hello")
     assert "main" in Path("app.html").read_text()
-    assert run(sys.executable, "-c", blocks("README.md", "python")[0]).stdout.split()[0] == "9"
+    assert run(sys.executable, "-c", examples("README.md", "python")[0]).stdout.split()[0] == "9"
 
 
 @pytest.mark.parametrize(("page", "made"), [("linking", "again/hello"), ("reach", "hello")])
-def test_shell_examples(shell, page, made):
-    for block in blocks(f"docs/{page}.md", "sh"):
+def test_shell_examples(sources, page, made):
+    for block in examples(f"docs/{page}.md", "sh"):
         shell(block)
     run(f"./{made}")
 
 
-def test_the_api_page(shell):
+def test_the_api_page(sources):
     firmware("main.c", "void draw(void); int main() { draw(); }")
     run("ar", "rcs", "libgfx.a", firmware("gfx.c", "void draw(void) {}"))
-    shown = run(sys.executable, "-c", "\n".join(blocks("docs/api.md", "python"))).stdout
+    shown = run(sys.executable, "-c", "\n".join(examples("docs/api.md", "python"))).stdout
     assert shown.startswith("0x9 ")
     assert shown.endswith("\nundefined-symbol draw\n")
 

@@ -1,16 +1,8 @@
 """The examples of docs/folding.md and docs/relocatable.md."""
 
-import re
-
-from linking import Elf, linker_folder, write
-from support import ROOT, run
-
-
-def run_examples(page):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    folder = linker_folder()
-    commands = "".join(blocks).replace("ld.fitlink", f"{folder}/ld")
-    return run("sh", "-ec", commands.replace("$(fitlink ld-dir)", folder)).stdout
+from linking import Elf, write
+from manual import examples, shell
+from support import run
 
 
 def test_folding():
@@ -18,14 +10,16 @@ def test_folding():
         std::vector<int *> a; std::vector<char *> b;
         int main() { a.push_back(0); b.push_back(0); return a.size() - b.size(); }"""
     write("lists.cc", source)
-    assert "removing identical section lists.o:(.text._ZNSt6vector" in run_examples("folding.md")
+    assert "removing identical section lists.o:(.text._ZNSt6vector" in shell(
+        *examples("docs/folding.md", "sh")
+    )
     run("./lists")
 
 
 def test_relocatable():
     write("main.c", "int part(void); int main(void) { return part(); }")
     write("part.c", "int part(void) { return 7; }")
-    run_examples("relocatable.md")
+    shell(*examples("docs/relocatable.md", "sh"))
     for name in ("program", "movable", "small"):
         run(f"./{name}", status=7)
     assert ".rela.text" in Elf("movable").sections

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -11,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from linking import Elf, compile_, drive, ld, linker_folder, write
-from support import ENVIRONMENT, ROOT, run
+from manual import examples
+from support import ENVIRONMENT, run
 
 import fitlink
 from fitlink import containers
@@ -165,7 +165,7 @@ def test_hips_device_link_gives_what_lld_gives():
 
 
 def test_the_example_in_the_manual():
-    [example] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/lto.md").read_text(), re.DOTALL)
+    [example] = examples("docs/lto.md", "sh")
     write("main.c", "int util(void); int main(void) { return util(); }")
     write("util.c", "int util(void) { return 9; }")
     run("sh", "-ec", f"fitlink() {{ echo {linker_folder()}; }}\n{example}")

@@ -1,12 +1,11 @@
 """The examples of docs/packing.md and docs/containers.md, as they are printed."""
 
 import ctypes
-import re
-import sys
 from pathlib import Path
 
 from linking import compile_, write
-from support import ROOT, need, run
+from manual import blocks, shell
+from support import need
 
 import fitlink
 from fitlink import containers
@@ -15,12 +14,11 @@ from fitlink.elf.object_writer import Machine, Wrapper
 
 
 def run_examples(page, **variables):
-    text = (ROOT / "docs" / page).read_text()
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+    for language, code in blocks(f"docs/{page}"):
         if language == "python":
             exec(code, variables)
-        else:
-            run("sh", "-ec", f'fitlink() {{ "{sys.executable}" -m fitlink "$@"; }}\n{code}')
+        elif language == "sh":
+            shell(code)
 
 
 def test_packing():

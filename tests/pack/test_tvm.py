@@ -3,13 +3,13 @@
 import ctypes
 import os
 import random
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tvm
-from support import ROOT, run
+from manual import examples
+from support import run
 from tvm import relax
 
 import fitlink.tvm
@@ -53,7 +53,7 @@ def test_an_exported_model_gives_numpys_result():
 
 
 def test_the_example_in_the_manual():
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tvm.md").read_text(), re.DOTALL)
+    [example] = examples("docs/tvm.md", "python")
     exec(example, {"model": model()})
     check(tvm.runtime.load_module("model.so"))
 

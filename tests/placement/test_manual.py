@@ -1,15 +1,15 @@
 """The examples in the manual's pages on plans, placement and the AI Engine."""
 
-import re
 import shlex
 from pathlib import Path
 
 from linking import compile_, ld, write
+from manual import blocks
 from placement import peano
 from placement.peano import function
-from support import ROOT, command
+from support import command
 
-PAGES = [(ROOT / "docs" / f"{name}.md").read_text() for name in ("plans", "placement", "ai-engine")]
+PAGES = ("docs/plans.md", "docs/placement.md", "docs/ai-engine.md")
 KERNEL = "extern int samples[], spectrum[]; void kernel(void) { spectrum[0] = samples[0]; }"
 START_UP = """
     extern char __stack_high[]; void kernel(void);
@@ -17,7 +17,7 @@ START_UP = """
 
 
 def examples(language):
-    return [text for page in PAGES for text in re.findall(f"```{language}\n(.*?)```", page, re.S)]
+    return [text for page in PAGES for each, text in blocks(page) if each == language]
 
 
 def test_examples():

@@ -4,15 +4,16 @@ import re
 import shlex
 
 from linking import write
-from support import ROOT, command, run
+from manual import blocks
+from support import command, run
 
 FILES = {"c": "app.c", "ld": "app.ld", "toml": "plan.toml"}
 
 
 def test_examples():
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/stack.md").read_text(), re.M | re.S)
-    assert {language for language, _ in blocks} == {*FILES, "console", "python"}
-    for language, text in blocks:
+    found = blocks("docs/stack.md")
+    assert {language for language, _ in found} == {*FILES, "console", "python"}
+    for language, text in found:
         if language in FILES:
             write(FILES[language], text)
         elif language == "python":
