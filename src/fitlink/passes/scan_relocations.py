@@ -1,5 +1,5 @@
 """Scanning the relocations of live sections for what they need: GOT slots, PLT entries, copies and
-work at load time. It only records needs. `fitlink.synthetic.got_plt` meets them.
+work at load time. This pass only records needs, and `fitlink.synthetic.got_plt` meets them.
 """
 
 import cython
@@ -40,16 +40,16 @@ from fitlink.synthetic.contents import Needs
 
 LOOK_AHEAD = cython.declare(Index, 16)
 # What is known of a symbol without reading its row. Most relocations then need nothing.
-ORDINARY = cython.declare(u8, 1)  # It is here, in a live section, and is plain code or data.
-CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and was not at fault.
+ORDINARY = cython.declare(u8, 1)  # It is plain code or data, defined in a live section.
+CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and had no error.
 
 
 def scan_relocations(relocator: Relocator, options: Options) -> Needs:
     scan = Scan(relocator, options)
     Classifier(scan).run_on_rows(relocator.graph.symbol_count, relocator.graph.thread_pool)
     scan.run(len(relocator.graph.files), relocator.graph.thread_pool)
-    needy = [number for number in range(relocator.graph.symbol_count) if scan.is_needy[number]]
-    return Needs(needy, bool(scan.module_slot), bool(scan.text_relocations))
+    symbols = [number for number in range(relocator.graph.symbol_count) if scan.has_needs[number]]
+    return Needs(symbols, bool(scan.module_slot), bool(scan.text_relocations))
 
 
 @cython.final
@@ -58,7 +58,7 @@ class Scan(Task):
     relocator: Relocator
     graph: Graph
     scratch: VectorRef  # For each thread, a list of sections and one of dynamic relocations.
-    is_needy: Bytes  # For each symbol.
+    has_needs: Bytes  # For each symbol.
     traits: Bytes  # Of each symbol.
     skippable: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
@@ -71,7 +71,7 @@ class Scan(Task):
     def __init__(self, relocator: Relocator, options: Options) -> None:
         self.relocator = relocator
         self.graph = relocator.graph
-        self.is_needy = self.graph.arena.allocate(self.graph.symbol_count)
+        self.has_needs = self.graph.arena.allocate(self.graph.symbol_count)
         self.scratch = thread_vectors(self.graph.arena, self.graph.thread_pool.size)
         self.allow_undefined = (
             options.shared if options.allow_undefined is None else options.allow_undefined
@@ -113,11 +113,11 @@ class Scan(Task):
         for i in range(listed.count):
             look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
             section = self.graph.sections + index_at(listed, i)
-            position = self.next_in_need(section, 0)
+            position = self.next_to_scan(section, 0)
             while position < section.relocation_count:
                 if decode(self.relocator, cython.address(site), section, position):
                     self.examine(cython.address(site))
-                position = self.next_in_need(section, position + 1 + site.consumed)
+                position = self.next_to_scan(section, position + 1 + site.consumed)
         dynamic_relocations[0], file.dynamic_relocations.capacity = (
             file.dynamic_relocations,
             file.dynamic_relocations.count,
@@ -130,8 +130,8 @@ class Scan(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def next_in_need(self, section: SectionRef, position: Index) -> Index:
-        """Pass the relocations that are sound and certainly need nothing."""
+    def next_to_scan(self, section: SectionRef, position: Index) -> Index:
+        """Skip the relocations that are valid and certainly need nothing."""
         file, table = self.graph.objects + section.file, self.relocator.table.rows
         id_count: Index = 0 if section.state & kinds.DIRECT_SYMBOLS else file.view.symbol_count
         while position < section.relocation_count:
@@ -195,7 +195,7 @@ class Scan(Task):
             self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         if needs & ~symbol.flags:
             atomic_or(cython.address(symbol.flags), needs)
-            self.is_needy[site.symbol_id] = True
+            self.has_needs[site.symbol_id] = True
         return 0
 
     @cython.cfunc
@@ -298,11 +298,11 @@ class Classifier(Task):
     """Finds the ordinary symbols, and those that need a copy whatever refers to them."""
 
     graph: Graph
-    is_needy: Bytes
+    has_needs: Bytes
     traits: Bytes
 
     def __init__(self, scan: Scan) -> None:
-        self.graph, self.is_needy, self.traits = scan.graph, scan.is_needy, scan.traits
+        self.graph, self.has_needs, self.traits = scan.graph, scan.has_needs, scan.traits
 
     @cython.cfunc
     @cython.nogil
@@ -323,7 +323,7 @@ class Classifier(Task):
             ):
                 self.traits[number] = ORDINARY
             elif symbol.flags & kinds.NEEDS_COPY:
-                self.is_needy[number] = True
+                self.has_needs[number] = True
         return 0
 
 

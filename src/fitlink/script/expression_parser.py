@@ -88,11 +88,13 @@ def read_assignment(scanner: Scanner) -> Assignment | None:
         scanner.expect(b")")
         provide, hidden = name.startswith(b"PROVIDE"), name.endswith(b"HIDDEN")
         return Assignment(symbol, value, place, provide=provide, hidden=hidden)
-    if name and scanner.accept(b"="):
-        return Assignment(name, read_expression(scanner), place)
-    for operator in ASSIGNMENTS if name else ():
-        if scanner.accept(operator):
-            return Assignment(name, (operator[:-1].decode(), name, read_expression(scanner)), place)
+    if name:
+        if scanner.accept(b"="):
+            return Assignment(name, read_expression(scanner), place)
+        for operator in ASSIGNMENTS:
+            if scanner.accept(operator):
+                value = operator[:-1].decode(), name, read_expression(scanner)
+                return Assignment(name, value, place)
     scanner.rewind(start)
     return None
 

@@ -40,17 +40,17 @@ def moving_symbols(
 
     `conditions` say how `?` chose in the real layout, once there is one.
     """
-    trial = Trial(state, assignments, conditions, moves_all=False)
+    trial = TrialLayout(state, assignments, conditions, moves_all=False)
     moving = {name for name, shift in trial.shifts().items() if shift == SHIFT}
     if moving and trial.has_fixed_addresses:
-        shifts = Trial(state, assignments, conditions, moves_all=True).shifts()
+        shifts = TrialLayout(state, assignments, conditions, moves_all=True).shifts()
         return {name for name in moving if shifts[name]}
     return moving
 
 
 @cython.final
 @cython.cclass
-class Trial:
+class TrialLayout:
     """An evaluator that sees made-up sections."""
 
     state: Evaluator

@@ -24,7 +24,7 @@ MOST_INCLUDES = 10_000
 
 
 def _all_but(excluded: bytes) -> bytes:
-    """A table that is not 0 for the printing letters but these."""
+    """A table by byte value, which is 0 for white space, control characters and `excluded`."""
     refused = bytes(range(33)) + excluded
     return bytes.maketrans(refused, bytes(len(refused)))
 

@@ -93,7 +93,7 @@ class SectionParser:
         scanner.expect(b":")
         origin = self._setting(b"ORIGIN", b"org", b"o")
         region = Region(name, origin, self._setting(b"LENGTH", b"len", b"l"), place)
-        # Each "!" turns the sense round.
+        # Each "!" switches between the attributes accepted and those rejected.
         runs = attributes.replace("l", "i").split("!")
         region.accepts, region.rejects = "".join(runs[::2]), "".join(runs[1::2])
         self.script.regions[name] = region
@@ -305,7 +305,7 @@ class SectionParser:
             scanner.expect(b")")
             return [fill]
         # ELF keeps constructors in sections, so the commands that gather them have nothing to do.
-        # LINKER_VERSION is idle in GNU ld too, unless an option asks for it.
+        # LINKER_VERSION does nothing in GNU ld either, unless an option asks for it.
         if word in (b"CONSTRUCTORS", b"CREATE_OBJECT_SYMBOLS", b"LINKER_VERSION"):
             return []
         if word in SORTS and scanner.accept(b"(") and scanner.accept_word(b"CONSTRUCTORS"):

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
 
-PASSES_TO_SHRINK = 4  # After these the headers only grow, so that their size must settle.
+PASSES_TO_SHRINK = 4  # After this many passes the headers may only grow, so that they settle.
 DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they must start at 0.
 
 
@@ -52,10 +52,10 @@ class Layout:
     segments: Segments = cython.declare(object, visibility="readonly")  # type: ignore
     declarations: Declarations = cython.declare(object, visibility="readonly")  # type: ignore
     bounds: Bounds
-    anywhere: Region
-    last_in: dict[Region, OutputSection]
+    anywhere: Region  # The whole address space, for sections that are in no region.
+    last_in: dict[Region, OutputSection]  # What the next load address in each region follows.
     homes: dict[bytes, OutputSection]  # The section that each symbol moves with.
-    previous: OutputSection
+    previous: OutputSection  # The last loaded section that this pass has begun.
     fill: bytes
     thread_zeros_end: int
     stated_regions: list[Region | None]
@@ -152,8 +152,8 @@ class Layout:
                 self._output_section(section)
                 state.placed = section.number
             else:
-                self._simple(statement)
-                self.anywhere.next = state.dot  # In GNU ld, even if it only sets a symbol.
+                self._run_statement(statement)
+                self.anywhere.next = state.dot  # GNU ld does so even after setting a symbol.
         self._define_symbols()
 
     @cython.cfunc
@@ -167,7 +167,7 @@ class Layout:
             state.looked_ahead |= not isinstance(region.length_expression, int)
 
     @cython.cfunc
-    def _simple(self, statement: Assignment | Assertion) -> None:
+    def _run_statement(self, statement: Assignment | Assertion) -> None:
         state = self.state
         state.place = statement.place
         state.symbols_read.clear()
@@ -186,7 +186,7 @@ class Layout:
         state, name = self.state, assignment.name
         known = len(state.problems)
         offset, base = state.evaluate(assignment.value)
-        # Otherwise `a += 1` would define a in one pass, and find it defined in the next.
+        # A failed assignment defines nothing, or `a += 1` would find a defined in the next pass.
         if any([each.code == "undefined-symbol" for each in state.problems[known:]]):
             return
         state.assigned[name] = offset, base or state.section
@@ -257,7 +257,7 @@ class Layout:
             # Sections that follow one another in a region are stored one after another too.
             if region is before[0] and section.start is None and section.load_start is None:
                 stored_in = stored_in or before[1]
-            if section.input_count or not section.orphan:  # Not an empty table of our own.
+            if section.input_count or not section.orphan:  # The linker's empty tables don't count.
                 before = region, stored_in
             section.load_region = stored_in
             regions.append(region)
@@ -265,7 +265,10 @@ class Layout:
 
     @cython.cfunc
     def _followed(self) -> set[OutputSection]:
-        """.bss belongs in RAM even if only the address of an empty .data says where that is."""
+        """Find the empty sections whose addresses still move the location counter.
+
+        For example, .bss belongs in RAM even if only an empty .data before it says where that is.
+        """
         followed: set[OutputSection] = set()
         uses_dot = False
         for section in reversed(self.outputs):
@@ -342,7 +345,7 @@ class Layout:
             elif isinstance(command, Fill):
                 self.fill = self._pattern(command)
             else:
-                self._simple(command)
+                self._run_statement(command)
         section.size = state.dot - section.address
         state.section = ABSOLUTE
         if section.size and not section.present:  # Its empty inputs needed aligning.
@@ -363,8 +366,9 @@ class Layout:
             end = rule.members.place(start, forced_alignment)
             span = self.spans[rule] = start, forced_alignment, end
         state.dot = span[2]
-        for gap in rule.members.gaps(start) if self.fill else ():
-            self._pad(gap[0], gap[1])
+        if self.fill:
+            for gap in rule.members.gaps(start):
+                self._pad(gap[0], gap[1])
 
     @cython.cfunc
     def _pattern(self, fill: Fill) -> bytes:
@@ -384,7 +388,7 @@ class Layout:
             start = section.load_region.next
             place = start + padding if section.align_with_input else align_up(start, alignment)
         elif last and section.overlay and section is not section.overlay[0]:
-            place = last.load_address + last.size
+            place = last.load_address + last.stored_size
         elif (
             last
             and section.allocated
@@ -415,7 +419,7 @@ class Layout:
         region.next = state.dot
         stored_in = section.load_region
         if stored_in and stored_in is not region and (section.stored or section.align_with_input):
-            stored_in.next = section.load_address + section.extent
+            stored_in.next = section.load_address + (section.stored_size if section.extent else 0)
 
 
 @cython.cfunc
@@ -451,7 +455,7 @@ def _first_to_suit(section: OutputSection, script: Script) -> Region | None:
 
 @cython.cfunc
 def _suits(region: Region, section: OutputSection) -> bool:
-    """To GNU ld, "w" stands for data of any kind, even if it is read-only."""
+    """Whether a region's attributes accept a section. To GNU ld, "w" is any data at all."""
     writable, code = section.flags & elf.SHF_WRITE, section.flags & elf.SHF_EXECINSTR
     holds = {
         "a": section.allocated,

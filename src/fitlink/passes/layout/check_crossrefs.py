@@ -17,7 +17,7 @@ def check_cross_references(graph: Graph, script: Script) -> list[Diagnostic]:
     numbers: dict[bytes, list[int]] = {}
     for section in outputs:
         numbers.setdefault(section.name, []).append(section.number)
-    # For each output section, the bans that guard it and the bans that bind it.
+    # For each output section, the bans on references to it, and those on references from it.
     guards: dict[int, set[int]] = {}
     bonds: dict[int, set[int]] = {}
     for ban, (names, to_first, _) in enumerate(script.cross_reference_bans):

@@ -23,8 +23,8 @@ def check_permissions(
 ) -> Iterator[Diagnostic]:
     options = target.options
     has_loader = any(segment.type == elf.PT_GNU_STACK for segment in segments.planned)
-    if has_loader or options.warn_stack or options.refuse_stack:
-        yield from _executable_stack(objects, options) if segments.executable_stack else ()
+    if segments.executable_stack and (has_loader or options.warn_stack or options.refuse_stack):
+        yield from _executable_stack(objects, options)
     # A static program with a script of its own and no C library's start-up code is bare metal.
     is_hosted = target.relocator.dynamic or find_symbol(target.graph, b"__libc_start_main")
     if has_loader and (is_hosted or not is_scripted):

@@ -29,7 +29,7 @@ class Occupant:
         self.section = section
         self.image = image
         self.start = section.load_address if image else section.address
-        self.end = self.start + section.extent
+        self.end = self.start + (section.stored_size if image else section.extent)
 
     def with_addresses(self) -> str:
         return f"{self} ({self.start:#x} to {self.end:#x})"
@@ -100,7 +100,7 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
     yield from check_regions(contents)
     if options.check_sections:
         yield from check_overlaps(layout.outputs)
-        yield from _check_strays(
+        yield from _check_placed(
             layout, {each.section for inside in contents.values() for each in inside}
         )
     if script.cross_reference_bans:
@@ -109,18 +109,19 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
         yield from check_cross_references(layout.graph, script)
 
 
-def _check_strays(layout: Layout, housed: set[OutputSection]) -> Iterator[Diagnostic]:
+def _check_placed(layout: Layout, in_regions: set[OutputSection]) -> Iterator[Diagnostic]:
+    """Refuse sections that are in no region, or are loaded outside the address space."""
     limit = 1 << 8 * layout.target.word_size
     section: OutputSection
     for section in layout.outputs:
         if not section.present or not section.allocated or not section.extent:
             continue
-        if section.stored and section.load_address + section.size > limit:
+        if section.stored and section.load_address + section.stored_size > limit:
             message = (
                 f"the load image of {show(section.name)} runs past the end of the address space"
             )
             yield Diagnostic("too-large", message, place=section.place)
-        if layout.script.regions and section not in housed and section.start is None:
+        if layout.script.regions and section not in in_regions and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
             message = f"no memory region is given for {show(section.name)}"
             yield Diagnostic("no-region", message, place=section.place, notes=notes)
@@ -163,11 +164,11 @@ def check_overlaps(outputs: list[OutputSection]) -> Iterator[Diagnostic]:
     severity = "warning" if len(longest) < len(addresses) else "error"
     reported = set()
     for group, level in ((images, "error"), (list(longest.values()), severity)):
-        reach = None
+        furthest = None
         for occupant in sorted(group, key=lambda each: each.start):
-            if reach and occupant.start < reach.end and occupant.section not in reported:
+            if furthest and occupant.start < furthest.end and occupant.section not in reported:
                 reported.add(occupant.section)
-                message = f"{occupant.with_addresses()} overlaps {reach.with_addresses()}"
+                message = f"{occupant.with_addresses()} overlaps {furthest.with_addresses()}"
                 yield Diagnostic("overlap", message, place=occupant.section.place, severity=level)
-            if not reach or occupant.end > reach.end:
-                reach = occupant
+            if not furthest or occupant.end > furthest.end:
+                furthest = occupant

@@ -26,7 +26,7 @@ FIXED_FLAGS = elf.SHF_LINK_ORDER | elf.SHF_TLS
 
 
 def spill(layout: Layout) -> bool:
-    """Relieve the first region that overflows and can be helped. Return whether there was one."""
+    """Move sections out of the first overflowing region that allows it. Return whether any did."""
     for region, inside in occupants(layout.outputs, layout.regions).items():
         excess = left = (
             max((each.end for each in inside), default=0) - region.origin - region.length
@@ -42,10 +42,12 @@ def spill(layout: Layout) -> bool:
 def _move_out(layout: Layout, source: OutputSection, region: Region, wanted: int) -> int:
     """Move about `wanted` bytes out of a section, and return how many there were."""
     graph = layout.graph
-    havens = [each for each in layout.outputs[source.number :] if _can_take(each, source, region)]
-    choices = Choices(graph, havens)
-    rules = [(haven, rule) for haven in havens for rule in haven.rules]
-    arrivals: dict[Rule, list[int]] = {}
+    destinations = [
+        each for each in layout.outputs[source.number :] if _can_take(each, source, region)
+    ]
+    choices = Choices(graph, destinations)
+    rules = [(destination, rule) for destination in destinations for rule in destination.rules]
+    moved: dict[Rule, list[int]] = {}
     freed = 0
     for rule in reversed(source.rules):
         staying = []
@@ -53,21 +55,25 @@ def _move_out(layout: Layout, source: OutputSection, region: Region, wanted: int
             section = SectionHandle(graph, number)
             is_movable = not section.state & FIXED_STATES and not section.flags & FIXED_FLAGS
             if freed < wanted and is_movable and (position := choices.rule_for(number)):
-                haven, taker = rules[position - 1]
-                arrivals.setdefault(taker, []).append(number)
-                section.output = haven.number
+                destination, new_rule = rules[position - 1]
+                moved.setdefault(new_rule, []).append(number)
+                section.output = destination.number
                 freed += section.size
             else:
                 staying.append(number)
         rule.members.replace(staying[::-1])
-    for taker, numbers in arrivals.items():
-        taker.members.replace(sorted(numbers) + taker.members.to_list())
-        sort_rule(graph, taker, layout.target.options)
+    for new_rule, numbers in moved.items():
+        new_rule.members.replace(sorted(numbers) + new_rule.members.to_list())
+        sort_rule(graph, new_rule, layout.target.options)
     return freed
 
 
-def _can_take(haven: OutputSection, source: OutputSection, region: Region) -> bool:
-    """It must be elsewhere, and must not lose the bytes."""
-    if haven.name == DISCARD or haven.orphan or region in (haven.region, haven.load_region):
+def _can_take(destination: OutputSection, source: OutputSection, region: Region) -> bool:
+    """A destination must be in another region, and must store the bytes if the source does."""
+    if (
+        destination.name == DISCARD
+        or destination.orphan
+        or region in (destination.region, destination.load_region)
+    ):
         return False
-    return haven.kind != "INFO" and (haven.kind != "NOLOAD" or not source.stored)
+    return destination.kind != "INFO" and (destination.kind != "NOLOAD" or not source.stored)

@@ -38,7 +38,7 @@ class Thunks:
     graph: Graph
     bias: i64
     outputs: list[OutputSection]
-    islands: dict[int, Islands]  # This round's, by output section.
+    islands: dict[int, Islands]  # Where this round may put thunks, by output section.
     rows: Vector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
     latest: HashTable  # The newest thunk, by a hash of its destination and output section.
     shapes: dict[Stub, int]
@@ -60,7 +60,9 @@ class Thunks:
         self.islands = {}
         members: Members
         for output in self.outputs:
-            for rule in output.rules if output.flags & elf.SHF_ALLOC else ():
+            if not output.flags & elf.SHF_ALLOC:
+                continue
+            for rule in output.rules:
                 members = rule.members
                 for i in range(members.ids.count):
                     self.scan(index_at(cython.address(members.ids), i))
@@ -76,7 +78,9 @@ class Thunks:
         here = cython.address(site)
         rows, count = self.relocator.table.rows, self.relocator.table.public_count
         section = self.graph.sections + number
-        for position in range(section.relocation_count if section.flags & elf.SHF_EXECINSTR else 0):
+        if not section.flags & elf.SHF_EXECINSTR:
+            return 0
+        for position in range(section.relocation_count):
             kind = section.relocations[position].type
             if (
                 kind < count
@@ -138,7 +142,7 @@ class Thunks:
 
     @cython.cfunc
     def reuse(self, wanted: Thunk, place: u64, reach: u64) -> Index:
-        """The chain is short: a destination gets about one thunk for each reach's worth of code."""
+        """Find such a thunk in reach. There is about one to try for each `reach` bytes."""
         number = wanted.earlier
         while number:
             thunk = self.row(number)
@@ -168,7 +172,7 @@ class Thunks:
 
     @cython.cfunc
     def landing(self, symbol: Index, addend: i64) -> Index:
-        """A stub beside code that a thunk's indirect jump may not land on, or 0 if it may."""
+        """A landing pad for code that a thunk may not jump to indirectly, or else 0."""
         row = self.graph.symbols + symbol
         number, offset = row.section, row.value + addend
         section = self.graph.sections + number
@@ -198,7 +202,10 @@ class Thunks:
 @cython.inline
 @cython.exceptval(check=False)
 def _may_divert(site: SiteRef) -> cython.bint:
-    """A missing weak function is skipped. A branch to a label of ours must keep all registers."""
+    """Whether a branch may go through a thunk, which may overwrite a register.
+
+    One to a missing weak function is skipped, and one to the linker's own label needs them all.
+    """
     symbol = site.symbol
     if not symbol.section:
         return symbol.flags & kinds.NEEDS_PLT != 0

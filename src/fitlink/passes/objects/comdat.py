@@ -42,11 +42,11 @@ SPREAD = cython.declare(Index, 0x9E37_79B1)
 
 
 def claim_groups(graph: Graph, number: Index) -> cython.void:
-    """Any thread may call this, once it has listed the file's groups."""
+    """Claim the signatures of a file's groups. Any thread may, once it has listed the groups."""
     file = graph.objects + number
     groups = cython.cast(GroupRef, file.groups.data)
     for i in range(file.groups.count):
-        _fetch_signature(graph, file, i)
+        _prefetch_signature(graph, file, i)
         if groups[i].signature:
             _claim(graph.symbols + groups[i].signature, number)
         else:
@@ -55,14 +55,14 @@ def claim_groups(graph: Graph, number: Index) -> cython.void:
 
 def drop_lost_groups(graph: Graph) -> None:
     _claim_unnamed_groups(graph)
-    Sieve(graph).run(len(graph.files), graph.thread_pool)
+    GroupDiscarder(graph).run(len(graph.files), graph.thread_pool)
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _fetch_signature(graph: Graph, file: ObjectRef, position: Index) -> cython.void:
+def _prefetch_signature(graph: Graph, file: ObjectRef, position: Index) -> cython.void:
     if position + LOOK_AHEAD < file.groups.count:
         ahead = cython.cast(GroupRef, file.groups.data) + position + LOOK_AHEAD
         prefetch(graph.symbols + ahead.signature)
@@ -83,12 +83,14 @@ def _claim(signature: SymbolRef, file: Index) -> cython.void:
 
 @cython.cfunc
 def _claim_unnamed_groups(graph: Graph) -> cython.int:
-    """Those whose signatures are not global symbols, and so are not yet in the table of names."""
+    """Claim the signatures that are not global symbols, and so are not yet in the name table."""
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
         groups = cython.cast(GroupRef, file.groups.data)
-        for i in range(file.groups.count if file.has_unnamed_groups else 0):
+        if not file.has_unnamed_groups:
+            continue
+        for i in range(file.groups.count):
             if not groups[i].signature:
                 groups[i].signature = _intern_signature(graph, file, groups[i].header)
                 _claim(graph.symbols + groups[i].signature, number)
@@ -97,7 +99,7 @@ def _claim_unnamed_groups(graph: Graph) -> cython.int:
 
 @cython.final
 @cython.cclass
-class Sieve(Task):
+class GroupDiscarder(Task):
     """Drops the groups that another file has won."""
 
     graph: Graph
@@ -112,7 +114,7 @@ class Sieve(Task):
         file = self.graph.objects + item
         groups = cython.cast(GroupRef, file.groups.data)
         for i in range(file.groups.count):
-            _fetch_signature(self.graph, file, i)
+            _prefetch_signature(self.graph, file, i)
             if self.graph.symbols[groups[i].signature].group_owner != item:
                 _discard_group(file, groups[i].header)
         return 0
@@ -201,7 +203,9 @@ class DebugCopies:
     @cython.cfunc
     def share(self, file: ObjectRef) -> cython.int:
         view, arena = cython.address(file.view), self.graph.arena
-        stand_ins = cython.cast(Indices, arena.allocate(view.section_count * cython.sizeof(Index)))
+        kept_copies = cython.cast(
+            Indices, arena.allocate(view.section_count * cython.sizeof(Index))
+        )
         for position in range(file.groups.count):
             group = cython.cast(GroupRef, file.groups.data) + position
             for i in range(_member_count(file, group.header)):
@@ -209,11 +213,13 @@ class DebugCopies:
                 header = view.headers + index
                 if not header.flags & elf.SHF_ALLOC and not is_bookkeeping(view, header):
                     name = string_in(view, view.section_names, header.name)
-                    stand_ins[index] = self.copy_of(group.signature, name, file.section_ids[index])
+                    kept_copies[index] = self.copy_of(
+                        group.signature, name, file.section_ids[index]
+                    )
         for i in range(1, view.first_global):
             symbol, index = self.graph.symbols + file.first_local + i, view.symbols[i].section
             if symbol.section == kinds.DISCARDED and index < view.section_count:
-                symbol.section = stand_ins[index] or kinds.DISCARDED
+                symbol.section = kept_copies[index] or kinds.DISCARDED
         return 0
 
     @cython.cfunc

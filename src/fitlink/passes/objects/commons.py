@@ -16,7 +16,7 @@ DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
 
 
 def allocate_commons(graph: Graph, number: Index, options: Options) -> None:
-    """Define the common symbols that a file won."""
+    """Define the common symbols for which resolution chose this file."""
     file = graph.objects + number
     for i in range(len(SECTIONS)):
         name, flags = SECTIONS[i]

@@ -31,7 +31,7 @@ def link_warnings(graph: Graph, in_objects: list[tuple[int, int]]) -> list[Diagn
             continue
         number = graph.lookup(name[len(PREFIX) :])
         symbol = graph.symbols + number
-        # A library speaks only of its own definition.
+        # A library's warning applies only if its definition is the one in use.
         applies = graph.objects[file].relocatable or symbol.file == file
         if applies and symbol.flags & kinds.REFERENCED and symbol.state > kinds.UNDEFINED:
             texts.setdefault(number, _text(graph, file, index))
@@ -44,7 +44,9 @@ def _in_libraries(graph: Graph) -> list[tuple[int, int]]:
     count: Index = len(graph.files)
     for file in range(count):
         view = cython.address(graph.objects[file].view)
-        for index in range(0 if graph.objects[file].relocatable else view.section_count):
+        if graph.objects[file].relocatable:
+            continue
+        for index in range(view.section_count):
             name = view.headers[index].name
             if name < view.section_names.size and starts_with(
                 view.section_names.data + name, b".gnu.warning."
@@ -72,7 +74,9 @@ def _for_references(graph: Graph, texts: dict[int, str]) -> list[Diagnostic]:
     count: Index = len(graph.files)
     for file in range(count):
         row = graph.objects + file
-        for i in range(row.view.first_global, row.view.symbol_count if row.relocatable else 0):
+        if not row.relocatable:
+            continue
+        for i in range(row.view.first_global, row.view.symbol_count):
             number = row.symbol_ids[i]
             if is_warned_of[number] and row.view.symbols[i].section == elf.SHN_UNDEF:
                 name, place = show(name_of(graph.symbols + number)), str(graph.files[file])

@@ -17,16 +17,18 @@ HEX_DATA, HEX_END, HEX_UPPER_ADDRESS, HEX_ENTRY = 0, 1, 4, 5
 
 def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> bytes:
     """Each section's bytes are at its offset in `packed`, and all addresses have 32 bits."""
-    highest = max([each.load_address + each.size - 1 for each in sections] + [entry])
+    highest = max([each.load_address + each.stored_size - 1 for each in sections] + [entry])
     width = 0 if form == "ihex" else max((highest.bit_length() + 7) // 8, 2)
     # Beside the full rows: the ends of sections, changes of the upper bits, a header and a trailer.
     lines = len(packed) // ROW_SIZE + 4 * len(sections) + (len(packed) >> 16) + 3
-    text = Text(lines * LONGEST_LINE, width)
+    text = RecordWriter(lines * LONGEST_LINE, width)
     data = span_of(packed).data
     if width:
         text.s_line(0, 2, 0, data, 0)
     for section in sections:
-        text.rows(section.load_address, data + cython.cast(u64, section.offset), section.size)
+        text.rows(
+            section.load_address, data + cython.cast(u64, section.offset), section.stored_size
+        )
     if width:
         text.s_line(11 - width, width, entry, data, 0)
     else:
@@ -38,12 +40,12 @@ def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: i
 
 @cython.final
 @cython.cclass
-class Text:
+class RecordWriter:
     buffer: bytes
     letters: Bytes
     size: u64
-    total: u8  # Of the line so far.
-    width: u8  # Of an S-record's address, or 0 for Intel HEX.
+    total: u8  # The sum of the line's bytes so far.
+    width: u8  # The size of an S-record's address, or 0 for Intel HEX.
     upper: u64
 
     def __init__(self, room: int, width: u8) -> None:

@@ -22,7 +22,9 @@ LONGEST_RUN = 256  # In sections. It keeps the cost of a join constant.
 def cluster_calls(target: Target, outputs: list[OutputSection]) -> None:
     """What a script keeps or sorts stays in its order, and so does each rule's first section."""
     for output in outputs:
-        for rule in output.rules if output.flags & elf.SHF_EXECINSTR else ():
+        if not output.flags & elf.SHF_EXECINSTR:
+            continue
+        for rule in output.rules:
             if not (rule.keep or rule.file_sort or any([each.sort for each in rule.selectors])):
                 _cluster(target, rule)
 

@@ -35,7 +35,7 @@ from cython.cimports.fitlink.native.types import (
 from fitlink.targets.base import Target
 
 # A section's mark, once it has been reached.
-AHEAD = cython.declare(u8, 1)  # A sweep will come to it.
+AHEAD = cython.declare(u8, 1)  # A sweep will come to it later.
 QUEUED = cython.declare(u8, 2)
 FRAMES_AHEAD = cython.declare(Index, 4)
 
@@ -49,18 +49,18 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     if not options.gc_sections:
         _keep_everything(graph)
         return {}
-    walk = Walk(graph)
+    marker = Marker(graph)
     section: Index
     for section in roots:
-        walk.mark(section)
-    symbols = SymbolRoots(walk, options.gc_keep_exported)
+        marker.mark(section)
+    symbols = SymbolRoots(marker, options.gc_keep_exported)
     symbols.run_on_rows(graph.symbol_count, graph.thread_pool)
     bounds_keep = symbols.has_bounds and not options.start_stop_gc
-    sections = SectionRoots(walk, bounds_keep, target.relocator.dynamic)
+    sections = SectionRoots(marker, bounds_keep, target.relocator.dynamic)
     sections.run_on_rows(graph.section_count, graph.thread_pool)
     if options.why_live:
-        return walk.trace()
-    walk.spread()
+        return marker.trace()
+    marker.sweep()
     return {}
 
 
@@ -76,37 +76,39 @@ def dropped_sections(graph: Graph) -> list[int]:
 
 @cython.cfunc
 def _keep_everything(graph: Graph) -> cython.int:
-    """But for what a script discards, and what describes that, however indirectly."""
-    doomed: list[int] = []
+    """Mark all sections live, except those that a script discards and those that depend on them."""
+    dropped: list[int] = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
         if not section.state & kinds.SCRIPT_DISCARDED and section.parent != kinds.DISCARDED:
             section.state |= kinds.LIVE
         elif section.dependents:
-            doomed.append(number)
-    while doomed:
-        dependent: Index = graph.sections[cython.cast(Index, doomed.pop())].dependents
+            dropped.append(number)
+    while dropped:
+        dependent: Index = graph.sections[cython.cast(Index, dropped.pop())].dependents
         while dependent:
             if graph.sections[dependent].state & kinds.LIVE:
                 graph.sections[dependent].state &= ~kinds.LIVE
-                doomed.append(dependent)
+                dropped.append(dependent)
             dependent = graph.sections[dependent].sibling
     return 0
 
 
 @cython.final
 @cython.cclass
-class Walk(Task):
+class Marker(Task):
+    """Follows relocations from the marked sections, and makes live all that they lead to."""
+
     graph: Graph
-    homes: Indices  # The section of each symbol.
-    marks: Bytes  # Threads may race for one, and at worst both visit its section.
+    symbol_sections: Indices  # A compact copy, to spare the cache.
+    marks: Bytes  # If two threads race for a mark, at worst both visit its section.
     queues: VectorRef
     is_last_sweep: cython.bint
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         size: u64 = graph.symbol_count * cython.sizeof(Index)
-        self.homes = cython.cast(Indices, graph.arena.allocate(size))
+        self.symbol_sections = cython.cast(Indices, graph.arena.allocate(size))
         self.marks = graph.arena.allocate(graph.section_count)
         for number in range(kinds.FIRST_SECTION):
             self.marks[number] = QUEUED
@@ -120,7 +122,7 @@ class Walk(Task):
         if not self.marks[number]:
             self.marks[number] = AHEAD
 
-    def spread(self) -> None:
+    def sweep(self) -> None:
         self.run_on_rows(self.graph.section_count, self.graph.thread_pool)
         self.is_last_sweep = True
         self.run_on_rows(self.graph.section_count, self.graph.thread_pool)
@@ -219,7 +221,7 @@ class Walk(Task):
     ) -> cython.int:
         for i in range(first, first + count):
             symbol = symbol_of(self.graph, section, section.relocations + i)
-            self.reach(self.homes[symbol], queue, horizon)
+            self.reach(self.symbol_sections[symbol], queue, horizon)
         return 0
 
 
@@ -228,23 +230,23 @@ class Walk(Task):
 class SymbolRoots(Task):
     """Marks the sections of what is exported, and notes where every symbol is."""
 
-    walk: Walk
+    marker: Marker
     keep_visible: cython.bint
     has_bounds: cython.bint  # Whether anything asks for a __start_ or __stop_ symbol.
 
-    def __init__(self, walk: Walk, keep_visible: cython.bint) -> None:
-        self.walk, self.keep_visible = walk, keep_visible
+    def __init__(self, marker: Marker, keep_visible: cython.bint) -> None:
+        self.marker, self.keep_visible = marker, keep_visible
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         for number in range(first, end):
-            symbol = self.walk.graph.symbols + number
-            self.walk.homes[number] = symbol.section
+            symbol = self.marker.graph.symbols + number
+            self.marker.symbol_sections[number] = symbol.section
             if symbol.flags & kinds.EXPORTED or (self.keep_visible and _is_visible(symbol)):
-                self.walk.mark(symbol.section)
-            if _is_lacking(symbol) and (
+                self.marker.mark(symbol.section)
+            if _is_undefined_here(symbol) and (
                 starts_with(symbol.name, b"__start_") or starts_with(symbol.name, b"__stop_")
             ):
                 self.has_bounds = True
@@ -256,20 +258,20 @@ class SymbolRoots(Task):
 class SectionRoots(Task):
     """Marks the sections that are roots in themselves, and keeps those that are not loaded."""
 
-    walk: Walk
+    marker: Marker
     bounds_keep: cython.bint
     dynamic: cython.bint
     bounded: dict[bytes, bool]
 
-    def __init__(self, walk: Walk, bounds_keep: cython.bint, dynamic: cython.bint) -> None:
-        self.walk, self.bounds_keep, self.dynamic = walk, bounds_keep, dynamic
+    def __init__(self, marker: Marker, bounds_keep: cython.bint, dynamic: cython.bint) -> None:
+        self.marker, self.bounds_keep, self.dynamic = marker, bounds_keep, dynamic
         self.bounded = {}
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        sections = self.walk.graph.sections
+        sections = self.marker.graph.sections
         for number in range(max(first, kinds.FIRST_SECTION), end):
             section = sections + number
             if section.state & kinds.SCRIPT_DISCARDED or section.parent:
@@ -278,23 +280,25 @@ class SectionRoots(Task):
                 section.state |= kinds.LIVE
                 dependent = section.dependents
                 while dependent:
-                    self.walk.mark(dependent)
+                    self.marker.mark(dependent)
                     dependent = sections[dependent].sibling
             elif _is_root(section, self.dynamic) or (
                 self.bounds_keep and section.name[0] != ord(".") and self.is_bounded(section)
             ):
-                self.walk.mark(number)
+                self.marker.mark(number)
         return 0
 
     @cython.cfunc
     @cython.with_gil
     @cython.exceptval(-1)
     def is_bounded(self, section: SectionRef) -> cython.bint:
-        """Whether code may walk a section by its __start_ or __stop_ symbol."""
-        graph, name = self.walk.graph, text_to_bytes(section.name)
+        """Whether code may iterate over a section by its __start_ or __stop_ symbol."""
+        graph, name = self.marker.graph, text_to_bytes(section.name)
         if name not in self.bounded:
             start, stop = graph.lookup(b"__start_" + name), graph.lookup(b"__stop_" + name)
-            lacks = _is_lacking(graph.symbols + start) or _is_lacking(graph.symbols + stop)
+            lacks = _is_undefined_here(graph.symbols + start) or _is_undefined_here(
+                graph.symbols + stop
+            )
             self.bounded[name] = bool(lacks)
         return self.bounded[name]
 
@@ -311,7 +315,7 @@ def _is_decided(section: SectionRef) -> cython.bint:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_lacking(symbol: SymbolRef) -> cython.bint:
+def _is_undefined_here(symbol: SymbolRef) -> cython.bint:
     return symbol.state in (kinds.UNDEFINED, kinds.IMPORTED)
 
 

@@ -11,7 +11,7 @@ from cython.cimports.fitlink.native.types import Index, starts_with, u64
 
 
 def used_pieces(graph: Graph) -> set[tuple[int, int]]:
-    """Each is the section that holds it now, and its offset there."""
+    """Return each used piece as the merged section that holds it, and its offset there."""
     used: set[tuple[int, int]] = set()
     number: Index
     symbol: SymbolRef

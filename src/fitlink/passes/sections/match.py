@@ -31,7 +31,7 @@ from cython.cimports.fitlink.passes.sections.match import Choice, ChoiceRef
 from fitlink.model.statements import DISCARD
 
 LOOK_AHEAD = cython.declare(Index, 12)
-LINE = cython.declare(u64, 64)
+CACHE_LINE = cython.declare(u64, 64)
 
 
 def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection]) -> list[Rule]:
@@ -45,7 +45,7 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
             return rules
-        # It takes nothing, but as in GNU ld it still marks a place, and parts its neighbours.
+        # The section takes no inputs, but as in GNU ld it still separates its neighbours.
         unmet.name, unmet.commands, unmet.constraint, unmet.segment_names = DISCARD, [], "", None
 
 
@@ -242,7 +242,7 @@ class Matcher(Task):
             section = self.graph.sections + number
             if number + LOOK_AHEAD < end:
                 prefetch(section[LOOK_AHEAD].name)
-                prefetch(section[LOOK_AHEAD].name + LINE)
+                prefetch(section[LOOK_AHEAD].name + CACHE_LINE)
             choice = self.choices.choice_for(section)
             section.rule = choice.rule
             section.state = section.state & ~(kinds.KEPT | kinds.SCRIPT_DISCARDED) | choice.state

@@ -1,8 +1,9 @@
 """Merging the strings and constants of SHF_MERGE sections (gABI, "Sections").
 
-Sections are cut into pieces and hashed. Within each output section, those of one shape pour their
-pieces into the first of them, in input order and without repeats. One thread fills each such pool,
-and as there is often only one large pool, the others cut ahead of it.
+Sections are cut into pieces and hashed. Within an output section, the sections that agree in entry
+size, alignment and flags form a pool, and the first of them holds all the distinct pieces in input
+order. One thread fills each pool. There is often only one large pool, so the other threads cut the
+sections that it will need next.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32
 WORTH_RELEASING = cython.declare(u64, 48 << 10)
 MOST_ALIGNMENT = cython.declare(u64, 12)
 LOOK_AHEAD = cython.declare(Index, 8)
-# How far a section has got, from 0.
+# A section's progress. It is 0 until a thread starts to cut it.
 CUTTING = cython.declare(Index, 1)
 CUT = cython.declare(Index, 2)
 
@@ -58,19 +59,23 @@ CUT = cython.declare(Index, 2)
 def merge_sections(
     graph: Graph, outputs: list[OutputSection], share_tails: cython.bint, collect: cython.bint
 ) -> None:
-    """Where it is worth the time to `share_tails`, `collect` drops the unused pieces too."""
+    """`share_tails` takes longer for a smaller output. With it, `collect` drops unused pieces."""
     merger = Merger(graph)
     for output in outputs:
         pools: dict[int, int] = {}
-        for rule in output.rules if output.has_mergeable else ():
+        if not output.has_mergeable:
+            continue
+        for rule in output.rules:
             _sort_into_pools(rule.members, pools, merger)
     merger.merge()
+    if not share_tails:
+        return
     used = None
-    if share_tails and collect and merger.pools.count:
+    if collect and merger.pools.count:
         from fitlink.passes.sections.gc_strings import used_pieces
 
         used = used_pieces(graph)
-    for i in range(merger.pools.count if share_tails else 0):
+    for i in range(merger.pools.count):
         pool = cython.cast(VectorRef, merger.pools.data) + i
         flags = graph.sections[index_at(pool, 0)].flags
         if flags & elf.SHF_ALLOC and (flags & elf.SHF_STRINGS or used is not None):
@@ -102,7 +107,7 @@ def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) ->
 @cython.cfunc
 @cython.exceptval(check=False)
 def _can_merge(section: SectionRef) -> cython.bint:
-    """Any other section is simply copied, which is always right."""
+    """A section that fails these tests is copied whole, which is always correct."""
     unit: u64 = section.entry_size
     if not section.data or section.relocation_count or section.flags & elf.SHF_WRITE:
         return False
@@ -166,11 +171,11 @@ def _most_room(section: SectionRef) -> u64:
 @cython.final
 @cython.cclass
 class Merger(Task):
-    """Its first items are the pools to fill. The rest each cut sections until none is left."""
+    """The first work items each fill a pool. The others cut sections until none is left."""
 
     graph: Graph
-    pools: Vector  # Of vectors of section ids.
-    sections: Vector  # All of those.
+    pools: Vector  # Each is a vector of section ids.
+    sections: Vector  # The sections of all pools.
     offered: Index  # How many of them have been offered for cutting.
     progress: Indices  # By section id.
     scratch: VectorRef
@@ -210,7 +215,7 @@ class Merger(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def cut(self, number: Index, worker: Index) -> cython.int:
-        """Unless another thread has begun. Until it is poured, a piece's `output` is its hash."""
+        """Cut a section, unless another thread has begun to. `output` holds each piece's hash."""
         if not atomic_replace(self.progress + number, 0, CUTTING):
             return 0
         section = self.graph.sections + number
@@ -259,7 +264,7 @@ class Merger(Task):
             make_room(
                 self.graph.arena, cython.address(pool.table), pool.count + section.pieces.count
             )
-            _pour(cython.address(pool), section)
+            _add_pieces(cython.address(pool), section)
             if pool.size > LARGEST:
                 with cython.gil:
                     raise error("too-large", f"merged strings are limited to {LARGEST} bytes")
@@ -277,8 +282,11 @@ class Merger(Task):
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _pour(pool: PoolRef, section: SectionRef) -> cython.void:
-    """A slot holds a hash and an offset plus one. Equal bytes there will do, whoever put them."""
+def _add_pieces(pool: PoolRef, section: SectionRef) -> cython.void:
+    """Add the pieces that the pool lacks, and replace each piece's hash by its offset there.
+
+    A slot holds a hash and an offset plus one. It needs no size, since any equal bytes will do.
+    """
     rows, count = section.pieces.rows, section.pieces.count
     for i in range(count):
         if i + 2 * LOOK_AHEAD < count:
@@ -313,7 +321,7 @@ def _pour(pool: PoolRef, section: SectionRef) -> cython.void:
 
 @cython.cfunc
 def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | None) -> cython.int:
-    """Store a string that ends another inside it. Sorted backwards, it stands right before it."""
+    """Store a string that is a suffix of another inside it. Sorted backwards, they are adjacent."""
     holder = graph.sections + index_at(members, 0)
     alignments: dict[bytes, int] = {}
     uses: list[bytes] = []

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.statements import Statement
 
-# What a section is like, as far as placing goes.
+# The traits of a section that decide where an orphan goes.
 ALLOCATED = cython.declare(u32, 1)
 STORED = cython.declare(u32, 2)
 WRITABLE = cython.declare(u32, 4)
@@ -43,7 +43,7 @@ HEADS = {
 }
 UNLOADED = b".comment"
 # Where the linker's own tables go if a script names their output section but not them.
-HOMES = {
+DEFAULT_OUTPUTS = {
     b"COMMON": b".bss",
     b"LARGE_COMMON": b".lbss",
     b".tcommon": b".tbss",
@@ -109,14 +109,16 @@ def place_orphans(script: Script, orphans: dict[bytes, Members], options: Option
     by_name = {section.name: section for section in reversed(script.outputs() + created)}
     heads = {name: each for name, each in by_name.items() if not each.is_apart}
     # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
-    arrivals = [_own_section(name, members, options) for name, members in orphans.items()]
-    filled = [each for each in arrivals if each.input_count]
-    for section in filled + [each for each in arrivals if not each.input_count]:
+    candidates = [_own_section(name, members, options) for name, members in orphans.items()]
+    filled = [each for each in candidates if each.input_count]
+    for section in filled + [each for each in candidates if not each.input_count]:
         update_attributes(section, options, expect_tables=True)
-        home = by_name.get(section.name)
-        if home and (section.rules[0].selectors[0].glob in HOMES or _can_join(section, home)):
-            home.commands += section.commands
-            update_attributes(home, options, expect_tables=home.orphan)
+        existing = by_name.get(section.name)
+        if existing and (
+            section.rules[0].selectors[0].glob in DEFAULT_OUTPUTS or _can_join(section, existing)
+        ):
+            existing.commands += section.commands
+            update_attributes(existing, options, expect_tables=existing.orphan)
         elif section.input_count:
             by_name.setdefault(section.name, section)
             created.append(section)
@@ -153,20 +155,20 @@ def _own_section(name: bytes, members: Members, options: Options) -> OutputSecti
         members.discard_inputs()
     rule = Rule([Selector(name, ("none",))])
     rule.members = members
-    section = OutputSection(HOMES.get(name, name), [rule])
+    section = OutputSection(DEFAULT_OUTPUTS.get(name, name), [rule])
     section.orphan = True
     update_attributes(section, options)
     return section
 
 
 @cython.cfunc
-def _can_join(orphan: OutputSection, home: OutputSection) -> bool:
+def _can_join(orphan: OutputSection, existing: OutputSection) -> bool:
     """Bytes must not vanish into a NOLOAD section, nor zeros take up flash."""
-    if not home.input_count and not home.allocated:
+    if not existing.input_count and not existing.allocated:
         return True
-    if orphan.allocated and home.allocated:
-        return orphan.stored == home.stored and (_has_type(home) or not home.stored)
-    return orphan.allocated == home.allocated
+    if orphan.allocated and existing.allocated:
+        return orphan.stored == existing.stored and (_has_type(existing) or not existing.stored)
+    return orphan.allocated == existing.allocated
 
 
 @cython.cfunc
@@ -184,11 +186,11 @@ def _insert(
     if neighbour:
         position = statements.index((neighbour.overlay or [neighbour])[-1])
         for section in sections:
-            if not section.place:  # OVERWRITE_SECTIONS says these itself.
+            if not section.place:  # One from OVERWRITE_SECTIONS names its own.
                 section.region_name = neighbour.region_name
                 section.load_region_name = neighbour.load_region_name
                 section.segment_names = neighbour.segment_names
-    if neighbour and neighbour.orphan:  # Its group stays together.
+    if neighbour and neighbour.orphan:  # Orphans of one kind stay together.
         for each in statements[position + 1 :]:
             if not isinstance(each, OutputSection) or not each.orphan:
                 break
@@ -238,7 +240,9 @@ def _neighbour(
         (candidates, 0),
         (candidates, HEADS[head]),
     ]
-    for sections, ignored in searches[3:] if head == b".tdata" else searches:
+    if head == b".tdata":
+        searches = searches[-1:]
+    for sections, ignored in searches:
         for section in reversed(sections):
             if not (_traits(section) ^ wanted) & ~ignored:
                 return section

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.statements import Expression
 
-# An output section has these flags if any input has them, and those only if all do.
+# An output section has the first set of flags if any input does, and the second if all do.
 FLAGS_OF_ANY = cython.declare(
     u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
 )
@@ -138,7 +138,7 @@ def update_attributes(
     if has_data:
         section.flags |= elf.SHF_ALLOC
         section.type = section.type if section.stored else elf.SHT_PROGBITS
-    if section.name == b".text" and section.number and options.writable_text:  # After orphans.
+    if section.name == b".text" and section.number and options.writable_text:  # Once it is placed.
         section.flags |= elf.SHF_WRITE
     _apply_kind(section)
 

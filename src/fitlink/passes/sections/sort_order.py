@@ -77,7 +77,7 @@ def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
         movable = [any(matches(glob, name) for glob in sorted_globs) for name in names]
         positions = _partly_sorted(keys, movable)
     sections = [sections[position] for position in positions]
-    # Patterns that ask for another order have it among the places that their sections hold.
+    # A pattern with another order sorts its own sections, within the positions that they hold.
     for order in distinct[1:]:
         parts = file_parts + [_key(part, backwards) for part in order]
         places = [at for at, each in enumerate(sections) if _order_of(each, orders) == order]

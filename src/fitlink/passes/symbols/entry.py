@@ -16,7 +16,7 @@ DEFAULT_ENTRY = b"_start"
 
 
 def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
-    """The sections of those symbols, which garbage collection must keep."""
+    """The sections of the symbols that are asked for, which garbage collection must keep."""
     graph, options = target.graph, target.options
     for name in options.required:
         symbol = find_symbol(graph, name)
@@ -42,7 +42,7 @@ def entry_address(target: Target, script: Script, outcome: Outcome) -> int:
     except ValueError:
         code = (each for each in script.outputs() if each.name == b".text" and each.present)
         start = next((section.address for section in code), 0)
-    # Firmware starts from its vector table, so like GNU ld we do not miss an entry not asked for.
+    # Firmware starts from its vector table, so as in GNU ld a script need not have a _start.
     if name != DEFAULT_ENTRY or not script.replaces_default:
         message = f"cannot find the entry symbol {show(name)}; starting at {start:#x}"
         outcome.add([warning("no-entry", message)])

@@ -1,4 +1,4 @@
-"""The symbols that scripts and the linker define. They get a place now, and a value in layout."""
+"""The symbols that scripts and the linker define. They are declared here, and layout sets them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Declarations:
     graph: Graph
     assignments: list[tuple[Assignment, bytes | None]]  # Those that take effect.
     essential: list[Expression]  # What the layout depends on, whichever symbols are used.
-    stand_ins: dict[bytes, SectionHandle]
+    placeholders: dict[bytes, SectionHandle]
     evaluated: list[Expression] = cython.declare(list, visibility="readonly")
     overridden = cython.declare(
         dict[bytes, tuple[SectionHandle, int] | None], visibility="readonly"
@@ -55,7 +55,7 @@ class Declarations:
         self.graph = target.graph
         self.overridden = {}
         self.symbols = {}
-        self.stand_ins = {}
+        self.placeholders = {}
         self.collected = set()
         self.essential = layout_expressions(statements)
         for region in script.regions.values():
@@ -84,14 +84,18 @@ class Declarations:
 
         A later `a -= 4` only adjusts it.
         """
-        offers: dict[bytes, Assignment] = {}
+        provides: dict[bytes, Assignment] = {}
         for each in reversed(assignments):
             if each.provide:
-                offers[each.name] = each
+                provides[each.name] = each
         for each in assignments:
-            if not each.provide and each.name in offers and each.name not in symbols_in(each.value):
-                del offers[each.name]
-        symbols = [(name, find_symbol(self.graph, name)) for name in offers]
+            if (
+                not each.provide
+                and each.name in provides
+                and each.name not in symbols_in(each.value)
+            ):
+                del provides[each.name]
+        symbols = [(name, find_symbol(self.graph, name)) for name in provides]
         referenced = [
             name
             for name, symbol in symbols
@@ -100,12 +104,12 @@ class Declarations:
         pending = [name for each in self.evaluated for name in symbols_in(each, needed=True)]
         pending += referenced
         while pending:
-            offer = offers.pop(pending.pop(), None)
-            symbol = offer and find_symbol(self.graph, offer.name)
-            if offer and not (symbol and symbol.defined):
-                offer.active = True
-                self.evaluated.append(offer.value)
-                pending += symbols_in(offer.value, needed=True)
+            provide = provides.pop(pending.pop(), None)
+            symbol = provide and find_symbol(self.graph, provide.name)
+            if provide and not (symbol and symbol.defined):
+                provide.active = True
+                self.evaluated.append(provide.value)
+                pending += symbols_in(provide.value, needed=True)
 
     @cython.cfunc
     def _declare(self, assignment: Assignment) -> None:
@@ -163,7 +167,9 @@ class Declarations:
                 reads.setdefault(assignment.name, []).append(symbol)
             assigned.add(assignment.name)
         for name, symbols in reads.items():
-            section = self.stand_ins[name] = add_section(graph, name, elf.SHT_NULL, elf.SHF_ALLOC)
+            section = self.placeholders[name] = add_section(
+                graph, name, elf.SHT_NULL, elf.SHF_ALLOC
+            )
             graph.sections[section.id].state = 0
             section.relocations = [(0, 0, symbol, 0) for symbol in symbols]
             self.symbols[name].define(section.id, 0)
@@ -173,10 +179,12 @@ class Declarations:
     def end_collection(self) -> None:
         """An unused symbol is left out if its value needs a section that is gone."""
         users: dict[int, list[bytes]] = {}
-        for name, section in self.stand_ins.items():
-            for row in [] if section.live else section.relocations:
+        for name, section in self.placeholders.items():
+            if section.live:
+                continue
+            for row in section.relocations:
                 users.setdefault(SymbolHandle(self.graph, row[2]).section.id, []).append(name)
-        own = {section.id for section in self.stand_ins.values()}
+        own = {section.id for section in self.placeholders.values()}
         gone = [
             number
             for number in users.keys() - own
@@ -186,8 +194,8 @@ class Declarations:
         while gone:
             for name in users.pop(gone.pop(), ()):
                 self.collected.add(name)
-                gone.append(self.stand_ins[name].id)
-        for name, section in self.stand_ins.items():
+                gone.append(self.placeholders[name].id)
+        for name, section in self.placeholders.items():
             section.relocations = []
             self.graph.sections[section.id].state = kinds.SCRIPT_DISCARDED
             self._place(name)
@@ -209,10 +217,12 @@ def define_if_used(
 
 def define_table_symbols(target: Target, tables: SyntheticSections) -> None:
     graph = target.graph
-    rival = find_symbol(graph, GOT_SYMBOL)
-    if rival and rival.defined and rival.file.number:
+    user_defined = find_symbol(graph, GOT_SYMBOL)
+    if user_defined and user_defined.defined and user_defined.file.number:
         message = f"{show(GOT_SYMBOL)} is defined here, but only the linker knows where the GOT is"
-        raise error("duplicate-symbol", message, place=str(rival.file), symbol=show(GOT_SYMBOL))
+        raise error(
+            "duplicate-symbol", message, place=str(user_defined.file), symbol=show(GOT_SYMBOL)
+        )
     define_if_used(
         graph, GOT_SYMBOL, (tables.got_plt if target.got_base_is_slots else tables.got).id
     )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
     from fitlink.passes.layout.addresses import Layout
     from fitlink.passes.layout.far_data.distances import Distances
-    from fitlink.passes.layout.far_data.move import Block
+    from fitlink.passes.layout.far_data.move import MovableData
     from fitlink.synthetic.contents import TableContents
 
 
@@ -21,7 +21,7 @@ class Reach:
         self.contents = contents
         self.target = contents.target
         self.outputs = contents.outputs
-        self.moved: list[Block] = []
+        self.moved: list[MovableData] = []
 
     def measure(self) -> Distances:
         from fitlink.passes.layout.far_data.distances import Distances
@@ -66,7 +66,7 @@ class Reach:
 
         distances = self.measure().by_kind()
         if at_risk:
-            outcome.add(messages.explain_overreach(distances, layout))
+            outcome.add(messages.explain_out_of_range(distances, layout))
         if options.reports:
             outcome.parts += messages.report_parts(distances, self.moved, layout)
         if options.far_script:

@@ -1,4 +1,4 @@
-"""Putting reach into words: the error, the report's headroom, and a script for other linkers."""
+"""The error for relocations out of range, the report of headroom, and a script for far data."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from fitlink.passes.layout.addresses import Layout
     from fitlink.passes.layout.far_data.distances import Distance
-    from fitlink.passes.layout.far_data.move import Block
+    from fitlink.passes.layout.far_data.move import MovableData
 
 MOST_LISTED = 5
 HEADROOM_KEYS = ("type", "from", "to", "distance", "bytes_left")
@@ -28,7 +28,7 @@ MOVED_KEYS = ("section", "output", "size", "reason")
 NEXT_PAGE = ". = ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1));"
 
 
-def explain_overreach(distances: list[Distance], layout: Layout) -> list[Diagnostic]:
+def explain_out_of_range(distances: list[Distance], layout: Layout) -> list[Diagnostic]:
     """Blame the worst relocation, and what lies between its ends.
 
     One that spans little of the image has some other fault, and gets the ordinary message.
@@ -67,7 +67,9 @@ def explain_overreach(distances: list[Distance], layout: Layout) -> list[Diagnos
     ]
 
 
-def report_parts(distances: list[Distance], moved: list[Block], layout: Layout) -> Iterator[Part]:
+def report_parts(
+    distances: list[Distance], moved: list[MovableData], layout: Layout
+) -> Iterator[Part]:
     explainer = Explainer(layout.target)
     tightest = []
     for each in distances:
@@ -148,7 +150,7 @@ def _advice(largest: bytes, layout: Layout) -> Iterator[str]:
         yield "or split it into shared libraries"
 
 
-def far_script(moved: list[Block]) -> str:
+def far_script(moved: list[MovableData]) -> str:
     """The script with which GNU ld and lld move the same sections."""
     rules: dict[bytes, dict[str, None]] = {}
     for block in moved:

@@ -31,7 +31,7 @@ AT_THE_EDGE = "short relocations reach only its start"
 LARGE = "it is marked as large"
 
 
-class Block:
+class MovableData:
     """What moves as one: an orphan output section, or one input section of the default layout."""
 
     def __init__(self, home: OutputSection, sections: list[SectionHandle]) -> None:
@@ -49,7 +49,7 @@ class Block:
         return self.home.name if self.whole else self.sections[0].name
 
 
-def move_far_data(layout: Layout, distances: Distances | None) -> list[Block]:
+def move_far_data(layout: Layout, distances: Distances | None) -> list[MovableData]:
     """Edit the layout's statements, and return what was moved.
 
     Without `distances` everything is in reach, and only what the compiler marked as large moves.
@@ -84,8 +84,8 @@ def move_far_data(layout: Layout, distances: Distances | None) -> list[Block]:
     return moved
 
 
-def _blocks_of(section: OutputSection, layout: Layout) -> Iterator[Block]:
-    """Whatever a user has placed stays, and so does what symbols or RELRO bound."""
+def _blocks_of(section: OutputSection, layout: Layout) -> Iterator[MovableData]:
+    """What may move. That excludes what a user has placed, and what symbols or RELRO enclose."""
     protected = (layout.state.relro_start or 0) <= section.address < (layout.state.relro_end or 0)
     plain = section.type in (elf.SHT_PROGBITS, elf.SHT_NOBITS) and not section.flags & elf.SHF_TLS
     bounded = len(section.rules) < len(section.commands)
@@ -97,14 +97,14 @@ def _blocks_of(section: OutputSection, layout: Layout) -> Iterator[Block]:
         for number in rule.members.to_list()
     ]
     if section.orphan:
-        yield Block(section, members)
+        yield MovableData(section, members)
         return
     for member in members:
         if member.file.number and not member.state & (UNMOVABLE_STATES | kinds.KEPT):
-            yield Block(section, [member])
+            yield MovableData(section, [member])
 
 
-def _choose(blocks: list[Block], distances: Distances, size: int, reach: int) -> None:
+def _choose(blocks: list[MovableData], distances: Distances, size: int, reach: int) -> None:
     """Move the largest first, until the near area of `size` bytes has room to spare."""
     blocks = [block for block in blocks if not block.flags & UNMOVABLE_FLAGS]
     for block in blocks:
@@ -121,7 +121,7 @@ def _choose(blocks: list[Block], distances: Distances, size: int, reach: int) ->
         block.reason = AT_THE_EDGE if block.size - block.near_part >= WORTH_MOVING else ""
 
 
-def _rank(block: Block) -> tuple[bool, bool, bool, bool]:
+def _rank(block: MovableData) -> tuple[bool, bool, bool, bool]:
     """Code comes early, since the unwind tables must reach it. Equal permissions are adjacent."""
     return (
         block.reason != AT_THE_EDGE,
@@ -131,14 +131,16 @@ def _rank(block: Block) -> tuple[bool, bool, bool, bool]:
     )
 
 
-def far_name(block: Block) -> bytes:
+def far_name(block: MovableData) -> bytes:
     """The output section that a moved block is in."""
     if block.whole:
         return block.name
     return (b".edge" if block.reason == AT_THE_EDGE else b".far") + block.home.name
 
 
-def _far_statements(moved: list[Block], layout: Layout) -> Iterator[Assignment | OutputSection]:
+def _far_statements(
+    moved: list[MovableData], layout: Layout
+) -> Iterator[Assignment | OutputSection]:
     """Each set of permissions gets pages, and so a segment, of its own."""
     leaving = {block.sections[0].id for block in moved if not block.whole}
     for home in {block.home for block in moved if not block.whole}:

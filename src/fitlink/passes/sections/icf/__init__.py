@@ -3,9 +3,9 @@
 Two sections are alike if their bytes, relocations and unwind records agree, and what they refer to
 is alike in turn. That is a greatest fixed point, so functions that call one another fold too.
 
-    candidates    which sections may fold, and have a twin at first sight
+    candidates    which sections may fold, and share a quick hash with another
     significance  which of those must keep an address of their own
-    likeness      all that two of them must have in common
+    keys          all that two of them must have in common, as bytes
     partition     the classes of sections that are alike
     merging       keeps one of each class, and points the others' symbols at it
 """
@@ -15,7 +15,7 @@ from __future__ import annotations
 from fitlink.diagnostics import show, warning
 from fitlink.model.handles import find_symbol
 from fitlink.passes.sections.icf.candidates import Candidates
-from fitlink.passes.sections.icf.likeness import Likeness
+from fitlink.passes.sections.icf.keys import KeyBuilder
 from fitlink.passes.sections.icf.merging import Merging
 from fitlink.passes.sections.icf.partition import Partition
 from fitlink.passes.sections.icf.significance import Significance
@@ -41,7 +41,7 @@ def fold_identical(
         else:
             outcome.add([warning("keep-unique", f"--keep-unique: {show(name)} is not defined")])
     Significance(candidates, options).find()
-    Likeness(candidates).describe()
+    KeyBuilder(candidates).build()
     Partition(candidates).refine()
     merging = Merging(candidates)
     merging.merge(outputs)

@@ -5,20 +5,20 @@ from fitlink.native.threads cimport Task
 from fitlink.native.types cimport Index, Indices, Span, starts_with, u32
 from fitlink.targets.relocate cimport Relocator, SiteRef
 
-# A section of the output, and the stretch of it within which sections may change places.
+# An input section. It may fold only into one with the same `fold_scope`.
 cdef struct Entry:
     Index section
-    Index home
-    u32 sketch          # a hash of a little of it, or 0 if it may not fold
+    Index fold_scope
+    u32 quick_hash      # of its size and first bytes, or 0 if it may not fold
 
 # A section that may have a twin.
 cdef struct Node:
-    Span likeness       # all that a twin must share, but for what `edges` lead to
+    Span key            # all that a twin must share, but for what `edges` lead to
     Indices edges       # the nodes that it refers to
     Index edge_count
     u32 digest
     Index section
-    Index home
+    Index fold_scope
     Index group         # its class so far
     bint distinct       # its address is significant
 

@@ -1,4 +1,4 @@
-"""The sections that may fold. Most have no twin, and a glance at each is enough to tell.
+"""The sections that may fold. A hash of a few bytes shows that most have no twin.
 
 Only sections with a compiler's own names are taken. One that a programmer named, or that a script
 keeps, may be a row of a table or a piece of .init, and then its place matters more than its bytes.
@@ -37,7 +37,7 @@ from fitlink.targets.base import Target
 
 BATCH = cython.declare(Index, 1024)
 LOOK_AHEAD = cython.declare(Index, 8)
-GLANCE = cython.declare(u64, 64)
+SAMPLE_SIZE = cython.declare(u64, 64)
 LARGEST = cython.declare(u64, 64 << 20)
 SALT = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 
@@ -48,19 +48,21 @@ class Candidates(Task):
         self.graph = graph = self.relocator.graph
         self.implicit_addends = target.implicit_addends
         self.entries: Vector
-        home: Index = 0
+        fold_scope: Index = 0
         for output in outputs:
-            home += 1
-            for command in output.commands if output.allocated else ():
+            fold_scope += 1
+            if not output.allocated:
+                continue
+            for command in output.commands:
                 # Nothing may cross a script's symbol, which could be a bound of what is copied.
                 if not isinstance(command, Rule):
-                    home += 1
+                    fold_scope += 1
                     continue
                 members: Members = command.members
                 for i in range(members.ids.count):
                     entry = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
                     number = index_at(cython.address(members.ids), i)
-                    cython.cast(EntryRef, entry)[0] = Entry(number, home, 0)
+                    cython.cast(EntryRef, entry)[0] = Entry(number, fold_scope, 0)
         self.run_in_batches(self.entries.count, BATCH, graph.thread_pool)
         self.choose_nodes()
 
@@ -77,13 +79,13 @@ class Candidates(Task):
             if not self.may_fold(section):
                 continue
             shape: u64 = section.size << 32 | section.relocation_count
-            sample: u64 = entries[i].home
+            sample: u64 = entries[i].fold_scope
             # Where the bytes hold addends, twins may differ in them.
             if not (self.implicit_addends and section.relocation_count):
                 sample |= (
-                    cython.cast(u64, hash_bytes(section.data, min(section.size, GLANCE))) << 32
+                    cython.cast(u64, hash_bytes(section.data, min(section.size, SAMPLE_SIZE))) << 32
                 )
-            entries[i].sketch = fold(shape ^ SALT, sample + SALT) | 1
+            entries[i].quick_hash = fold(shape ^ SALT, sample + SALT) | 1
         return 0
 
     def may_fold(self, section: SectionRef) -> cython.bint:
@@ -113,19 +115,19 @@ class Candidates(Task):
         )
 
     def choose_nodes(self) -> cython.int:
-        """Make a node of each section that shares its sketch with another."""
+        """Make a node of each section that shares its quick_hash with another."""
         arena, entries = self.graph.arena, cython.cast(EntryRef, self.entries.data)
         keys = cython.cast(Words, arena.allocate(self.entries.count * cython.sizeof(u64)))
         count: Index = 0
         for i in range(self.entries.count):
-            keys[count] = cython.cast(u64, entries[i].sketch) << 32 | i
-            count += entries[i].sketch != 0
+            keys[count] = cython.cast(u64, entries[i].quick_hash) << 32 | i
+            count += entries[i].quick_hash != 0
         keys = sort_by_high_half(arena, keys, count)
         self.count = count
         for i in range(count):
             as_before: cython.bint = i and keys[i - 1] >> 32 == keys[i] >> 32
             if not as_before and (i + 1 == count or keys[i + 1] >> 32 != keys[i] >> 32):
-                entries[cython.cast(Index, keys[i])].sketch = 0
+                entries[cython.cast(Index, keys[i])].quick_hash = 0
                 self.count -= 1
 
         self.nodes = cython.cast(NodeRef, arena.allocate((self.count + 1) * cython.sizeof(Node)))
@@ -133,11 +135,11 @@ class Candidates(Task):
         self.node_of = cython.cast(Indices, arena.allocate(size))
         number: Index = 0
         for i in range(self.entries.count):
-            if entries[i].sketch:
+            if entries[i].quick_hash:
                 number += 1
                 self.node_of[entries[i].section] = number
                 self.nodes[number].section = entries[i].section
-                self.nodes[number].home = entries[i].home
+                self.nodes[number].fold_scope = entries[i].fold_scope
         return 0
 
 

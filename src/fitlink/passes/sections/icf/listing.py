@@ -1,4 +1,4 @@
-"""Telling what was folded: for --print-icf-sections, and as a part of the reports."""
+"""Listing what was folded: for --print-icf-sections, and as a part of the reports."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Sorting nodes into classes of twins, by partition refinement.
 
-Nodes start in one class for each likeness. A class then splits if its members' edges lead to
+Nodes start in one class for each key. A class then splits if its members' edges lead to
 different classes. Only nodes with an edge to one that has just moved are looked at again, and the
 largest part of a class stays where it is, so a long chain of calls costs no more than its length.
 Hashes only find what to compare: no two nodes are taken for twins on the strength of one.
@@ -103,7 +103,7 @@ class Partition:
 
     @cython.cfunc
     def index_users(self) -> cython.int:
-        """Turn the edges round. A node that is alone in its class has no need to hear of moves."""
+        """Reverse the edges. A node that is alone in its class cannot split, so it needs none."""
         starts = self.first_user
         for number in range(1, self.count + 1):
             node = self.nodes + number
@@ -123,7 +123,7 @@ class Partition:
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def find_twins(self, by_likeness: cython.bint) -> cython.void:
+    def find_twins(self, by_key: cython.bint) -> cython.void:
         mask: u64 = 1
         while mask < 2 * cython.cast(u64, self.pending_count):
             mask = 2 * mask + 1
@@ -131,16 +131,16 @@ class Partition:
         for i in range(self.pending_count):
             if i + LOOK_AHEAD < self.pending_count:
                 ahead = self.nodes + self.pending[i + LOOK_AHEAD]
-                prefetch(ahead.likeness.data + (0 if by_likeness else ahead.likeness.size))
+                prefetch(ahead.key.data + (0 if by_key else ahead.key.size))
             number = self.pending[i]
             node = self.nodes + number
-            if not by_likeness:
+            if not by_key:
                 node.digest = self.hash_edges(node)
             position: u64 = node.digest & mask
             while self.slots[position]:
                 other = self.nodes + self.slots[position]
                 if other.digest == node.digest and (
-                    _look_alike(node, other) if by_likeness else self.lead_alike(node, other)
+                    _keys_equal(node, other) if by_key else self.edges_agree(node, other)
                 ):
                     break
                 position = (position + 1) & mask
@@ -158,7 +158,7 @@ class Partition:
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def lead_alike(self, node: NodeRef, other: NodeRef) -> cython.bint:
+    def edges_agree(self, node: NodeRef, other: NodeRef) -> cython.bint:
         if node.group != other.group:
             return False
         for i in range(node.edge_count):
@@ -208,8 +208,6 @@ class Partition:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _look_alike(node: NodeRef, other: NodeRef) -> cython.bint:
-    size = node.likeness.size
-    return size == other.likeness.size and not compare_bytes(
-        node.likeness.data, other.likeness.data, size
-    )
+def _keys_equal(node: NodeRef, other: NodeRef) -> cython.bint:
+    size = node.key.size
+    return size == other.key.size and not compare_bytes(node.key.data, other.key.data, size)

@@ -59,7 +59,7 @@ class Significance(Task):
         graph = self.graph
         self.run(len(graph.files), graph.thread_pool)
         self.has_roles = True
-        if self.needs_references:  # Otherwise the roles have said it all.
+        if self.needs_references:  # Otherwise the roles alone decide.
             self.run(len(graph.files), graph.thread_pool)
         for i in range(graph.globals.count):
             symbol = graph.symbols + index_at(cython.address(graph.globals), i)
@@ -107,7 +107,7 @@ class Significance(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def read_list(self, file: ObjectRef, header: HeaderRef) -> cython.int:
-        """It holds the symbols' indexes, in ULEB128."""
+        """.llvm_addrsig holds the symbols' indexes, in ULEB128."""
         contents = cython.declare(Span)
         contents_of(cython.address(file.view), header, cython.address(contents))
         index: u64 = 0
@@ -179,7 +179,7 @@ class Significance(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def is_switch_table(self, number: Index) -> cython.int:
-        """It has no name, and points only into the middle of functions, or to itself."""
+        """One has no name, and points only into the middle of functions or to itself."""
         section = self.graph.sections + number
         found: cython.bint = False
         for i in range(section.relocation_count):
@@ -233,7 +233,7 @@ def _is_virtual_table(name: Bytes) -> cython.bint:
 @cython.nogil
 @cython.exceptval(check=False)
 def _find_list(file: ObjectRef) -> HeaderRef:
-    """It is near the end. A tool that renumbers the symbols without knowing of it unlinks it."""
+    """Find .llvm_addrsig. A tool that renumbers symbols without updating it clears its sh_link."""
     found: HeaderRef = cython.NULL
     for distance in range(1, file.view.section_count):
         header = file.view.headers + file.view.section_count - distance

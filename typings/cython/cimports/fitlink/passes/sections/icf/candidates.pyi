@@ -10,16 +10,16 @@ from fitlink.passes.sections.icf.candidates import Candidates as Candidates
 
 class Entry(Struct):
     section: Index
-    home: Index
-    sketch: int
+    fold_scope: Index
+    quick_hash: int
 
 class Node(Struct):
-    likeness: Span
+    key: Span
     edges: Indices
     edge_count: Index
     digest: int
     section: Index
-    home: Index
+    fold_scope: Index
     group: Index
     distinct: int
 

@@ -1,6 +1,6 @@
-"""Writing down all that a section's twin must share with it, as a string of bytes.
+"""Building each section's key: the bytes that must be equal for two sections to fold.
 
-The string holds the section's contents, unwind records and relocations. A reference to a section
+The key holds the section's contents, unwind records and relocations. A reference to a section
 that may itself fold is left open, as an edge. Any other is spelled out, and so is one that could
 tell a distinct section from its twins.
 """
@@ -27,7 +27,7 @@ from cython.cimports.fitlink.passes.sections.icf.candidates import (
     is_call,
     is_inner_label,
 )
-from cython.cimports.fitlink.passes.sections.icf.likeness import Draft, DraftRef, Extent
+from cython.cimports.fitlink.passes.sections.icf.keys import Extent, KeyBuffer, KeyBufferRef
 from cython.cimports.fitlink.targets.relocate import (
     Relocator,
     Site,
@@ -48,43 +48,43 @@ BY_SECTION = cython.declare(u64, 0x3_0000_0000)
 
 @cython.final
 @cython.cclass
-class Likeness(Task):
+class KeyBuilder(Task):
     candidates: Candidates
     relocator: Relocator
     graph: Graph
-    drafts: DraftRef
+    buffers: KeyBufferRef
 
     def __init__(self, candidates: Candidates) -> None:
         self.candidates = candidates
         self.relocator = candidates.relocator
         self.graph = candidates.graph
 
-    def describe(self) -> None:
-        size: u64 = self.graph.thread_pool.size * cython.sizeof(Draft)
-        self.drafts = cython.cast(DraftRef, self.graph.arena.allocate(size))
+    def build(self) -> None:
+        size: u64 = self.graph.thread_pool.size * cython.sizeof(KeyBuffer)
+        self.buffers = cython.cast(KeyBufferRef, self.graph.arena.allocate(size))
         self.run_in_batches(self.candidates.count + 1, BATCH, self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        draft, nodes = self.drafts + worker, self.candidates.nodes
+        buffer, nodes = self.buffers + worker, self.candidates.nodes
         for number in range(max(first, 1), end):
             if number + 3 * LOOK_AHEAD < end:
                 self.look_ahead(nodes + number)
-            node = draft.node = nodes + number
-            draft.text.count = draft.edges.count = 0
-            self.add_node(draft)
-            size: u64 = draft.edges.count * cython.sizeof(Index)
-            # One allocation holds the string, and then the edges.
-            self.add_bytes(draft, draft.edges.data, size)
-            kept = self.graph.arena.copy(draft.text.data, draft.text.count)
-            node.likeness = Span(kept, draft.text.count - size)
+            node = buffer.node = nodes + number
+            buffer.text.count = buffer.edges.count = 0
+            self.add_node(buffer)
+            size: u64 = buffer.edges.count * cython.sizeof(Index)
+            # One allocation holds the key, and then the edges.
+            self.add_bytes(buffer, buffer.edges.data, size)
+            kept = self.graph.arena.copy(buffer.text.data, buffer.text.count)
+            node.key = Span(kept, buffer.text.count - size)
             node.edges, node.edge_count = (
-                cython.cast(Indices, kept + node.likeness.size),
-                draft.edges.count,
+                cython.cast(Indices, kept + node.key.size),
+                buffer.edges.count,
             )
-            node.digest = hash_bytes(kept, node.likeness.size)
+            node.digest = hash_bytes(kept, node.key.size)
         return 0
 
     @cython.cfunc
@@ -117,46 +117,46 @@ class Likeness(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def add_node(self, draft: DraftRef) -> cython.int:
-        section = self.graph.sections + draft.node.section
-        self.add_pair(draft, draft.node.home, section.flags & ~elf.SHF_GROUP)
-        self.add_extent(draft, section, Extent(0, section.size, 0, section.relocation_count))
+    def add_node(self, buffer: KeyBufferRef) -> cython.int:
+        section = self.graph.sections + buffer.node.section
+        self.add_pair(buffer, buffer.node.fold_scope, section.flags & ~elf.SHF_GROUP)
+        self.add_extent(buffer, section, Extent(0, section.size, 0, section.relocation_count))
         position = section.frames
         while position:
             frame = self.frame(section, position)
-            self.add_frame(draft, frame)
-            self.add_frame(draft, self.frame(section, frame.cie))
+            self.add_frame(buffer, frame)
+            self.add_frame(buffer, self.frame(section, frame.cie))
             position = frame.next
         dependent = section.dependents
         while dependent:
             row = self.graph.sections + dependent
             if row.state & kinds.LIVE and row.flags & elf.SHF_ALLOC:
-                self.add_extent(draft, row, Extent(0, row.size, 0, row.relocation_count))
+                self.add_extent(buffer, row, Extent(0, row.size, 0, row.relocation_count))
             dependent = row.sibling
         return 0
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def add_frame(self, draft: DraftRef, frame: FrameRef) -> cython.int:
-        """The zeros at its end may be padding, which depends on its neighbours."""
+    def add_frame(self, buffer: KeyBufferRef, frame: FrameRef) -> cython.int:
+        """Trailing zeros are left out: they may be padding, which depends on the next record."""
         section = self.graph.sections + frame.section
         start: u64 = frame.offset + FRAME_HEAD
         size: u64 = frame.size - FRAME_HEAD
         while size and not section.data[start + size - 1]:
             size -= 1
         extent = Extent(start, size, frame.first_relocation, frame.relocation_count)
-        return self.add_extent(draft, section, extent)
+        return self.add_extent(buffer, section, extent)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def add_extent(self, draft: DraftRef, section: SectionRef, extent: Extent) -> cython.int:
-        self.add_pair(draft, extent.size, extent.relocation_count)
-        start: u64 = draft.text.count
-        self.add_bytes(draft, section.data + extent.start, extent.size)
+    def add_extent(self, buffer: KeyBufferRef, section: SectionRef, extent: Extent) -> cython.int:
+        self.add_pair(buffer, extent.size, extent.relocation_count)
+        start: u64 = buffer.text.count
+        self.add_bytes(buffer, section.data + extent.start, extent.size)
         padding: u64 = 0
-        self.add_bytes(draft, cython.address(padding), -extent.size % cython.sizeof(Index))
+        self.add_bytes(buffer, cython.address(padding), -extent.size % cython.sizeof(Index))
         relocations = section.relocations + extent.first_relocation
         for i in range(extent.relocation_count):
             prefetch(self.graph.symbols + symbol_of(self.graph, section, relocations + i))
@@ -170,16 +170,16 @@ class Likeness(Task):
             read_site(self.relocator, here, section, extent.first_relocation + i)
             offset: u64 = site.offset - extent.start
             if self.candidates.implicit_addends and fits(offset, site.howto.size, extent.size):
-                encode(site.howto, draft.text.data + start + offset, 0)
-            self.add_pair(draft, offset, site.relocation.type)
-            self.add_target(draft, here)
+                encode(site.howto, buffer.text.data + start + offset, 0)
+            self.add_pair(buffer, offset, site.relocation.type)
+            self.add_target(buffer, here)
         return 0
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def add_target(self, draft: DraftRef, site: SiteRef) -> cython.int:
+    def add_target(self, buffer: KeyBufferRef, site: SiteRef) -> cython.int:
         symbol = site.symbol
         target = self.graph.sections + symbol.section
         name: u64 = BY_SECTION | symbol.section
@@ -198,11 +198,11 @@ class Likeness(Task):
             name, value = BY_SECTION | target.pieces.holder, address_of(self.graph, symbol)
             if symbol.type == elf.STT_SECTION and site.howto.subject == kinds.SYMBOL:
                 value, addend = target_address(self.relocator, symbol, site.addend), 0
-        elif node and not self.tells_apart(draft.node, site, self.candidates.nodes + node):
+        elif node and not self.tells_apart(buffer.node, site, self.candidates.nodes + node):
             name = AS_EDGE
-            push_index(self.graph.arena, cython.address(draft.edges), node)
-        self.add_bytes(draft, cython.address(name), cython.sizeof(u64))
-        return self.add_pair(draft, value, addend)
+            push_index(self.graph.arena, cython.address(buffer.edges), node)
+        self.add_bytes(buffer, cython.address(name), cython.sizeof(u64))
+        return self.add_pair(buffer, value, addend)
 
     @cython.cfunc
     @cython.inline
@@ -218,17 +218,17 @@ class Likeness(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def add_pair(self, draft: DraftRef, first: u64, second: u64) -> cython.int:
-        self.add_bytes(draft, cython.address(first), cython.sizeof(u64))
-        return self.add_bytes(draft, cython.address(second), cython.sizeof(u64))
+    def add_pair(self, buffer: KeyBufferRef, first: u64, second: u64) -> cython.int:
+        self.add_bytes(buffer, cython.address(first), cython.sizeof(u64))
+        return self.add_bytes(buffer, cython.address(second), cython.sizeof(u64))
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def add_bytes(self, draft: DraftRef, data: cython.p_void, size: u64) -> cython.int:
-        if draft.text.count + size > draft.text.capacity:
-            self.graph.arena.grow(cython.address(draft.text), 1, size)
-        copy_bytes(draft.text.data + draft.text.count, data, size)
-        draft.text.count += size
+    def add_bytes(self, buffer: KeyBufferRef, data: cython.p_void, size: u64) -> cython.int:
+        if buffer.text.count + size > buffer.text.capacity:
+            self.graph.arena.grow(cython.address(buffer.text), 1, size)
+        copy_bytes(buffer.text.data + buffer.text.count, data, size)
+        buffer.text.count += size
         return 0
