@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-EVERY_LINK = ["cli.ld", "driver"]
+EVERY_LINK = ["cli.ld", "driver.image"]
 SOME_LINKS = [
     "elf.image",
     "passes.inputs.needed_libraries",

@@ -13,7 +13,7 @@ import fitlink
 from fitlink import containers
 from fitlink.diagnostics import demangle
 from fitlink.files import Outputs
-from fitlink.passes.inputs.load import Loader
+from fitlink.passes.inputs.search_paths import Finder
 from fitlink.passes.messages import source_lines
 
 START = ".globl _start\n_start: ret\n"
@@ -46,7 +46,7 @@ def test_a_large_input_is_mapped_only_on_request(map_inputs, monkeypatch):
     large = compile_("a.s", START)
     os.truncate(large, 3 << 30)
     seen = []
-    monkeypatch.setattr(Loader, "check_unchanged", lambda _: seen.append(is_mapped(large)))
+    monkeypatch.setattr(Finder, "check_unchanged", lambda _: seen.append(is_mapped(large)))
     assert fitlink.link([large], map_inputs=map_inputs).read(".text") == b"\xc3"
     assert seen == [map_inputs]
 
@@ -56,7 +56,7 @@ def test_a_large_input_is_mapped_only_on_request(map_inputs, monkeypatch):
 )
 def test_an_error_does_not_hold_its_link(mistake):
     def links():
-        return sum(isinstance(each, Loader) for each in gc.get_objects())
+        return sum(isinstance(each, Finder) for each in gc.get_objects())
 
     program = compile_("a.s", START)
     write("cut.o", Path(program).read_bytes()[:-70])

@@ -73,7 +73,7 @@ def test_every_truncation_of_an_object_names_it():
         ("absent.o", "absent.o: cannot read: No such file"),
         ("@absent", "absent: cannot read"),
         (".", "cannot read: Is a directory"),
-        ("--kernel=k", "these inputs are ELF"),
+        ("--kernel=k", "ELF inputs cannot be combined with --kernel=k"),
     ],
 )
 def test_bad_arguments(word, message):

@@ -6,14 +6,14 @@ from support import ROOT, run
 
 import fitlink
 from fitlink.model.options import Options
-from fitlink.model.options.link_kinds import RELOCATABLE, VISA
+from fitlink.model.options.accepted import RELOCATABLE, VISA
 
 SAMPLES = sorted((ROOT / "tests/visa/samples").glob("*.isa"))
 
 
 @pytest.mark.parametrize("kind", [RELOCATABLE, VISA])
 def test_the_tables_name_real_fields(kind):
-    assert [field for field in kind.fields if not hasattr(Options(), field)] == []
+    assert [field for field in kind.names.split() if not hasattr(Options(), field)] == []
 
 
 @pytest.mark.parametrize(

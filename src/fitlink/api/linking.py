@@ -13,6 +13,7 @@ from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.model.options import Input, Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.passes.inputs.search_paths import Finder
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -113,13 +114,11 @@ def link_with_options(options: Options) -> Outcome:
     """Link, and let go of the link's memory, whether it succeeds or fails."""
     outcome = Outcome(options)
     try:
-        run_link(options, outcome)
+        run_link(Finder(options), outcome)
         return outcome
     except LinkError as failure:
         diagnostics = [*outcome.diagnostics, *failure.diagnostics]
         _forget_frames(failure)
-    finally:
-        outcome.release()
     del outcome
     raise LinkError(*diagnostics)  # Not in the handler, where the other would be its context.
 

@@ -8,6 +8,8 @@ from fitlink import targets
 from fitlink.diagnostics import show
 from fitlink.model.graph import Graph
 from fitlink.model.options.table import KEYWORDS, OPTIONS
+from fitlink.model.statements import Script
+from fitlink.passes.inputs.effective_options import effective_options
 from fitlink.passes.sections.join_scripts import default_statements
 from fitlink.script.render import render_sections
 
@@ -63,9 +65,9 @@ def help_text() -> str:
 
 def default_script(options: Options) -> str:
     """Build tools cut the script out from between the two rules."""
-    import copy
-
     machine = targets.EMULATIONS.get(options.emulation or b"", targets.DEFAULT)
-    target = targets.make_target(machine, Graph(), copy.copy(options))
-    script = render_sections(default_statements(target.options, target))
+    graph = Graph()
+    options = effective_options(options, Script(), machine, graph)
+    target = targets.target_class(*machine)(graph, options)
+    script = render_sections(default_statements(options, target))
     return f"using internal linker script:\n{RULE}\nENTRY(_start)\n{script}{RULE}"

@@ -9,10 +9,13 @@ import sys
 from fitlink.cli.printing import print_diagnostics
 from fitlink.cli.process import run_command
 from fitlink.diagnostics import LinkError
+from fitlink.driver import run_link
 from fitlink.files import encode_path
 from fitlink.model.options import Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.passes.inputs.search_paths import Finder
+from fitlink.passes.output.destinations import remove_results
 from fitlink.version import BANNER
 
 
@@ -23,39 +26,34 @@ def main(arguments: list[str] | None = None) -> None:
     options.map_inputs = True
     options.default_output = b"a.out"
     outcome = Outcome(options)
-    status = run_command(lambda: _run(words, outcome), lambda: _abandon(outcome))
-    posix._exit(status)  # The kernel frees memory faster than the interpreter would.
+    finder = Finder(options)
+    status = run_command(lambda: _run(words, finder, outcome), lambda: _abandon(finder, outcome))
+    posix._exit(status)  # The kernel frees the finder's memory faster than the interpreter would.
 
 
-def _run(arguments: list[str], outcome: Outcome) -> int:
-    options = outcome.options
+def _run(arguments: list[str], finder: Finder, outcome: Outcome) -> int:
+    options = finder.options
     try:
         parse_arguments([encode_path(argument) for argument in arguments], options)
         if _answer_queries(options):
             return 0
-        from fitlink.driver import run_link
-
         if options.plan is None:
-            run_link(options, outcome)
+            run_link(finder, outcome)
         else:
             from fitlink.cli.progress import progress_bar
 
-            with progress_bar() as options.progress:
-                run_link(options, outcome)
+            with progress_bar() as outcome.progress:
+                run_link(finder, outcome)
     except LinkError as refusal:
         outcome.diagnostics += refusal.diagnostics
     _print(outcome)
     return int(any(diagnostic.severity == "error" for diagnostic in outcome.diagnostics))
 
 
-def _abandon(outcome: Outcome) -> None:
+def _abandon(finder: Finder, outcome: Outcome) -> None:
     """End a link whose input was cut short, and name that input if it can be found."""
-    from fitlink.passes.inputs.search_paths import Finder
-    from fitlink.passes.output.destinations import remove_results
-
-    if isinstance(inputs := outcome.state, Finder):
-        remove_results(outcome)
-        inputs.check_unchanged()
+    remove_results(outcome)
+    finder.check_unchanged()
 
 
 def _answer_queries(options: Options) -> bool:

@@ -7,37 +7,30 @@ sections that a script names go through the layout engine, and all others go int
 from __future__ import annotations
 
 from fitlink.diagnostics import error, show
-from fitlink.driver.prepare import choose_target, inspect_objects
+from fitlink.driver.stages import Resolved, resolve, select, stop_on_problems
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, add_section, find_symbol
 from fitlink.model.members import Members
-from fitlink.model.options.link_kinds import RELOCATABLE
 from fitlink.model.statements import DISCARD, OutputSection, Rule, Selector
-from fitlink.passes import complain
 from fitlink.passes.layout.addresses import Layout
 from fitlink.passes.layout.check_permissions import check_stack_notes
 from fitlink.passes.layout.link_order import follow_link_order
-from fitlink.passes.objects.link_warnings import link_warnings
-from fitlink.passes.objects.parse import parse_objects
 from fitlink.passes.output.headers import OutputFile, part_of, replace_contents
-from fitlink.passes.output.sink import write_output
+from fitlink.passes.output.sink import Sink
 from fitlink.passes.output.write import Writer
 from fitlink.passes.relocatable.groups import Groups
 from fitlink.passes.relocatable.unscripted_sections import Bins
-from fitlink.passes.sections.gc_sections import collect_garbage
 from fitlink.passes.sections.join_scripts import compose
-from fitlink.passes.sections.match import gather_members, match_sections
+from fitlink.passes.sections.match import gather_members
 from fitlink.passes.sections.orphans import place_orphans, report_orphans
 from fitlink.passes.sections.output_sections import number_outputs, sort_members, update_attributes
-from fitlink.passes.symbols.entry import named_roots
 from fitlink.passes.symbols.exports import hide_excluded
 from fitlink.passes.symbols.linker_symbols import Bounds, Declarations
+from fitlink.reports.requests import Reports
 from fitlink.script.default import section, take
 from fitlink.script.evaluator import symbols_in
 from fitlink.synthetic.contents import Filled
-from fitlink.synthetic.eh_frame import EhFrame
-from fitlink.synthetic.sections import SyntheticSections
 from fitlink.synthetic.symbol_entries import EntryWriter
 from fitlink.synthetic.symtab import restore_default_versions
 
@@ -45,8 +38,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
+    from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Script
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.layout.segments import Segments
     from fitlink.synthetic.emitted_relocations import RelocationTables
     from fitlink.synthetic.section_table import SectionTable
@@ -57,32 +51,24 @@ BYTECODE = b".gnu.lto_* .gnu.debuglto_* .llvm.lto"
 INSERTION_POINTS = (b".text", b".rodata", b".data", b".bss")
 
 
-def link_relocatable(inputs: Loader) -> Layout:
-    """Return the layout. If a map is wanted, it includes the bins."""
-    graph, script, options, outcome = inputs.graph, inputs.script, inputs.options, inputs.outcome
+def link_relocatable(inputs: Inputs, outcome: Outcome) -> None:
     _refuse_conflicts(inputs)
-    target = choose_target(inputs)
-    tables = SyntheticSections(graph, target)
+    with Reports(inputs, outcome) as reports:
+        reports.layout = _link(resolve(inputs, outcome), outcome)
+
+
+def _link(resolved: Resolved, outcome: Outcome) -> Layout:
+    """Return the layout. If a map is wanted, it includes the bins."""
+    inputs, target, tables = resolved.inputs, resolved.target, resolved.tables
+    graph, script, options = inputs.graph, inputs.script, inputs.options
     tables.comment.reserve(0)  # It names the linker of the final link.
-
-    special = parse_objects(inputs.resolver, target, options)
-    outcome.add(link_warnings(graph, special.warnings))
     outcome.add(check_stack_notes(inputs.objects, target))
-    complain.of_definitions(inputs.resolver, target, outcome)
-    inspect_objects(inputs.objects, target, tables)
-    groups = Groups(graph, options.dissolve_groups)
-    outcome.finished("parse")
 
-    rules, named, loose = _match(graph, script, target)
-    declarations = Declarations(target, script)
-    unwind = EhFrame(target, tables, special.sframes)
-    unwind.split()
-    collect_garbage(target, declarations.roots + named_roots(target, script, outcome))
-    while options.gc_sections and (stragglers := groups.stragglers()):
-        collect_garbage(target, stragglers)
+    groups = Groups(graph, options.dissolve_groups)
+    by_priority, named, loose = _compose(script, options, target)
+    selected = select(resolved, by_priority, outcome, lambda: groups.stragglers())
+    rules, declarations, unwind = selected.rules, selected.declarations, selected.eh_frame
     headers = groups.make_sections()
-    complain.of_garbage(graph, outcome)
-    outcome.finished("collect")
 
     gather_members(graph, rules)
     outcome.add(report_orphans(graph, {b"": loose.members}, options))
@@ -108,11 +94,11 @@ def link_relocatable(inputs: Loader) -> Layout:
 
     hide_excluded(graph, options)
     restore_default_versions(graph, inputs.resolver.default_versions)
-    file = ObjectFile(target, outputs, layout.segments, bins, groups)
+    file = ObjectFile(target, outputs, layout.segments, inputs.retained_symbols, bins, groups)
     file.finish(Filled(), 0)
     outcome.finished("tables")
 
-    write_output(file, tables, outcome)
+    Sink(outcome).write(file, tables, lambda: stop_on_problems(target, outcome))
     outcome.finished("write")
     if options.map:
         described = bins.as_statements()
@@ -121,10 +107,9 @@ def link_relocatable(inputs: Loader) -> Layout:
     return layout
 
 
-def _refuse_conflicts(inputs: Loader) -> None:
+def _refuse_conflicts(inputs: Inputs) -> None:
     options, script = inputs.options, inputs.script
-    RELOCATABLE.check(options)
-    if not (options.format or "elf").startswith("elf"):
+    if options.format not in ("", "elf"):
         raise error("bad-option", f"-r cannot be combined with the {options.format} format")
     if libraries := list(inputs.libraries.named.values()):
         message = "a shared library cannot be part of a relocatable object"
@@ -135,13 +120,14 @@ def _refuse_conflicts(inputs: Loader) -> None:
         raise error("bad-option", "-r with --gc-sections needs a symbol to keep", notes=notes)
 
 
-def _match(graph: Graph, script: Script, target: Target) -> tuple[list[Rule], Rule, Rule]:
-    """Return all rules, the last two of which take what the script's leave.
+def _compose(
+    script: Script, options: Options, target: Target
+) -> tuple[list[OutputSection], Rule, Rule]:
+    """Return the output sections as they match, and two rules for what the script's leave.
 
     The first of those is for sections that go into an output section of their name: the script's,
     or one that the linker edits. The second is for the bins.
     """
-    options = target.options
     if script.insertions and not script.replaces_default:
         script.statements += [_at_zero(name) for name in INSERTION_POINTS]
     script.replaces_default = True
@@ -163,7 +149,7 @@ def _match(graph: Graph, script: Script, target: Target) -> tuple[list[Rule], Ru
         rest = take(b"*")
         rest.without_flags = elf.SHF_GROUP
         by_priority.append(section(DISCARD, rest))
-    return match_sections(graph, script, [*by_priority, section(b"", loose)]), named, loose
+    return [*by_priority, section(b"", loose)], named, loose
 
 
 def _at_zero(name: bytes) -> OutputSection:
@@ -224,7 +210,7 @@ def _lay_out(layout: Layout, stand_ins: dict[int, OutputSection]) -> None:
     layout.segments.planned.clear()
 
 
-def _add_stack_note(inputs: Loader, bins: Bins) -> None:
+def _add_stack_note(inputs: Inputs, bins: Bins) -> None:
     chosen = inputs.options.executable_stack
     if chosen is not None or any(file.has_stack_note for file in inputs.objects):
         asked = any(file.needs_executable_stack for file in inputs.objects)
@@ -238,10 +224,11 @@ class ObjectFile(OutputFile):
         target: Target,
         outputs: list[OutputSection],
         segments: Segments,
+        retained_symbols: frozenset[bytes] | None,
         bins: Bins,
         groups: Groups,
     ) -> None:
-        super().__init__(target, outputs, segments)
+        super().__init__(target, outputs, segments, retained_symbols)
         self.bins = bins
         self.groups = groups
 

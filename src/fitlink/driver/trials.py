@@ -10,12 +10,13 @@ Every link whose script lays it out comes through here, so the analysis is impor
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
+from fitlink.driver.image import link_image
+from fitlink.driver.stages import arrange, emit, place, resolve
 from fitlink.elf import constants as elf
 from fitlink.model.handles import find_symbol
-from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
 from fitlink.model.statements import Assignment, flatten
-from fitlink.passes.inputs.load import Loader
+from fitlink.passes.output.sink import Sink
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +24,8 @@ if TYPE_CHECKING:
 
     from fitlink.diagnostics import Diagnostic
     from fitlink.elf.image import Image
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.plan import Plan
-
-    Link = Callable[[Loader, Options, Outcome], None]
 
 STACK_NEEDED = b"__stack_needed"
 MOST_TRIALS = 8
@@ -36,7 +36,6 @@ TRIAL_OPTIONS = {
     "format": "elf",
     "strip": "",
     "discard": "",
-    "retained_symbols": None,
     "far_script": None,
     "out_implib": None,
     "check_sections": False,
@@ -53,9 +52,8 @@ class Sizing:
         self.measures_stack = measures_stack
         self.stack_needed = 0
 
-    def load(self, inputs: Loader) -> None:
-        """Load the inputs of a trial or of the real link, and add what is known so far."""
-        inputs.load()
+    def extend(self, inputs: Inputs, outcome: Outcome) -> None:
+        """Add what is known so far to the inputs of a trial or of the real link."""
         if wants_stack_needed(inputs):
             inputs.script.statements.insert(0, Assignment(STACK_NEEDED, self.stack_needed))
 
@@ -78,7 +76,7 @@ class TrialOutcome(Outcome):
         super().add(each for each in errors if each.code not in PROVISIONAL)
 
 
-def wants_stack_needed(inputs: Loader) -> bool:
+def wants_stack_needed(inputs: Inputs) -> bool:
     """A script or --defsym that sets the symbol is obeyed. PROVIDE is for other linkers."""
     symbol = find_symbol(inputs.graph, STACK_NEEDED)
     if symbol is None or symbol.defined:
@@ -87,22 +85,20 @@ def wants_stack_needed(inputs: Loader) -> bool:
     return not any(one.name == STACK_NEEDED and not one.provide for one in assignments)
 
 
-def link_and_measure(inputs: Loader, link: Link, plan: Plan | None = None) -> None:
-    """Finish a link whose inputs are loaded. The plan, if any, only gives facts about the stack."""
+def link_and_measure(inputs: Inputs, outcome: Outcome, plan: Plan | None = None) -> None:
+    """The plan, if any, only gives facts about the stack."""
     sizing = Sizing(plan, measures_stack=wants_stack_needed(inputs))
-    rounds = Trials(inputs, link, sizing)
+    trials = Trials(inputs, outcome, sizing)
     if sizing.measures_stack:
-        rounds.settle()
-        rounds.finish()
+        trials.settle()
+        trials.finish(lambda: trials.review_stack(is_reserved=True))
     else:
-        link(inputs, inputs.options, inputs.outcome)
-    rounds.review_stack(is_reserved=sizing.measures_stack)
+        link_image(inputs, outcome, lambda: trials.review_stack(is_reserved=False))
 
 
 class Trials:
-    def __init__(self, first: Loader, link: Link, sizing: Sizing) -> None:
-        self.first, self.link, self.sizing = first, link, sizing
-        self.options, self.outcome = first.options, first.outcome
+    def __init__(self, first: Inputs, outcome: Outcome, sizing: Sizing) -> None:
+        self.first, self.options, self.outcome, self.sizing = first, first.options, outcome, sizing
         # They are all that shows the calls of AI Engine code.
         self.needs_relocations = first.machine is not None and first.machine[0] == elf.EM_AIE
 
@@ -111,7 +107,7 @@ class Trials:
             try:
                 trial = self.trial()
             except LinkError:
-                self.finish()  # It fails in the same way, with its warnings and its reports.
+                self.finish(None)  # It fails in the same way, with its warnings and its reports.
                 raise
             differs = self.sizing.revise(trial)
             self.outcome.finished("measure")
@@ -120,27 +116,26 @@ class Trials:
         message = f"the layout and its measurement still differ after {MOST_TRIALS} links"
         raise error("unsettled", message, notes=["does a frame's size depend on the stack's?"])
 
-    def finish(self) -> None:
+    def finish(self, review: Callable[[], None] | None) -> None:
+        """Make the real link."""
         self.outcome.listing.clear()  # Loading says the same again.
         self.outcome.diagnostics.clear()
-        self.link(self.load(self.options, self.outcome), self.options, self.outcome)
+        link_image(self.load(self.outcome), self.outcome, review)
 
     def trial(self) -> Image:
         from fitlink.elf.image import Image
 
-        options = Options()
-        vars(options).update(vars(self.options))
-        outcome = TrialOutcome(options)
-        inputs = self.load(options, outcome)
-        vars(options).update(TRIAL_OPTIONS)  # After the scripts, which may name an output.
-        options.emit_relocations = self.needs_relocations
-        self.link(inputs, options, outcome)
-        outcome.release()
+        outcome = TrialOutcome(self.options)
+        inputs = self.load(outcome)
+        options = inputs.options.replace(**TRIAL_OPTIONS, emit_relocations=self.needs_relocations)
+        inputs.options = outcome.options = options
+        inputs.retained_symbols = None
+        emit(place(arrange(resolve(inputs, outcome), outcome), outcome), Sink(outcome), outcome)
         return Image(outcome.image or b"", "the program")
 
-    def load(self, options: Options, outcome: Outcome) -> Loader:
-        inputs = self.first.again(options, outcome)
-        self.sizing.load(inputs)
+    def load(self, outcome: Outcome) -> Inputs:
+        inputs = self.first.reload(outcome)
+        self.sizing.extend(inputs, outcome)
         return inputs
 
     def review_stack(self, *, is_reserved: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, LinkError, error, show, warning
-from fitlink.driver.prepare import choose_target, lacks_layout
+from fitlink.driver.stages import make_target
 from fitlink.driver.trials import Sizing, Trials, link_and_measure, wants_stack_needed
 from fitlink.plan import Plan, Stack, load_plan
 from fitlink.plan.loading import mistakes_in
@@ -16,41 +16,46 @@ from fitlink.plan.reports import link_parts
 from fitlink.stack import firmware
 
 if TYPE_CHECKING:
-    from fitlink.driver.trials import Link
     from fitlink.elf.image import Image
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.inputs.loaded import Inputs
 
 
-def link_with_plan(inputs: Loader, link: Link) -> None:
-    """Finish a link whose inputs are loaded. A target that needs a plan gets an empty one."""
-    options, outcome = inputs.options, inputs.outcome
+def link_with_plan(inputs: Inputs, outcome: Outcome) -> None:
+    """A target that needs a plan gets an empty one."""
+    options = inputs.options
     source = os.fsdecode(options.plan) if isinstance(options.plan, bytes) else options.plan
     plan = Plan() if source is None else load_plan(source)
-    if not (plan.memory or plan.buffer or lacks_layout(inputs)):
-        link_and_measure(inputs, link, plan)
+    if not (plan.memory or plan.buffer or inputs.lacks_layout):
+        link_and_measure(inputs, outcome, plan)
         return
+
+    def review() -> None:
+        if sizing.planner.failure:
+            raise sizing.planner.failure
+        trials.review_stack(is_reserved=sizing.planner.adapted.has_stack or sizing.measures_stack)
+
     with mistakes_in(plan.path):
-        sizing = PlannedSizing(plan, inputs)
-        rounds = Trials(inputs, link, sizing)
-        rounds.settle()
+        sizing = PlannedSizing(plan, inputs, outcome)
+        trials = Trials(inputs, outcome, sizing)
+        trials.settle()
         outcome.placement = sizing.planner.placement
         if outcome.placement and options.reports:
             outcome.parts += link_parts(outcome.placement)
         sizing.is_settled = True
-        rounds.finish()
-    if sizing.planner.failure:
-        raise sizing.planner.failure
-    rounds.review_stack(is_reserved=sizing.planner.adapted.has_stack or sizing.measures_stack)
+        trials.finish(review)
 
 
 class PlannedSizing(Sizing):
-    def __init__(self, plan: Plan, inputs: Loader) -> None:
-        target, self.options = choose_target(inputs), inputs.options
+    def __init__(self, plan: Plan, inputs: Inputs, outcome: Outcome) -> None:
+        target, self.options = make_target(inputs), inputs.options
         if target.relocator.dynamic:
             message = "a plan's memories are for a static program at a fixed address"
             raise error("bad-option", message, place=plan.path, notes=["link with -static"])
         in_script = wants_stack_needed(inputs)
-        self.planner = Planner(plan, target, inputs.script, has_own_stack=in_script)
+        self.planner = Planner(
+            plan, target, inputs.script, outcome.progress, has_own_stack=in_script
+        )
         limits = self.planner.adapted.limits
         self.stack = stack = limits.stack or Stack()
         # With a limit to go by, measuring is only a check, and --no-stack-check leaves it out.
@@ -61,11 +66,11 @@ class PlannedSizing(Sizing):
         self.is_settled = False
         self.warnings: list[Diagnostic] = []
 
-    def load(self, inputs: Loader) -> None:
-        super().load(inputs)
+    def extend(self, inputs: Inputs, outcome: Outcome) -> None:
+        super().extend(inputs, outcome)
         self.planner.extend(inputs.graph, inputs.script)
         if self.is_settled:
-            inputs.outcome.add(self.warnings)
+            outcome.add(self.warnings)
 
     def revise(self, trial: Image) -> bool:
         planner = self.planner

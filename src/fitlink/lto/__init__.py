@@ -5,8 +5,8 @@ A link that meets bytecode stops, and this pass takes over:
 1. `symbol_load` loads everything again, with a stand-in for each bytecode file that has only its
    symbols. The ordinary resolver thus chooses the archive members and the definitions.
 2. `resolutions` tells the plugin what was chosen and who uses it, and the plugin compiles.
-3. `replay` loads the same choice with the compiled objects in place of the bytecode, and searches
-   the archives for the calls that the compiler made up.
+3. `final_load` loads the same choice with the compiled objects in place of the bytecode, and
+   searches the archives for the calls that the compiler made up.
 
 Such a call may need bytecode that has just been optimised away: `puts` needs the firmware's own
 `_write`. The steps then repeat with that symbol kept.
@@ -14,41 +14,54 @@ Such a call may need bytecode that has just been optimised away: `puts` needs th
 
 from __future__ import annotations
 
-from fitlink.lto.final_load import Choice, LtoFinalLoader
+from typing import TYPE_CHECKING
+
+from fitlink.lto.final_load import Compiled, FinalLoad
 from fitlink.lto.plugins import Plugins
 from fitlink.lto.resolutions import Resolutions
-from fitlink.lto.symbol_load import LtoSymbolLoader
-from fitlink.passes.inputs.load import Loader
+from fitlink.lto.symbol_load import SymbolLoad
+from fitlink.lto.units import choose_units
+from fitlink.lto.used_symbols import UsedSymbols
+from fitlink.passes.inputs.load import load_inputs
+
+if TYPE_CHECKING:
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.passes.inputs.search_paths import Finder
 
 
-def optimise(stopped: Loader) -> Loader:
-    """Return the inputs, loaded, with machine code in place of all bytecode."""
-    stopped.options.optimising = True
-    outcome = stopped.outcome
+def optimise(finder: Finder, outcome: Outcome) -> Inputs:
+    """Return the inputs, with machine code in place of all bytecode."""
     remarks = len(outcome.remarks)
     kept: dict[bytes, bool] = {}
     while True:
         del outcome.remarks[remarks:]
-        with Plugins(stopped.options, outcome) as plugins:
-            symbol_load = LtoSymbolLoader(stopped, plugins, kept)
-            symbol_load.load()
-            outcome.finished("load")
-            choice = compile_bytecode(symbol_load, plugins)
-            outcome.finished("lto")
+        compiled = _compile(finder, outcome, kept)
         outcome.listing.clear()
-        inputs = LtoFinalLoader(symbol_load, choice, stopped.options, outcome)
-        inputs.load()
+        final = FinalLoad(compiled)
+        inputs = load_inputs(finder, outcome, final)
         # Each round keeps more of a finite set of names, so this ends.
-        missed = inputs.missed()
+        missed = final.missed(inputs.graph)
         if missed.keys() <= kept.keys():
-            return inputs
+            break
         kept |= missed
+    inputs.reload = lambda other: load_inputs(finder, other, FinalLoad(compiled))
+    return inputs
 
 
-def compile_bytecode(symbol_load: LtoSymbolLoader, plugins: Plugins) -> Choice:
-    units = symbol_load.units()
-    resolutions = Resolutions(symbol_load, units)
-    choice = Choice(symbol_load, resolutions)
-    for unit, answers in zip(units, resolutions.answers, strict=True):
-        choice.replace(unit, plugins.compile(unit, answers))
-    return choice
+def _compile(finder: Finder, outcome: Outcome, kept: dict[bytes, bool]) -> Compiled:
+    with Plugins(finder.options, outcome) as plugins:
+        load = SymbolLoad(plugins, kept)
+        inputs = load_inputs(finder, outcome, load)
+        outcome.finished("load")
+        used = UsedSymbols(inputs, kept)
+        units = choose_units(load, inputs, used.overridden)
+        resolutions = Resolutions(inputs, units, used.named, used.overridden, load.preserved)
+        if not inputs.options.allow_multiple_definitions:
+            outcome.add(resolutions.duplicates[: inputs.options.error_limit or None])
+            outcome.stop_on_errors()
+        compiled = Compiled(load, inputs, resolutions)
+        for unit, answers in zip(units, resolutions.answers, strict=True):
+            compiled.replace(unit, plugins.compile(unit, answers))
+        outcome.finished("lto")
+    return compiled

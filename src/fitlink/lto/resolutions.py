@@ -18,8 +18,8 @@ from fitlink.diagnostics import Diagnostic, demangle, show
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.lto.plugins import Bytecode, Unit
-    from fitlink.lto.symbol_load import LtoSymbolLoader
     from fitlink.model.files import InputFile
+    from fitlink.passes.inputs.loaded import Inputs
 
 DEFINED, WEAK_DEFINED, UNDEFINED, WEAK_UNDEFINED, COMMON = range(5)  # enum ld_plugin_symbol_kind
 
@@ -42,7 +42,7 @@ class Resolutions:
     measured: set[tuple[int, int]]
     keep_visible: cython.bint
     relocatable: cython.bint
-    duplicates: list[Diagnostic]
+    duplicates = cython.declare(list, visibility="readonly")
     answers = cython.declare(list, visibility="readonly")
     # The definitions that bytecode won, each with whether the compiler may drop or rename it.
     winners = cython.declare(dict, visibility="readonly")
@@ -50,24 +50,26 @@ class Resolutions:
     localized = cython.declare(set, visibility="readonly")
     visibilities = cython.declare(dict, visibility="readonly")
 
-    def __init__(self, inputs: "LtoSymbolLoader", units: "list[Unit]") -> None:
+    def __init__(
+        self,
+        inputs: "Inputs",
+        units: "list[Unit]",
+        named: list[bytes],
+        overridden: list[bytes],
+        preserved: "set[InputFile]",
+    ) -> None:
         self.graph = inputs.graph
         self.keep_visible = inputs.options.gc_keep_exported
         self.relocatable = inputs.options.relocatable
         self.duplicates, self.winners, self.localized, self.visibilities = [], {}, set(), {}
         self.measured = set()
-        inputs.decide_exports()
         self.find_users(units)
-        self.overridden = {self.graph.lookup(name) for name in inputs.overridden_symbols()}
-        named = {self.graph.lookup(name) for name in inputs.named_symbols()}
-        for symbol in self.overridden | named:
+        self.overridden = {self.graph.lookup(name) for name in overridden}
+        for symbol in self.overridden | {self.graph.lookup(name) for name in named}:
             self.sole_user[symbol] = OUTSIDE
-        for file in inputs.preserved:
+        for file in preserved:
             self.keep_definitions(file.number)
         self.answers = [[self.answer(each, unit.alone) for each in unit.members] for unit in units]
-        if not inputs.options.allow_multiple_definitions:
-            inputs.outcome.add(self.duplicates[: inputs.options.error_limit or None])
-            inputs.outcome.stop_on_errors()
 
     def find_users(self, units: "list[Unit]") -> None:
         graph = self.graph

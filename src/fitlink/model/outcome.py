@@ -9,7 +9,7 @@ from fitlink.files import Outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from fitlink.files import Buffer
     from fitlink.model.options import Options
@@ -29,19 +29,14 @@ class Outcome:
         self.listing: list[str] = []  # What options such as --trace print.
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.
         self.times: dict[str, float] = {}  # Seconds, by pass.
-        self.state: object = None  # The link's memory, which a command leaves for exit to free.
-        self.findings: object = None  # What the reports are made from,
-        self.parts: list[Part] = []  # and what other analyses add to them.
+        self.parts: list[Part] = []  # What analyses add to the reports.
+        self.progress: Callable[[float], None] | None = None  # Told how far a search has got.
         self._last = time.perf_counter()
 
     def finished(self, step: str) -> None:
         now = time.perf_counter()
         self.times[step] = self.times.get(step, 0) + now - self._last
         self._last = now
-
-    def release(self) -> None:
-        """Free the link's memory now. It refers to this, so it would wait for the collector."""
-        self.state = self.findings = self.outputs.is_input = None
 
     def add(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:

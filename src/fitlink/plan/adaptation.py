@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,7 +27,15 @@ class Adaptation:
     another, and None if it is up to the plan.
     """
 
-    def __init__(self, plan: Plan, target: Target, *, needs_stack: bool | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        target: Target,
+        progress: Callable[[float], None] | None,
+        *,
+        needs_stack: bool | None,
+    ) -> None:
+        self.progress = progress
         self.target, options = target, target.options
         plan = with_tile_memories(plan, target.preset) if target.preset else plan
         self.core = choose_core(plan, None if options.core is None else show(options.core))
@@ -122,7 +131,7 @@ class Adaptation:
 
         buffers = {name: unmeasured(buffer) for name, buffer in plan.buffer.items()}
         common = replace(plan, buffer=buffers, stack=stated and unmeasured(stated))
-        pins = place(common, progress=self.target.options.progress).addresses
+        pins = place(common, progress=self.progress).addresses
         return replace(
             plan,
             buffer={name: replace(each, address=pins[name]) for name, each in plan.buffer.items()},

@@ -6,7 +6,7 @@ then pinned, as is code, which starts where the processor does. The rest is left
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -44,7 +44,16 @@ FRESH_PLACEMENTS = 3
 class Planner:
     """`target` and `script` are those of the loaded inputs. Methods may raise `Mistake`."""
 
-    def __init__(self, plan: Plan, target: Target, script: Script, *, has_own_stack: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        target: Target,
+        script: Script,
+        progress: Callable[[float], None] | None,
+        *,
+        has_own_stack: bool,
+    ) -> None:
+        self.progress = progress
         self.target, self.options = target, target.options
         self.attach(target.graph, script)
         self.has_script = script.replaces_default
@@ -52,7 +61,7 @@ class Planner:
         conventional = () if self.has_script else (*blocks.STACK_LOW, *blocks.STACK_HIGH)
         is_used = any(map(self.is_wanted, (*STACK_SYMBOLS, *conventional)))
         self.adapted = Adaptation(
-            plan, target, needs_stack=is_used or (False if has_own_stack else None)
+            plan, target, progress, needs_stack=is_used or (False if has_own_stack else None)
         )
         self.plan, self.memories = self.adapted.plan, self.adapted.memories
         self.blocks: list[Block] = []
@@ -246,7 +255,7 @@ class Planner:
                 stack_needed=stack_needed,
                 stack_align=align,
                 sections=sections,
-                progress=self.options.progress,
+                progress=self.progress,
             )
         except LinkError as failure:
             if not pins.overflows(ranges, self.memories):

@@ -13,15 +13,18 @@ from fitlink.reports.readers.from_link import Survey
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.diagnostics import Diagnostic
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.layout.addresses import Layout
     from fitlink.reports.model import Report
 
 MOST_NAMED = 5
 
 
-def deliver(inputs: Loader, layout: Layout | None, diagnostics: list[Diagnostic]) -> None:
-    options, outcome = inputs.options, inputs.outcome
+def deliver(
+    inputs: Inputs, layout: Layout | None, diagnostics: list[Diagnostic], outcome: Outcome
+) -> None:
+    options = inputs.options
     overflows = [each for each in diagnostics if each.code == "overflow" and "region" in each.facts]
     survey = None
     if layout and (overflows or options.map or options.reports or options.print_memory_usage):

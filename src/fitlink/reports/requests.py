@@ -6,44 +6,30 @@ from fitlink.diagnostics import LinkError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Self
+
     from fitlink.model.outcome import Outcome
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.layout.addresses import Layout
 
 
-class Findings:
-    """What a link leaves in its outcome for the reports: as much as it got to."""
-
-    def __init__(self, inputs: Loader) -> None:
-        self.inputs = inputs
-        self.layout: Layout | None = None
-        inputs.outcome.findings = self
-
-    def explain_liveness(self, keepers: dict[int, int], code_bit: int) -> None:
-        if self.inputs.options.why_live:
-            from fitlink.reports.listings.liveness import why_live
-
-            self.inputs.outcome.listing += why_live(self.inputs, keepers, code_bit)
-
-
 class Reports:
-    """A context round a link whose inputs are loaded."""
+    """A context round the stages of a link. It is given the layout if the link gets that far."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+    def __init__(self, inputs: Inputs, outcome: Outcome) -> None:
+        self.inputs, self.outcome = inputs, outcome
+        self.layout: Layout | None = None
 
-    def __enter__(self) -> None:
-        pass
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
-        outcome, findings = self.outcome, self.outcome.findings
         problems = cause.diagnostics if isinstance(cause, LinkError) else []
-        wanted = problems or (outcome.options.wants_reports and not cause)
-        if wanted and isinstance(findings, Findings):
+        if problems or (self.inputs.options.wants_reports and not cause):
             from fitlink.reports.deliver import deliver
 
             try:
-                deliver(findings.inputs, findings.layout, problems)
+                deliver(self.inputs, self.layout, problems, self.outcome)
             except LinkError as late:
                 raise LinkError(*problems, *late.diagnostics) from None
-            outcome.finished("reports")
+            self.outcome.finished("reports")

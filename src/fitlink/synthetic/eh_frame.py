@@ -146,7 +146,7 @@ class EhFrame(Task):
         """
         index = self.graph.sections + cython.cast(Index, self.tables.eh_frame_hdr.id)
         is_found = index.rule or not script.regions or self.relocator.dynamic
-        if self.target.options.eh_frame_hdr and (self.target.bare_metal or is_found):
+        if self.target.options.eh_frame_hdr and (self.target.options.bare_metal or is_found):
             return True
         readers = [find_symbol(self.graph, name) for name in READERS.split()]
         live = [each for each in readers if each and each.section.live]

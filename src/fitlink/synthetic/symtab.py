@@ -65,7 +65,9 @@ class SymbolTable(Task):
     first_global = cython.declare(Index, visibility="readonly")
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
-    def __init__(self, target: Target, entries: EntryWriter) -> None:
+    def __init__(
+        self, target: Target, entries: EntryWriter, retained: frozenset[bytes] | None
+    ) -> None:
         options = target.options
         discard = options.discard or ("" if target.keeps_labels else "locals")
         self.graph = graph = entries.graph
@@ -74,8 +76,8 @@ class SymbolTable(Task):
         self.keep_labels = discard in ("", "none")
         self.keep_merged_labels = discard == "none"
         self.keep_undefined = options.relocatable and not options.gc_sections
-        if options.retained_symbols is not None:
-            self.retain(options.retained_symbols)
+        if retained is not None:
+            self.retain(retained)
         for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:

@@ -6,8 +6,6 @@ from fitlink.elf import constants as elf
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
-    from fitlink.model.options import Options
     from fitlink.targets.base import Target
 
 # By e_machine and word size: the module, the class and GNU ld's names for the format and target.
@@ -56,19 +54,3 @@ def target_class(machine: int, word_size: int) -> type[Target]:
     module, name, _, _ = TARGETS[machine, word_size]
     found: type[Target] = getattr(__import__(f"{__name__}.{module}.target", fromlist=[name]), name)
     return found
-
-
-def make_target(machine: tuple[int, int], graph: Graph, options: Options) -> Target:
-    """Make a link's target, and let it settle the options that were left to it."""
-    kind = target_class(*machine)
-    options.max_page_size = options.max_page_size or max(kind.page_size, options.common_page_size)
-    options.common_page_size = options.common_page_size or min(
-        kind.common_page_size, options.max_page_size
-    )
-    if options.separate_code is None:
-        options.separate_code = kind.separate_code and options.paged
-    target = kind(graph, options)
-    target.check_flags()
-    if options.relro is None:
-        options.relro = target.relro and not target.bare_metal and options.paged
-    return target

@@ -52,7 +52,7 @@ class Target:
     page_size = 0x1000
     common_page_size = 0x1000
     image_base = 0x400000
-    bare_metal = False  # Its programs are flashed, so every byte counts and no header is loaded.
+    always_bare_metal = False  # No operating system runs on it.
     needs_plan = False  # The default layout cannot serve it, since code has a memory to itself.
     loader_copies_zeros = False  # Whether a segment's zeros must be in the file.
     preset: str | None = None  # The plan's name for its memories.
@@ -114,6 +114,11 @@ class Target:
         """An object of data alone, such as objcopy makes, need not say what processor it is for."""
         sections = sections_of(self.graph, file)
         return any(each.flags & elf.SHF_EXECINSTR and each.size for each in sections)
+
+    @classmethod
+    def is_hosted(cls, graph: Graph, options: Options) -> bool:
+        """Whether these inputs are for an operating system or a run time to load."""
+        return not cls.always_bare_metal
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """Check that the objects can work together, and set the output's flags and attributes.

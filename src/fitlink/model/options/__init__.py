@@ -6,7 +6,6 @@ from posix import sched_getaffinity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from fitlink.files import Buffer
@@ -69,7 +68,6 @@ class Options:
     strip = ""  # "debug" or "all"
     discard = ""  # "locals", "all" or "none"
     retained_list: bytes | None = None
-    retained_symbols: frozenset[bytes] | None = None  # The names in it, once it has been read.
 
     # Finding inputs
     default_script: bytes | None = None
@@ -121,6 +119,7 @@ class Options:
     stack_size = 0
     max_page_size = 0
     common_page_size = 0
+    bare_metal = False  # The program is flashed, so every byte counts and no header is loaded.
     paged = True
     writable_text = False
     check_sections = True
@@ -128,7 +127,6 @@ class Options:
     stack_check = True
     plan: Any = None  # A path's bytes, or whatever else `load_plan` takes.
     core: bytes | None = None
-    progress: Callable[[float], None] | None = None  # Told how far a long search has got.
     far_script: bytes | None = None
     target1_relative = False
     target2 = "rel"
@@ -152,7 +150,6 @@ class Options:
     print_memory_usage = False
 
     # Running
-    optimising = False  # Bytecode has been found, and `fitlink.lto` has taken over.
     threads = 0
     keeps_image = False  # In memory, though it goes to a file too.
     scratch_input: bytes | None = None  # A file of our own making, which is always safe to map.
@@ -200,6 +197,11 @@ class Options:
         self.traced_symbols: list[bytes] = []
         self.why_live: list[bytes] = []
 
+    def replace(self, **fields: object) -> Options:
+        options = Options()
+        vars(options).update(vars(self), **fields)
+        return options
+
     def most_threads(self) -> int:
         return self.threads or len(sched_getaffinity(0))
 
@@ -217,10 +219,6 @@ class Options:
     def own_name(self) -> bytes:
         """What the output calls itself in its list of versions."""
         return self.soname or (self.output or b"a.out").rpartition(b"/")[2]
-
-    @property
-    def awaits_bytecode(self) -> bool:
-        return bool(self.plugins) and not self.optimising
 
     @property
     def position_independent(self) -> bool:

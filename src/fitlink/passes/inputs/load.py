@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.elf import archive
 from fitlink.elf import constants as elf
+from fitlink.elf.archive import MAGIC, THIN_MAGIC, Archive
 from fitlink.files import split_encoding
 from fitlink.model import kinds
 from fitlink.model.files import BytecodeFound, InputFile
-from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol, global_symbol
-from fitlink.model.options import Input, Mode, Options
-from fitlink.model.statements import Assignment, Script, Version, flatten
+from fitlink.model.options import Input, Mode
+from fitlink.model.statements import Assignment, Script, flatten
 from fitlink.passes.inputs.archives import LazyArchive, is_anything_on_offer
+from fitlink.passes.inputs.effective_options import effective_options
+from fitlink.passes.inputs.loaded import Inputs
 from fitlink.passes.inputs.mapped_files import Source, bytecode_sections, prefixed, source_of
 from fitlink.passes.inputs.resolve import Resolver
 from fitlink.passes.inputs.search_paths import Finder, library_names
@@ -27,32 +28,69 @@ if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Statement
 
-ARCHIVE_MAGICS = (archive.MAGIC, archive.THIN_MAGIC)
+ARCHIVE_MAGICS = (MAGIC, THIN_MAGIC)
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 VISA_MAGIC = b"CISA"
 DEEPEST_SCRIPT = 32
 MOST_SCRIPTS = 10_000
 
 
-class Loader(Finder):
-    """Feeds the resolver. Afterwards it holds the scripts, the libraries and the machine."""
+class LoadHooks:
+    """What is done with each input once its kind is known. LTO changes that."""
 
-    def __init__(self, graph: Graph, options: Options, outcome: Outcome) -> None:
-        super().__init__(graph, options)
-        self.outcome = outcome
-        outcome.state = self
-        self.resolver = Resolver(graph, options)
+    sees_bytecode = False  # Whether ELF objects are searched for it.
+
+    def begin(self, loader: Loader) -> None:
+        """Called before the first input."""
+
+    def code(self, loader: Loader, file: InputFile, source: Source) -> None:
+        loader.add_code(file, source)
+
+    def bytecode(self, loader: Loader, file: InputFile, source: Source) -> None:
+        raise BytecodeFound
+
+    def archive(self, loader: Loader, archive: LazyArchive, mode: Mode) -> None:
+        loader.search_archive(archive, mode)
+
+    def library(self, loader: Loader, library: LibraryFile, turn: int, mode: Mode) -> None:
+        loader.offer_library(library, turn, mode)
+
+    def end(self, loader: Loader) -> None:
+        """Called after the last input, and before backward references are resolved."""
+
+
+def load_inputs(finder: Finder, outcome: Outcome, hooks: LoadHooks | None = None) -> Inputs:
+    options, loader = finder.options, Loader(finder, hooks or LoadHooks())
+    inputs = loader.inputs
+    try:
+        loader.load()
+    finally:
+        loader.close()
+        options.output = options.output or options.default_output
+        if options.trace or options.verbose:
+            outcome.listing += map(str, inputs.graph.files[1:])
+    if inputs.machine:
+        inputs.options = effective_options(options, inputs.script, inputs.machine, inputs.graph)
+    outcome.options = inputs.options
+    inputs.reload = lambda other: load_inputs(finder, other)
+    return inputs
+
+
+class Loader:
+    """Feeds the resolver, and fills `inputs`."""
+
+    def __init__(self, finder: Finder, hooks: LoadHooks) -> None:
+        self.finder, self.hooks, self.options = finder, hooks, finder.options
+        self.graph = finder.begin_load()
+        self.resolver = Resolver(self.graph, self.options)
         self.script = Script()
-        self.libraries = Libraries(self.resolver, options)
+        self.libraries = Libraries(self.resolver, self.options)
+        self.inputs = Inputs(finder, self.resolver, self.libraries, self.script)
+        self.inputs.awaits_bytecode = bool(self.options.plugins) and not hooks.sees_bytecode
         self.library_turns = 0
-        self.objects: list[InputFile] = []
         self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
-        self.size = 0  # Of all the objects.
-        self.visa: list[tuple[bytes, Source]] = []
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
-        self.machine_chosen_by = ""
-        self.lazy_archives: dict[bytes, LazyArchive] = {}
-        self.archives: list[bytes] = []  # Their paths, once all is loaded.
+        self.archives: dict[bytes, LazyArchive] = {}
         self.found_libraries: dict[object, bytes] = {}
         self.given: dict[LazyArchive | Offer, None] = {}  # In the order that their turns came.
         self.groups: list[list[LazyArchive | Offer]] = []
@@ -64,27 +102,24 @@ class Loader(Finder):
         self.script_inputs: dict[bytes, Input] = {}  # Those of INPUT and GROUP, by their names.
         self.definitions: list[Assignment] = []
 
-    def again(self, options: Options, outcome: Outcome) -> Loader:
-        """A new loader, which will load what this one did."""
-        inputs = Loader(Graph(), options, outcome)
-        inputs.share_sources(self)
-        return inputs
+    @property
+    def machine(self) -> tuple[int, int] | None:
+        return self.finder.machine
+
+    def choose_machine(self, machine: tuple[int, int], chosen_by: str) -> None:
+        self.inputs.machine = self.finder.machine = machine
+        self.inputs.machine_chosen_by = chosen_by
+
+    def close(self) -> None:
+        """The archives refer to this loader, and would keep it alive."""
+        self.resolver.read_ahead.stop()
+        self.inputs.archives = list(self.archives)
+        for each in (self.given, self.groups, self.archives):
+            each.clear()
 
     def load(self) -> None:
         options = self.options
-        try:
-            self._load()
-        finally:
-            self.resolver.read_ahead.stop()
-            self.given.clear()
-            self.archives = list(self.lazy_archives)
-            self.lazy_archives.clear()  # They refer to this loader, and would keep it alive.
-            options.output = options.output or options.default_output
-            if options.trace or options.verbose:
-                self.outcome.listing += map(str, self.graph.files[1:])
-
-    def _load(self) -> None:
-        options = self.options
+        self.hooks.begin(self)
         self._choose_emulation()
         for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
             self.resolver.require(name)
@@ -99,65 +134,32 @@ class Loader(Finder):
         if self.script.named_files:
             from fitlink.passes.inputs.script_files import add_named_files
 
-            items = add_named_files(items, self.script.named_files, self.script_inputs, self)
+            items = add_named_files(items, self.script.named_files, self.script_inputs, self.finder)
         pending = items[::-1]
         while pending and not self.machine:
-            self._add(pending.pop())
+            self.add(pending.pop())
         self._open_ahead(pending[::-1])
         while pending:
-            self._add(pending.pop())
+            self.add(pending.pop())
         if self.optional is not None:
             raise error("bad-option", "--start-lib has no --end-lib")
         while self.groups:
             self._end_group()
         self.script.statements[:0] = self.definitions
+        self.hooks.end(self)
         self._finish()
-        self._check_format()
         if self.script.named_files:
             from fitlink.passes.inputs.script_files import check_named_files
 
-            check_named_files(self.script.named_files, self)
-
-    def _check_format(self) -> None:
-        """A boot loader that wants ELF32 must not be given ELF64 in silence."""
-        asked = self.options.format
-        if asked.startswith("elf") and self.machine:
-            own = targets.TARGETS[self.machine][2]
-            if asked not in ("elf", own, f"elf{8 * self.machine[1]}-little"):
-                notes = ["objcopy -O converts the output"]
-                raise error("bad-option", f"cannot write {asked}; this link is {own}", notes=notes)
-            self.options.format = "elf"
-
-    def versions(self) -> list[Version]:
-        return [*self._read_versions(self.options.version_scripts), *self.script.versions]
-
-    def listed_symbols(self) -> list[tuple[bytes, bool, bool]]:
-        """The patterns of --dynamic-list and its like."""
-        lists = self._read_versions(self.options.dynamic_lists + self.options.export_lists)
-        if hiding := next((each for each in lists if each.local), None):
-            message = "a list of dynamic symbols cannot make any local; use --version-script"
-            raise error("script", message, place=hiding.place)
-        return [(glob, False, False) for glob in self.options.exported] + [
-            pattern for each in lists for pattern in each.exported
-        ]
-
-    def _read_versions(self, names: list[bytes]) -> list[Version]:
-        if not names:
-            return []
-        from fitlink.script.version_parser import read_version_file
-
-        return [
-            version for name in names for version in read_version_file(*self._require_script(name))
-        ]
+            check_named_files(self.script.named_files, self.finder)
 
     def _retain_symbols(self, path: bytes) -> None:
-        options, source = self.options, self.open(path)
+        source = self.finder.open(path)
         _, names = split_encoding(source.head(len(source)))
         if b"\0" in names:
             message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
             raise error("bad-option", message, place=show(path))
-        options.retained_symbols = frozenset(names.split())
-        options.strip = options.strip and "debug"
+        self.inputs.retained_symbols = frozenset(names.split())
 
     def _choose_emulation(self) -> None:
         name = self.options.emulation
@@ -166,7 +168,7 @@ class Loader(Finder):
         if name not in targets.EMULATIONS:
             notes = [f"there are {show(b', '.join(targets.EMULATIONS))}"]
             raise error("bad-option", f"unknown emulation {show(name)}", notes=notes)
-        self.machine, self.machine_chosen_by = targets.EMULATIONS[name], f"-m {show(name)}"
+        self.choose_machine(targets.EMULATIONS[name], f"-m {show(name)}")
 
     def _expand(self, item: Input) -> list[Input]:
         if item.kind == "defsym":
@@ -177,12 +179,12 @@ class Loader(Finder):
         found = (
             (bytes(item.data), item.name)
             if item.data is not None
-            else self._require_script(item.name)
+            else self.finder.require_script(item.name)
         )
         parser = self._parse(*found, item.mode)
         self.script.replaces_default |= parser.has_sections
         self.unsearched += parser.statements
-        inputs = [self._beside(found[1], named) for named in parser.inputs]
+        inputs = [self.finder.beside_script(found[1], named) for named in parser.inputs]
         for named, file in zip(parser.inputs, inputs, strict=True):
             if named.kind == "file":
                 self.script_inputs[named.name] = file
@@ -212,7 +214,7 @@ class Loader(Finder):
 
     def _parse(self, text: bytes, path: bytes, mode: Mode) -> Parser:
         script = self.script
-        parser = Parser(script, self.options, mode, self.read_script)
+        parser = Parser(script, self.options, mode, self.finder.read_script)
         parser.read(text, path)
         # As in GNU ld, a script's entry takes nothing from an archive into a shared library.
         is_idle = self.options.entry or self.options.shared
@@ -228,22 +230,22 @@ class Loader(Finder):
                 if item.kind == "library":
                     self._announce(self._find_library(item))
                 elif item.kind == "file" and item.data is None and not item.mode.binary:
-                    self._announce(self.path_of(item))
+                    self._announce(self.finder.path_of(item))
         except LinkError:
             return
         self.resolver.read_ahead.expect_names()
 
     def _announce(self, path: bytes) -> None:
-        source = self.open(path)
+        source = self.finder.open(path)
         if kind := source.elf_kind():
             if kind[0] == elf.ET_REL:
                 self.resolver.read_ahead.request_object(source)
-        elif source.head(8) == archive.MAGIC:
-            self._lazy_archive(path, source).request_read_ahead()
+        elif source.head(8) == MAGIC:
+            self._open_archive(path, source).request_read_ahead()
 
-    def _add(self, item: Input) -> None:
+    def add(self, item: Input) -> None:
         if item.kind in ("file", "named") and not item.mode.binary:
-            path = self.path_of(item)
+            path = self.finder.path_of(item)
             self._add_source(path, self._source_for(item, path), item.mode, path)
         elif item.kind == "begin":
             self.groups.append([])
@@ -258,7 +260,7 @@ class Loader(Finder):
         elif item.kind == "library":
             path = self._find_library(item)
             name = item.name[1:] if item.name.startswith(b":") else path.rpartition(b"/")[2]
-            self._add_source(path, self.open(path), item.mode, name)
+            self._add_source(path, self.finder.open(path), item.mode, name)
         elif item.kind == "symbols":
             self._add_symbols(item.name)
         else:
@@ -266,15 +268,15 @@ class Loader(Finder):
             self._add_blobs()
 
     def _source_for(self, item: Input, path: bytes) -> Source:
-        return self.open(path) if item.data is None else source_of(self.graph, item.data)
+        return self.finder.open(path) if item.data is None else source_of(self.graph, item.data)
 
     def _end_group(self) -> None:
         if not self.groups:
             raise error("bad-option", "--end-group has no --start-group")
-        lazy_archives = self.groups.pop()
-        _search_repeatedly(lazy_archives)
+        archives = self.groups.pop()
+        _search_repeatedly(archives)
         if self.groups:
-            self.groups[-1] += lazy_archives
+            self.groups[-1] += archives
 
     def _end_library(self, mode: Mode) -> None:
         from fitlink.passes.inputs.start_lib import archive_of_objects
@@ -282,11 +284,9 @@ class Loader(Finder):
         if self.optional is None:
             raise error("bad-option", "--end-lib has no --start-lib")
         objects, self.optional = self.optional, None
-        lazy_archive = archive_of_objects(self.resolver, objects, self._add_object)
-        self.lazy_archives[b"\0%d" % len(self.lazy_archives)] = (
-            lazy_archive  # No file has such a path.
-        )
-        self._give(lazy_archive, mode.changed(whole_archive=False))
+        archive = archive_of_objects(self.resolver, objects, self._add_object)
+        self.archives[b"\0%d" % len(self.archives)] = archive  # No file has such a path.
+        self._give(archive, mode.changed(whole_archive=False))
 
     def _find_library(self, item: Input) -> bytes:
         if not self.machine:
@@ -300,17 +300,17 @@ class Loader(Finder):
         """The machine decides where libraries are, even for a -l before the first object."""
         for item in self.options.inputs:
             if item.kind == "file" and not item.mode.binary:
-                path = self.path_of(item)
+                path = self.finder.path_of(item)
                 source = self._source_for(item, path)
                 if kind := source.elf_kind():
-                    self._check_machine(InputFile(path), source, kind[1:])
+                    self.check_machine(InputFile(path), source, kind[1:])
                     return
 
     def _search_for(self, item: Input) -> bytes:
         """Take the first for this machine. One for another is harmless until a member is used."""
         names = library_names(item)
         foreign = None
-        for path in self._candidates(names):
+        for path in self.finder.candidates(names):
             if self._is_compatible(path):
                 return path
             foreign = foreign or path
@@ -320,9 +320,9 @@ class Loader(Finder):
         raise error("cannot-read", f"cannot find -l{show(item.name)}", notes=notes)
 
     def _is_compatible(self, path: bytes) -> bool:
-        source = self.open(path)
+        source = self.finder.open(path)
         sample = (
-            self._lazy_archive(path, source).first_member()
+            self._open_archive(path, source).first_member()
             if source.head(8) in ARCHIVE_MAGICS
             else source
         )
@@ -335,9 +335,9 @@ class Loader(Finder):
         if kind and kind[0] == elf.ET_DYN:
             self._add_library(path, soname, source, mode)
         elif head.startswith(VISA_MAGIC) and b"\0" in head:
-            self.visa.append((path, source))
+            self.inputs.visa.append((path, source))
         elif head[:8] in ARCHIVE_MAGICS:
-            self._give(self._lazy_archive(path, source), mode)
+            self._give(self._open_archive(path, source), mode)
         elif not kind and _is_text(head):
             self._add_script(path, source, mode)
         elif self.optional is None or mode.whole_archive:
@@ -345,45 +345,42 @@ class Loader(Finder):
         else:
             self.optional[path] = source
 
-    def _lazy_archive(self, path: bytes, source: Source) -> LazyArchive:
-        if path not in self.lazy_archives:
-            contents = archive.Archive(source.view(), show(path))
-            self.lazy_archives[path] = LazyArchive(
-                self.resolver, path, source, contents, self.open, self._add_object
+    def _open_archive(self, path: bytes, source: Source) -> LazyArchive:
+        if path not in self.archives:
+            contents = Archive(source.view(), show(path))
+            self.archives[path] = LazyArchive(
+                self.resolver, path, source, contents, self.finder.open, self._add_object
             )
-        return self.lazy_archives[path]
+        return self.archives[path]
 
-    def _give(self, lazy_archive: LazyArchive, mode: Mode) -> None:
-        self.given[lazy_archive] = None
-        self._add_archive(lazy_archive, mode)
+    def _give(self, archive: LazyArchive, mode: Mode) -> None:
+        self.given[archive] = None
+        self.hooks.archive(self, archive, mode)
 
-    def _add_archive(self, lazy_archive: LazyArchive, mode: Mode) -> None:
+    def search_archive(self, archive: LazyArchive, mode: Mode) -> None:
         if mode.whole_archive:
-            lazy_archive.take_all()
+            archive.take_all()
             return
-        lazy_archive.search()
+        archive.search()
         if self.groups:
-            self.groups[-1].append(lazy_archive)
+            self.groups[-1].append(archive)
 
     def _add_object(self, file: InputFile, source: Source) -> None:
         if source.head(4) in BITCODE_MAGICS or (
-            self.options.optimising and bytecode_sections(self.graph, source, file.label)
+            self.hooks.sees_bytecode and bytecode_sections(self.graph, source, file.label)
         ):
-            self._add_bytecode(file, source)
+            self.hooks.bytecode(self, file, source)
         else:
-            self._add_code(file, source)
+            self.hooks.code(self, file, source)
 
-    def _add_bytecode(self, file: InputFile, source: Source) -> None:
-        raise BytecodeFound
-
-    def _add_code(self, file: InputFile, source: Source) -> None:
+    def add_code(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
         if kind is None or kind != self.object_kind:
             self._check_object(file, source)
             self.object_kind = kind
         self.resolver.add_object(file, source)
-        self.objects.append(file)
-        self.size += len(source)
+        self.inputs.objects.append(file)
+        self.inputs.size += len(source)
 
     def _check_object(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
@@ -395,27 +392,27 @@ class Loader(Finder):
                 else "not an ELF object, an archive or a linker script"
             )
             raise error("damaged-input" if cut_short else "foreign-input", message, place=str(file))
-        self._check_machine(file, source, kind[1:])
+        self.check_machine(file, source, kind[1:])
         if kind[0] != elf.ET_REL:
             notes = ["--just-symbols takes the addresses of a linked file"]
             raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
 
     def _add_library(self, path: bytes, soname: bytes, source: Source, mode: Mode) -> None:
-        self._check_machine(InputFile(path), source, (source.elf_kind() or (0, 0, 0))[1:])
+        self.check_machine(InputFile(path), source, (source.elf_kind() or (0, 0, 0))[1:])
         if mode.static:
             raise error(
                 "foreign-input", "a shared library cannot be linked statically", place=show(path)
             )
         library = self.libraries.add(path, soname, source)
         self.library_turns += 1
-        self._give_library(library, self.library_turns, mode)
+        self.hooks.library(self, library, self.library_turns, mode)
         if not library.needed:
             offer = Offer(self.libraries, library, self.library_turns)
             self.given[offer] = None
             if self.groups:
                 self.groups[-1].append(offer)
 
-    def _give_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+    def offer_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
         if mode.as_needed:
             self.libraries.offer(library, turn)
         else:
@@ -433,7 +430,7 @@ class Loader(Finder):
             )
         self.open_scripts.append(path)
         for item in self._parse(source.head(len(source)), path, mode).inputs:
-            self._add(self._beside(path, item))
+            self.add(self.finder.beside_script(path, item))
         self.open_scripts.pop()
 
     def _add_blobs(self) -> None:
@@ -442,11 +439,11 @@ class Loader(Finder):
             from fitlink.elf.object_writer import Machine, binary_head
 
             item = self.blobs.pop(0)
-            path = self.path_of(item)
+            path = self.finder.path_of(item)
             blob = self._source_for(item, path)
             head = binary_head(item.name, len(blob), Machine(*self.machine))
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
-            self.size += len(blob)
+            self.inputs.size += len(blob)
 
     def _add_symbols(self, path: bytes) -> None:
         from os.path import isdir
@@ -456,17 +453,17 @@ class Loader(Finder):
         # A run path need not be on this machine. A static link has no use for one, and must not
         # lose a ROM's addresses to a misspelt name.
         is_dynamic = self.options.shared or self.options.interpreter
-        if isdir(self.located(path)) or (is_dynamic and not self.exists(path)):
+        if isdir(self.finder.located(path)) or (is_dynamic and not self.finder.exists(path)):
             self.options.run_paths.append(path)
             return
-        for symbol in Image(self.open(path).view(), show(path)).symbols:
+        for symbol in Image(self.finder.open(path).view(), show(path)).symbols:
             if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
                 handle = global_symbol(self.graph, symbol.name)
                 if not handle.defined:
                     handle.define(kinds.ABSOLUTE, symbol.address)
                     handle.type, handle.size = symbol.type, symbol.size
 
-    def _check_machine(self, file: InputFile, source: Source, machine: tuple[int, int]) -> None:
+    def check_machine(self, file: InputFile, source: Source, machine: tuple[int, int]) -> None:
         if machine == self.machine:
             return
         if source.head(6)[5:] != bytes([elf.ELFDATA2LSB]):
@@ -474,16 +471,20 @@ class Loader(Finder):
         found = targets.describe(*machine)
         if self.machine is not None:
             expected = targets.describe(*self.machine)
-            message = f"built for {found}, but {self.machine_chosen_by} is for {expected}"
+            message = f"built for {found}, but {self.inputs.machine_chosen_by} is for {expected}"
             raise error("foreign-input", message, place=str(file))
         if machine not in targets.TARGETS:
             raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
-        self.machine, self.machine_chosen_by = machine, str(file)
+        self.choose_machine(machine, str(file))
         self._add_blobs()
 
     def _finish(self) -> None:
-        if self.machine is None and (self.blobs or self.lazy_archives):
-            self.machine = self._machine_of_archives() or targets.DEFAULT
+        if self.inputs.visa and (others := [*self.graph.files[1:], *map(show, self.archives)]):
+            files = [show(self.inputs.visa[0][0]), str(others[0])]
+            message = "vISA and ELF cannot be linked together: {} is vISA, {} is not".format(*files)
+            raise error("foreign-input", message, files=files)
+        if self.machine is None and (self.blobs or self.archives):
+            self.choose_machine(self._machine_of_archives() or targets.DEFAULT, "")
             self._add_blobs()
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
@@ -493,12 +494,12 @@ class Loader(Finder):
         self.resolver.alias_default_versions()
         self.libraries.finish()
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
-            raise BytecodeFound if self.options.awaits_bytecode else _only_bytecode(marker.file)
+            raise BytecodeFound if self.inputs.awaits_bytecode else _only_bytecode(marker.file)
 
     def _find_needed(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
         from fitlink.passes.inputs.needed_libraries import NeededSearch
 
-        return NeededSearch(self).find(name, user)
+        return NeededSearch(self.finder).find(name, user)
 
     def _resolve_backward_references(self) -> bool:
         """Give what was passed earlier another turn, where GNU ld would leave a name undefined."""
@@ -512,7 +513,7 @@ class Loader(Finder):
         )
 
     def _machine_of_archives(self) -> tuple[int, int] | None:
-        samples = [lazy_archive.first_member() for lazy_archive in self.lazy_archives.values()]
+        samples = [archive.first_member() for archive in self.archives.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
         return next((machine for machine in found if machine in targets.TARGETS), None)
 
@@ -524,10 +525,10 @@ def _is_text(head: bytes) -> bool:
     return b"\0" not in head or split_encoding(head)[0] != "utf-8"
 
 
-def _search_repeatedly(lazy_archives: list[LazyArchive | Offer]) -> bool:
+def _search_repeatedly(archives: list[LazyArchive | Offer]) -> bool:
     """Return whether anything was added to the link."""
     added = False
-    while [lazy_archive for lazy_archive in lazy_archives if lazy_archive.search()]:
+    while [archive for archive in archives if archive.search()]:
         added = True
     return added
 

@@ -25,26 +25,27 @@ LOADER_SETTINGS = b"/etc/ld.so.conf"
 
 
 class NeededSearch:
-    def __init__(self, inputs: Finder) -> None:
-        self.inputs, self.options = inputs, inputs.options
+    def __init__(self, finder: Finder) -> None:
+        self.finder, self.options = finder, finder.options
         self.root = self.options.sysroot.rstrip(b"/")
-        self.is_native = not inputs.is_cross_link
+        self.is_native = not finder.is_cross_link
         self.has_target_root = self.is_native or bool(self.root)
 
     def find(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
         """The first file of this name that is a library for this processor."""
-        inputs = self.inputs
+        finder = self.finder
         for path in self._paths(name, user):
-            if not inputs.exists(path):
+            if not finder.exists(path):
                 continue
             try:
-                source = inputs.open(path)
+                source = finder.open(path)
             except LinkError:  # The loader too passes over a folder, or a file that it cannot read.
                 continue
-            if inputs.machine and source.elf_kind() == (elf.ET_DYN, *inputs.machine):
-                word = inputs.machine[1]
+            if finder.machine and source.elf_kind() == (elf.ET_DYN, *finder.machine):
+                word = finder.machine[1]
                 # The loader can do without the section table, so `sstrip` removes it.
                 if any(source.head(24 + 3 * word)[-word:]):  # e_shoff
+                    finder.indirect_libraries[path] = None
                     return path, source
         return None
 
@@ -55,8 +56,8 @@ class NeededSearch:
             yield from (b"%s/%s" % (folder, name) for folder in self._folders(user))
 
     def _folders(self, user: LibraryFile) -> Iterator[bytes]:
-        inputs, options = self.inputs, self.options
-        yield from (self._expand(inputs.rooted(each), user) for each in _split(options.link_paths))
+        finder, options = self.finder, self.options
+        yield from (self._expand(finder.rooted(each), user) for each in _split(options.link_paths))
         for folder in _split(options.run_paths):
             yield self._expand(self._in_root(folder), user)
         if self.is_native:
@@ -66,12 +67,12 @@ class NeededSearch:
                 yield from (self._expand(folder, user) for folder in folders)
         yield from self._on_target(_split([user.run_path]), user)
         if self.has_target_root:
-            if inputs.loader_folders is None:
-                inputs.loader_folders = list(self._settings(self.root + LOADER_SETTINGS, set()))
-            yield from map(self._in_root, inputs.loader_folders)
-        yield from map(inputs.rooted, self.options.search_paths[inputs.given_folder_count :])
-        if self.options.standard_paths and inputs.machine:
-            yield from map(inputs.rooted, targets.target_class(*inputs.machine).library_paths)
+            if finder.loader_folders is None:
+                finder.loader_folders = list(self._settings(self.root + LOADER_SETTINGS, set()))
+            yield from map(self._in_root, finder.loader_folders)
+        yield from map(finder.rooted, finder.script_folders)
+        if self.options.standard_paths and finder.machine:
+            yield from map(finder.rooted, targets.target_class(*finder.machine).library_paths)
 
     def _on_target(self, paths: Iterable[bytes], user: LibraryFile) -> Iterator[bytes]:
         """Where the paths that a library holds for its loader are on this machine."""
@@ -85,7 +86,7 @@ class NeededSearch:
     def _expand(self, path: bytes, user: LibraryFile) -> bytes:
         if b"$" not in path:
             return path
-        is_wide = self.inputs.machine and self.inputs.machine[1] == 8
+        is_wide = self.finder.machine and self.finder.machine[1] == 8
         tokens = {b"ORIGIN": beside(user.path, b"."), b"LIB": b"lib64" if is_wide else b"lib"}
         for token, value in tokens.items():
             path = path.replace(b"${%s}" % token, value).replace(b"$" + token, value)
@@ -94,7 +95,7 @@ class NeededSearch:
     def _settings(self, path: bytes, seen: set[object]) -> Iterator[bytes]:
         """The folders that an ld.so.conf lists, with those of the files that it includes."""
         try:
-            source = self.inputs.open(path)
+            source = self.finder.open(path)
         except LinkError:
             return
         if source.identity() in seen:
@@ -116,10 +117,10 @@ class NeededSearch:
         from fitlink.model.patterns import PatternSet
 
         folder, _, name = pattern.rpartition(b"/")
-        patterns = PatternSet(self.inputs.graph.arena)
+        patterns = PatternSet(self.finder.graph.arena)
         patterns.add(name)
         try:
-            names = posix.listdir(self.inputs.located(folder or b"/"))
+            names = posix.listdir(self.finder.located(folder or b"/"))
         except OSError:
             return []
         return [b"%s/%s" % (folder, each) for each in sorted(names) if patterns.match(each)]

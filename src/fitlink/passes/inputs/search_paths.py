@@ -9,6 +9,7 @@ from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.archive import THIN_MAGIC, Archive
 from fitlink.files import beside, identity_of
+from fitlink.model.graph import Graph
 from fitlink.model.options import Input
 from fitlink.passes.inputs.mapped_files import Source, open_source
 
@@ -17,21 +18,39 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from fitlink.diagnostics import Diagnostic
-    from fitlink.model.graph import Graph
     from fitlink.model.options import Options
 
 HOSTS = {"x86_64": elf.EM_X86_64, "aarch64": elf.EM_AARCH64, "riscv64": elf.EM_RISCV}
 
 
 class Finder:
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self.graph = graph
+    """One serves all the loads of a link, since a pipe can be read only once."""
+
+    def __init__(self, options: Options) -> None:
+        self.graph = Graph()  # That of the latest load.
+        self.is_used = False
         self.options = options
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
         self.refusals: dict[bytes, list[Diagnostic]] = {}  # A pipe cannot be tried again.
-        self.given_folder_count = len(options.search_paths)  # Scripts add the rest.
+        self.given_folder_count = 0  # Of the search path. Scripts add the rest.
+        self.indirect_libraries: dict[bytes, None] = {}  # The paths of those that others need.
         self.loader_folders: list[bytes] | None = None  # Those of ld.so.conf, once it is read.
+
+    def begin_load(self) -> Graph:
+        """Return an empty graph. A later load's shares the first one's files and threads."""
+        if self.is_used:
+            earlier, self.graph = self.graph, Graph()
+            self.graph.thread_pool = earlier.thread_pool
+            self.graph.kept.extend(self.sources.values())
+        else:
+            self.given_folder_count = len(self.options.search_paths)
+        self.is_used, self.machine = True, None
+        return self.graph
+
+    @property
+    def script_folders(self) -> list[bytes]:
+        return self.options.search_paths[self.given_folder_count :]
 
     @property
     def is_cross_link(self) -> bool:
@@ -72,12 +91,6 @@ class Finder:
             self.sources[path] = source
         return source
 
-    def share_sources(self, earlier: Finder) -> None:
-        """Use the files that another has opened, and its threads. A pipe can be read only once."""
-        self.sources, self.graph.thread_pool = earlier.sources, earlier.graph.thread_pool
-        self.given_folder_count = earlier.given_folder_count
-        self.graph.kept.extend(earlier.sources.values())
-
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""
         identity = identity_of(path)
@@ -98,7 +111,7 @@ class Finder:
         for item in [*options.inputs, *(Input("script", each, options.mode) for each in lists)]:
             if item.kind == "library":
                 if name in (names := library_names(item)):
-                    yield from [*self._candidates(names)][:1]
+                    yield from [*self.candidates(names)][:1]
             elif item.kind in ("file", "script", "symbols") and item.name not in self.sources:
                 yield self.path_of(item)
         for path, source in self.sources.items():
@@ -109,13 +122,13 @@ class Finder:
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""
         here = self.rooted(name)
-        path = here if self.exists(here) else next(self._candidates([name]), None)
+        path = here if self.exists(here) else next(self.candidates([name]), None)
         if path is None:
             return None
         source = self.open(path)
         return source.head(len(source)), path
 
-    def _require_script(self, name: bytes) -> tuple[bytes, bytes]:
+    def require_script(self, name: bytes) -> tuple[bytes, bytes]:
         found = self.read_script(name)
         if found is None:
             raise error("cannot-read", f"cannot find the script {show(name)}")
@@ -127,7 +140,7 @@ class Finder:
         rest = path[1:] if path.startswith(b"=") else path.removeprefix(b"$SYSROOT")
         return self.options.sysroot.rstrip(b"/") + rest
 
-    def _candidates(self, names: list[bytes]) -> Iterator[bytes]:
+    def candidates(self, names: list[bytes]) -> Iterator[bytes]:
         """The files that exist under any of these names, in the order of the search path."""
         for folder in self._search_path():
             for name in names:
@@ -139,7 +152,7 @@ class Finder:
         if self.options.standard_paths:
             yield from targets.target_class(*self.machine or targets.DEFAULT).library_paths
 
-    def _beside(self, script: bytes, item: Input) -> Input:
+    def beside_script(self, script: bytes, item: Input) -> Input:
         """A script's files are in the sysroot if it is, or else beside it, if they are there."""
         if item.kind != "file":
             return item
@@ -160,7 +173,7 @@ class Finder:
         path = self.rooted(item.name)
         if item.kind == "file" or self.exists(path):
             return path
-        return next(self._candidates([path]), path)
+        return next(self.candidates([path]), path)
 
 
 def library_names(item: Input) -> list[bytes]:

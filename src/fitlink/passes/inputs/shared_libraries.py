@@ -30,8 +30,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from fitlink.model.options import Options
+    from fitlink.model.statements import Version
 
     Need = tuple[LibraryFile, SymbolHandle, bytes]
+    Problems = tuple[
+        list[SymbolHandle],
+        list[tuple[LibraryFile, SymbolHandle]],
+        list[tuple[bytes, LibraryFile]],
+        list[Need],
+    ]
     Search = Callable[[bytes, LibraryFile], tuple[bytes, Source] | None]
 
 FIRST_VERSION = cython.declare(u16, 2)
@@ -46,7 +53,7 @@ class Libraries:
     needed = cython.declare(list, visibility="readonly")  # In the order of DT_NEEDED.
     indirect = cython.declare(list, visibility="readonly")
     # For each name that was not found, the library that needs it.
-    missing = cython.declare(dict, visibility="readonly")
+    missing: dict[bytes, LibraryFile]
     # The imports that replaced common symbols larger than themselves, with the sizes of those.
     enlarged = cython.declare(dict, visibility="readonly")
     listed: set[bytes]  # The sonames that will be loaded whether or not the output names them.
@@ -56,7 +63,7 @@ class Libraries:
     mistaken_uses: list[tuple[LibraryFile, int]]
     found: dict[bytes, LibraryFile]  # By the name of the file, as DT_NEEDED may have it.
     own_soname: object
-    is_lenient = cython.declare(cython.bint, visibility="readonly")  # --allow-shlib-undefined
+    is_lenient: cython.bint  # --allow-shlib-undefined
     last_turn: cython.int
     is_shared: cython.bint
     is_looking_back: cython.bint  # Every input has had its turn.
@@ -331,6 +338,15 @@ class Libraries:
         return symbol.state == kinds.IMPORTED and version == _version_name(
             cython.cast(LibraryFile, self.graph.files[symbol.file]), symbol.version
         )
+
+    def check(self, options: Options, versions: list[Version], is_cross_link: bool) -> Problems:
+        """Give copies their final sizes, and return what would fail when the output is loaded."""
+        oversized = self.copy_enlarged(options.copy_relocations and not options.shared)
+        missing = [] if self.is_lenient else list(self.missing.items())
+        # A native program would not start, but a cross link's target may have what is not here.
+        is_unknown = self.is_lenient or (missing and is_cross_link)
+        unmet = [] if is_unknown else self.unmet_needs([each.name for each in versions])
+        return oversized, self.tls_mismatches(), missing, unmet
 
     def tls_mismatches(self) -> list[tuple[LibraryFile, SymbolHandle]]:
         """The libraries' references that the loader would bind to the wrong kind of variable."""

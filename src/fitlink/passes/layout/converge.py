@@ -14,7 +14,7 @@ from fitlink.script.evaluator import MASK, align_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from fitlink.passes.layout.addresses import Layout
     from fitlink.passes.layout.far_data import Reach
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 MOST_ROUNDS = 100
 
 
-def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
+def settle_layout(
+    new_layout: Callable[[], Layout],
+    reach: Reach,
+    extra_steps: Iterable[tuple[str, Callable[[], bool]]],
+) -> Layout:
     """Each step sees consistent addresses: after one changes anything, they are assigned again."""
     target, contents, outputs = reach.target, reach.contents, reach.outputs
     steps: dict[str, Callable[[], bool]] = {
@@ -32,6 +36,7 @@ def settle_layout(new_layout: Callable[[], Layout], reach: Reach) -> Layout:
         "the set of thunks": _thunk_step(target, outputs),
         "the size of the GOT": reach.keep_far_loads_in_got,
         "the size of .relr.dyn": contents.dynamic_relocations.pack,
+        **dict(extra_steps),
     }
     layout = _assign(new_layout())
     if reach.move_far_data(layout):

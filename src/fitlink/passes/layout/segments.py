@@ -100,7 +100,9 @@ class Segments:
     @cython.cfunc
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
-        if not self.options.paged or (self.target.bare_metal and not self.target.relocator.dynamic):
+        if not self.options.paged or (
+            self.options.bare_metal and not self.target.relocator.dynamic
+        ):
             return False
         if self.script.regions or self.script.memories:
             region, start = first.region, self._start_of_headers(first)
@@ -144,7 +146,7 @@ class Segments:
             [section for section in self.outputs if section.present]
         )
         if (
-            not self.target.bare_metal
+            not self.options.bare_metal
             or self.options.executable_stack is not None
             or self.options.stack_size
         ):
@@ -172,7 +174,7 @@ class Segments:
         for section in ordered:
             # Zeroed thread-local data takes no room, so it parts segments only for being writable.
             is_ghost = bool(section.size) and not section.extent
-            if segment and is_ghost and (flags & elf.SHF_WRITE or self.target.bare_metal):
+            if segment and is_ghost and (flags & elf.SHF_WRITE or self.options.bare_metal):
                 segment.sections.append(section)
                 continue
             parts = not last or self._must_part(last, flags, section)
@@ -202,7 +204,7 @@ class Segments:
             return True
         if section.stored and not last.stored and last.extent:
             # Zeros would be written out before it, and might push a boot header out of sight.
-            is_mapped = self.options.paged and not self.target.bare_metal
+            is_mapped = self.options.paged and not self.options.bare_metal
             return not is_mapped or (end - 1) // page != section.address // page
         # A page has only one set of permissions.
         if self.options.paged and (end - 1) // page == section.address // page:

@@ -19,7 +19,7 @@ from fitlink.passes.inputs.shared_libraries import defining_library
 from fitlink.passes.messages.source_lines import Locator
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
 
     from fitlink.model.files import Library
     from fitlink.targets.base import Target
@@ -102,7 +102,9 @@ class Explainer:
         line = self.locator.source_line(section, offset)
         return ", ".join([str(section.file), place, *([f"at {line}"] if line else [])])
 
-    def limited(self, items: list[Item], explain: Callable[[Item], Diagnostic]) -> list[Diagnostic]:
+    def limited(
+        self, items: Sequence[Item], explain: Callable[[Item], Diagnostic]
+    ) -> list[Diagnostic]:
         limit = self.options.error_limit or len(items)
         diagnostics = [explain(item) for item in items[:limit]]
         if len(items) > limit:
@@ -110,6 +112,24 @@ class Explainer:
                 f"{len(items) - limit} more like this; --error-limit=0 shows them all"
             )
         return diagnostics
+
+    def definitions(
+        self, duplicates: list[tuple[int, int, int, int]], clashes: list[tuple[int, int, int]]
+    ) -> Iterator[Diagnostic]:
+        yield from self.limited(duplicates, self.duplicate)
+        yield from map(self.common_clash, clashes)
+
+    def libraries(
+        self,
+        oversized: Sequence[SymbolHandle],
+        mismatches: Sequence[tuple[Library, SymbolHandle]],
+        missing: Sequence[tuple[bytes, Library]],
+        unmet: Sequence[tuple[Library, SymbolHandle, bytes]],
+    ) -> Iterator[Diagnostic]:
+        yield from map(self.oversized_common, oversized)
+        yield from self.limited(mismatches, self.tls_mismatch)
+        yield from (self.missing_library(*each) for each in missing)
+        yield from self.limited(unmet, self.unmet_need)
 
     def relocations(self, problems: list[Problem]) -> Iterator[Diagnostic]:
         """One diagnostic for each symbol that has a kind of problem, however often it has it."""

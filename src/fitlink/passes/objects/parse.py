@@ -46,11 +46,14 @@ from fitlink.passes.objects.select_sections import SpecialSections, select_secti
 from fitlink.targets.base import Target
 
 
-def parse_objects(resolver: Resolver, target: Target, options: Options) -> SpecialSections:
+def parse_objects(
+    resolver: Resolver, target: Target, options: Options, awaits_bytecode: bool
+) -> SpecialSections:
+    """With `awaits_bytecode`, an object that has any raises `BytecodeFound`."""
     graph = resolver.graph
     count: Index = len(graph.files)
     validator = Validator(target.machine)
-    special = select_sections(target, validator)
+    special = select_sections(target, validator, awaits_bytecode)
     drop_lost_groups(graph)
     _number_rows(graph)
     reader = Reader(graph, target.relocator, validator)

@@ -50,8 +50,8 @@ class SpecialSections:
         self.properties: list[tuple[int, int]] = []  # Those after a file's first.
 
 
-def select_sections(target: Target, validator: Validator) -> SpecialSections:
-    selector = SectionSelector(target, validator)
+def select_sections(target: Target, validator: Validator, awaits_bytecode: bool) -> SpecialSections:
+    selector = SectionSelector(target, validator, awaits_bytecode)
     selector.run(len(target.graph.files), target.graph.thread_pool)
     for places in vars(selector.special).values():
         places.sort()
@@ -73,11 +73,11 @@ class SectionSelector(Task):
     validator: Validator
     special: SpecialSections
 
-    def __init__(self, target: Target, validator: Validator) -> None:
+    def __init__(self, target: Target, validator: Validator, awaits_bytecode: bool) -> None:
         options, attributes = target.options, target.attributes_section
         self.graph = target.graph
         self.strip = bool(options.strip)
-        self.awaits_bytecode = options.awaits_bytecode
+        self.awaits_bytecode = awaits_bytecode
         self.relocatable = options.relocatable
         self.keeps_warnings = options.shared  # They are for whoever links with the library.
         self.attributes_type = attributes[1] if attributes else elf.SHT_NULL

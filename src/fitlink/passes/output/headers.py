@@ -45,8 +45,15 @@ LINKS = {
 class OutputFile:
     """`sections` are the layout's that have headers. `parts` are all that is to be written."""
 
-    def __init__(self, target: Target, outputs: list[OutputSection], segments: Segments) -> None:
+    def __init__(
+        self,
+        target: Target,
+        outputs: list[OutputSection],
+        segments: Segments,
+        retained_symbols: frozenset[bytes] | None,
+    ) -> None:
         self.target = target
+        self.retained_symbols = retained_symbols
         self.graph = target.graph
         self.options = target.options
         self.layouts = layouts_for(target.word_size)
@@ -125,7 +132,7 @@ class OutputFile:
     def symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
-        symbols = SymbolTable(self.target, entries)
+        symbols = SymbolTable(self.target, entries, self.retained_symbols)
         sections = symbols.build()
         for index, section in enumerate(sections, entries.last_index + 1):
             section.index = index

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from fitlink.files import Buffer
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.inputs.search_paths import Finder
 
 ROOT = b"root"
 # The options that name a file to write, beside the output. A replay writes none of them.
@@ -27,33 +28,33 @@ WRITERS = re.compile(
 )
 
 
-def write_manifests(inputs: Loader) -> None:
-    if inputs.options.reproduce:
-        _write_reproducer(inputs, inputs.options.reproduce)
-    if inputs.options.dependency_file:
-        _write_dependencies(inputs, inputs.options.dependency_file)
+def write_manifests(finder: Finder, outcome: Outcome) -> None:
+    if finder.options.reproduce:
+        _write_reproducer(finder, outcome)
+    if finder.options.dependency_file:
+        outcome.outputs.write(finder.options.dependency_file, _dependencies(finder))
 
 
-def reproduce_failure(inputs: Loader, path: bytes, failure: Exception) -> None:
+def reproduce_failure(finder: Finder, outcome: Outcome, failure: Exception) -> None:
     """If the archive cannot be written, that is reported after the link's own errors."""
     try:
-        check_destinations(inputs.outcome)
-        _write_reproducer(inputs, path)
+        check_destinations(outcome)
+        _write_reproducer(finder, outcome)
     except LinkError as late:
         if isinstance(failure, LinkError) and str(late) != str(failure):
             raise LinkError(*failure.diagnostics, *late.diagnostics) from None
 
 
-def _write_dependencies(inputs: Loader, path: bytes) -> None:
+def _dependencies(finder: Finder) -> bytes:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
-    options = inputs.options
+    options = finder.options
     others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
-    read = [*options.response_files, *inputs.sources, *others]
+    read = [*options.response_files, *finder.sources, *others]
     names = [
-        _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(inputs.located(each))
+        _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(finder.located(each))
     ]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
-    inputs.outcome.outputs.write(path, b"\n\n".join([rule, *map(_as_target, names)]) + b"\n")
+    return b"\n\n".join([rule, *map(_as_target, names)]) + b"\n"
 
 
 def _as_target(name: bytes) -> bytes:
@@ -67,36 +68,37 @@ def _for_make(path: bytes) -> bytes:
     return re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path).replace(b"$", b"$$")
 
 
-def _write_reproducer(inputs: Loader, path: bytes) -> None:
+def _write_reproducer(finder: Finder, outcome: Outcome) -> None:
+    path = finder.options.reproduce or b""
     stem = os.path.basename(path).removesuffix(b".tar")
 
     def store(file: BinaryIO) -> None:
         with tarfile.open(fileobj=file, mode="w|") as archive:
-            for name, data in dict(_contents(inputs)).items():
+            for name, data in dict(_contents(finder)).items():
                 entry = tarfile.TarInfo(os.fsdecode(stem + b"/" + name))
                 entry.size = len(data)
                 archive.addfile(entry, io.BytesIO(data))
 
-    inputs.outcome.outputs.write(path, store)
+    outcome.outputs.write(path, store)
 
 
-def _contents(inputs: Loader) -> Iterator[tuple[bytes, Buffer]]:
-    options, here = inputs.options, os.getcwdb()
+def _contents(finder: Finder) -> Iterator[tuple[bytes, Buffer]]:
+    options, here = finder.options, os.getcwdb()
 
     def stored(path: bytes) -> bytes:
         return ROOT + os.path.normpath(os.path.join(here, path))
 
     words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
     words += [b"-o", os.path.basename(options.output or b"a.out")]
-    for library in inputs.libraries.indirect:  # The environment may have said where it is.
-        words += [b"-rpath-link", os.path.dirname(library.path) or b"."]
+    for library in finder.indirect_libraries:  # The environment may have said where it is.
+        words += [b"-rpath-link", os.path.dirname(library) or b"."]
     if isinstance(options.plan, bytes) and os.path.isfile(options.plan):
         words += [b"--plan", stored(options.plan)]
         yield stored(options.plan), read_file(options.plan)
     quoted = (b'"%s"\n' % re.sub(rb'["\\]', rb"\\\g<0>", word) for word in words)
     yield b"response.txt", b"".join(quoted)
     yield b"version.txt", f"{BANNER}\n".encode()
-    yield from ((stored(path), source.view()) for path, source in inputs.sources.items())
+    yield from ((stored(path), source.view()) for path, source in finder.sources.items())
     yield from ((stored(each.name), each.data) for each in options.inputs if each.data is not None)
 
 

@@ -32,6 +32,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 
+from fitlink.diagnostics import show
 from fitlink.targets.base import Target
 
 # A section's mark, once it has been reached.
@@ -64,14 +65,15 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     return {}
 
 
-def dropped_sections(graph: Graph) -> list[int]:
-    """The sections with contents that garbage collection dropped."""
-    dropped = []
+def removal_remarks(graph: Graph) -> list[str]:
+    """What --print-gc-sections says, in GNU ld's words, of each dropped section with contents."""
+    remarks = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
         if section.size and not section.state & (kinds.LIVE | kinds.SCRIPT_DISCARDED):
-            dropped.append(number)
-    return dropped
+            name, file = show(text_to_bytes(section.name)), graph.files[section.file]
+            remarks.append(f"removing unused section '{name}' in file '{file}'")
+    return remarks
 
 
 @cython.cfunc

@@ -13,12 +13,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.inputs.loaded import Inputs
 
 CONSTRUCTOR_TYPES = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 
 
-def why_live(inputs: Loader, keepers: dict[int, int], code_bit: int) -> Iterator[str]:
+def why_live(inputs: Inputs, keepers: dict[int, int], code_bit: int) -> Iterator[str]:
     chains = Chains(inputs, keepers, code_bit)
     for glob in inputs.options.why_live:
         found = symbols_matching(inputs.graph, glob)
@@ -29,7 +29,7 @@ def why_live(inputs: Loader, keepers: dict[int, int], code_bit: int) -> Iterator
 
 
 class Chains:
-    def __init__(self, inputs: Loader, keepers: dict[int, int], code_bit: int) -> None:
+    def __init__(self, inputs: Inputs, keepers: dict[int, int], code_bit: int) -> None:
         self.inputs = inputs
         self.graph = inputs.graph
         self.keepers = keepers

@@ -14,7 +14,7 @@ from fitlink.script.render import render_expression, render_rule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.passes.inputs.load import Loader
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.reports.model import Report
     from fitlink.reports.readers.from_link import Survey
 
@@ -40,12 +40,12 @@ def _amount(size: int) -> str:
     return f" {size:10} B"
 
 
-def map_text(inputs: Loader, survey: Survey | None) -> bytearray:
+def map_text(inputs: Inputs, survey: Survey | None) -> bytearray:
     """A link that failed before its layout has no `survey`, and lists only the members."""
     return MapWriter(inputs, survey).write() if survey else bytearray(_members(inputs))
 
 
-def _members(inputs: Loader) -> bytes:
+def _members(inputs: Inputs) -> bytes:
     lines = []
     for member, wanted_by, symbol in extracted_members(inputs):
         fits = len(member) < MEMBER_WIDTH - 1
@@ -57,7 +57,7 @@ def _members(inputs: Loader) -> bytes:
 
 
 class MapWriter:
-    def __init__(self, inputs: Loader, survey: Survey) -> None:
+    def __init__(self, inputs: Inputs, survey: Survey) -> None:
         self.inputs = inputs
         self.survey = survey
         self.target = survey.layout.target
@@ -72,7 +72,7 @@ class MapWriter:
         self._regions()
         self._line(b"\nLinker script and memory map\n")
         loaded = {file.path for file in self.inputs.graph.files[1:]} | set(self.inputs.archives)
-        for path in self.inputs.sources:
+        for path in self.inputs.finder.sources:
             if path in loaded:
                 self._line(b"LOAD " + path)
 

@@ -9,7 +9,7 @@ from cython.cimports.fitlink.native.types import Index
 from fitlink.diagnostics import demangle, show
 from fitlink.model.options import Options
 from fitlink.model.patterns import matches
-from fitlink.passes.inputs.load import Loader
+from fitlink.passes.inputs.loaded import Inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _demangled(name: bytes) -> bytes:
     return demangle(name).encode() if name.startswith((b"_Z", b"_R")) else name
 
 
-def extracted_members(inputs: Loader) -> list[tuple[bytes, bytes, bytes]]:
+def extracted_members(inputs: Inputs) -> list[tuple[bytes, bytes, bytes]]:
     """Each member, the file that wanted it and the symbol. Either is empty if there is none."""
     graph: Graph = inputs.graph
     spell = speller(inputs.options)
@@ -41,7 +41,7 @@ def extracted_members(inputs: Loader) -> list[tuple[bytes, bytes, bytes]]:
     ]
 
 
-def why_extract(inputs: Loader) -> bytes:
+def why_extract(inputs: Inputs) -> bytes:
     """lld's table, in which a row's first column leads to the row before it in the chain."""
     rows = [
         b"%s\t%s\t%s\n" % (wanted_by or b"<command line or script>", member, symbol)
@@ -51,7 +51,7 @@ def why_extract(inputs: Loader) -> bytes:
     return b"".join([b"reference\textracted\tsymbol\n", *rows])
 
 
-def cross_references(inputs: Loader) -> bytes:
+def cross_references(inputs: Inputs) -> bytes:
     """Each global symbol with the file that defines it, followed by the others that name it."""
     graph: Graph = inputs.graph
     labels = [file.label for file in inputs.graph.files]
@@ -93,7 +93,7 @@ def symbols_matching(graph: Graph, glob: bytes) -> list[int]:
     return found
 
 
-def trace_symbols(inputs: Loader) -> list[str]:
+def trace_symbols(inputs: Inputs) -> list[str]:
     graph: Graph = inputs.graph
     traced = {graph.lookup(name) for name in inputs.options.traced_symbols} - {0}
     lines = []

@@ -97,7 +97,7 @@ class Aie(Target):
     # A segment spans no gap, since the host would write over the buffer that lies there.
     page_size = common_page_size = 1
     image_base = 0
-    bare_metal = True
+    always_bare_metal = True
     needs_plan = True
     # aie-rt's loader takes all p_memsz bytes from the file, unless p_filesz is 0 in data memory.
     loader_copies_zeros = True

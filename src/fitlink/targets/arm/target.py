@@ -298,7 +298,7 @@ class Arm(Target):
 
     known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
     image_base = 0x8000
-    bare_metal = True
+    always_bare_metal = True
     stack_alignment = 8
     code_bit = 1
     implicit_addends = True

@@ -83,20 +83,19 @@ class Riscv(Target):
     attributes_section = (b".riscv.attributes", elf.SHT_RISCV_ATTRIBUTES)
 
     def __init__(self, graph: Graph, options: Options) -> None:
-        """Nothing in an object says that it is for Linux, so the C library decides."""
         super().__init__(graph, options)
         self.plt_header, self.plt_entry = make_plt(self.word_size)
         self.relaxer: Relaxer | None = None
         self.may_use_gp = options.relax_gp and not options.position_independent
-        self.relro = hosted = (
+
+    @classmethod
+    def is_hosted(cls, graph: Graph, options: Options) -> bool:
+        """Nothing in an object says that it is for Linux, so the C library decides."""
+        return (
             options.position_independent
             or any(find_symbol(graph, name) for name in LIBC_STARTS)
             or any(isinstance(file, Library) for file in graph.files)
         )
-        if not hosted:
-            options.optimize = max(options.optimize, 2)
-            scripted = any(each.kind == "script" for each in options.inputs)
-            self.bare_metal = scripted or bool(options.section_starts)
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         self.flags = merge_flags(self, objects)
@@ -120,7 +119,9 @@ class Riscv(Target):
         if unknown := features & ~(LANDING_PADS | SHADOW_STACK):
             message = f"the inputs' unknown features {unknown:#x} are left out of the property note"
             self.diagnostics.append(warning("unknown-property", message))
-        may_have_plt = not (self.bare_metal or self.options.relocatable)  # It has no landing pads.
+        may_have_plt = not (
+            self.options.bare_metal or self.options.relocatable
+        )  # It has no landing pads.
         return features & (SHADOW_STACK if may_have_plt else LANDING_PADS | SHADOW_STACK)
 
     def layout_extras(self) -> dict[str, list[Statement]]:

@@ -1,4 +1,4 @@
-"""Which options each special kind of link accepts, by the fields of `Options` that they set.
+"""Which options each kind of link accepts, by the fields of `Options` that they set.
 
 A kind honours some and ignores others for a stated reason. It refuses the rest, so a new option is
 refused until someone decides what it means there.
@@ -16,7 +16,7 @@ READING_INPUTS = """
 """
 RUNNING = """
     output default_output threads fatal_warnings no_warnings demangle error_limit banner verbose
-    time_passes progress keeps_image
+    time_passes keeps_image
 """
 
 
@@ -25,26 +25,29 @@ class Accepted:
 
     def __init__(self, subject: str, honoured: str, ignored: dict[str, str]) -> None:
         self.subject = subject
-        self.fields = frozenset(" ".join([honoured, *ignored.values()]).split())
+        self.names = " ".join([honoured, *ignored.values()])
 
     def check(self, options: Options) -> None:
-        defaults = Options()
+        defaults, accepted = Options(), set(self.names.split())
         for field, value in vars(options).items():
-            if field not in self.fields and value != getattr(defaults, field):
+            if field not in accepted and value != getattr(defaults, field):
                 message = f"{self.subject} cannot be combined with {_spelling(field, options)}"
                 raise error("bad-option", message)
 
+
+_ALL = {*vars(Options), *vars(Options())}
+ELF = Accepted("a link of ELF inputs", " ".join(_ALL - {"kernels"}), {})
 
 RELOCATABLE = Accepted(
     "-r",
     f"""{READING_INPUTS} {RUNNING}
     relocatable emulation format default_script define_commons dissolve_groups debug_compression
-    build_id package_metadata strip discard retained_list retained_symbols entry undefined required
+    build_id package_metadata strip discard retained_list entry undefined required
     wrapped excluded_libraries allow_multiple_definitions warn_common sort_common gc_sections
     gc_keep_exported start_stop_gc print_gc_sections sort_section orphan_handling section_starts
     check_sections executable_stack warn_stack refuse_stack
     keywords cet_report bti_report warn_mismatch warn_enum_size warn_wchar_size
-    plugins llvm_options optimising map why_extract cross_references traced_symbols
+    plugins llvm_options map why_extract cross_references traced_symbols
     """,
     {
         "an object keeps all its relocations, unapplied": """

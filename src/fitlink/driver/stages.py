@@ -1,0 +1,263 @@
+"""The four stages of a link, each a list of passes that returns a record of what it decided."""
+
+from __future__ import annotations
+
+from fitlink import targets
+from fitlink.diagnostics import error, show
+from fitlink.passes.inputs.free_pages import keep_small_inputs, release_tables
+from fitlink.passes.layout.addresses import Layout
+from fitlink.passes.layout.check_regions import check_layout
+from fitlink.passes.layout.converge import settle_layout
+from fitlink.passes.layout.far_data import Reach
+from fitlink.passes.objects.link_warnings import link_warnings
+from fitlink.passes.objects.parse import parse_objects
+from fitlink.passes.output.headers import OutputFile
+from fitlink.passes.scan_relocations import scan_relocations
+from fitlink.passes.sections.gc_sections import collect_garbage, removal_remarks
+from fitlink.passes.sections.join_scripts import compose
+from fitlink.passes.sections.match import gather_members, match_sections
+from fitlink.passes.sections.merge_strings import merge_sections
+from fitlink.passes.sections.orphans import place_orphans, report_orphans
+from fitlink.passes.sections.output_sections import number_outputs, sort_members
+from fitlink.passes.symbols import exports
+from fitlink.passes.symbols.entry import entry_address, named_roots
+from fitlink.passes.symbols.linker_symbols import Bounds, Declarations, define_table_symbols
+from fitlink.synthetic.contents import TableContents
+from fitlink.synthetic.eh_frame import EhFrame
+from fitlink.synthetic.notes import merge_properties, properties_note
+from fitlink.synthetic.sections import SyntheticSections
+from fitlink.targets.symbol_addresses import tabulate_addresses
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from fitlink.model.outcome import Outcome
+    from fitlink.model.statements import OutputSection, Rule, Version
+    from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.passes.messages.wording import Explainer
+    from fitlink.passes.objects.select_sections import SpecialSections
+    from fitlink.passes.output.sink import Sink
+    from fitlink.targets.base import Target
+
+BYTES_FOR_A_THREAD = 2 << 20  # With less input than this each, threads cost more than they save.
+
+
+class Resolved:
+    """The tables of sections and symbols are filled, and every name has its definition."""
+
+    def __init__(
+        self, inputs: Inputs, target: Target, tables: SyntheticSections, special: SpecialSections
+    ) -> None:
+        self.inputs, self.target, self.tables, self.special = inputs, target, tables, special
+
+
+class Selected:
+    """Each section is dead, or has the rule that takes it. This is the first half of arranging."""
+
+    def __init__(self, rules: list[Rule], declarations: Declarations, eh_frame: EhFrame) -> None:
+        self.rules, self.declarations, self.eh_frame = rules, declarations, eh_frame
+        self.version_nodes: list[Version] = []  # As the scripts give them,
+        self.versions: list[Version] = []  # and those that the output defines.
+
+
+class Arranged:
+    """The output sections and their order are fixed, and the linker's own have their sizes."""
+
+    def __init__(
+        self, inputs: Inputs, contents: TableContents, declarations: Declarations, bounds: Bounds
+    ) -> None:
+        self.inputs, self.target, self.contents = inputs, contents.target, contents
+        self.declarations, self.bounds = declarations, bounds
+
+
+class Placed:
+    """Addresses and segments are final, even if they do not fit. Reports can be made from this."""
+
+    def __init__(self, arranged: Arranged, layout: Layout) -> None:
+        self.inputs, self.target = arranged.inputs, arranged.target
+        self.contents, self.layout = arranged.contents, layout
+
+
+def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
+    graph, options, resolver = inputs.graph, inputs.options, inputs.resolver
+    target = make_target(inputs)
+    keep_small_inputs(graph, inputs.size)
+    worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
+    graph.thread_pool.size = options.threads or min(options.most_threads(), worthwhile)
+    tables = SyntheticSections(graph, target)
+
+    special = parse_objects(resolver, target, options, inputs.awaits_bytecode)
+    outcome.add(link_warnings(graph, special.warnings))
+    clashes = resolver.common_clashes if options.warn_common else []
+    if resolver.duplicates or clashes:
+        outcome.add(_explainer(target).definitions(resolver.duplicates, clashes))
+
+    # Check that the objects can work together, and merge what they say of themselves.
+    properties = merge_properties(inputs.objects, target.machine, target.word_size)
+    target.inspect(inputs.objects, properties)
+    tables.properties.contents = properties_note(properties, target.machine, target.word_size)
+    tables.attributes.contents = target.attributes
+    outcome.finished("parse")
+    return Resolved(inputs, target, tables, special)
+
+
+def select(
+    resolved: Resolved,
+    by_priority: list[OutputSection],
+    outcome: Outcome,
+    more_roots: Callable[[], list[int]] = list,
+) -> Selected:
+    """Garbage collection repeats for as long as `more_roots` returns sections to keep."""
+    inputs, target, tables = resolved.inputs, resolved.target, resolved.tables
+    graph, script, options = inputs.graph, inputs.script, inputs.options
+    is_final = not options.relocatable
+
+    # KEEP and /DISCARD/ decide what is collected, so rules are matched first.
+    rules = match_sections(graph, script, by_priority)
+    outcome.finished("match")
+
+    # What is exported is a root of garbage collection, as is what scripts and options name.
+    declarations = Declarations(target, script)
+    selected = Selected(rules, declarations, EhFrame(target, tables, resolved.special.sframes))
+    if is_final:
+        define_table_symbols(target, tables)
+        selected.version_nodes = inputs.versions()
+        selected.versions = exports.assign_versions(
+            inputs.resolver, selected.version_nodes, options
+        )
+        if target.relocator.dynamic:
+            exports.define_version_symbols(graph, selected.versions)
+        exports.decide_exports(graph, options, inputs.listed_symbols(), target.relocator.dynamic)
+        outcome.finished("exports")
+
+    selected.eh_frame.split()
+    roots = declarations.begin_collection() if is_final else declarations.roots
+    keepers = collect_garbage(target, roots + named_roots(target, script, outcome))
+    while options.gc_sections and (roots := more_roots()):
+        collect_garbage(target, roots)
+    if options.why_live:
+        from fitlink.reports.listings.liveness import why_live
+
+        outcome.listing += why_live(inputs, keepers, target.code_bit)
+    if is_final:
+        declarations.end_collection()
+        selected.eh_frame.drop_unread(script)
+    if options.print_gc_sections:
+        outcome.remarks += removal_remarks(graph)
+    outcome.finished("collect")
+    return selected
+
+
+def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
+    inputs, target = resolved.inputs, resolved.target
+    graph, script, options = inputs.graph, inputs.script, inputs.options
+    selected = select(resolved, compose(script, options, target), outcome)
+
+    orphans = gather_members(graph, selected.rules)
+    outcome.add(report_orphans(graph, orphans, options))
+    place_orphans(script, orphans, options)
+    sort_members(graph, script, options, target.word_size)
+    outputs = number_outputs(graph, script)
+    bounds = Bounds(graph, outputs, target.relocator.dynamic)
+    if bounds.exportable:
+        exports.export_bounds(graph, bounds.exportable, selected.version_nodes, options)
+    if options.cluster_calls and target.short_call_reach:
+        from fitlink.passes.sections.call_order import cluster_calls
+
+        cluster_calls(target, outputs)
+    release_tables(graph)
+    outcome.finished("arrange")
+
+    # Share what is identical: strings and constants, then code, then unwind records.
+    merge_sections(graph, outputs, options.optimize >= 2, options.gc_sections)
+    if options.icf != "none":
+        from fitlink.passes.sections.icf import fold_identical
+
+        outcome.finished("merge")
+        fold_identical(target, outputs, selected.declarations.roots, outcome)
+        outcome.finished("fold")
+    selected.eh_frame.rewrite(outputs)
+    outcome.finished("merge")
+
+    # Find what relocations need, and size the linker's own tables to match.
+    needs = scan_relocations(target.relocator, options)
+    problems = inputs.libraries.check(options, selected.versions, inputs.finder.is_cross_link)
+    if any(problems):
+        outcome.add(_explainer(target).libraries(*problems))
+    stop_on_problems(target, outcome)
+    contents = TableContents(target, resolved.tables, selected.eh_frame, outputs)
+    contents.allocate(needs, inputs.libraries.needed, selected.versions)
+    outcome.finished("scan")
+    return Arranged(inputs, contents, selected.declarations, bounds)
+
+
+def place(
+    arranged: Arranged, outcome: Outcome, extra_steps: Iterable[tuple[str, Callable[[], bool]]] = ()
+) -> Placed:
+    """An extra step is what it changes, in words, and a function that says whether it did."""
+    inputs, target = arranged.inputs, arranged.target
+    script, options, objects = inputs.script, inputs.options, inputs.objects
+
+    def new_layout() -> Layout:
+        return Layout(script, target, arranged.declarations, arranged.bounds, objects)
+
+    reach = Reach(arranged.contents)
+    layout = settle_layout(new_layout, reach, extra_steps)
+    outcome.add(check_layout(layout, options))
+    lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
+    if options.checks_permissions or layout.segments.executable_stack or lacks_note:
+        from fitlink.passes.layout.check_permissions import check_permissions
+
+        outcome.add(check_permissions(layout.segments, script.replaces_default, objects, target))
+    reach.account(layout, outcome)
+    outcome.finished("layout")
+    return Placed(arranged, layout)
+
+
+def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
+    inputs, target, contents = placed.inputs, placed.target, placed.contents
+    stop_on_problems(target, outcome)
+    tabulate_addresses(target.relocator)
+    file = OutputFile(target, contents.outputs, placed.layout.segments, inputs.retained_symbols)
+    file.finish(contents.fill(), entry_address(target, inputs.script, outcome))
+    outcome.finished("tables")
+
+    side_files = target.finish()
+    sink.write(file, contents.tables, lambda: stop_on_problems(target, outcome))
+    for path, data in side_files.items():
+        outcome.outputs.write(path, data)
+    outcome.finished("write")
+
+
+def make_target(inputs: Inputs) -> Target:
+    options = inputs.options
+    if inputs.machine is None:
+        raise error("no-input", "no input objects" if options.inputs else "no input files")
+    if (options.auxiliaries or options.filters) and not options.shared:
+        word = f"-f{show(options.auxiliaries[0])}" if options.auxiliaries else "-F"
+        raise error("bad-option", f"{word} names a library to filter, which needs -shared")
+    target = targets.target_class(*inputs.machine)(inputs.graph, options)
+    target.check_flags()
+    target.relocator.dynamic = options.position_independent or bool(inputs.libraries.needed)
+    if target.relocator.dynamic and not target.load_types:
+        machine = targets.describe(*inputs.machine)
+        raise error("unsupported", f"fitlink links only statically for {machine}")
+    return target
+
+
+def stop_on_problems(target: Target, outcome: Outcome) -> None:
+    """Report what the target and its relocator have noted, and end the link after any error."""
+    outcome.add(target.diagnostics)
+    target.diagnostics.clear()
+    if problems := target.relocator.problems:
+        outcome.add(_explainer(target).relocations(problems))
+        problems.clear()
+    outcome.stop_on_errors()
+
+
+def _explainer(target: Target) -> Explainer:
+    """A link with no problems does not import their wording."""
+    from fitlink.passes.messages.wording import Explainer
+
+    return Explainer(target)
