@@ -32,7 +32,7 @@ class Cpu:
 
     implicit_addends = False  # Whether tables of relocations, dynamic ones too, are REL or RELA.
     pointer_type = 0  # The relocation that stores an address in a word.
-    relative_type: int | None = None  # The dynamic relocation that adds the load address.
+    relative_type = -1  # The dynamic relocation that adds the load address.
     code_bit = 0  # What a function's address has added to it.
     stack_alignment = 16
     stack_note_is_optional = False  # Whether its bare-metal compilers omit .note.GNU-stack.
