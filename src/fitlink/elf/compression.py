@@ -9,7 +9,7 @@ from fitlink.elf.layouts import layouts_for
 
 LEGACY_MAGIC = b"ZLIB"
 LARGEST = 1 << 32
-SHARD = 1 << 20  # Compressed on its own, so the output does not depend on the number of threads.
+SHARD = 1 << 20  # Each is compressed alone, so the output is the same with any number of threads.
 ZLIB_HEADER, LAST_BLOCK = b"\x78\x01", b"\x03\x00"
 ZLIB_LEVEL, ZSTD_LEVEL = 1, 3
 
@@ -17,7 +17,7 @@ ZLIB_LEVEL, ZSTD_LEVEL = 1, 3
 def compress_sections(
     sections: list[tuple[memoryview, int]], method: str, word_size: int, threads: int
 ) -> list[bytes]:
-    """Compress each of some contents and alignments with "zlib" or "zstd", behind its header."""
+    """Compress each pair of contents and alignment with "zlib" or "zstd", behind its header."""
     from concurrent.futures import ThreadPoolExecutor
 
     number, pack = METHODS[method]

@@ -1,4 +1,4 @@
-"""Writes a relocatable object round a blob of bytes, without touching the blob.
+"""Writes small relocatable objects, and objects round a blob of bytes that it never touches.
 
 ELF finds everything by offset, so the headers and tables can all come first. An object is then a
 small *head* followed by the blob, which can be streamed or mapped from wherever it lies.
@@ -43,28 +43,16 @@ class _Section:
         self.flags = flags
         self.alignment = alignment
         self.data = bytearray(data)
-        self.link = self.info = self.entry_size = 0
+        self.link = self.info = self.entry_size = self.name_offset = 0
 
 
-class Wrapper:
-    """An object in the making, whose section `BLOB` holds the `size` bytes that follow the head.
+class ObjectWriter:
+    """An object in the making. Define local symbols before global ones, as ELF orders them."""
 
-    Define local symbols before global ones, as ELF orders them. A blob above `HUGE` is marked
-    large where the ABI has a flag for that, and its default section is then `.lrodata`.
-    """
+    _SYMBOLS, _NAMES = 1, 2
 
-    _SYMBOLS, _NAMES, BLOB = 1, 2, 3
-
-    def __init__(
-        self,
-        machine: Machine,
-        size: int,
-        section: bytes = b"",
-        alignment: int = 1,
-        flags: int = elf.SHF_ALLOC,
-    ) -> None:
+    def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.size = size
         self._layouts = layouts_for(machine.word_size)
         self._names = bytearray(1)
         self._sections = [_Section(b"", elf.SHT_NULL, 0, 0, b"")]
@@ -75,11 +63,6 @@ class Wrapper:
         self._symbols.entry_size = self._layouts.symbol.size
         self._symbols.data += bytes(self._layouts.symbol.size)
         self._symbols.info = 1
-        if size > HUGE and machine.number == elf.EM_X86_64:
-            flags |= elf.SHF_X86_64_LARGE
-        self.add_section(section or (b".lrodata" if size > HUGE else b".rodata"), flags, alignment)
-        if machine.stack_note:
-            self.add_section(STACK_NOTE, 0, 1)
 
     def add_section(
         self,
@@ -102,7 +85,6 @@ class Wrapper:
         binding: int = elf.STB_GLOBAL,
         visibility: int = elf.STV_DEFAULT,
     ) -> int:
-        self._check_fits(max(value, size))
         table, index = self._symbols, len(self._symbols.data) // self._symbols.entry_size
         where, what = (value, size), (binding << 4 | kind, visibility, section)
         fields = what + where if self.machine.word_size == 8 else where + what
@@ -125,21 +107,30 @@ class Wrapper:
         table = self._sections[index]
         table.link, table.info, table.entry_size = self._SYMBOLS, section, layout.size
 
-    def head(self) -> bytes:
-        """Everything before the blob. One of a page or more starts on a page, to copy fast."""
-        names = [self._add_name(section.name) for section in self._sections]
+    def name_sections(self) -> None:
+        """Put the names of the sections so far in the string table, ahead of any later names."""
+        for section in self._sections:
+            section.name_offset = section.name_offset or self._add_name(section.name)
+
+    def to_bytes(self) -> bytes:
+        return self._join(*self._lay_out())
+
+    def _lay_out(self) -> tuple[bytearray, list[tuple[int, int]]]:
+        """What follows the section table, and the offset and size of each section."""
+        self.name_sections()
         self._sections[self._NAMES].data = self._names
-        start = self._layouts.header.size + len(names) * self._layouts.section.size
         body, extents = bytearray(), [(0, 0)]
         for section in self._sections[1:]:
             body += bytes(-len(body) % self.machine.word_size)
-            extents.append((start + len(body), len(section.data)))
+            extents.append((self._body_start() + len(body), len(section.data)))
             body += section.data
-        boundary = PAGE_SIZE if self.size >= PAGE_SIZE else self._sections[self.BLOB].alignment
-        body += bytes(-(start + len(body)) % min(boundary, PAGE_SIZE))
-        extents[self.BLOB] = (start + len(body), self.size)
-        self._check_fits(sum(extents[self.BLOB]))
-        rows = map(self._section_header, self._sections, names, extents)
+        return body, extents
+
+    def _body_start(self) -> int:
+        return self._layouts.header.size + len(self._sections) * self._layouts.section.size
+
+    def _join(self, body: bytearray, extents: list[tuple[int, int]]) -> bytes:
+        rows = map(self._section_header, self._sections, extents)
         return b"".join([self._file_header(), *rows, body])
 
     def _file_header(self) -> bytes:
@@ -153,9 +144,9 @@ class Wrapper:
             *(layouts.section.size, len(self._sections), self._NAMES),
         )
 
-    def _section_header(self, section: _Section, name: int, extent: tuple[int, int]) -> bytes:
+    def _section_header(self, section: _Section, extent: tuple[int, int]) -> bytes:
         return self._layouts.section.pack(
-            *(name, section.kind, section.flags, 0, *extent),
+            *(section.name_offset, section.kind, section.flags, 0, *extent),
             *(section.link, section.info, section.alignment, section.entry_size),
         )
 
@@ -164,6 +155,43 @@ class Wrapper:
             return 0
         self._names += name + b"\0"
         return len(self._names) - len(name) - 1
+
+
+class Wrapper(ObjectWriter):
+    """An object whose section `BLOB` holds the `size` bytes that follow the head.
+
+    A blob above `HUGE` is marked large where the ABI has a flag for that, and its default section
+    is then `.lrodata`.
+    """
+
+    BLOB = 3
+
+    def __init__(
+        self,
+        machine: Machine,
+        size: int,
+        section: bytes = b"",
+        alignment: int = 1,
+        flags: int = elf.SHF_ALLOC,
+    ) -> None:
+        super().__init__(machine)
+        self.size = size
+        self._check_fits(size)
+        if size > HUGE and machine.number == elf.EM_X86_64:
+            flags |= elf.SHF_X86_64_LARGE
+        self.add_section(section or (b".lrodata" if size > HUGE else b".rodata"), flags, alignment)
+        if machine.stack_note:
+            self.add_section(STACK_NOTE, 0, 1)
+
+    def head(self) -> bytes:
+        """Everything before the blob. One of a page or more starts on a page, to copy fast."""
+        body, extents = self._lay_out()
+        start = self._body_start()
+        boundary = PAGE_SIZE if self.size >= PAGE_SIZE else self._sections[self.BLOB].alignment
+        body += bytes(-(start + len(body)) % min(boundary, PAGE_SIZE))
+        extents[self.BLOB] = (start + len(body), self.size)
+        self._check_fits(sum(extents[self.BLOB]))
+        return self._join(body, extents)
 
     def _check_fits(self, extent: int) -> None:
         if extent >> 8 * self.machine.word_size:

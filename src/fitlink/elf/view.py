@@ -92,7 +92,9 @@ def is_in_relro(view: ViewRef, address: u64) -> cython.bint:
     start = _word(view, view.image.data + 24 + word)
     row_size: u64 = 8 + 6 * word
     count: u64 = read16(view.image.data + 32 + 3 * word)
-    for i in range(count if fits(start, count * row_size, view.image.size) else 0):
+    if not fits(start, count * row_size, view.image.size):
+        return False
+    for i in range(count):
         row = view.image.data + start + i * row_size
         if read32(row) == elf.PT_GNU_RELRO and address - _word(view, row + 2 * word) < _word(
             view, row + 5 * word

@@ -37,9 +37,10 @@ def read_attributes(
     """
     attributes: dict[int, int | bytes] = {}
     for name, contents in subsections(file):
-        for scope in _blocks(file, contents, 1) if name == vendor else ():
-            if scope[0] == WHOLE_FILE:
-                attributes.update(read_pairs(file, scope[5:], form_of))
+        if name == vendor:
+            for scope in _blocks(file, contents, 1):
+                if scope[0] == WHOLE_FILE:
+                    attributes.update(read_pairs(file, scope[5:], form_of))
     return attributes
 
 

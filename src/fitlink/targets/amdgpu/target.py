@@ -83,7 +83,7 @@ class Amdgpu(Target):
     }
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        """Data that names no processor goes with any. Such code has some old GPU's encodings.
+        """An object that names no processor may hold only data: its code would be an old GPU's.
 
         Nothing else here depends on the processor, so one that has no name yet is linked too.
         """
@@ -149,6 +149,7 @@ def _target_id(file: InputFile) -> str:
         return "no processor (without -mcpu)"
     known = dict(enumerate(PROCESSORS.split(), FIRST_PROCESSOR)).get(number, "-")
     name = f"processor {number:#x}" if known == "-" else f"gfx{known}"
-    for feature, shift in sorted(FEATURES.items()) if _has_settings(file) else ():
-        name += {OFF: f":{feature}-", ON: f":{feature}+"}.get(file.flags >> shift & 3, "")
+    if _has_settings(file):
+        for feature, shift in sorted(FEATURES.items()):
+            name += {OFF: f":{feature}-", ON: f":{feature}+"}.get(file.flags >> shift & 3, "")
     return name

@@ -60,7 +60,7 @@ PROFILES = {
     15: "R",
     **dict.fromkeys((V8M_BASE, V8M_MAIN, V8_1M), "M"),
 }
-BEFORE_CORTEX_M = (0, 1, 2, 3, 4, 5, 6, 7, 9)  # Less Armv6T2, which brought Thumb-2.
+BEFORE_CORTEX_M = (0, 1, 2, 3, 4, 5, 6, 7, 9)  # Not Armv6T2, which has Thumb-2.
 WITHOUT_THUMB2 = (*BEFORE_CORTEX_M, V6M, V6SM, V8M_BASE)
 # The values of a tag from the least demanding, where that is not the order of their numbers.
 ORDERS = {
@@ -99,7 +99,7 @@ CHOICES = {
 # Disagreeing on these harms only a program that passes such a value between the two objects.
 RISKS = (WCHAR_SIZE, ENUM_SIZE)
 R_ARM_THM_CALL = 10
-R_ARM_V4BX = 40  # It only marks an instruction.
+R_ARM_V4BX = 40  # This relocation only marks an instruction.
 
 
 class Attributes:
@@ -206,15 +206,16 @@ class Attributes:
         (chosen, first), *others = choosers.items()
         options = self.options
         checked = {WCHAR_SIZE: options.warn_wchar_size, ENUM_SIZE: options.warn_enum_size}
-        for value, file in others if options.warn_mismatch and checked.get(tag, True) else ():
-            self.diagnostics.append(
-                Diagnostic(
-                    "incompatible-input",
-                    f"{file} {meanings[value]}, but {first} {meanings[chosen]}",
-                    severity="warning" if tag in RISKS else "error",
-                    files=[str(file), str(first)],
+        if options.warn_mismatch and checked.get(tag, True):
+            for value, file in others:
+                self.diagnostics.append(
+                    Diagnostic(
+                        "incompatible-input",
+                        f"{file} {meanings[value]}, but {first} {meanings[chosen]}",
+                        severity="warning" if tag in RISKS else "error",
+                        files=[str(file), str(first)],
+                    )
                 )
-            )
         return chosen
 
 

@@ -17,10 +17,11 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, error, show, warning
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.elf.layouts import MAGIC, layouts_for
+from fitlink.elf.object_writer import ObjectWriter
 from fitlink.files import read_file
 from fitlink.model import kinds
 from fitlink.model.handles import SymbolHandle, add_local, add_section, find_symbol
+from fitlink.targets.cpus import ArmCpu
 
 if TYPE_CHECKING:
     from fitlink.model.statements import OutputSection
@@ -199,7 +200,7 @@ def _is_function(symbol: SymbolHandle) -> bool:
 
 def _read_import_library(path: bytes) -> dict[bytes, int]:
     image = Image(read_file(path), show(path))
-    if (image.type, image.machine) != (elf.ET_REL, elf.EM_ARM):
+    if (image.type, image.machine) != (elf.ET_REL, ArmCpu.machine):
         raise error("secure-gateway", "not an Arm import library", place=image.name)
     names: dict[int, bytes] = {}
     for symbol in image.symbols:
@@ -219,22 +220,8 @@ def _read_import_library(path: bytes) -> dict[bytes, int]:
 
 def _write_import_library(entries: dict[bytes, SymbolHandle], flags: int) -> bytes:
     """A relocatable object that holds only a symbol table and the names in it."""
-    layouts = layouts_for(4)
-    names = bytearray(b"\0.symtab\0.strtab\0")
-    symbols = bytearray(layouts.symbol.size)
+    writer = ObjectWriter(ArmCpu().object_machine(flags))
+    writer.name_sections()
     for name, entry in sorted(entries.items(), key=lambda item: item[1].address):
-        info = entry.binding << 4 | elf.STT_FUNC
-        symbols += layouts.symbol.pack(len(names), entry.address, entry.size, info, 0, elf.SHN_ABS)
-        names += name + b"\0"
-    start, row = layouts.header.size + 3 * layouts.section.size, layouts.section
-    header = layouts.header.pack(
-        MAGIC + bytes([elf.ELFCLASS32, elf.ELFDATA2LSB, 1]),
-        *(elf.ET_REL, elf.EM_ARM, 1, 0, 0, layouts.header.size, flags),
-        *(layouts.header.size, 0, 0, row.size, 3, 2),
-    )
-    sections = [
-        bytes(row.size),
-        row.pack(1, elf.SHT_SYMTAB, 0, 0, start, len(symbols), 2, 1, 4, layouts.symbol.size),
-        row.pack(9, elf.SHT_STRTAB, 0, 0, start + len(symbols), len(names), 0, 0, 1, 0),
-    ]
-    return b"".join([header, *sections, symbols, names])
+        writer.add_symbol(name, elf.SHN_ABS, entry.address, entry.size, elf.STT_FUNC, entry.binding)
+    return writer.to_bytes()

@@ -71,7 +71,9 @@ class UnwindIndex:
         order = []
         members: Members
         for _, position in sorted([(each.address, i) for i, each in enumerate(outputs)]):
-            for rule in outputs[position].rules if outputs[position].allocated else ():
+            if not outputs[position].allocated:
+                continue
+            for rule in outputs[position].rules:
                 members = rule.members
                 for i in range(members.ids.count):
                     number = index_at(cython.address(members.ids), i)
@@ -136,7 +138,7 @@ class UnwindIndex:
 
     @cython.cfunc
     def close(self) -> cython.int:
-        """Say that the latest entry covers no more than its own section's code."""
+        """Add an entry that ends the latest one, so that it covers only its section's code."""
         if self.last and self.action != CANNOT_UNWIND:
             section = self.graph.sections + self.last
             end = add_local(

@@ -32,7 +32,7 @@ class Padding:
     step: u64
     forced: u64  # By SUBALIGN.
     largest: u64
-    may_shrink: cython.bint  # Whether anything so far may.
+    may_shrink: cython.bint  # Whether any earlier section may shrink.
 
     def __init__(self, graph: Graph, output: OutputSection, step: u64) -> None:
         self.graph, self.output, self.step = graph, output, step
@@ -63,9 +63,10 @@ class Padding:
     @cython.exceptval(check=False)
     def shrinks(self, number: Index) -> cython.bint:
         section = self.graph.sections + number
-        for i in range(section.relocation_count if section.flags & elf.SHF_EXECINSTR else 0):
-            if section.relocations[i].type in (rv.RELAX, rv.ALIGN):
-                return True
+        if section.flags & elf.SHF_EXECINSTR:
+            for i in range(section.relocation_count):
+                if section.relocations[i].type in (rv.RELAX, rv.ALIGN):
+                    return True
         return False
 
     @cython.cfunc
@@ -84,7 +85,7 @@ class Padding:
         return 0
 
     def move_dot(self, move: Assignment) -> Assignment | Rule:
-        """Skipping some bytes means the same wherever it is done. No other move but ALIGN can."""
+        """Only skipping bytes and ALIGN keep their meaning once earlier code has shrunk."""
         value = move.value
         if not isinstance(value, tuple):
             raise self.refusal()

@@ -73,8 +73,8 @@ from fitlink.model.statements import OutputSection
 COMPRESSED = cython.declare(u32, 1)  # EF_RISCV_RVC
 LARGEST = cython.declare(u64, 1 << 30)  # Offsets in a relaxed section are 32-bit.
 
-# A choice can undo the ground for another. So that the layout always settles, forms may only grow
-# after some rounds, and after more the longest ones are taken.
+# Shortening one sequence can put another out of range. So that the layout always settles, forms
+# may only grow after some rounds, and after more the longest ones are taken.
 GUESSES = cython.declare(Index, 8)
 ROUNDS_OF_SHRINKING = cython.declare(Index, 12)
 ROUNDS_OF_GROWING = cython.declare(Index, 60)
@@ -93,7 +93,7 @@ class Relaxer:
     rounds: Index
     guessed: cython.bint
     hopeful: cython.bint
-    stale: cython.bint  # Whether the sections' bytes are behind the choices.
+    stale: cython.bint  # Whether forms have changed since the bytes were rewritten.
 
     def __init__(self, relocator: RiscvRelocator, outputs: list[OutputSection]) -> None:
         self.relocator = relocator
@@ -105,8 +105,9 @@ class Relaxer:
             self.code_outputs[output.number] = bool(output.flags & elf.SHF_EXECINSTR)
         for output in outputs:
             forced = output.subalign if isinstance(output.subalign, int) else 0
-            for rule in output.rules if output.allocated else ():
-                self.add_units(rule.members, 0 if forced & (forced - 1) else forced)
+            if output.allocated:
+                for rule in output.rules:
+                    self.add_units(rule.members, 0 if forced & (forced - 1) else forced)
 
     def relax(self) -> bool:
         """Do one round, and return whether any size changed."""
@@ -131,7 +132,7 @@ class Relaxer:
         for i in range(members.ids.count):
             number = index_at(cython.address(members.ids), i)
             section = self.graph.sections + number
-            sort_relocations(self.graph, section)  # A low part's search needs that, in data too.
+            sort_relocations(self.graph, section)  # Low parts search by offset, in data too.
             if not self.code_outputs[section.output]:
                 continue
             unit = cython.cast(
@@ -282,8 +283,10 @@ class Relaxer:
     @cython.cfunc
     @cython.exceptval(check=False)
     def choose_low_parts(self, unit: UnitRef) -> cython.void:
-        """These name their own symbol, and which lui each one uses cannot be told."""
-        for i in range(unit.count if unit.has_low_parts else 0):
+        """An absolute low part names its own symbol, so which lui it uses cannot be told."""
+        if not unit.has_low_parts:
+            return 0
+        for i in range(unit.count):
             row, step = unit.rows + i, unit.steps + i
             if not step.relaxable or step.length:
                 continue
@@ -370,7 +373,7 @@ class Relaxer:
     @cython.inline
     @cython.exceptval(check=False)
     def known(self, symbol: Index) -> KnownRef:
-        """Following a map of offsets is most of the work, so it is done once for each symbol."""
+        """A symbol's address in this round, cached because finding it is most of the work."""
         row = self.symbols + symbol
         if row.passes != self.passes:
             address = target_address(self.relocator, self.graph.symbols + symbol, 0)

@@ -75,7 +75,7 @@ def _table() -> Table:
     table = Table("R_X86_64_", PLT_SLOT, DROPPED_CALL + 1)
     add = table.add
     zero, place, got = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_GOT
-    near, refined, patched = signed(32), kinds.RELAXABLE, kinds.PATCHED
+    near, relaxable, patched = signed(32), kinds.RELAXABLE, kinds.PATCHED
     add(0, "NONE", kinds.NOTHING)
     add(1, "64", kinds.SYMBOL, zero, 8)
     add(PC32, "PC32", kinds.SYMBOL, place, 4, near)
@@ -88,12 +88,12 @@ def _table() -> Table:
     add(13, "PC16", kinds.SYMBOL, place, 2, either(16))
     add(14, "8", kinds.SYMBOL, zero, 1, either(8))
     add(15, "PC8", kinds.SYMBOL, place, 1, signed(8))
-    add(DTPOFF64, "DTPOFF64", kinds.DTP_OFFSET, zero, 8, flags=refined)
+    add(DTPOFF64, "DTPOFF64", kinds.DTP_OFFSET, zero, 8, flags=relaxable)
     add(TPOFF64, "TPOFF64", kinds.TP_OFFSET, zero, 8)
-    add(TLSGD, "TLSGD", kinds.TLS_PAIR, place, 4, near, flags=refined)
-    add(TLSLD, "TLSLD", kinds.TLS_MODULE, place, 4, near, flags=refined)
-    add(DTPOFF32, "DTPOFF32", kinds.DTP_OFFSET, zero, 4, near, flags=refined)
-    add(GOTTPOFF, "GOTTPOFF", kinds.TP_SLOT, place, 4, near, flags=refined)
+    add(TLSGD, "TLSGD", kinds.TLS_PAIR, place, 4, near, flags=relaxable)
+    add(TLSLD, "TLSLD", kinds.TLS_MODULE, place, 4, near, flags=relaxable)
+    add(DTPOFF32, "DTPOFF32", kinds.DTP_OFFSET, zero, 4, near, flags=relaxable)
+    add(GOTTPOFF, "GOTTPOFF", kinds.TP_SLOT, place, 4, near, flags=relaxable)
     add(TPOFF32, "TPOFF32", kinds.TP_OFFSET, zero, 4, near)
     add(24, "PC64", kinds.SYMBOL, place, 8)
     add(25, "GOTOFF64", kinds.SYMBOL, got, 8)
@@ -105,11 +105,11 @@ def _table() -> Table:
     add(PLTOFF64, "PLTOFF64", kinds.CALLEE, got, 8)
     add(32, "SIZE32", kinds.SYMBOL_SIZE, zero, 4, either(32))
     add(33, "SIZE64", kinds.SYMBOL_SIZE, zero, 8)
-    add(GOTPC32_TLSDESC, "GOTPC32_TLSDESC", kinds.TLS_DESCRIPTOR, place, 4, near, flags=refined)
-    add(TLSDESC_CALL, "TLSDESC_CALL", kinds.NOTHING, zero, 2, flags=refined)
-    add(41, "GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=refined)
-    add(42, "REX_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=refined)
-    add(43, "CODE_4_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=refined)
+    add(GOTPC32_TLSDESC, "GOTPC32_TLSDESC", kinds.TLS_DESCRIPTOR, place, 4, near, flags=relaxable)
+    add(TLSDESC_CALL, "TLSDESC_CALL", kinds.NOTHING, zero, 2, flags=relaxable)
+    add(41, "GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
+    add(42, "REX_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
+    add(43, "CODE_4_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
     add(44, "CODE_4_GOTTPOFF", kinds.TP_SLOT, place, 4, near)
     add(50, "CODE_6_GOTTPOFF", kinds.TP_SLOT, place, 4, near)
 
@@ -363,8 +363,9 @@ class X86_64(Target):
     lazy_offset: int | None = 6
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        for file in objects if self.options.cet_report != "none" else ():
-            self._report_protection(file)
+        if self.options.cet_report != "none":
+            for file in objects:
+                self._report_protection(file)
         for number, bits in ((FEATURES, FEATURE_BITS), (LEVELS_NEEDED, LEVEL_BITS)):
             for keyword in self.options.keywords.intersection(bits):
                 properties[number] = properties.get(number, 0) | bits[keyword]
