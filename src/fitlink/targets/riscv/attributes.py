@@ -61,14 +61,12 @@ def merge_flags(target: Target, objects: list[InputFile]) -> int:
     if len({file.flags & CALLING_CONVENTION for file in objects}) > 1:
         objects = [file for file in objects if target.has_code(file)] or objects[:1]
     libraries = [file for file in graph.files if isinstance(file, Library) and file.needed]
-    if objects:
-        for file in [*objects, *libraries]:
-            if (file.flags ^ objects[0].flags) & CALLING_CONVENTION:
-                found, expected = (
-                    abi_name(file.flags, word_size),
-                    abi_name(objects[0].flags, word_size),
-                )
-                raise _conflict(file, f"the {found} ABI", objects[0], expected, "-mabi")
+    if not objects:
+        return 0
+    for file in [*objects, *libraries]:
+        if (file.flags ^ objects[0].flags) & CALLING_CONVENTION:
+            found, expected = abi_name(file.flags, word_size), abi_name(objects[0].flags, word_size)
+            raise _conflict(file, f"the {found} ABI", objects[0], expected, "-mabi")
     flags = 0
     for file in objects:
         flags |= file.flags

@@ -285,7 +285,7 @@ class Relaxer:
     def choose_low_parts(self, unit: UnitRef) -> cython.void:
         """An absolute low part names its own symbol, so which lui it uses cannot be told."""
         if not unit.has_low_parts:
-            return 0
+            return
         for i in range(unit.count):
             row, step = unit.rows + i, unit.steps + i
             if not step.relaxable or step.length:
