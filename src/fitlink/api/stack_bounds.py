@@ -12,7 +12,7 @@ from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
 from fitlink.plan import Plan, load_plan
 from fitlink.stack.analysis import Analysis
-from fitlink.stack.program import Program
+from fitlink.stack.program import Executable
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -48,9 +48,9 @@ def measure_stack(
         if len(inputs) > 1 or script is not None:
             message = "this file is already linked, so it takes no other file and no script"
             raise error("bad-option", message, place=image.name)
-        program = Program(image)
+        program = Executable(image)
     elif script is not None:
-        program = Program(link_in_memory(inputs, [], script, None if plan is None else facts))
+        program = Executable(link_in_memory(inputs, [], script, None if plan is None else facts))
     else:
         program = link_part(inputs, names)
         names = names or global_functions(program.image)
@@ -81,11 +81,11 @@ def link_in_memory(
     return Image(linked.image, "the program")
 
 
-def link_part(inputs: Sequence[Path | Buffer], entries: list[str]) -> Program:
+def link_part(inputs: Sequence[Path | Buffer], entries: list[str]) -> Executable:
     """Each undefined symbol gets an address of its own, so that a call to it is not lost."""
     args = ["--entry=0", *(f"--undefined={name}" for name in entries)]
     try:
-        return Program(link_in_memory(inputs, args))
+        return Executable(link_in_memory(inputs, args))
     except LinkError as failure:
         missing = (each for each in failure.diagnostics if each.code == "undefined-symbol")
         undefined = [str(each.facts["symbol"]) for each in missing]
@@ -93,7 +93,7 @@ def link_part(inputs: Sequence[Path | Buffer], entries: list[str]) -> Program:
             raise
     for number, name in enumerate(undefined, 1):
         args.append(f'--defsym="{name}" = ALIGN(ABSOLUTE(_end), {SPACING}) + {number * SPACING}')
-    return Program(link_in_memory(inputs, args), undefined)
+    return Executable(link_in_memory(inputs, args), undefined)
 
 
 def global_functions(image: Image) -> list[str]:

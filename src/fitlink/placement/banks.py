@@ -60,9 +60,8 @@ class BankSearch:
         self.search = search
         self.arena = arena = Arena()
         self.count = len(partners)
-        self.paired = cython.cast(
-            PairedPieces, arena.allocate(self.count * cython.sizeof(PairedPiece))
-        )
+        size = self.count * cython.sizeof(PairedPiece)
+        self.paired = cython.cast(PairedPieces, arena.allocate(size))
         numbers = {piece: number for number, piece in enumerate(partners)}
         for piece, number in numbers.items():
             member: PairedPieces = self.paired + cython.cast(Index, number)
@@ -185,9 +184,8 @@ class BankSearch:
         piece.lowest, piece.highest = option.lowest, option.highest
         self.charge_partners(member, option, 1)
         member.decided = True
-        viable = self.bound(conflicts) < self.fewest and (
-            self.taken(member) == option or self.fit()
-        )
+        can_improve = self.bound(conflicts) < self.fewest
+        viable = can_improve and (self.taken(member) == option or self.fit())
         if viable:
             self.branch(conflicts, detours)
         member.decided = False
@@ -200,9 +198,8 @@ class BankSearch:
         for index in range(member.partner_count):
             partner: PairedPieces = self.paired + member.partners[index]
             for position in range(partner.option_count):
-                partner.options[position].cost += amount * share_bank(
-                    option, partner.options + position
-                )
+                other: Options = partner.options + position
+                other.cost += amount * share_bank(option, other)
             self.steps += partner.option_count
 
     @cython.cfunc

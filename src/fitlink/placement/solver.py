@@ -33,7 +33,7 @@ def solve(problem: Problem, *, effort: float = 1, progress: Progress | None = No
 
 class Solver:
     def __init__(self, problem: Problem, steps: int, progress: Progress | None) -> None:
-        self.problem = problem
+        self.problem, self.source = problem, problem.source
         self.steps = steps
         self.fitting = Budget(FIT_WEIGHT * steps, progress)
         self.improving = Budget(steps, progress)
@@ -61,26 +61,22 @@ class Solver:
         for region in self.problem.regions:
             for first, _ in starts_in(region, item):
                 return region.name, first
-        raise infeasibility.unplaceable(
-            AddressLine(self.problem.regions), item, self.problem.source
-        )
+        raise infeasibility.unplaceable(AddressLine(self.problem.regions), item, self.source)
 
     def shapes(self, part: Subproblem) -> list[Shape]:
         shapes = part.line.shapes(part.items)
         for item, shape in zip(part.items, shapes, strict=True):
             if not shape.windows:
-                raise infeasibility.unplaceable(part.line, item, self.problem.source)
+                raise infeasibility.unplaceable(part.line, item, self.source)
         return shapes
 
     def arrange(self, part: Subproblem, packer: Packer, budget: Budget) -> list[int]:
         line = part.line
         outcome = packer.fit(line.length, self.fitting)
         if outcome is FitResult.IMPOSSIBLE:
-            raise infeasibility.impossible(
-                line, part.items, Budget(self.steps), self.problem.source
-            )
+            raise infeasibility.impossible(line, part.items, Budget(self.steps), self.source)
         if outcome is FitResult.UNDECIDED:
-            raise infeasibility.not_found(line, part.items, packer, self.problem.source)
+            raise infeasibility.not_found(line, part.items, packer, self.source)
         if line.endless:
             packer.lower(self.reached.get(line, 0), budget)
             self.needed[line] = max(self.needed.get(line, 0), packer.bound)

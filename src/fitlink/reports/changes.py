@@ -121,9 +121,8 @@ def check_budgets(
     rows: list[list[str | int | Bar]] = [
         [name, used, limit, Bar(used, limit)] for name, used, limit in checked
     ]
-    return Part(
-        "budgets", "Budgets", data, columns=["Name", "Used", "Limit", ""], rows=rows
-    ), problems
+    columns = ["Name", "Used", "Limit", ""]
+    return Part("budgets", "Budgets", data, columns=columns, rows=rows), problems
 
 
 def _apply(

@@ -153,9 +153,8 @@ def ram_of(sections: list[Section], flash: MemoryUsage) -> MemoryUsage:
     writable |= {
         each for each in zeroed if each.address // FAR in pages and _can_write(each.region)
     }
-    return MemoryUsage(
-        "ram", _with_gaps([_running(each) for each in loaded if each in writable], _is_alignment)
-    )
+    lines = [_running(each) for each in loaded if each in writable]
+    return MemoryUsage("ram", _with_gaps(lines, _is_alignment))
 
 
 def _can_write(region: ReportRegion | None) -> bool:
@@ -212,10 +211,8 @@ def _with_gaps(
             complete.append(MemoryLine("padding", reach, line.address - reach))
         end = line.address + line.size
         if complete and reach is not None and line.address < reach:
-            complete += [
-                line,
-                MemoryLine("overlap", min(end, reach), line.address - min(end, reach)),
-            ]
+            shared = min(end, reach)
+            complete += [line, MemoryLine("overlap", shared, line.address - shared)]
         else:
             complete.append(line)
         reach = max(end, reach or 0)

@@ -35,7 +35,7 @@ GAPS = (item_kinds.PADDING, item_kinds.RESERVED)
 
 
 class Owner:
-    """An object, or an archive and its member. The first of a report's owners is nobody."""
+    """An object, or an archive and its member. A report's first owner stands for no file."""
 
     def __init__(self, path: bytes = b"", member: bytes = b"") -> None:
         self.archive = show(path) if member else ""
@@ -66,9 +66,8 @@ class ReportItem:
 
 
 def item_name(name: bytes, kind: int) -> str:
-    if kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or (
-        kind == item_kinds.VENEER and name.startswith(b"__")
-    ):
+    is_named_veneer = kind == item_kinds.VENEER and name.startswith(b"__")
+    if kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or is_named_veneer:
         return demangle(name)
     if kind == item_kinds.RESERVED and name.startswith(b"(. + ") and not name[5:6].isdigit():
         return f"(reserved for {show(name[5:-1])})"  # Its name is the counter's new value.

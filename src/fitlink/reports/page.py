@@ -38,16 +38,10 @@ def to_html(report: Report) -> bytes:
         "sections": [_section(report, section) for section in report.sections],
         "parts": [_part(part) for part in report.parts],
     }
-    return (
-        Template(markup)
-        .substitute(
-            style=style,
-            script=script,
-            digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            data=msgspec.json.encode(data).replace(b"<", rb"\u003c").decode(),
-        )
-        .encode()
-    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    text = msgspec.json.encode(data).replace(b"<", rb"\u003c").decode()
+    page = Template(markup).substitute(style=style, script=script, digest=digest, data=text)
+    return page.encode()
 
 
 def _memory(memory: MemoryUsage) -> dict[str, object]:

@@ -10,7 +10,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
-from fitlink.stack.depth import Search, reach, steps_between
+from fitlink.stack.depth import ChainSearch, reach, steps_between
 from fitlink.stack.entries import (
     EXCEPTION_FRAME,
     EXCEPTION_FRAME_WITH_FPU,
@@ -19,14 +19,14 @@ from fitlink.stack.entries import (
 )
 from fitlink.stack.facts import Facts
 from fitlink.stack.frames.functions import Functions
-from fitlink.stack.frames.summary import Problem, Source
+from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CallGraph, Node
 from fitlink.stack.pointers import Pointers
-from fitlink.stack.program import Program
+from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
 from fitlink.stack.report import (
+    ChainStep,
     EntryBound,
-    Link,
     Obstacle,
     StackReport,
     plan_lines,
@@ -48,7 +48,7 @@ def measure_stack(
     image: Image, *, entries: Iterable[str] = (), plan: Plan | None = None
 ) -> StackReport:
     """Bound the stack from each entry. `entries` names further ones, such as an RTOS's tasks."""
-    return Analysis(Program(image), plan or Plan(), list(entries)).report()
+    return Analysis(Executable(image), plan or Plan(), list(entries)).report()
 
 
 def stack_needed(image: Image, plan: Plan | None = None) -> int:
@@ -93,7 +93,7 @@ def too_small(
     )
 
 
-def read_functions(facts: Facts) -> Source:
+def read_functions(facts: Facts) -> SummarySource:
     image, cpu = facts.program.image, facts.program.cpu
     if cpu.frames_are_recorded:
         return RecordedFunctions(facts)
@@ -105,7 +105,7 @@ def read_functions(facts: Facts) -> Source:
 
 
 class Analysis:
-    def __init__(self, program: Program, plan: Plan, names: list[str]) -> None:
+    def __init__(self, program: Executable, plan: Plan, names: list[str]) -> None:
         self.program, image = program, program.image
         if image.type not in (elf.ET_EXEC, elf.ET_DYN):
             raise error("not-linked", "not a linked program", place=image.name)
@@ -134,7 +134,7 @@ class Analysis:
         self.tasks = {start: program.name_at(start) for start in self.pointers.tasks} | self.tasks
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
-        self.search = Search(list(self.roots.values()))
+        self.search = ChainSearch(list(self.roots.values()))
 
     def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
         found: dict[int, str] = {}
@@ -146,10 +146,12 @@ class Analysis:
         return found
 
     def report(self) -> StackReport:
-        pushed = [Link("(exception frame)", self.exception_frame())] if self.program.vectors else []
+        pushed = []
+        if self.program.vectors:
+            pushed.append(ChainStep("(exception frame)", self.exception_frame()))
         size, unused = self.saved_context(), self.facts.frames.get(TASK)
-        switched = [*pushed, Link("(saved context)", size)] if size else []
-        switched += [Link("(kept by the scheduler)", unused.value)] if unused else []
+        switched = [*pushed, ChainStep("(saved context)", size)] if size else []
+        switched += [ChainStep("(kept by the scheduler)", unused.value)] if unused else []
         bounds = {start: self.bound(start, "task", switched) for start in self.tasks}
         bounds |= {start: self.bound(start, "handler", pushed) for start in self.handlers}
         bounds |= {start: self.bound(start, "start", []) for start in self.starts}
@@ -207,7 +209,7 @@ class Analysis:
 
     # One entry
 
-    def bound(self, start: int, kind: Kind, extra: list[Link]) -> EntryBound:
+    def bound(self, start: int, kind: Kind, extra: list[ChainStep]) -> EntryBound:
         root = self.roots[start]
         callers = reach(root)
         nodes = list(dict.fromkeys([root, *callers]))
@@ -220,7 +222,7 @@ class Analysis:
             steps.append((first, first.frame))
         else:
             steps = self.search.deepest(root)
-        links = [Link(node.name, size) for node, size in steps if node.name]
+        links = [ChainStep(node.name, size) for node, size in steps if node.name]
         chain = (*extra, *links) if kind == "handler" else (*links, *extra)
         return EntryBound(
             self.tasks.get(start, root.name),
@@ -248,7 +250,7 @@ class Analysis:
             if found:
                 yield node, found
 
-    def explain(self, node: Node, problem: Problem) -> Obstacle:
+    def explain(self, node: Node, problem: FrameProblem) -> Obstacle:
         name = show_name(node.name)
         if problem.kind == "import":
             return Obstacle(node.name, f"{name} is {problem.text}", "frames", WHOLE)

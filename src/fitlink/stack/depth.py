@@ -85,7 +85,7 @@ def steps_between(root: Node, goal: Node, callers: dict[Node, tuple[Node, int]])
     return steps[::-1]
 
 
-class Search:
+class ChainSearch:
     def __init__(self, roots: list[Node]) -> None:
         # A limit is on a function, so its nodes count as one cycle whatever their callbacks.
         limited: dict[int | None, list[Edge]] = {}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
-from fitlink.stack.frames.summary import Source
-from fitlink.stack.program import Program
+from fitlink.stack.frames.summary import SummarySource
+from fitlink.stack.program import Executable
 
 # What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
 SMALLEST_EXCEPTION_FRAME = 32
@@ -17,7 +17,7 @@ MOST_RISCV_VECTORS = 256
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 
 
-def find_starts(program: Program) -> list[int]:
+def find_starts(program: Executable) -> list[int]:
     """What runs on an empty stack. The ELF entry of firmware may be there only for debuggers."""
     image = program.image
     if program.vectors:
@@ -29,7 +29,7 @@ def find_starts(program: Program) -> list[int]:
     return program.exported
 
 
-def find_handlers(program: Program, source: Source, starts: list[int]) -> list[int]:
+def find_handlers(program: Executable, source: SummarySource, starts: list[int]) -> list[int]:
     if program.vectors:
         found = [vector_target(program, place) for place in program.vectors[2:]]
     else:
@@ -40,7 +40,7 @@ def find_handlers(program: Program, source: Source, starts: list[int]) -> list[i
     return [start for start in dict.fromkeys(found) if start is not None and start not in starts]
 
 
-def vector_target(program: Program, place: int) -> int | None:
+def vector_target(program: Executable, place: int) -> int | None:
     """Vendors keep checksums and marks in the reserved vectors."""
     pointer = program.read(place, 4)
     if isinstance(pointer, int) and pointer & 1 and program.is_executable(pointer):
@@ -48,7 +48,7 @@ def vector_target(program: Program, place: int) -> int | None:
     return None
 
 
-def returning_from_traps(program: Program) -> Iterator[int | None]:
+def returning_from_traps(program: Executable) -> Iterator[int | None]:
     patterns, step = program.cpu.trap_returns, program.cpu.code_alignment
     if not patterns:
         return
@@ -58,7 +58,7 @@ def returning_from_traps(program: Program) -> Iterator[int | None]:
             yield function.start
 
 
-def trap_vectors(source: Source, starts: list[int]) -> set[int]:
+def trap_vectors(source: SummarySource, starts: list[int]) -> set[int]:
     """What start-up code, or a function that it calls directly, writes to `mtvec` or `vbar`."""
     seen, pending, vectors = set(starts), list(starts), set[int]()
     while pending:
@@ -70,14 +70,14 @@ def trap_vectors(source: Source, starts: list[int]) -> set[int]:
     return vectors
 
 
-def entries_of(program: Program, vector: int) -> Iterable[int]:
+def entries_of(program: Executable, vector: int) -> Iterable[int]:
     if program.cpu.trap_register == "mtvec":
         return vectored(program, vector & ~3) if vector & 1 else [vector & ~3]
     slots = (vector + AARCH64_VECTOR_SIZE * number for number in range(AARCH64_VECTORS))
     return filter(program.is_executable, slots)
 
 
-def vectored(program: Program, table: int) -> Iterator[int]:
+def vectored(program: Executable, table: int) -> Iterator[int]:
     end = min(program.run_end(table), table + 4 * MOST_RISCV_VECTORS)
     for place in range(table, end, 4):
         if (target := riscv_jump_target(program.image, place)) != place:

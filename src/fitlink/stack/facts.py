@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fitlink.diagnostics import demangle, error, suggest
-from fitlink.stack.program import Program
+from fitlink.stack.program import Executable
 
 if TYPE_CHECKING:
     from fitlink.plan import Plan, Stack
@@ -33,7 +33,7 @@ class Fact(NamedTuple, Generic[T]):
 class Facts:
     """Facts by the address of the function, or for one that another file defines, by its name."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Executable) -> None:
         self.program = program
         self.calls: dict[int | str, Fact[Sequence[str]]] = {}
         self.recursion: dict[int | str, Fact[int]] = {}

@@ -12,15 +12,15 @@ from fnmatch import filter as matching
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact
-from fitlink.stack.frames.summary import Problem, Site
+from fitlink.stack.frames.summary import FrameProblem, Site
 from fitlink.stack.frames.tables import call_targets, read_field
 from fitlink.stack.frames.values import (
     Argument,
-    Cursor,
-    Entry,
     Field,
     Import,
     Series,
+    TableCursor,
+    TableEntry,
     Value,
     choice,
     is_foreign,
@@ -52,7 +52,7 @@ class Node:
         self.binding = binding
         self.frame = 0
         self.edges: list[Edge] = []
-        self.problems: list[Problem] = []
+        self.problems: list[FrameProblem] = []
         self.assumptions: list[str] = []
         self.limit: Fact[int] | None = None
         self.has_open_call = False
@@ -93,7 +93,7 @@ class CallGraph:
                 node.frame = fact.value
                 node.assumptions.append(f"{name} needs {fact.value} bytes in all ({fact.source})")
             else:
-                node.problems.append(Problem("import", 0, "not in this file"))
+                node.problems.append(FrameProblem("import", 0, "not in this file"))
         return nodes[frozenset()]
 
     def expand(self, node: Node) -> None:
@@ -176,7 +176,7 @@ class CallGraph:
         if isinstance(value, int):
             is_function = self.program.function_at(value) is not None
             return not value or is_function or self.program.tables.at(value) is not None
-        return isinstance(value, Entry | Import | Cursor | Series)
+        return isinstance(value, TableEntry | Import | TableCursor | Series)
 
     def resolve(self, node: Node, value: Value) -> Value:
         """Put a node's arguments into a value."""
@@ -205,7 +205,9 @@ class CallGraph:
                 node.assumptions.append(f"through pointers, {name} calls only {whom}")
             node.edges.append(Edge(site.depth, self.group(guess)))
             if is_foreign(site.target) or not self.pointers.address_taken:
-                node.problems.append(Problem("call", site.address, "a call to an unknown address"))
+                node.problems.append(
+                    FrameProblem("call", site.address, "a call to an unknown address")
+                )
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
         group = self.group(tuple(fact.value))

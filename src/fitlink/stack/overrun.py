@@ -14,8 +14,8 @@ from fitlink.stack.facts import Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.graph import START_UP, CallGraph, Node
 from fitlink.stack.pointers import Pointers
-from fitlink.stack.program import Program
-from fitlink.stack.report import Link, show_chain, show_name
+from fitlink.stack.program import Executable
+from fitlink.stack.report import ChainStep, show_chain, show_name
 
 if TYPE_CHECKING:
     from fitlink.plan import Plan
@@ -26,7 +26,7 @@ def find_overrun(
 ) -> list[Diagnostic]:
     if not any(section.type == elf.SHT_SYMTAB for section in image.sections):
         return []
-    program = Program(image)
+    program = Executable(image)
     facts = Facts(program)
     if plan is not None:
         facts.add(plan)
@@ -61,9 +61,9 @@ def find_overrun(
     chains = []
     for root in filter(stays_on_stack, nodes):
         steps = deepest_known(root, best, is_followed)
-        chains.append([Link(node.name, size) for node, size in steps if node.name])
+        chains.append([ChainStep(node.name, size) for node, size in steps if node.name])
         if program.vectors and root.start not in starts:
-            chains[-1].insert(0, Link("(exception frame)", SMALLEST_EXCEPTION_FRAME))
+            chains[-1].insert(0, ChainStep("(exception frame)", SMALLEST_EXCEPTION_FRAME))
     chain = max(chains, key=total, default=[])
     if total(chain) <= room:
         return []
@@ -84,5 +84,5 @@ def find_overrun(
     ]
 
 
-def total(chain: list[Link]) -> int:
+def total(chain: list[ChainStep]) -> int:
     return sum(link.bytes for link in chain)

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from fitlink.diagnostics import error, suggest
 from fitlink.stack.facts import Facts
-from fitlink.stack.frames.summary import Site, Source
+from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
-from fitlink.stack.frames.values import Argument, Entry, Series, members
+from fitlink.stack.frames.values import Argument, Series, TableEntry, members
 from fitlink.stack.program import Extent
 
 ANY, STORED = "<any>", "<stored>"
@@ -23,7 +23,7 @@ VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
 class Pointers:
     """The first of the roots is where the program starts."""
 
-    def __init__(self, facts: Facts, source: Source, roots: Sequence[int]) -> None:
+    def __init__(self, facts: Facts, source: SummarySource, roots: Sequence[int]) -> None:
         self.facts, self.program, self.source, self.roots = facts, facts.program, source, roots
 
     def named(self, names: Sequence[str]) -> set[int]:
@@ -51,19 +51,19 @@ class Pointers:
             places = self.program.pointers_between(table.start, table.end)
             yield from (self.program.pointers[place] for place in places)
 
-    def passed_to(self, keepers: list[tuple[str, int]]) -> tuple[set[int], bool]:
+    def passed_to(self, registrars: list[tuple[str, int]]) -> tuple[set[int], bool]:
         """What the program hands to functions that keep it for later, as `atexit` does, and
-        whether that is all. A caller that only hands on its own argument is one more keeper."""
-        pending = [(start, index) for name, index in keepers for start in self.facts.find(name)]
+        whether that is all. A caller that only hands on its own argument is one more registrar."""
+        pending = [(start, index) for name, index in registrars for start in self.facts.find(name)]
         given, seen = {start for start, _ in pending}, set(pending)
         positions = {Argument(name): index for index, name in enumerate(self.source.arguments)}
         passed, is_all = set[int](), True
         while pending:
-            keeper, index = pending.pop()
-            is_all &= keeper not in self.mentioned
+            registrar, index = pending.pop()
+            is_all &= registrar not in self.mentioned
             if not positions:  # Summaries that come from records do not know the arguments.
                 return passed, False
-            for caller, site in self.callers.get(keeper, ()):
+            for caller, site in self.callers.get(registrar, ()):
                 for value in members(site.arguments[index]):
                     if isinstance(value, Argument) and value in positions:
                         pending += {(caller, positions[value])} - seen
@@ -153,7 +153,7 @@ class Pointers:
         addresses: set[int] = set()
         for summary in (self.source[start] for start in functions):
             targets = (one for site in summary.sites for one in members(site.target))
-            places = (one.places for one in targets if isinstance(one, Entry))
+            places = (one.places for one in targets if isinstance(one, TableEntry))
             addresses |= {one.base + one.bias for one in places if isinstance(one, Series)}
             addresses |= summary.constants
         return set(filter(None, map(self.program.tables.at, addresses)))

@@ -48,7 +48,7 @@ class Extents:
         return self.all[bisect_left(self.starts, start) : bisect_left(self.starts, end)]
 
 
-class Program:
+class Executable:
     def __init__(self, image: Image, undefined: Iterable[str] = ()) -> None:
         """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
         self.image = image

@@ -15,8 +15,8 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.stack.facts import Facts
 from fitlink.stack.frames.functions import Functions
-from fitlink.stack.frames.summary import Problem, Site, Summary
-from fitlink.stack.program import Program
+from fitlink.stack.frames.summary import FrameProblem, Site, Summary
+from fitlink.stack.program import Executable
 
 # Reading more takes longer than the decoding that it checks.
 LARGEST_UNWIND_TABLE = 1 << 18
@@ -24,7 +24,7 @@ LARGEST_UNWIND_TABLE = 1 << 18
 AIE_JUMP_TYPES = {2: range(9), 3: range(8)}
 
 
-def read_stack_sizes(program: Program) -> dict[int, int]:
+def read_stack_sizes(program: Executable) -> dict[int, int]:
     """Each record of `.stack_sizes` is a function's address, and its frame as a ULEB128."""
     image, sizes = program.image, dict[int, int]()
     for section in image.sections:
@@ -76,7 +76,7 @@ class CrossChecked:
 class UnwindTables:
     """The frames that call frame information describes, as far as it follows the stack pointer."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Executable) -> None:
         self.program = program
         self.entries: dict[tuple[int, int], FDE] = {}
         image = program.image
@@ -170,9 +170,9 @@ class RecordedFunctions:
         summary = Summary(frame=self.sizes.get(start, 0))
         summary.sites = [Site(place, summary.frame, to) for place, to in self.calls.get(start, ())]
         if start not in self.sizes:
-            summary.problems.append(Problem("frame", start, "no record in .stack_sizes"))
+            summary.problems.append(FrameProblem("frame", start, "no record in .stack_sizes"))
         if self.unexplained:
             names = ", ".join(map(self.program.name_at, self.unexplained))
-            summary.problems.append(Problem("hidden call", start, names))
+            summary.problems.append(FrameProblem("hidden call", start, names))
         summary.remarks.append("no frame grows at run time beyond its record in .stack_sizes")
         return summary

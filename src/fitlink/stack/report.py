@@ -17,7 +17,7 @@ LONGEST_CHAIN_SHOWN = 60
 MANGLED = re.compile(r"\b_[ZR][\w.$]+")
 
 
-class Link(NamedTuple):
+class ChainStep(NamedTuple):
     """One function of a chain, and the bytes of its own that are on the stack."""
 
     name: str
@@ -40,7 +40,7 @@ class EntryBound:
     name: str
     kind: Literal["start", "handler", "task"]
     bytes: int | None
-    chain: tuple[Link, ...]
+    chain: tuple[ChainStep, ...]
     assumptions: tuple[str, ...]
     obstacles: tuple[Obstacle, ...] = ()
 
@@ -117,7 +117,7 @@ def show_bound(size: int | None) -> str:
     return "unbounded" if size is None else f"at most {size} bytes"
 
 
-def show_chain(chain: Iterable[Link]) -> list[str]:
+def show_chain(chain: Iterable[ChainStep]) -> list[str]:
     lines = []
     for link, repeats in groupby(chain):
         count = len(list(repeats))

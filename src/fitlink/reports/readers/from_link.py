@@ -41,8 +41,9 @@ class Survey:
 
     def _add_inputs(self, output: OutputSection) -> None:
         inputs, number = self.inputs, output.number - 1
-        for rule in output.rules if output.has_mergeable else ():
-            self.gatherer.note_merges(rule.members)
+        if output.has_mergeable:
+            for rule in output.rules:
+                self.gatherer.note_merges(rule.members)
         dot = output.address
         for command in output.commands:
             first = len(inputs)

@@ -60,8 +60,9 @@ class MapReader:
 
     def _read_gnu(self, text: bytes) -> None:
         head, _, body = text.partition(GNU_HEADING)
-        _, found, table = head.rpartition(b"Memory Configuration\n")
-        for name, origin, length, attributes in GNU_REGION.findall(table if found else b""):
+        _, found, rest = head.rpartition(b"Memory Configuration\n")
+        table = rest if found else b""
+        for name, origin, length, attributes in GNU_REGION.findall(table):
             if name != b"*default*":
                 region = ReportRegion(
                     show(name), int(origin, 16), int(length, 16), show(attributes)

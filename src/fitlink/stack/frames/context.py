@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from fitlink.stack.frames.operations import Machine
+from fitlink.stack.frames.operations import Decoder
 from fitlink.stack.frames.values import (
     IN_FRAME,
     Argument,
     Biased,
-    Cursor,
-    Entry,
     Field,
     Import,
     ProcessStack,
     Series,
+    TableCursor,
+    TableEntry,
     UpperHalf,
     Value,
     bias_of,
@@ -21,7 +21,7 @@ from fitlink.stack.frames.values import (
     members,
     points_to_frame,
 )
-from fitlink.stack.program import Program
+from fitlink.stack.program import Executable
 
 MOST_CHOICES = 24
 LARGEST_ELEMENT = 64
@@ -31,7 +31,7 @@ PAGE = 1 << 12
 class Context:
     """What all the states of one function share."""
 
-    def __init__(self, program: Program, machine: Machine) -> None:
+    def __init__(self, program: Executable, machine: Decoder) -> None:
         self.program = program
         self.machine = machine
         self.bits = 8 * machine.word
@@ -67,31 +67,31 @@ class Context:
             return choice(set(both))
         return biased(bias_of(old))
 
-    def step_through_table(self, old: Value, new: Value) -> Cursor | None:
+    def step_through_table(self, old: Value, new: Value) -> TableCursor | None:
         """Widen two successive addresses of a loop to its whole table."""
         first, second = (one.base if isinstance(one, Series) else one for one in (old, new))
-        if isinstance(second, Cursor):
+        if isinstance(second, TableCursor):
             first, second = second, first
-        if isinstance(first, Cursor):
+        if isinstance(first, TableCursor):
             if (
-                isinstance(second, Cursor)
+                isinstance(second, TableCursor)
                 and first.start == second.start
                 and first.end == second.end
             ):
-                return Cursor(first.start, first.end, max(first.early, second.early))
+                return TableCursor(first.start, first.end, max(first.early, second.early))
             is_inside = isinstance(second, int) and first.start - first.early <= second <= first.end
             return first if is_inside else None
         if not isinstance(first, int) or not isinstance(second, int):
             return None
         before, after = self.program.tables.at(first), self.program.tables.at(second)
         if before and (after == before or (not after and second == before.end)):
-            return Cursor(before.start, before.end)
+            return TableCursor(before.start, before.end)
         if not after or abs(second - first) > LARGEST_ELEMENT:
             return None
         if first < second:
             is_whole = before is not None and first - before.start < second - first
-            return None if is_whole else Cursor(after.start, after.end, after.start - first)
-        return Cursor(after.start, (before or after).end) if first == after.end else None
+            return None if is_whole else TableCursor(after.start, after.end, after.start - first)
+        return TableCursor(after.start, (before or after).end) if first == after.end else None
 
     def may_be_table(self, address: int) -> bool:
         """Flash may start at 0, so on Thumb a number's being an address there says little."""
@@ -112,4 +112,4 @@ class Context:
         if isinstance(value, Argument):
             is_passed = value.register in (*self.machine.arguments, self.machine.link)
             return is_passed and not value.offset
-        return isinstance(value, Entry | Field | Import | Cursor)
+        return isinstance(value, TableEntry | Field | Import | TableCursor)

@@ -3,19 +3,19 @@
 from collections.abc import Generator
 from typing import Any
 
-from fitlink.stack.frames.listing import Listing
+from fitlink.stack.frames.listing import Disassembly
 from fitlink.stack.frames.summary import Summary
 from fitlink.stack.frames.values import Argument, Field, Value, members
-from fitlink.stack.frames.walk import Walk
+from fitlink.stack.frames.walk import FunctionWalk
 from fitlink.stack.machines import machine_for
-from fitlink.stack.program import Program
+from fitlink.stack.program import Executable
 
 
 class Functions:
     """The summary of each function, made when it is first wanted."""
 
-    def __init__(self, program: Program) -> None:
-        self.listing = Listing(program, machine_for(program.image))
+    def __init__(self, program: Executable) -> None:
+        self.listing = Disassembly(program, machine_for(program.image))
         self.arguments = self.listing.machine.arguments
         self.summaries: dict[int, Summary] = {}
 
@@ -29,7 +29,7 @@ class Functions:
             elif wanted is not None:
                 # Until it is done, a function that is called again is taken to keep the convention.
                 self.summaries[wanted] = Summary(preserved=self.listing.machine.preserved)
-                walks.append((wanted, Walk(self.listing, wanted).run()))
+                walks.append((wanted, FunctionWalk(self.listing, wanted).run()))
                 answer = None
             if not walks:
                 break

@@ -1,15 +1,15 @@
 """The instructions of an image, decoded a run at a time as control reaches them."""
 
-from fitlink.stack.frames.operations import Branch, Instruction, Jump, Machine, Stop
-from fitlink.stack.program import Program
+from fitlink.stack.frames.operations import Branch, Decoder, Instruction, Jump, Stop
+from fitlink.stack.program import Executable
 
 # Code with no symbols is decoded in pieces, so that the cost follows what is reached.
 LONGEST_RUN = 1 << 16
 LONGEST_INSTRUCTION = 15
 
 
-class Listing:
-    def __init__(self, program: Program, machine: Machine) -> None:
+class Disassembly:
+    def __init__(self, program: Executable, machine: Decoder) -> None:
         self.program = program
         self.machine = machine
         self.instructions: dict[int, Instruction] = {}

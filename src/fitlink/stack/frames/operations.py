@@ -118,7 +118,7 @@ class Instruction(NamedTuple):
 PADDING: tuple[Path, ...] = ((),)
 
 
-class Machine(NamedTuple):
+class Decoder(NamedTuple):
     """A decoder, and the calling convention that goes with it."""
 
     decode: Callable[[bytes, int], Iterator[Instruction]]

@@ -17,14 +17,14 @@ from fitlink.stack.frames.values import (
     LONGEST_RANGE,
     Argument,
     Biased,
-    Cursor,
-    Entry,
     Field,
     Foreign,
     Frame,
     InFrame,
     ProcessStack,
     Series,
+    TableCursor,
+    TableEntry,
     Unknown,
     UpperHalf,
     Value,
@@ -153,7 +153,7 @@ class State:
             for base, index in ((first, second), (second, first)):
                 if isinstance(base, int) and self.context.may_be_table(base):
                     return Series(base, 1, None, base, bias_of(index))
-                if isinstance(base, Cursor):
+                if isinstance(base, TableCursor):
                     return base
                 if isinstance(base, Series) and self.context.program.tables.at(base.anchor):
                     return Series(base.base, 1, None, base.anchor)
@@ -191,20 +191,20 @@ class State:
             if operation.literal or program.is_constant(place):
                 return program.read(place, size, signed)
             if program.tables.at(place):
-                return Entry(Series(place, size, 1), size)
+                return TableEntry(Series(place, size, 1), size)
             return None if program.section_at(place) else Foreign()
         if is_foreign(place):
             return Foreign()
         # One table indexes another.
-        if isinstance(place, Entry) and program.tables.at(place.origin):
+        if isinstance(place, TableEntry) and program.tables.at(place.origin):
             place = Series(place.origin, place.scale, None, place.origin)
-        if isinstance(place, Cursor):
-            return Entry(place, size, signed)
+        if isinstance(place, TableCursor):
+            return TableEntry(place, size, signed)
         if isinstance(place, Series):
             is_here = program.section_at(place.base) or any(
                 map(program.tables.at, (place.anchor, place.base + place.bias))
             )
-            return Entry(place, size, signed) if is_here else None
+            return TableEntry(place, size, signed) if is_here else None
         if isinstance(place, Argument) and place.register in self.context.machine.arguments:
             return Field(place.register, place.offset) if size == program.word else None
         return None

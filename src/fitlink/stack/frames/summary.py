@@ -17,7 +17,7 @@ class Site(NamedTuple):
     arguments: tuple[Value, ...] = ()
 
 
-class Problem(NamedTuple):
+class FrameProblem(NamedTuple):
     """A reason why a function has no bound."""
 
     kind: ProblemKind
@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 class Summary:
     frame: int = 0
     sites: list[Site] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[FrameProblem] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     returns: bool = True
     preserved: frozenset[str] = frozenset()
@@ -48,7 +48,7 @@ class Summary:
         return any(problem.kind == "switch" for problem in self.problems)
 
 
-class Source(Protocol):
+class SummarySource(Protocol):
     """Where summaries come from: decoded code, or a compiler's records."""
 
     arguments: tuple[str, ...]

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from fitlink.stack.frames.values import (
     LONGEST_RANGE,
-    Cursor,
-    Entry,
     Import,
     Series,
+    TableCursor,
+    TableEntry,
     Value,
     members,
 )
-from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Extent, Program
+from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Executable, Extent
 
 # How far below its table a compiler may put the base of `table[i - first]`, in elements.
 LARGEST_BIAS = 256
@@ -30,18 +30,18 @@ class Targets:
     is_open: bool = False  # It may also go to any function whose address is taken.
 
 
-def read_entry(program: Program, entry: Entry, place: int) -> int | Import | None:
+def read_entry(program: Executable, entry: TableEntry, place: int) -> int | Import | None:
     element = program.read(place, entry.size, entry.signed)
     if isinstance(element, int):
         return (element * entry.scale + entry.origin) % (1 << 8 * program.word)
     return element
 
 
-def switch_targets(program: Program, target: Value, address: int) -> list[int] | None:
+def switch_targets(program: Executable, target: Value, address: int) -> list[int] | None:
     """The cases of the jump at `address`, or None if it is not a switch."""
     cases: set[int] = set()
     for entry in members(target):
-        if not isinstance(entry, Entry) or not isinstance(entry.places, Series):
+        if not isinstance(entry, TableEntry) or not isinstance(entry.places, Series):
             return None
         found = set(read_cases(program, entry, entry.places, address))
         # If it holds only functions, it is a list of them that has no name.
@@ -51,7 +51,9 @@ def switch_targets(program: Program, target: Value, address: int) -> list[int] |
     return sorted(cases) or None
 
 
-def read_cases(program: Program, entry: Entry, places: Series, address: int) -> Iterator[int]:
+def read_cases(
+    program: Executable, entry: TableEntry, places: Series, address: int
+) -> Iterator[int]:
     """A table with no known length ends where its entries stop making sense."""
     function = program.code.at(address)
     inline = program.mode_at(places.base) == b"d" and program.code.at(places.base)
@@ -76,10 +78,10 @@ def read_cases(program: Program, entry: Entry, places: Series, address: int) -> 
             return
 
 
-def call_targets(program: Program, target: Value) -> Targets:
+def call_targets(program: Executable, target: Value) -> Targets:
     targets = Targets()
     for one in members(target):
-        if isinstance(one, Entry):
+        if isinstance(one, TableEntry):
             read_table(program, one, targets)
         elif isinstance(one, Import):
             targets.imports.add(one.name)
@@ -90,7 +92,7 @@ def call_targets(program: Program, target: Value) -> Targets:
     return targets
 
 
-def read_table(program: Program, entry: Entry, targets: Targets) -> None:
+def read_table(program: Executable, entry: TableEntry, targets: Targets) -> None:
     for column in columns(program, entry, targets):
         values = [read_entry(program, entry, place) for place in column]
         targets.imports |= {value.name for value in values if isinstance(value, Import)}
@@ -104,13 +106,13 @@ def read_table(program: Program, entry: Entry, targets: Targets) -> None:
     targets.is_open |= not (targets.functions or targets.imports)
 
 
-def is_in_rom(program: Program, pointer: int) -> bool:
+def is_in_rom(program: Executable, pointer: int) -> bool:
     is_aligned = pointer & 1 == program.thumb_bit
     is_plausible = LOWEST_DISTINCT_ADDRESS <= pointer < (1 << 8 * program.word) - LONGEST_RANGE
     return is_aligned and is_plausible and program.section_at(pointer) is None
 
 
-def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[int]]:
+def columns(program: Executable, entry: TableEntry, targets: Targets) -> list[Sequence[int]]:
     """The places that a pointer may have been loaded from, table by table."""
     places = entry.places
 
@@ -118,7 +120,7 @@ def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[i
         packed = (at for at in program.pointers_between(start, end) if (at - start) % entry.size)
         return [*range(start, end, entry.size), *packed]
 
-    if isinstance(places, Cursor):
+    if isinstance(places, TableCursor):
         targets.indexed.update(program.tables.between(places.start, places.end))
         return [anywhere(places.start - places.early, places.end)]
     base, stride = places.base, max(places.stride, entry.size)
@@ -136,7 +138,7 @@ def columns(program: Program, entry: Entry, targets: Targets) -> list[Sequence[i
     return [range(start + (base - start) % stride, end, stride) for start, end, _ in tables]
 
 
-def indexed_tables(program: Program, places: Series, stride: int) -> list[Extent]:
+def indexed_tables(program: Executable, places: Series, stride: int) -> list[Extent]:
     """The tables that an index with no known bound may be meant for.
 
     The base of `table[i - 1]` lies before the table, and that of a loop which counts up to zero
@@ -168,21 +170,21 @@ def indexed_tables(program: Program, places: Series, stride: int) -> list[Extent
     return list(dict.fromkeys(found))
 
 
-def nearby_tables(program: Program, base: int, stride: int) -> list[Extent]:
+def nearby_tables(program: Executable, base: int, stride: int) -> list[Extent]:
     low, high = base - LARGEST_BIAS * stride, base + LARGEST_BIAS * stride
     tables = [program.tables.at(low), *program.tables.between(low + 1, high + 1)]
     return [one for one in tables if one and one.end - one.start >= stride]
 
 
-def read_field(program: Program, pointer: Value, offset: int | None) -> Value:
+def read_field(program: Executable, pointer: Value, offset: int | None) -> Value:
     """The word at an offset from a pointer, or with no offset, anywhere in its table."""
     if pointer == 0:
         return 0
     if isinstance(pointer, int):
         table = program.tables.at(pointer)
         if offset is None:
-            return table and Entry(Cursor(table.start, table.end), program.word)
-        return Entry(Series(pointer + offset, program.word, 1), program.word)
+            return table and TableEntry(TableCursor(table.start, table.end), program.word)
+        return TableEntry(Series(pointer + offset, program.word, 1), program.word)
     if isinstance(pointer, Series) and offset is not None:
-        return Entry(replace(pointer, base=pointer.base + offset), program.word)
-    return Entry(pointer, program.word) if isinstance(pointer, Cursor) else None
+        return TableEntry(replace(pointer, base=pointer.base + offset), program.word)
+    return TableEntry(pointer, program.word) if isinstance(pointer, TableCursor) else None

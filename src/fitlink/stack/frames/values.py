@@ -106,7 +106,7 @@ class Series:
 
 
 @dataclass(frozen=True, slots=True)
-class Cursor:
+class TableCursor:
     """An address that steps through tables. A loop may begin some bytes `early`."""
 
     start: int
@@ -115,10 +115,10 @@ class Cursor:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TableEntry:
     """`scale * element + origin`, where the element was loaded from one of `places`."""
 
-    places: Series | Cursor
+    places: Series | TableCursor
     size: int
     signed: bool = False
     scale: int = 1
@@ -143,8 +143,8 @@ Single: TypeAlias = (
     | Argument
     | Field
     | Series
-    | Cursor
-    | Entry
+    | TableCursor
+    | TableEntry
     | Import
 )
 Value: TypeAlias = Single | frozenset[Single] | None
@@ -238,7 +238,7 @@ def with_constant(value: Value, operator: Operator, constant: int, bits: int) ->
     if operator == ">>" and 0 < constant < bits and 1 << bits - constant <= LONGEST_RANGE:
         return Series(0, 1, 1 << bits - constant)
     # Setting the lowest bit marks Thumb code, and moves nothing.
-    return value if (operator, constant) == ("|", 1) and isinstance(value, Entry) else None
+    return value if (operator, constant) == ("|", 1) and isinstance(value, TableEntry) else None
 
 
 def displace(value: Value, distance: int, bits: int) -> Value:
@@ -250,15 +250,15 @@ def displace(value: Value, distance: int, bits: int) -> Value:
         case Series(base=base, anchor=anchor):
             anchor = distance % (1 << bits) if abs(distance) > abs(signed(anchor, bits)) else anchor
             return replace(value, base=(base + distance) % (1 << bits), anchor=anchor)
-        case Entry():
+        case TableEntry():
             return replace(value, origin=value.origin + distance)
         case ProcessStack(offset):
             return ProcessStack(offset + distance)
         case Argument(register, int(offset)):
             return Argument(register, offset + distance)
-        case Cursor(start, end, early):
+        case TableCursor(start, end, early):
             is_near = abs(distance) <= end - start + early
-            return Cursor(start, end, max(0, early - max(0, distance))) if is_near else None
+            return TableCursor(start, end, max(0, early - max(0, distance))) if is_near else None
         case Biased(bias, int(most)):
             return Biased(bias + distance, most + distance)
         case Unknown() if abs(distance) < LONGEST_RANGE:
@@ -286,7 +286,7 @@ def multiply(value: Value, factor: int) -> Value:
     match value:
         case Series(base, stride, count, _, bias):
             return Series(base * factor, stride * factor, count, 0, bias * factor)
-        case Entry():
+        case TableEntry():
             return replace(value, scale=value.scale * factor, origin=value.origin * factor)
     is_negative = isinstance(value, Biased) and (value.first_at_most or 0) < 0
     return Series(0, factor, bias=bias_of(value) * factor, starts_negative=is_negative)
@@ -311,13 +311,13 @@ def narrow(value: Value, bits: int, sign: bool) -> Value:
     """Keep the low bits. A 32-bit index is taken to be the whole of it, as compilers take it."""
     if is_below(value, 1 << bits - sign):
         return value
-    if isinstance(value, Entry) and (value.scale, value.origin) == (1, 0):
+    if isinstance(value, TableEntry) and (value.scale, value.origin) == (1, 0):
         if 8 * value.size == bits:
             return replace(value, signed=sign)
         return value if 8 * value.size < bits else None
     if bits >= 32:
         unbounded = isinstance(value, Series) and value.count is None
-        is_index = unbounded or isinstance(value, Unknown | Biased | Argument | Cursor)
+        is_index = unbounded or isinstance(value, Unknown | Biased | Argument | TableCursor)
         return value if is_index else None
     return None if sign else mask(value, (1 << bits) - 1)
 

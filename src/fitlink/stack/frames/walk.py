@@ -14,19 +14,19 @@ from typing import Any, TypeAlias
 
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.context import Context
-from fitlink.stack.frames.listing import Listing
+from fitlink.stack.frames.listing import Disassembly
 from fitlink.stack.frames.operations import SP, Path
 from fitlink.stack.frames.state import State
-from fitlink.stack.frames.summary import Problem, ProblemKind, Site, Summary
+from fitlink.stack.frames.summary import FrameProblem, ProblemKind, Site, Summary
 from fitlink.stack.frames.tables import switch_targets
 from fitlink.stack.frames.values import (
     IN_FRAME,
     Argument,
-    Entry,
     Frame,
     Import,
     InFrame,
     ProcessStack,
+    TableEntry,
     Value,
     members,
 )
@@ -68,20 +68,20 @@ ON_DATA: dict[type, Callable[[State, Any], None]] = {
 }
 
 
-class Findings:
+class BlockFindings:
     """What the latest walk of one block found. It covers all that earlier walks did."""
 
     def __init__(self) -> None:
         self.sites: list[Site] = []
-        self.problems: list[Problem] = []
+        self.problems: list[FrameProblem] = []
         self.kept_on_return: list[set[str]] = []
         self.unresolved_jumps: list[State] = []
         self.switches: list[State] = []
         self.constants: set[int] = set()
 
 
-class Walk:
-    def __init__(self, listing: Listing, start: int) -> None:
+class FunctionWalk:
+    def __init__(self, listing: Disassembly, start: int) -> None:
         self.listing = listing
         self.program, self.machine = listing.program, listing.machine
         self.function = self.program.functions.get(start) or Extent(start, start, "")
@@ -91,11 +91,11 @@ class Walk:
         self.depths_seen: dict[int, set[int]] = {}
         self.pending: list[Key] = []
         self.queued: set[Key] = set()
-        self.findings: dict[Key, Findings] = {}
+        self.findings: dict[Key, BlockFindings] = {}
         self.reached: set[int] = set()
         self.is_guessing = False  # Whether the depth of the code being walked is only a ceiling.
         # The block being walked.
-        self.found = Findings()
+        self.found = BlockFindings()
         self.helper_link = 0
 
     def run(self) -> Generator[int, Summary, Summary]:
@@ -118,7 +118,7 @@ class Walk:
                 return
         elif depth is not None and self.has_too_many_depths(address, depth):
             self.summary.problems.append(
-                Problem("frame", address, "a loop that moves the stack pointer")
+                FrameProblem("frame", address, "a loop that moves the stack pointer")
             )
             state = state.copy()
             state.registers[SP] = IN_FRAME
@@ -142,7 +142,7 @@ class Walk:
         while self.pending:
             key = heapq.heappop(self.pending)
             self.queued.remove(key)
-            self.found = self.findings[key] = Findings()
+            self.found = self.findings[key] = BlockFindings()
             self.context.constants = self.found.constants
             self.helper_link = key[2]
             yield from self.walk_block(key[0], self.states[key].copy())
@@ -210,7 +210,7 @@ class Walk:
         return True
 
     def add_problem(self, kind: ProblemKind, address: int, text: str) -> None:
-        self.found.problems.append(Problem(kind, address, text))
+        self.found.problems.append(FrameProblem(kind, address, text))
 
     def stack_moved(self, address: int, state: State, before: Value) -> None:
         pointer = state.registers[SP]
@@ -321,7 +321,7 @@ class Walk:
         """Whether a return to this is really an indirect jump, as a retpoline's is."""
         if isinstance(value, Argument):
             return value.register != self.machine.link
-        return isinstance(value, Entry | Import) or self.program.function_at(value) is not None
+        return isinstance(value, TableEntry | Import) or self.program.function_at(value) is not None
 
     def jump_to(self, address: int, target: int, state: State) -> Walking:
         callee = self.program.functions.get(target)

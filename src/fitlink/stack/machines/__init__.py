@@ -3,10 +3,10 @@
 from importlib import import_module
 
 from fitlink.elf.image import Image
-from fitlink.stack.frames.operations import Machine
+from fitlink.stack.frames.operations import Decoder
 from fitlink.targets.cpus import cpu_of
 
 
-def machine_for(image: Image) -> Machine:
-    machine: Machine = import_module(f"{__name__}.{cpu_of(image).decoder}").describe(image)
+def machine_for(image: Image) -> Decoder:
+    machine: Decoder = import_module(f"{__name__}.{cpu_of(image).decoder}").describe(image)
     return machine

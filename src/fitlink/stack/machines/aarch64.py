@@ -33,8 +33,8 @@ NO_RESULT = {"cmp", "cmn", "tst", "ccmp", "ccmn", "msr", "prfm", "prfum"}
 LARGEST_VECTOR_STORE = 64
 
 
-def describe(image: Image) -> op.Machine:
-    return op.Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES)
+def describe(image: Image) -> op.Decoder:
+    return op.Decoder(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES)
 
 
 def decode(code: bytes, address: int) -> Iterator[op.Instruction]:

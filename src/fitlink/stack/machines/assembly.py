@@ -23,17 +23,19 @@ RELATIONS: dict[str, Relation] = {
 }
 
 
-class Line(NamedTuple):
+class AssemblyLine(NamedTuple):
     address: int
     size: int
     mnemonic: str
     operands: str
 
 
-def disassemble(code: bytes, address: int, architecture: str, *modes: str) -> Iterator[Line]:
+def disassemble(
+    code: bytes, address: int, architecture: str, *modes: str
+) -> Iterator[AssemblyLine]:
     """Yield lines up to the first bytes that capstone does not know."""
     decoder = open_decoder(architecture, modes, threading.get_ident())
-    return map(Line._make, decoder.disasm_lite(code, address))
+    return map(AssemblyLine._make, decoder.disasm_lite(code, address))
 
 
 @lru_cache(maxsize=64)

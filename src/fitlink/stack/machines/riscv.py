@@ -52,12 +52,12 @@ LOADED_FROM_STACK = {4: "5 - - - - - 4:2 7:6", 8: "5 - - - - - 4:3 8:6"}
 STORED_ON_STACK = {4: "5:2 7:6", 8: "5:3 8:6"}
 
 
-def describe(image: Image) -> op.Machine:
+def describe(image: Image) -> op.Decoder:
     preserved = frozenset({*SAVED, "gp", "tp"})
     attributes = image.section(b".riscv.attributes")
     zcmp = attributes is not None and b"_zcmp" in bytes(image.contents(attributes))
     decoder = partial(decode, word=image.word_size, zcmp=zcmp)
-    return op.Machine(decoder, image.word_size, "ra", ARGUMENTS, preserved, TEMPORARIES)
+    return op.Decoder(decoder, image.word_size, "ra", ARGUMENTS, preserved, TEMPORARIES)
 
 
 def decode(code: bytes, address: int, word: int, zcmp: bool) -> Iterator[op.Instruction]:

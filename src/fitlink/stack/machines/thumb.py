@@ -12,7 +12,7 @@ from fitlink.elf.image import Image
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path
 from fitlink.stack.machines import assembly
-from fitlink.stack.machines.assembly import CONDITIONS, RELATIONS, Line, inside, operand, split
+from fitlink.stack.machines.assembly import CONDITIONS, AssemblyLine, inside, operand, split
 
 ARGUMENTS = ("r0", "r1", "r2", "r3")
 PRESERVED = frozenset({"r4", "r5", "r6", "r7", "r8", "sb", "sl", "fp"})
@@ -35,8 +35,8 @@ TWO_RESULTS = ("umull", "smull", "umlal", "smlal", "umaal", "smlsld", "ldrexd", 
 KEEP_FLAGS = {"mls", "mrs", "smmls"}
 
 
-def describe(image: Image) -> op.Machine:
-    return op.Machine(decode, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+def describe(image: Image) -> op.Decoder:
+    return op.Decoder(decode, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
 
 
 def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
@@ -52,7 +52,7 @@ def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
             yield op.Instruction(line.address, line.address + line.size, (lower_line(line),))
 
 
-def read_lines(code: bytes, address: int) -> Iterator[Line]:
+def read_lines(code: bytes, address: int) -> Iterator[AssemblyLine]:
     """capstone knows Armv8's floating point in one mode, and coprocessors only in the other."""
     lines = list(assembly.disassemble(code, address, "ARM", "THUMB", "MCLASS", "V8"))
     if sum(line.size for line in lines) < len(code):
@@ -61,7 +61,7 @@ def read_lines(code: bytes, address: int) -> Iterator[Line]:
     return iter(lines)
 
 
-def lower_block(head: Line, block: list[Line]) -> tuple[Path, ...]:
+def lower_block(head: AssemblyLine, block: list[AssemblyLine]) -> tuple[Path, ...]:
     if head.operands not in CONDITIONS:
         return ((op.Stop(f"`{head.mnemonic} {head.operands}`"),),)
     first = CONDITIONS.index(head.operands)
@@ -81,7 +81,7 @@ def lower_block(head: Line, block: list[Line]) -> tuple[Path, ...]:
     return tuple({repr(path): path for _, path in ways}.values())
 
 
-def lower_line(line: Line) -> Path:
+def lower_line(line: AssemblyLine) -> Path:
     name = line.mnemonic.partition(".")[0]
     reads_pc = "pc" in line.operands or name == "adr"
     return lower(name, line.operands, line.address + 4 if reads_pc else 0)
@@ -124,7 +124,7 @@ def lower_control(name: str, operands: list[str], pc: int) -> Path:
         case "cbz" | "cbnz", [_, target]:
             return (op.Branch(int(target[1:], 0)),)
         case _, [target] if name[0] == "b" and name[1:] in CONDITIONS:
-            return (op.Branch(int(target[1:], 0), RELATIONS.get(name[1:], "")),)
+            return (op.Branch(int(target[1:], 0), assembly.RELATIONS.get(name[1:], "")),)
         case "tbb" | "tbh", [table]:
             base, index = inside(table)[:2]
             size = 1 if name == "tbb" else 2

@@ -60,9 +60,9 @@ IMPLICIT = re.compile(
 STRING = re.compile(r"(movs|stos|lods|scas|cmps|ins|outs)[bwdq]")
 
 
-def describe(image: Image) -> op.Machine:
+def describe(image: Image) -> op.Decoder:
     temporaries = ("rax", "r10", "r11")
-    return op.Machine(decode, 8, LINK, ARGUMENTS, PRESERVED, temporaries, 8, red_zone=128)
+    return op.Decoder(decode, 8, LINK, ARGUMENTS, PRESERVED, temporaries, 8, red_zone=128)
 
 
 def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
