@@ -33,7 +33,15 @@ from cython.cimports.fitlink.native.types import (
     u8,
     u32,
 )
-from cython.cimports.fitlink.targets.relocate import HowtoRef, Relocator, Site, SiteRef, decode
+from cython.cimports.fitlink.targets.relocate import (
+    Relocator,
+    Site,
+    SiteRef,
+    decode,
+    is_absolute,
+    is_bound_at_load,
+    is_pointer,
+)
 
 from fitlink.model.options import Options
 from fitlink.synthetic.contents import Needs
@@ -88,7 +96,7 @@ class Scan(Task):
             if howto.subject == kinds.CALLEE:
                 self.skippable[kind] = ORDINARY | CALLED
             elif howto.subject == kinds.SYMBOL:
-                moves: cython.bint = relocator.position_independent and _is_absolute(howto)
+                moves: cython.bint = relocator.position_independent and is_absolute(howto)
                 self.skippable[kind] = 0 if moves else ORDINARY
 
     @cython.cfunc
@@ -228,10 +236,10 @@ class Scan(Task):
     @cython.exceptval(-1)
     def refer_to_own(self, site: SiteRef, in_section: cython.bint) -> cython.int:
         """Make available here the address of a symbol that cannot be preempted."""
-        absolute = _is_absolute(site.howto)
+        absolute = is_absolute(site.howto)
         if not self.relocator.position_independent or absolute != in_section:
             return 0
-        if _is_pointer(self.relocator, site.howto):
+        if is_pointer(self.relocator, site.howto):
             return self.add_dynamic_relocation(site, kinds.DYN_RELATIVE)
         # What is left is a moving address in a narrow field, or the distance to a fixed one.
         if absolute or (
@@ -252,8 +260,8 @@ class Scan(Task):
         if not symbol.flags & kinds.PREEMPTIBLE:
             return self.refer_to_own(site, symbol.section > kinds.ABSOLUTE)
         moving: cython.bint = self.relocator.position_independent
-        absolute, pointer = _is_absolute(site.howto), _is_pointer(self.relocator, site.howto)
-        if pointer and (moving or site.section.flags & elf.SHF_WRITE):
+        absolute = is_absolute(site.howto)
+        if is_bound_at_load(self.relocator, site):
             self.add_dynamic_relocation(site, kinds.DYN_SYMBOL)
             return kinds.NEEDS_DYNAMIC_SYMBOL
         if self.relocator.shared or (moving and absolute and symbol.state == kinds.IMPORTED):
@@ -333,19 +341,3 @@ class Classifier(Task):
 @cython.exceptval(check=False)
 def _is_thread_local(graph: Graph, symbol: SymbolRef) -> cython.bint:
     return symbol.type == elf.STT_TLS or graph.sections[symbol.section].flags & elf.SHF_TLS != 0
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _is_absolute(howto: HowtoRef) -> cython.bint:
-    return howto.origin == kinds.FROM_ZERO and not howto.flags & kinds.PAGE_OFFSET
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _is_pointer(relocator: Relocator, howto: HowtoRef) -> cython.bint:
-    return _is_absolute(howto) and howto.flags & kinds.WHOLE and howto.size == relocator.word_size

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from fitlink.diagnostics import Diagnostic
     from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
+    from fitlink.model.handles import SymbolHandle
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Segment, Statement
+    from fitlink.targets.cpus import Cpu
     from fitlink.targets.relocate import Relocator, Table
 
 
@@ -22,8 +24,9 @@ class Stub:
     """A piece of code that the linker adds, with its relocations.
 
     Each is (offset, type, what it refers to, addend). That is "symbol", for which the stub is made;
-    "slots", the start of .got.plt; "header", the start of .plt; or "tail". `labels` are mapping
-    symbols. `unwind` is DWARF's call frame instructions for a part of the PLT.
+    "start", the stub itself; "slots", the start of .got.plt; "header", the start of .plt; or
+    "tail". `labels` are mapping symbols. `unwind` is DWARF's call frame instructions for a part of
+    the PLT.
     """
 
     def __init__(
@@ -39,11 +42,20 @@ class Stub:
         self.labels = labels
 
 
+class BranchSite:
+    """A branch that needs a thunk: its relocation's type, its section's flags and where it goes."""
+
+    def __init__(self, type: int, section_flags: int, symbol: SymbolHandle, distance: int) -> None:
+        self.type = type
+        self.section_flags = section_flags
+        self.symbol = symbol
+        self.distance = distance
+
+
 class Target:
     """One link's view of a processor."""
 
-    machine: int
-    word_size: int
+    cpu: Cpu
     relocator_class: type[Relocator]
     relocations: Table
 
@@ -56,20 +68,17 @@ class Target:
     needs_plan = False  # The default layout cannot serve it, since code has a memory to itself.
     loader_copies_zeros = False  # Whether a segment's zeros must be in the file.
     preset: str | None = None  # The plan's name for its memories.
-    stack_alignment = 16
     separate_code = False
     relro = True
     stack_needs_note = False  # Whether, by custom, an object with no note may run code there.
     library_paths: tuple[bytes, ...] = ()
     code_fill = 0  # The byte between input sections of code.
-    code_bit = 0  # What a function's address has added to it.
-    implicit_addends = False  # Whether its objects have REL sections, and not RELA.
     shrinks_by = 0  # If relaxation deletes code, it does so in multiples of this.
     keeps_labels = True  # Whether .L symbols are output by default.
 
     # Dynamic linking. A target with no `load_types` links only statically.
     interpreter: bytes | None = None
-    load_types: Mapping[int, int] = {}  # The relocation type for each of the LOAD_ kinds.
+    load_types: Mapping[int, int] = {}  # The relocation type for each of the DYN_ kinds.
     plt_header = Stub("")
     plt_entry: Stub | None = None
     plt_tail: Stub | None = None  # The rest of a header that is longer than an entry.
@@ -84,7 +93,6 @@ class Target:
     dtp_bias = 0
 
     reach = 0  # The size of image within which no short relocation fails, if data can be moved.
-    large_flag = 0  # The flag of sections that code was compiled not to expect nearby.
 
     short_call_reach = 0  # Of the smallest call that relaxation makes.
     has_thunks = False
@@ -92,8 +100,17 @@ class Target:
     thunk_alignment = 4
     attributes_section: tuple[bytes, int] | None = None  # Its name and type.
 
+    # For `pack`: code that jumps to the third pointer at "symbol", with the other two as arguments.
+    registration: Stub | None = None
+
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
+        cpu = self.cpu
+        self.machine, self.word_size, self.code_bit = cpu.machine, cpu.word_size, cpu.code_bit
+        self.implicit_addends, self.large_flag = cpu.implicit_addends, cpu.large_flag
+        self.stack_alignment = cpu.stack_alignment
+        # A target that links only statically has no dynamic tables, and its layout names RELA's.
+        self.has_rel_tables = cpu.implicit_addends and bool(self.load_types)
         self.options = options
         self.relocator = self.relocator_class(graph, options, self.word_size, self.relocations)
         self.flags = 0
@@ -133,8 +150,8 @@ class Target:
     def keep_alignments(self, outputs: list[OutputSection]) -> None:
         """In a partial link, mark the alignments that the final link's relaxation could undo."""
 
-    def thunk(self, section_flags: int, distance: int) -> Stub | None:
-        """The code that takes a branch in such a section about this far."""
+    def thunk(self, site: BranchSite) -> Stub | None:
+        """The code for a branch that the relocator's `needs_thunk` chose, if there can be any."""
         return None
 
     def landing_pad(self, instruction: int) -> Stub | None:

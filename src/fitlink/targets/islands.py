@@ -112,7 +112,7 @@ class Islands:
     def _make_model(self, stub: Stub) -> int:
         """Make the rows that stubs of one kind are copies of. They are not output themselves."""
         graph, target = self.graph, self.target
-        flags = self.output.flags & elf.SHF_ARM_PURECODE | elf.SHF_ALLOC | elf.SHF_EXECINSTR
+        flags = self.output.flags & target.cpu.execute_only_flag | elf.SHF_ALLOC | elf.SHF_EXECINSTR
         section = add_section(graph, SECTION_NAME, elf.SHT_PROGBITS, flags, target.thunk_alignment)
         section.contents, section.output = stub.code, self.output.number
         section.relocations = [(at, kind, 0, addend) for at, kind, _, addend in stub.relocations]

@@ -1,7 +1,9 @@
 cimport cython
 
+from fitlink.elf.constants cimport SHF_ALLOC, SHF_WRITE
 from fitlink.elf.view cimport RelaRef
 from fitlink.model.graph cimport Graph, SectionRef, SymbolRef, symbol_of
+from fitlink.model.kinds cimport FROM_ZERO, PAGE_OFFSET, PREEMPTIBLE, WHOLE
 from fitlink.model.patterns cimport PatternSet
 from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Words, i64, u8, u32, u64
@@ -65,7 +67,7 @@ cdef class Relocator:
     cdef Words tombstones   # by the number of the pattern
     cdef u8 word_size
     cdef bint shared, position_independent, relocatable
-    cdef public bint relax, dynamic
+    cdef public bint relax, dynamic, has_rel_tables
     cdef public Index got, got_base, plt, got_plt, module_slot
     cdef public u64 plt_header_size, plt_entry_size, slots_header_size
     cdef public u64 thread_pointer, module_start, dtp_bias
@@ -74,6 +76,7 @@ cdef class Relocator:
     cdef int patch(self, SiteRef site, Bytes contents) except? -1 nogil
     cdef i64 implicit_addend(self, HowtoRef howto, Bytes place) noexcept nogil
     cdef bint is_call(self, SiteRef site) noexcept nogil
+    cdef bint needs_thunk(self, SiteRef site) noexcept nogil
     cdef bint takes_own_address(self, SectionRef section) noexcept nogil
     cdef int report(self, SiteRef site, int problem) except -1 with gil
 
@@ -91,6 +94,18 @@ cdef int read_addends(Relocator relocator, SectionRef section) except -1 nogil
 
 cdef inline bint in_range(HowtoRef howto, i64 value) noexcept nogil:
     return howto.minimum <= value <= howto.maximum
+
+cdef inline bint is_absolute(HowtoRef howto) noexcept nogil:
+    return howto.origin == FROM_ZERO and not howto.flags & PAGE_OFFSET
+
+cdef inline bint is_pointer(Relocator relocator, HowtoRef howto) noexcept nogil:
+    return is_absolute(howto) and howto.flags & WHOLE and howto.size == relocator.word_size
+
+# Whether the dynamic linker adds a symbol's address to this word.
+cdef inline bint is_bound_at_load(Relocator relocator, SiteRef site) noexcept nogil:
+    if not site.symbol.flags & PREEMPTIBLE or not site.section.flags & SHF_ALLOC:
+        return False
+    return is_pointer(relocator, site.howto) and (relocator.position_independent or site.section.flags & SHF_WRITE)
 
 # Fill in a site as the input has it: not relaxed, and not checked. An unknown type does nothing.
 cdef inline int read_site(Relocator relocator, SiteRef site, SectionRef section, Index position) except -1 nogil:

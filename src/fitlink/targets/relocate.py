@@ -50,6 +50,7 @@ from cython.cimports.fitlink.targets.relocate import (
     SiteRef,
     Slice,
     in_range,
+    is_bound_at_load,
 )
 
 from fitlink.model.options import Options
@@ -150,7 +151,7 @@ class Relocator:
         self.position_independent = options.position_independent
         self.relocatable = options.relocatable
         self.relax = options.relax
-        self.dynamic = False
+        self.dynamic = self.has_rel_tables = False
         # The linker's tables, once they exist, and the thread-local data, once it is placed.
         self.got = self.got_base = self.plt = self.got_plt = self.module_slot = 0
         self.plt_header_size = self.plt_entry_size = self.slots_header_size = 0
@@ -189,6 +190,10 @@ class Relocator:
     def is_call(self, site: SiteRef) -> cython.bint:
         """Whether a relocation in code only goes to its symbol, and does not learn the address."""
         return site.howto.subject == kinds.CALLEE or site.howto.flags & kinds.BRANCH != 0
+
+    def needs_thunk(self, site: SiteRef) -> cython.bint:
+        """Whether a branch, whose value has been worked out, cannot go straight to its symbol."""
+        return not in_range(site.howto, site.value)
 
     def takes_own_address(self, section: SectionRef) -> cython.bint:
         """Whether a local function may load its own address, with no relocation to show it."""
@@ -398,6 +403,12 @@ def _target_address(relocator: Relocator, symbol: SymbolRef, addend: i64) -> u64
 def _evaluate(relocator: Relocator, site: SiteRef) -> i64:
     howto = site.howto
     value: u64
+    if (
+        relocator.has_rel_tables
+        and howto.subject == kinds.SYMBOL
+        and is_bound_at_load(relocator, site)
+    ):
+        return site.addend  # A REL row has no room for it.
     if howto.subject == kinds.SYMBOL or (
         howto.subject == kinds.CALLEE and not site.symbol.flags & kinds.NEEDS_PLT
     ):

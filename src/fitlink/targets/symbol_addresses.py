@@ -50,6 +50,8 @@ class Tabulator(Task):
         section = self.relocator.graph.sections + symbol.section
         if symbol.flags & kinds.FOLDED or not section.state & kinds.LIVE:
             return LONG_WAY
+        if self.relocator.has_rel_tables and symbol.flags & kinds.PREEMPTIBLE:
+            return LONG_WAY  # A pointer to it holds only its addend.
         if symbol.flags & kinds.NEEDS_PLT:
             return _doubled(plt_address(self.relocator, symbol), FOR_CALLS)
         if section.pieces and symbol.type == elf.STT_SECTION:

@@ -1,6 +1,6 @@
 """Thunks (Arm calls them veneers): stubs that take a branch further than its field can reach.
 
-A branch that is out of range is pointed at a thunk, which is an ordinary section with relocations.
+A branch that the target says needs one is pointed at a thunk, an ordinary section with relocations.
 Thunks are shared where they are in reach, and never removed, so the layout settles.
 """
 
@@ -20,12 +20,11 @@ from cython.cimports.fitlink.targets.relocate import (
     SiteRef,
     decode,
     evaluate,
-    in_range,
 )
 
 from fitlink.model.handles import SymbolHandle, add_local
 from fitlink.model.statements import OutputSection
-from fitlink.targets.base import Stub, Target
+from fitlink.targets.base import BranchSite, Stub, Target
 
 SPREAD = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 
@@ -56,7 +55,7 @@ class Thunks:
         self.landings = {}
 
     def add(self) -> bool:
-        """Redirect the branches that are out of range, and return whether the layout changed."""
+        """Redirect the branches that need a thunk, and return whether the layout changed."""
         self.islands = {}
         members: Members
         for output in self.outputs:
@@ -89,7 +88,7 @@ class Thunks:
                 and _may_divert(here)
             ):
                 site.value = evaluate(self.relocator, here)
-                if not in_range(site.howto, site.value):
+                if self.relocator.needs_thunk(here):
                     self.redirect(here, number, position)
                     section = self.graph.sections + number
         return 0
@@ -105,7 +104,8 @@ class Thunks:
             outgrown = self.row(site.symbol.index)
             wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
             distance = address_of(self.graph, self.graph.symbols + wanted.symbol) - place
-        stub = self.target.thunk(site.section.flags, distance)
+        symbol = SymbolHandle(self.graph, wanted.symbol)
+        stub = self.target.thunk(BranchSite(site.howto.type, site.section.flags, symbol, distance))
         if stub is None:
             return 0
         wanted.shape = self.shapes.setdefault(stub, len(self.shapes))

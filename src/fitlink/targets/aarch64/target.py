@@ -11,7 +11,6 @@ exec), and the others become NOP. So no instruction needs to know of its neighbo
 """
 
 import cython
-from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.native.memory import index_at
@@ -23,7 +22,8 @@ from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
 from fitlink.targets.aarch64.attributes import FEATURES, merge_features
 from fitlink.targets.aarch64.errata import fix_errata
-from fitlink.targets.base import Stub, Target
+from fitlink.targets.base import BranchSite, Stub, Target
+from fitlink.targets.cpus import AArch64Cpu
 from fitlink.targets.relocate import ANY, either, signed, unsigned
 
 ADR_PREL_PG_HI21 = cython.declare(Index, 275)
@@ -48,6 +48,8 @@ TO_MOVZ = cython.declare(Index, 1037)
 TO_MOVK = cython.declare(Index, 1038)
 TO_ADRP = cython.declare(Index, 1039)
 TO_LDR = cython.declare(Index, 1040)
+
+SHT_AARCH64_ATTRIBUTES = 0x7000_0003
 
 NOP = cython.declare(u32, 0xD503_201F)
 MOVZ_HIGH = cython.declare(u32, 0xD2A0_0000)  # movz x0, #0, lsl #16
@@ -341,8 +343,7 @@ LANDING_PAD = _stub(BTI_C, (0x1400_0000, JUMP26, "symbol", 0))
 
 
 class AArch64(Target):
-    machine = elf.EM_AARCH64
-    word_size = 8
+    cpu = AArch64Cpu()
     relocator_class = AArch64Relocator
     relocations = _table()
 
@@ -354,11 +355,11 @@ class AArch64(Target):
     )
     interpreter = b"/lib/ld-linux-aarch64.so.1"
     load_types = {
-        kinds.DYN_SYMBOL: 257,
+        kinds.DYN_SYMBOL: cpu.pointer_type,
         kinds.DYN_COPY: 1024,
         kinds.DYN_GOT: 1025,
         kinds.DYN_JUMP_SLOT: 1026,
-        kinds.DYN_RELATIVE: 1027,
+        kinds.DYN_RELATIVE: cpu.relative_type,
         kinds.DYN_MODULE: 1028,
         kinds.DYN_DTP_OFFSET: 1029,
         kinds.DYN_TP_OFFSET: 1030,
@@ -369,7 +370,14 @@ class AArch64(Target):
     thread_block = 16
     reach = 1 << 31  # Of unwind tables. Code reaches twice as far.
     has_thunks = True
-    attributes_section = (b".ARM.attributes", elf.SHT_ARM_ATTRIBUTES)
+    attributes_section = (b".ARM.attributes", SHT_AARCH64_ATTRIBUTES)
+    # adrp x16, table; add x16, x16, :lo12:table; ldp x0, x1, [x16]; ldr x16, [x16, #16]; br x16
+    registration = Stub(
+        "10000090 10020091 000640a9 100a40f9 00021fd6",
+        (0, ADR_PREL_PG_HI21, "symbol", 0),
+        (4, ADD_ABS_LO12_NC, "symbol", 0),
+        labels=[(0, b"$x")],
+    )
 
     guarded = False  # Whether every indirect jump must land on BTI.
     signed_slots = False
@@ -417,8 +425,8 @@ class AArch64(Target):
             *[NOP] * (self.guarded != self.signed_slots),
         )
 
-    def thunk(self, section_flags: int, distance: int) -> Stub:
-        return PAGE_THUNK if abs(distance) < SAFE_PAGE_REACH else FAR_THUNK
+    def thunk(self, site: BranchSite) -> Stub:
+        return PAGE_THUNK if abs(site.distance) < SAFE_PAGE_REACH else FAR_THUNK
 
     def landing_pad(self, instruction: int) -> Stub | None:
         """Compilers leave BTI out of a function that is only ever called directly."""

@@ -10,11 +10,11 @@ Code and data have separate memories, which a host fills before it starts the co
 from __future__ import annotations
 
 from fitlink.diagnostics import Diagnostic, error, show
-from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
 from fitlink.targets.base import Target
+from fitlink.targets.cpus import AieCpu
 from fitlink.targets.relocate import ANY, Relocator, Table, unsigned
 
 TYPE_CHECKING = False
@@ -88,8 +88,7 @@ def generation_of(files: Iterable[InputFile]) -> str:
 
 
 class Aie(Target):
-    machine = elf.EM_AIE
-    word_size = 4
+    cpu = AieCpu()
     relocator_class = Relocator
 
     known_flags = GENERATION
@@ -105,9 +104,9 @@ class Aie(Target):
     def __init__(self, graph: Graph, options: Options) -> None:
         self.preset = generation_of(graph.files)
         self.device = DEVICES[self.preset]
-        self.stack_alignment = self.device.alignment
         self.relocations = _table(self.preset)
         super().__init__(graph, options)
+        self.stack_alignment = self.device.alignment
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """Old AIE1 objects name no generation, and number their relocations in their own way."""

@@ -11,10 +11,10 @@ There is no PLT and no thread-local data.
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
-from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.files import Library
 from fitlink.targets.base import Target
+from fitlink.targets.cpus import AmdgpuCpu
 from fitlink.targets.relocate import ANY, Relocator, Table, either, signed
 
 TYPE_CHECKING = False
@@ -68,8 +68,7 @@ def _table() -> Table:
 
 
 class Amdgpu(Target):
-    machine = elf.EM_AMDGPU
-    word_size = 8
+    cpu = AmdgpuCpu()
     relocator_class = Relocator
     relocations = _table()
 

@@ -25,6 +25,8 @@ from cython.cimports.fitlink.native.types import (
 from fitlink.model.handles import add_local
 from fitlink.model.statements import OutputSection
 
+SHT_ARM_EXIDX = PT_ARM_EXIDX = 0x7000_0001
+INDEX_TYPE = cython.declare(u32, SHT_ARM_EXIDX)  # The same, for compiled loops.
 PREL31 = cython.declare(Index, 42)
 ENTRY_SIZE = cython.declare(Index, 8)
 # An entry's second word is this, or unwinding instructions with bit 31 set, or a table's address.
@@ -88,7 +90,7 @@ class UnwindIndex:
         number = self.graph.sections[code].dependents
         while number:
             section = self.graph.sections + number
-            if section.type == elf.SHT_ARM_EXIDX and section.state & kinds.LIVE and section.data:
+            if section.type == INDEX_TYPE and section.state & kinds.LIVE and section.data:
                 return number
             number = section.sibling
         return 0

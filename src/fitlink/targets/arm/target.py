@@ -40,14 +40,17 @@ from fitlink.model.files import InputFile
 from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection, Segment
 from fitlink.targets.arm.attributes import Attributes
-from fitlink.targets.arm.exidx import UnwindIndex
-from fitlink.targets.base import Stub, Target
+from fitlink.targets.arm.exidx import PT_ARM_EXIDX, SHT_ARM_EXIDX, UnwindIndex
+from fitlink.targets.base import BranchSite, Stub, Target
+from fitlink.targets.cpus import ArmCpu
 from fitlink.targets.relocate import ANY, either, signed, unsigned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.statements import Statement
     from fitlink.targets.arm.cmse import Gateways
+
+SHT_ARM_ATTRIBUTES = 0x7000_0003
 
 ABS32 = cython.declare(Index, 2)
 REL32 = cython.declare(Index, 3)
@@ -100,23 +103,23 @@ def _table(call_bits: int) -> Table:
 
 
 def _add_data(table: Table) -> None:
-    add, symbol, refined = table.add, kinds.SYMBOL, kinds.RELAXABLE
+    add, symbol, relaxable = table.add, kinds.SYMBOL, kinds.RELAXABLE
     zero, place, got = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_GOT
     for number, name in ((0, "NONE"), (40, "V4BX"), (100, "GNU_VTENTRY"), (101, "GNU_VTINHERIT")):
         add(number, name, kinds.NOTHING)
-    add(ABS32, "ABS32", symbol, zero, 4, flags=refined)
-    add(REL32, "REL32", symbol, place, 4, flags=refined)
-    add(ABS16, "ABS16", symbol, zero, 2, either(16), flags=refined)
-    add(ABS8, "ABS8", symbol, zero, 1, either(8), flags=refined)
-    add(SBREL32, "SBREL32", symbol, zero, 4, flags=refined | kinds.PATCHED)
-    add(24, "GOTOFF32", symbol, got, 4, flags=refined)
+    add(ABS32, "ABS32", symbol, zero, 4, flags=relaxable)
+    add(REL32, "REL32", symbol, place, 4, flags=relaxable)
+    add(ABS16, "ABS16", symbol, zero, 2, either(16), flags=relaxable)
+    add(ABS8, "ABS8", symbol, zero, 1, either(8), flags=relaxable)
+    add(SBREL32, "SBREL32", symbol, zero, 4, flags=relaxable | kinds.PATCHED)
+    add(24, "GOTOFF32", symbol, got, 4, flags=relaxable)
     add(25, "BASE_PREL", kinds.GOT_BASE, place, 4)
     add(26, "GOT_BREL", kinds.GOT_SLOT, got, 4)
-    add(TARGET1, "TARGET1", symbol, zero, 4, flags=refined)
-    add(TARGET2, "TARGET2", symbol, place, 4, flags=refined)
-    add(42, "PREL31", symbol, place, 4, signed(31), ((0, 31, 0),), refined)
-    add(ABS32_NOI, "ABS32_NOI", symbol, zero, 4, flags=refined)
-    add(REL32_NOI, "REL32_NOI", symbol, place, 4, flags=refined)
+    add(TARGET1, "TARGET1", symbol, zero, 4, flags=relaxable)
+    add(TARGET2, "TARGET2", symbol, place, 4, flags=relaxable)
+    add(42, "PREL31", symbol, place, 4, signed(31), ((0, 31, 0),), relaxable)
+    add(ABS32_NOI, "ABS32_NOI", symbol, zero, 4, flags=relaxable)
+    add(REL32_NOI, "REL32_NOI", symbol, place, 4, flags=relaxable)
     add(95, "GOT_ABS", kinds.GOT_SLOT, zero, 4)
     add(GOT_PREL, "GOT_PREL", kinds.GOT_SLOT, place, 4)
     add(104, "TLS_GD32", kinds.TLS_PAIR, place, 4)
@@ -130,8 +133,8 @@ def _add_data(table: Table) -> None:
 def _add_instructions(table: Table, call_bits: int) -> None:
     add, symbol, callee = table.add, kinds.SYMBOL, kinds.CALLEE
     zero, place, aligned = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_ALIGNED_PLACE
-    refined, patched = kinds.RELAXABLE, kinds.PATCHED
-    both, branch = refined | patched, kinds.BRANCH | patched
+    relaxable, patched = kinds.RELAXABLE, kinds.PATCHED
+    both, branch = relaxable | patched, kinds.BRANCH | patched
     far = ((1, 11, 16), (12, 10, 0), (22, 1, 27), (23, 1, 29), (24, 1, 10))
     conditional = ((1, 11, 16), (12, 6, 0), (18, 1, 29), (19, 1, 27), (20, 1, 10))
     low = ((0, 8, 16), (8, 3, 28), (11, 1, 10), (12, 4, 0))
@@ -142,19 +145,19 @@ def _add_instructions(table: Table, call_bits: int) -> None:
     add(102, "THM_JUMP11", callee, place, 2, signed(12), ((1, 11, 0),), patched)
     add(103, "THM_JUMP8", callee, place, 2, signed(9), ((1, 8, 0),), patched)
     add(JUMP6, "THM_JUMP6", callee, place, 2, unsigned(7), ((1, 5, 3), (6, 1, 9)), patched)
-    add(PC8, "THM_PC8", symbol, aligned, 2, (0, 1020), ((2, 8, 0),), refined, 4)
+    add(PC8, "THM_PC8", symbol, aligned, 2, (0, 1020), ((2, 8, 0),), relaxable, 4)
     add(PC12, "THM_PC12", symbol, aligned, 4, (-4095, 4095), ((0, 12, 16),), both)
     add(ALU_PREL, "THM_ALU_PREL_11_0", symbol, aligned, 4, (-4095, 4095), low[:3], both)
-    add(MOVW_ABS, "THM_MOVW_ABS_NC", symbol, zero, 4, ANY, low, refined)
-    add(MOVT_ABS, "THM_MOVT_ABS", symbol, zero, 4, ANY, high, refined)
-    add(MOVW_PREL, "THM_MOVW_PREL_NC", symbol, place, 4, ANY, low, refined)
-    add(MOVT_PREL, "THM_MOVT_PREL", symbol, place, 4, ANY, high, refined)
+    add(MOVW_ABS, "THM_MOVW_ABS_NC", symbol, zero, 4, ANY, low, relaxable)
+    add(MOVT_ABS, "THM_MOVT_ABS", symbol, zero, 4, ANY, high, relaxable)
+    add(MOVW_PREL, "THM_MOVW_PREL_NC", symbol, place, 4, ANY, low, relaxable)
+    add(MOVT_PREL, "THM_MOVT_PREL", symbol, place, 4, ANY, high, relaxable)
     add(MOVW_BREL_NC, "THM_MOVW_BREL_NC", symbol, zero, 4, ANY, low, both)
     add(MOVT_BREL, "THM_MOVT_BREL", symbol, zero, 4, ANY, high, both)
     add(MOVW_BREL, "THM_MOVW_BREL", symbol, zero, 4, unsigned(16), low, both)
     for byte, group in enumerate(["G0_NC", "G1_NC", "G2_NC", "G3"]):
         field = ((8 * byte, 8, 0),)
-        add(ALU_ABS_G0 + byte, f"THM_ALU_ABS_{group}", symbol, zero, 2, ANY, field, refined)
+        add(ALU_ABS_G0 + byte, f"THM_ALU_ABS_{group}", symbol, zero, 2, ANY, field, relaxable)
     add(THUMB_MOVW, "THM_MOVW_ABS_NC", symbol, zero, 4, ANY, low, patched)
     add(THUMB_BYTE, "THM_ALU_ABS_G0_NC", symbol, zero, 2, ANY, ((0, 8, 0),), patched)
 
@@ -208,7 +211,7 @@ class ArmRelocator(Relocator):
         elif kind not in (PC12, ALU_PREL):
             site.value = sign_extend(site.value - self.static_base, 32)
         elif in_range(site.howto, site.value):
-            # These hold a distance, and say apart from it which way to go.
+            # These instructions hold an unsigned distance, and other bits give its direction.
             bits = ADDS_OFFSET if kind == PC12 else SUBTRACTS
             wanted: cython.bint = (site.value < 0) == (kind == ALU_PREL)
             write16(place, read16(place) & ~bits | (bits if wanted else 0))
@@ -291,21 +294,19 @@ NARROW_RELATIVE = _veneer("01b4 0248 8446 01bc e744 00bf 00000000", (12, REL32, 
 
 
 class Arm(Target):
-    machine = elf.EM_ARM
-    word_size = 4
+    cpu = ArmCpu()
     relocator_class = ArmRelocator
     relocations = _table(CALL_BITS)
 
     known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
     image_base = 0x8000
     always_bare_metal = True
-    stack_alignment = 8
-    code_bit = 1
-    implicit_addends = True
     thread_block = 8
     has_thunks = True
     branch_bias = 4
-    attributes_section = (b".ARM.attributes", elf.SHT_ARM_ATTRIBUTES)
+    attributes_section = (b".ARM.attributes", SHT_ARM_ATTRIBUTES)
+    # ldr r3, [pc, #4]; add r3, pc; ldmia r3!, {r0, r1, r2}; bx r2; .word table - . + 2
+    registration = _veneer("014b 7b44 07cb 1047 02000000", (8, REL32, 0))
 
     gateways: "Gateways | None" = None
 
@@ -337,9 +338,9 @@ class Arm(Target):
         if self.has_code(file):
             raise error("foreign-input", f"its code is built for {found}", place=str(file))
 
-    def thunk(self, section_flags: int, distance: int) -> Stub | None:
+    def thunk(self, site: BranchSite) -> Stub | None:
         """The smallest veneer that the core can run."""
-        core, readable = self.core, not section_flags & elf.SHF_ARM_PURECODE
+        core, readable = self.core, not site.section_flags & self.cpu.execute_only_flag
         if self.options.pic_veneer:
             return RELATIVE_MOVE if core.has_movw else NARROW_RELATIVE if readable else None
         if core.has_movw:
@@ -378,8 +379,8 @@ class Arm(Target):
         }
 
     def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:
-        tables = [section for section in outputs if section.type == elf.SHT_ARM_EXIDX]
-        return [Segment(elf.PT_ARM_EXIDX, tables[:1])] if tables else []
+        tables = [section for section in outputs if section.type == SHT_ARM_EXIDX]
+        return [Segment(PT_ARM_EXIDX, tables[:1])] if tables else []
 
 
 def _secure_entries(graph: Graph) -> list[int]:

@@ -158,6 +158,16 @@ def _add_data_types(table: Table) -> None:
         add(rv.ULEB128_1 + length - 1, "SUB_ULEB128", nothing, limits=unsigned(7 * length))
 
 
+def make_registration(word_size: int) -> Stub:
+    """auipc t1, table; addi t1, t1, %pcrel_lo; three loads from t1, to a0, a1 and t1; jr t1."""
+    loads = "03350300 83358300 03330301" if word_size == 8 else "03250300 83254300 03238300"
+    return Stub(
+        f"17030000 13030300 {loads} 67000300",
+        (0, rv.PCREL_HI20, "symbol", 0),
+        (4, rv.PCREL_LO12_I, "start", 0),
+    )
+
+
 def make_plt(word_size: int) -> tuple[Stub, Stub]:
     """The header and an entry. The loads and the scale are all that depend on the word's size."""
     wide = word_size == 8

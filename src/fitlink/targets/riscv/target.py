@@ -2,20 +2,20 @@
 
 The register gp points into the small data, so that one instruction reaches any of 4 KiB of it. The
 layout chooses the place by defining __global_pointer$, and start-up code loads it.
-`riscv_engine` has the relocations, `riscv_relax` shortens the code, and `riscv_attributes` merges
-what the objects say of themselves.
+`relocations` applies relocations, `relax` shortens the code, and `attributes` merges what the
+objects say of themselves.
 """
 
 from __future__ import annotations
 
 from fitlink.diagnostics import warning
-from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.files import Library
 from fitlink.model.handles import find_symbol
 from fitlink.model.statements import DOT, Segment
 from fitlink.targets.attributes import write_attributes
 from fitlink.targets.base import Target
+from fitlink.targets.cpus import Riscv32Cpu, Riscv64Cpu, RiscvCpu
 from fitlink.targets.riscv.attributes import (
     CALLING_CONVENTION,
     COMPRESSED,
@@ -31,6 +31,7 @@ from fitlink.targets.riscv.relax import Relaxer
 from fitlink.targets.riscv.relocations import (
     RiscvRelocator,
     make_plt,
+    make_registration,
     make_table,
     needs_eager_binding,
 )
@@ -45,18 +46,19 @@ if TYPE_CHECKING:
 GLOBAL_POINTER = b"__global_pointer$"
 GP_REACH = 0x800
 AS_GLOBAL_POINTER = 1
+SHT_RISCV_ATTRIBUTES = PT_RISCV_ATTRIBUTES = 0x7000_0003
 DT_RISCV_VARIANT_CC = 0x7000_0001
 FEATURES = 0xC000_0000  # GNU_PROPERTY_RISCV_FEATURE_1_AND
 LANDING_PADS, SHADOW_STACK = 0b101, 0b010
 LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
 
 
-def _load_types(word_size: int) -> dict[int, int]:
-    wide = word_size == 8
+def _load_types(cpu: RiscvCpu) -> dict[int, int]:
+    wide = cpu.word_size == 8
     return {
-        kinds.DYN_SYMBOL: 1 + wide,
-        kinds.DYN_GOT: 1 + wide,
-        kinds.DYN_RELATIVE: 3,
+        kinds.DYN_SYMBOL: cpu.pointer_type,
+        kinds.DYN_GOT: cpu.pointer_type,
+        kinds.DYN_RELATIVE: cpu.relative_type,
         kinds.DYN_COPY: 4,
         kinds.DYN_JUMP_SLOT: 5,
         kinds.DYN_MODULE: 6 + wide,
@@ -68,7 +70,6 @@ def _load_types(word_size: int) -> dict[int, int]:
 
 
 class Riscv(Target):
-    machine = elf.EM_RISCV
     relocator_class = RiscvRelocator
     relocator: RiscvRelocator
 
@@ -80,7 +81,7 @@ class Riscv(Target):
     slots_header = 2
     thread_block = 0
     dtp_bias = 0x800
-    attributes_section = (b".riscv.attributes", elf.SHT_RISCV_ATTRIBUTES)
+    attributes_section = (b".riscv.attributes", SHT_RISCV_ATTRIBUTES)
 
     def __init__(self, graph: Graph, options: Options) -> None:
         super().__init__(graph, options)
@@ -163,24 +164,26 @@ class Riscv(Target):
         return self.relaxer.relax()
 
     def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:
-        found = [section for section in outputs if section.type == elf.SHT_RISCV_ATTRIBUTES]
-        return [Segment(elf.PT_RISCV_ATTRIBUTES, found[:1])] if found else []
+        found = [section for section in outputs if section.type == SHT_RISCV_ATTRIBUTES]
+        return [Segment(PT_RISCV_ATTRIBUTES, found[:1])] if found else []
 
     def dynamic_tags(self) -> list[tuple[int, int]]:
         return [(DT_RISCV_VARIANT_CC, 0)] if needs_eager_binding(self.graph) else []
 
 
 class Riscv32(Riscv):
-    word_size = 4
-    relocations = make_table(word_size)
-    load_types = _load_types(word_size)
+    cpu = Riscv32Cpu()
+    relocations = make_table(cpu.word_size)
+    load_types = _load_types(cpu)
+    registration = make_registration(cpu.word_size)
     library_paths = (b"=/usr/local/lib", b"=/lib", b"=/usr/lib")
 
 
 class Riscv64(Riscv):
-    word_size = 8
-    relocations = make_table(word_size)
-    load_types = _load_types(word_size)
+    cpu = Riscv64Cpu()
+    relocations = make_table(cpu.word_size)
+    load_types = _load_types(cpu)
+    registration = make_registration(cpu.word_size)
     library_paths = (
         *(b"=%s/lib/riscv64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
         *(b"=/lib64/lp64d", b"=/usr/lib64/lp64d", b"=/lib64", b"=/usr/lib64"),

@@ -11,7 +11,6 @@ in place, at the same length, when it knows better:
 """
 
 import cython
-from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.native.types import (
@@ -31,6 +30,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, 
 from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
 from fitlink.targets.base import Stub, Target
+from fitlink.targets.cpus import X86_64Cpu
 from fitlink.targets.relocate import either, signed, unsigned
 
 TYPE_CHECKING = False
@@ -307,8 +307,7 @@ def _is_tls_sequence(site: SiteRef, general: cython.bint) -> cython.bint:
 
 
 class X86_64(Target):
-    machine = elf.EM_X86_64
-    word_size = 8
+    cpu = X86_64Cpu()
     relocator_class = X86Relocator
     relocations = _table()
 
@@ -316,7 +315,6 @@ class X86_64(Target):
     stack_needs_note = True
     code_fill = NOP
     reach = 1 << 31
-    large_flag = elf.SHF_X86_64_LARGE
     library_paths = (
         *(b"=%s/lib/x86_64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
         *(
@@ -330,11 +328,11 @@ class X86_64(Target):
     )
     interpreter = b"/lib64/ld-linux-x86-64.so.2"
     load_types = {
-        kinds.DYN_SYMBOL: 1,
+        kinds.DYN_SYMBOL: cpu.pointer_type,
         kinds.DYN_COPY: 5,
         kinds.DYN_GOT: 6,
         kinds.DYN_JUMP_SLOT: 7,
-        kinds.DYN_RELATIVE: 8,
+        kinds.DYN_RELATIVE: cpu.relative_type,
         kinds.DYN_MODULE: 16,
         kinds.DYN_DTP_OFFSET: 17,
         kinds.DYN_TP_OFFSET: 18,
@@ -361,6 +359,8 @@ class X86_64(Target):
         unwind="0f0b 7708 8000 3f1a 3b2a 3324 22",  # %rsp + 8 + ((%rip & 15) >= 11) * 8
     )
     lazy_offset: int | None = 6
+    # lea table(%rip), %rax; mov (%rax), %rdi; mov 8(%rax), %rsi; jmp *16(%rax)
+    registration = Stub("488d05 00000000 488b38 488b7008 ff6010", (3, PC32, "symbol", -4))
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         if self.options.cet_report != "none":
