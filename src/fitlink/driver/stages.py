@@ -8,20 +8,24 @@ from fitlink.passes.inputs.free_pages import keep_small_inputs, release_tables
 from fitlink.passes.layout.addresses import Layout
 from fitlink.passes.layout.check_regions import check_layout
 from fitlink.passes.layout.converge import settle_layout
-from fitlink.passes.layout.far_data import Reach
+from fitlink.passes.layout.far_data import FarData
 from fitlink.passes.objects.link_warnings import link_warnings
 from fitlink.passes.objects.parse import parse_objects
 from fitlink.passes.output.headers import OutputFile
 from fitlink.passes.scan_relocations import scan_relocations
 from fitlink.passes.sections.gc_sections import collect_garbage, removal_remarks
-from fitlink.passes.sections.join_scripts import compose
+from fitlink.passes.sections.join_scripts import join_scripts
 from fitlink.passes.sections.match import gather_members, match_sections
 from fitlink.passes.sections.merge_strings import merge_sections
 from fitlink.passes.sections.orphans import place_orphans, report_orphans
 from fitlink.passes.sections.output_sections import number_outputs, sort_members
 from fitlink.passes.symbols import exports
 from fitlink.passes.symbols.entry import entry_address, named_roots
-from fitlink.passes.symbols.linker_symbols import Bounds, Declarations, define_table_symbols
+from fitlink.passes.symbols.linker_symbols import (
+    Declarations,
+    StartStopSymbols,
+    define_table_symbols,
+)
 from fitlink.synthetic.contents import TableContents
 from fitlink.synthetic.eh_frame import EhFrame
 from fitlink.synthetic.notes import merge_properties, properties_note
@@ -65,7 +69,11 @@ class Arranged:
     """The output sections and their order are fixed, and the linker's own have their sizes."""
 
     def __init__(
-        self, inputs: Inputs, contents: TableContents, declarations: Declarations, bounds: Bounds
+        self,
+        inputs: Inputs,
+        contents: TableContents,
+        declarations: Declarations,
+        bounds: StartStopSymbols,
     ) -> None:
         self.inputs, self.target, self.contents = inputs, contents.target, contents
         self.declarations, self.bounds = declarations, bounds
@@ -91,7 +99,7 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
     outcome.add(link_warnings(graph, special.warnings))
     clashes = resolver.common_clashes if options.warn_common else []
     if resolver.duplicates or clashes:
-        outcome.add(_explainer(target).definitions(resolver.duplicates, clashes))
+        outcome.add(_explainer(inputs, target).definitions(resolver.duplicates, clashes))
 
     # Check that the objects can work together, and merge what they say of themselves.
     properties = merge_properties(inputs.objects, target.machine, target.word_size)
@@ -111,31 +119,32 @@ def select(
     """Garbage collection repeats for as long as `more_roots` returns sections to keep."""
     inputs, target, tables = resolved.inputs, resolved.target, resolved.tables
     graph, script, options = inputs.graph, inputs.script, inputs.options
-    is_final = not options.relocatable
+    is_final, dynamic = not options.relocatable, target.relocator.dynamic
 
     # KEEP and /DISCARD/ decide what is collected, so rules are matched first.
     rules = match_sections(graph, script, by_priority)
     outcome.finished("match")
 
     # What is exported is a root of garbage collection, as is what scripts and options name.
-    declarations = Declarations(target, script)
+    declarations = Declarations(graph, options, script, target.code_bit)
     selected = Selected(rules, declarations, EhFrame(target, tables, resolved.special.sframes))
     if is_final:
-        define_table_symbols(target, tables)
+        define_table_symbols(graph, options, target, tables)
         selected.version_nodes = inputs.versions()
         selected.versions = exports.assign_versions(
             inputs.resolver, selected.version_nodes, options
         )
-        if target.relocator.dynamic:
+        if dynamic:
             exports.define_version_symbols(graph, selected.versions)
-        exports.decide_exports(graph, options, inputs.listed_symbols(), target.relocator.dynamic)
+        exports.decide_exports(graph, options, inputs.listed_symbols(), dynamic)
         outcome.finished("exports")
 
     selected.eh_frame.split()
     roots = declarations.begin_collection() if is_final else declarations.roots
-    keepers = collect_garbage(target, roots + named_roots(target, script, outcome))
+    roots = roots + named_roots(graph, options, target, script, outcome)
+    keepers = collect_garbage(graph, options, roots, dynamic)
     while options.gc_sections and (roots := more_roots()):
-        collect_garbage(target, roots)
+        collect_garbage(graph, options, roots, dynamic)
     if options.why_live:
         from fitlink.reports.listings.liveness import why_live
 
@@ -152,20 +161,20 @@ def select(
 def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     inputs, target = resolved.inputs, resolved.target
     graph, script, options = inputs.graph, inputs.script, inputs.options
-    selected = select(resolved, compose(script, options, target), outcome)
+    selected = select(resolved, join_scripts(script, options, target), outcome)
 
     orphans = gather_members(graph, selected.rules)
     outcome.add(report_orphans(graph, orphans, options))
     place_orphans(script, orphans, options)
     sort_members(graph, script, options, target.word_size)
     outputs = number_outputs(graph, script)
-    bounds = Bounds(graph, outputs, target.relocator.dynamic)
+    bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic)
     if bounds.exportable:
         exports.export_bounds(graph, bounds.exportable, selected.version_nodes, options)
     if options.cluster_calls and target.short_call_reach:
         from fitlink.passes.sections.call_order import cluster_calls
 
-        cluster_calls(target, outputs)
+        cluster_calls(graph, target, outputs)
     release_tables(graph)
     outcome.finished("arrange")
 
@@ -175,7 +184,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
         from fitlink.passes.sections.icf import fold_identical
 
         outcome.finished("merge")
-        fold_identical(target, outputs, selected.declarations.roots, outcome)
+        fold_identical(graph, options, target, outputs, selected.declarations.roots, outcome)
         outcome.finished("fold")
     selected.eh_frame.rewrite(outputs)
     outcome.finished("merge")
@@ -184,8 +193,8 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     needs = scan_relocations(target.relocator, options)
     problems = inputs.libraries.check(options, selected.versions, inputs.finder.is_cross_link)
     if any(problems):
-        outcome.add(_explainer(target).libraries(*problems))
-    stop_on_problems(target, outcome)
+        outcome.add(_explainer(inputs, target).libraries(*problems))
+    stop_on_problems(inputs, target, outcome)
     contents = TableContents(target, resolved.tables, selected.eh_frame, outputs)
     contents.allocate(needs, inputs.libraries.needed, selected.versions)
     outcome.finished("scan")
@@ -197,34 +206,36 @@ def place(
 ) -> Placed:
     """An extra step is what it changes, in words, and a function that says whether it did."""
     inputs, target = arranged.inputs, arranged.target
-    script, options, objects = inputs.script, inputs.options, inputs.objects
+    graph, script, options, objects = inputs.graph, inputs.script, inputs.options, inputs.objects
+    declarations, bounds = arranged.declarations, arranged.bounds
 
     def new_layout() -> Layout:
-        return Layout(script, target, arranged.declarations, arranged.bounds, objects)
+        return Layout(graph, options, target, script, declarations, bounds, objects)
 
-    reach = Reach(arranged.contents)
-    layout = settle_layout(new_layout, reach, extra_steps)
+    far_data = FarData(arranged.contents)
+    layout = settle_layout(graph, new_layout, far_data, extra_steps)
     outcome.add(check_layout(layout, options))
     lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
     if options.checks_permissions or layout.segments.executable_stack or lacks_note:
         from fitlink.passes.layout.check_permissions import check_permissions
 
-        outcome.add(check_permissions(layout.segments, script.replaces_default, objects, target))
-    reach.account(layout, outcome)
+        outcome.add(check_permissions(layout, objects))
+    far_data.report(layout, outcome)
     outcome.finished("layout")
     return Placed(arranged, layout)
 
 
 def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
     inputs, target, contents = placed.inputs, placed.target, placed.contents
-    stop_on_problems(target, outcome)
+    graph, options = inputs.graph, inputs.options
+    stop_on_problems(inputs, target, outcome)
     tabulate_addresses(target.relocator)
-    file = OutputFile(target, contents.outputs, placed.layout.segments, inputs.retained_symbols)
-    file.finish(contents.fill(), entry_address(target, inputs.script, outcome))
+    file = OutputFile(graph, options, target, placed.layout, inputs.retained_symbols)
+    file.finish(contents.fill(), entry_address(graph, options, inputs.script, outcome))
     outcome.finished("tables")
 
     side_files = target.finish()
-    sink.write(file, contents.tables, lambda: stop_on_problems(target, outcome))
+    sink.write(file, contents.tables, lambda: stop_on_problems(inputs, target, outcome))
     for path, data in side_files.items():
         outcome.outputs.write(path, data)
     outcome.finished("write")
@@ -246,18 +257,18 @@ def make_target(inputs: Inputs) -> Target:
     return target
 
 
-def stop_on_problems(target: Target, outcome: Outcome) -> None:
+def stop_on_problems(inputs: Inputs, target: Target, outcome: Outcome) -> None:
     """Report what the target and its relocator have noted, and end the link after any error."""
     outcome.add(target.diagnostics)
     target.diagnostics.clear()
     if problems := target.relocator.problems:
-        outcome.add(_explainer(target).relocations(problems))
+        outcome.add(_explainer(inputs, target).relocations(problems))
         problems.clear()
     outcome.stop_on_errors()
 
 
-def _explainer(target: Target) -> Explainer:
+def _explainer(inputs: Inputs, target: Target) -> Explainer:
     """A link with no problems does not import their wording."""
     from fitlink.passes.messages.wording import Explainer
 
-    return Explainer(target)
+    return Explainer(inputs.graph, inputs.options, target)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fitlink.model.statements import Assignment, flatten
 from fitlink.passes.symbols.entry import DEFAULT_ENTRY
 from fitlink.passes.symbols.exports import assign_versions, decide_exports, is_exact
-from fitlink.passes.symbols.linker_symbols import script_references
+from fitlink.script.evaluator import script_references
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator

@@ -23,15 +23,17 @@ from fitlink.model.statements import OutputSection
 
 
 class EntryWriter:
-    def __init__(self, relocator: Relocator, outputs: list[OutputSection], bins: Index = 0) -> None:
-        """The bins of a relocatable output follow `outputs`, in both numbers and indexes."""
+    def __init__(
+        self, relocator: Relocator, outputs: list[OutputSection], extra: Index = 0
+    ) -> None:
+        """The `extra` sections of a relocatable output follow `outputs`, in number and in index."""
         self.relocator = relocator
         self.graph = relocator.graph
         self.relocatable = relocator.relocatable
         self.size = 8 + 2 * relocator.word_size
         self.positions: Indices = cython.NULL
-        first_bin: Index = len(outputs) + 1
-        room: u64 = first_bin + bins
+        first_extra: Index = len(outputs) + 1
+        room: u64 = first_extra + extra
         self.indexes = cython.cast(Indices, self.graph.arena.allocate(room * cython.sizeof(Index)))
         self.addresses = cython.cast(Words, self.graph.arena.allocate(room * cython.sizeof(u64)))
 
@@ -46,7 +48,7 @@ class EntryWriter:
                 self.last_index += 1
             if _can_adopt(section):
                 nearest = section.index
-        for number in range(first_bin, first_bin + bins):
+        for number in range(first_extra, first_extra + extra):
             self.last_index += 1
             self.indexes[number] = self.last_index
 

@@ -19,7 +19,7 @@ from fitlink.passes.inputs.mapped_files import Source, bytecode_sections, prefix
 from fitlink.passes.inputs.resolve import Resolver
 from fitlink.passes.inputs.search_paths import Finder, library_names
 from fitlink.passes.inputs.shared_libraries import Libraries, Offer
-from fitlink.passes.symbols.linker_symbols import script_references
+from fitlink.script.evaluator import script_references
 from fitlink.script.parser import Parser
 
 TYPE_CHECKING = False

@@ -31,8 +31,9 @@ from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up, oper
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.files import InputFile
+    from fitlink.model.options import Options
     from fitlink.model.statements import Expression
-    from fitlink.passes.symbols.linker_symbols import Bounds, Declarations
+    from fitlink.passes.symbols.linker_symbols import Declarations, StartStopSymbols
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
 
@@ -45,13 +46,14 @@ DEBUGGING = (b".debug", b".stab")  # References to them are offsets, so they mus
 class Layout:
     script = cython.declare(Script, visibility="readonly")
     graph = cython.declare(Graph, visibility="readonly")
+    options: Options = cython.declare(object, visibility="readonly")  # type: ignore
     target: Target = cython.declare(object, visibility="readonly")  # type: ignore
     state = cython.declare(Evaluator, visibility="readonly")
     outputs = cython.declare(list[OutputSection], visibility="readonly")
     regions = cython.declare(list[Region], visibility="readonly")
     segments: Segments = cython.declare(object, visibility="readonly")  # type: ignore
     declarations: Declarations = cython.declare(object, visibility="readonly")  # type: ignore
-    bounds: Bounds
+    bounds: StartStopSymbols
     anywhere: Region  # The whole address space, for sections that are in no region.
     last_in: dict[Region, OutputSection]  # What the next load address in each region follows.
     homes: dict[bytes, OutputSection]  # The section that each symbol moves with.
@@ -64,22 +66,25 @@ class Layout:
 
     def __init__(
         self,
-        script: Script,
+        graph: Graph,
+        options: Options,
         target: Target,
+        script: Script,
         declarations: Declarations,
-        bounds: Bounds,
+        bounds: StartStopSymbols,
         objects: list[InputFile],
     ) -> None:
         self.script = script
-        self.graph = target.graph
+        self.graph = graph
+        self.options = options
         self.target = target
         self.declarations = declarations
         self.bounds = bounds
-        self.state = Evaluator(self.graph, script, target.options, target.code_bit)
+        self.state = Evaluator(graph, script, options, target.code_bit)
         self.state.overridden = declarations.overridden
         self.outputs = self.state.outputs
         self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
-        self.segments = Segments(script, target, self.state, objects)
+        self.segments = Segments(graph, options, target, script, self.state, objects)
         self.anywhere = Region(b"*default*", 0, MASK, "")
         self.last_in = {}
         self.homes = {}

@@ -12,31 +12,31 @@ if TYPE_CHECKING:
 
     from fitlink.model.files import InputFile
     from fitlink.model.options import Options
+    from fitlink.passes.layout.addresses import Layout
     from fitlink.passes.layout.segments import Segments
     from fitlink.targets.base import Target
 
 SEVERITIES = {False: "warning", True: "error"}
 
 
-def check_permissions(
-    segments: Segments, is_scripted: bool, objects: list[InputFile], target: Target
-) -> Iterator[Diagnostic]:
-    options = target.options
+def check_permissions(layout: Layout, objects: list[InputFile]) -> Iterator[Diagnostic]:
+    options, target, segments = layout.options, layout.target, layout.segments
     has_loader = any(segment.type == elf.PT_GNU_STACK for segment in segments.planned)
     if segments.executable_stack and (has_loader or options.warn_stack or options.refuse_stack):
         yield from _executable_stack(objects, options)
     # A static program with a script of its own and no C library's start-up code is bare metal.
-    is_hosted = target.relocator.dynamic or find_symbol(target.graph, b"__libc_start_main")
-    if has_loader and (is_hosted or not is_scripted):
-        yield from check_stack_notes(objects, target)
+    is_hosted = target.relocator.dynamic or find_symbol(layout.graph, b"__libc_start_main")
+    if has_loader and (is_hosted or not layout.script.replaces_default):
+        yield from check_stack_notes(objects, options, target)
     asked = options.warn_writable_code
     if asked or (asked is None and options.refuse_writable_code):
         yield from _writable_code(segments, SEVERITIES[options.refuse_writable_code])
 
 
-def check_stack_notes(objects: list[InputFile], target: Target) -> Iterator[Diagnostic]:
+def check_stack_notes(
+    objects: list[InputFile], options: Options, target: Target
+) -> Iterator[Diagnostic]:
     """Report the objects for which GNU ld would make the stack executable, and we do not."""
-    options = target.options
     if (
         not target.stack_needs_note
         or options.executable_stack is not None

@@ -16,32 +16,34 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from fitlink.model.graph import Graph
     from fitlink.passes.layout.addresses import Layout
-    from fitlink.passes.layout.far_data import Reach
+    from fitlink.passes.layout.far_data import FarData
     from fitlink.targets.base import Target
 
 MOST_ROUNDS = 100
 
 
 def settle_layout(
+    graph: Graph,
     new_layout: Callable[[], Layout],
-    reach: Reach,
+    far_data: FarData,
     extra_steps: Iterable[tuple[str, Callable[[], bool]]],
 ) -> Layout:
     """Each step sees consistent addresses: after one changes anything, they are assigned again."""
-    target, contents, outputs = reach.target, reach.contents, reach.outputs
+    target, contents, outputs = far_data.target, far_data.contents, far_data.outputs
     steps: dict[str, Callable[[], bool]] = {
-        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
+        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(graph, outputs),
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
         "the set of thunks": _thunk_step(target, outputs),
-        "the size of the GOT": reach.keep_far_loads_in_got,
+        "the size of the GOT": far_data.keep_far_loads_in_got,
         "the size of .relr.dyn": contents.dynamic_relocations.pack,
         **dict(extra_steps),
     }
     layout = _assign(new_layout())
-    if reach.move_far_data(layout):
+    if far_data.move_far_data(layout):
         layout = _assign(new_layout())
-    if target.options.spill:
+    if layout.options.spill:
         from fitlink.passes.layout.spill import spill
 
         steps["what spills into later regions"] = lambda: spill(layout)
@@ -63,15 +65,15 @@ def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bo
 
 def _assign(layout: Layout) -> Layout:
     for section in layout.outputs:
-        update_attributes(section, layout.target.options)
+        update_attributes(section, layout.options)
     layout.assign()
-    _place_thread_data(layout.target, layout.outputs)
+    _place_thread_data(layout)
     return layout
 
 
-def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
+def _place_thread_data(layout: Layout) -> None:
     """Tell the relocator where the thread pointer is, relative to the image of a thread's data."""
-    relocator = target.relocator
+    target, outputs, relocator = layout.target, layout.outputs, layout.target.relocator
     block = Segment(
         elf.PT_TLS, [each for each in outputs if each.present and each.flags & elf.SHF_TLS]
     )
@@ -86,10 +88,10 @@ def _place_thread_data(target: Target, outputs: list[OutputSection]) -> None:
             block.address - align_up(target.thread_block, block.alignment)
         ) & MASK
 
-    base = find_symbol(target.graph, THREAD_BASE)
+    base = find_symbol(layout.graph, THREAD_BASE)
     if base and not base.file.number:
         # Where an executable's offsets from it are relaxed, they count from the thread pointer.
-        relaxed = target.thread_block is None and not target.options.shared
+        relaxed = target.thread_block is None and not layout.options.shared
         base.define(
             block.sections[0].anchor, relocator.thread_pointer - block.address if relaxed else 0
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.statements import OutputSection, Script, Segment
 from cython.cimports.fitlink.script.evaluator import Evaluator
 
@@ -27,6 +28,7 @@ MOST_SEGMENTS = 0xFFFE
 @cython.final
 @cython.cclass
 class Segments:
+    graph: Graph
     script: Script
     target: Target
     options: Options
@@ -40,11 +42,18 @@ class Segments:
     planned = cython.declare(list[Segment], visibility="readonly")
 
     def __init__(
-        self, script: Script, target: Target, state: Evaluator, objects: list[InputFile]
+        self,
+        graph: Graph,
+        options: Options,
+        target: Target,
+        script: Script,
+        state: Evaluator,
+        objects: list[InputFile],
     ) -> None:
         self.script = script
         self.target = target
-        self.options = target.options
+        self.graph = graph
+        self.options = options
         self.state, self.outputs = state, state.outputs
         asked = any([file.needs_executable_stack for file in objects])
         self.executable_stack = (
@@ -52,7 +61,7 @@ class Segments:
         )
         self.page = self.options.max_page_size if self.options.paged else 1
         self.layouts = layouts_for(target.word_size)
-        self.header_reader = _header_reader(target)
+        self.header_reader = _header_reader(graph, options, target.relocator.dynamic)
         self.planned = []
         # The file header and the program headers, standing in as a section where they are loaded.
         self.headers = OutputSection(b"the ELF headers", [])
@@ -60,7 +69,7 @@ class Segments:
         self.headers.flags, self.headers.type = elf.SHF_ALLOC, elf.SHT_PROGBITS
 
     def plan(self, *, may_shrink: bool) -> None:
-        """Group the sections, and size the headers. objcopy miscounts a gap after them."""
+        """Group the sections, and size the headers tightly: objcopy miscounts a gap after them."""
         state = self.state
         loaded: list[OutputSection] = [
             section for section in self.outputs if section.present and section.allocated
@@ -74,7 +83,7 @@ class Segments:
         needed = self.layouts.header.size + len(self.planned) * self.layouts.segment.size
         state.header_size = needed if may_shrink else max(state.header_size, needed)
         self.headers.size = state.header_size
-        SectionHandle(self.target.graph, kinds.FILE_HEADER).address = self.headers.address
+        SectionHandle(self.graph, kinds.FILE_HEADER).address = self.headers.address
 
     def check_headers(self) -> list[Diagnostic]:
         """Refuse a program that would crash for want of its own headers."""
@@ -116,7 +125,7 @@ class Segments:
 
     @cython.cfunc
     def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
-        ordered: list[OutputSection] = sorted(loaded, key=_place_of)
+        ordered: list[OutputSection] = sorted(loaded, key=_load_order)
         with_headers = (
             bool(ordered)
             and self._wants_headers(ordered[0])
@@ -172,19 +181,19 @@ class Segments:
         by_address = sorted([each for each in ordered if each.extent], key=_address_of)
         below = dict(zip(by_address[1:], by_address, strict=False))
         for section in ordered:
-            # Zeroed thread-local data takes no room, so it parts segments only for being writable.
-            is_ghost = bool(section.size) and not section.extent
-            if segment and is_ghost and (flags & elf.SHF_WRITE or self.options.bare_metal):
+            # Zeroed thread-local data takes no room, so it splits a segment only to be writable.
+            is_tbss = bool(section.size) and not section.extent
+            if segment and is_tbss and (flags & elf.SHF_WRITE or self.options.bare_metal):
                 segment.sections.append(section)
                 continue
-            parts = not last or self._must_part(last, flags, section)
+            splits = not last or self._must_split(last, flags, section)
             if last and (lower := below.get(section)) and lower.address > last.address:
-                parts = True
+                splits = True
             if not section.size:  # It may lie in a segment, but neither starts nor extends one.
-                if segment and not parts:
+                if segment and not splits:
                     segment.sections.append(section)
                 continue
-            if not segment or parts:
+            if not segment or splits:
                 segment, flags = Segment(elf.PT_LOAD), 0
                 loads.append(segment)
             segment.sections.append(section)
@@ -192,7 +201,7 @@ class Segments:
         return loads
 
     @cython.cfunc
-    def _must_part(self, last: OutputSection, flags: int, section: OutputSection) -> bool:
+    def _must_split(self, last: OutputSection, flags: int, section: OutputSection) -> bool:
         """Whether a section needs a new segment, after one with `flags` that ends in `last`."""
         page = self.options.max_page_size
         end = last.address + last.extent
@@ -233,7 +242,9 @@ class Segments:
         for section in self.outputs:
             names = section.segment_names or names
             is_placed = section.segment_names or (section.allocated and section.kind != "NOLOAD")
-            for name in names if section.present and is_placed else ():
+            if not (section.present and is_placed):
+                continue
+            for name in names:
                 if name in by_name:
                     if _can_hold(by_name[name], section):
                         by_name[name].sections.append(section)
@@ -292,7 +303,7 @@ class Segments:
             section.offset = segment.offset + max(distance, 0)
             section.in_segment = True
             if section.stored and section.size:
-                segment.file_size = max(segment.file_size, distance + section.size)
+                segment.file_size = max(segment.file_size, distance + section.stored_size)
             if section.extent:
                 segment.size = max(segment.size, distance + section.extent)
         if self.target.loader_copies_zeros:
@@ -353,19 +364,20 @@ class Segments:
     @cython.cfunc
     def _properties_in(self, section: OutputSection) -> SectionHandle | None:
         """A script may join the property note to others, and the loader must still find it."""
-        for rule in section.rules if section.type == elf.SHT_NOTE else ():
+        if section.type != elf.SHT_NOTE:
+            return None
+        for rule in section.rules:
             for number in rule.members.to_list():
-                note = SectionHandle(self.target.graph, number)
+                note = SectionHandle(self.graph, number)
                 if note.size and note.name == b".note.gnu.property":
                     return note
         return None
 
 
 @cython.cfunc
-def _header_reader(target: Target) -> str:
+def _header_reader(graph: Graph, options: Options, dynamic: bool) -> str:
     """What reads the ELF headers in memory, if anything does."""
-    graph, options = target.graph, target.options
-    has_interpreter = target.relocator.dynamic and not options.shared and not options.no_interpreter
+    has_interpreter = dynamic and not options.shared and not options.no_interpreter
     if has_interpreter and any([isinstance(each, Library) and each.needed for each in graph.files]):
         return "the dynamic linker"
     symbol = find_symbol(graph, b"__ehdr_start")
@@ -406,7 +418,7 @@ def _address_of(section: OutputSection) -> int:
     return section.address
 
 
-def _place_of(section: OutputSection) -> tuple[int, int, bool]:
+def _load_order(section: OutputSection) -> tuple[int, int, bool]:
     return section.load_address, section.address, section.extent > 0
 
 
@@ -418,11 +430,11 @@ def measure(segment: Segment) -> None:
         first.address,
         first.load_address,
     )
-    ends = [
-        (section.address + section.size - first.address, section) for section in segment.sections
-    ]
-    segment.file_size = max([end for end, section in ends if section.stored], default=0)
-    segment.size = max([end for end, section in ends if section.allocated], default=0)
+    starts = [(section.address - first.address, section) for section in segment.sections]
+    segment.file_size = max(
+        [at + each.stored_size for at, each in starts if each.stored], default=0
+    )
+    segment.size = max([at + each.size for at, each in starts if each.allocated], default=0)
     segment.alignment = max([section.alignment for section in segment.sections])
 
 

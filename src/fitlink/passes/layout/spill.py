@@ -64,7 +64,7 @@ def _move_out(layout: Layout, source: OutputSection, region: Region, wanted: int
         rule.members.replace(staying[::-1])
     for new_rule, numbers in moved.items():
         new_rule.members.replace(sorted(numbers) + new_rule.members.to_list())
-        sort_rule(graph, new_rule, layout.target.options)
+        sort_rule(graph, new_rule, layout.options)
     return freed
 
 

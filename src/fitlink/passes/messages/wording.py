@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from fitlink.model.files import Library
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.targets.base import Target
     from fitlink.targets.relocate import Problem
 
@@ -84,9 +86,9 @@ WORDING = {
 
 
 class Explainer:
-    def __init__(self, target: Target) -> None:
-        self.graph = target.graph
-        self.options = target.options
+    def __init__(self, graph: Graph, options: Options, target: Target) -> None:
+        self.graph = graph
+        self.options = options
         self.table = target.relocations
         self.suggestions = 0
         self.locator = Locator(self.graph)

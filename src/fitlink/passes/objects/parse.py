@@ -53,14 +53,14 @@ def parse_objects(
     graph = resolver.graph
     count: Index = len(graph.files)
     validator = Validator(target.machine)
-    special = select_sections(target, validator, awaits_bytecode)
+    special = select_sections(graph, options, target, validator, awaits_bytecode)
     drop_lost_groups(graph)
     _number_rows(graph)
-    reader = Reader(graph, target.relocator, validator)
-    reader.run(count, graph.thread_pool)
-    if resolver.settle(reader.discarded_winner):
+    parser = ObjectParser(graph, target.relocator, validator)
+    parser.run(count, graph.thread_pool)
+    if resolver.settle(parser.has_discarded_definition):
         for file in range(count):
-            reader.read_globals(file)
+            parser.read_globals(file)
     for file in range(count):
         _finish(graph, file, options)
     for file, index in special.properties:
@@ -77,7 +77,7 @@ def _number_rows(graph: Graph) -> cython.int:
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
-        file.section_count += 3 * file.has_commons  # For `commons.SECTIONS`.
+        file.section_count += 3 * file.has_commons  # One for each of `commons.SECTIONS`.
         file.first_section = sections
         sections += file.section_count
     graph.add_sections(sections - graph.section_count)
@@ -93,19 +93,19 @@ def _number_rows(graph: Graph) -> cython.int:
 
 @cython.final
 @cython.cclass
-class Reader(Task):
+class ObjectParser(Task):
     """Fills in the rows of each object's sections and symbols."""
 
     graph: Graph
     relocator: Relocator
     validator: Validator
-    discarded_winner: cython.bint
+    has_discarded_definition: cython.bint
 
     def __init__(self, graph: Graph, relocator: Relocator, validator: Validator) -> None:
         self.graph = graph
         self.relocator = relocator
         self.validator = validator
-        self.discarded_winner = False
+        self.has_discarded_definition = False
 
     @cython.cfunc
     @cython.nogil
@@ -150,7 +150,9 @@ class Reader(Task):
         An import takes its definition's marks, such as that of a calling convention.
         """
         file = self.graph.objects + number
-        for i in range(file.view.first_global, file.view.symbol_count if file.symbol_ids else 0):
+        if not file.symbol_ids:
+            return 0
+        for i in range(file.view.first_global, file.view.symbol_count):
             entry = file.view.symbols + i
             if self.validator.is_known_symbol[entry.info] and entry.other <= elf.STV_MASK:
                 continue
@@ -262,7 +264,9 @@ class Reader(Task):
     @cython.exceptval(-1)
     def read_globals(self, number: Index) -> cython.int:
         file = self.graph.objects + number
-        for i in range(file.view.first_global, file.view.symbol_count if file.relocatable else 0):
+        if not file.relocatable:
+            return 0
+        for i in range(file.view.first_global, file.view.symbol_count):
             check_symbol(self.validator, cython.address(file.view), i)
             entry = file.view.symbols + i
             if i + 8 < file.view.symbol_count and entry[8].section:
@@ -277,7 +281,7 @@ class Reader(Task):
                 _place_symbol(file, symbol, entry)
                 if symbol.section == kinds.DISCARDED:
                     symbol.flags |= kinds.MULTIPLY_DEFINED
-                    self.discarded_winner = True
+                    self.has_discarded_definition = True
         return 0
 
 

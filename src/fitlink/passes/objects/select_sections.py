@@ -1,4 +1,4 @@
-"""The first look at each object: which of its sections could reach the output, and its groups."""
+"""Finding the groups of each object, and which of its sections could reach the output."""
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
@@ -36,6 +36,7 @@ from cython.cimports.fitlink.passes.objects.select_sections import WANTS_ROW, WA
 
 from fitlink.elf.known import SHT_GNU_SFRAME
 from fitlink.model.files import BytecodeFound
+from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
 NAMES_AHEAD = cython.declare(Index, 24)
@@ -50,9 +51,11 @@ class SpecialSections:
         self.properties: list[tuple[int, int]] = []  # Those after a file's first.
 
 
-def select_sections(target: Target, validator: Validator, awaits_bytecode: bool) -> SpecialSections:
-    selector = SectionSelector(target, validator, awaits_bytecode)
-    selector.run(len(target.graph.files), target.graph.thread_pool)
+def select_sections(
+    graph: Graph, options: Options, target: Target, validator: Validator, awaits_bytecode: bool
+) -> SpecialSections:
+    selector = SectionSelector(graph, options, target, validator, awaits_bytecode)
+    selector.run(len(graph.files), graph.thread_pool)
     for places in vars(selector.special).values():
         places.sort()
     return selector.special
@@ -73,9 +76,16 @@ class SectionSelector(Task):
     validator: Validator
     special: SpecialSections
 
-    def __init__(self, target: Target, validator: Validator, awaits_bytecode: bool) -> None:
-        options, attributes = target.options, target.attributes_section
-        self.graph = target.graph
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        target: Target,
+        validator: Validator,
+        awaits_bytecode: bool,
+    ) -> None:
+        attributes = target.attributes_section
+        self.graph = graph
         self.strip = bool(options.strip)
         self.awaits_bytecode = awaits_bytecode
         self.relocatable = options.relocatable

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.elf.compression import compress_sections
-from fitlink.passes.output.headers import replace_contents
-from fitlink.passes.output.write import Writer
+from fitlink.passes.output.write import Writer, replace_contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
     from fitlink.model.statements import OutputSection
     from fitlink.targets.base import Target
 
 
-def compress_debug_sections(target: Target, sections: list[OutputSection]) -> None:
+def compress_debug_sections(
+    graph: Graph, target: Target, sections: list[OutputSection], algorithm: str
+) -> None:
     """Addresses must be final, and the sections must not have their places in the file yet."""
-    graph, word = target.graph, target.word_size
+    word = target.word_size
     chosen = [
         section
         for section in sections
@@ -30,9 +32,7 @@ def compress_debug_sections(target: Target, sections: list[OutputSection]) -> No
     writer.render(None)
 
     plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
-    packed = compress_sections(
-        plain, target.options.debug_compression, word, graph.thread_pool.size
-    )
+    packed = compress_sections(plain, algorithm, word, graph.thread_pool.size)
     for section, contents in zip(chosen, packed, strict=True):
         replace_contents(graph, section, contents)
         section.alignment = word

@@ -1,7 +1,7 @@
 """The shape of the output file: where each section goes, and the headers that say so.
 
-The section headers come in this order: the layout's sections, a relocatable output's bins, the
-symbol table, the tables of relocations, and the sections' names.
+The section headers come in this order: the layout's sections, any extra ones, the symbol table,
+the tables of relocations, and the sections' names.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.handles import SectionHandle
 from fitlink.model.members import Members
-from fitlink.model.statements import OutputSection, Rule
+from fitlink.passes.output.write import Writer, part_of, replace_contents
 from fitlink.script.evaluator import align_up
 from fitlink.synthetic.contents import Filled
 from fitlink.synthetic.section_table import SectionTable
@@ -21,10 +21,24 @@ from fitlink.synthetic.symtab import SymbolTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Protocol
+
     from fitlink.model.graph import Graph
-    from fitlink.passes.layout.segments import Segments
+    from fitlink.model.options import Options
+    from fitlink.model.statements import OutputSection
+    from fitlink.passes.layout.addresses import Layout
     from fitlink.synthetic.emitted_relocations import RelocationTables
     from fitlink.targets.base import Target
+
+    class ExtraSections(Protocol):
+        """A list of output sections that are not in the layout, as most of those of -r are not."""
+
+        members: Members  # Their input sections.
+
+        def __len__(self) -> int: ...
+        def place(self, offset: int) -> tuple[list[OutputSection], int]: ...
+        def add_headers(self, table: SectionTable, entries: EntryWriter) -> None: ...
+
 
 LARGEST_FILE = 1 << 40
 # The section that sh_link names, for each type that has one.
@@ -47,21 +61,22 @@ class OutputFile:
 
     def __init__(
         self,
+        graph: Graph,
+        options: Options,
         target: Target,
-        outputs: list[OutputSection],
-        segments: Segments,
+        layout: Layout,
         retained_symbols: frozenset[bytes] | None,
+        extra_sections: ExtraSections | None = None,
     ) -> None:
-        self.target = target
+        self.graph, self.options, self.target = graph, options, target
+        self.outputs, self.segments = layout.outputs, layout.segments
         self.retained_symbols = retained_symbols
-        self.graph = target.graph
-        self.options = target.options
+        self.extra_sections = extra_sections
         self.layouts = layouts_for(target.word_size)
-        self.outputs = outputs
-        self.segments = segments
-        self.sections = [section for section in outputs if section.present]
+        self.sections = [section for section in self.outputs if section.present]
         for index, section in enumerate(self.sections, 1):
             section.index = index
+        self.relocations: RelocationTables | None = None
         self.filled = Filled()
         self.parts: list[OutputSection] = []
         self.size = 0
@@ -69,37 +84,60 @@ class OutputFile:
 
     def finish(self, filled: Filled, entry: int) -> None:
         self.filled, self.entry = filled, entry % (1 << 8 * self.target.word_size)
-        options, word = self.options, self.target.word_size
+        self.add_headers(self.place_sections(self.number_sections()))
+
+    def number_sections(self) -> EntryWriter:
+        """Give each section its index, and find the symbols that emitted relocations name."""
+        options, extra = self.options, self.extra_sections
         if options.emit_relocations and options.strip == "all" and not options.relocatable:
             raise error("bad-option", "--emit-relocs needs the symbols that --strip-all leaves out")
-        entries = self.number_sections()
-        relocations = None
+        entries = EntryWriter(self.target.relocator, self.outputs, len(extra or ()))
         if options.emit_relocations or options.relocatable:
-            relocations = self.gather_relocations(entries)
-        symbol_tables = self.symbol_tables(entries)
+            from fitlink.synthetic.emitted_relocations import RelocationTables
+
+            self.relocations = RelocationTables(self.target, entries)
+            for section in self.sections:
+                if section.stored:
+                    for rule in section.rules:
+                        self.relocations.add(rule.members)
+            if extra is not None:
+                self.relocations.add(extra.members)
+            self.relocations.find_symbols()
+        return entries
+
+    def place_sections(self, entries: EntryWriter) -> SectionTable:
+        """Build the symbol and relocation tables, and give every section its offset and header."""
+        relocations, compression = self.relocations, self.options.debug_compression
+        symbol_tables = self._symbol_tables(entries)
         rows = relocations and relocations.build(symbol_tables[0].size)
-        if options.debug_compression:
+        if compression:
             from fitlink.passes.output.compress_debug import compress_debug_sections
 
-            compress_debug_sections(self.target, self.sections)
+            compress_debug_sections(self.graph, self.target, self.sections, compression)
 
         self.size = self.segments.assign_offsets(self.segments.headers.size)
         for section in self.sections:
             self._append(section)
-        self._check_size()  # Before any offset is packed.
+        self._check_size()  # An offset that is too large could not be packed into a header.
         self.segments.finish()
         prefix = b".rel" if self.target.implicit_addends else b".rela"
         table = SectionTable(self.graph, prefix if relocations else b"")
         indexes = {section.name: section.index for section in self.sections + symbol_tables}
         for section in self.sections:
-            table.add(section, *self._ties(section, indexes, entries))
-        self.add_bins(table, entries)
+            table.add(section, *self._flags_link_info(section, indexes, entries))
+        if self.extra_sections is not None:
+            parts, self.size = self.extra_sections.place(self.size)
+            self.parts += parts
+            self.extra_sections.add_headers(table, entries)
         for section in symbol_tables:
-            table.add(self._append(section), *self._ties(section, indexes, entries))
+            table.add(self._append(section), *self._flags_link_info(section, indexes, entries))
         if relocations and rows:
             relocations.add_headers(table, self._append(self._wrap(rows)).offset)
-        self.complete(table, entries)
+        return table
 
+    def add_headers(self, table: SectionTable) -> None:
+        """End the file with the section headers, and start it with the file and program headers."""
+        word = self.target.word_size
         self._append(self._wrap(table.add_names(self.size)))
         self.size = align_up(self.size, word)
         table_offset = self._append(self._wrap(table.pack(word))).offset
@@ -108,28 +146,7 @@ class OutputFile:
         header.contents = self._file_header(table_offset, len(table)) + self._segment_table()
         self.parts.insert(0, self._wrap(header))
 
-    # The steps that a relocatable output adds to.
-
-    def number_sections(self) -> EntryWriter:
-        return EntryWriter(self.target.relocator, self.outputs)
-
-    def gather_relocations(self, entries: EntryWriter, *more: Members) -> RelocationTables:
-        from fitlink.synthetic.emitted_relocations import RelocationTables
-
-        relocations = RelocationTables(self.target, entries)
-        stored = [section for section in self.sections if section.stored]
-        for members in [*(rule.members for section in stored for rule in section.rules), *more]:
-            relocations.add(members)
-        relocations.find_symbols()
-        return relocations
-
-    def add_bins(self, table: SectionTable, entries: EntryWriter) -> None:
-        """Add the headers and parts of the sections that are not the layout's."""
-
-    def complete(self, table: SectionTable, entries: EntryWriter) -> None:
-        """Fill in what needs the index of every header."""
-
-    def symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
+    def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
         symbols = SymbolTable(self.target, entries, self.retained_symbols)
@@ -138,6 +155,12 @@ class OutputFile:
             section.index = index
         self.filled.infos[elf.SHT_SYMTAB] = symbols.first_global
         self.filled.has_gnu_symbols |= bool(symbols.has_gnu_symbols)
+        if self.extra_sections is not None:
+            # Placing those turns their addresses into file offsets, so write the symbols first.
+            writer = Writer(self.target, sections[:1])
+            rows = writer.to_memory(sections[0].size)
+            writer.render(None)
+            replace_contents(self.graph, sections[0], rows)
         return sections
 
     def _wrap(self, table: SectionHandle) -> OutputSection:
@@ -151,7 +174,7 @@ class OutputFile:
         """Add a part, at the end of the file unless a segment has placed it."""
         if not section.in_segment:
             section.offset = align_up(self.size, section.alignment)
-            self.size = section.offset + section.size * section.stored
+            self.size = section.offset + section.stored_size * section.stored
         self.parts.append(section)
         return section
 
@@ -163,10 +186,9 @@ class OutputFile:
         message = f"the output would be {self.size} bytes, which is past the limit"
         raise error("too-large", message, notes=notes)
 
-    def _ties(
+    def _flags_link_info(
         self, section: OutputSection, indexes: dict[bytes, int], entries: EntryWriter
     ) -> tuple[int, int, int]:
-        """A header's flags, link and info."""
         link = indexes.get(LINKS.get(section.type, b""), 0)
         if section.flags & elf.SHF_LINK_ORDER:
             link = entries.index_for(SectionHandle(self.graph, section.first_input).parent)
@@ -207,22 +229,3 @@ class OutputFile:
             self.layouts.segment.pack(*(getattr(segment, field) & mask for field in fields))
             for segment in self.segments.planned
         )
-
-
-def replace_contents(graph: Graph, section: OutputSection, contents: bytes) -> None:
-    """Give an output section bytes that are final."""
-    holder = add_section(graph, section.name, section.type, 0)
-    holder.contents, holder.address = contents, section.address
-    members = Members(graph)
-    members.append(holder.id)
-    section.commands, section.literals, section.stream = part_of(members, 0, 0).commands, [], None
-    section.size = len(contents)
-
-
-def part_of(members: Members, address: int, size: int) -> OutputSection:
-    """Sections that have their addresses, as something for the writer."""
-    rule = Rule([])
-    rule.members = members
-    part = OutputSection(b"", [rule])
-    part.type, part.address, part.size = elf.SHT_PROGBITS, address, size
-    return part

@@ -72,7 +72,7 @@ class Sink:
             for section in filter(shared.__contains__, file.sections):
                 offset, section.offset = section.offset, 0
                 alone = Writer(file.target, [section])
-                contents = alone.to_memory(section.size)
+                contents = alone.to_memory(section.stored_size)
                 alone.render(None)
                 writer.overwrite(offset, contents)
 

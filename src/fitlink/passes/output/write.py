@@ -17,7 +17,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
-from cython.cimports.fitlink.model.statements import OutputSection
+from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
 from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
@@ -405,6 +405,25 @@ def _release_relocations(
     offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
     if size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
         release_pages(section.relocations + first, size)
+
+
+def replace_contents(graph: Graph, section: OutputSection, contents: bytes) -> None:
+    """Give an output section bytes that are final."""
+    holder = add_section(graph, section.name, section.type, 0)
+    holder.contents, holder.address = contents, section.address
+    members = Members(graph)
+    members.append(holder.id)
+    section.commands, section.literals, section.stream = part_of(members, 0, 0).commands, [], None
+    section.size = len(contents)
+
+
+def part_of(members: Members, address: int, size: int) -> OutputSection:
+    """Wrap input sections that have their addresses as a part for the writer."""
+    rule = Rule([])
+    rule.members = members
+    part = OutputSection(b"", [rule])
+    part.type, part.address, part.size = elf.SHT_PROGBITS, address, size
+    return part
 
 
 def _members_of(graph: Graph, part: OutputSection) -> list[Members]:

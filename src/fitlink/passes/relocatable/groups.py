@@ -38,11 +38,15 @@ class Groups:
         self.graph = graph
         for number in range(kinds.FIRST_SECTION, graph.section_count):
             graph.sections[number].flags &= ~elf.SHF_GROUP
-        count: Index = 0 if dissolve else len(graph.files)
+        if dissolve:
+            return
+        count: Index = len(graph.files)
         for number in range(count):
             file = graph.objects + number
-            for index in range(file.view.section_count if file.relocatable else 0):
-                if index and file.view.headers[index].type == elf.SHT_GROUP:
+            if not file.relocatable:
+                continue
+            for index in range(1, file.view.section_count):
+                if file.view.headers[index].type == elf.SHT_GROUP:
                     self.read(number, index)
 
     @cython.cfunc
@@ -85,12 +89,14 @@ class Groups:
             any_live |= section.state & kinds.LIVE != 0
         return any_live and not any_loaded
 
-    def stragglers(self) -> list[int]:
+    def unreached_members(self) -> list[int]:
         """The members of groups in use that garbage collection has not reached."""
         found = []
         for position in range(self.groups.count):
             group = cython.cast(KeptGroupRef, self.groups.data) + position
-            for i in range(group.first, group.first + group.count if self.is_used(group) else 0):
+            if not self.is_used(group):
+                continue
+            for i in range(group.first, group.first + group.count):
                 if not self.member(i).state & (kinds.LIVE | kinds.SCRIPT_DISCARDED):
                     found.append(index_at(cython.address(self.members), i))
         return found

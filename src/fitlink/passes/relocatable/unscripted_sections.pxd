@@ -1,9 +1,10 @@
 from fitlink.native.types cimport Index, u8, u64
 
-cdef struct Bin:
+# One output section.
+cdef struct OutputRow:
     u64 size
     u64 offset
     Index first         # the input section that gives it its name, type and flags
     u8 alignment
 
-ctypedef Bin* BinRef
+ctypedef OutputRow* OutputRowRef

@@ -1,8 +1,8 @@
-"""Bins: the output sections of a relocatable link that no script describes.
+"""The output sections of a relocatable link that no script describes.
 
-Input sections that agree in name and kind share a bin, and each member of a group has its own.
-C++ makes hundreds of thousands, so a bin is a row and not a statement. Until the file is laid out,
-an input section's address is its offset in its bin.
+Input sections that agree in name and kind share one, and each member of a group has its own. C++
+makes hundreds of thousands, so each is a row and not a statement. Until the file is laid out, an
+input section's address is its offset in its output section.
 """
 
 import cython
@@ -26,12 +26,13 @@ from cython.cimports.fitlink.native.types import (
     u32,
     u64,
 )
-from cython.cimports.fitlink.passes.relocatable.unscripted_sections import Bin, BinRef
+from cython.cimports.fitlink.passes.relocatable.unscripted_sections import OutputRow, OutputRowRef
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 
 from fitlink.diagnostics import error, show
 from fitlink.model.statements import OutputSection, Rule, Selector
+from fitlink.passes.output.write import part_of
 from fitlink.targets.base import Target
 
 MOST_FILE_ALIGNMENT = cython.declare(u64, 4096)  # An object is read, and not mapped in place.
@@ -41,24 +42,24 @@ LARGEST_STORED = cython.declare(u64, 1 << 40)
 
 @cython.final
 @cython.cclass
-class Bins:
+class UnscriptedSections:
     graph: Graph
     first_number: Index
     largest: u64
     shrinks_by: u64
-    bins: Vector
-    shared: HashTable  # The lower half of a slot is a bin's position, from 1.
-    placed = cython.declare(Members, visibility="readonly")
+    rows: Vector
+    shared: HashTable  # The lower half of a slot is a row's position, from 1.
+    members = cython.declare(Members, visibility="readonly")
 
-    def __init__(self, target: Target, first_number: Index) -> None:
-        self.graph = target.graph
+    def __init__(self, graph: Graph, target: Target, first_number: Index) -> None:
+        self.graph = graph
         self.first_number = first_number
         self.largest = min(1 << 8 * target.word_size, 1 << 63) - 1
         self.shrinks_by = target.shrinks_by
-        self.placed = Members(self.graph)
+        self.members = Members(self.graph)
 
     def __len__(self) -> int:
-        return self.bins.count
+        return self.rows.count
 
     def gather(self, members: Members) -> None:
         """Place the sections that describe no other."""
@@ -95,19 +96,19 @@ class Bins:
             raise error("too-large", message, place=str(self.graph.files[section.file]))
         row.size = section.address + section.size
         row.alignment = max(row.alignment, section.alignment)
-        return push_index(self.graph.arena, cython.address(self.placed.ids), number)
+        return push_index(self.graph.arena, cython.address(self.members.ids), number)
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def row(self, position: Index) -> BinRef:
-        return cython.cast(BinRef, self.bins.data) + position
+    def row(self, position: Index) -> OutputRowRef:
+        return cython.cast(OutputRowRef, self.rows.data) + position
 
     @cython.cfunc
     def choose(self, number: Index) -> Index:
         section = self.graph.sections + number
         if section.flags & elf.SHF_GROUP or section.type == elf.SHT_GROUP:
             return self.open(number)
-        make_room(self.graph.arena, cython.address(self.shared), self.bins.count + 1)
+        make_room(self.graph.arena, cython.address(self.shared), self.rows.count + 1)
         digest: u32 = self.graph.sections[section.parent].output * SPREAD
         if _goes_by_name(section):
             digest ^= hash_bytes(section.name, text_length(section.name))
@@ -134,9 +135,9 @@ class Bins:
 
     @cython.cfunc
     def open(self, number: Index) -> Index:
-        row = push(self.graph.arena, cython.address(self.bins), cython.sizeof(Bin))
-        cython.cast(BinRef, row).first = number
-        return self.bins.count - 1
+        row = push(self.graph.arena, cython.address(self.rows), cython.sizeof(OutputRow))
+        cython.cast(OutputRowRef, row).first = number
+        return self.rows.count - 1
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -152,23 +153,34 @@ class Bins:
             and not (_goes_by_name(section) and compare_text(first.name, name))
         )
 
-    def lay_out(self, offset: u64, code: cython.bint) -> tuple[Members, int]:
-        """Give the bins of code, or the others, their places in the file from `offset` on.
+    def place(self, offset: int) -> tuple[list[OutputSection], int]:
+        """Place the sections in the file from `offset` on. Return the parts, and their end."""
+        parts = []
+        for flags in (elf.SHF_EXECINSTR, 0):  # The gaps in code are filled differently.
+            members, end = self.lay_out(offset, flags != 0)
+            part = part_of(members, offset, end - offset)
+            part.offset, part.flags = offset, flags
+            parts.append(part)
+            offset = end
+        return parts, offset
 
-        Return their stored sections, whose addresses are now file offsets, and where they end.
+    def lay_out(self, offset: u64, code: cython.bint) -> tuple[Members, int]:
+        """Give the sections of code, or the others, their places in the file from `offset` on.
+
+        Return their stored inputs, whose addresses are now file offsets, and where they end.
         """
         sections = self.graph.sections
-        for position in range(self.bins.count):
+        for position in range(self.rows.count):
             row = self.row(position)
             if _is_code(sections + row.first) == code:
                 offset = row.offset = align_up(offset, min(bit(row.alignment), MOST_FILE_ALIGNMENT))
                 offset += min(row.size, LARGEST_STORED) if sections[row.first].data else 0
 
-        size: u64 = self.placed.ids.count * cython.sizeof(u64)
+        size: u64 = self.members.ids.count * cython.sizeof(u64)
         keys = cython.cast(Words, self.graph.arena.allocate(size))
         count: Index = 0
-        for i in range(self.placed.ids.count):
-            number = index_at(cython.address(self.placed.ids), i)
+        for i in range(self.members.ids.count):
+            number = index_at(cython.address(self.members.ids), i)
             section = sections + number
             if _is_code(section) == code and section.data:
                 section.address += self.row(section.output - self.first_number).offset
@@ -181,12 +193,12 @@ class Bins:
         return stored, offset
 
     def as_statements(self) -> list[OutputSection]:
-        """Describe the bins for a map, once they are written. Addresses are offsets again."""
-        rules = [Rule([]) for _ in range(self.bins.count)]
+        """Describe the sections for a map, once they are written. Addresses are offsets again."""
+        rules = [Rule([]) for _ in range(self.rows.count)]
         for rule in rules:
             rule.members = Members(self.graph)
-        for i in range(self.placed.ids.count):
-            number = index_at(cython.address(self.placed.ids), i)
+        for i in range(self.members.ids.count):
+            number = index_at(cython.address(self.members.ids), i)
             section = self.graph.sections + number
             rules[section.output - self.first_number].members.append(number)
             if section.data:
@@ -203,7 +215,7 @@ class Bins:
         return outputs
 
     def add_headers(self, table: SectionTable, entries: EntryWriter) -> None:
-        for position in range(self.bins.count):
+        for position in range(self.rows.count):
             row = self.row(position)
             first = self.graph.sections + row.first
             header = table.add_named(first.name)

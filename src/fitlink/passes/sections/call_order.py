@@ -8,7 +8,7 @@ the two ends stay within a short call's reach.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import symbol_of
+from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.native.types import Index
 from cython.cimports.fitlink.targets.relocate import Relocator
 
@@ -19,19 +19,19 @@ from fitlink.targets.base import Target
 LONGEST_RUN = 256  # In sections. It keeps the cost of a join constant.
 
 
-def cluster_calls(target: Target, outputs: list[OutputSection]) -> None:
+def cluster_calls(graph: Graph, target: Target, outputs: list[OutputSection]) -> None:
     """What a script keeps or sorts stays in its order, and so does each rule's first section."""
     for output in outputs:
         if not output.flags & elf.SHF_EXECINSTR:
             continue
         for rule in output.rules:
             if not (rule.keep or rule.file_sort or any([each.sort for each in rule.selectors])):
-                _cluster(target, rule)
+                _cluster(graph, target, rule)
 
 
-def _cluster(target: Target, rule: Rule) -> None:
+def _cluster(graph: Graph, target: Target, rule: Rule) -> None:
     members = rule.members.to_list()
-    sizes = {number: SectionHandle(target.graph, number).size for number in members[1:]}
+    sizes = {number: SectionHandle(graph, number).size for number in members[1:]}
     runs = {number: [number] for number in sizes}
 
     def gap(first: int, second: int) -> int:

@@ -33,7 +33,7 @@ from cython.cimports.fitlink.native.types import (
 )
 
 from fitlink.diagnostics import show
-from fitlink.targets.base import Target
+from fitlink.model.options import Options
 
 # A section's mark, once it has been reached.
 AHEAD = cython.declare(u8, 1)  # A sweep will come to it later.
@@ -41,12 +41,13 @@ QUEUED = cython.declare(u8, 2)
 FRAMES_AHEAD = cython.declare(Index, 4)
 
 
-def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
+def collect_garbage(
+    graph: Graph, options: Options, roots: list[int], dynamic: bool
+) -> dict[int, int]:
     """Mark the live sections. `roots` are those of the symbols that options and scripts use.
 
     For --why-live, return the section that keeps each one that is not a root.
     """
-    graph, options = target.graph, target.options
     if not options.gc_sections:
         _keep_everything(graph)
         return {}
@@ -57,7 +58,7 @@ def collect_garbage(target: Target, roots: list[int]) -> dict[int, int]:
     symbols = SymbolRoots(marker, options.gc_keep_exported)
     symbols.run_on_rows(graph.symbol_count, graph.thread_pool)
     bounds_keep = symbols.has_bounds and not options.start_stop_gc
-    sections = SectionRoots(marker, bounds_keep, target.relocator.dynamic)
+    sections = SectionRoots(marker, bounds_keep, dynamic)
     sections.run_on_rows(graph.section_count, graph.thread_pool)
     if options.why_live:
         return marker.trace()

@@ -19,7 +19,7 @@ def default_statements(options: Options, target: Target) -> list[Statement]:
     return default_layout(options, target.image_base, target.layout_extras())
 
 
-def compose(script: Script, options: Options, target: Target) -> list[OutputSection]:
+def join_scripts(script: Script, options: Options, target: Target) -> list[OutputSection]:
     """Complete `script.statements`. Return the output sections in the order that they match."""
     if not script.replaces_default:
         own = script.statements

@@ -8,6 +8,8 @@ from fitlink.model.handles import find_symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Script
     from fitlink.targets.base import Target
@@ -15,9 +17,10 @@ if TYPE_CHECKING:
 DEFAULT_ENTRY = b"_start"
 
 
-def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
+def named_roots(
+    graph: Graph, options: Options, target: Target, script: Script, outcome: Outcome
+) -> list[int]:
     """The sections of the symbols that are asked for, which garbage collection must keep."""
-    graph, options = target.graph, target.options
     for name in options.required:
         symbol = find_symbol(graph, name)
         if not symbol or symbol.state == kinds.UNDEFINED:
@@ -30,12 +33,12 @@ def named_roots(target: Target, script: Script, outcome: Outcome) -> list[int]:
     return named + target.roots
 
 
-def entry_address(target: Target, script: Script, outcome: Outcome) -> int:
-    name = target.options.entry or script.entry or DEFAULT_ENTRY
-    symbol = find_symbol(target.graph, name)
+def entry_address(graph: Graph, options: Options, script: Script, outcome: Outcome) -> int:
+    name = options.entry or script.entry or DEFAULT_ENTRY
+    symbol = find_symbol(graph, name)
     if symbol and symbol.defined:
         return symbol.address
-    if target.options.shared and name == DEFAULT_ENTRY:
+    if options.shared and name == DEFAULT_ENTRY:
         return 0
     try:
         return int(name, 0)

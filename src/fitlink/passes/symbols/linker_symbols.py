@@ -19,13 +19,13 @@ from fitlink.model.handles import (
 )
 from fitlink.model.statements import DOT
 from fitlink.script.evaluator import Evaluator, layout_expressions, symbol_assignments, symbols_in
-from fitlink.script.evaluator import script_references as script_references
 from fitlink.synthetic.sections import GOT_SYMBOL, SyntheticSections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from fitlink.model.options import Options
     from fitlink.model.statements import Expression
     from fitlink.targets.base import Target
 
@@ -50,9 +50,9 @@ class Declarations:
     collected = cython.declare(set[bytes], visibility="readonly")
     roots: list[int] = cython.declare(list, visibility="readonly")  # The sections that are read.
 
-    def __init__(self, target: Target, script: Script) -> None:
+    def __init__(self, graph: Graph, options: Options, script: Script, code_bit: int) -> None:
         statements = [*script.statements, *[each for each in script.overwrites if each.orphan]]
-        self.graph = target.graph
+        self.graph = graph
         self.overridden = {}
         self.symbols = {}
         self.placeholders = {}
@@ -69,7 +69,7 @@ class Declarations:
         self.roots = self._sections_read(self.evaluated)
         for assignment, _ in self.assignments:
             self._declare(assignment)
-        self.relative = self._moving(target, script)
+        self.relative = self._moving(options, script, code_bit)
         for name in self.symbols:
             self._place(name)
 
@@ -122,12 +122,12 @@ class Declarations:
             self.symbols[name].hide()
 
     @cython.cfunc
-    def _moving(self, target: Target, script: Script) -> set[bytes]:
+    def _moving(self, options: Options, script: Script, code_bit: int) -> set[bytes]:
         if all([each.value == DOT for each, _ in self.assignments]):  # As in the default layout.
             return set(self.symbols)
         from fitlink.script.movement import moving_symbols
 
-        state = Evaluator(self.graph, script, target.options, target.code_bit)
+        state = Evaluator(self.graph, script, options, code_bit)
         state.overridden = self.overridden
         return moving_symbols(state, self.assignments, {})
 
@@ -215,8 +215,9 @@ def define_if_used(
     return symbol
 
 
-def define_table_symbols(target: Target, tables: SyntheticSections) -> None:
-    graph = target.graph
+def define_table_symbols(
+    graph: Graph, options: Options, target: Target, tables: SyntheticSections
+) -> None:
     user_defined = find_symbol(graph, GOT_SYMBOL)
     if user_defined and user_defined.defined and user_defined.file.number:
         message = f"{show(GOT_SYMBOL)} is defined here, but only the linker knows where the GOT is"
@@ -231,13 +232,13 @@ def define_table_symbols(target: Target, tables: SyntheticSections) -> None:
         base.type = elf.STT_TLS
     if target.relocator.dynamic:
         define_if_used(graph, b"_DYNAMIC", tables.dynamic.id)
-    if target.options.eh_frame_hdr:
+    if options.eh_frame_hdr:
         define_if_used(graph, b"__GNU_EH_FRAME_HDR", tables.eh_frame_hdr.id)
 
 
 @cython.final
 @cython.cclass
-class Bounds:
+class StartStopSymbols:
     """__start_NAME and __stop_NAME, for output sections whose names are C identifiers."""
 
     exportable: list[int] = cython.declare(list, visibility="readonly")

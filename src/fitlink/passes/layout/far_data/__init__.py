@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from fitlink.synthetic.contents import TableContents
 
 
-class Reach:
+class FarData:
+    """The steps of layout that only a very large image needs."""
+
     def __init__(self, contents: TableContents) -> None:
         self.contents = contents
         self.target = contents.target
@@ -48,7 +50,7 @@ class Reach:
 
             self.moved = move_far_data(layout, distances)
         if self.moved:
-            self.outputs[:] = number_outputs(self.target.graph, layout.script)
+            self.outputs[:] = number_outputs(layout.graph, layout.script)
         return bool(self.moved)
 
     def keep_far_loads_in_got(self) -> bool:
@@ -57,7 +59,7 @@ class Reach:
             self.contents.keep_in_got(sorted(symbols))
         return bool(symbols)
 
-    def account(self, layout: Layout, outcome: Outcome) -> None:
+    def report(self, layout: Layout, outcome: Outcome) -> None:
         """Give one error if the image's size defeats any relocations, and what options ask for."""
         options, at_risk = outcome.options, self._is_at_risk()
         if not (at_risk or options.reports or options.far_script):

@@ -36,7 +36,7 @@ def explain_out_of_range(distances: list[Distance], layout: Layout) -> list[Diag
     failed = [each for each in distances if each.slack < 0]
     if not failed:
         return []
-    worst, explainer = failed[0], Explainer(layout.target)
+    worst, explainer = failed[0], Explainer(layout.graph, layout.options, layout.target)
     start, end = _ends(worst, layout)
     between = sorted(_between(layout, *sorted((start, end))), key=lambda row: -row[1])
     if sum(size for _, size, _ in between) < layout.target.reach // 2:
@@ -70,7 +70,7 @@ def explain_out_of_range(distances: list[Distance], layout: Layout) -> list[Diag
 def report_parts(
     distances: list[Distance], moved: list[MovableData], layout: Layout
 ) -> Iterator[Part]:
-    explainer = Explainer(layout.target)
+    explainer = Explainer(layout.graph, layout.options, layout.target)
     tightest = []
     for each in distances:
         section = SectionHandle(layout.graph, each.section)

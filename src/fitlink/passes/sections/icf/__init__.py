@@ -22,21 +22,27 @@ from fitlink.passes.sections.icf.significance import Significance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import OutputSection
     from fitlink.targets.base import Target
 
 
 def fold_identical(
-    target: Target, outputs: list[OutputSection], measured: list[int], outcome: Outcome
+    graph: Graph,
+    options: Options,
+    target: Target,
+    outputs: list[OutputSection],
+    measured: list[int],
+    outcome: Outcome,
 ) -> None:
     """`measured` are the sections whose symbols a script uses. Strings must be merged already."""
-    options = target.options
     candidates = Candidates(target, outputs)
     for section in measured:
         candidates.keep_distinct(section)
     for name in options.unique:
-        if (symbol := find_symbol(target.graph, name)) and symbol.defined:
+        if (symbol := find_symbol(graph, name)) and symbol.defined:
             candidates.keep_distinct(symbol.section.id)
         else:
             outcome.add([warning("keep-unique", f"--keep-unique: {show(name)} is not defined")])
@@ -48,4 +54,4 @@ def fold_identical(
     if options.print_icf_sections or options.reports:
         from fitlink.passes.sections.icf.listing import report_folds
 
-        report_folds(target.graph, merging.folds(), outcome)
+        report_folds(graph, merging.folds(), outcome)

@@ -4,10 +4,10 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index
 
-class Bin(Struct):
+class OutputRow(Struct):
     size: int
     offset: int
     first: Index
     alignment: int
 
-BinRef: TypeAlias = Bin
+OutputRowRef: TypeAlias = OutputRow
