@@ -5,14 +5,14 @@ import itertools
 import json
 import random
 
-from fitlink.placement import BankedRegion, Item, Problem
+from fitlink.placement import BankedRegion, Item, PlacementProblem
 
 HEIGHT = 1024
 
 
 def from_rows(rows, capacity=None):
     items = [Item(str(n), size, live=(start, end)) for n, (start, end, size) in enumerate(rows)]
-    return Problem([BankedRegion("memory", size=capacity)], items)
+    return PlacementProblem([BankedRegion("memory", size=capacity)], items)
 
 
 def read_rows(path):
@@ -128,7 +128,7 @@ def random_tile(seed):
         items.append(item)
     density = rng.uniform(0.05, 0.6)
     pairs = itertools.combinations([item.name for item in items], 2)
-    return Problem([region], items, [pair for pair in pairs if rng.random() < density])
+    return PlacementProblem([region], items, [pair for pair in pairs if rng.random() < density])
 
 
 def fewest_conflicts_by_cp_sat(problem, seconds=60):

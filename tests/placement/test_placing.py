@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from support import command, run
 
 from fitlink import LinkError
-from fitlink.plan import Section, place
+from fitlink.plan import PlacedSection, place
 
 BOARD = """
 [memory.flash]
@@ -75,8 +75,8 @@ def symbols_of(path):
 
 def test_a_link_gives_its_stack_need_and_sections():
     sections = [
-        Section(name=".text", size=5000, align=4, content="code"),
-        Section(name=".aie.bank2", size=100, content="data"),
+        PlacedSection(name=".text", size=5000, align=4, content="code"),
+        PlacedSection(name=".aie.bank2", size=100, content="data"),
     ]
     placed = board("margin = 10", stack_needed=100, stack_align=8, sections=sections)
     symbols = placed.symbols()

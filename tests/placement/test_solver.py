@@ -11,7 +11,7 @@ from placement import instances
 from support import shared
 
 from fitlink import LinkError
-from fitlink.placement import BankedRegion, Item, Problem, check_layout, solve
+from fitlink.placement import BankedRegion, Item, PlacementProblem, check_layout, solve
 from fitlink.placement.greedy import FirstFit
 from fitlink.placement.line import AddressLine
 from fitlink.placement.table import PieceTable
@@ -76,13 +76,13 @@ def test_fewest_conflicts_of_all_layouts(seed):
     )
     items = tiny_items(rng, 4, regions)
     pairs = itertools.combinations([item.name for item in items], 2)
-    problem = Problem(regions, items, [pair for pair in pairs if rng.random() < 0.6])
+    problem = PlacementProblem(regions, items, [pair for pair in pairs if rng.random() < 0.6])
     fewest = min((layout.conflicts for layout in every_layout(problem)), default=None)
     if fewest is None:
         found = refusal(problem)
         assert found.code == "does-not-fit"
         named = [item for item in items if item.name in found.facts["items"]]
-        assert next(every_layout(Problem(regions, named)), None) is None
+        assert next(every_layout(PlacementProblem(regions, named)), None) is None
     else:
         layout = solve(problem)
         assert (layout.conflicts, layout.optimal) == (fewest, True)
@@ -94,9 +94,9 @@ def test_lowest_peak_of_all_layouts(seed):
     regions = [BankedRegion("a", rng.choice((0, 4)))]
     items = [item._replace(address=None, banks=None) for item in tiny_items(rng, 5, regions)]
     items = [item for item in items if item.size]
-    layout = solve(Problem(regions, items))
+    layout = solve(PlacementProblem(regions, items))
     assert layout.optimal
-    lower = Problem([regions[0]._replace(size=layout.peak - 1)], items)
+    lower = PlacementProblem([regions[0]._replace(size=layout.peak - 1)], items)
     assert next(every_layout(lower), None) is None
 
 
@@ -167,14 +167,14 @@ def test_first_fit_equals_the_plain_method(seed, count, longest):
 
 def test_overload_names_the_largest_and_counts_them_all():
     items = [Item("a", 60), Item("b", 50, live=(2, 5)), Item("c", 7), Item("d", 30, live=(5, 6))]
-    facts = refusal(Problem([BankedRegion("m", size=100)], items)).facts
+    facts = refusal(PlacementProblem([BankedRegion("m", size=100)], items)).facts
     assert facts == {"items": ["a", "b"], "missing": 17, "proved": True}
 
 
 def test_culprits_leave_out_the_innocent():
     items = [Item(f"small{n}", 16) for n in range(20)]
     items += [Item("pin", 100, address=500), Item("wide", 520)]
-    facts = refusal(Problem([BankedRegion("m", size=1024)], items)).facts
+    facts = refusal(PlacementProblem([BankedRegion("m", size=1024)], items)).facts
     assert facts == {"items": ["wide", "pin"], "missing": 20, "proved": True}
 
 
@@ -206,6 +206,8 @@ def test_progress_is_reported_and_changes_nothing():
     ],
 )
 def test_checker_finds_each_fault(rules, address, fault):
-    problem = Problem([BankedRegion("m", 100, 64, 4)], [Item("a", 5), Item("b", 4, **rules)])
+    problem = PlacementProblem(
+        [BankedRegion("m", 100, 64, 4)], [Item("a", 5), Item("b", 4, **rules)]
+    )
     with pytest.raises(LinkError, match=fault):
         check_layout(problem, {"a": 100, "b": address}, {"a": "m", "b": "m"})

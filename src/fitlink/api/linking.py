@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.files import Buffer, Path
-    from fitlink.placement import Layout
+    from fitlink.placement import Solution
     from fitlink.plan import PlanSource
 
 
 class Linked:
     """The result of a link. `listing` is what options such as --trace would have printed."""
 
-    placement: Layout | None = None  # Where a plan's items went.
+    placement: Solution | None = None  # Where a plan's items went.
 
     def __init__(self, image: Buffer, warnings: list[Diagnostic], listing: str) -> None:
         self.image = image

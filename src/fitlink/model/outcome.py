@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fitlink.files import Buffer
     from fitlink.model.options import Options
     from fitlink.model.parts import Part
-    from fitlink.placement import Layout
+    from fitlink.placement import Solution
 
 
 class Outcome:
@@ -24,7 +24,7 @@ class Outcome:
         self.options = options
         self.image: Buffer | None = None  # Unless it went only to a file.
         self.outputs = Outputs(code="bad-option")
-        self.placement: Layout | None = None  # Of a plan.
+        self.placement: Solution | None = None  # Of a plan.
         self.diagnostics: list[Diagnostic] = []
         self.listing: list[str] = []  # What options such as --trace print.
         self.remarks: list[str] = []  # The same, where GNU ld prints it as a message.

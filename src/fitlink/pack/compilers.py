@@ -69,19 +69,19 @@ class Compiler:
         return said
 
     def compile(self, source: object) -> list[bytes]:
+        units = source if isinstance(source, list | tuple) else [source]
         objects = []
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "unit.o")
-            for unit in source if isinstance(source, list | tuple) else [source]:
+            for unit in units:
                 if isinstance(unit, os.PathLike) or (
                     isinstance(unit, str) and SOURCE_NAME.fullmatch(unit)
                 ):
                     # The dot keeps a name such as "-x.c" from being read as an option.
                     self.run("-c", os.path.join(".", unit), "-o", str(output))
                 elif isinstance(unit, str | bytes):
-                    language = (
-                        [] if any(flag.startswith("-x") for flag in self.command) else ["-xc"]
-                    )
+                    is_stated = any(flag.startswith("-x") for flag in self.command)
+                    language = [] if is_stated else ["-xc"]
                     self.run("-c", *language, "-", "-o", str(output), text=os.fsencode(unit))
                 else:
                     raise error("bad-source", f"expected source text or a path, not {unit!r}")

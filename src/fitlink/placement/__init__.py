@@ -12,7 +12,7 @@ checker        an independent check of every layout
 """
 
 from fitlink.placement.checker import check_layout
-from fitlink.placement.model import BankedRegion, Item, Layout, Problem
+from fitlink.placement.model import BankedRegion, Item, PlacementProblem, Solution
 from fitlink.placement.solver import solve
 
-__all__ = ["BankedRegion", "Item", "Layout", "Problem", "check_layout", "solve"]
+__all__ = ["BankedRegion", "Item", "PlacementProblem", "Solution", "check_layout", "solve"]

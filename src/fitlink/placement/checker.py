@@ -5,18 +5,18 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 
 from fitlink.diagnostics import error
-from fitlink.placement.model import BankedRegion, Item, Layout, Problem
+from fitlink.placement.model import BankedRegion, Item, PlacementProblem, Solution
 
 ADDRESS_SPACE = 1 << 64
 
 
 def check_layout(
-    problem: Problem,
+    problem: PlacementProblem,
     addresses: Mapping[str, int],
     homes: Mapping[str, str],
     *,
     optimal: bool = False,
-) -> Layout:
+) -> Solution:
     """Measure a layout, given each item's address and region, or raise on its first fault."""
     for fault in faults(problem, addresses, homes):
         raise error("illegal-layout", f"illegal layout: {fault}", place=problem.source)
@@ -34,7 +34,7 @@ def check_layout(
     conflicting = [
         (a, b) for a, b in problem.pairs() if homes[a] == homes[b] and banks(a) & banks(b)
     ]
-    return Layout(
+    return Solution(
         problem,
         {name: addresses[name] for name in sizes},
         {name: homes[name] for name in sizes},
@@ -44,12 +44,14 @@ def check_layout(
     )
 
 
-def is_legal(problem: Problem, addresses: Mapping[str, int], homes: Mapping[str, str]) -> bool:
+def is_legal(
+    problem: PlacementProblem, addresses: Mapping[str, int], homes: Mapping[str, str]
+) -> bool:
     return not any(faults(problem, addresses, homes))
 
 
 def faults(
-    problem: Problem, addresses: Mapping[str, int], homes: Mapping[str, str]
+    problem: PlacementProblem, addresses: Mapping[str, int], homes: Mapping[str, str]
 ) -> Iterator[str]:
     regions = {region.name: region for region in problem.regions}
     residents: dict[str, list[Item]] = {name: [] for name in regions}

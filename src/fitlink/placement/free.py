@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from fitlink.placement.checker import check_layout
 from fitlink.placement.line import allowed_ranges
-from fitlink.placement.model import Layout
+from fitlink.placement.model import Solution
 
 
-def taken(layout: Layout, region: str, *, without: str = "") -> list[tuple[int, int]]:
+def taken(layout: Solution, region: str, *, without: str = "") -> list[tuple[int, int]]:
     return [
         (layout.addresses[item.name], layout.addresses[item.name] + item.size)
         for item in layout.residents(region)
@@ -27,7 +27,7 @@ def largest_run(used: Iterable[tuple[int, int]], start: int, end: int) -> tuple[
     return max(free_runs(used, start, end), key=lambda run: run[1] - run[0], default=(start, start))
 
 
-def enlarge(layout: Layout, name: str, limit: int | None) -> Layout:
+def enlarge(layout: Solution, name: str, limit: int | None) -> Solution:
     """Give an item the largest free run of its region that keeps its rules and adds no conflict."""
     problem = layout.problem
     items = {item.name: item for item in problem.items}

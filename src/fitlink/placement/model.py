@@ -35,7 +35,7 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class PlacementProblem:
     """Each pair in `apart` costs one conflict if some bank holds bytes of both."""
 
     regions: Sequence[BankedRegion]
@@ -49,14 +49,14 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Solution:
     """Where each item lies.
 
     `optimal` says it is proved that no layout has fewer conflicts and that no region without a
     size could have a lower peak.
     """
 
-    problem: Problem
+    problem: PlacementProblem
     addresses: Mapping[str, int]
     regions: Mapping[str, str]  # The region of each item.
     peaks: Mapping[str, int]  # For each region, the bytes from its origin to the last one used.

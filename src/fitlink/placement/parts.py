@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from fitlink.placement.line import AddressLine, lifetime
-from fitlink.placement.model import Item, Problem
+from fitlink.placement.model import Item, PlacementProblem
 
 T = TypeVar("T", bound=Hashable)
 
@@ -30,7 +30,7 @@ def label_groups(nodes: Iterable[T], links: Iterable[tuple[T, T]]) -> dict[T, T]
     return {node: find(node) for node in leader}
 
 
-def divide(problem: Problem) -> Iterator[Subproblem]:
+def divide(problem: PlacementProblem) -> Iterator[Subproblem]:
     """Items are in one part if they compete for bytes or banks. Empty ones are left out."""
     names = [region.name for region in problem.regions]
     items = [item for item in problem.items if item.size]

@@ -7,7 +7,7 @@ from fitlink.placement.banks import BankSearch
 from fitlink.placement.budget import MOST_EFFORT, STEPS, Budget, Progress
 from fitlink.placement.checker import check_layout
 from fitlink.placement.line import AddressLine, Shape, peak_bound, starts_in
-from fitlink.placement.model import Item, Layout, Problem
+from fitlink.placement.model import Item, PlacementProblem, Solution
 from fitlink.placement.packing import Packer
 from fitlink.placement.parts import Subproblem, divide
 from fitlink.placement.search import FitResult
@@ -16,7 +16,9 @@ from fitlink.placement.validation import validate
 FIT_WEIGHT = 3  # Failing to fit is worse than failing to improve, so it may take this much longer.
 
 
-def solve(problem: Problem, *, effort: float = 1, progress: Progress | None = None) -> Layout:
+def solve(
+    problem: PlacementProblem, *, effort: float = 1, progress: Progress | None = None
+) -> Solution:
     """Return a checked layout, or raise `LinkError` with the items that do not fit.
 
     `effort` scales the steps that the search may take, and `progress` is told the fraction spent.
@@ -32,7 +34,7 @@ def solve(problem: Problem, *, effort: float = 1, progress: Progress | None = No
 
 
 class Solver:
-    def __init__(self, problem: Problem, steps: int, progress: Progress | None) -> None:
+    def __init__(self, problem: PlacementProblem, steps: int, progress: Progress | None) -> None:
         self.problem, self.source = problem, problem.source
         self.steps = steps
         self.fitting = Budget(FIT_WEIGHT * steps, progress)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fitlink.diagnostics import error
-from fitlink.placement.model import BankedRegion, Item, Problem
+from fitlink.placement.model import BankedRegion, Item, PlacementProblem
 
 # These keep every sum on the line within 64 bits.
 MOST_BYTES = 1 << 56
@@ -12,12 +12,12 @@ MOST_BANKS = 1024
 MOST_ITEMS = 1_000_000
 
 
-def validate(problem: Problem) -> None:
+def validate(problem: PlacementProblem) -> None:
     for flaw in flaws(problem):
         raise error("bad-plan", flaw, place=problem.source)
 
 
-def flaws(problem: Problem) -> Iterator[str]:
+def flaws(problem: PlacementProblem) -> Iterator[str]:
     regions = {region.name: region for region in problem.regions}
     names = Counter(item.name for item in problem.items)
     if len(problem.items) > MOST_ITEMS:

@@ -3,15 +3,15 @@
 from fitlink.plan.loading import PlanSource, load_plan
 from fitlink.plan.model import Buffer, Memory, Plan, Stack
 from fitlink.plan.placing import Placement, place
-from fitlink.plan.translation import Section
+from fitlink.plan.translation import PlacedSection
 
 __all__ = [
     "Buffer",
     "Memory",
+    "PlacedSection",
     "Placement",
     "Plan",
     "PlanSource",
-    "Section",
     "Stack",
     "load_plan",
     "place",

@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from fitlink.diagnostics import show
-from fitlink.placement.aie import DEVICES, PROGRAM_BYTES
-from fitlink.plan.model import Buffer, Memory, Placed, Plan, Stack
+from fitlink.placement.aie import DEVICES
+from fitlink.plan.model import Buffer, Constraints, Memory, Plan, Stack
 from fitlink.plan.placing import place
-from fitlink.plan.translation import PROGRAM, STACK, Translation, has_core
+from fitlink.plan.translation import STACK, Translation, has_core, with_program_memory
 from fitlink.plan.values import Mistake
 from fitlink.plan.views import choose_core
 
 if TYPE_CHECKING:
     from fitlink.targets.base import Target
 
-P = TypeVar("P", bound=Placed)
+P = TypeVar("P", bound=Constraints)
 
 
 class Adaptation:
@@ -145,6 +145,4 @@ def with_tile_memories(plan: Plan, preset: str) -> Plan:
     for name, memory in memories.items():
         if has_core(memory) and memory.preset != preset:
             raise Mistake(("memory", name, "preset"), f"the objects are built for {preset}")
-    if not any("code" in (memory.holds or ()) for memory in memories.values()):
-        memories.setdefault(PROGRAM, Memory(size=PROGRAM_BYTES, holds=("code",)))
-    return replace(plan, memory=memories)
+    return replace(plan, memory=with_program_memory(memories))

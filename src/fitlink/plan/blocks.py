@@ -67,7 +67,7 @@ def single_section(name: str) -> OutputSection:
     return output
 
 
-class Program:
+class BlockLayout:
     """A program's statements, by their contents. `orphans` are those that an earlier link found."""
 
     def __init__(self, target: Target, orphans: list[OutputSection]) -> None:
@@ -155,7 +155,8 @@ class Program:
 
     def blocks(self, homes: Mapping[str, tuple[str, ...]], rooms: Mapping[str, str]) -> list[Block]:
         """What may lie in the same memories is one block, unless it has a room to itself."""
-        code, data = Block(TEXT, "code", homes["code"]), Block(DATA, "data", homes["data"])
+        code = Block(TEXT, "code", homes["code"])
+        data = Block(DATA, "data", homes["data"])
 
         def joining(name: str, content: str, *others: Block) -> Block:
             alike = (each for each in others if each.homes == homes[content] and name not in rooms)

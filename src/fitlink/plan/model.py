@@ -26,7 +26,7 @@ class Memory:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placed:
+class Constraints:
     """What may be asked of anything that is placed. Addresses include the memory's origin."""
 
     memory: values.Name | None = None
@@ -38,7 +38,7 @@ class Placed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Buffer(Placed):
+class Buffer(Constraints):
     size: values.Size
     live: values.Lifetime | None = None
     section: values.Name | None = None  # It is room for these input sections, and not a symbol.
@@ -46,7 +46,7 @@ class Buffer(Placed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stack(Placed):
+class Stack(Constraints):
     """Where the stack may lie, and the facts about it that the code cannot show."""
 
     size: values.Size | None = None

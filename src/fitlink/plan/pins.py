@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 from fitlink.diagnostics import Diagnostic, show, warning
 from fitlink.model.statements import DOT, Assignment, OutputSection
-from fitlink.placement import BankedRegion, Layout
+from fitlink.placement import BankedRegion, Solution
 from fitlink.placement.free import largest_run, taken
-from fitlink.plan.translation import STACK, Section
+from fitlink.plan.translation import STACK, PlacedSection
 from fitlink.plan.values import Mistake
-from fitlink.plan.views import View
+from fitlink.plan.views import CoreView
 
 Range: TypeAlias = tuple[int, int, str]  # Its start, its end and a name.
 
@@ -44,7 +44,7 @@ def fixed_ranges(outputs: list[OutputSection], floating: Collection[OutputSectio
 
 def pinned(
     ranges: list[Range], memories: Mapping[str, BankedRegion], names: set[str]
-) -> Iterator[Section]:
+) -> Iterator[PlacedSection]:
     """What of the ranges lies in these memories, under names that are not among `names`."""
     for memory, region in memories.items():
         covered = region.origin  # Overlays share their bytes, and each byte is pinned once.
@@ -54,7 +54,9 @@ def pinned(
             if start < end:
                 spellings = (f"{name} ({number})" if number > 1 else name for number in count(1))
                 names.add(name := next(each for each in spellings if each not in names))
-                yield Section(name=name, size=end - start, content="", memory=memory, address=start)
+                yield PlacedSection(
+                    name=name, size=end - start, content="", memory=memory, address=start
+                )
                 covered = end
 
 
@@ -63,9 +65,10 @@ def overflows(ranges: list[Range], memories: Mapping[str, BankedRegion]) -> bool
     return any(start < limit < end for start, end, _ in ranges for limit in limits)
 
 
-def reservations(view: View) -> Iterator[OutputSection]:
+def reservations(view: CoreView) -> Iterator[OutputSection]:
     """Empty sections over the stack and buffers, so that tools count their bytes as used."""
-    for memory in view.regions if view.core is None else [view.core]:
+    memories = list(view.regions) if view.core is None else [view.core]
+    for memory in memories:
         runs: list[tuple[bytes, int, int]] = []
         for item in view.layout.residents(memory):
             buffer, (start, end) = view.plan.buffer.get(item.name), view.extent(item.name)
@@ -83,7 +86,7 @@ def reservations(view: View) -> Iterator[OutputSection]:
             yield output
 
 
-def check_distinct(layout: Layout, memories: Mapping[str, BankedRegion]) -> None:
+def check_distinct(layout: Solution, memories: Mapping[str, BankedRegion]) -> None:
     """A program has one space of addresses, though the solver gives each memory its own."""
     ends = {
         name: region.origin + (region.size or layout.peaks[name])
@@ -94,7 +97,7 @@ def check_distinct(layout: Layout, memories: Mapping[str, BankedRegion]) -> None
             raise Mistake(("memory", other.name), f"its addresses overlap those of {one.name}")
 
 
-def heap_collisions(layout: Layout, symbol: str, address: int) -> Iterator[Diagnostic]:
+def heap_collisions(layout: Solution, symbol: str, address: int) -> Iterator[Diagnostic]:
     """`sbrk` knows no limit, so it needs the free memory to be where the heap starts."""
     for region in layout.problem.regions:
         used, limit = taken(layout, region.name), region.origin + (region.size or 0)

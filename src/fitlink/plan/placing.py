@@ -5,34 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fitlink.diagnostics import error
-from fitlink.placement import Layout, solve
+from fitlink.placement import Solution, solve
 from fitlink.placement.budget import MOST_EFFORT, Progress
 from fitlink.placement.free import enlarge
 from fitlink.plan import reports, scripts
 from fitlink.plan.loading import PlanSource, load_plan, mistakes_in
 from fitlink.plan.model import Plan
 from fitlink.plan.spreadsheet import is_spreadsheet, load_spreadsheet
-from fitlink.plan.translation import STACK, STACK_ALIGNMENT, Section, Translation
+from fitlink.plan.translation import STACK, STACK_ALIGNMENT, PlacedSection, Translation
 from fitlink.plan.values import Mistake, read_size
-from fitlink.plan.views import View
+from fitlink.plan.views import CoreView
 
 
 @dataclass(frozen=True)
-class Placement(Layout):
+class Placement(Solution):
     """A checked layout of a plan. `core` names the AI Engine tile to look from, among several."""
 
     plan: Plan
 
     def symbols(self, core: str | None = None) -> dict[str, int]:
         """The value of each symbol that the plan defines."""
-        return View(self.plan, self, core).symbols()
+        return CoreView(self.plan, self, core).symbols()
 
     def to_script(self, core: str | None = None) -> str:
         """The symbols as a linker script. For an AI Engine core, a whole script for Peano's lld."""
-        return scripts.linker_script(View(self.plan, self, core))
+        return scripts.linker_script(CoreView(self.plan, self, core))
 
     def to_bcf(self, core: str | None = None) -> str:
-        return scripts.bcf_file(View(self.plan, self, core))
+        return scripts.bcf_file(CoreView(self.plan, self, core))
 
     def to_table(self) -> str:
         return reports.table(self)
@@ -53,7 +53,7 @@ def place(
     capacity: int | None = None,
     stack_needed: int | None = None,
     stack_align: int = STACK_ALIGNMENT,
-    sections: Sequence[Section] = (),
+    sections: Sequence[PlacedSection] = (),
     effort: float | None = None,
     progress: Progress | None = None,
 ) -> Placement:

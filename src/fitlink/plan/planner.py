@@ -15,18 +15,18 @@ from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SymbolHandle, find_symbol, global_symbol
 from fitlink.model.statements import Assignment, OutputSection, Region, flatten
-from fitlink.placement import Item, Problem
+from fitlink.placement import Item, PlacementProblem
 from fitlink.placement.checker import is_legal
 from fitlink.placement.free import largest_run, taken
 from fitlink.placement.validation import validate
 from fitlink.plan import blocks, pins
 from fitlink.plan.adaptation import Adaptation
-from fitlink.plan.blocks import BSS, DATA, TEXT, Block, Program
+from fitlink.plan.blocks import BSS, DATA, TEXT, Block, BlockLayout
 from fitlink.plan.model import Plan, Stack
 from fitlink.plan.placing import Placement, place
-from fitlink.plan.translation import STACK, Section, Translation
+from fitlink.plan.translation import STACK, PlacedSection, Translation
 from fitlink.plan.values import Mistake
-from fitlink.plan.views import View
+from fitlink.plan.views import CoreView
 
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
@@ -69,10 +69,10 @@ class Planner:
         self.orphans: list[OutputSection] | None = None
         self.data_alignment = PROVISIONAL_ALIGNMENT
         self.is_copied = False  # Whether start-up code fills the variables, and no loader.
-        self.problem: Problem | None = None
+        self.problem: PlacementProblem | None = None
         self.placement: Placement | None = None
         self.placements = 0
-        # Put off until after the real link, which has more to say of a section that overflows.
+        # Raised only after the final link, whose error for an overflowing section says more.
         self.failure: LinkError | None = None
 
     def attach(self, graph: Graph, script: Script) -> None:
@@ -95,23 +95,24 @@ class Planner:
         """Add the plan's statements and symbols to freshly loaded inputs."""
         self.attach(graph, script)
         rooms = self.adapted.rooms()
-        program = None if self.has_script else Program(self.target, self.orphans or [])
+        program = None if self.has_script else BlockLayout(self.target, self.orphans or [])
         self.blocks = self.lay_out(program, rooms) if program else []
         self.blocks += list(self.single_sections(rooms))
         for number, block in enumerate(self.blocks):
             block.head.value = self.start_of(block, self.blocks[:number])
             script.statements += [block.head, *block.statements]
         script.statements += program.parts["unloaded"] if program else []
-        for name, region in () if script.regions else self.memories.items():
-            length = region.size or (1 << 8 * self.target.word_size) - region.origin
-            script.memories.append(Region(name.encode(), region.origin, length, self.plan.path))
-        view = View(self.plan, self.placement or self.provisional(), self.adapted.core)
+        if not script.regions:
+            for name, region in self.memories.items():
+                length = region.size or (1 << 8 * self.target.word_size) - region.origin
+                script.memories.append(Region(name.encode(), region.origin, length, self.plan.path))
+        view = CoreView(self.plan, self.placement or self.provisional(), self.adapted.core)
         # A host would clear such sections, and PHDRS has no segment for them.
         if self.placement and not self.target.preset and script.segments is None:
             script.statements += pins.reservations(view)
         self.define_symbols(view)
 
-    def lay_out(self, program: Program, rooms: dict[str, str]) -> list[Block]:
+    def lay_out(self, program: BlockLayout, rooms: dict[str, str]) -> list[Block]:
         script, core = self.script, self.adapted.core
         for name in sorted(self.options.section_starts.keys() - {TEXT.encode(), DATA.encode()}):
             notes = ["give it a buffer with the keys section and address"]
@@ -179,7 +180,9 @@ class Planner:
         """Nothing is solved. The stack is at the end of its memory, where it looks plausible."""
         translation = Translation(self.plan)
         regions, rules = translation.regions, translation.rules([], 0, self.target.stack_alignment)
-        problem = Problem(list(regions.values()), [item for *_, item in rules], (), self.plan.path)
+        problem = PlacementProblem(
+            list(regions.values()), [item for *_, item in rules], (), self.plan.path
+        )
         validate(problem)
         homes = {item.name: (item.regions or [*regions])[0] for item in problem.items}
         addresses = {
@@ -192,15 +195,15 @@ class Planner:
             addresses[STACK] += max((home.size or PROVISIONAL_SIZE) - size, 0)
         return Placement(problem, addresses, homes, {}, (), optimal=False, plan=self.plan)
 
-    def define_symbols(self, view: View) -> None:
+    def define_symbols(self, view: CoreView) -> None:
         sizes = {item.name: item.size for item, _ in view.buffers()}
         for text, value in view.symbols().items():
             name = text.encode()
             other = self.definition(name)
             if other or name in self.assigned:
-                rival = other.file if other else self.assigned[name] or "an option"
+                definer = other.file if other else self.assigned[name] or "an option"
                 key = ("buffer", text) if text in sizes else (STACK,)
-                raise Mistake(key, f"{text} is defined by the plan, and also by {rival}")
+                raise Mistake(key, f"{text} is defined by the plan, and also by {definer}")
             symbol = self.define(name, value)
             if text in sizes:
                 symbol.type, symbol.size = elf.STT_OBJECT, sizes[text]
@@ -283,7 +286,7 @@ class Planner:
     def code_start(self) -> int:
         return next(each.address for each in self.script.outputs() if each.name == TEXT.encode())
 
-    def measure(self) -> tuple[Plan, list[Section], list[pins.Range]]:
+    def measure(self) -> tuple[Plan, list[PlacedSection], list[pins.Range]]:
         """The plan with its rooms aligned, the sections to place, and the ranges to keep off."""
         contents = blocks.contents_of(self.blocks, self.script.statements)
         buffers, sections = dict(self.plan.buffer), []
@@ -297,7 +300,7 @@ class Planner:
                 buffers[block.room] = self.adapted.as_room(block.room, size, align)
             elif outputs or block.name in self.adapted.partners:
                 sections.append(
-                    Section(
+                    PlacedSection(
                         name=block.name,
                         size=size,
                         align=align,
@@ -311,7 +314,7 @@ class Planner:
         sections += pins.pinned(ranges, self.memories, names)
         return replace(self.plan, buffer=buffers), sections, ranges
 
-    def holds(self, problem: Problem) -> bool:
+    def holds(self, problem: PlacementProblem) -> bool:
         """Whether the last placement is legal for these sizes too, with its heap untouched."""
         if not (old := self.placement):
             return False
@@ -337,9 +340,9 @@ class Planner:
             message = f"a core starts at address 0, and {show(entry.name)} is at {entry.address:#x}"
             yield warning("entry-not-first", message)
         contents = blocks.contents_of(self.blocks, self.script.statements)
-        for block in self.blocks if self.is_copied else ():
-            is_stored = any(each.stored for each in contents[block.name])
-            if is_stored and block.name != DATA and block.homes == self.adapted.homes("data"):
+        for block in self.blocks:
+            needs_copy = self.is_copied and any(each.stored for each in contents[block.name])
+            if needs_copy and block.name != DATA and block.homes == self.adapted.homes("data"):
                 message = f"start-up code copies {DATA} from flash, but nothing copies {block.name}"
                 yield warning("not-copied", message, notes=["only a loader can put it in place"])
         ends = filter(None, map(self.definition, (b"end", b"_end")))

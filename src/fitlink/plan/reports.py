@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fitlink.model.parts import Bar, Part, align_columns
-from fitlink.placement import BankedRegion, Layout
+from fitlink.placement import BankedRegion, Solution
 from fitlink.placement.free import free_runs, taken
 from fitlink.plan.spreadsheet import name_cell
 
@@ -41,39 +41,39 @@ class Bank(NamedTuple):
     items: list[str]
 
 
-def rows_of(layout: Layout, region: BankedRegion) -> Iterator[ItemRow]:
+def rows_of(layout: Solution, region: BankedRegion) -> Iterator[ItemRow]:
     for item in layout.residents(region.name):
         address = layout.addresses[item.name]
         banks = list(region.banks_of(address, item.size))
         yield ItemRow(item.name, region.name, address, item.size, banks, item.live)
 
 
-def all_rows(layout: Layout) -> list[ItemRow]:
+def all_rows(layout: Solution) -> list[ItemRow]:
     return [row for region in layout.problem.regions for row in rows_of(layout, region)]
 
 
-def usage(layout: Layout, region: BankedRegion) -> str:
+def usage(layout: Solution, region: BankedRegion) -> str:
     capacity = "" if region.size is None else f" of {region.size}"
     return f"peak {layout.peaks[region.name]}{capacity} bytes"
 
 
-def verdict(layout: Layout) -> str:
+def verdict(layout: Solution) -> str:
     proof = "proved optimal" if layout.optimal else "the best found, not proved optimal"
     return f"{layout.conflicts} bank conflict{'s' * (layout.conflicts != 1)}; {proof}"
 
 
-def conflicts(layout: Layout) -> list[str]:
+def conflicts(layout: Solution) -> list[str]:
     return [f"{one} shares a bank with {other}" for one, other in layout.conflicting]
 
 
-def table(layout: Layout) -> str:
+def table(layout: Solution) -> str:
     rows = [ItemRow._fields, *(row.cells() for row in all_rows(layout))]
     lines = [*align_columns(rows, [name in ("address", "size") for name in ItemRow._fields]), ""]
     lines += (f"{region.name}: {usage(layout, region)}" for region in layout.problem.regions)
     return "\n".join([*lines, *conflicts(layout), verdict(layout), ""])
 
 
-def as_data(layout: Layout) -> dict[str, Any]:
+def as_data(layout: Solution) -> dict[str, Any]:
     return {
         "version": JSON_VERSION,
         "addresses": layout.addresses,
@@ -89,11 +89,11 @@ def as_data(layout: Layout) -> dict[str, Any]:
     }
 
 
-def as_json(layout: Layout) -> str:
+def as_json(layout: Solution) -> str:
     return json.dumps(as_data(layout)) + "\n"
 
 
-def banks_of(layout: Layout, region: BankedRegion) -> Iterator[Bank]:
+def banks_of(layout: Solution, region: BankedRegion) -> Iterator[Bank]:
     width = (region.size or layout.peaks[region.name]) // region.banks
     names: list[list[str]] = [[] for _ in range(region.banks)]
     for row in rows_of(layout, region):
@@ -105,7 +105,7 @@ def banks_of(layout: Layout, region: BankedRegion) -> Iterator[Bank]:
         yield Bank(region.name, bank, start, width, width - free, names[bank])
 
 
-def link_parts(layout: Layout) -> list[Part]:
+def link_parts(layout: Solution) -> list[Part]:
     """What a link's report says of its plan."""
     banks = [bank for region in layout.problem.regions for bank in banks_of(layout, region)]
     return [
@@ -135,7 +135,7 @@ def time_range(rows: list[ItemRow]) -> tuple[int, int]:
     return min(start for start, _ in lives), max(end for _, end in lives)
 
 
-def as_csv(layout: Layout) -> str:
+def as_csv(layout: Solution) -> str:
     """MiniMalloc's form of a solution, in which the offset is the address."""
     rows = {row.name: row for row in all_rows(layout)}
     always = time_range(list(rows.values()))
@@ -147,7 +147,7 @@ def as_csv(layout: Layout) -> str:
     return text.getvalue()
 
 
-def picture(layout: Layout, region: BankedRegion) -> dict[str, Any]:
+def picture(layout: Solution, region: BankedRegion) -> dict[str, Any]:
     """The geometry of one memory, with time running to the right and addresses upward."""
     rows = list(rows_of(layout, region))
     start, end = time_range(rows)
@@ -184,7 +184,7 @@ def picture(layout: Layout, region: BankedRegion) -> dict[str, Any]:
     }
 
 
-def page(layout: Layout) -> str:
+def page(layout: Solution) -> str:
     import jinja2
 
     source = Path(__file__).with_name("layout.html").read_text(encoding="utf-8")

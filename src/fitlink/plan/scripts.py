@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fitlink.placement.aie import BANK_SECTION, PROGRAM_BYTES
 from fitlink.placement.free import free_runs, largest_run, taken
-from fitlink.plan.views import View
+from fitlink.plan.views import CoreView
 
 NOTICE = "Written by fitlink place."
 IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -44,7 +44,7 @@ UNLOADED = """
 """
 
 
-def spell(view: View, name: str) -> str:
+def spell(view: CoreView, name: str) -> str:
     if IDENTIFIER.fullmatch(name) and not MISREAD.fullmatch(name):
         return name
     if '"' in name or name == ".":
@@ -52,18 +52,18 @@ def spell(view: View, name: str) -> str:
     return f'"{name}"'
 
 
-def core_function(view: View, core: str) -> str | None:
+def core_function(view: CoreView, core: str) -> str | None:
     tile = view.plan.memory[core].tile
     return f"core_{tile[0]}_{tile[1]}" if tile and min(tile) >= 0 else None
 
 
-def own_stack(view: View) -> tuple[int, int]:
+def own_stack(view: CoreView) -> tuple[int, int]:
     if stack := view.stack():
         return stack
     raise view.refusal(f"{view.core} has no stack", "add [stack], or a buffer with stack = true")
 
 
-def linker_script(view: View) -> str:
+def linker_script(view: CoreView) -> str:
     lines = [f"/* {NOTICE} */"]
     symbols = view.symbols()
     if view.core:
@@ -74,7 +74,7 @@ def linker_script(view: View) -> str:
     return "\n".join(lines) + "\n"
 
 
-def free_symbols(view: View) -> Iterator[tuple[str, int]]:
+def free_symbols(view: CoreView) -> Iterator[tuple[str, int]]:
     """The ends of the largest free run in each memory, and of the room for each section."""
     for name, region in view.regions.items():
         if region.size is not None:
@@ -85,7 +85,7 @@ def free_symbols(view: View) -> Iterator[tuple[str, int]]:
             yield from zip((f"__{name}_start", f"__{name}_end"), view.extent(name), strict=True)
 
 
-def data_rooms(view: View, core: str) -> dict[str, tuple[int, int]]:
+def data_rooms(view: CoreView, core: str) -> dict[str, tuple[int, int]]:
     """Where each kind of data goes: the room set aside for it, or else the largest run left."""
     region = view.regions[core]
     size = region.size or 0
@@ -103,7 +103,7 @@ def data_rooms(view: View, core: str) -> dict[str, tuple[int, int]]:
     return rooms
 
 
-def peano_layout(view: View, core: str) -> Iterator[str]:
+def peano_layout(view: CoreView, core: str) -> Iterator[str]:
     own_stack(view)
     rooms = data_rooms(view, core)
     yield "MEMORY {"
@@ -121,7 +121,7 @@ def peano_layout(view: View, core: str) -> Iterator[str]:
         yield f"PROVIDE(main = {function});"
 
 
-def bcf_file(view: View) -> str:
+def bcf_file(view: CoreView) -> str:
     if view.core is None:
         raise view.refusal("a BCF file is for an AI Engine core, and no memory has such a preset")
     region, (low, high) = view.regions[view.core], own_stack(view)

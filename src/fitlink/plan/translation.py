@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fitlink.diagnostics import error
-from fitlink.placement import BankedRegion, Item, Problem
+from fitlink.placement import BankedRegion, Item, PlacementProblem
 from fitlink.placement.aie import BANK_SECTION, DEVICES, PROGRAM_BYTES, Device
-from fitlink.plan.model import Buffer, Memory, Placed, Plan, Stack
+from fitlink.plan.model import Buffer, Constraints, Memory, Plan, Stack
 from fitlink.plan.values import Key, Mistake, unknown
 
 STACK = "stack"
@@ -16,7 +16,7 @@ ANY_TILE = (0, 1)  # For a tile whose position is not given, and makes no differ
 
 
 @dataclass(frozen=True, kw_only=True)
-class Section(Placed):
+class PlacedSection(Constraints):
     """Code or data that a link places along with the plan's own items."""
 
     name: str
@@ -77,17 +77,21 @@ class Translation:
             if memory.tile and positions.setdefault(memory.tile, name) != name:
                 raise Mistake(("memory", name, "tile"), f"{positions[memory.tile]} is there too")
 
-    def problem(self, sections: Sequence[Section], needed: int | None, stack_align: int) -> Problem:
+    def problem(
+        self, sections: Sequence[PlacedSection], needed: int | None, stack_align: int
+    ) -> PlacementProblem:
         rules = self.rules(sections, needed, stack_align)
         items = [item for _, _, item in rules]
-        return Problem(list(self.regions.values()), items, list(pairs(rules)), self.plan.path)
+        return PlacementProblem(
+            list(self.regions.values()), items, list(pairs(rules)), self.plan.path
+        )
 
     def rules(
-        self, sections: Sequence[Section], needed: int | None, stack_align: int
-    ) -> list[tuple[Key, Placed, Item]]:
+        self, sections: Sequence[PlacedSection], needed: int | None, stack_align: int
+    ) -> list[tuple[Key, Constraints, Item]]:
         if not self.memories:
             raise Mistake((), "there is no memory to place anything in", ["add [memory.NAME]"])
-        rules: list[tuple[Key, Placed, Item]] = [
+        rules: list[tuple[Key, Constraints, Item]] = [
             (("buffer", name), buffer, self.buffer_item(name, buffer))
             for name, buffer in self.plan.buffer.items()
         ]
@@ -109,7 +113,7 @@ class Translation:
         able = [name for name, each in holds.items() if each is None or writable & set(each)]
         return tuple(named or able) or (self.holding("code") if content == "rodata" else ())
 
-    def homes(self, key: Key, placed: Placed, content: str) -> tuple[str, ...]:
+    def homes(self, key: Key, placed: Constraints, content: str) -> tuple[str, ...]:
         """The names of the memories that the solver may choose among."""
         if placed.memory is not None:
             if placed.memory not in self.memories:
@@ -127,7 +131,7 @@ class Translation:
         return homes
 
     def banks(
-        self, key: Key, placed: Placed, homes: Sequence[str], section: str | None = None
+        self, key: Key, placed: Constraints, homes: Sequence[str], section: str | None = None
     ) -> Sequence[int] | None:
         banks = placed.banks
         if match := section and BANK_SECTION.fullmatch(section):
@@ -172,7 +176,7 @@ def item_of(
     name: str,
     size: int,
     align: int,
-    placed: Placed,
+    placed: Constraints,
     homes: Sequence[str],
     banks: Sequence[int] | None,
     live: tuple[int, int] | None = None,
@@ -180,7 +184,7 @@ def item_of(
     return Item(name, size, align, homes, placed.address, placed.min_address or 0, banks, live)
 
 
-def pairs(rules: list[tuple[Key, Placed, Item]]) -> Iterator[tuple[str, str]]:
+def pairs(rules: list[tuple[Key, Constraints, Item]]) -> Iterator[tuple[str, str]]:
     names = dict.fromkeys(item.name for _, _, item in rules)
     for key, placed, item in rules:
         for other in placed.apart_from:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fitlink.diagnostics import LinkError, error, suggest
-from fitlink.placement import Item, Layout
+from fitlink.placement import Item, Solution
 from fitlink.plan.model import Plan
 from fitlink.plan.translation import STACK, device_of, has_core
 
@@ -27,10 +27,10 @@ def choose_core(plan: Plan, core: str | None) -> str | None:
     return core or next(iter(cores), None)
 
 
-class View:
+class CoreView:
     """`core` is the name of the memory of the core that looks, or None if there are no tiles."""
 
-    def __init__(self, plan: Plan, layout: Layout, core: str | None) -> None:
+    def __init__(self, plan: Plan, layout: Solution, core: str | None) -> None:
         self.plan = plan
         self.layout = layout
         self.items = {item.name: item for item in layout.problem.items}

@@ -8,7 +8,7 @@ from fitlink.diagnostics import error, show
 from fitlink.passes.output.destinations import STANDARD_OUTPUT, map_path
 from fitlink.reports.listings import references
 from fitlink.reports.listings.map_file import map_text, memory_usage
-from fitlink.reports.readers.from_link import Survey
+from fitlink.reports.readers.from_link import LinkReport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,12 +26,12 @@ def deliver(
 ) -> None:
     options = inputs.options
     overflows = [each for each in diagnostics if each.code == "overflow" and "region" in each.facts]
-    survey = None
+    link_report = None
     if layout and (overflows or options.map or options.reports or options.print_memory_usage):
-        survey = Survey(layout, show(os.path.basename(options.output or b"a.out")))
-        survey.report.parts = outcome.parts
+        link_report = LinkReport(layout, show(os.path.basename(options.output or b"a.out")))
+        link_report.report.parts = outcome.parts
         for overflow in overflows:
-            _name_largest(overflow, survey.report)
+            _name_largest(overflow, link_report.report)
 
     def send(path: bytes, text: bytes | bytearray) -> None:
         if path == STANDARD_OUTPUT:
@@ -45,18 +45,18 @@ def deliver(
         send(options.why_extract, references.why_extract(inputs))
     table = references.cross_references(inputs) if options.cross_references else b""
     if destination := map_path(options):
-        text = map_text(inputs, survey)
+        text = map_text(inputs, link_report)
         text += table
         send(destination, text)
     elif table:
         send(STANDARD_OUTPUT, table)
-    if survey and options.print_memory_usage:
-        outcome.listing += memory_usage(survey.report)
+    if link_report and options.print_memory_usage:
+        outcome.listing += memory_usage(link_report.report)
     for path in options.reports:
-        if survey:
+        if link_report:
             from fitlink.reports.formats import render
 
-            send(path, render(survey.report, path))
+            send(path, render(link_report.report, path))
         elif not diagnostics:
             raise error("bad-option", "--report needs a final link, with addresses")
 

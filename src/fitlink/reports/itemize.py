@@ -17,7 +17,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.reports import item_kinds as kinds
-from cython.cimports.fitlink.reports.rows import RowRef, Rows, row_at
+from cython.cimports.fitlink.reports.rows import RowRef, RowTable, row_at
 
 NO_NAME = cython.declare(bytes, b"")
 
@@ -27,9 +27,9 @@ NO_NAME = cython.declare(bytes, b"")
 class Itemizer:
     """`inputs` and `symbols` must be sorted. Sections must be cut in order."""
 
-    inputs: Rows
-    symbols: Rows
-    items = cython.declare(Rows, visibility="readonly")
+    inputs: RowTable
+    symbols: RowTable
+    items = cython.declare(RowTable, visibility="readonly")
     section: Index
     is_table: cython.bint
     alignment: u64  # If no inputs are known: the most that padding can have been for.
@@ -37,10 +37,10 @@ class Itemizer:
     symbol: Index
     last_symbol: Index
 
-    def __init__(self, inputs: Rows, symbols: Rows) -> None:
+    def __init__(self, inputs: RowTable, symbols: RowTable) -> None:
         self.inputs = inputs
         self.symbols = symbols
-        self.items = Rows((inputs, symbols))
+        self.items = RowTable((inputs, symbols))
 
     def cut(self, section: Index, start: u64, end: u64, alignment: u64, is_table: bool) -> None:
         self.section, self.is_table, self.done = section, is_table, start

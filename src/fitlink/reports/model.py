@@ -10,7 +10,7 @@ from fitlink.diagnostics import demangle, show
 from fitlink.reports import item_kinds
 from fitlink.reports.itemize import Itemizer
 from fitlink.reports.memories import MemoryUsage, Section, flash_of, ram_of, region_memories
-from fitlink.reports.rows import Rows
+from fitlink.reports.rows import RowTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,8 +89,8 @@ class Report:
         sections: list[Section],
         regions: list[ReportRegion],
         owners: list[Owner],
-        inputs: Rows,
-        symbols: Rows,
+        inputs: RowTable,
+        symbols: RowTable,
     ) -> None:
         self.name = name
         self.sections = sections

@@ -18,7 +18,7 @@ cdef struct Row:
 ctypedef Row* RowRef
 
 @cython.final
-cdef class Rows:
+cdef class RowTable:
     cdef Arena arena
     cdef Vector vector
     cdef object source
@@ -28,7 +28,7 @@ cdef class Rows:
     cdef Words reorder(self, Words order, int key) except NULL
 
 
-cdef inline RowRef row_at(Rows rows, Index position) noexcept:
+cdef inline RowRef row_at(RowTable rows, Index position) noexcept:
     return <RowRef>rows.vector.data + position
 
 cdef inline u8 symbol_kind(u8 type, u64 size) noexcept:

@@ -23,7 +23,7 @@ from cython.cimports.fitlink.reports.rows import Row, RowRef, row_at
 KEY_COUNT = cython.declare(cython.int, 5)
 
 
-class Rows:
+class RowTable:
     def __init__(self, source: object = None) -> None:
         self.arena = Arena()
         self.vector: Vector

@@ -137,8 +137,9 @@ class Reachability:
         hidden = [
             f"{other} is not global"
             for file in self.program.files
-            for other in (file.functions if declared.kind == "function" else file.variables)
-            if other.entry.name == declared.entry.name and is_definition(other)
+            for other in file.table_entries()
+            if (other.kind, other.entry.name) == (declared.kind, declared.entry.name)
+            and is_definition(other)
         ]
         return Diagnostic(
             "undefined-symbol",

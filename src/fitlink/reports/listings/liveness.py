@@ -42,11 +42,8 @@ class Chains:
         section = symbol.section
         head = f"{self._name(symbol)} in {section.file}"
         if not section.live:
-            cause = (
-                "the script discards it"
-                if section.state & kinds.SCRIPT_DISCARDED
-                else "nothing uses it"
-            )
+            is_discarded = section.state & kinds.SCRIPT_DISCARDED
+            cause = "the script discards it" if is_discarded else "nothing uses it"
             yield f"{head} is not live: {cause}"
             return
         yield f"{head} is live"

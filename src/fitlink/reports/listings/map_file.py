@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.reports.model import Report
-    from fitlink.reports.readers.from_link import Survey
+    from fitlink.reports.readers.from_link import LinkReport
 
 DATA_KEYWORDS = {1: b"BYTE", 2: b"SHORT", 4: b"LONG", 8: b"QUAD"}
 MEMBER_WIDTH = 30
@@ -40,9 +40,9 @@ def _amount(size: int) -> str:
     return f" {size:10} B"
 
 
-def map_text(inputs: Inputs, survey: Survey | None) -> bytearray:
-    """A link that failed before its layout has no `survey`, and lists only the members."""
-    return MapWriter(inputs, survey).write() if survey else bytearray(_members(inputs))
+def map_text(inputs: Inputs, link_report: LinkReport | None) -> bytearray:
+    """A link that failed before its layout has no `link_report`, and lists only the members."""
+    return MapWriter(inputs, link_report).write() if link_report else bytearray(_members(inputs))
 
 
 def _members(inputs: Inputs) -> bytes:
@@ -57,16 +57,16 @@ def _members(inputs: Inputs) -> bytes:
 
 
 class MapWriter:
-    def __init__(self, inputs: Inputs, survey: Survey) -> None:
+    def __init__(self, inputs: Inputs, link_report: LinkReport) -> None:
         self.inputs = inputs
-        self.survey = survey
-        self.target = survey.layout.target
+        self.link_report = link_report
+        self.target = link_report.layout.target
         labels = [LINKER, *(file.label for file in inputs.graph.files[1:])]
         self.lines = MapLines(self.target.word_size, labels, speller(inputs.options))
 
     def write(self) -> bytearray:
         self.lines.add(_members(self.inputs))
-        if discarded := self.survey.gatherer.discarded():
+        if discarded := self.link_report.gatherer.discarded():
             self._line(b"\nDiscarded input sections\n")
             self.lines.list_inputs(discarded, range(len(discarded)))
         self._regions()
@@ -76,7 +76,7 @@ class MapWriter:
             if path in loaded:
                 self._line(b"LOAD " + path)
 
-        statements = self.survey.layout.script.statements
+        statements = self.link_report.layout.script.statements
         last = max((i for i, each in enumerate(statements) if _is_scripted(each)), default=-1)
         for position, statement in enumerate(statements):
             if isinstance(statement, OutputSection):
@@ -100,7 +100,7 @@ class MapWriter:
         address = self.lines.address
         self._line(b"\nMemory Configuration\n")
         self._line(b"Name             Origin             Length             Attributes")
-        for region in filter(None, (memory.region for memory in self.survey.report.regions)):
+        for region in filter(None, (memory.region for memory in self.link_report.report.regions)):
             columns = region.name.encode(), address(region.origin), address(region.length)
             self._line((b"%-16s %-18s %-18s " % columns + region.attributes.encode()).rstrip())
         self._line(b"*default*        %-18s %s" % (address(0), address((1 << 64) - 1)))
@@ -114,13 +114,13 @@ class MapWriter:
             lines.entry(section.name, section.address, section.size, rest)
         else:
             self._line(section.name)
-        lines.start_section(self.survey.symbols, section.number - 1, section.address)
+        lines.start_section(self.link_report.symbols, section.number - 1, section.address)
         for command in section.commands:
             if isinstance(command, Rule):
                 if command.selectors and not section.orphan:
                     self._line(b" " + render_rule(command).encode())
                 if section.present:
-                    lines.list_inputs(self.survey.inputs, self.survey.placed[command])
+                    lines.list_inputs(self.link_report.inputs, self.link_report.placed[command])
             elif isinstance(command, Data):
                 rest = b" %s %#x" % (DATA_KEYWORDS[command.size], command.result)
                 if not isinstance(command.value, int):

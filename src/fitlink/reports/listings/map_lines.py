@@ -12,7 +12,7 @@ from cython.cimports.fitlink.native.types import (
     to_bytes,
     u64,
 )
-from cython.cimports.fitlink.reports.rows import RowRef, Rows, row_at
+from cython.cimports.fitlink.reports.rows import RowRef, RowTable, row_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class MapLines:
     digits: u64  # Of an address.
     labels: list[bytes]
     spell: "Callable[[bytes], bytes]"
-    symbols: Rows
+    symbols: RowTable
     symbol: Index
     last_symbol: Index
 
@@ -57,7 +57,7 @@ class MapLines:
     def address(self, value: int) -> bytes:
         return b"0x%0*x" % (self.digits, value % (1 << 4 * int(self.digits)))
 
-    def start_section(self, symbols: Rows, section: Index, address: u64) -> None:
+    def start_section(self, symbols: RowTable, section: Index, address: u64) -> None:
         self.symbols, self.dot = symbols, address
         self.symbol, self.last_symbol = symbols.start_of(section), symbols.start_of(section + 1)
 
@@ -79,7 +79,7 @@ class MapLines:
         self.entry(b"", address, size, rest)
         self.dot = address + size
 
-    def list_inputs(self, inputs: Rows, positions: range) -> None:
+    def list_inputs(self, inputs: RowTable, positions: range) -> None:
         i: Index
         for i in positions:
             row = row_at(inputs, i)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 FILE_COLUMN = 50
+ROLES = {elf.SHN_UNDEF: "reference to", elf.SHN_COMMON: "common definition of"}
 
 
 def speller(options: Options) -> "Callable[[bytes], bytes]":
@@ -58,17 +59,15 @@ def cross_references(inputs: Inputs) -> bytes:
     users: dict[int, list[bytes]] = {}
     for number in range(len(labels) - 1, 0, -1):
         file = graph.objects + number
-        for i in range(file.view.first_global, file.view.symbol_count if file.relocatable else 0):
+        if not file.relocatable:
+            continue
+        for i in range(file.view.first_global, file.view.symbol_count):
             symbol = file.symbol_ids[i]
+            row = graph.symbols + symbol
             if symbol not in users:
-                row = graph.symbols + symbol
-                users[symbol] = (
-                    [labels[row.file]] if row.file and row.state > kinds.UNDEFINED else []
-                )
-            if (
-                graph.symbols[symbol].file != number
-                or graph.symbols[symbol].state == kinds.UNDEFINED
-            ):
+                is_defined = row.file != 0 and row.state > kinds.UNDEFINED
+                users[symbol] = [labels[row.file]] if is_defined else []
+            if row.file != number or row.state == kinds.UNDEFINED:
                 users[symbol].append(labels[number])
 
     spell = speller(inputs.options)
@@ -102,13 +101,7 @@ def trace_symbols(inputs: Inputs) -> list[str]:
         for i in range(file.view.first_global, file.view.symbol_count):
             if file.symbol_ids[i] in traced:
                 section = file.view.symbols[i].section
-                what = (
-                    "reference to"
-                    if section == elf.SHN_UNDEF
-                    else "common definition of"
-                    if section == elf.SHN_COMMON
-                    else "definition of"
-                )
+                what = ROLES.get(section, "definition of")
                 name = name_of(graph.symbols + file.symbol_ids[i])
                 lines.append(f"{graph.files[number]}: {what} {show(name)}")
     return lines

@@ -16,7 +16,7 @@ from fitlink.files import read_file, show_path
 from fitlink.reports.memories import ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
-from fitlink.reports.rows import Rows
+from fitlink.reports.rows import RowTable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -38,7 +38,7 @@ def size(file: Path | Buffer, *, map: Path | None = None, script: Path | None = 
             raise image.damaged(f"{section.name} runs past the end of the address space")
 
     regions: list[ReportRegion] = []
-    owners, inputs = [Owner()], Rows()
+    owners, inputs = [Owner()], RowTable()
     if map is not None:
         from fitlink.reports.readers.map_reader import MapReader
 

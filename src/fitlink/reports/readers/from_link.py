@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fitlink.passes.layout.addresses import Layout
 
 
-class Survey:
+class LinkReport:
     """A layout's report, and for the map, which of the input rows each rule placed."""
 
     def __init__(self, layout: Layout, name: str) -> None:

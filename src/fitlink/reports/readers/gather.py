@@ -19,20 +19,20 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.reports import item_kinds
-from cython.cimports.fitlink.reports.rows import Rows, symbol_kind
+from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
 
 
 @cython.final
 @cython.cclass
 class Gatherer:
     graph: Graph
-    inputs = cython.declare(Rows, visibility="readonly")
+    inputs = cython.declare(RowTable, visibility="readonly")
     next_merged: Indices  # For each section, the next one that was merged into the same holder.
     last_merged: Indices  # For each holder, the last section merged into it so far.
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.inputs = Rows(graph)
+        self.inputs = RowTable(graph)
         size: u64 = graph.section_count * cython.sizeof(Index)
         self.next_merged = cython.cast(Indices, self.inputs.arena.allocate(size))
         self.last_merged = cython.cast(Indices, self.inputs.arena.allocate(size))
@@ -87,10 +87,10 @@ class Gatherer:
         self.inputs.add(output, address, size, name, kind).owner = section.file
         return 0
 
-    def symbols(self, code_bit: u64) -> Rows:
+    def symbols(self, code_bit: u64) -> RowTable:
         """The symbols that inputs and the linker define in the output sections."""
         graph = self.graph
-        found = Rows(graph)
+        found = RowTable(graph)
         for number in range(1, graph.symbol_count):
             symbol = graph.symbols + number
             section = graph.sections + symbol.section
@@ -117,9 +117,9 @@ class Gatherer:
         found.sort()
         return found
 
-    def discarded(self) -> Rows:
+    def discarded(self) -> RowTable:
         """The input sections that garbage collection or /DISCARD/ dropped."""
-        found = Rows(self.graph)
+        found = RowTable(self.graph)
         for number in range(kinds.FIRST_SECTION, self.graph.section_count):
             section = self.graph.sections + number
             if section.file and not section.state & kinds.LIVE:

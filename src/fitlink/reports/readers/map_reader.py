@@ -10,7 +10,7 @@ from fitlink.files import split_encoding
 from fitlink.reports import item_kinds
 from fitlink.reports.memories import ReportRegion
 from fitlink.reports.model import LINKER, Owner, kind_of_move
-from fitlink.reports.rows import Rows
+from fitlink.reports.rows import RowTable
 
 if TYPE_CHECKING:
     from fitlink.reports.memories import Section
@@ -34,7 +34,7 @@ class MapReader:
     def __init__(self, text: bytes, path: str, sections: list[Section]) -> None:
         self.regions: list[ReportRegion] = []
         self.owners = [Owner()]
-        self.inputs = Rows()
+        self.inputs = RowTable()
         self.numbers = {LINKER: 0, b"<internal>": 0, b"": 0}
         self.unseen = {(each.name, each.address, each.size): i for i, each in enumerate(sections)}
         self.section: int | None = None

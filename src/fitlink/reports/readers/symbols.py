@@ -16,18 +16,18 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 from cython.cimports.fitlink.reports import item_kinds
-from cython.cimports.fitlink.reports.rows import Rows, symbol_kind
+from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
 
 from fitlink.elf.image import Image
 from fitlink.targets.cpus import cpu_of
 
 
-def read_symbols(image: Image) -> Rows:
+def read_symbols(image: Image) -> RowTable:
     """A row's section is its index in the file less one. A stripped file has its dynamic ones."""
     tables = {each.type: each for each in image.sections}
     table = tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM)
     if not table:
-        return Rows()
+        return RowTable()
     extension = tables.get(elf.SHT_SYMTAB_SHNDX)
     entries = _span(image.contents(table))
     names = _span(image.contents(image.linked_section(table)))
@@ -37,7 +37,7 @@ def read_symbols(image: Image) -> Rows:
     wide: cython.bint = image.word_size == 8
     width: u64 = 24 if wide else 16
 
-    found = Rows(image)
+    found = RowTable(image)
     for i in range(entries.size // width):
         entry = entries.data + i * width
         info: u8 = entry[4 if wide else 12]

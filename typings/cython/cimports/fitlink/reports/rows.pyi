@@ -4,7 +4,7 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index, Span
 
-from fitlink.reports.rows import Rows as Rows
+from fitlink.reports.rows import RowTable as RowTable
 
 class Row(Struct):
     address: int
@@ -18,5 +18,5 @@ class Row(Struct):
 
 RowRef: TypeAlias = Row
 
-def row_at(rows: Rows, position: Index) -> RowRef: ...
+def row_at(rows: RowTable, position: Index) -> RowRef: ...
 def symbol_kind(type: int, size: int) -> int: ...
