@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FAR = 1 << 20  # With no regions to go by, a gap of this size lies between two memories.
 NEAR = 64  # A gap that is smaller is always padding.
+UNWIND_TABLE = 0x7000_0001  # The section type that Arm and x86-64 give to theirs.
 TABLE_PREFIXES = (
     *(b".ARM.exidx", b".dynamic", b".dynstr", b".dynsym", b".eh_frame", b".gnu.hash"),
     *(b".gnu.version", b".got", b".hash", b".igot", b".interp", b".iplt", b".note.", b".plt"),
@@ -51,7 +52,7 @@ class Section:
         self.allocated = bool(flags & elf.SHF_ALLOC)
         self.stored = kind != elf.SHT_NOBITS
         self.copied = self.stored and load != address
-        self.is_table = kind == elf.SHT_ARM_EXIDX or name.startswith(TABLE_PREFIXES)
+        self.is_table = kind == UNWIND_TABLE or name.startswith(TABLE_PREFIXES)
         # Zeroed thread-local data exists only in each thread's copy.
         self.extent = size if self.allocated and (self.stored or not flags & elf.SHF_TLS) else 0
 
