@@ -38,7 +38,6 @@ from fitlink.stack.frames.values import (
 
 # A constant that an instruction adds is an offset if it is less than this, and never an address.
 LARGEST_OFFSET = 1 << 16
-MIRRORED: dict[op.Relation, op.Relation] = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class State:
@@ -298,7 +297,8 @@ class State:
         if is_upper_bound and isinstance(right, int) and right < LONGEST_RANGE:
             self.registers[str(operand)] = Biased(bias_of(left), right)
         if relation in (">", ">="):
-            relation, operand, left, right = MIRRORED[relation], other, right, left
+            relation = "<" if relation == ">" else "<="
+            operand, left, right = other, right, left
         if relation in ("<", "<=") and isinstance(right, int) and isinstance(operand, str):
             self.limit(operand, left, right + (relation == "<="))
         return True

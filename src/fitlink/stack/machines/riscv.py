@@ -72,7 +72,7 @@ def decode(code: bytes, address: int, word: int, zcmp: bool) -> Iterator[op.Inst
             moves = bits & 3 == 1 and bits >> 13 in (1, 5, 6, 7)
             path = lower_compressed(bits, here if moves else 0, word, zcmp)
         else:
-            path = lower(bits, here if bits & 0x7F in (AUIPC, BRANCH, JAL) else 0, word)
+            path = lower(bits, here if bits & 0x7F in (AUIPC, BRANCH, JAL) else 0)
         following = int.from_bytes(code[position + 4 : position + 8], "little")
         if bits & 0xFFF in (LUI | 2 << 7, AUIPC | 2 << 7) and following & 0xFFFFF == 0x10113:
             # `la sp, top`, whose second half must not be taken for a frame.
@@ -102,7 +102,7 @@ def transfer(link: int, target: Operand, through: int = 0) -> Operation:
 
 
 @lru_cache(maxsize=1 << 14)
-def lower(bits: int, pc: int, word: int) -> Path:
+def lower(bits: int, pc: int) -> Path:
     opcode, function = bits & 0x7F, bits >> 12 & 7
     target, left, right = NAMES[bits >> 7 & 31], source(bits >> 15 & 31), source(bits >> 20 & 31)
     immediate = signed(bits >> 20, 12)
