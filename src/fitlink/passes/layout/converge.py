@@ -35,7 +35,7 @@ def settle_layout(
     steps: dict[str, Callable[[], bool]] = {
         "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(graph, outputs),
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
-        "the set of thunks": _thunk_step(target, outputs),
+        "the set of thunks": _thunk_step(graph, target, outputs),
         "the size of the GOT": far_data.keep_far_loads_in_got,
         "the size of .relr.dyn": contents.dynamic_relocations.pack,
         **dict(extra_steps),
@@ -55,12 +55,12 @@ def settle_layout(
     raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
 
 
-def _thunk_step(target: Target, outputs: list[OutputSection]) -> Callable[[], bool]:
+def _thunk_step(graph: Graph, target: Target, outputs: list[OutputSection]) -> Callable[[], bool]:
     if not target.has_thunks:
         return lambda: False
     from fitlink.passes.layout.thunks import Thunks
 
-    return Thunks(target, outputs).add
+    return Thunks(graph, target, outputs).add
 
 
 def _assign(layout: Layout) -> Layout:

@@ -44,10 +44,10 @@ class Thunks:
     first_own: Index  # No section before this one is a thunk.
     landings: dict[tuple[int, int], int]
 
-    def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
+    def __init__(self, graph: Graph, target: Target, outputs: list[OutputSection]) -> None:
         self.target = target
         self.relocator = target.relocator
-        self.graph = target.graph
+        self.graph = graph
         self.bias = target.branch_bias
         self.outputs = outputs
         self.shapes = {}

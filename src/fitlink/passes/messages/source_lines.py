@@ -107,7 +107,9 @@ def _lines(data: bytes) -> Iterator[tuple[int, int, str]]:
     dwarf: Any = ELFFile(io.BytesIO(data)).get_dwarf_info(follow_links=False)
     for unit in dwarf.iter_CUs():
         program = dwarf.line_program_for_CU(unit)
-        rows = [entry.state for entry in program.get_entries() if entry.state] if program else []
+        if not program:
+            continue
+        rows = [entry.state for entry in program.get_entries() if entry.state]
         for row, following in itertools.pairwise(rows):
             if not row.end_sequence and row.address < following.address:
                 file = program["file_entry"][row.file - (program["version"] < 5)]
