@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MOST_ENTRIES = cython.declare(u64, 1 << 30)
-WANTED = cython.declare(u8, 1)  # The marks of an index's entries.
-WAS_DEFINED = cython.declare(u8, 2)  # As the search began.
+WANTED = cython.declare(u8, 1)  # On an entry of the index: the link needs its name.
+WAS_DEFINED = cython.declare(u8, 2)  # Its name was already defined when the search began.
 SLIM_MARKER = b"__gnu_lto_slim"  # All that the symbol table of gcc's bytecode has.
 
 
@@ -214,7 +214,7 @@ class LazyArchive:
         return 0
 
     def make_directory(self) -> None:
-        """Stand in for `ranlib`."""
+        """Make the index that an archive lacks, as `ranlib` would."""
         entries = [
             (name, member.header)
             for member in self.archive.members()

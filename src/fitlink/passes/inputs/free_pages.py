@@ -1,4 +1,7 @@
-"""Giving back mapped input that has served its purpose. To read it again is only slower."""
+"""Releasing pages of mapped inputs that the link has finished with, to lower its peak memory.
+
+That is always safe: a page that is read again is faulted in from the file.
+"""
 
 import cython
 from cython.cimports.fitlink.elf.view import ElfSymbol, Header
@@ -11,14 +14,14 @@ SMALLEST_LINK = 32 << 20  # Below this, the time that it takes matters more than
 
 
 def keep_small_inputs(graph: Graph, size: int) -> None:
-    """Call this before the parse. No pass gives back what it does not know to be mapped."""
+    """Before the parse, mark a small link's inputs as unmapped, so that no pass releases them."""
     count: Index = len(graph.files) if size < SMALLEST_LINK else 0
     for number in range(count):
         graph.objects[number].mapped = False
 
 
 def release_tables(graph: Graph) -> None:
-    """Section headers, their names and symbols are a quarter of an object compiled from C++."""
+    """Release section headers, their names and symbols: a quarter of a C++ object."""
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number

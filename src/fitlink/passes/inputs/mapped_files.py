@@ -203,7 +203,7 @@ def _copy(graph: Graph, descriptor: cython.int, source: Source) -> None:
 
 
 def _read_stream(graph: Graph, descriptor: int, path: bytes) -> Source:
-    """A pipe, or /dev/null, which build tools give as an empty script."""
+    """Read a pipe, or /dev/null, which build tools give as an empty script."""
     posix.set_blocking(descriptor, True)
     with open(descriptor, "rb", closefd=False) as file:
         data = file.read(LARGEST_READ + 1)

@@ -7,22 +7,22 @@ from fitlink.native.types cimport Bytes, Index, Span, u64
 from fitlink.passes.inputs.name_hashes cimport Directory, Names, NamesRef
 from fitlink.passes.inputs.mapped_files cimport Source
 
-cdef struct Report:
+cdef struct HashedFile:
     Bytes subject       # where the object, or the text of the index, begins
     Names names
     bint used
 
-ctypedef Report* ReportRef
+ctypedef HashedFile* HashedFileRef
 
-# One file to read ahead in. The loader writes `reached`, and the read-ahead thread the reports.
+# One file to read ahead in. The loader writes `reached`, and the read-ahead thread the results.
 cdef struct Request:
     Span image
     bint mapped
     Directory directory     # if it is an archive
     Request* next
     Bytes reached           # what lies up to here is not wanted any more
-    ReportRef reports       # in order of subject
-    Index report_count
+    HashedFileRef results       # in order of subject
+    Index result_count
 
 ctypedef Request* RequestRef
 

@@ -32,15 +32,20 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import (
     measure_symbols,
     position_of,
 )
-from cython.cimports.fitlink.passes.inputs.read_ahead import Report, ReportRef, Request, RequestRef
+from cython.cimports.fitlink.passes.inputs.read_ahead import (
+    HashedFile,
+    HashedFileRef,
+    Request,
+    RequestRef,
+)
 
 from fitlink.diagnostics import LinkError
 from fitlink.elf.archive import HEADER_SIZE
 from fitlink.native.threads import start_thread
 from fitlink.passes.inputs.free_pages import SMALLEST_LINK
 
-WORTH_A_THREAD = cython.declare(u64, 10_000)  # Names.
-BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # A guess, for an object.
+WORTH_A_THREAD = cython.declare(u64, 10_000)  # Fewer names than this start no thread.
+BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # To guess an object's names from its size.
 WORTH_RELEASING = cython.declare(u64, 96 << 10)
 MEMBER_START = cython.declare(u64, HEADER_SIZE)
 
@@ -49,7 +54,7 @@ class ReadAhead:
     def __init__(self, graph: Graph, may_start: cython.bint) -> None:
         self.graph = graph  # It keeps the inputs mapped.
         self.arena = Arena()
-        self.requests: dict[int, int] = {}  # Their addresses, by those of their files.
+        self.requests: dict[int, int] = {}  # Each one's address, by that of its file's bytes.
         self.first = cython.cast(RequestRef, self.arena.allocate(cython.sizeof(Request)))
         self.last = self.current = self.first
         self.waiting: object
@@ -84,11 +89,11 @@ class ReadAhead:
         return 0
 
     def expect_names(self) -> None:
-        """Size the tables for the archives so far, rather than step by step."""
+        """Grow the symbol table once, for all the archives that have been requested."""
         self.graph.expect_names(self.listed_count)
 
     def stop(self) -> None:
-        """End the thread, and free its reports."""
+        """End the thread, and free its results."""
         self.stopped = True
         self.requests.clear()
         if self.busy is not None:
@@ -103,13 +108,13 @@ class ReadAhead:
         request = self.first
         while request:
             start: Bytes = cython.NULL
-            for i in range(request.report_count if request.mapped else 0):
-                report = request.reports + i
-                if not report.used and report.subject != request.directory.text.data:
-                    start = start if start else report.subject
+            for i in range(request.result_count if request.mapped else 0):
+                result = request.results + i
+                if not result.used and result.subject != request.directory.text.data:
+                    start = start if start else result.subject
                 elif start:
-                    if report.subject - start >= WORTH_RELEASING:
-                        release_pages(start, report.subject - start)
+                    if result.subject - start >= WORTH_RELEASING:
+                        release_pages(start, result.subject - start)
                     start = cython.NULL
             request = request.next
         return 0
@@ -119,19 +124,19 @@ class ReadAhead:
         return cython.cast(RequestRef, address)
 
     def names_at(self, source: Source, subject: Bytes) -> NamesRef:
-        """The names there, or NULL if the caller is to measure them."""
+        """The hashed names of this object or index, or NULL if they are not ready."""
         request = self.request_for(source)
         if not request:
             return cython.cast(NamesRef, cython.NULL)
         low: Index = 0
-        high: Index = atomic_add(cython.address(request.report_count), 0)
+        high: Index = atomic_add(cython.address(request.result_count), 0)
         while low < high:
             middle = (low + high) // 2
-            if request.reports[middle].subject == subject:
-                request.reports[middle].used = True
-                names: NamesRef = cython.address(request.reports[middle].names)
+            if request.results[middle].subject == subject:
+                request.results[middle].used = True
+                names: NamesRef = cython.address(request.results[middle].names)
                 return names
-            if request.reports[middle].subject < subject:
+            if request.results[middle].subject < subject:
                 low = middle + 1
             else:
                 high = middle
@@ -162,13 +167,15 @@ class ReadAhead:
         most: u64 = 2
         for entry in range(1, directory.count):
             most += position_of(directory, entry - 1) != position_of(directory, entry)
-        request.reports = cython.cast(ReportRef, self.arena.allocate(most * cython.sizeof(Report)))
+        request.results = cython.cast(
+            HashedFileRef, self.arena.allocate(most * cython.sizeof(HashedFile))
+        )
         if not directory.positions:
             return self.read_object(request, 0, request.image.size)
         if request.reached < directory.text.data:
-            report = _start_report(self.arena, request, directory.text.data, directory.count)
-            if measure_directory(directory, cython.address(report.names)):
-                atomic_add(cython.address(request.report_count), 1)
+            result = _start_result(self.arena, request, directory.text.data, directory.count)
+            if measure_directory(directory, cython.address(result.names)):
+                atomic_add(cython.address(request.result_count), 1)
         # A member is taken to run up to the next. The loader checks its true size.
         start: u64 = 0
         lowest: u64 = directory.text.data - request.image.data
@@ -188,17 +195,17 @@ class ReadAhead:
         view.label = self.no_label
         view.image = Span(start, end - offset)
         open_view(self.arena, cython.address(view))
-        report = _start_report(self.arena, request, start, view.symbol_count - view.first_global)
-        measure_symbols(cython.address(view), view.first_global, cython.address(report.names))
-        atomic_add(cython.address(request.report_count), 1)
+        result = _start_result(self.arena, request, start, view.symbol_count - view.first_global)
+        measure_symbols(cython.address(view), view.first_global, cython.address(result.names))
+        atomic_add(cython.address(request.result_count), 1)
         return 0
 
 
 @cython.cfunc
 @cython.nogil
-def _start_report(arena: Arena, request: RequestRef, subject: Bytes, count: u64) -> ReportRef:
-    """The loader sees it once `report_count` includes it."""
-    report = request.reports + request.report_count
-    report.subject = subject
-    report.names.rows = cython.cast(NameRef, arena.allocate(count * cython.sizeof(Name)))
-    return report
+def _start_result(arena: Arena, request: RequestRef, subject: Bytes, count: u64) -> HashedFileRef:
+    """Make room for a file's names. The loader sees them once `result_count` includes them."""
+    result = request.results + request.result_count
+    result.subject = subject
+    result.names.rows = cython.cast(NameRef, arena.allocate(count * cython.sizeof(Name)))
+    return result

@@ -247,7 +247,7 @@ class Resolver:
             self.duplicates.append((symbol, file, section, entry.value))
 
     def settle(self, discarded_winner: cython.bint) -> bool:
-        """Choose again, without the COMDAT groups that lost. Return whether anything was open."""
+        """Choose again without the COMDAT groups that lost. Return whether any was redone."""
         if not self.contested and not discarded_winner:
             return False
         graph = self.graph
@@ -318,7 +318,7 @@ def _likely_symbol(graph: Graph, name: NameRef) -> SymbolRef:
 @cython.inline
 @cython.exceptval(check=False)
 def _fetch_both(graph: Graph, name: NameRef) -> cython.void:
-    """Both ends of the two texts that will be compared, if the name is known."""
+    """Prefetch both ends of a name and of the known name that it will be compared with."""
     known = _likely_symbol(graph, name)
     if known != graph.symbols:
         prefetch(known.name)

@@ -7,12 +7,12 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import Directory, Names
 
 from fitlink.passes.inputs.read_ahead import ReadAhead as ReadAhead
 
-class Report(Struct):
+class HashedFile(Struct):
     subject: Bytes
     names: Names
     used: int
 
-ReportRef: TypeAlias = Report
+HashedFileRef: TypeAlias = HashedFile
 
 class Request(Struct):
     image: Span
@@ -20,7 +20,7 @@ class Request(Struct):
     directory: Directory
     next: Request
     reached: Bytes
-    reports: ReportRef
-    report_count: Index
+    results: HashedFileRef
+    result_count: Index
 
 RequestRef: TypeAlias = Request
