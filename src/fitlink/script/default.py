@@ -49,7 +49,7 @@ def bounded(name: bytes, stem: bytes, *commands: Command) -> OutputSection:
 
 
 def default_layout(
-    options: Options, base: int, extras: Mapping[str, list[Statement]]
+    options: Options, base: int, extras: Mapping[str, list[Statement]], has_rel_tables: bool = False
 ) -> list[Statement]:
     """`extras` holds the target's own statements for the places named below."""
     start = ("SEGMENT_START", b"text-segment", 0 if options.position_independent else base)
@@ -58,7 +58,7 @@ def default_layout(
     return [
         provide(b"__executable_start", start),
         Assignment(DOT, ("+", start, ("SIZEOF_HEADERS",))),
-        *_loader_tables(),
+        *_loader_tables(b"rel" if has_rel_tables else b"rela"),
         *code_boundary,
         *_code(),
         *code_boundary,
@@ -100,12 +100,12 @@ def _marker(options: Options, name: bytes) -> list[Assignment]:
 
 
 @cython.cfunc
-def _loader_tables() -> list[Statement]:
+def _loader_tables(rel: bytes) -> list[Statement]:
     # Other notes are orphans, which follow .interp in falling alignment and so share segments.
     names = b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
-        .gnu.version .gnu.version_d .gnu.version_r .rela.dyn .relr.dyn"""
-    indirect = bounded(b".rela.plt", b"rela_iplt", take(b".rela.iplt"))
-    indirect.commands.insert(0, take(b".rela.plt"))
+        .gnu.version .gnu.version_d .gnu.version_r .%s.dyn .relr.dyn""" % rel
+    indirect = bounded(b".%s.plt" % rel, b"%s_iplt" % rel, take(b".%s.iplt" % rel))
+    indirect.commands.insert(0, take(b".%s.plt" % rel))
     return [*map(section, names.split()), indirect]
 
 

@@ -35,6 +35,11 @@ KEYWORD_FLAGS = {
     "nodump": elf.DF_1_NODUMP,
     "origin": elf.DF_1_ORIGIN,
 }
+# The tags for a table's address, its size, the size of a row, and its count of relative rows.
+RELOCATION_TAGS = {
+    elf.SHT_REL: (elf.DT_REL, elf.DT_RELSZ, elf.DT_RELENT, elf.DT_RELCOUNT),
+    elf.SHT_RELA: (elf.DT_RELA, elf.DT_RELASZ, elf.DT_RELAENT, elf.DT_RELACOUNT),
+}
 ARRAYS = {
     b".preinit_array": (elf.DT_PREINIT_ARRAY, elf.DT_PREINIT_ARRAYSZ),
     b".init_array": (elf.DT_INIT_ARRAY, elf.DT_INIT_ARRAYSZ),
@@ -200,6 +205,8 @@ class Dynamic:
 
     def _table_tags(self, relative_count: int) -> Iterator[tuple[int, int]]:
         tables, word = self.tables, self.target.word_size
+        rows = tables.dynamic_relocations
+        start, size, row_size, count = RELOCATION_TAGS[rows.type]
         described: list[tuple[SectionHandle, int, dict[int, int]]] = [
             (tables.hash, elf.DT_HASH, {}),
             (tables.gnu_hash, elf.DT_GNU_HASH, {}),
@@ -209,17 +216,9 @@ class Dynamic:
             (
                 tables.plt_relocations,
                 elf.DT_JMPREL,
-                {elf.DT_PLTRELSZ: tables.plt_relocations.size, elf.DT_PLTREL: elf.DT_RELA},
+                {elf.DT_PLTRELSZ: tables.plt_relocations.size, elf.DT_PLTREL: start},
             ),
-            (
-                tables.dynamic_relocations,
-                elf.DT_RELA,
-                {
-                    elf.DT_RELASZ: tables.dynamic_relocations.size,
-                    elf.DT_RELAENT: 3 * word,
-                    elf.DT_RELACOUNT: relative_count,
-                },
-            ),
+            (rows, start, {size: rows.size, row_size: rows.entry_size, count: relative_count}),
             (
                 tables.packed_relocations,
                 elf.DT_RELR,

@@ -1,5 +1,8 @@
 """The tables of dynamic relocations: .rela.dyn, .rela.plt and the packed .relr.dyn.
 
+If the CPU has REL tables, the first two are .rel.dyn and .rel.plt, and each addend is in the word
+that is relocated.
+
 Relative ones come first, so that the dynamic linker can do them in a loop of their own. Those
 against an IFUNC come last: it calls the resolver, whose own GOT slots must be filled by then.
 """
@@ -35,6 +38,7 @@ class DynamicRelocationTables(Task):
     ifunc_starts: Indices
     relative_count = cython.declare(Index, visibility="readonly")
     other_count: Index
+    row_size: u64
     contents: Bytes
 
     def __init__(
@@ -45,6 +49,8 @@ class DynamicRelocationTables(Task):
         self.slots = slots
         self.tables = tables
         self.packing = packing
+        self.row_size = tables.dynamic_relocations.entry_size
+        self.relocator.has_rel_tables = target.has_rel_tables
         self.file_count = len(self.graph.files)
         arena = self.graph.arena
         self.types = cython.cast(Indices, arena.allocate(kinds.DYN_KINDS * cython.sizeof(Index)))
@@ -110,9 +116,8 @@ class DynamicRelocationTables(Task):
                 else:
                     other += 1
         self.relative_count, self.other_count = relative, other
-        row_size = 3 * self.relocator.word_size
-        self.tables.dynamic_relocations.reserve((relative + other + ifuncs) * row_size)
-        self._plt_table().reserve(self.slots.plt_relocations.count * row_size)
+        self.tables.dynamic_relocations.reserve((relative + other + ifuncs) * self.row_size)
+        self._plt_table().reserve(self.slots.plt_relocations.count * self.row_size)
         if packed and not self.tables.packed_relocations.size:
             self.tables.packed_relocations.reserve(self.relocator.word_size)
 
@@ -221,13 +226,16 @@ class DynamicRelocationTables(Task):
         )
         index: u64 = entries_of(self.graph, symbol).dynamic if named else 0
         address: u64 = address_in(self.graph, dynamic_relocation.section, dynamic_relocation.offset)
-        addend = link_time_value(self.relocator, dynamic_relocation)
-        row = self.contents + 3 * self.relocator.word_size * position
+        row = self.contents + self.row_size * position
         if self.relocator.word_size == 8:
             write64(row, address)
             write64(row + 8, index << 32 | self.types[dynamic_relocation.kind])
-            write64(row + 16, addend)
         else:
             write32(row, address)
             write32(row + 4, index << 8 | self.types[dynamic_relocation.kind])
-            write32(row + 8, addend)
+        if not self.relocator.has_rel_tables:
+            addend = link_time_value(self.relocator, dynamic_relocation)
+            if self.relocator.word_size == 8:
+                write64(row + 16, addend)
+            else:
+                write32(row + 8, addend)

@@ -257,7 +257,9 @@ class GotPltTables:
         for i in range(self.plt_relocations.count):
             word = cython.cast(DynamicRelocationRef, self.plt_relocations.data) + i
             unbound: u64 = graph.sections[relocator.plt].address
-            if lazy_offset is not None:
+            if relocator.has_rel_tables and word.kind == kinds.DYN_INDIRECT:
+                unbound = link_time_value(relocator, word)  # The resolver, which is the addend.
+            elif lazy_offset is not None:
                 unbound = plt_address(relocator, graph.symbols + word.symbol) + cython.cast(
                     u64, lazy_offset
                 )

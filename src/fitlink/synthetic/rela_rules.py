@@ -57,8 +57,9 @@ class RelaParts:
         for number in self.dynamic_relocations.relocated_sections() if self.globs else ():
             counts[number] = counts.get(number, 0) + 1
         names = {number: SectionHandle(self.graph, number).name for number in counts}
+        prefix = whole.name.removesuffix(b".dyn")
         runs = {
-            name: self._run_for(b".rela" + NAMES.get(name, name)) for name in set(names.values())
+            name: self._run_for(prefix + NAMES.get(name, name)) for name in set(names.values())
         }
         used, usual = set(runs.values()) - {-1}, self._run_for(whole.name)
         if used <= {usual} and not self.parts:

@@ -21,7 +21,12 @@ class SyntheticSections:
     def __init__(self, graph: Graph, target: Target) -> None:
         word = target.word_size
         fixed, writable = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
-        bits, row = elf.SHT_PROGBITS, 3 * word
+        bits = elf.SHT_PROGBITS
+        rel, kind, row = (
+            (b".rel", elf.SHT_REL, 2 * word)
+            if target.has_rel_tables
+            else (b".rela", elf.SHT_RELA, 3 * word)
+        )
         self.interpreter = add_section(graph, b".interp", bits, fixed)
         self.properties = add_section(graph, b".note.gnu.property", elf.SHT_NOTE, fixed, word)
         self.build_id = add_section(graph, b".note.gnu.build-id", elf.SHT_NOTE, fixed, 4)
@@ -40,10 +45,10 @@ class SyntheticSections:
         self.versions_needed = add_section(
             graph, b".gnu.version_r", elf.SHT_GNU_VERNEED, fixed, word
         )
-        self.dynamic_relocations = add_section(graph, b".rela.dyn", elf.SHT_RELA, fixed, word, row)
+        self.dynamic_relocations = add_section(graph, rel + b".dyn", kind, fixed, word, row)
         self.packed_relocations = add_section(graph, b".relr.dyn", elf.SHT_RELR, fixed, word, word)
-        self.plt_relocations = add_section(graph, b".rela.plt", elf.SHT_RELA, fixed, word, row)
-        self.static_relocations = add_section(graph, b".rela.iplt", elf.SHT_RELA, fixed, word, row)
+        self.plt_relocations = add_section(graph, rel + b".plt", kind, fixed, word, row)
+        self.static_relocations = add_section(graph, rel + b".iplt", kind, fixed, word, row)
         self.plt = add_section(graph, b".plt", bits, fixed | elf.SHF_EXECINSTR, 16)
         self.plt_tail = add_section(graph, b".plt", bits, fixed | elf.SHF_EXECINSTR, 16)
         self.plt_records = add_section(graph, b".eh_frame", bits, fixed, 4)

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 
 LARGEST_FILE = 1 << 40
+PLT_TABLES = ((elf.SHT_REL, b".rel.plt"), (elf.SHT_RELA, b".rela.plt"))
 # The section that sh_link names, for each type that has one.
 LINKS = {
     elf.SHT_DYNAMIC: b".dynstr",
@@ -50,6 +51,7 @@ LINKS = {
     elf.SHT_GNU_VERNEED: b".dynstr",
     elf.SHT_GNU_VERSYM: b".dynsym",
     elf.SHT_HASH: b".dynsym",
+    elf.SHT_REL: b".dynsym",
     elf.SHT_RELA: b".dynsym",
     elf.SHT_SYMTAB: b".strtab",
     elf.SHT_SYMTAB_SHNDX: b".symtab",
@@ -192,7 +194,7 @@ class OutputFile:
         link = indexes.get(LINKS.get(section.type, b""), 0)
         if section.flags & elf.SHF_LINK_ORDER:
             link = entries.index_for(SectionHandle(self.graph, section.first_input).parent)
-        is_plt_table = section.type == elf.SHT_RELA and section.name == b".rela.plt"
+        is_plt_table = (section.type, section.name) in PLT_TABLES
         if is_plt_table and b".got.plt" in indexes:
             link = link or indexes.get(b".symtab", 0)
             return section.flags | elf.SHF_INFO_LINK, link, indexes[b".got.plt"]

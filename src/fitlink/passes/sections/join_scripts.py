@@ -16,7 +16,7 @@ START = -1  # The position before the first statement.
 
 
 def default_statements(options: Options, target: Target) -> list[Statement]:
-    return default_layout(options, target.image_base, target.layout_extras())
+    return default_layout(options, target.image_base, target.layout_extras(), target.has_rel_tables)
 
 
 def join_scripts(script: Script, options: Options, target: Target) -> list[OutputSection]:

@@ -48,6 +48,7 @@ DEFAULT_OUTPUTS = {
     b"LARGE_COMMON": b".lbss",
     b".tcommon": b".tbss",
     b".dynbss": b".bss",
+    b".rel.iplt": b".rel.plt",
     b".rela.iplt": b".rela.plt",
 }
 
