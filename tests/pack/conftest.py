@@ -5,6 +5,7 @@ from unicorn import riscv_const as riscv
 
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
+from fitlink.targets.cpus import ArmCpu
 
 RETURN = 0x1000
 STACK = 0x8000
@@ -13,7 +14,7 @@ STACK = 0x8000
 def call(data, argument=0):
     """Load a firmware image into Unicorn, call its entry point, and return the result."""
     image = Image(data)
-    if image.machine == elf.EM_ARM:
+    if image.machine == ArmCpu.machine:
         cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         value, stack, link = arm.UC_ARM_REG_R0, arm.UC_ARM_REG_SP, arm.UC_ARM_REG_LR
     else:

@@ -13,6 +13,7 @@ from fitlink import LinkError
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.pack import Module, Target, build, building, load, register_builder, save
+from fitlink.targets.cpus import AmdgpuCpu
 
 HOST = "#include <math.h>\ndouble side(double area) { return cbrt(area); }"
 FIRMWARE = """
@@ -43,7 +44,7 @@ def test_a_host_module_carries_firmware_and_a_kernel(call_firmware):
     firmware, kernel = root.imports
     assert call_firmware(firmware.payload, 60) == 14
     code = Image(kernel.payload)
-    assert (code.machine, code.type) == (elf.EM_AMDGPU, elf.ET_DYN)
+    assert (code.machine, code.type) == (AmdgpuCpu.machine, elf.ET_DYN)
     assert b"scale.kd" in {symbol.name for symbol in code.read_symbols(code.section(b".dynsym"))}
 
 

@@ -18,6 +18,7 @@ from fitlink.elf import object_writer as writer
 from fitlink.elf.image import Image
 from fitlink.pack import embed
 from fitlink.pack.machines import machine_named
+from fitlink.targets.cpus import X86_64Cpu
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 DUMP = """
@@ -87,7 +88,7 @@ def test_a_blob_above_the_threshold_is_marked_large(form, monkeypatch):
         embed(b"x" * size, f"blob.{form}", symbol="blob")
         assert seen_by_a_program(form) == b"x" * size
         section = Image.open("blob.o").section(b".lrodata")
-        assert bool(section and section.flags & elf.SHF_X86_64_LARGE) == large
+        assert bool(section and section.flags & X86_64Cpu.large_flag) == large
 
 
 def sparse(name, size):

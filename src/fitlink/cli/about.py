@@ -12,6 +12,7 @@ from fitlink.model.statements import Script
 from fitlink.passes.inputs.effective_options import effective_options
 from fitlink.passes.sections.join_scripts import default_statements
 from fitlink.script.render import render_sections
+from fitlink.targets import cpus
 
 if TYPE_CHECKING:
     from fitlink.model.options import Options
@@ -57,15 +58,15 @@ def help_text() -> str:
                 else [head, " " * HELP_COLUMN + meaning]
             )
     # libtool looks for the first of these lines.
-    formats = " ".join(name for _, _, name, _ in targets.TARGETS.values())
+    formats = " ".join(cpu.format for cpu in cpus.CPUS.values())
     lines += ["", f"fitlink: supported targets: {formats} binary ihex srec"]
-    lines.append(f"fitlink: supported emulations: {show(b' '.join(targets.EMULATIONS))}")
+    lines.append(f"fitlink: supported emulations: {show(b' '.join(cpus.EMULATIONS))}")
     return "\n".join(lines)
 
 
 def default_script(options: Options) -> str:
     """Build tools cut the script out from between the two rules."""
-    machine = targets.EMULATIONS.get(options.emulation or b"", targets.DEFAULT)
+    machine = cpus.EMULATIONS.get(options.emulation or b"", cpus.DEFAULT)
     graph = Graph()
     options = effective_options(options, Script(), machine, graph)
     target = targets.target_class(*machine)(graph, options)

@@ -57,7 +57,7 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
     gather_members(graph, rules)
     outcome.add(report_orphans(graph, {b"": rest.members}, options))
     placeholders = add_placeholders(graph, script, declarations, rest.members)
-    place_by_name(graph, script, named.members, options)
+    place_by_name(graph, script, named.members, target.cpu, options)
     sort_members(graph, script, options, target.word_size)
     target.keep_alignments(script.outputs())
     outputs = number_outputs(graph, script)

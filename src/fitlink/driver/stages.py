@@ -30,6 +30,7 @@ from fitlink.synthetic.contents import TableContents
 from fitlink.synthetic.eh_frame import EhFrame
 from fitlink.synthetic.notes import merge_properties, properties_note
 from fitlink.synthetic.sections import SyntheticSections
+from fitlink.targets import cpus
 from fitlink.targets.symbol_addresses import tabulate_addresses
 
 TYPE_CHECKING = False
@@ -102,9 +103,9 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
         outcome.add(_explainer(inputs, target).definitions(resolver.duplicates, clashes))
 
     # Check that the objects can work together, and merge what they say of themselves.
-    properties = merge_properties(inputs.objects, target.machine, target.word_size)
+    properties = merge_properties(inputs.objects, target.cpu)
     target.inspect(inputs.objects, properties)
-    tables.properties.contents = properties_note(properties, target.machine, target.word_size)
+    tables.properties.contents = properties_note(properties, target.cpu)
     tables.attributes.contents = target.attributes
     outcome.finished("parse")
     return Resolved(inputs, target, tables, special)
@@ -126,7 +127,7 @@ def select(
     outcome.finished("match")
 
     # What is exported is a root of garbage collection, as is what scripts and options name.
-    declarations = Declarations(graph, options, script, target.code_bit)
+    declarations = Declarations(graph, options, script, target.cpu.code_bit)
     selected = Selected(rules, declarations, EhFrame(target, tables, resolved.special.sframes))
     if is_final:
         define_table_symbols(graph, options, target, tables)
@@ -148,7 +149,7 @@ def select(
     if options.why_live:
         from fitlink.reports.listings.liveness import why_live
 
-        outcome.listing += why_live(inputs, keepers, target.code_bit)
+        outcome.listing += why_live(inputs, keepers, target.cpu.code_bit)
     if is_final:
         declarations.end_collection()
         selected.eh_frame.drop_unread(script)
@@ -165,7 +166,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
 
     orphans = gather_members(graph, selected.rules)
     outcome.add(report_orphans(graph, orphans, options))
-    place_orphans(script, orphans, options)
+    place_orphans(script, orphans, target.cpu, options)
     sort_members(graph, script, options, target.word_size)
     outputs = number_outputs(graph, script)
     bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic)
@@ -252,7 +253,7 @@ def make_target(inputs: Inputs) -> Target:
     target.check_flags()
     target.relocator.dynamic = options.position_independent or bool(inputs.libraries.needed)
     if target.relocator.dynamic and not target.load_types:
-        machine = targets.describe(*inputs.machine)
+        machine = cpus.describe(*inputs.machine)
         raise error("unsupported", f"fitlink links only statically for {machine}")
     return target
 

@@ -12,11 +12,11 @@ from __future__ import annotations
 from fitlink.diagnostics import LinkError, error
 from fitlink.driver.image import link_image
 from fitlink.driver.stages import arrange, emit, place, resolve
-from fitlink.elf import constants as elf
 from fitlink.model.handles import find_symbol
 from fitlink.model.outcome import Outcome
 from fitlink.model.statements import Assignment, flatten
 from fitlink.passes.output.sink import Sink
+from fitlink.targets.cpus import CPUS, Cpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 STACK_NEEDED = b"__stack_needed"
 MOST_TRIALS = 8
-FIRMWARE_MACHINES = (elf.EM_ARM, elf.EM_RISCV)
 # The analysis reads an ELF file with all its symbols, and a trial must leave no file behind.
 TRIAL_OPTIONS = {
     "output": None,
@@ -99,8 +98,9 @@ def link_and_measure(inputs: Inputs, outcome: Outcome, plan: Plan | None = None)
 class Trials:
     def __init__(self, first: Inputs, outcome: Outcome, sizing: Sizing) -> None:
         self.first, self.options, self.outcome, self.sizing = first, first.options, outcome, sizing
-        # They are all that shows the calls of AI Engine code.
-        self.needs_relocations = first.machine is not None and first.machine[0] == elf.EM_AIE
+        self.cpu = CPUS[first.machine] if first.machine else Cpu()
+        # With no decoder, only relocations show the calls.
+        self.needs_relocations = self.cpu.frames_are_recorded
 
     def settle(self) -> None:
         for _ in range(MOST_TRIALS):
@@ -141,9 +141,10 @@ class Trials:
     def review_stack(self, *, is_reserved: bool) -> None:
         """After the real link: report on the stack, and check one that nothing has measured."""
         options, outcome = self.options, self.outcome
-        machine = self.first.machine[0] if self.first.machine and not options.shared else None
-        checks = machine in FIRMWARE_MACHINES and options.stack_check and not is_reserved
-        reports = options.reports and (is_reserved or machine in (*FIRMWARE_MACHINES, elf.EM_AIE))
+        is_firmware = self.cpu.runs_firmware and not options.shared
+        is_recorded = self.cpu.frames_are_recorded and not options.shared
+        checks = is_firmware and options.stack_check and not is_reserved
+        reports = options.reports and (is_reserved or is_firmware or is_recorded)
         if not checks and not reports:
             return
         image = self.finished_image()

@@ -1,7 +1,8 @@
 """The dynamic tags and flags that an input library may have (gABI, "Dynamic Section").
 
 A link acts on those in `READ`. The others tell the loader how to map, relocate or start that one
-library, and so ask nothing of the files that use it. Any value that is not here is refused.
+library, and so ask nothing of the files that use it. A value that is neither here nor in the CPU's
+record is refused.
 """
 
 from fitlink.elf import constants as elf
@@ -23,16 +24,6 @@ FOR_THE_LOADER = {
     *(elf.DT_VERSYM, elf.DT_RELACOUNT, elf.DT_RELCOUNT),
     *range(elf.DT_VERDEF, elf.DT_VERNEEDNUM + 1),
     *(elf.DT_AUXILIARY, elf.DT_FILTER),  # A filter's own symbols are its interface.
-}
-
-FOR_A_PROCESSORS_LOADER = {
-    elf.EM_X86_64: (0x70000000, 0x70000001, 0x70000003),  # Where the PLT is.
-    elf.EM_AARCH64: (
-        *(0x70000001, 0x70000003, 0x70000005),  # BTI_PLT, PAC_PLT and VARIANT_PCS.
-        *(0x70000009, 0x7000000B, 0x7000000C, 0x7000000D, 0x7000000F),  # Memory tagging.
-        *(0x70000011, 0x70000012, 0x70000013),  # Signed relative relocations.
-    ),
-    elf.EM_RISCV: (0x70000001,),  # VARIANT_CC
 }
 
 # The bits of each word of flags. All are for the loader but DF_1_PIE, which marks an executable.

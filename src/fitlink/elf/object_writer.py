@@ -177,8 +177,8 @@ class Wrapper(ObjectWriter):
         super().__init__(machine)
         self.size = size
         self._check_fits(size)
-        if size > HUGE and machine.number == elf.EM_X86_64:
-            flags |= elf.SHF_X86_64_LARGE
+        if size > HUGE:
+            flags |= machine.large_flag
         self.add_section(section or (b".lrodata" if size > HUGE else b".rodata"), flags, alignment)
         if machine.stack_note:
             self.add_section(STACK_NOTE, 0, 1)

@@ -10,17 +10,18 @@ from fitlink.elf import known
 
 
 class Validator:
-    def __init__(self, machine: int) -> None:
-        ranges = known.SECTION_TYPES[known.ALL] + known.SECTION_TYPES.get(machine, [])
+    def __init__(self, types: tuple[int, ...], flags: int, removed_flags: int, marks: int) -> None:
+        """The arguments are the processor's own section types and flags, and bits of st_other."""
+        ranges = [*known.SECTION_TYPES, *[(each, each) for each in types]]
         self.type_ranges: list[list[int]]
         self.is_known_symbol: list[bool]
         self.range_count = len(ranges)
         for i, (first, last) in enumerate(ranges):
             self.type_ranges[i][0], self.type_ranges[i][1] = first, last
         self.first_user_type = known.FIRST_USER_TYPE
-        self.removed_flags = _bits_for(known.REMOVED_FLAGS, machine)
-        self.known_flags = _bits_for(known.SECTION_FLAGS, machine) | self.removed_flags
-        self.known_marks = _bits_for(known.SYMBOL_MARKS, machine)
+        self.removed_flags = known.REMOVED_FLAGS | removed_flags
+        self.known_flags = known.SECTION_FLAGS | flags | self.removed_flags
+        self.known_marks = elf.STV_MASK | marks
         for binding, types in known.SYMBOL_TYPES.items():
             for kind in types:
                 self.is_known_symbol[binding << 4 | kind] = True
@@ -67,7 +68,3 @@ def refuse_section(view: ViewRef, header: HeaderRef, problem: Text, value: u64) 
     name = show(text_to_bytes(string_in(view, view.section_names, header.name)))
     message = f"not supported: the section {name} {show(problem).format(value)}"
     raise error("foreign-input", message, place=show(text_to_bytes(view.label)))
-
-
-def _bits_for(table: dict[int, int], machine: int) -> int:
-    return table[known.ALL] | table.get(machine, 0)

@@ -104,6 +104,10 @@ class SectionHandle:
         return address_in(self.graph, self.id, offset)
 
     @property
+    def entry_size(self) -> int:
+        return self.row().entry_size
+
+    @property
     def alignment(self) -> int:
         return bit(self.row().alignment)
 

@@ -13,7 +13,7 @@ cdef class LibraryFile(Library):
     cdef readonly list reasons
     cdef Span versions
 
-    cdef int read_dynamic_section(self, ViewRef view) except -1
+    cdef int read_dynamic_section(self, ViewRef view, object cpu_tags) except -1
     cdef int read_versions(self, ViewRef view) except -1
 
 

@@ -26,6 +26,10 @@ from cython.cimports.fitlink.native.types import (
 from fitlink.diagnostics import error
 from fitlink.elf import dynamic_tags
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
 DEFINITION_SIZE = cython.declare(u64, 20)  # Elf_Verdef
 NEED_SIZE = cython.declare(u64, 16)  # Elf_Verneed, and Elf_Vernaux too.
 
@@ -42,7 +46,7 @@ class LibraryFile(Library):
         self.reasons: list[int] = []  # The symbols that made it needed, under --as-needed.
         self.versions: Span
 
-    def read_dynamic_section(self, view: ViewRef) -> cython.int:
+    def read_dynamic_section(self, view: ViewRef, cpu_tags: Container[int]) -> cython.int:
         table, strings = cython.declare(Span), cython.declare(Span)
         if not _read(view, elf.SHT_DYNAMIC, cython.address(table), cython.address(strings)):
             return damaged(view, "a shared library has no dynamic section")
@@ -58,8 +62,8 @@ class LibraryFile(Library):
                 names[tag] = text_to_bytes(string_in(view, strings, value))
                 if tag == elf.DT_NEEDED:
                     self.dependencies.append(names[tag])
-            elif tag not in dynamic_tags.FOR_THE_LOADER:
-                _check_tag(self, view.machine, tag, value)
+            elif tag not in dynamic_tags.FOR_THE_LOADER and tag not in cpu_tags:
+                _check_tag(self, tag, value)
         self.soname = names.get(elf.DT_SONAME) or self.soname
         self.run_path = names.get(elf.DT_RUNPATH, names.get(elf.DT_RPATH, b""))
         self.audit = names.get(dynamic_tags.DT_AUDIT, b"")
@@ -72,14 +76,14 @@ class LibraryFile(Library):
         return _read_needs(view, self.versioned_needs)
 
 
-def _check_tag(library: Library, machine: int, tag: int, value: int) -> None:
+def _check_tag(library: Library, tag: int, value: int) -> None:
     if tag == elf.DT_FLAGS_1 and value & elf.DF_1_PIE:
         raise error("foreign-input", "an executable cannot be an input", place=str(library))
     if tag in dynamic_tags.FLAGS:
         if unknown := value & ~dynamic_tags.FLAGS[tag]:
             word = "DT_FLAGS" if tag == elf.DT_FLAGS else "DT_FLAGS_1"
             raise error("unsupported", f"unknown flags {unknown:#x} in {word}", place=str(library))
-    elif tag not in dynamic_tags.FOR_A_PROCESSORS_LOADER.get(machine, ()):
+    else:
         raise error("unsupported", f"unknown dynamic tag {tag:#x}", place=str(library))
 
 

@@ -77,7 +77,9 @@ class BlockLayout:
         }
         self.named: dict[bytes, OutputSection] = {}
         stage = content = "rodata"
-        for each in default_layout(target.options, 0, target.layout_extras(), target.has_rel_tables):
+        for each in default_layout(
+            target.options, 0, target.layout_extras(), target.has_rel_tables
+        ):
             if isinstance(each, OutputSection):
                 self.named[each.name] = each
                 stage = HEADS.get(each.name, stage)

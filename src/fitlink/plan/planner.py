@@ -275,7 +275,7 @@ class Planner:
         outputs = filter(pins.takes_memory, self.script.outputs())
         self.orphans = [each for each in outputs if each.orphan and not each.flags & elf.SHF_TLS]
         entry = self.definition(self.entry_name())
-        starts_from_vectors = self.target.machine == elf.EM_ARM
+        starts_from_vectors = self.target.cpu.boots_from_vectors
         if entry and entry.section.id >= kinds.FIRST_SECTION and not starts_from_vectors:
             self.entry = entry if entry.section.address != self.code_start() else None
         return bool(self.orphans or self.entry)

@@ -102,8 +102,11 @@ def _marker(options: Options, name: bytes) -> list[Assignment]:
 @cython.cfunc
 def _loader_tables(rel: bytes) -> list[Statement]:
     # Other notes are orphans, which follow .interp in falling alignment and so share segments.
-    names = b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
-        .gnu.version .gnu.version_d .gnu.version_r .%s.dyn .relr.dyn""" % rel
+    names = (
+        b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
+        .gnu.version .gnu.version_d .gnu.version_r .%s.dyn .relr.dyn"""
+        % rel
+    )
     indirect = bounded(b".%s.plt" % rel, b"%s_iplt" % rel, take(b".%s.iplt" % rel))
     indirect.commands.insert(0, take(b".%s.plt" % rel))
     return [*map(section, names.split()), indirect]

@@ -68,7 +68,7 @@ class RelocationTables(Task):
         self.relocator = target.relocator
         self.graph = graph = entries.graph
         self.entries = entries
-        self.implicit = target.implicit_addends
+        self.implicit = target.cpu.implicit_addends
         self.shrinks = target.shrinks_by != 0
         self.row_size = self.relocator.word_size * (2 if self.implicit else 3)
         size: u64 = (entries.last_index + 1) * cython.sizeof(u64)

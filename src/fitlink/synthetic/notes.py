@@ -7,7 +7,7 @@ from posix import urandom
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
-from fitlink.elf.known import ALL, PROPERTIES
+from fitlink.elf.known import PROPERTIES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from fitlink.files import Buffer
     from fitlink.model.files import InputFile
+    from fitlink.targets.cpus import Cpu
 
 OWNER = b"GNU\0"
 PACKAGE_OWNER, NT_FDO_PACKAGING_METADATA = b"FDO\0", 0xCAFE1A7E
@@ -30,34 +31,34 @@ def package_note(metadata: bytes) -> bytes:
     return note(NT_FDO_PACKAGING_METADATA, metadata + b"\0", PACKAGE_OWNER)
 
 
-def merge_properties(objects: list[InputFile], machine: int, word_size: int) -> dict[int, int]:
+def merge_properties(objects: list[InputFile], cpu: Cpu) -> dict[int, int]:
     """The output's properties, by number. One whose value is 0 is left out of its note."""
     distinct = {file.properties: file for file in objects}.values()
-    by_note = {file.properties: _properties_of(file, machine, word_size) for file in distinct}
+    by_note = {file.properties: _properties_of(file, cpu) for file in distinct}
     for file in objects:
         file.features = by_note[file.properties]
     tables = by_note.values()
     merged = {}
     for number in sorted({number for table in tables for number in table}):
-        rule = _rule_for(number, machine)
+        rule = _rule_for(number, cpu)
         values = [table[number] for table in tables if number in table]
         in_all = len(values) == len(tables)
         merged[number] = _combine(rule, values) if in_all or rule not in ("and", "or-and") else 0
     return merged
 
 
-def properties_note(properties: dict[int, int], machine: int, word_size: int) -> bytes:
+def properties_note(properties: dict[int, int], cpu: Cpu) -> bytes:
     rows = []
     for number, value in sorted(properties.items()):
-        size = _size_of(_rule_for(number, machine), word_size)
+        size = _size_of(_rule_for(number, cpu), cpu.word_size)
         if value:
-            data = value.to_bytes(8, "little")[:size] + bytes(-size % word_size)
+            data = value.to_bytes(8, "little")[:size] + bytes(-size % cpu.word_size)
             rows.append(struct.pack("<II", number, size) + data)
     return note(elf.NT_GNU_PROPERTY_TYPE_0, b"".join(rows)) if rows else b""
 
 
-def _rule_for(number: int, machine: int) -> str:
-    rows = PROPERTIES[ALL] + PROPERTIES.get(machine, [])
+def _rule_for(number: int, cpu: Cpu) -> str:
+    rows = PROPERTIES + cpu.properties
     return next((rule for first, last, rule in rows if first <= number <= last), "")
 
 
@@ -74,12 +75,12 @@ def _combine(rule: str, values: list[int]) -> int:
     return bits
 
 
-def _properties_of(file: InputFile, machine: int, word_size: int) -> dict[int, int]:
+def _properties_of(file: InputFile, cpu: Cpu) -> dict[int, int]:
     """An object may state a property twice: once from its compiler, and once from its assembler."""
     found: dict[int, int] = {}
-    for number, data in _read_properties(file, word_size):
-        rule = _rule_for(number, machine)
-        if not rule or len(data) != _size_of(rule, word_size):
+    for number, data in _read_properties(file, cpu.word_size):
+        rule = _rule_for(number, cpu)
+        if not rule or len(data) != _size_of(rule, cpu.word_size):
             message = f"not supported: the GNU property {number:#x}, of {len(data)} bytes"
             raise error("foreign-input", message, place=str(file))
         value = int.from_bytes(data, "little") if data else 1

@@ -58,9 +58,7 @@ class RelaParts:
             counts[number] = counts.get(number, 0) + 1
         names = {number: SectionHandle(self.graph, number).name for number in counts}
         prefix = whole.name.removesuffix(b".dyn")
-        runs = {
-            name: self._run_for(prefix + NAMES.get(name, name)) for name in set(names.values())
-        }
+        runs = {name: self._run_for(prefix + NAMES.get(name, name)) for name in set(names.values())}
         used, usual = set(runs.values()) - {-1}, self._run_for(whole.name)
         if used <= {usual} and not self.parts:
             return

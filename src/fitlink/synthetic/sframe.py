@@ -48,7 +48,7 @@ from cython.cimports.fitlink.synthetic.sframe import Function, FunctionRef
 from cython.cimports.fitlink.targets.relocate import HowtoRef, Relocator
 
 from fitlink.diagnostics import error
-from fitlink.elf.known import SFRAME_ABIS, SHT_GNU_SFRAME
+from fitlink.elf.known import SHT_GNU_SFRAME
 from fitlink.targets.base import Target
 
 MAGIC = cython.declare(u32, 0xDEE2)
@@ -77,7 +77,7 @@ class SFrame:
     def __init__(self, target: Target, section: Index, places: list[tuple[int, int]]) -> None:
         self.relocator, self.graph, self.section = target.relocator, target.graph, section
         self.flags = FRAME_POINTER | FROM_FIELD
-        self.abi = SFRAME_ABIS.get(target.machine, 0)
+        self.abi = target.cpu.sframe_abi
         self.convention = b""
         for file, index in places:
             self.read_section(self.graph.objects + cython.cast(Index, file), index)

@@ -106,9 +106,7 @@ class Target:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         cpu = self.cpu
-        self.machine, self.word_size, self.code_bit = cpu.machine, cpu.word_size, cpu.code_bit
-        self.implicit_addends, self.large_flag = cpu.implicit_addends, cpu.large_flag
-        self.stack_alignment = cpu.stack_alignment
+        self.word_size, self.stack_alignment = cpu.word_size, cpu.stack_alignment
         # A target that links only statically has no dynamic tables, and its layout names RELA's.
         self.has_rel_tables = cpu.implicit_addends and bool(self.load_types)
         self.options = options

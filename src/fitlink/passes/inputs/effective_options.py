@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink import targets
 from fitlink.diagnostics import error
+from fitlink.targets.cpus import CPUS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def _checked_format(asked: str, machine: tuple[int, int]) -> str:
     """A boot loader that wants ELF32 must not be given ELF64 in silence."""
     if not asked.startswith("elf"):
         return asked
-    own = targets.TARGETS[machine][2]
+    own = CPUS[machine].format
     if asked not in ("elf", own, f"elf{8 * machine[1]}-little"):
         notes = ["objcopy -O converts the output"]
         raise error("bad-option", f"cannot write {asked}; this link is {own}", notes=notes)

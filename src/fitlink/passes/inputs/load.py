@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.archive import MAGIC, THIN_MAGIC, Archive
@@ -21,6 +20,7 @@ from fitlink.passes.inputs.search_paths import Finder, library_names
 from fitlink.passes.inputs.shared_libraries import Libraries, Offer
 from fitlink.script.evaluator import script_references
 from fitlink.script.parser import Parser
+from fitlink.targets import cpus
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -165,10 +165,10 @@ class Loader:
         name = self.options.emulation
         if name is None:
             return
-        if name not in targets.EMULATIONS:
-            notes = [f"there are {show(b', '.join(targets.EMULATIONS))}"]
+        if name not in cpus.EMULATIONS:
+            notes = [f"there are {show(b', '.join(cpus.EMULATIONS))}"]
             raise error("bad-option", f"unknown emulation {show(name)}", notes=notes)
-        self.choose_machine(targets.EMULATIONS[name], f"-m {show(name)}")
+        self.choose_machine(cpus.EMULATIONS[name], f"-m {show(name)}")
 
     def _expand(self, item: Input) -> list[Input]:
         if item.kind == "defsym":
@@ -436,12 +436,12 @@ class Loader:
     def _add_blobs(self) -> None:
         """Wrap each in an object. It holds no code, so it has no say in the output's ABI."""
         while self.machine and self.blobs:
-            from fitlink.elf.object_writer import Machine, binary_head
+            from fitlink.elf.object_writer import binary_head
 
             item = self.blobs.pop(0)
             path = self.finder.path_of(item)
             blob = self._source_for(item, path)
-            head = binary_head(item.name, len(blob), Machine(*self.machine))
+            head = binary_head(item.name, len(blob), cpus.CPUS[self.machine].object_machine())
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
             self.inputs.size += len(blob)
 
@@ -468,12 +468,12 @@ class Loader:
             return
         if source.head(6)[5:] != bytes([elf.ELFDATA2LSB]):
             raise error("foreign-input", "not a little-endian ELF file", place=str(file))
-        found = targets.describe(*machine)
+        found = cpus.describe(*machine)
         if self.machine is not None:
-            expected = targets.describe(*self.machine)
+            expected = cpus.describe(*self.machine)
             message = f"built for {found}, but {self.inputs.machine_chosen_by} is for {expected}"
             raise error("foreign-input", message, place=str(file))
-        if machine not in targets.TARGETS:
+        if machine not in cpus.CPUS:
             raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
         self.choose_machine(machine, str(file))
         self._add_blobs()
@@ -484,7 +484,7 @@ class Loader:
             message = "vISA and ELF cannot be linked together: {} is vISA, {} is not".format(*files)
             raise error("foreign-input", message, files=files)
         if self.machine is None and (self.blobs or self.archives):
-            self.choose_machine(self._machine_of_archives() or targets.DEFAULT, "")
+            self.choose_machine(self._machine_of_archives() or cpus.DEFAULT, "")
             self._add_blobs()
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
@@ -515,7 +515,7 @@ class Loader:
     def _machine_of_archives(self) -> tuple[int, int] | None:
         samples = [archive.first_member() for archive in self.archives.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
-        return next((machine for machine in found if machine in targets.TARGETS), None)
+        return next((machine for machine in found if machine in cpus.CPUS), None)
 
 
 def _is_text(head: bytes) -> bool:

@@ -6,12 +6,12 @@ import posix
 
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.elf import constants as elf
 from fitlink.elf.archive import THIN_MAGIC, Archive
 from fitlink.files import beside, identity_of
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
 from fitlink.passes.inputs.mapped_files import Source, open_source
+from fitlink.targets import cpus
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
     from fitlink.diagnostics import Diagnostic
     from fitlink.model.options import Options
-
-HOSTS = {"x86_64": elf.EM_X86_64, "aarch64": elf.EM_AARCH64, "riscv64": elf.EM_RISCV}
 
 
 class Finder:
@@ -55,8 +53,8 @@ class Finder:
     @property
     def is_cross_link(self) -> bool:
         """Whether the output is for another processor, or for the system in a sysroot."""
-        host = HOSTS.get(posix.uname().machine), 8
-        return self.machine != host or bool(self.options.sysroot.rstrip(b"/"))
+        is_native = self.machine and cpus.CPUS[self.machine].host == posix.uname().machine
+        return not is_native or bool(self.options.sysroot.rstrip(b"/"))
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
@@ -150,7 +148,7 @@ class Finder:
     def _search_path(self) -> Iterator[bytes]:
         yield from self.options.search_paths
         if self.options.standard_paths:
-            yield from targets.target_class(*self.machine or targets.DEFAULT).library_paths
+            yield from targets.target_class(*self.machine or cpus.DEFAULT).library_paths
 
     def beside_script(self, script: bytes, item: Input) -> Input:
         """A script's files are in the sysroot if it is, or else beside it, if they are there."""

@@ -24,6 +24,7 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import measure_symbols
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_variable, replaces_common
 
 from fitlink.model.handles import SymbolHandle
+from fitlink.targets.cpus import cpu_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ class Libraries:
         """Of the libraries with one soname, the first stands for all."""
         library = LibraryFile(path, soname)
         number = self.resolver.open(library, source.span, source.mapped)
-        library.read_dynamic_section(cython.address(self.graph.objects[number].view))
+        view = cython.address(self.graph.objects[number].view)
+        library.read_dynamic_section(view, cpu_for(view.machine, view.word_size).loader_tags)
         known = self.named if library.soname in self.named else known
         if known.setdefault(library.soname, library) is library:
             self.read_symbols(library)

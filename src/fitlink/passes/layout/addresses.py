@@ -80,7 +80,7 @@ class Layout:
         self.target = target
         self.declarations = declarations
         self.bounds = bounds
-        self.state = Evaluator(graph, script, options, target.code_bit)
+        self.state = Evaluator(graph, script, options, target.cpu.code_bit)
         self.state.overridden = declarations.overridden
         self.outputs = self.state.outputs
         self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
@@ -238,7 +238,7 @@ class Layout:
             if name in declarations.collected:
                 continue
             symbol, place = declarations.symbols[name], address(value)
-            place |= self.target.code_bit if symbol.type == elf.STT_FUNC else 0
+            place |= self.target.cpu.code_bit if symbol.type == elf.STT_FUNC else 0
             home = self.homes[name]
             if name not in declarations.relative:
                 symbol.define(kinds.ABSOLUTE, place)

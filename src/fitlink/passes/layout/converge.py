@@ -65,7 +65,7 @@ def _thunk_step(graph: Graph, target: Target, outputs: list[OutputSection]) -> C
 
 def _assign(layout: Layout) -> Layout:
     for section in layout.outputs:
-        update_attributes(section, layout.options)
+        update_attributes(section, layout.target.cpu, layout.options)
     layout.assign()
     _place_thread_data(layout)
     return layout

@@ -9,17 +9,17 @@ from cython.cimports.fitlink.native.types import Index, align_up, bit, span_of, 
 
 from fitlink.model.options import Options
 
-# A file with common symbols has these sections too, whose names are those of GNU ld's scripts.
-SECTIONS = ((b"COMMON", 0), (b"LARGE_COMMON", elf.SHF_X86_64_LARGE), (b".tcommon", elf.SHF_TLS))
 LARGEST = cython.declare(u64, 1 << 60)
 DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
 
 
-def allocate_commons(graph: Graph, number: Index, options: Options) -> None:
+def allocate_commons(graph: Graph, number: Index, large_flag: int, options: Options) -> None:
     """Define the common symbols for which resolution chose this file."""
     file = graph.objects + number
-    for i in range(len(SECTIONS)):
-        name, flags = SECTIONS[i]
+    # A file with common symbols has these sections too, whose names are those of GNU ld's scripts.
+    sections = (b"COMMON", 0), (b"LARGE_COMMON", large_flag), (b".tcommon", elf.SHF_TLS)
+    for i in range(len(sections)):
+        name, flags = sections[i]
         _make_section(graph.sections + file.common_section + i, number, name, flags)
     if options.relocatable and not options.define_commons:
         return

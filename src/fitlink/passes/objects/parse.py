@@ -52,7 +52,9 @@ def parse_objects(
     """With `awaits_bytecode`, an object that has any raises `BytecodeFound`."""
     graph = resolver.graph
     count: Index = len(graph.files)
-    validator = Validator(target.machine)
+    cpu = target.cpu
+    own_flags = cpu.large_flag | cpu.execute_only_flag
+    validator = Validator(cpu.section_types, own_flags, cpu.removed_flags, cpu.symbol_marks)
     special = select_sections(graph, options, target, validator, awaits_bytecode)
     drop_lost_groups(graph)
     _number_rows(graph)
@@ -62,7 +64,7 @@ def parse_objects(
         for file in range(count):
             parser.read_globals(file)
     for file in range(count):
-        _finish(graph, file, options)
+        _finish(graph, file, cpu.large_flag, options)
     for file, index in special.properties:
         known: InputFile = graph.files[file]
         known.properties += bytes(-len(known.properties) % target.word_size)
@@ -295,7 +297,7 @@ def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cy
 
 
 @cython.cfunc
-def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
+def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) -> cython.int:
     file = graph.objects + number
     if not file.relocatable:
         return 0
@@ -310,7 +312,7 @@ def _finish(graph: Graph, number: Index, options: Options) -> cython.int:
     if file.has_commons:
         from fitlink.passes.objects.commons import allocate_commons
 
-        allocate_commons(graph, number, options)
+        allocate_commons(graph, number, large_flag, options)
     return 0
 
 

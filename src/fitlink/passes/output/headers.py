@@ -122,7 +122,7 @@ class OutputFile:
             self._append(section)
         self._check_size()  # An offset that is too large could not be packed into a header.
         self.segments.finish()
-        prefix = b".rel" if self.target.implicit_addends else b".rela"
+        prefix = b".rel" if self.target.cpu.implicit_addends else b".rela"
         table = SectionTable(self.graph, prefix if relocations else b"")
         indexes = {section.name: section.index for section in self.sections + symbol_tables}
         for section in self.sections:
@@ -210,7 +210,7 @@ class OutputFile:
         return layouts.header.pack(
             MAGIC + bytes([target.word_size // 4, elf.ELFDATA2LSB, 1]) + os_abi,
             elf.ET_REL if self.options.relocatable else final,
-            target.machine,
+            target.cpu.machine,
             1,
             self.entry,
             layouts.header.size if segment_count else 0,

@@ -19,6 +19,7 @@ from fitlink.passes.sections.output_sections import update_attributes
 from fitlink.passes.symbols.linker_symbols import Declarations
 from fitlink.script.default import section, take
 from fitlink.script.evaluator import symbols_in
+from fitlink.targets.cpus import Cpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,11 +72,13 @@ def _at_zero(name: bytes) -> OutputSection:
     return output
 
 
-def place_by_name(graph: Graph, script: Script, members: Members, options: Options) -> None:
+def place_by_name(
+    graph: Graph, script: Script, members: Members, cpu: Cpu, options: Options
+) -> None:
     by_name: dict[bytes, Members] = {}
     for number in members.to_list():
         by_name.setdefault(SectionHandle(graph, number).name, Members(graph)).append(number)
-    place_orphans(script, by_name, options)
+    place_orphans(script, by_name, cpu, options)
     # At address 0, and after the script's own, whose addresses they would disturb.
     for each in script.outputs():
         if each.orphan and each.start is None:
@@ -106,7 +109,7 @@ def lay_out(layout: Layout, placeholders: dict[int, OutputSection]) -> None:
     for number, each in sections.items():
         each.output = placeholders[number].number
     for output in outputs:
-        update_attributes(output, layout.options)
+        update_attributes(output, layout.target.cpu, layout.options)
     layout.assign()
     if follow_link_order(graph, outputs):
         layout.assign()

@@ -18,6 +18,7 @@ from fitlink.diagnostics import Diagnostic, show
 from fitlink.model.handles import SectionHandle
 from fitlink.passes.sections.join_scripts import START, point_after, repeat_insertions
 from fitlink.passes.sections.output_sections import update_attributes
+from fitlink.targets.cpus import Cpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,26 +101,28 @@ def report_orphans(
     ]
 
 
-def place_orphans(script: Script, orphans: dict[bytes, Members], options: Options) -> None:
+def place_orphans(
+    script: Script, orphans: dict[bytes, Members], cpu: Cpu, options: Options
+) -> None:
     section: OutputSection
     created = [section for section in script.overwrites if section.orphan]
     for section in script.outputs() + created:
-        update_attributes(section, options)
+        update_attributes(section, cpu, options)
     if script.insertions:
         repeat_insertions(script)
     by_name = {section.name: section for section in reversed(script.outputs() + created)}
     heads = {name: each for name, each in by_name.items() if not each.is_apart}
     # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
-    candidates = [_own_section(name, members, options) for name, members in orphans.items()]
+    candidates = [_own_section(name, members, cpu, options) for name, members in orphans.items()]
     filled = [each for each in candidates if each.input_count]
     for section in filled + [each for each in candidates if not each.input_count]:
-        update_attributes(section, options, expect_tables=True)
+        update_attributes(section, cpu, options, expect_tables=True)
         existing = by_name.get(section.name)
         if existing and (
             section.rules[0].selectors[0].glob in DEFAULT_OUTPUTS or _can_join(section, existing)
         ):
             existing.commands += section.commands
-            update_attributes(existing, options, expect_tables=existing.orphan)
+            update_attributes(existing, cpu, options, expect_tables=existing.orphan)
         elif section.input_count:
             by_name.setdefault(section.name, section)
             created.append(section)
@@ -151,14 +154,14 @@ def _insert_by_kind(
 
 
 @cython.cfunc
-def _own_section(name: bytes, members: Members, options: Options) -> OutputSection:
+def _own_section(name: bytes, members: Members, cpu: Cpu, options: Options) -> OutputSection:
     if options.orphan_handling == "discard":
         members.discard_inputs()
     rule = Rule([Selector(name, ("none",))])
     rule.members = members
     section = OutputSection(DEFAULT_OUTPUTS.get(name, name), [rule])
     section.orphan = True
-    update_attributes(section, options)
+    update_attributes(section, cpu, options)
     return section
 
 

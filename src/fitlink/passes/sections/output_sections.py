@@ -23,14 +23,11 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
     from fitlink.model.options import Options
     from fitlink.model.statements import Expression
+    from fitlink.targets.cpus import Cpu
 
 # An output section has the first set of flags if any input does, and the second if all do.
-FLAGS_OF_ANY = cython.declare(
-    u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_X86_64_LARGE
-)
-FLAGS_OF_ALL = cython.declare(
-    u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER | elf.SHF_ARM_PURECODE
-)
+FLAGS_OF_ANY = cython.declare(u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS)
+FLAGS_OF_ALL = cython.declare(u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER)
 LEGACY_LISTS = (b".ctors", b".dtors")
 
 
@@ -90,7 +87,7 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
 
 
 def update_attributes(
-    section: OutputSection, options: Options, *, expect_tables: bool = False
+    section: OutputSection, cpu: Cpu, options: Options, *, expect_tables: bool = False
 ) -> None:
     """Work out an output section's type, flags and alignment, and whether it exists at all.
 
@@ -123,7 +120,8 @@ def update_attributes(
     if summary.count:
         was_loaded = summary.any_flags & elf.SHF_ALLOC and summary.type != elf.SHT_NOBITS
         section.was_loaded = section.kind == "INFO" and bool(was_loaded)
-        section.flags = summary.any_flags & FLAGS_OF_ANY | summary.all_flags & FLAGS_OF_ALL
+        of_any, of_all = FLAGS_OF_ANY | cpu.large_flag, FLAGS_OF_ALL | cpu.execute_only_flag
+        section.flags = summary.any_flags & of_any | summary.all_flags & of_all
         section.type = summary.type
     else:
         # Data commands are read-only if they come first. A section that is only ever aligned,

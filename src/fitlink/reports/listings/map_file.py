@@ -5,7 +5,6 @@ Many tools read both, and most go by columns and headings, so those are kept exa
 
 from __future__ import annotations
 
-from fitlink import targets
 from fitlink.model.statements import DOT, Assignment, Data, OutputSection, Rule
 from fitlink.reports.listings.map_lines import INDENT, MapLines
 from fitlink.reports.listings.references import extracted_members, speller
@@ -93,7 +92,7 @@ class MapWriter:
 
     def _output(self) -> None:
         """Readers stop here, so it follows all that is loaded."""
-        name = targets.TARGETS[self.target.machine, self.target.word_size][2].encode()
+        name = self.target.cpu.format.encode()
         self._line(b"OUTPUT(%s %s)" % (self.inputs.options.output or b"a.out", name))
 
     def _regions(self) -> None:

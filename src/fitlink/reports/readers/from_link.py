@@ -28,7 +28,7 @@ class LinkReport:
         self.placed: dict[Rule, range] = {}
         for output in layout.outputs:
             self._add_inputs(output)
-        self.symbols = self.gatherer.symbols(layout.target.code_bit)
+        self.symbols = self.gatherer.symbols(layout.target.cpu.code_bit)
 
         sections = [_section(output) for output in layout.outputs]
         regions = {region: describe_region(region) for region in layout.regions}

@@ -45,7 +45,7 @@ class FarData:
         distances = self.measure() if self._is_at_risk() else None
         if distances and all(each.slack >= 0 or each.has_thunks for each in distances.by_kind()):
             distances = None
-        if distances or any(each.flags & self.target.large_flag for each in self.outputs):
+        if distances or any(each.flags & self.target.cpu.large_flag for each in self.outputs):
             from fitlink.passes.layout.far_data.move import move_far_data
 
             self.moved = move_far_data(layout, distances)

@@ -68,11 +68,11 @@ def move_far_data(layout: Layout, distances: Distances | None) -> list[MovableDa
     blocks = [
         block
         for section in near
-        if distances or section.flags & target.large_flag
+        if distances or section.flags & target.cpu.large_flag
         for block in _blocks_of(section, layout)
     ]
     for block in blocks:
-        block.reason = LARGE if block.flags & target.large_flag else ""
+        block.reason = LARGE if block.flags & target.cpu.large_flag else ""
     if distances:
         size = near[-1].address + near[-1].size - sum(each.size for each in blocks if each.reason)
         _choose([each for each in blocks if not each.reason], distances, size, target.reach)

@@ -46,7 +46,7 @@ class Candidates(Task):
     def __init__(self, target: Target, outputs: list[OutputSection]) -> None:
         self.relocator = target.relocator
         self.graph = graph = self.relocator.graph
-        self.implicit_addends = target.implicit_addends
+        self.implicit_addends = target.cpu.implicit_addends
         self.entries: Vector
         fold_scope: Index = 0
         for output in outputs:
