@@ -58,7 +58,7 @@ class SectionHeader(Record):
         self.entry_size = entry_size
 
 
-class Segment(Record):
+class ProgramHeader(Record):
     def __init__(
         self,
         type: int,
@@ -115,7 +115,7 @@ class Image:
         self._segments_at, self._sections_at, self.flags = header[5:8]
         self._segment_count, _, self._section_count, self._names_index = header[10:]
         self._sections: list[SectionHeader] = []  # Each of these is read when it is first used.
-        self._segments: list[Segment] = []
+        self._segments: list[ProgramHeader] = []
         self._symbols: list[Symbol] = []
 
     @classmethod
@@ -145,7 +145,7 @@ class Image:
         return self._sections
 
     @property
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[ProgramHeader]:
         self._segments = self._segments or self._read_segments()
         return self._segments
 
@@ -169,10 +169,12 @@ class Image:
         names = bytes(self.read(rows[names_index][4], rows[names_index][5], "the name table"))
         return [SectionHeader(self._string(names, row[0]), *row[1:]) for row in rows]
 
-    def _read_segments(self) -> list[Segment]:
+    def _read_segments(self) -> list[ProgramHeader]:
         layouts = self.layouts
         rows = self._records(layouts.segment, self._segments_at, self._segment_count, "a segment")
-        return [Segment(**dict(zip(layouts.segment_fields, row, strict=True))) for row in rows]
+        return [
+            ProgramHeader(**dict(zip(layouts.segment_fields, row, strict=True))) for row in rows
+        ]
 
     def _read_all_symbols(self) -> list[Symbol]:
         tables = {section.type: section for section in self.sections}

@@ -49,7 +49,7 @@ class File(ctypes.Structure):
     ]
 
 
-class Symbol(ctypes.Structure):
+class PluginSymbol(ctypes.Structure):
     _fields_ = [
         ("name", c_char_p),
         ("version", c_char_p),
@@ -77,7 +77,7 @@ class Host:
         self.failed = False
 
     def start(self, path: bytes, options: list[bytes], output: bytes, output_kind: int) -> None:
-        table = (c_void_p, c_int, POINTER(Symbol))
+        table = (c_void_p, c_int, POINTER(PluginSymbol))
         # The plugin keeps pointers into all of these.
         self.values: list[tuple[int, Any]] = [
             (MESSAGE, callback(self.message, c_int, *[c_void_p] * (1 + MOST_MESSAGE_ARGUMENTS))),

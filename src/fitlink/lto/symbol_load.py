@@ -7,7 +7,7 @@ import os
 from fitlink.elf import constants as elf
 from fitlink.elf.object_writer import Machine, Wrapper
 from fitlink.lto import resolutions
-from fitlink.lto.cmse import may_have_entries
+from fitlink.lto.entry_functions import may_have_entries
 from fitlink.model import kinds
 from fitlink.model.graph import Graph
 from fitlink.model.handles import SymbolHandle

@@ -47,6 +47,8 @@ class Cpu:
     properties: tuple[tuple[int, int, str], ...] = ()
     loader_tags: tuple[int, ...] = ()
     sframe_abi = 0
+    # gcc's option and LLVM's attribute for functions that only another image calls.
+    entry_option = entry_attribute = b""
 
     # For the analysis of stacks.
     decoder = ""  # Its module in `stack.machines`.
@@ -136,6 +138,7 @@ class ArmCpu(Cpu):
     section_types = (0x7000_0001,)  # SHT_ARM_EXIDX
     execute_only_flag = 0x2000_0000  # SHF_ARM_PURECODE
     removed_flags = 0x1000_0000  # SHF_ENTRYSECT, a hint from Arm's own assembler.
+    entry_option, entry_attribute = b"-mcmse", b"cmse_nonsecure_entry"
     decoder, dwarf_stack_pointer = "thumb", 13
     runs_firmware = boots_from_vectors = True
     code_alignment = 2
