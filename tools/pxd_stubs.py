@@ -44,6 +44,13 @@ def variable(declaration: str) -> str:
     return f"{name}: {python_type(c_type + '*' * bool(array))}{' = ...' * bool(default)}"
 
 
+def fields(line: str) -> list[str]:
+    """One line of a struct may declare several fields of one type."""
+    first, *others = line.split(", ")
+    c_type = first.rpartition(" ")[0]
+    return [variable(first), *(variable(f"{c_type} {name}") for name in others)]
+
+
 def blocks(text: str) -> Iterator[tuple[str, list[str]]]:
     """Yield each unindented line with the lines under it."""
     text = re.sub(r'(?s:""".*?""")|#.*', "", text)  # Verbatim C, and comments.
@@ -80,7 +87,7 @@ def declarations(text: str, module: str) -> Iterator[str]:
             yield f"{match[2]}: TypeAlias = {python_type(match[1])}"
         elif match := re.fullmatch(r"cdef (?:packed )?struct (\w+):", head):
             yield f"class {match[1]}(Struct):"
-            yield from (f"    {variable(line)}" for line in body)
+            yield from (f"    {field}" for line in body for field in fields(line))
         elif re.fullmatch(r"cp?def enum:", head):
             yield from (f"{line.split()[0]}: int" for line in body)
         elif head.startswith("cdef extern"):

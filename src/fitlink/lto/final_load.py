@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fitlink.lto.plugins import Product, Unit
     from fitlink.lto.resolutions import Resolutions
     from fitlink.lto.symbol_load import SymbolLoad
-    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.files import Library
     from fitlink.model.options import Mode
     from fitlink.passes.inputs.archives import LazyArchive
     from fitlink.passes.inputs.loaded import Inputs
@@ -93,10 +93,10 @@ class FinalLoad(LoadHooks):
         if not mode.whole_archive:
             self.postponed.append(archive.search)
 
-    def library(self, loader: Loader, library: LibraryFile, turn: int, mode: Mode) -> None:
+    def library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
         self.postponed.append(partial(self._offer_library, loader, library, turn, mode))
 
-    def _offer_library(self, loader: Loader, library: LibraryFile, turn: int, mode: Mode) -> None:
+    def _offer_library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
         """A library stays needed unless all that needed it has been optimised away."""
         earlier = self.choice.needed.get(library.soname)
         if earlier and earlier.turn == turn:

@@ -1,6 +1,6 @@
 """What is known of each input file, beside its row in the tables."""
 
-from __future__ import annotations
+from cython.cimports.fitlink.native.types import Span
 
 from fitlink.diagnostics import show
 
@@ -37,10 +37,16 @@ class InputFile:
 class Library(InputFile):
     """A shared library."""
 
-    def __init__(self, path: bytes, soname: bytes, *, as_needed: bool) -> None:
+    def __init__(self, path: bytes, soname: bytes) -> None:
         super().__init__(path)
         self.soname = soname
-        self.needed = not as_needed
+        self.run_path = b""
+        self.audit = b""
+        self.needed = False
+        self.turn = 0  # Which of the command line's mentions of libraries made it needed.
+        self.reasons: list[int] = []  # The symbols that made it needed, under --as-needed.
         self.dependencies: list[bytes] = []
-        self.version_names: dict[int, bytes] = {}
+        self.versions: Span  # .gnu.version
+        self.version_names: dict[int, bytes] = {}  # The versions that it defines, by number,
+        self.versioned_needs: dict[int, bytes] = {}  # and those that it imports.
         self.required: list[int] = []  # The ids of the symbols that it cannot do without.

@@ -9,7 +9,7 @@ from fitlink.native.memory cimport Arena, Vector
 from fitlink.native.threads cimport ThreadPool
 from fitlink.native.types cimport Bytes, Index, Indices, Span, count_ones, i64, read32, u8, u16, u32, u64
 
-# Where the bytes of a merged or edited section went: those from `input` on are now at `output`.
+# Where the bytes of a merged or edited section went: those from `input` on are at `output`.
 cdef struct Piece:
     u32 input
     u32 output
@@ -107,6 +107,31 @@ cdef struct Frame:
     u32 new_offset
     bint used
 
+ctypedef Section* SectionRef
+ctypedef Symbol* SymbolRef
+ctypedef GotPltEntries* GotPltEntriesRef
+ctypedef DynamicRelocation* DynamicRelocationRef
+ctypedef Group* GroupRef
+ctypedef Frame* FrameRef
+
+cdef struct DynamicRelocationVector:
+    DynamicRelocationRef data
+    Index count, capacity
+
+ctypedef DynamicRelocationVector* DynamicRelocationVectorRef
+
+cdef struct GotPltEntriesVector:
+    GotPltEntriesRef data
+    Index count, capacity
+
+cdef struct GroupVector:
+    GroupRef data
+    Index count, capacity
+
+cdef struct FrameVector:
+    FrameRef data
+    Index count, capacity
+
 cdef struct Object:
     View view
     Indices symbol_ids
@@ -120,21 +145,15 @@ cdef struct Object:
     Index stack_note    # indexes of the sections that describe the file as a whole
     Index properties
     Index attributes
-    Vector groups
-    Vector frames
-    Vector dynamic_relocations
+    GroupVector groups
+    FrameVector frames
+    DynamicRelocationVector dynamic_relocations
     bint relocatable    # as opposed to a shared library, or the linker itself
     bint mapped
     bint has_commons
     bint has_debug_groups
     bint has_unnamed_groups
 
-ctypedef Section* SectionRef
-ctypedef Symbol* SymbolRef
-ctypedef GotPltEntries* GotPltEntriesRef
-ctypedef DynamicRelocation* DynamicRelocationRef
-ctypedef Group* GroupRef
-ctypedef Frame* FrameRef
 ctypedef Object* ObjectRef
 
 @cython.final
@@ -151,7 +170,7 @@ cdef class Graph:
     cdef Index object_room, section_room, symbol_room
     cdef Vector globals
     cdef Vector own_locals
-    cdef Vector slots
+    cdef GotPltEntriesVector slots
     cdef HashTable names
 
     cdef Index add_file(self, InputFile file) except? 0
@@ -201,7 +220,7 @@ cdef inline u64 address_of(Graph graph, SymbolRef symbol) noexcept nogil:
     return address_in(graph, symbol.section, symbol.value)
 
 cdef inline GotPltEntriesRef entries_of(Graph graph, SymbolRef symbol) noexcept nogil:
-    return <GotPltEntriesRef>graph.slots.data + symbol.slots
+    return graph.slots.data + symbol.slots
 
 cdef inline bytes name_of(SymbolRef symbol):
     return (<char*>symbol.name)[:symbol.name_size]

@@ -11,6 +11,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
     GotPltEntries,
+    GotPltEntriesVector,
     Object,
     ObjectRef,
     PieceRef,
@@ -23,14 +24,20 @@ from cython.cimports.fitlink.model.graph import (
     Symbol,
     SymbolRef,
 )
-from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    Slot,
+    SlotRef,
+    first_slot,
+    hash_bytes,
+    make_room,
+    next_slot,
+)
 from cython.cimports.fitlink.native.memory import Arena, Vector, push
 from cython.cimports.fitlink.native.threads import ThreadPool
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
-    Indices,
-    Words,
     bit,
     compare_bytes,
     span_of,
@@ -56,8 +63,8 @@ class Graph:
         self.object_room = self.section_room = self.symbol_room = 0
         self.globals: Vector  # The ids of all named symbols, in the order they were first met.
         self.own_locals: Vector  # The ids of the named local symbols that the linker made.
-        self.slots: Vector
-        self.names: HashTable  # The lower half of a slot is a symbol's id.
+        self.slots: GotPltEntriesVector
+        self.names: HashTable  # A slot's value is a symbol's id.
 
         nameless = self.arena.allocate(1)
         self.add_file(InputFile(b"<linker>"))
@@ -111,21 +118,21 @@ class Graph:
 
     def find(self, name: Bytes, size: u32, hash: u32) -> Index:
         """Return the id of the global symbol of this name, or 0."""
-        return cython.cast(Index, _slot_for(self, name, size, hash)[0])
+        return _slot_for(self, name, size, hash).value
 
     def intern(self, name: Bytes, size: u32, hash: u32) -> Index:
         slot = _slot_for(self, name, size, hash)
-        if not slot[0]:
+        if not slot.value:
             symbol = self.symbols + self.symbol_count
             symbol.name = name
             symbol.name_size = size
             symbol.binding = elf.STB_GLOBAL
             symbol.version = elf.VER_NDX_GLOBAL
-            slot[0] = cython.cast(u64, hash) << 32 | self.symbol_count
-            cython.cast(Indices, self.globals.data)[self.globals.count] = self.symbol_count
+            slot[0] = Slot(self.symbol_count, hash)
+            self.globals.data[self.globals.count] = self.symbol_count
             self.globals.count += 1
             self.symbol_count += 1
-        return cython.cast(Index, slot[0])
+        return slot.value
 
     def lookup(self, name: bytes) -> Index:
         text = span_of(name)
@@ -168,17 +175,14 @@ class Graph:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _slot_for(graph: Graph, name: Bytes, size: u32, hash: u32) -> Words:
-    position: u64 = hash
-    while True:
-        slot = graph.names.slots + (position & graph.names.mask)
-        if not slot[0]:
-            return slot
-        if slot[0] >> 32 == hash:
-            symbol = graph.symbols + cython.cast(Index, slot[0])
-            if symbol.name_size == size and not compare_bytes(symbol.name, name, size):
-                return slot
-        position += 1
+def _slot_for(graph: Graph, name: Bytes, size: u32, hash: u32) -> SlotRef:
+    slot = first_slot(cython.address(graph.names), hash)
+    while slot.value:
+        symbol = graph.symbols + slot.value
+        if symbol.name_size == size and not compare_bytes(symbol.name, name, size):
+            break
+        slot = next_slot(cython.address(graph.names), slot)
+    return slot
 
 
 @cython.cfunc

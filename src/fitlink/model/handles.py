@@ -14,7 +14,7 @@ from cython.cimports.fitlink.model.graph import (
     name_of,
     symbol_of,
 )
-from cython.cimports.fitlink.native.memory import index_at, push_index
+from cython.cimports.fitlink.native.memory import push_index
 from cython.cimports.fitlink.native.types import (
     Index,
     bit,
@@ -288,7 +288,7 @@ def global_names(graph: Graph, shortest: Index, longest: Index) -> list[bytes]:
     """The names, of about some length, that an object, a library or an archive defines."""
     names = []
     for i in range(graph.globals.count):
-        symbol = graph.symbols + index_at(cython.address(graph.globals), i)
+        symbol = graph.symbols + graph.globals.data[i]
         if shortest <= symbol.name_size <= longest and (
             symbol.state > kinds.UNDEFINED or symbol.offer
         ):

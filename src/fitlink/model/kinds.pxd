@@ -1,8 +1,8 @@
 # The first rows of the section table, which stand for places that are not input sections.
 cpdef enum:
-    NOWHERE = 0         # of undefined and imported symbols
+    NOWHERE = 0             # of undefined and imported symbols
     ABSOLUTE = 1
-    DISCARDED = 2       # every section that was dropped as its file was read
+    DISCARDED = 2           # every section that was dropped as its file was read
     FILE_HEADER = 3
     FIRST_SECTION = 4
 
@@ -10,7 +10,7 @@ cpdef enum:
 cpdef enum:
     LIVE = 0x1
     KEPT = 0x2              # a root of garbage collection
-    SCRIPT_DISCARDED = 0x4          # sent to /DISCARD/
+    SCRIPT_DISCARDED = 0x4  # sent to /DISCARD/
     DIRECT_SYMBOLS = 0x8    # its relocations hold symbol ids, and not the file's own indexes
     SYNTHETIC = 0x10        # made by the linker, and left out if it stays empty
     UNWIND = 0x20           # .eh_frame
@@ -34,7 +34,7 @@ cpdef enum:
     LIBRARY_REQUIRES = 0x8
     SCRIPTED = 0x10         # a script gives it its value
     WRAPPED = 0x20
-    MULTIPLY_DEFINED = 0x40        # its definition depends on which COMDAT groups are kept
+    MULTIPLY_DEFINED = 0x40  # its definition depends on which COMDAT groups are kept
     VERSIONED = 0x80        # its name has an @VERSION
     LOCALIZED = 0x100       # by a version script or --exclude-libs
     LISTED = 0x200          # by --dynamic-list or --export-dynamic-symbol
@@ -53,7 +53,7 @@ cpdef enum:
     NEEDS_COPY = 0x20000
     NEEDS_DYNAMIC_SYMBOL = 0x40000
     ADDRESS_IS_PLT = 0x80000
-    OUT_OF_REACH = 0x100000     # loads of its address must stay in the GOT
+    OUT_OF_REACH = 0x100000  # loads of its address must stay in the GOT
     IN_DYNAMIC_TABLE = 0x200000
     ANY_NEED = 0xFF000
 
@@ -86,7 +86,7 @@ cpdef enum:
 
 # Howto.flags
 cpdef enum:
-    RELAXABLE = 0x1           # the target may swap it for another, in Relocator.relax_type
+    RELAXABLE = 0x1         # the target may swap it for another, in Relocator.relax_type
     PATCHED = 0x2           # the target takes part in writing it, in Relocator.patch
     BRANCH = 0x4            # a thunk may stand in for its destination
     PAGE_OFFSET = 0x8       # absolute, but the same wherever the image is loaded

@@ -34,46 +34,35 @@ DEFINITION_SIZE = cython.declare(u64, 20)  # Elf_Verdef
 NEED_SIZE = cython.declare(u64, 16)  # Elf_Verneed, and Elf_Vernaux too.
 
 
-class LibraryFile(Library):
-    """A library, with what only the resolution of names asks of it."""
+def read_dynamic_section(library: Library, view: ViewRef, cpu_tags: Container[int]) -> cython.int:
+    table, strings = cython.declare(Span), cython.declare(Span)
+    if not _read(view, elf.SHT_DYNAMIC, cython.address(table), cython.address(strings)):
+        return damaged(view, "a shared library has no dynamic section")
+    names: dict[int, bytes] = {}
+    word: u64 = view.word_size
+    for i in range(table.size // (2 * word)):
+        row = table.data + 2 * word * i
+        tag: u64 = read64(row) if word == 8 else read32(row)
+        value: u64 = read64(row + 8) if word == 8 else read32(row + 4)
+        if tag == elf.DT_NULL:
+            break
+        if tag in dynamic_tags.READ:
+            names[tag] = text_to_bytes(string_in(view, strings, value))
+            if tag == elf.DT_NEEDED:
+                library.dependencies.append(names[tag])
+        elif tag not in dynamic_tags.FOR_THE_LOADER and tag not in cpu_tags:
+            _check_tag(library, tag, value)
+    library.soname = names.get(elf.DT_SONAME) or library.soname
+    library.run_path = names.get(elf.DT_RUNPATH, names.get(elf.DT_RPATH, b""))
+    library.audit = names.get(dynamic_tags.DT_AUDIT, b"")
+    return 0
 
-    def __init__(self, path: bytes, soname: bytes) -> None:
-        super().__init__(path, soname, as_needed=True)
-        self.run_path = b""
-        self.audit = b""
-        self.versioned_needs: dict[int, bytes] = {}  # The version of each import, by its number.
-        self.turn = 0  # Which of the command line's mentions of libraries made it needed.
-        self.reasons: list[int] = []  # The symbols that made it needed, under --as-needed.
-        self.versions: Span
 
-    def read_dynamic_section(self, view: ViewRef, cpu_tags: Container[int]) -> cython.int:
-        table, strings = cython.declare(Span), cython.declare(Span)
-        if not _read(view, elf.SHT_DYNAMIC, cython.address(table), cython.address(strings)):
-            return damaged(view, "a shared library has no dynamic section")
-        names: dict[int, bytes] = {}
-        word: u64 = view.word_size
-        for i in range(table.size // (2 * word)):
-            row = table.data + 2 * word * i
-            tag: u64 = read64(row) if word == 8 else read32(row)
-            value: u64 = read64(row + 8) if word == 8 else read32(row + 4)
-            if tag == elf.DT_NULL:
-                break
-            if tag in dynamic_tags.READ:
-                names[tag] = text_to_bytes(string_in(view, strings, value))
-                if tag == elf.DT_NEEDED:
-                    self.dependencies.append(names[tag])
-            elif tag not in dynamic_tags.FOR_THE_LOADER and tag not in cpu_tags:
-                _check_tag(self, tag, value)
-        self.soname = names.get(elf.DT_SONAME) or self.soname
-        self.run_path = names.get(elf.DT_RUNPATH, names.get(elf.DT_RPATH, b""))
-        self.audit = names.get(dynamic_tags.DT_AUDIT, b"")
-        return 0
-
-    def read_versions(self, view: ViewRef) -> cython.int:
-        if header := _find(view, elf.SHT_GNU_VERSYM):
-            contents_of(view, header, cython.address(self.versions))
-        _read_definitions(view, self.version_names)
-        return _read_needs(view, self.versioned_needs)
+def read_versions(library: Library, view: ViewRef) -> cython.int:
+    if header := _find(view, elf.SHT_GNU_VERSYM):
+        contents_of(view, header, cython.address(library.versions))
+    _read_definitions(view, library.version_names)
+    return _read_needs(view, library.versioned_needs)
 
 
 def _check_tag(library: Library, tag: int, value: int) -> None:

@@ -1,7 +1,7 @@
 cimport cython
 
 from fitlink.model.graph cimport Graph
-from fitlink.native.memory cimport Vector, index_at
+from fitlink.native.memory cimport Vector
 from fitlink.native.types cimport Index, prefetch, u8, u32, u64
 
 # What the input sections of an output section have in common.
@@ -31,5 +31,5 @@ cdef class Members:
 # For a loop that is at a position: start to load the row that it will come to a little later.
 cdef inline void fetch_row(Members members, Index position) noexcept nogil:
     if position + 16 < members.ids.count:
-        prefetch(members.graph.sections + index_at(&members.ids, position + 16))
-        prefetch(&members.graph.sections[index_at(&members.ids, position + 16)].alignment)
+        prefetch(members.graph.sections + members.ids.data[position + 16])
+        prefetch(&members.graph.sections[members.ids.data[position + 16]].alignment)

@@ -5,10 +5,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import SummaryRef, fetch_row
-from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
-    Indices,
     align_up,
     bit,
     u32,
@@ -27,7 +26,7 @@ class Members:
         return self.ids.count
 
     def to_list(self) -> list[int]:
-        return [index_at(cython.address(self.ids), i) for i in range(self.ids.count)]
+        return [self.ids.data[i] for i in range(self.ids.count)]
 
     def append(self, section: Index) -> None:
         if section >= self.graph.section_count:
@@ -54,13 +53,13 @@ class Members:
     def claim(self, output: Index) -> None:
         """Record the number of the output section that these are in."""
         for i in range(self.ids.count):
-            self.graph.sections[index_at(cython.address(self.ids), i)].output = output
+            self.graph.sections[self.ids.data[i]].output = output
 
     def summarize(self, summary: SummaryRef, count_empty_tables: cython.bint) -> cython.void:
         """Add these sections to a summary, which starts as zeros."""
         for i in range(self.ids.count):
             fetch_row(self, i)
-            section = self.graph.sections + index_at(cython.address(self.ids), i)
+            section = self.graph.sections + self.ids.data[i]
             if section.state & kinds.SYNTHETIC and not section.size and not count_empty_tables:
                 continue
             if not summary.count:
@@ -81,7 +80,7 @@ class Members:
         """The start and end of each gap that aligning left, from `address` on."""
         found = []
         for i in range(self.ids.count):
-            section = self.graph.sections + index_at(cython.address(self.ids), i)
+            section = self.graph.sections + self.ids.data[i]
             if section.address > address:
                 found.append((address, section.address))
             address = section.address + section.size
@@ -89,7 +88,7 @@ class Members:
 
     def place(self, address: u64, forced_alignment: u64) -> int:
         """Give the sections consecutive addresses and return their end, or 2**64 if it wraps."""
-        ids = cython.cast(Indices, self.ids.data)
+        ids = self.ids.data
         for i in range(self.ids.count):
             fetch_row(self, i)
             section = self.graph.sections + ids[i]

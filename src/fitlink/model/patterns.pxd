@@ -1,9 +1,9 @@
 cimport cython
 
-from fitlink.native.memory cimport Arena, Vector
+from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Indices, u8, u64
 
-cdef struct Node:
+cdef struct TrieNode:
     Index child
     Index sibling
     Index patterns      # the first pattern whose literal prefix ends here, from 1
@@ -15,15 +15,23 @@ cdef struct Pattern:
     u64 rest_size
     Index next
 
-ctypedef Node* NodeRef
+ctypedef TrieNode* TrieNodeRef
 ctypedef Pattern* PatternRef
+
+cdef struct TrieNodeVector:
+    TrieNodeRef data
+    Index count, capacity
+
+cdef struct PatternVector:
+    PatternRef data
+    Index count, capacity
 
 cdef bint glob_matches(Bytes pattern, u64 pattern_size, Bytes text, u64 size) noexcept nogil
 
 cdef class PatternSet:
     cdef Arena arena
-    cdef Vector nodes
-    cdef Vector patterns
+    cdef TrieNodeVector nodes
+    cdef PatternVector patterns
 
     cpdef Index add(self, bytes pattern, bint literal=*)
     cdef Index descend(self, Index parent, u8 letter) except 0

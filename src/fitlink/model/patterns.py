@@ -5,8 +5,14 @@ that begin as it does.
 """
 
 import cython
-from cython.cimports.fitlink.model.patterns import Node, NodeRef, Pattern, PatternRef
-from cython.cimports.fitlink.native.memory import Arena, Vector, push
+from cython.cimports.fitlink.model.patterns import (
+    Pattern,
+    PatternVector,
+    TrieNode,
+    TrieNodeRef,
+    TrieNodeVector,
+)
+from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.types import Bytes, Index, span_of, u8, u64
 
 
@@ -15,9 +21,9 @@ class PatternSet:
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
-        self.nodes: Vector
-        self.patterns: Vector
-        push(arena, cython.address(self.nodes), cython.sizeof(Node))
+        self.nodes: TrieNodeVector
+        self.patterns: PatternVector
+        push(arena, cython.address(self.nodes), cython.sizeof(TrieNode))
         push(arena, cython.address(self.patterns), cython.sizeof(Pattern))
 
     def add(self, pattern: bytes, literal: cython.bint = False) -> Index:
@@ -28,25 +34,24 @@ class PatternSet:
             node = self.descend(node, text.data[done])
             done += 1
         number = self.patterns.count
-        row = cython.cast(
-            PatternRef, push(self.arena, cython.address(self.patterns), cython.sizeof(Pattern))
-        )
+        added = push(self.arena, cython.address(self.patterns), cython.sizeof(Pattern))
+        row = self.patterns.data + added
         row.rest_size = text.size - done
         row.rest = self.arena.copy(text.data + done, row.rest_size)
-        end = cython.cast(NodeRef, self.nodes.data) + node
+        end = self.nodes.data + node
         if end.patterns:
-            cython.cast(PatternRef, self.patterns.data)[end.last_pattern].next = number
+            self.patterns.data[end.last_pattern].next = number
         else:
             end.patterns = number
         end.last_pattern = number
         return number
 
     def descend(self, parent: Index, letter: u8) -> Index:
-        child = _child(cython.cast(NodeRef, self.nodes.data), parent, letter)
+        child = _child(self.nodes.data, parent, letter)
         if not child:
             child = self.nodes.count
-            push(self.arena, cython.address(self.nodes), cython.sizeof(Node))
-            nodes = cython.cast(NodeRef, self.nodes.data)
+            push(self.arena, cython.address(self.nodes), cython.sizeof(TrieNode))
+            nodes = self.nodes.data
             nodes[child].letter = letter
             nodes[child].sibling = nodes[parent].child
             nodes[parent].child = child
@@ -57,8 +62,8 @@ class PatternSet:
         return True
 
     def first_match(self, text: Bytes, size: u64, context: cython.p_void) -> Index:
-        nodes = cython.cast(NodeRef, self.nodes.data)
-        patterns = cython.cast(PatternRef, self.patterns.data)
+        nodes = self.nodes.data
+        patterns = self.patterns.data
         best = self.patterns.count
         node: Index = 0
         for done in range(size + 1):
@@ -114,7 +119,7 @@ def glob_matches(pattern: Bytes, pattern_size: u64, text: Bytes, size: u64) -> c
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _child(nodes: NodeRef, parent: Index, letter: u8) -> Index:
+def _child(nodes: TrieNodeRef, parent: Index, letter: u8) -> Index:
     child = nodes[parent].child
     while child and nodes[child].letter != letter:
         child = nodes[child].sibling

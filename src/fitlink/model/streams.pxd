@@ -1,7 +1,7 @@
-from fitlink.native.memory cimport Vector
+from fitlink.native.memory cimport WordVector
 from fitlink.native.types cimport Bytes, Index
 
 cdef class Stream:
-    cdef Vector ends    # the offset, as a word, at which each part ends
+    cdef WordVector ends  # the offset at which each part ends
 
     cdef int render(self, Index part, Bytes target) except -1 nogil

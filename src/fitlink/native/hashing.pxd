@@ -1,18 +1,43 @@
 from fitlink.native.memory cimport Arena
-from fitlink.native.types cimport Words, read32, read64, u8, u32, u64
+from fitlink.native.types cimport read32, read64, u8, u32, u64
 
 cdef extern from * nogil:
     ctypedef unsigned long long u128 "unsigned __int128"
 
-# Open addressing with linear probing. A slot holds a hash in its upper half, and is 0 if free.
+cdef struct Slot:
+    u32 value           # 0 if the slot is free
+    u32 hash
+
+ctypedef Slot* SlotRef
+
+# Open addressing with linear probing. The keys are elsewhere, and the table's user compares them.
 cdef struct HashTable:
-    Words slots
+    SlotRef slots
     u64 mask
 
 ctypedef HashTable* HashTableRef
 
 cdef int make_room(Arena arena, HashTableRef table, u64 count) except -1 nogil
 
+
+# Where the search for a hash begins, which is worth prefetching.
+cdef inline SlotRef home_slot(HashTableRef table, u32 hash) noexcept nogil:
+    return table.slots + (hash & table.mask)
+
+cdef inline SlotRef probe(HashTableRef table, u64 position, u32 hash) noexcept nogil:
+    cdef SlotRef slot = table.slots + (position & table.mask)
+    while slot.value and slot.hash != hash:
+        position += 1
+        slot = table.slots + (position & table.mask)
+    return slot
+
+# The first slot that holds a hash, or else the free one in which it belongs.
+cdef inline SlotRef first_slot(HashTableRef table, u32 hash) noexcept nogil:
+    return probe(table, hash, hash)
+
+# The same, for a search that goes on because `slot` holds another key with this hash.
+cdef inline SlotRef next_slot(HashTableRef table, SlotRef slot) noexcept nogil:
+    return probe(table, slot + 1 - table.slots, slot.hash)
 
 cdef inline u64 fold(u64 left, u64 right) noexcept nogil:
     cdef u128 product = <u128>left * right

@@ -1,4 +1,4 @@
-from fitlink.native.types cimport Bytes, Index, u64
+from fitlink.native.types cimport Bytes, Index, Indices, Words, i64, u64
 
 cdef extern from "<sys/mman.h>" nogil:
     void* mmap(void* address, size_t size, int protection, int flags, int descriptor, long offset)
@@ -25,13 +25,22 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_lock(pthread_mutex_t* mutex)
     int pthread_mutex_unlock(pthread_mutex_t* mutex)
 
-# A growing array whose memory belongs to an arena. All zeros is the empty vector.
+# A growing array of ids, whose memory belongs to an arena. All zeros is the empty vector.
+# A vector of anything else is a struct of the same shape, declared beside its element.
 cdef struct Vector:
+    Indices data
+    Index count, capacity
+
+cdef struct ByteVector:
     Bytes data
-    Index count
-    Index capacity
+    Index count, capacity
+
+cdef struct WordVector:
+    Words data
+    Index count, capacity
 
 ctypedef Vector* VectorRef
+ctypedef ByteVector* ByteVectorRef
 
 # The start of each run of memory that an arena hands out.
 cdef struct Block:
@@ -54,22 +63,21 @@ cdef class Arena:
     cdef Bytes allocate(self, u64 size) except NULL nogil
     cdef Bytes add_block(self, u64 size) noexcept nogil
     cdef Bytes copy(self, const void* data, u64 size) except NULL nogil
-    cdef int grow(self, VectorRef vector, u64 item_size, u64 extra) except -1 nogil
+    cdef int grow(self, void* any_vector, u64 item_size, u64 extra) except -1 nogil
 
 
-# Add a zeroed item to a vector and return it. Earlier items may move.
-cdef inline Bytes push(Arena arena, VectorRef vector, u64 item_size) except NULL nogil:
+# Add a zeroed item to a vector and return its position. Earlier items may move.
+cdef inline i64 push(Arena arena, void* any_vector, u64 item_size) except -1 nogil:
+    cdef ByteVectorRef vector = <ByteVectorRef>any_vector
     if vector.count == vector.capacity:
         arena.grow(vector, item_size, 1)
     vector.count += 1
-    return vector.data + (vector.count - 1) * item_size
+    return vector.count - 1
 
 cdef inline int push_index(Arena arena, VectorRef vector, Index value) except -1 nogil:
-    (<Index*>push(arena, vector, sizeof(Index)))[0] = value
+    cdef i64 added = push(arena, vector, sizeof(Index))
+    vector.data[added] = value
     return 0
-
-cdef inline Index index_at(VectorRef vector, Index position) noexcept nogil:
-    return (<Index*>vector.data)[position]
 
 # A few vectors for each thread, so far apart that no two threads share a cache line.
 cdef enum:

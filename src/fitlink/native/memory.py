@@ -19,7 +19,7 @@ from cython.cimports.fitlink.native.memory import (
     PROT_WRITE,
     Block,
     BlockRef,
-    VectorRef,
+    ByteVectorRef,
     madvise,
     mmap,
     mremap,
@@ -149,8 +149,9 @@ class Arena:
         """Return a copy of some bytes, followed by a zero."""
         return cython.cast(Bytes, copy_bytes(self.allocate(size), data, size))
 
-    def grow(self, vector: VectorRef, item_size: u64, extra: u64) -> cython.int:
-        """Make room for `extra` more items."""
+    def grow(self, any_vector: cython.p_void, item_size: u64, extra: u64) -> cython.int:
+        """Make room for `extra` more items in a vector of any element type."""
+        vector = cython.cast(ByteVectorRef, any_vector)
         wanted: u64 = vector.count + extra
         if wanted <= vector.capacity:
             return 0

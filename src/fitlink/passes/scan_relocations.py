@@ -8,6 +8,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     DynamicRelocation,
     DynamicRelocationRef,
+    DynamicRelocationVectorRef,
     Graph,
     SectionRef,
     SymbolRef,
@@ -15,7 +16,6 @@ from cython.cimports.fitlink.model.graph import (
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
-    index_at,
     own_vectors,
     push,
     push_index,
@@ -25,7 +25,6 @@ from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
-    Indices,
     atomic_or,
     compare_text,
     fits,
@@ -105,7 +104,7 @@ class Scan(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
         listed = own_vectors(self.scratch, worker)
-        dynamic_relocations = listed + 1
+        dynamic_relocations = cython.cast(DynamicRelocationVectorRef, listed + 1)
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
@@ -119,8 +118,8 @@ class Scan(Task):
         file.dynamic_relocations, file.dynamic_relocations.count = dynamic_relocations[0], 0
         site = cython.declare(Site)
         for i in range(listed.count):
-            look_ahead(self.graph, cython.cast(Indices, listed.data) + i, listed.count - i, False)
-            section = self.graph.sections + index_at(listed, i)
+            look_ahead(self.graph, listed.data + i, listed.count - i, False)
+            section = self.graph.sections + listed.data[i]
             position = self.next_to_scan(section, 0)
             while position < section.relocation_count:
                 if decode(self.relocator, cython.address(site), section, position):
@@ -131,7 +130,8 @@ class Scan(Task):
             file.dynamic_relocations.count,
         )
         size = file.dynamic_relocations.count * cython.sizeof(DynamicRelocation)
-        file.dynamic_relocations.data = self.graph.arena.copy(file.dynamic_relocations.data, size)
+        kept = self.graph.arena.copy(file.dynamic_relocations.data, size)
+        file.dynamic_relocations.data = cython.cast(DynamicRelocationRef, kept)
         return 0
 
     @cython.cfunc
@@ -290,11 +290,8 @@ class Scan(Task):
             if self.warn_text:
                 self.relocator.report(site, kinds.TEXT_RELOCATION)
         dynamic_relocations = cython.address(self.graph.objects[section.file].dynamic_relocations)
-        dynamic_relocation = cython.cast(
-            DynamicRelocationRef,
-            push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation)),
-        )
-        dynamic_relocation[0] = DynamicRelocation(
+        added = push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation))
+        dynamic_relocations.data[added] = DynamicRelocation(
             site.offset, site.addend, section - self.graph.sections, site.symbol_id, kind
         )
         return 0

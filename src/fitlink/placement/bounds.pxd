@@ -1,4 +1,4 @@
-from fitlink.native.memory cimport Arena, Vector, VectorRef
+from fitlink.native.memory cimport Arena, Vector
 from fitlink.native.types cimport Index, Indices, i64
 from fitlink.placement.table cimport PieceTable
 
@@ -65,6 +65,24 @@ ctypedef Nogood* Nogoods
 ctypedef Wait* Waits
 ctypedef Change* Changes
 
+cdef struct FactVector:
+    Facts data
+    Index count, capacity
+
+ctypedef FactVector* FactVectorRef
+
+cdef struct NogoodVector:
+    Nogoods data
+    Index count, capacity
+
+cdef struct WaitVector:
+    Waits data
+    Index count, capacity
+
+cdef struct ChangeVector:
+    Changes data
+    Index count, capacity
+
 cdef class StartBounds:
     cdef PieceTable table
     cdef Arena arena
@@ -76,12 +94,12 @@ cdef class StartBounds:
     cdef Index end_stale
     cdef i64 steps
     cdef i64 visit
-    cdef Vector trail
-    cdef Vector waits
-    cdef Vector wait_facts
+    cdef ChangeVector trail
+    cdef WaitVector waits
+    cdef FactVector wait_facts
     cdef Vector supports
-    cdef Vector nogoods
-    cdef Vector nogood_facts
+    cdef NogoodVector nogoods
+    cdef FactVector nogood_facts
     cdef Vector blamed_pieces
     cdef Vector frontier
 
@@ -102,7 +120,7 @@ cdef class StartBounds:
     cdef int blame(self, Index piece, i64 low) except -1
     cdef int blame_wait(self, Index piece) except -1
     cdef void clear_blame(self) noexcept
-    cdef int copy_blame(self, VectorRef facts) except -1
+    cdef int copy_blame(self, FactVectorRef facts) except -1
     cdef int learn(self, Index piece) except -1
     cdef bint backtrack(self) except -1
     cdef int make_wait(self, Index piece, Index first_support) except -1

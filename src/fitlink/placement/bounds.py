@@ -14,7 +14,7 @@ Each of these steps is a deduction, so a failure that no decision caused proves 
 """
 
 import cython
-from cython.cimports.fitlink.native.memory import Arena, VectorRef, index_at, push, push_index
+from cython.cimports.fitlink.native.memory import Arena, VectorRef, push, push_index
 from cython.cimports.fitlink.native.types import Index, Indices, i64
 from cython.cimports.fitlink.placement.bounds import (
     LIFTED,
@@ -24,16 +24,20 @@ from cython.cimports.fitlink.placement.bounds import (
     WAITING,
     Change,
     Changes,
+    ChangeVector,
     Fact,
-    Facts,
+    FactVector,
+    FactVectorRef,
     Nogood,
     Nogoods,
+    NogoodVector,
     Slice,
     Slices,
     State,
     States,
     Wait,
     Waits,
+    WaitVector,
 )
 from cython.cimports.fitlink.placement.table import Pieces, PieceTable, earliest, nowhere
 
@@ -49,12 +53,12 @@ class StartBounds:
         self.slices = cython.cast(Slices, arena.allocate(table.slice_count * cython.sizeof(Slice)))
         self.unplaced = table.count
         self.checked = self.first_stale = self.end_stale = self.steps = self.visit = 0
-        self.trail: VectorRef
-        self.waits: VectorRef
-        self.wait_facts: VectorRef
+        self.trail: ChangeVector
+        self.waits: WaitVector
+        self.wait_facts: FactVector
         self.supports: VectorRef
-        self.nogoods: VectorRef
-        self.nogood_facts: VectorRef
+        self.nogoods: NogoodVector
+        self.nogood_facts: FactVector
         self.blamed_pieces: VectorRef
         self.frontier: VectorRef
         self.connect()
@@ -116,8 +120,8 @@ class StartBounds:
     # Changes, and taking them back
 
     def log(self, kind: cython.int, piece: Index, before: i64) -> cython.int:
-        room = push(self.arena, cython.address(self.trail), cython.sizeof(Change))
-        change = cython.cast(Changes, room)
+        added = push(self.arena, cython.address(self.trail), cython.sizeof(Change))
+        change = self.trail.data + added
         change.kind, change.piece, change.before = kind, piece, before
         return 0
 
@@ -157,7 +161,7 @@ class StartBounds:
     def undo(self) -> None:
         self.trail.count -= 1
         self.checked = min(self.checked, self.trail.count)
-        change: Changes = cython.cast(Changes, self.trail.data) + self.trail.count
+        change: Changes = self.trail.data + self.trail.count
         state: States = self.states + change.piece
         self.touch(change.piece)
         if change.kind == PLACED:
@@ -167,7 +171,7 @@ class StartBounds:
             state.wait = change.before
         elif change.kind == WAITING:
             self.waits.count -= 1
-            wait: Waits = cython.cast(Waits, self.waits.data) + self.waits.count
+            wait: Waits = self.waits.data + self.waits.count
             self.supports.count, self.wait_facts.count = wait.first_support, wait.first_fact
             state.wait = 0
         else:
@@ -176,17 +180,17 @@ class StartBounds:
     # Pieces that wait
 
     def waits_for(self, piece: Index, other: Index) -> cython.bint:
-        wait: Waits = cython.cast(Waits, self.waits.data) + (self.states[piece].wait - 1)
+        wait: Waits = self.waits.data + (self.states[piece].wait - 1)
         for index in range(wait.first_support, wait.end_support):
-            if index_at(cython.address(self.supports), index) == other:
+            if self.supports.data[index] == other:
                 return True
         return False
 
     def widen_frontier(self, piece: Index) -> cython.int:
         """Add what a piece waits for to the frontier, unless it has been there."""
-        wait: Waits = cython.cast(Waits, self.waits.data) + (self.states[piece].wait - 1)
+        wait: Waits = self.waits.data + (self.states[piece].wait - 1)
         for index in range(wait.first_support, wait.end_support):
-            other = index_at(cython.address(self.supports), index)
+            other = self.supports.data[index]
             if self.states[other].visit != self.visit:
                 self.states[other].visit = self.visit
                 push_index(self.arena, cython.address(self.frontier), other)
@@ -207,7 +211,7 @@ class StartBounds:
             self.widen_frontier(piece)
             if not self.frontier.count:
                 return nowhere()
-            frontier = cython.cast(Indices, self.frontier.data)
+            frontier = self.frontier.data
             lowest: Index = 0
             lowest_top: i64 = 2 * nowhere()
             for index in range(self.frontier.count):
@@ -225,7 +229,7 @@ class StartBounds:
 
     def consistent(self) -> cython.bint:
         while self.checked < self.trail.count:
-            change = cython.cast(Changes, self.trail.data)[self.checked]
+            change = self.trail.data[self.checked]
             self.checked += 1
             state: States = self.states + change.piece
             if change.kind > LIFTED:
@@ -269,11 +273,11 @@ class StartBounds:
 
     def check_nogoods(self, piece: Index) -> cython.bint:
         """Move each nogood that this piece has caught up with to a fact that does not hold yet."""
-        facts = cython.cast(Facts, self.nogood_facts.data)
+        facts = self.nogood_facts.data
         link: Indices = cython.address(self.states[piece].watcher)
         while link[0]:
             number = link[0]
-            nogood: Nogoods = cython.cast(Nogoods, self.nogoods.data) + (number - 1)
+            nogood: Nogoods = self.nogoods.data + (number - 1)
             self.steps += STEPS_PER_NOGOOD
             if self.states[piece].low < nogood.watched:
                 link = cython.address(nogood.next)
@@ -314,15 +318,15 @@ class StartBounds:
         self.states[piece].visit = self.visit
         self.frontier.count = 0
         push_index(self.arena, cython.address(self.frontier), piece)
-        facts = cython.cast(Facts, self.wait_facts.data)
+        facts = self.wait_facts.data
         while self.frontier.count:
             self.frontier.count -= 1
-            other = index_at(cython.address(self.frontier), self.frontier.count)
+            other = self.frontier.data[self.frontier.count]
             state: States = self.states + other
             if other != piece and state.low + state.room >= floor:
                 self.blame(other, floor - state.room)
                 continue
-            wait: Waits = cython.cast(Waits, self.waits.data) + (state.wait - 1)
+            wait: Waits = self.waits.data + (state.wait - 1)
             for index in range(wait.first_fact, wait.end_fact):
                 self.blame(facts[index].piece, facts[index].low)
             self.widen_frontier(other)
@@ -330,23 +334,24 @@ class StartBounds:
 
     def clear_blame(self) -> None:
         for index in range(self.blamed_pieces.count):
-            state: States = self.states + index_at(cython.address(self.blamed_pieces), index)
+            state: States = self.states + self.blamed_pieces.data[index]
             state.blamed, state.listed = 0, False
         self.blamed_pieces.count = 0
 
-    def copy_blame(self, facts: VectorRef) -> cython.int:
+    def copy_blame(self, facts: FactVectorRef) -> cython.int:
         for index in range(self.blamed_pieces.count):
-            piece = index_at(cython.address(self.blamed_pieces), index)
+            piece = self.blamed_pieces.data[index]
             if self.states[piece].blamed:
-                fact = cython.cast(Facts, push(self.arena, facts, cython.sizeof(Fact)))
+                added = push(self.arena, facts, cython.sizeof(Fact))
+                fact = facts.data + added
                 fact.piece, fact.low = piece, self.states[piece].blamed
         self.steps += 4 * self.blamed_pieces.count
         return 0
 
     def learn(self, piece: Index) -> cython.int:
         """Keep the present blame as a nogood, watching a piece whose fact has just been undone."""
-        room = push(self.arena, cython.address(self.nogoods), cython.sizeof(Nogood))
-        nogood = cython.cast(Nogoods, room)
+        added = push(self.arena, cython.address(self.nogoods), cython.sizeof(Nogood))
+        nogood = self.nogoods.data + added
         nogood.first_fact = self.nogood_facts.count
         self.copy_blame(cython.address(self.nogood_facts))
         nogood.end_fact = self.nogood_facts.count
@@ -359,7 +364,7 @@ class StartBounds:
         pushed_to: i64 = 0
         first_support: Index = 0
         while self.trail.count:
-            change = cython.cast(Changes, self.trail.data)[self.trail.count - 1]
+            change = self.trail.data[self.trail.count - 1]
             state: States = self.states + change.piece
             self.undo()
             if change.kind == LIFTED and state.blamed > state.low:
@@ -379,7 +384,8 @@ class StartBounds:
         return False
 
     def make_wait(self, piece: Index, first_support: Index) -> cython.int:
-        wait = cython.cast(Waits, push(self.arena, cython.address(self.waits), cython.sizeof(Wait)))
+        added = push(self.arena, cython.address(self.waits), cython.sizeof(Wait))
+        wait = self.waits.data + added
         wait.first_support, wait.end_support = first_support, self.supports.count
         wait.first_fact = self.wait_facts.count
         self.copy_blame(cython.address(self.wait_facts))

@@ -5,14 +5,15 @@ piece consults a few lists that together cover its lifetime, and not every piece
 """
 
 import cython
-from cython.cimports.fitlink.native.memory import Arena, Vector, VectorRef, push
+from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.types import Index, i64
 from cython.cimports.fitlink.placement.greedy import ListCursor, ListCursors, move_bytes
 from cython.cimports.fitlink.placement.table import (
     Pieces,
     PieceTable,
     Stretch,
-    Stretches,
+    StretchVector,
+    StretchVectorRef,
     earliest,
     nowhere,
 )
@@ -30,9 +31,9 @@ class FirstFit:
         self.table = table
         self.arena = Arena()
         self.node_count = 4 * table.slice_count
-        lists_size = self.node_count * cython.sizeof(Vector)
-        self.touched = cython.cast(VectorRef, self.arena.allocate(lists_size))
-        self.covered = cython.cast(VectorRef, self.arena.allocate(lists_size))
+        lists_size = self.node_count * cython.sizeof(StretchVector)
+        self.touched = cython.cast(StretchVectorRef, self.arena.allocate(lists_size))
+        self.covered = cython.cast(StretchVectorRef, self.arena.allocate(lists_size))
         self.cursors = cython.cast(
             ListCursors, self.arena.allocate(MOST_CURSORS * cython.sizeof(ListCursor))
         )
@@ -62,10 +63,10 @@ class FirstFit:
         if end <= piece.first_slice or piece.end_slice <= first or not self.touched[node].count:
             return
         within = piece.first_slice <= first and end <= piece.end_slice
-        used: VectorRef = (self.touched if within else self.covered) + node
+        used: StretchVectorRef = (self.touched if within else self.covered) + node
         if used.count:
             cursor: ListCursors = self.cursors + self.cursor_count
-            cursor.next = cython.cast(Stretches, used.data)
+            cursor.next = used.data
             cursor.end = cursor.next + used.count
             self.cursor_count += 1
         if not within:
@@ -101,10 +102,10 @@ class FirstFit:
         self.record(piece, 2 * node, first, (first + end) // 2)
         return self.record(piece, 2 * node + 1, (first + end) // 2, end)
 
-    def add(self, used: VectorRef, low: i64, high: i64) -> cython.int:
+    def add(self, used: StretchVectorRef, low: i64, high: i64) -> cython.int:
         """Insert a stretch, merged with those that it touches."""
         push(self.arena, used, cython.sizeof(Stretch))
-        stretches = cython.cast(Stretches, used.data)
+        stretches = used.data
         count: Index = used.count - 1
         first: Index = 0
         end: Index = count

@@ -7,6 +7,12 @@ cdef struct Stretch:
 
 ctypedef Stretch* Stretches
 
+cdef struct StretchVector:
+    Stretches data
+    Index count, capacity
+
+ctypedef StretchVector* StretchVectorRef
+
 # A shape, and the starts from `lowest` to `highest` to which a search has narrowed its windows.
 cdef struct Piece:
     i64 size

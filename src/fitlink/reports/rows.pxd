@@ -1,7 +1,7 @@
 cimport cython
 
 from fitlink.elf.constants cimport STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_SECTION
-from fitlink.native.memory cimport Arena, Vector
+from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Span, Words, u8, u64
 from fitlink.reports.item_kinds cimport FUNCTION, LABEL, VARIABLE
 
@@ -17,10 +17,14 @@ cdef struct Row:
 
 ctypedef Row* RowRef
 
+cdef struct RowVector:
+    RowRef data
+    Index count, capacity
+
 @cython.final
 cdef class RowTable:
     cdef Arena arena
-    cdef Vector vector
+    cdef RowVector vector
     cdef object source
 
     cdef RowRef add(self, Index section, u64 address, u64 size, Span name, u8 kind) except NULL

@@ -5,10 +5,9 @@ A large program has hundreds of thousands of each, so they become Python objects
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.native.memory import Arena, Vector, push
+from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
-    Bytes,
     Index,
     Span,
     Words,
@@ -18,7 +17,7 @@ from cython.cimports.fitlink.native.types import (
     u32,
     u64,
 )
-from cython.cimports.fitlink.reports.rows import Row, RowRef, row_at
+from cython.cimports.fitlink.reports.rows import Row, RowRef, RowVector, row_at
 
 KEY_COUNT = cython.declare(cython.int, 5)
 
@@ -26,7 +25,7 @@ KEY_COUNT = cython.declare(cython.int, 5)
 class RowTable:
     def __init__(self, source: object = None) -> None:
         self.arena = Arena()
-        self.vector: Vector
+        self.vector: RowVector
         self.source = source  # It owns the memory that the names are in.
 
     def __len__(self) -> int:
@@ -41,7 +40,8 @@ class RowTable:
         return row.section, row.address, row.size, name, row.kind, row.owner
 
     def add(self, section: Index, address: u64, size: u64, name: Span, kind: u8) -> RowRef:
-        row = cython.cast(RowRef, push(self.arena, cython.address(self.vector), cython.sizeof(Row)))
+        added = push(self.arena, cython.address(self.vector), cython.sizeof(Row))
+        row = self.vector.data + added
         row.section, row.address, row.size, row.kind = section, address, size, kind
         row.name = name
         return row
@@ -63,7 +63,7 @@ class RowTable:
         moved = cython.cast(RowRef, self.arena.allocate(self.vector.count * cython.sizeof(Row)))
         for i in range(self.vector.count):
             moved[i] = row_at(self, cython.cast(Index, order[i]))[0]
-        self.vector.data, self.vector.capacity = cython.cast(Bytes, moved), self.vector.count
+        self.vector.data, self.vector.capacity = moved, self.vector.count
 
     def reorder(self, order: Words, key: cython.int) -> Words:
         """Sort positions, which are in the lower halves of `order`, by one more key."""

@@ -13,7 +13,7 @@ from fitlink.synthetic.symbol_entries import EntryWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.files import Library
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.eh_frame import EhFrame
     from fitlink.synthetic.rela_rules import RelaParts
@@ -56,7 +56,7 @@ class TableContents:
         self.rela_parts: RelaParts | None = None
         self.dynamic: Dynamic | None = None
 
-    def allocate(self, needs: Needs, libraries: list[LibraryFile], versions: list[Version]) -> None:
+    def allocate(self, needs: Needs, libraries: list[Library], versions: list[Version]) -> None:
         base_is_used = find_symbol(self.target.graph, GOT_SYMBOL) is not None
         self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
         if self.options.plt_unwind:

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.files import Library
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
@@ -52,7 +52,7 @@ class Dynamic:
         self,
         target: Target,
         tables: SyntheticSections,
-        libraries: list[LibraryFile],
+        libraries: list[Library],
         versions: list[Version],
         flags: int,
     ) -> None:

@@ -10,8 +10,13 @@ against an IFUNC come last: it calls the resolver, whose own GOT slots must be f
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import DynamicRelocationRef, Graph, address_in, entries_of
-from cython.cimports.fitlink.native.memory import VectorRef
+from cython.cimports.fitlink.model.graph import (
+    DynamicRelocationRef,
+    DynamicRelocationVectorRef,
+    Graph,
+    address_in,
+    entries_of,
+)
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, bit, u64, write32, write64
 from cython.cimports.fitlink.synthetic.got_plt import GotPltTables, link_time_value
@@ -64,15 +69,11 @@ class DynamicRelocationTables(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def dynamic_relocations_of(self, file: Index) -> VectorRef:
-        dynamic_relocations: VectorRef = cython.address(
-            self.graph.objects[file].dynamic_relocations
-        )
-        return (
-            dynamic_relocations
-            if file
-            else cython.cast(VectorRef, cython.address(self.slots.dynamic_relocations))
-        )
+    def dynamic_relocations_of(self, file: Index) -> DynamicRelocationVectorRef:
+        found: DynamicRelocationVectorRef = cython.address(self.slots.dynamic_relocations)
+        if file:
+            found = cython.address(self.graph.objects[file].dynamic_relocations)
+        return found
 
     @cython.cfunc
     @cython.nogil
@@ -106,7 +107,7 @@ class DynamicRelocationTables(Task):
             self.ifunc_starts[file] = ifuncs
             dynamic_relocations = self.dynamic_relocations_of(file)
             for i in range(dynamic_relocations.count):
-                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                dynamic_relocation = dynamic_relocations.data + i
                 if self.packing and self.is_packed(dynamic_relocation):
                     packed = True
                 elif dynamic_relocation.kind == kinds.DYN_RELATIVE:
@@ -129,7 +130,7 @@ class DynamicRelocationTables(Task):
         for file in range(self.file_count):
             dynamic_relocations = self.dynamic_relocations_of(file)
             for i in range(dynamic_relocations.count):
-                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                dynamic_relocation = dynamic_relocations.data + i
                 if dynamic_relocation.kind != kinds.DYN_RELATIVE:
                     (ifuncs if self.calls_resolver(dynamic_relocation) else other).append(
                         dynamic_relocation.section
@@ -158,7 +159,7 @@ class DynamicRelocationTables(Task):
         for file in range(self.file_count):
             dynamic_relocations = self.dynamic_relocations_of(file)
             for i in range(dynamic_relocations.count):
-                dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+                dynamic_relocation = dynamic_relocations.data + i
                 if self.is_packed(dynamic_relocation):
                     addresses.append(
                         self.graph.sections[dynamic_relocation.section].address
@@ -188,7 +189,7 @@ class DynamicRelocationTables(Task):
         table = self._plt_table()
         self.contents = self.graph.fill_section(table.id, table.size)
         for i in range(self.slots.plt_relocations.count):
-            self.write(cython.cast(DynamicRelocationRef, self.slots.plt_relocations.data) + i, i)
+            self.write(self.slots.plt_relocations.data + i, i)
         self.contents = self.graph.fill_section(
             self.tables.dynamic_relocations.id, self.tables.dynamic_relocations.size
         )
@@ -203,7 +204,7 @@ class DynamicRelocationTables(Task):
         other: u64 = self.relative_count + self.other_starts[item]
         ifunc: u64 = self.relative_count + self.other_count + self.ifunc_starts[item]
         for i in range(dynamic_relocations.count):
-            dynamic_relocation = cython.cast(DynamicRelocationRef, dynamic_relocations.data) + i
+            dynamic_relocation = dynamic_relocations.data + i
             if dynamic_relocation.kind == kinds.DYN_RELATIVE:
                 if not (self.packing and self.is_packed(dynamic_relocation)):
                     self.write(dynamic_relocation, relative)

@@ -8,7 +8,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import GotPltEntries, Graph, SymbolRef, name_of
-from cython.cimports.fitlink.native.memory import Vector, VectorRef, index_at, push_index
+from cython.cimports.fitlink.native.memory import Vector, VectorRef, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -62,7 +62,7 @@ class DynamicSymbols(Task):
         found = cython.declare(Vector, Vector(cython.NULL, 0, 0))
         wanted: u32 = kinds.ANY_NEED if used_only else kinds.ANY_NEED | kinds.REFERENCED
         for i in range(graph.globals.count):
-            number = index_at(cython.address(graph.globals), i)
+            number = graph.globals.data[i]
             symbol = graph.symbols + number
             if symbol.flags & kinds.EXPORTED:
                 if graph.sections[symbol.section].state & kinds.LIVE:
@@ -78,7 +78,7 @@ class DynamicSymbols(Task):
         self.first_hashed = self.ids.count
         graph.arena.grow(ids, cython.sizeof(Index), found.count)
         for i in range(found.count):
-            push_index(graph.arena, ids, index_at(cython.address(found), i))
+            push_index(graph.arena, ids, found.data[i])
         self.sort_by_bucket()
 
     def __len__(self) -> int:
@@ -114,7 +114,7 @@ class DynamicSymbols(Task):
         graph.arena.grow(cython.address(graph.slots), cython.sizeof(GotPltEntries), self.ids.count)
         for row in range(1, self.ids.count):
             self.at(row).flags |= kinds.IN_DYNAMIC_TABLE
-            own_slots(graph, index_at(cython.address(self.ids), row)).dynamic = self.positions[row]
+            own_slots(graph, self.ids.data[row]).dynamic = self.positions[row]
         return 0
 
     def versions_used(self) -> list[tuple[int, int]]:
@@ -249,11 +249,11 @@ class Hasher(Task):
 def _fetch(graph: Graph, ids: VectorRef, row: Index) -> SymbolRef:
     """A symbol, for a loop that will go on to those after it."""
     if row + LOOK_AHEAD < ids.count:
-        prefetch(graph.symbols + index_at(ids, row + LOOK_AHEAD))
-        soon = graph.symbols + index_at(ids, row + LOOK_AHEAD // 2)
+        prefetch(graph.symbols + ids.data[row + LOOK_AHEAD])
+        soon = graph.symbols + ids.data[row + LOOK_AHEAD // 2]
         prefetch(graph.sections + soon.section)
         prefetch(soon.name)
-    return graph.symbols + index_at(ids, row)
+    return graph.symbols + ids.data[row]
 
 
 def sysv_hash(name: bytes) -> int:

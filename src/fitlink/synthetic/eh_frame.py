@@ -24,7 +24,7 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import index_at, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -283,9 +283,8 @@ class EhFrame(Task):
                 relocation += 1
             if size < CODE_FIELD or not fits(offset, size, section.size):
                 damaged(cython.address(file.view), "a record of .eh_frame has a wrong length")
-            frame = cython.cast(
-                FrameRef, push(self.graph.arena, cython.address(file.frames), cython.sizeof(Frame))
-            )
+            added = push(self.graph.arena, cython.address(file.frames), cython.sizeof(Frame))
+            frame = file.frames.data + added
             frame.section, frame.offset, frame.size, frame.first_relocation = (
                 number,
                 offset,
@@ -374,7 +373,7 @@ class EhFrame(Task):
     def use_label(self, file: ObjectRef, section: Index, offset: u64) -> u8:
         """Keep the code of the record that holds an offset."""
         position = _position(file, section, offset + 1)
-        frame = cython.cast(FrameRef, file.frames.data) + position - 1
+        frame = file.frames.data + position - 1
         if position and frame.section == section:
             self.is_referred_to = True
             code = self.graph.sections + frame.code
@@ -386,7 +385,7 @@ class EhFrame(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def mark(self, file: ObjectRef, is_read: cython.bint) -> Index:
-        frames = cython.cast(FrameRef, file.frames.data)
+        frames = file.frames.data
         count: Index = 0
         for i in range(file.frames.count):
             frame = frames + i
@@ -407,7 +406,7 @@ class EhFrame(Task):
         """Go through the sections in output order, since a CIE must come before its FDEs."""
         last: Index = 0
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             if not section.state & kinds.UNWIND:
                 continue
@@ -415,7 +414,7 @@ class EhFrame(Task):
             file = self.graph.objects + section.file
             size: u32 = 0
             for j in range(_position(file, number, 0), _position(file, number + 1, 0)):
-                frame = cython.cast(FrameRef, file.frames.data) + j
+                frame = file.frames.data + j
                 if not frame.used:
                     continue
                 frame.new_section, frame.new_offset = number, size
@@ -445,7 +444,7 @@ class EhFrame(Task):
     @cython.exceptval(-1)
     def copy_section(self, file: ObjectRef, number: Index) -> cython.int:
         section = self.graph.sections + number
-        frames = cython.cast(FrameRef, file.frames.data)
+        frames = file.frames.data
         size: u64 = 0
         count: Index = 0
         first, end = _position(file, number, 0), _position(file, number + 1, 0)
@@ -513,7 +512,7 @@ class EhFrame(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def point(self, file: ObjectRef, rows: Words) -> cython.int:
-        frames = cython.cast(FrameRef, file.frames.data)
+        frames = file.frames.data
         for i in range(file.frames.count):
             frame = frames + i
             if not frame.used or not frame.cie:
@@ -564,7 +563,7 @@ def _is_unwind(graph: Graph, file: ObjectRef, section: Index) -> cython.bint:
 @cython.exceptval(check=False)
 def _position(file: ObjectRef, section: Index, offset: u64) -> Index:
     """How many of a file's records come before an offset in a section."""
-    frames = cython.cast(FrameRef, file.frames.data)
+    frames = file.frames.data
     low: Index = 0
     high = file.frames.count
     while low < high:
@@ -582,7 +581,7 @@ def _position(file: ObjectRef, section: Index, offset: u64) -> Index:
 def _find_cie(file: ObjectRef, section: Index, offset: u64) -> Index:
     """Return the position, from 1, of the CIE at an offset among the records before the last."""
     position = _position(file, section, offset)
-    frame = cython.cast(FrameRef, file.frames.data) + position
+    frame = file.frames.data + position
     if position + 1 >= file.frames.count or frame.offset != offset or frame.cie:
         damaged(cython.address(file.view), "an FDE of .eh_frame does not point to a CIE")
     return position + 1

@@ -11,7 +11,7 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, SymbolRef
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import Vector, index_at, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -26,7 +26,10 @@ from cython.cimports.fitlink.native.types import (
     u64,
     write32,
 )
-from cython.cimports.fitlink.synthetic.emitted_relocations import Source, SourceRef
+from cython.cimports.fitlink.synthetic.emitted_relocations import (
+    SourceSection,
+    SourceSectionVector,
+)
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.targets.relocate import (
@@ -59,7 +62,7 @@ class RelocationTables(Task):
     implicit: cython.bint
     shrinks: cython.bint
     row_size: u64
-    sources: Vector
+    sources: SourceSectionVector
     counts: Words  # These two are by the index of the relocated section.
     starts: Words
     rows: Bytes
@@ -80,12 +83,14 @@ class RelocationTables(Task):
     def add(self, members: Members) -> None:
         """Take the relocations of some sections, which are in the order of their addresses."""
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             if section.relocation_count and not section.state & kinds.SYNTHETIC:
                 count = self.counts + self.entries.indexes[section.output]
-                source = push(self.graph.arena, cython.address(self.sources), cython.sizeof(Source))
-                cython.cast(SourceRef, source)[0] = Source(number, count[0])
+                added = push(
+                    self.graph.arena, cython.address(self.sources), cython.sizeof(SourceSection)
+                )
+                self.sources.data[added] = SourceSection(number, count[0])
                 count[0] += section.relocation_count
 
     def find_symbols(self) -> None:
@@ -126,7 +131,7 @@ class RelocationTables(Task):
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         for i in range(first, end):
-            source = cython.cast(SourceRef, self.sources.data) + i
+            source = self.sources.data + i
             if self.rows:
                 self.write_rows(self.graph.sections + source.section, source.row)
             else:

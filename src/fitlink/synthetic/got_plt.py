@@ -13,6 +13,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     DynamicRelocation,
     DynamicRelocationRef,
+    DynamicRelocationVector,
+    DynamicRelocationVectorRef,
     GotPltEntries,
     GotPltEntriesRef,
     Graph,
@@ -21,7 +23,7 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     entries_of,
 )
-from cython.cimports.fitlink.native.memory import Vector, VectorRef, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -49,9 +51,9 @@ class GotPltTables:
         self.graph = relocator.graph
         self.plt_symbols: list[int] = []
         self.static_tls = False
-        self.words: Vector  # What each word of the GOT holds.
-        self.dynamic_relocations: Vector
-        self.plt_relocations: Vector
+        self.words: DynamicRelocationVector  # What each word of the GOT holds.
+        self.dynamic_relocations: DynamicRelocationVector
+        self.plt_relocations: DynamicRelocationVector
         self.got_size = target.got_header * target.word_size
         relocator.got, relocator.plt, relocator.got_plt = (
             tables.got.id,
@@ -135,17 +137,14 @@ class GotPltTables:
 
     def add_dynamic_relocation(
         self,
-        dynamic_relocations: VectorRef,
+        dynamic_relocations: DynamicRelocationVectorRef,
         section: Index,
         offset: u64,
         symbol: Index,
         kind: Index,
     ) -> cython.int:
-        row = cython.cast(
-            DynamicRelocationRef,
-            push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation)),
-        )
-        row[0] = DynamicRelocation(offset, 0, section, symbol, kind)
+        added = push(self.graph.arena, dynamic_relocations, cython.sizeof(DynamicRelocation))
+        dynamic_relocations.data[added] = DynamicRelocation(offset, 0, section, symbol, kind)
         return 0
 
     def copy(self, symbol: Index) -> None:
@@ -250,12 +249,12 @@ class GotPltTables:
         graph, relocator = self.graph, self.relocator
         got = graph.fill_section(relocator.got, graph.sections[relocator.got].size)
         for i in range(self.words.count):
-            word = cython.cast(DynamicRelocationRef, self.words.data) + i
+            word = self.words.data + i
             _write_word(relocator, got + word.offset, link_time_value(relocator, word))
         slots = graph.fill_section(relocator.got_plt, graph.sections[relocator.got_plt].size)
         lazy_offset = self.target.lazy_offset
         for i in range(self.plt_relocations.count):
-            word = cython.cast(DynamicRelocationRef, self.plt_relocations.data) + i
+            word = self.plt_relocations.data + i
             unbound: u64 = graph.sections[relocator.plt].address
             if relocator.has_rel_tables and word.kind == kinds.DYN_INDIRECT:
                 unbound = link_time_value(relocator, word)  # The resolver, which is the addend.

@@ -2,14 +2,18 @@ cimport cython
 
 from fitlink.elf.view cimport HeaderRef
 from fitlink.model.graph cimport Graph
-from fitlink.native.memory cimport Vector
+from fitlink.native.memory cimport ByteVector
 from fitlink.native.types cimport Bytes, Index, Span, u64
+
+cdef struct HeaderVector:
+    HeaderRef data
+    Index count, capacity
 
 @cython.final
 cdef class SectionTable:
     cdef Graph graph
-    cdef Vector rows
-    cdef Vector names
+    cdef HeaderVector rows
+    cdef ByteVector names
     cdef Span prefix
 
     cdef HeaderRef row(self, Index index) noexcept

@@ -4,7 +4,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Header, HeaderRef
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.memory import Vector, push
+from cython.cimports.fitlink.native.memory import ByteVector, push
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -16,6 +16,7 @@ from cython.cimports.fitlink.native.types import (
     text_length,
     u64,
 )
+from cython.cimports.fitlink.synthetic.section_table import HeaderVector
 
 from fitlink.model.handles import SectionHandle, add_section
 from fitlink.model.statements import OutputSection
@@ -28,8 +29,8 @@ class SectionTable:
         """Each name is stored behind `prefix`, and so serves the section's relocations too."""
         self.graph = graph
         self.prefix = Span(graph.arena.copy(span_of(prefix).data, len(prefix)), len(prefix))
-        self.rows: Vector
-        self.names: Vector
+        self.rows: HeaderVector
+        self.names: ByteVector
         push(graph.arena, cython.address(self.names), 1)
         self.add_row()
 
@@ -37,12 +38,12 @@ class SectionTable:
         return self.rows.count
 
     def row(self, index: Index) -> HeaderRef:
-        return cython.cast(HeaderRef, self.rows.data) + index
+        return self.rows.data + index
 
     def add_row(self) -> HeaderRef:
         """Earlier rows may move."""
-        row = push(self.graph.arena, cython.address(self.rows), cython.sizeof(Header))
-        return cython.cast(HeaderRef, row)
+        added = push(self.graph.arena, cython.address(self.rows), cython.sizeof(Header))
+        return self.rows.data + added
 
     def add_named(self, name: Bytes) -> HeaderRef:
         size: u64 = text_length(name) + 1
@@ -78,7 +79,8 @@ class SectionTable:
             words[0], words[1], words[2], words[3] = row.name, row.type, row.flags, row.address
             words[4], words[5], words[6], words[7] = row.offset, row.size, row.link, row.info
             words[8], words[9] = min(row.alignment, bit(31)), row.entry_size
-        return self.as_section(self.rows.data, count * cython.cast(u64, 16 + 6 * word_size))
+        size: u64 = count * cython.cast(u64, 16 + 6 * word_size)
+        return self.as_section(cython.cast(Bytes, self.rows.data), size)
 
     def as_section(self, data: Bytes, size: u64) -> SectionHandle:
         handle = add_section(self.graph, b"", elf.SHT_PROGBITS, 0)

@@ -1,7 +1,7 @@
 from fitlink.native.types cimport Bytes, Index, i64, u8, u32
 
 # What an FDE of any version says.
-cdef struct Function:
+cdef struct FunctionEntry:
     Bytes rows          # its frame row entries (FREs), in the input
     i64 addend          # it starts this far past its symbol
     Index symbol
@@ -13,4 +13,8 @@ cdef struct Function:
     u8 more_info
     u8 repeat_size
 
-ctypedef Function* FunctionRef
+ctypedef FunctionEntry* FunctionEntryRef
+
+cdef struct FunctionEntryVector:
+    FunctionEntryRef data
+    Index count, capacity

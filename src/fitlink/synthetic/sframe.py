@@ -22,7 +22,7 @@ from cython.cimports.fitlink.elf.view import (
 )
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, address_in, defining_section
-from cython.cimports.fitlink.native.memory import Vector, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -44,7 +44,11 @@ from cython.cimports.fitlink.native.types import (
     write32,
     write64,
 )
-from cython.cimports.fitlink.synthetic.sframe import Function, FunctionRef
+from cython.cimports.fitlink.synthetic.sframe import (
+    FunctionEntry,
+    FunctionEntryRef,
+    FunctionEntryVector,
+)
 from cython.cimports.fitlink.targets.relocate import HowtoRef, Relocator
 
 from fitlink.diagnostics import error
@@ -68,7 +72,7 @@ class SFrame:
     relocator: Relocator
     graph: Graph
     section: Index
-    functions: Vector
+    functions: FunctionEntryVector
     version: u8
     flags: u8  # Those that all inputs have.
     abi: u8
@@ -154,8 +158,8 @@ class SFrame:
             return 0
         if not _is_distance(howto, _start_size(version)):
             damaged(view, "a function's start in .sframe is not a distance")
-        row = push(self.graph.arena, cython.address(self.functions), cython.sizeof(Function))
-        function = cython.cast(FunctionRef, row)
+        added = push(self.graph.arena, cython.address(self.functions), cython.sizeof(FunctionEntry))
+        function = self.functions.data + added
         function.symbol, function.addend = file.symbol_ids[relocation.symbol], relocation.addend
         function.code = defining_section(file, relocation.symbol)
         fields = entry + _start_size(version)
@@ -178,7 +182,7 @@ class SFrame:
 
     def measure(self) -> None:
         """Keep the functions whose code is in the output, and was not folded into other code."""
-        functions = cython.cast(FunctionRef, self.functions.data)
+        functions = self.functions.data
         count: Index = 0
         size: u64 = HEADER_SIZE
         is_wanted: cython.bint = self.graph.sections[self.section].state & kinds.LIVE
@@ -211,7 +215,7 @@ class SFrame:
             return
         keys = cython.cast(Words, self.graph.arena.allocate(count * cython.sizeof(u64)))
         for i in range(count):
-            function = cython.cast(FunctionRef, self.functions.data) + i
+            function = self.functions.data + i
             offset = self.graph.symbols[function.symbol].value + function.addend
             distance: i64 = address_in(self.graph, function.code, offset) - section.address
             nearest: i64 = distance - section.size
@@ -231,7 +235,7 @@ class SFrame:
         offset: u64 = 0
         row_count: u32 = 0
         for i in range(count):
-            function = cython.cast(FunctionRef, self.functions.data)
+            function = self.functions.data
             function += cython.cast(Index, keys[i]) if keys else i
             entry = table + HEADER_SIZE + i * entry_size
             start: i64 = 0
@@ -274,7 +278,7 @@ class SFrame:
         section, count = self.graph.sections + self.section, self.functions.count
         rows = cython.cast(RelaRef, self.graph.arena.allocate(count * cython.sizeof(Rela)))
         for i in range(count):
-            function = cython.cast(FunctionRef, self.functions.data) + i
+            function = self.functions.data + i
             offset = HEADER_SIZE + i * _entry_size(self.version)
             rows[i] = Rela(offset, kind, function.symbol, function.addend)
         section.relocations, section.relocation_count = rows, count
@@ -302,7 +306,9 @@ def _is_distance(howto: HowtoRef, size: u64) -> cython.bint:
 
 
 @cython.cfunc
-def _end_of_rows(view: ViewRef, function: FunctionRef, rows: Bytes, offset: u64, room: u64) -> u64:
+def _end_of_rows(
+    view: ViewRef, function: FunctionEntryRef, rows: Bytes, offset: u64, room: u64
+) -> u64:
     """A row is an offset in the function, a byte that counts and sizes its words, and those."""
     if function.info & 15 > 2:
         damaged(view, "a function in .sframe has an unknown type of row")

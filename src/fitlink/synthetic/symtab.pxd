@@ -8,3 +8,7 @@ cdef struct Batch:
     Run runs[2]
 
 ctypedef Batch* BatchRef
+
+cdef struct BatchVector:
+    BatchRef data
+    Index count, capacity

@@ -8,7 +8,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
-from cython.cimports.fitlink.native.memory import Vector, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -19,13 +19,13 @@ from cython.cimports.fitlink.native.types import (
     text_length,
 )
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
-from cython.cimports.fitlink.synthetic.symtab import Batch, BatchRef
+from cython.cimports.fitlink.synthetic.symtab import Batch, BatchVector
 from cython.cimports.fitlink.synthetic.symtab_streams import (
     Column,
     LargeIndexes,
     Rows,
     Run,
-    RunRef,
+    RunVector,
     Texts,
 )
 
@@ -56,7 +56,7 @@ def restore_default_versions(graph: Graph, versioned: dict[tuple[int, int], byte
 class SymbolTable(Task):
     graph: Graph
     entries: EntryWriter
-    batches: Vector
+    batches: BatchVector
     keep_locals: cython.bint
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
@@ -82,15 +82,15 @@ class SymbolTable(Task):
             file = graph.objects + number
             if file.relocatable and file.view.first_global:
                 self.add_batches(file.symbol_ids + 1, file.view.first_global - 1)
-        self.add_batches(cython.cast(Indices, graph.own_locals.data), graph.own_locals.count)
-        self.add_batches(cython.cast(Indices, graph.globals.data), graph.globals.count)
+        self.add_batches(graph.own_locals.data, graph.own_locals.count)
+        self.add_batches(graph.globals.data, graph.globals.count)
 
     @cython.cfunc
     def add_batches(self, ids: Indices, count: Index) -> cython.int:
         done: Index = 0
         while done < count:
-            row = push(self.graph.arena, cython.address(self.batches), cython.sizeof(Batch))
-            batch = cython.cast(BatchRef, row)
+            added = push(self.graph.arena, cython.address(self.batches), cython.sizeof(Batch))
+            batch = self.batches.data + added
             batch.ids, batch.count = ids + done, min(BATCH_SIZE, count - done)
             done += batch.count
         return 0
@@ -110,23 +110,25 @@ class SymbolTable(Task):
         return sections
 
     @cython.cfunc
-    def number_runs(self) -> Vector:
+    def number_runs(self) -> RunVector:
         """The runs in the table's order, from one that stands for the null and section symbols."""
         arena, positions = self.graph.arena, self.entries.positions
-        runs = Vector(cython.NULL, 0, 0)
+        runs = RunVector(cython.NULL, 0, 0)
         last = Run(cython.NULL, 1 + (self.entries.last_index if positions else 0), 1, 0, 0)
-        cython.cast(RunRef, push(arena, cython.address(runs), cython.sizeof(Run)))[0] = last
+        added = push(arena, cython.address(runs), cython.sizeof(Run))
+        runs.data[added] = last
         for binding in range(GLOBALS + 1):
             self.first_global = last.first_row + last.count
             for i in range(self.batches.count):
-                run = cython.cast(BatchRef, self.batches.data)[i].runs[binding]
+                run = self.batches.data[i].runs[binding]
                 if not run.count:
                     continue
                 run.first_row = last.first_row + last.count
                 run.first_name = last.first_name + last.names_size
                 for j in range(run.count if positions else 0):
                     positions[run.ids[j]] = run.first_row + j
-                cython.cast(RunRef, push(arena, cython.address(runs), cython.sizeof(Run)))[0] = run
+                added = push(arena, cython.address(runs), cython.sizeof(Run))
+                runs.data[added] = run
                 last = run
         if (last.first_name + last.names_size) >> 32:
             notes = ["--strip-all leaves them out"]
@@ -138,7 +140,7 @@ class SymbolTable(Task):
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         """Locals fill the list from its start. Globals fill it backwards, and are turned round."""
-        batch = cython.cast(BatchRef, self.batches.data) + item
+        batch = self.batches.data + item
         symbols, positions, ids = self.graph.symbols, self.entries.positions, batch.ids
         listed = cython.cast(Indices, self.graph.arena.allocate(batch.count * cython.sizeof(Index)))
         local, other = Run(listed, 0, 0, 0, 0), Run(listed + batch.count, 0, 0, 0, 0)
@@ -203,7 +205,7 @@ class SymbolTable(Task):
 
 
 @cython.cfunc
-def _streamed(name: bytes, kind: Index, column: Column, runs: Vector) -> OutputSection:
+def _streamed(name: bytes, kind: Index, column: Column, runs: RunVector) -> OutputSection:
     section = OutputSection(name, [])
     section.type, section.stream, section.size = kind, column, column.divide(runs)
     return section

@@ -14,13 +14,17 @@ cdef struct Run:
 
 ctypedef Run* RunRef
 
+cdef struct RunVector:
+    RunRef data
+    Index count, capacity
+
 cdef class Column(Stream):
     cdef Graph graph
     cdef EntryWriter entries
     cdef RunRef runs
     cdef Vector firsts  # the first run of each part, and then their count
 
-    cdef u64 divide(self, Vector runs) except 0
+    cdef u64 divide(self, RunVector runs) except 0
     cdef u64 size_of(self, RunRef run) noexcept nogil
     cdef void write(self, RunRef run, Bytes target) noexcept nogil
 

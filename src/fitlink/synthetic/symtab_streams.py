@@ -4,18 +4,17 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model.streams import Stream
-from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index
+from cython.cimports.fitlink.native.memory import Vector, push, push_index
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
-    Words,
     copy_bytes,
     prefetch,
     u64,
     write32,
 )
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
-from cython.cimports.fitlink.synthetic.symtab_streams import RunRef
+from cython.cimports.fitlink.synthetic.symtab_streams import RunRef, RunVector
 
 PART_SIZE = cython.declare(u64, 256 << 10)
 LOOK_AHEAD = cython.declare(Index, 8)
@@ -27,26 +26,24 @@ class Column(Stream):
         self.runs: RunRef = cython.NULL
         self.firsts: Vector
 
-    def divide(self, runs: Vector) -> u64:
+    def divide(self, runs: RunVector) -> u64:
         """Group the runs into parts, and return the size of them all."""
         arena = self.graph.arena
-        self.runs = cython.cast(RunRef, runs.data)
+        self.runs = runs.data
         push_index(arena, cython.address(self.firsts), 0)
         start: u64 = 0
         end: u64 = 0
         for i in range(runs.count):
             end += self.size_of(self.runs + i)
             if end - start >= PART_SIZE or i + 1 == runs.count:
-                cython.cast(Words, push(arena, cython.address(self.ends), cython.sizeof(u64)))[
-                    0
-                ] = end
+                added = push(arena, cython.address(self.ends), cython.sizeof(u64))
+                self.ends.data[added] = end
                 push_index(arena, cython.address(self.firsts), i + 1)
                 start = end
         return end
 
     def render(self, part: Index, target: Bytes) -> cython.int:
-        firsts = cython.address(self.firsts)
-        for i in range(index_at(firsts, part), index_at(firsts, part + 1)):
+        for i in range(self.firsts.data[part], self.firsts.data[part + 1]):
             self.write(self.runs + i, target)
             target += self.size_of(self.runs + i)
         return 0

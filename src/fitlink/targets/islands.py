@@ -14,7 +14,7 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import Index, align_up, bit, i64, span_of, u64
 from cython.cimports.fitlink.targets.islands import safely
 
@@ -40,7 +40,7 @@ class Islands:
         for rule in output.rules:
             members = rule.members
             for i in range(members.ids.count):
-                number = index_at(cython.address(members.ids), i)
+                number = members.ids.data[i]
                 section = self.graph.sections + number
                 if section.size and section.flags & elf.SHF_EXECINSTR:
                     push_index(self.graph.arena, cython.address(self.code), number)
@@ -51,13 +51,13 @@ class Islands:
         high: Index = self.code.count
         while low < high:
             middle: Index = (low + high) // 2
-            row = self.graph.sections + index_at(cython.address(self.code), middle)
+            row = self.graph.sections + self.code.data[middle]
             if row.address + row.size <= place + safely(reach):
                 low = middle + 1
             else:
                 high = middle
         if low:
-            furthest = index_at(cython.address(self.code), low - 1)
+            furthest = self.code.data[low - 1]
             ahead: cython.bint = (
                 self.graph.sections[furthest].address >= self.graph.sections[section].address
             )
@@ -133,7 +133,7 @@ class Islands:
             old = members.ids
             members.ids = Vector(cython.NULL, 0, 0)
             for i in range(old.count):
-                number: i64 = index_at(cython.address(old), i)
+                number: i64 = old.data[i]
                 if self.graph.sections[number].state & kinds.HAS_ISLAND:
                     for each in [*self.stubs.get(-number, ()), number, *self.stubs.get(number, ())]:
                         push_index(self.graph.arena, cython.address(members.ids), each)

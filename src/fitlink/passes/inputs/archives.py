@@ -12,7 +12,6 @@ from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import Graph, name_of
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -153,7 +152,7 @@ class LazyArchive:
             swept = max(swept, entry)
             self.consider(self.symbols[entry - 1], entry - 1)
             while seen < self.resolver.wanted.count:
-                self.mark_offer(index_at(cython.address(self.resolver.wanted), seen), swept)
+                self.mark_offer(self.resolver.wanted.data[seen], swept)
                 seen += 1
 
     @cython.cfunc
@@ -271,7 +270,7 @@ class LazyArchive:
 def is_anything_on_offer(resolver: Resolver) -> bool:
     """Whether a name that is still wanted is in an archive that was passed earlier."""
     for i in range(resolver.wanted.count):
-        symbol = resolver.graph.symbols + index_at(cython.address(resolver.wanted), i)
+        symbol = resolver.graph.symbols + resolver.wanted.data[i]
         if symbol.offer and is_wanted(symbol):
             return True
     return False

@@ -24,7 +24,7 @@ from fitlink.targets import cpus
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.files import Library
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Statement
 
@@ -52,7 +52,7 @@ class LoadHooks:
     def archive(self, loader: Loader, archive: LazyArchive, mode: Mode) -> None:
         loader.search_archive(archive, mode)
 
-    def library(self, loader: Loader, library: LibraryFile, turn: int, mode: Mode) -> None:
+    def library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
         loader.offer_library(library, turn, mode)
 
     def end(self, loader: Loader) -> None:
@@ -412,7 +412,7 @@ class Loader:
             if self.groups:
                 self.groups[-1].append(offer)
 
-    def offer_library(self, library: LibraryFile, turn: int, mode: Mode) -> None:
+    def offer_library(self, library: Library, turn: int, mode: Mode) -> None:
         if mode.as_needed:
             self.libraries.offer(library, turn)
         else:
@@ -496,7 +496,7 @@ class Loader:
         if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
             raise BytecodeFound if self.inputs.awaits_bytecode else _only_bytecode(marker.file)
 
-    def _find_needed(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
+    def _find_needed(self, name: bytes, user: Library) -> tuple[bytes, Source] | None:
         from fitlink.passes.inputs.needed_libraries import NeededSearch
 
         return NeededSearch(self.finder).find(name, user)

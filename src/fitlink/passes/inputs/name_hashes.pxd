@@ -8,6 +8,10 @@ cdef struct Name:
 
 ctypedef Name* NameRef
 
+cdef struct NameVector:
+    NameRef data
+    Index count, capacity
+
 # The names of an object's global symbols, or of an archive's index, ready to be looked up.
 cdef struct Names:
     NameRef rows

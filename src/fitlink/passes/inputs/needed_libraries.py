@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from fitlink.model.library_file import LibraryFile
+    from fitlink.model.files import Library
     from fitlink.passes.inputs.mapped_files import Source
     from fitlink.passes.inputs.search_paths import Finder
 
@@ -31,7 +31,7 @@ class NeededSearch:
         self.is_native = not finder.is_cross_link
         self.has_target_root = self.is_native or bool(self.root)
 
-    def find(self, name: bytes, user: LibraryFile) -> tuple[bytes, Source] | None:
+    def find(self, name: bytes, user: Library) -> tuple[bytes, Source] | None:
         """The first file of this name that is a library for this processor."""
         finder = self.finder
         for path in self._paths(name, user):
@@ -49,13 +49,13 @@ class NeededSearch:
                     return path, source
         return None
 
-    def _paths(self, name: bytes, user: LibraryFile) -> Iterator[bytes]:
+    def _paths(self, name: bytes, user: Library) -> Iterator[bytes]:
         if b"/" in name:
             yield from self._on_target([name], user)
         if not name.startswith(b"/"):
             yield from (b"%s/%s" % (folder, name) for folder in self._folders(user))
 
-    def _folders(self, user: LibraryFile) -> Iterator[bytes]:
+    def _folders(self, user: Library) -> Iterator[bytes]:
         finder, options = self.finder, self.options
         yield from (self._expand(finder.rooted(each), user) for each in _split(options.link_paths))
         for folder in _split(options.run_paths):
@@ -74,7 +74,7 @@ class NeededSearch:
         if self.options.standard_paths and finder.machine:
             yield from map(finder.rooted, targets.target_class(*finder.machine).library_paths)
 
-    def _on_target(self, paths: Iterable[bytes], user: LibraryFile) -> Iterator[bytes]:
+    def _on_target(self, paths: Iterable[bytes], user: Library) -> Iterator[bytes]:
         """Where the paths that a library holds for its loader are on this machine."""
         for path in paths:
             if self.has_target_root or not path.startswith(b"/"):
@@ -83,7 +83,7 @@ class NeededSearch:
     def _in_root(self, path: bytes) -> bytes:
         return self.root + path if path.startswith(b"/") else path
 
-    def _expand(self, path: bytes, user: LibraryFile) -> bytes:
+    def _expand(self, path: bytes, user: Library) -> bytes:
         if b"$" not in path:
             return path
         is_wide = self.finder.machine and self.finder.machine[1] == 8

@@ -7,7 +7,7 @@ from fitlink.model.graph cimport Graph, SymbolRef
 from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
 from fitlink.native.memory cimport Vector
 from fitlink.native.types cimport Index, Indices, Span, u32
-from fitlink.passes.inputs.name_hashes cimport Names, NamesRef
+from fitlink.passes.inputs.name_hashes cimport NameVector, Names, NamesRef
 from fitlink.passes.inputs.read_ahead cimport ReadAhead
 from fitlink.passes.inputs.mapped_files cimport Source
 
@@ -17,7 +17,7 @@ cdef class Resolver:
     cdef readonly ReadAhead read_ahead
     cdef object options
     cdef Names own_names
-    cdef Vector scratch
+    cdef NameVector scratch
     cdef Vector wanted
     cdef dict wraps
     cdef readonly dict default_versions

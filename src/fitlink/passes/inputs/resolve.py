@@ -19,6 +19,7 @@ from cython.cimports.fitlink.model.graph import (
     merged_other,
     name_of,
 )
+from cython.cimports.fitlink.native.hashing import home_slot
 from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
@@ -39,6 +40,7 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import (
     NameRef,
     Names,
     NamesRef,
+    NameVector,
     measure_symbols,
     split_version,
 )
@@ -57,7 +59,7 @@ class Resolver:
         self.options = options
         self.read_ahead = ReadAhead(graph, options.most_threads() > 1)
         self.own_names: Names
-        self.scratch: Vector
+        self.scratch: NameVector
         self.wanted: Vector  # Symbols, in the order that they came to be required.
         self.wraps: dict[int, int] = {}
         self.default_versions: dict[tuple[int, int], bytes] = {}  # By file and symbol index.
@@ -77,7 +79,7 @@ class Resolver:
     def names_for(self, count: Index) -> NamesRef:
         """Scratch space for the names that the read-ahead thread has not measured."""
         self.graph.arena.grow(cython.address(self.scratch), cython.sizeof(Name), count + 1)
-        self.own_names.rows = cython.cast(NameRef, self.scratch.data)
+        self.own_names.rows = self.scratch.data
         names: NamesRef = cython.address(self.own_names)
         return names
 
@@ -87,7 +89,7 @@ class Resolver:
         graph.expect_names(count)
         for i in range(count + 3 * LOOK_AHEAD):
             if i < count:
-                prefetch(graph.names.slots + (rows[i].hash & graph.names.mask))
+                prefetch(home_slot(cython.address(graph.names), rows[i].hash))
             if LOOK_AHEAD <= i < count + LOOK_AHEAD:
                 prefetch(_likely_symbol(graph, rows + i - LOOK_AHEAD))
             if 2 * LOOK_AHEAD <= i < count + 2 * LOOK_AHEAD:
@@ -310,8 +312,8 @@ class Resolver:
 @cython.inline
 @cython.exceptval(check=False)
 def _likely_symbol(graph: Graph, name: NameRef) -> SymbolRef:
-    slot = graph.names.slots[name.hash & graph.names.mask]
-    return graph.symbols + (cython.cast(Index, slot) if slot >> 32 == name.hash else 0)
+    slot = home_slot(cython.address(graph.names), name.hash)
+    return graph.symbols + (slot.value if slot.hash == name.hash else 0)
 
 
 @cython.cfunc

@@ -15,9 +15,13 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbolRef, ViewRef
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.files import Library
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SymbolRef, name_of
-from cython.cimports.fitlink.model.library_file import LibraryFile, version_of
-from cython.cimports.fitlink.native.memory import index_at
+from cython.cimports.fitlink.model.library_file import (
+    read_dynamic_section,
+    read_versions,
+    version_of,
+)
 from cython.cimports.fitlink.native.types import Index, bit, trailing_zeros, u8, u16
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import measure_symbols
@@ -33,14 +37,14 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.statements import Version
 
-    Need = tuple[LibraryFile, SymbolHandle, bytes]
+    Need = tuple[Library, SymbolHandle, bytes]
     Problems = tuple[
         list[SymbolHandle],
-        list[tuple[LibraryFile, SymbolHandle]],
-        list[tuple[bytes, LibraryFile]],
+        list[tuple[Library, SymbolHandle]],
+        list[tuple[bytes, Library]],
         list[Need],
     ]
-    Search = Callable[[bytes, LibraryFile], tuple[bytes, Source] | None]
+    Search = Callable[[bytes, Library], tuple[bytes, Source] | None]
 
 FIRST_VERSION = cython.declare(u16, 2)
 
@@ -54,15 +58,15 @@ class Libraries:
     needed = cython.declare(list, visibility="readonly")  # In the order of DT_NEEDED.
     indirect = cython.declare(list, visibility="readonly")
     # For each name that was not found, the library that needs it.
-    missing: dict[bytes, LibraryFile]
+    missing: dict[bytes, Library]
     # The imports that replaced common symbols larger than themselves, with the sizes of those.
     enlarged = cython.declare(dict, visibility="readonly")
     listed: set[bytes]  # The sonames that will be loaded whether or not the output names them.
     # For each symbol and version that a library requires and none defines, that library.
-    versioned_needs: dict[tuple[int, bytes], LibraryFile]
+    versioned_needs: dict[tuple[int, bytes], Library]
     # Each library that differs from a symbol's definition on whether it is thread-local.
-    mistaken_uses: list[tuple[LibraryFile, int]]
-    found: dict[bytes, LibraryFile]  # By the name of the file, as DT_NEEDED may have it.
+    mistaken_uses: list[tuple[Library, int]]
+    found: dict[bytes, Library]  # By the name of the file, as DT_NEEDED may have it.
     own_soname: object
     is_lenient: cython.bint  # --allow-shlib-undefined
     last_turn: cython.int
@@ -77,30 +81,30 @@ class Libraries:
         self.is_shared, allowed = options.shared, options.allow_library_undefined
         self.is_lenient = options.shared if allowed is None else allowed
 
-    def add(self, path: bytes, soname: bytes, source: Source) -> LibraryFile:
+    def add(self, path: bytes, soname: bytes, source: Source) -> Library:
         """Open one that the command line names."""
         library = self.open(path, soname, source, self.named)
         self.found.setdefault(path.rpartition(b"/")[2], library)
         return library
 
     def open(
-        self, path: bytes, soname: bytes, source: Source, known: dict[bytes, LibraryFile]
-    ) -> LibraryFile:
+        self, path: bytes, soname: bytes, source: Source, known: dict[bytes, Library]
+    ) -> Library:
         """Of the libraries with one soname, the first stands for all."""
-        library = LibraryFile(path, soname)
+        library = Library(path, soname)
         number = self.resolver.open(library, source.span, source.mapped)
         view = cython.address(self.graph.objects[number].view)
-        library.read_dynamic_section(view, cpu_for(view.machine, view.word_size).loader_tags)
+        read_dynamic_section(library, view, cpu_for(view.machine, view.word_size).loader_tags)
         known = self.named if library.soname in self.named else known
         if known.setdefault(library.soname, library) is library:
             self.read_symbols(library)
         return known[library.soname]
 
     @cython.cfunc
-    def read_symbols(self, library: LibraryFile) -> cython.int:
+    def read_symbols(self, library: Library) -> cython.int:
         row = self.graph.objects + library.number
         view = cython.address(row.view)
-        library.read_versions(view)
+        read_versions(library, view)
         names = self.resolver.names_for(view.symbol_count)
         measure_symbols(view, 0, names)
         self.resolver.intern_all(names, view.symbol_count, row.symbol_ids)
@@ -109,7 +113,7 @@ class Libraries:
                 library.required.append(row.symbol_ids[i])
         return 0
 
-    def offer(self, library: LibraryFile, turn: int) -> bool:
+    def offer(self, library: Library, turn: int) -> bool:
         """Give an --as-needed library its turn, and return whether that made it needed."""
         if library.needed:
             return False
@@ -121,7 +125,7 @@ class Libraries:
         return library.needed
 
     @cython.cfunc
-    def is_useful(self, library: LibraryFile, is_listed: cython.bint) -> cython.bint:
+    def is_useful(self, library: Library, is_listed: cython.bint) -> cython.bint:
         """As in GNU ld, a library is also kept for another that uses it and does not say so."""
         row = self.graph.objects + library.number
         demands: Index = kinds.REQUIRED | (0 if is_listed else kinds.LIBRARY_REQUIRES)
@@ -137,7 +141,7 @@ class Libraries:
 
     @cython.cfunc
     @cython.inline
-    def would_define(self, library: LibraryFile, index: Index, symbol: SymbolRef) -> cython.bint:
+    def would_define(self, library: Library, index: Index, symbol: SymbolRef) -> cython.bint:
         view = cython.address(self.graph.objects[library.number].view)
         if view.symbols[index].section == elf.SHN_UNDEF or symbol.other & elf.STV_MASK:
             return False
@@ -147,7 +151,7 @@ class Libraries:
             return replaces_common(view, index)
         return symbol.state < kinds.IMPORTED
 
-    def need(self, library: LibraryFile, turn: int) -> None:
+    def need(self, library: Library, turn: int) -> None:
         if library.needed:
             return
         library.needed, library.turn = True, turn
@@ -167,12 +171,12 @@ class Libraries:
         self.require(library)
 
     @cython.cfunc
-    def is_overtaken(self, symbol: SymbolRef, library: LibraryFile, index: Index) -> cython.bint:
+    def is_overtaken(self, symbol: SymbolRef, library: Library, index: Index) -> cython.bint:
         """A library that a backward reference needs still replaces later ones' functions."""
         entry = self.graph.objects[library.number].view.symbols + index
         if symbol.state != kinds.IMPORTED or symbol.other & elf.STV_MASK or not entry.section:
             return False
-        provider = cython.cast(LibraryFile, self.graph.files[symbol.file])
+        provider = cython.cast(Library, self.graph.files[symbol.file])
         return (
             provider.turn > library.turn
             and symbol.type == _plain_type(entry) == elf.STT_FUNC
@@ -180,7 +184,7 @@ class Libraries:
         )
 
     @cython.cfunc
-    def require(self, library: LibraryFile) -> cython.int:
+    def require(self, library: Library) -> cython.int:
         for symbol in library.required:
             self.resolver.refer(symbol, library.number, kinds.LIBRARY_REQUIRES)
         return 0
@@ -197,7 +201,7 @@ class Libraries:
         return wanted
 
     @cython.cfunc
-    def find_versions(self, library: LibraryFile, wanted: dict) -> dict[tuple[int, bytes], int]:  # type: ignore[type-arg]
+    def find_versions(self, library: Library, wanted: dict) -> dict[tuple[int, bytes], int]:  # type: ignore[type-arg]
         """Where in a library's table these pairs of a symbol and a version are defined."""
         found: dict[tuple[int, bytes], int] = {}
         if not wanted:
@@ -212,7 +216,7 @@ class Libraries:
         return found
 
     @cython.cfunc
-    def import_versions(self, library: LibraryFile) -> cython.int:
+    def import_versions(self, library: Library) -> cython.int:
         wanted = self.named_versions(kinds.REFERENCED)
         for key, index in self.find_versions(library, wanted).items():
             symbol = self.graph.symbols + cython.cast(Index, wanted[key])
@@ -225,7 +229,7 @@ class Libraries:
 
         Afterwards a library's need is wanted only if the link would otherwise fail for it.
         """
-        library: LibraryFile
+        library: Library
         for library in self.needed:
             self.import_versions(library)
         self.is_looking_back = True
@@ -245,8 +249,8 @@ class Libraries:
                 if self.is_lenient or symbol.flags & kinds.LIBRARY_DEFINES:
                     symbol.flags &= ~kinds.LIBRARY_REQUIRES
 
-    def dependency(self, name: bytes, user: LibraryFile, find: Search) -> LibraryFile | None:
-        library: LibraryFile | None = self.named.get(name) or self.found.get(name)
+    def dependency(self, name: bytes, user: Library, find: Search) -> Library | None:
+        library: Library | None = self.named.get(name) or self.found.get(name)
         if library is not None or name in self.missing or name == self.own_soname:
             return library
         place = find(name, user)
@@ -257,7 +261,7 @@ class Libraries:
         return self.found[name]
 
     @cython.cfunc
-    def mark_definitions(self, library: LibraryFile) -> cython.int:
+    def mark_definitions(self, library: Library) -> cython.int:
         row = self.graph.objects + library.number
         for i in range(row.view.first_global, row.view.symbol_count):
             if row.view.symbols[i].section and _is_default(version_of(library, i)):
@@ -266,11 +270,11 @@ class Libraries:
 
     def finish(self) -> None:
         """Note what the loaded libraries see of the objects, which are all known by now."""
-        library: LibraryFile
+        library: Library
         for library in self.indirect:
             self.import_indirectly(library)
         for i in range(self.resolver.wanted.count):
-            number = index_at(cython.address(self.resolver.wanted), i)
+            number = self.resolver.wanted.data[i]
             symbol = self.graph.symbols + cython.cast(Index, number)
             if symbol.state == kinds.IMPORTED and symbol.size > _entry_of(self.graph, symbol).size:
                 self.enlarged[number] = symbol.size
@@ -291,7 +295,7 @@ class Libraries:
         return self.graph.symbols + (suffixed or symbol)
 
     @cython.cfunc
-    def import_indirectly(self, library: LibraryFile) -> cython.int:
+    def import_indirectly(self, library: Library) -> cython.int:
         """Only a weak reference may bind to a library that the output does not name."""
         row = self.graph.objects + library.number
         for i in range(row.view.first_global, row.view.symbol_count):
@@ -309,7 +313,7 @@ class Libraries:
         return self.import_versions(library)
 
     @cython.cfunc
-    def meet_objects(self, library: LibraryFile) -> cython.int:
+    def meet_objects(self, library: Library) -> cython.int:
         graph = self.graph
         row = graph.objects + library.number
         for i in range(row.view.first_global, row.view.symbol_count):
@@ -338,7 +342,7 @@ class Libraries:
     @cython.cfunc
     def is_imported_as(self, symbol: SymbolRef, version: bytes) -> cython.bint:
         return symbol.state == kinds.IMPORTED and version == _version_name(
-            cython.cast(LibraryFile, self.graph.files[symbol.file]), symbol.version
+            cython.cast(Library, self.graph.files[symbol.file]), symbol.version
         )
 
     def check(self, options: Options, versions: list[Version], is_cross_link: bool) -> Problems:
@@ -350,7 +354,7 @@ class Libraries:
         unmet = [] if is_unknown else self.unmet_needs([each.name for each in versions])
         return oversized, self.tls_mismatches(), missing, unmet
 
-    def tls_mismatches(self) -> list[tuple[LibraryFile, SymbolHandle]]:
+    def tls_mismatches(self) -> list[tuple[Library, SymbolHandle]]:
         """The libraries' references that the loader would bind to the wrong kind of variable."""
         mismatches = []
         for library, number in self.mistaken_uses:
@@ -379,7 +383,7 @@ class Libraries:
         GNU ld counts on that for a name that the output hides, and for an indirect library's use
         of another library.
         """
-        library: LibraryFile
+        library: Library
         symbols, providers = [symbol.id for _, symbol, _ in unmet], {}
         for library in self.needed + self.indirect if unmet else ():
             first = _version_name(library, FIRST_VERSION)
@@ -396,7 +400,7 @@ class Libraries:
         """What libraries require and nothing exports: the library, the symbol and its version."""
         graph = self.graph
         unmet: list[Need] = []
-        library: LibraryFile
+        library: Library
         for library in self.needed + self.indirect:
             for number in library.required:
                 symbol = graph.symbols + cython.cast(Index, number)
@@ -418,27 +422,27 @@ class Offer:
     """An --as-needed library that has another turn whenever the archives beside it do."""
 
     libraries: Libraries
-    library: LibraryFile
+    library: Library
     turn: int
 
-    def __init__(self, libraries: Libraries, library: LibraryFile, turn: int) -> None:
+    def __init__(self, libraries: Libraries, library: Library, turn: int) -> None:
         self.libraries, self.library, self.turn = libraries, library, turn
 
     def search(self) -> bool:
         return self.libraries.offer(self.library, self.turn)
 
 
-def defining_library(graph: Graph, symbol: Index) -> LibraryFile | None:
+def defining_library(graph: Graph, symbol: Index) -> Library | None:
     """The first library that defines a symbol, whether or not the output names it."""
     for file in graph.files:
         row = graph.objects + cython.cast(Index, file.number)
-        for i in range(row.view.symbol_count if isinstance(file, LibraryFile) else 0):
+        for i in range(row.view.symbol_count if isinstance(file, Library) else 0):
             if row.symbol_ids[i] == symbol and row.view.symbols[i].section != elf.SHN_UNDEF:
-                return cython.cast(LibraryFile, file)
+                return cython.cast(Library, file)
     return None
 
 
-def _turn_of(library: LibraryFile) -> int:
+def _turn_of(library: Library) -> int:
     return library.turn
 
 
@@ -457,7 +461,7 @@ def _is_default(version: u16) -> cython.bint:
 
 
 @cython.cfunc
-def _version_name(library: LibraryFile, version: u16) -> bytes:
+def _version_name(library: Library, version: u16) -> bytes:
     return library.version_names.get(version & ~elf.VERSYM_HIDDEN, b"")
 
 
@@ -471,7 +475,7 @@ def _entry_of(graph: Graph, symbol: SymbolRef) -> ElfSymbolRef:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _import(library: LibraryFile, row: ObjectRef, index: Index, symbol: SymbolRef) -> cython.void:
+def _import(library: Library, row: ObjectRef, index: Index, symbol: SymbolRef) -> cython.void:
     entry = row.view.symbols + index
     if symbol.state == kinds.COMMON:
         symbol.flags |= kinds.REFERENCED | kinds.REQUIRED

@@ -1,10 +1,8 @@
 """SHF_LINK_ORDER: such sections stand in the order of those they describe (gABI, "Sections")."""
 
-import cython
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import index_at
-from cython.cimports.fitlink.native.types import Index, Indices, u64
+from cython.cimports.fitlink.native.types import Index, u64
 
 from fitlink.model.statements import OutputSection
 
@@ -25,7 +23,7 @@ def _sort(graph: Graph, lists: list[Members]) -> bool:
     members: Members
     for members in lists:
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             parent: Index = graph.sections[number].parent
             if parent:
                 in_order &= graph.sections[parent].address >= latest
@@ -35,7 +33,7 @@ def _sort(graph: Graph, lists: list[Members]) -> bool:
         return False
     ordered = iter(sorted(keyed))
     for members in lists:
-        ids = cython.cast(Indices, members.ids.data)
+        ids = members.ids.data
         for i in range(members.ids.count):
             if graph.sections[ids[i]].parent:
                 ids[i] = next(ordered)[2]

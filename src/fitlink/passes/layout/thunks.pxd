@@ -10,3 +10,7 @@ cdef struct Thunk:
     Index earlier       # the thunk before it with the same hash, or 0
 
 ctypedef Thunk* ThunkRef
+
+cdef struct ThunkVector:
+    ThunkRef data
+    Index count, capacity

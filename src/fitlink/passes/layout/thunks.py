@@ -9,10 +9,15 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.hashing import HashTable, make_room
-from cython.cimports.fitlink.native.memory import Vector, index_at, push
-from cython.cimports.fitlink.native.types import Index, Words, fits, i64, read32, u64
-from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    Slot,
+    first_slot,
+    make_room,
+)
+from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.types import Index, fits, i64, read32, u64
+from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef, ThunkVector
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
 from cython.cimports.fitlink.targets.relocate import (
     Relocator,
@@ -38,7 +43,7 @@ class Thunks:
     bias: i64
     outputs: list[OutputSection]
     islands: dict[int, Islands]  # Where this round may put thunks, by output section.
-    rows: Vector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
+    rows: ThunkVector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
     latest: HashTable  # The newest thunk, by a hash of its destination and output section.
     shapes: dict[Stub, int]
     first_own: Index  # No section before this one is a thunk.
@@ -64,7 +69,7 @@ class Thunks:
             for rule in output.rules:
                 members = rule.members
                 for i in range(members.ids.count):
-                    self.scan(index_at(cython.address(members.ids), i))
+                    self.scan(members.ids.data[i])
         changed = False
         islands: Islands
         for islands in self.islands.values():
@@ -113,12 +118,13 @@ class Thunks:
         key: u64 = (
             (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
         ) * SPREAD >> 32
-        slot = self.slot_for(key)
-        wanted.earlier = slot[0]
+        make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
+        slot = first_slot(cython.address(self.latest), key)
+        wanted.earlier = slot.value
         entry = self.reuse(wanted, place, reach)
         if not entry and wanted.island:
             entry = self.make(wanted, stub)
-            slot[0] = key << 32 | self.rows.count
+            slot[0] = Slot(self.rows.count, key)
             self.graph.symbols[entry].index = self.rows.count
         if entry:
             relocation = own_relocations(self.graph, number, 0) + position
@@ -126,19 +132,9 @@ class Thunks:
         return 0
 
     @cython.cfunc
-    def slot_for(self, key: u64) -> Words:
-        make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
-        position = key
-        while True:
-            slot = self.latest.slots + (position & self.latest.mask)
-            if not slot[0] or slot[0] >> 32 == key:
-                return slot
-            position += 1
-
-    @cython.cfunc
     @cython.exceptval(check=False)
     def row(self, number: Index) -> ThunkRef:
-        return cython.cast(ThunkRef, self.rows.data) + number - 1
+        return self.rows.data + number - 1
 
     @cython.cfunc
     def reuse(self, wanted: Thunk, place: u64, reach: u64) -> Index:

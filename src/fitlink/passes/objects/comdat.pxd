@@ -10,5 +10,9 @@ cdef struct Copy:
 
 ctypedef Copy* CopyRef
 
+cdef struct CopyVector:
+    CopyRef data
+    Index count, capacity
+
 cdef void claim_groups(Graph graph, Index number) noexcept nogil
 cdef bint is_bookkeeping(ViewRef view, HeaderRef header) noexcept nogil

@@ -15,12 +15,18 @@ from cython.cimports.fitlink.elf.view import (
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     Graph,
-    GroupRef,
     ObjectRef,
     SymbolRef,
 )
-from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
-from cython.cimports.fitlink.native.memory import Vector, push
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    Slot,
+    first_slot,
+    hash_bytes,
+    make_room,
+    next_slot,
+)
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -35,7 +41,7 @@ from cython.cimports.fitlink.native.types import (
     text_length,
     u64,
 )
-from cython.cimports.fitlink.passes.objects.comdat import Copy, CopyRef
+from cython.cimports.fitlink.passes.objects.comdat import Copy, CopyVector
 
 LOOK_AHEAD = cython.declare(Index, 8)
 SPREAD = cython.declare(Index, 0x9E37_79B1)
@@ -44,7 +50,7 @@ SPREAD = cython.declare(Index, 0x9E37_79B1)
 def claim_groups(graph: Graph, number: Index) -> cython.void:
     """Claim the signatures of a file's groups. Any thread may, once it has listed the groups."""
     file = graph.objects + number
-    groups = cython.cast(GroupRef, file.groups.data)
+    groups = file.groups.data
     for i in range(file.groups.count):
         _prefetch_signature(graph, file, i)
         if groups[i].signature:
@@ -64,7 +70,7 @@ def drop_lost_groups(graph: Graph) -> None:
 @cython.exceptval(check=False)
 def _prefetch_signature(graph: Graph, file: ObjectRef, position: Index) -> cython.void:
     if position + LOOK_AHEAD < file.groups.count:
-        ahead = cython.cast(GroupRef, file.groups.data) + position + LOOK_AHEAD
+        ahead = file.groups.data + position + LOOK_AHEAD
         prefetch(graph.symbols + ahead.signature)
 
 
@@ -87,7 +93,7 @@ def _claim_unnamed_groups(graph: Graph) -> cython.int:
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
-        groups = cython.cast(GroupRef, file.groups.data)
+        groups = file.groups.data
         if not file.has_unnamed_groups:
             continue
         for i in range(file.groups.count):
@@ -112,7 +118,7 @@ class GroupDiscarder(Task):
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
-        groups = cython.cast(GroupRef, file.groups.data)
+        groups = file.groups.data
         for i in range(file.groups.count):
             _prefetch_signature(self.graph, file, i)
             if self.graph.symbols[groups[i].signature].group_owner != item:
@@ -194,8 +200,8 @@ def share_debug_groups(graph: Graph) -> None:
 @cython.cclass
 class DebugCopies:
     graph: Graph
-    kept: HashTable  # The lower half of a slot is a position in `copies`, from 1.
-    copies: Vector
+    kept: HashTable  # A slot's value is a position in `copies`, from 1.
+    copies: CopyVector
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -207,7 +213,7 @@ class DebugCopies:
             Indices, arena.allocate(view.section_count * cython.sizeof(Index))
         )
         for position in range(file.groups.count):
-            group = cython.cast(GroupRef, file.groups.data) + position
+            group = file.groups.data + position
             for i in range(_member_count(file, group.header)):
                 index = _member(file, group.header, i)
                 header = view.headers + index
@@ -227,18 +233,15 @@ class DebugCopies:
         """The kept section of this name in a group. It is `section` if that is the first."""
         arena = self.graph.arena
         make_room(arena, cython.address(self.kept), self.copies.count + 1)
-        key: u64 = cython.cast(Index, hash_bytes(name, text_length(name)) + signature * SPREAD)
-        position = key
-        while True:
-            slot = self.kept.slots + (position & self.kept.mask)
-            if not slot[0]:
-                break
-            copy = cython.cast(CopyRef, self.copies.data) + cython.cast(Index, slot[0]) - 1
+        key: Index = hash_bytes(name, text_length(name)) + signature * SPREAD
+        slot = first_slot(cython.address(self.kept), key)
+        while slot.value:
+            copy = self.copies.data + slot.value - 1
             if copy.signature == signature and not compare_text(copy.name, cython.cast(Text, name)):
                 return copy.section
-            position += 1
+            slot = next_slot(cython.address(self.kept), slot)
         if section != kinds.DISCARDED:
-            row = push(arena, cython.address(self.copies), cython.sizeof(Copy))
-            cython.cast(CopyRef, row)[0] = Copy(name, signature, section)
-            slot[0] = key << 32 | self.copies.count
+            added = push(arena, cython.address(self.copies), cython.sizeof(Copy))
+            self.copies.data[added] = Copy(name, signature, section)
+            slot[0] = Slot(self.copies.count, key)
         return section

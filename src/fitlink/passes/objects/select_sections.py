@@ -14,7 +14,6 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     Graph,
     Group,
-    GroupRef,
     ObjectRef,
 )
 from cython.cimports.fitlink.native.memory import push
@@ -205,10 +204,8 @@ class SectionSelector(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def add_group(self, file: ObjectRef, index: Index, signature: Index) -> cython.int:
-        group = cython.cast(
-            GroupRef, push(self.graph.arena, cython.address(file.groups), cython.sizeof(Group))
-        )
-        group[0] = Group(index, signature)
+        added = push(self.graph.arena, cython.address(file.groups), cython.sizeof(Group))
+        file.groups.data[added] = Group(index, signature)
         return 0
 
 

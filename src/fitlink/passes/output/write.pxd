@@ -27,3 +27,7 @@ cdef struct Chunk:
     Index stream_part
 
 ctypedef Chunk* ChunkRef
+
+cdef struct ChunkVector:
+    ChunkRef data
+    Index count, capacity

@@ -19,15 +19,13 @@ from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
-from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index, release_pages
+from cython.cimports.fitlink.native.memory import Vector, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
-    Indices,
     Span,
     SpanRef,
-    Words,
     atomic_add,
     compare_bytes,
     copy_bytes,
@@ -42,6 +40,7 @@ from cython.cimports.fitlink.passes.output.write import (
     WHOLE_SECTIONS,
     Chunk,
     ChunkRef,
+    ChunkVector,
     fallocate,
     pwrite,
 )
@@ -77,7 +76,7 @@ class Chunks:
 
     graph: Graph
     parts: list[OutputSection]  # This keeps alive the streams that chunks point to.
-    rows: Vector
+    rows: ChunkVector
     section_ids: Vector
 
     def __init__(self, graph: Graph, parts: list[OutputSection], code_fill: u8) -> None:
@@ -94,12 +93,12 @@ class Chunks:
     @cython.nogil
     @cython.exceptval(check=False)
     def at(self, number: Index) -> ChunkRef:
-        return cython.cast(ChunkRef, self.rows.data) + number
+        return self.rows.data + number
 
     @cython.cfunc
     def add(self, kind: u8, offset: u64, address: u64) -> ChunkRef:
-        row = push(self.graph.arena, cython.address(self.rows), cython.sizeof(Chunk))
-        chunk = cython.cast(ChunkRef, row)
+        added = push(self.graph.arena, cython.address(self.rows), cython.sizeof(Chunk))
+        chunk = self.rows.data + added
         chunk.kind, chunk.offset, chunk.address = kind, offset, address
         return chunk
 
@@ -114,7 +113,7 @@ class Chunks:
         for members in _members_of(self.graph, part):
             for i in range(members.ids.count):
                 fetch_row(members, i)
-                number = index_at(cython.address(members.ids), i)
+                number = members.ids.data[i]
                 section = self.graph.sections + number
                 if not section.size or (not section.data and section.size > LONGEST_GAP):
                     continue
@@ -157,7 +156,7 @@ class Chunks:
 
     @cython.cfunc
     def add_stream(self, stream: Stream, offset: u64) -> cython.int:
-        ends = cython.cast(Words, stream.ends.data)
+        ends = stream.ends.data
         start: u64 = 0
         for part in range(stream.ends.count):
             chunk = self.add(STREAM_PART, offset + start, 0)
@@ -255,7 +254,7 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def copy_and_relocate(self, chunk: ChunkRef, buffer: Bytes) -> cython.int:
-        section_ids = cython.cast(Indices, self.chunks.section_ids.data)
+        section_ids = self.chunks.section_ids.data
         filled: u64 = 0
         for i in range(chunk.first, chunk.end):
             look_ahead(self.graph, section_ids + i, chunk.end - i, True)

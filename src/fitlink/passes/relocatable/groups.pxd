@@ -9,3 +9,7 @@ cdef struct KeptGroup:
     Index signature
 
 ctypedef KeptGroup* KeptGroupRef
+
+cdef struct KeptGroupVector:
+    KeptGroupRef data
+    Index count, capacity

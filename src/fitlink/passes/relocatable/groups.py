@@ -10,7 +10,7 @@ from cython.cimports.fitlink.elf.view import damaged, header_at, string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SectionRef
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index
+from cython.cimports.fitlink.native.memory import Vector, push, push_index
 from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
@@ -19,7 +19,11 @@ from cython.cimports.fitlink.native.types import (
     text_length,
     u64,
 )
-from cython.cimports.fitlink.passes.relocatable.groups import KeptGroup, KeptGroupRef
+from cython.cimports.fitlink.passes.relocatable.groups import (
+    KeptGroup,
+    KeptGroupRef,
+    KeptGroupVector,
+)
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 
@@ -30,7 +34,7 @@ NAME = b".group"
 @cython.cclass
 class Groups:
     graph: Graph
-    groups: Vector
+    groups: KeptGroupVector
     members: Vector
 
     def __init__(self, graph: Graph, dissolve: cython.bint) -> None:
@@ -64,16 +68,16 @@ class Groups:
                 section.flags |= elf.SHF_GROUP
                 section.state &= ~kinds.UNWIND
                 push_index(self.graph.arena, cython.address(self.members), file.section_ids[member])
-        if self.members.count > first:
-            row = push(self.graph.arena, cython.address(self.groups), cython.sizeof(KeptGroup))
-            count: Index = self.members.count - first
-            cython.cast(KeptGroupRef, row)[0] = KeptGroup(number, index, first, count, 0, 0)
+        count: Index = self.members.count - first
+        if count:
+            added = push(self.graph.arena, cython.address(self.groups), cython.sizeof(KeptGroup))
+            self.groups.data[added] = KeptGroup(number, index, first, count, 0, 0)
         return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def member(self, position: Index) -> SectionRef:
-        return self.graph.sections + index_at(cython.address(self.members), position)
+        return self.graph.sections + self.members.data[position]
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -93,19 +97,19 @@ class Groups:
         """The members of groups in use that garbage collection has not reached."""
         found = []
         for position in range(self.groups.count):
-            group = cython.cast(KeptGroupRef, self.groups.data) + position
+            group = self.groups.data + position
             if not self.is_used(group):
                 continue
             for i in range(group.first, group.first + group.count):
                 if not self.member(i).state & (kinds.LIVE | kinds.SCRIPT_DISCARDED):
-                    found.append(index_at(cython.address(self.members), i))
+                    found.append(self.members.data[i])
         return found
 
     def make_sections(self) -> Members:
         """Drop the rest of each unused group, and return a section for each of the others."""
         made = Members(self.graph)
         for position in range(self.groups.count):
-            group = cython.cast(KeptGroupRef, self.groups.data) + position
+            group = self.groups.data + position
             used = self.is_used(group)
             words: u64 = 1
             for i in range(group.first, group.first + group.count):
@@ -147,7 +151,7 @@ class Groups:
     def find_symbols(self, entries: EntryWriter) -> None:
         """Ask for a position in the symbol table for each signature."""
         for position in range(self.groups.count):
-            group = cython.cast(KeptGroupRef, self.groups.data) + position
+            group = self.groups.data + position
             entries.positions[group.signature] = group.section != 0
 
     def finish(self, table: SectionTable, entries: EntryWriter) -> None:
@@ -158,7 +162,7 @@ class Groups:
             if table.row(index).flags & elf.SHF_GROUP:
                 relocations[table.row(index).info] = index
         for position in range(self.groups.count):
-            group = cython.cast(KeptGroupRef, self.groups.data) + position
+            group = self.groups.data + position
             if not group.section:
                 continue
             section = self.graph.sections + group.section

@@ -8,3 +8,7 @@ cdef struct OutputRow:
     u8 alignment
 
 ctypedef OutputRow* OutputRowRef
+
+cdef struct OutputRowVector:
+    OutputRowRef data
+    Index count, capacity

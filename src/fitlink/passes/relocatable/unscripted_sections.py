@@ -10,8 +10,15 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
-from cython.cimports.fitlink.native.memory import Vector, index_at, push, push_index
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    Slot,
+    first_slot,
+    hash_bytes,
+    make_room,
+    next_slot,
+)
+from cython.cimports.fitlink.native.memory import push, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import (
     Index,
@@ -26,7 +33,10 @@ from cython.cimports.fitlink.native.types import (
     u32,
     u64,
 )
-from cython.cimports.fitlink.passes.relocatable.unscripted_sections import OutputRow, OutputRowRef
+from cython.cimports.fitlink.passes.relocatable.unscripted_sections import (
+    OutputRow,
+    OutputRowVector,
+)
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 
@@ -47,8 +57,8 @@ class UnscriptedSections:
     first_number: Index
     largest: u64
     shrinks_by: u64
-    rows: Vector
-    shared: HashTable  # The lower half of a slot is a row's position, from 1.
+    rows: OutputRowVector
+    shared: HashTable  # A slot's value is a row's position, from 1.
     members = cython.declare(Members, visibility="readonly")
 
     def __init__(self, graph: Graph, target: Target, first_number: Index) -> None:
@@ -64,7 +74,7 @@ class UnscriptedSections:
     def gather(self, members: Members) -> None:
         """Place the sections that describe no other."""
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             if not section.parent and (section.size or not section.state & kinds.SYNTHETIC):
                 self.add(number)
@@ -75,7 +85,7 @@ class UnscriptedSections:
         keys = cython.cast(Words, self.graph.arena.allocate(size))
         count: Index = 0
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             parent = self.graph.sections[number].parent
             if parent:
                 keys[count] = self.graph.sections[parent].address << 32 | number
@@ -88,7 +98,7 @@ class UnscriptedSections:
     def add(self, number: Index) -> cython.int:
         section = self.graph.sections + number
         position = self.choose(number)
-        row = self.row(position)
+        row = self.rows.data + position
         section.output = self.first_number + position
         section.address = align_up(row.size, bit(section.alignment))
         if not fits(section.address, section.size, self.largest):
@@ -99,11 +109,6 @@ class UnscriptedSections:
         return push_index(self.graph.arena, cython.address(self.members.ids), number)
 
     @cython.cfunc
-    @cython.exceptval(check=False)
-    def row(self, position: Index) -> OutputRowRef:
-        return cython.cast(OutputRowRef, self.rows.data) + position
-
-    @cython.cfunc
     def choose(self, number: Index) -> Index:
         section = self.graph.sections + number
         if section.flags & elf.SHF_GROUP or section.type == elf.SHT_GROUP:
@@ -112,17 +117,12 @@ class UnscriptedSections:
         digest: u32 = self.graph.sections[section.parent].output * SPREAD
         if _goes_by_name(section):
             digest ^= hash_bytes(section.name, text_length(section.name))
-        position: u64 = digest
-        while True:
-            slot = self.shared.slots + (position & self.shared.mask)
-            found: Index = cython.cast(Index, slot[0]) - 1
-            if not slot[0] or (slot[0] >> 32 == digest and self.are_alike(found, section)):
-                break
-            position += 1
-        if not slot[0] or not self.can_follow(self.row(found).size, section):
-            found = self.open(number)
-            slot[0] = cython.cast(u64, digest) << 32 | found + 1
-        return found
+        slot = first_slot(cython.address(self.shared), digest)
+        while slot.value and not self.are_alike(slot.value - 1, section):
+            slot = next_slot(cython.address(self.shared), slot)
+        if not slot.value or not self.can_follow(self.rows.data[slot.value - 1].size, section):
+            slot[0] = Slot(self.open(number) + 1, digest)
+        return slot.value - 1
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -135,15 +135,15 @@ class UnscriptedSections:
 
     @cython.cfunc
     def open(self, number: Index) -> Index:
-        row = push(self.graph.arena, cython.address(self.rows), cython.sizeof(OutputRow))
-        cython.cast(OutputRowRef, row).first = number
-        return self.rows.count - 1
+        added = push(self.graph.arena, cython.address(self.rows), cython.sizeof(OutputRow))
+        self.rows.data[added].first = number
+        return added
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def are_alike(self, position: Index, section: SectionRef) -> cython.bint:
         sections = self.graph.sections
-        first, name = sections + self.row(position).first, cython.cast(Text, section.name)
+        first, name = sections + self.rows.data[position].first, cython.cast(Text, section.name)
         return (
             first.type == section.type
             and first.flags == section.flags
@@ -171,7 +171,7 @@ class UnscriptedSections:
         """
         sections = self.graph.sections
         for position in range(self.rows.count):
-            row = self.row(position)
+            row = self.rows.data + position
             if _is_code(sections + row.first) == code:
                 offset = row.offset = align_up(offset, min(bit(row.alignment), MOST_FILE_ALIGNMENT))
                 offset += min(row.size, LARGEST_STORED) if sections[row.first].data else 0
@@ -180,10 +180,10 @@ class UnscriptedSections:
         keys = cython.cast(Words, self.graph.arena.allocate(size))
         count: Index = 0
         for i in range(self.members.ids.count):
-            number = index_at(cython.address(self.members.ids), i)
+            number = self.members.ids.data[i]
             section = sections + number
             if _is_code(section) == code and section.data:
-                section.address += self.row(section.output - self.first_number).offset
+                section.address += self.rows.data[section.output - self.first_number].offset
                 keys[count] = cython.cast(u64, section.output) << 32 | number
                 count += 1
         keys = sort_by_high_half(self.graph.arena, keys, count)
@@ -198,14 +198,15 @@ class UnscriptedSections:
         for rule in rules:
             rule.members = Members(self.graph)
         for i in range(self.members.ids.count):
-            number = index_at(cython.address(self.members.ids), i)
+            number = self.members.ids.data[i]
             section = self.graph.sections + number
             rules[section.output - self.first_number].members.append(number)
             if section.data:
-                section.address -= self.row(section.output - self.first_number).offset
+                section.address -= self.rows.data[section.output - self.first_number].offset
         outputs = []
+        position: Index
         for position, rule in enumerate(rules):
-            row = self.row(position)
+            row = self.rows.data + position
             first = self.graph.sections + row.first
             output = OutputSection(text_to_bytes(first.name), [rule])
             rule.selectors.append(Selector(output.name))
@@ -216,7 +217,7 @@ class UnscriptedSections:
 
     def add_headers(self, table: SectionTable, entries: EntryWriter) -> None:
         for position in range(self.rows.count):
-            row = self.row(position)
+            row = self.rows.data + position
             first = self.graph.sections + row.first
             header = table.add_named(first.name)
             header.type, header.flags, header.entry_size = first.type, first.flags, first.entry_size

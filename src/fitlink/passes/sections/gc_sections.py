@@ -15,7 +15,6 @@ from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, Sym
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
-    index_at,
     own_vectors,
     push_index,
     thread_vectors,
@@ -137,11 +136,11 @@ class Marker(Task):
         keepers = {}
         position: Index = 0
         while position < queue.count:
-            keeper, known = index_at(queue, position), queue.count
+            keeper, known = queue.data[position], queue.count
             self.visit(keeper, queue, end)
             for i in range(known, queue.count):
-                if not _is_decided(self.graph.sections + index_at(queue, i)):
-                    keepers[index_at(queue, i)] = keeper
+                if not _is_decided(self.graph.sections + queue.data[i]):
+                    keepers[queue.data[i]] = keeper
             position += 1
         return keepers
 
@@ -154,7 +153,7 @@ class Marker(Task):
         horizon = self.graph.section_count if self.is_last_sweep else end
         position: Index = 0
         while position < queue.count:
-            ahead = cython.cast(Indices, queue.data) + position
+            ahead = queue.data + position
             look_ahead(self.graph, ahead, queue.count - position, False)
             if position + FRAMES_AHEAD < queue.count:
                 prefetch(_frames_of(self.graph, self.graph.sections + ahead[FRAMES_AHEAD]))
@@ -196,7 +195,7 @@ class Marker(Task):
         section.state |= kinds.LIVE
         if section.flags & elf.SHF_ALLOC:
             self.follow(section, 0, section.relocation_count, queue, horizon)
-        frames = cython.cast(FrameRef, self.graph.objects[section.file].frames.data) - 1
+        frames = self.graph.objects[section.file].frames.data - 1
         position = section.frames
         while position:
             # An FDE's first relocation is the code itself. The rest are its exception table,
@@ -355,4 +354,4 @@ def _is_root(section: SectionRef, dynamic: cython.bint) -> cython.bint:
 @cython.nogil
 @cython.exceptval(check=False)
 def _frames_of(graph: Graph, section: SectionRef) -> FrameRef:
-    return cython.cast(FrameRef, graph.objects[section.file].frames.data) + section.frames - 1
+    return graph.objects[section.file].frames.data + section.frames - 1

@@ -11,3 +11,7 @@ cdef struct Choice:
     u32 state
 
 ctypedef Choice* ChoiceRef
+
+cdef struct ChoiceVector:
+    ChoiceRef data
+    Index count, capacity

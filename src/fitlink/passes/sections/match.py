@@ -11,7 +11,7 @@ from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.patterns import PatternSet, glob_matches
 from cython.cimports.fitlink.model.statements import OutputSection, Rule, Script, Selector
-from cython.cimports.fitlink.native.memory import Vector, push, push_index
+from cython.cimports.fitlink.native.memory import push, push_index
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -26,7 +26,7 @@ from cython.cimports.fitlink.native.types import (
     u32,
     u64,
 )
-from cython.cimports.fitlink.passes.sections.match import Choice, ChoiceRef
+from cython.cimports.fitlink.passes.sections.match import Choice, ChoiceRef, ChoiceVector
 
 from fitlink.model.statements import DISCARD
 
@@ -96,7 +96,7 @@ class Choices(PatternSet):
 
     graph: Graph
     rules: list[Rule]  # The choices point into their patterns.
-    choices: Vector
+    choices: ChoiceVector
     paths: SpanRef
     member_names: SpanRef
 
@@ -129,9 +129,8 @@ class Choices(PatternSet):
         self.rules.append(rule)
         for selector in rule.selectors:
             self.add(selector.glob)
-            choice = cython.cast(
-                ChoiceRef, push(self.arena, cython.address(self.choices), cython.sizeof(Choice))
-            )
+            added = push(self.arena, cython.address(self.choices), cython.sizeof(Choice))
+            choice = self.choices.data + added
             choice.rule, choice.state = number, state
             choice.with_flags, choice.without_flags = rule.with_flags, rule.without_flags
             if rule.file != b"*":
@@ -154,13 +153,13 @@ class Choices(PatternSet):
     @cython.exceptval(check=False)
     def choice_for(self, section: SectionRef) -> ChoiceRef:
         pattern = self.first_match(section.name, text_length(section.name), section)
-        return cython.cast(ChoiceRef, self.choices.data) + pattern
+        return self.choices.data + pattern
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def accepts(self, pattern: Index, context: cython.p_void) -> cython.bint:
-        choice = cython.cast(ChoiceRef, self.choices.data) + pattern
+        choice = self.choices.data + pattern
         section = cython.cast(SectionRef, context)
         if section.flags & choice.without_flags or ~section.flags & choice.with_flags:
             return False

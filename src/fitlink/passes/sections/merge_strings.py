@@ -13,11 +13,19 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
 from cython.cimports.fitlink.model.members import Members, fetch_row
-from cython.cimports.fitlink.native.hashing import HashTable, hash_bytes, make_room
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    HashTableRef,
+    Slot,
+    first_slot,
+    hash_bytes,
+    home_slot,
+    make_room,
+    next_slot,
+)
 from cython.cimports.fitlink.native.memory import (
     Vector,
     VectorRef,
-    index_at,
     own_vectors,
     push,
     push_index,
@@ -38,10 +46,14 @@ from cython.cimports.fitlink.native.types import (
     find_byte,
     prefetch,
     to_bytes,
-    u32,
     u64,
 )
-from cython.cimports.fitlink.passes.sections.merge_strings import Pool, PoolRef
+from cython.cimports.fitlink.passes.sections.merge_strings import (
+    PieceVectorRef,
+    Pool,
+    PoolRef,
+    Pools,
+)
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle
@@ -76,8 +88,8 @@ def merge_sections(
 
         used = used_pieces(graph)
     for i in range(merger.pools.count):
-        pool = cython.cast(VectorRef, merger.pools.data) + i
-        flags = graph.sections[index_at(pool, 0)].flags
+        pool = merger.pools.data + i
+        flags = graph.sections[pool.data[0]].flags
         if flags & elf.SHF_ALLOC and (flags & elf.SHF_STRINGS or used is not None):
             _share_tails(graph, pool, used)
 
@@ -87,7 +99,7 @@ def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) ->
     graph = members.graph
     for i in range(members.ids.count):
         fetch_row(members, i)
-        number = index_at(cython.address(members.ids), i)
+        number = members.ids.data[i]
         section = graph.sections + number
         if not section.flags & elf.SHF_MERGE or not _can_merge(section):
             continue
@@ -99,7 +111,7 @@ def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) ->
         position: Index = pools.setdefault(shape, merger.pools.count)
         if position == merger.pools.count:
             push(graph.arena, cython.address(merger.pools), cython.sizeof(Vector))
-        push_index(graph.arena, cython.cast(VectorRef, merger.pools.data) + position, number)
+        push_index(graph.arena, merger.pools.data + position, number)
         push_index(graph.arena, cython.address(merger.sections), number)
     return 0
 
@@ -174,7 +186,7 @@ class Merger(Task):
     """The first work items each fill a pool. The others cut sections until none is left."""
 
     graph: Graph
-    pools: Vector  # Each is a vector of section ids.
+    pools: Pools  # Each is a vector of section ids.
     sections: Vector  # The sections of all pools.
     offered: Index  # How many of them have been offered for cutting.
     progress: Indices  # By section id.
@@ -195,7 +207,7 @@ class Merger(Task):
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         if item < self.pools.count:
-            return self.fill(cython.cast(VectorRef, self.pools.data) + item, worker)
+            return self.fill(self.pools.data + item, worker)
         while self.cut_next(worker):
             pass
         return 0
@@ -208,7 +220,7 @@ class Merger(Task):
             return False
         position = atomic_add(cython.address(self.offered), 1)
         if position < self.sections.count:
-            self.cut(index_at(cython.address(self.sections), position), worker)
+            self.cut(self.sections.data[position], worker)
         return True
 
     @cython.cfunc
@@ -219,13 +231,13 @@ class Merger(Task):
         if not atomic_replace(self.progress + number, 0, CUTTING):
             return 0
         section = self.graph.sections + number
-        rows = own_vectors(self.scratch, worker)
+        rows = cython.cast(PieceVectorRef, own_vectors(self.scratch, worker))
         rows.count = 0
         start: u64 = 0
         while start < section.size:
             size = _piece_size(section, start)
-            row = cython.cast(PieceRef, push(self.graph.arena, rows, cython.sizeof(Piece)))
-            row[0] = Piece(start, hash_bytes(section.data + start, size))
+            added = push(self.graph.arena, rows, cython.sizeof(Piece))
+            rows.data[added] = Piece(start, hash_bytes(section.data + start, size))
             start += size
         push(self.graph.arena, rows, cython.sizeof(Piece))
         kept = cython.cast(
@@ -255,11 +267,11 @@ class Merger(Task):
         pool = Pool(cython.NULL, 0, HashTable(cython.NULL, 0), 0)
         room: u64 = 0
         for i in range(members.count):
-            room += _most_room(self.graph.sections + index_at(members, i))
+            room += _most_room(self.graph.sections + members.data[i])
         pool.data = self.graph.arena.allocate(room)
         for i in range(members.count):
-            section = self.graph.sections + index_at(members, i)
-            if not self.await_pieces(index_at(members, i), worker):
+            section = self.graph.sections + members.data[i]
+            if not self.await_pieces(members.data[i], worker):
                 return 0
             make_room(
                 self.graph.arena, cython.address(pool.table), pool.count + section.pieces.count
@@ -270,11 +282,11 @@ class Merger(Task):
                     raise error("too-large", f"merged strings are limited to {LARGEST} bytes")
             if section.state & kinds.MAPPED and section.size >= WORTH_RELEASING:
                 release_pages(section.data, section.size)
-            section.pieces.holder = index_at(members, 0)
+            section.pieces.holder = members.data[0]
             section.state = section.state & ~kinds.MAPPED | kinds.ABSORBED
             if i:
                 section.size = section.alignment = 0
-        holder = self.graph.sections + index_at(members, 0)
+        holder = self.graph.sections + members.data[0]
         holder.data, holder.size = pool.data, pool.size
         return 0
 
@@ -285,48 +297,41 @@ class Merger(Task):
 def _add_pieces(pool: PoolRef, section: SectionRef) -> cython.void:
     """Add the pieces that the pool lacks, and replace each piece's hash by its offset there.
 
-    A slot holds a hash and an offset plus one. It needs no size, since any equal bytes will do.
+    A slot's value is an offset plus one. It needs no size, since any equal bytes will do.
     """
+    table: HashTableRef = cython.address(pool.table)
     rows, count = section.pieces.rows, section.pieces.count
     for i in range(count):
         if i + 2 * LOOK_AHEAD < count:
-            prefetch(pool.table.slots + (rows[i + 2 * LOOK_AHEAD].output & pool.table.mask))
-            likely = pool.table.slots[rows[i + LOOK_AHEAD].output & pool.table.mask]
-            prefetch(pool.data + cython.cast(u32, likely))
+            prefetch(home_slot(table, rows[i + 2 * LOOK_AHEAD].output))
+            prefetch(pool.data + home_slot(table, rows[i + LOOK_AHEAD].output).value)
             prefetch(section.data + rows[i + 2 * LOOK_AHEAD].input)
         text, size = section.data + rows[i].input, rows[i + 1].input - rows[i].input
         alignment = _piece_alignment(section, rows[i].input)
-        digest: u64 = rows[i].output
-        position = digest
-        while True:
-            slot = pool.table.slots + (position & pool.table.mask)
-            offset: u64 = cython.cast(u32, slot[0] - 1)
-            same: cython.bint = (
-                slot[0] >> 32 == digest
-                and offset + size <= pool.size
-                and not compare_bytes(pool.data + offset, text, size)
-            )
-            if same and not offset & (alignment - 1):
-                break
-            if same or not slot[0]:
-                offset = align_up(pool.size, alignment)
-                copy_bytes(pool.data + offset, text, size)
-                pool.size = offset + size
-                pool.count += 1
-                slot[0] = digest << 32 | cython.cast(u32, offset + 1)
-                break
-            position += 1
+        slot = first_slot(table, rows[i].output)
+        offset: u64 = slot.value - 1
+        while slot.value and (
+            offset + size > pool.size or compare_bytes(pool.data + offset, text, size)
+        ):
+            slot = next_slot(table, slot)
+            offset = slot.value - 1
+        if not slot.value or offset & (alignment - 1):
+            offset = align_up(pool.size, alignment)
+            copy_bytes(pool.data + offset, text, size)
+            pool.size = offset + size
+            pool.count += 1
+            slot[0] = Slot(offset + 1, rows[i].output)
         rows[i].output = offset
 
 
 @cython.cfunc
 def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | None) -> cython.int:
     """Store a string that is a suffix of another inside it. Sorted backwards, they are adjacent."""
-    holder = graph.sections + index_at(members, 0)
+    holder = graph.sections + members.data[0]
     alignments: dict[bytes, int] = {}
     uses: list[bytes] = []
     for i in range(members.count):
-        pieces = graph.sections[index_at(members, i)].pieces
+        pieces = graph.sections[members.data[i]].pieces
         for j in range(pieces.count):
             row = pieces.rows + j
             text = b""
@@ -354,10 +359,10 @@ def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | 
 
     texts = iter(uses)
     for i in range(members.count):
-        pieces = graph.sections[index_at(members, i)].pieces
+        pieces = graph.sections[members.data[i]].pieces
         for j in range(pieces.count):
             text = next(texts)
             pieces.rows[j].output = ends[hosts[text]] - len(text) if text else len(contents)
-    SectionHandle(graph, index_at(members, 0)).contents = bytes(contents)
+    SectionHandle(graph, members.data[0]).contents = bytes(contents)
     holder.alignment = holder.alignment if contents else 0
     return 0

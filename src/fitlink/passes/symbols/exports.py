@@ -9,7 +9,6 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, merged_other, name_of
 from cython.cimports.fitlink.model.patterns import PatternSet
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import Index, span_of
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 
@@ -144,7 +143,7 @@ def _apply_script(
 ) -> None:
     selection: Selection = _script_selection(graph, versions, numbers)
     for i in range(graph.globals.count):
-        symbol = index_at(cython.address(graph.globals), i)
+        symbol = graph.globals.data[i]
         row = graph.symbols + symbol
         if row.state >= kinds.COMMON and not row.flags & kinds.VERSIONED:
             found = selection.number_for(symbol)
@@ -233,7 +232,7 @@ def _apply_default(
         named.append(Version(name, ""))
     number: Index = numbers[name]
     for i in range(graph.globals.count):
-        row = graph.symbols + index_at(cython.address(graph.globals), i)
+        row = graph.symbols + graph.globals.data[i]
         if row.state >= kinds.COMMON and row.version == elf.VER_NDX_GLOBAL:
             row.version = number
 
@@ -256,7 +255,7 @@ def decide_exports(
     is_excluded = span_of(excluded).data
 
     for i in range(graph.globals.count):
-        symbol = index_at(cython.address(graph.globals), i)
+        symbol = graph.globals.data[i]
         row = graph.symbols + symbol
         visibility = row.other & elf.STV_MASK
         if row.state == kinds.IMPORTED and visibility:

@@ -5,7 +5,6 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_in, address_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
@@ -40,7 +39,7 @@ class Gatherer:
     def note_merges(self, members: Members) -> None:
         """Call this for all the rules of an output section, before adding any."""
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             if _is_merged(section) and section.pieces.holder != number:
                 holder = section.pieces.holder
@@ -49,7 +48,7 @@ class Gatherer:
 
     def add_inputs(self, members: Members, output: Index) -> None:
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             if not _is_merged(section):
                 if section.size or not section.state & kinds.SYNTHETIC:

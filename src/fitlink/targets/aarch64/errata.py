@@ -13,7 +13,6 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -62,7 +61,7 @@ class Repairs:
 
     def run(self) -> bool:
         for i in range(self.islands.code.count):
-            number = index_at(cython.address(self.islands.code), i)
+            number = self.islands.code.data[i]
             section = self.graph.sections + number
             if not section.data or section.state & kinds.SYNTHETIC:
                 continue

@@ -13,7 +13,6 @@ exec), and the others become NOP. So no instruction needs to know of its neighbo
 import cython
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import Bytes, Index, read32, sign_extend, u32, write32
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
@@ -447,7 +446,7 @@ class AArch64(Target):
 def _calls_variant(graph: Graph) -> bool:
     """The lazy resolver would clobber such a function's arguments, so the loader must be told."""
     for i in range(graph.globals.count):
-        symbol = graph.symbols + index_at(cython.address(graph.globals), i)
+        symbol = graph.symbols + graph.globals.data[i]
         if symbol.other & VARIANT_PCS and symbol.flags & kinds.NEEDS_PLT:
             return True
     return False

@@ -11,7 +11,6 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Section, SectionRef, symbol_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Index,
     Indices,
@@ -78,7 +77,7 @@ class UnwindIndex:
             for rule in outputs[position].rules:
                 members = rule.members
                 for i in range(members.ids.count):
-                    number = index_at(cython.address(members.ids), i)
+                    number = members.ids.data[i]
                     section = self.graph.sections + number
                     is_code: cython.bint = section.flags & elf.SHF_EXECINSTR or section.dependents
                     if is_code and not section.state & kinds.SYNTHETIC:

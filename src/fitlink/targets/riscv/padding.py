@@ -10,7 +10,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import Vector, index_at, push_index
+from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import Index, bit, trailing_zeros, u64
 from cython.cimports.fitlink.targets.riscv import constants as rv
 
@@ -55,7 +55,7 @@ class Padding:
     @cython.cfunc
     def has_shrinking_member(self, members: Members) -> cython.bint:
         for i in range(members.ids.count):
-            if self.shrinks(index_at(cython.address(members.ids), i)):
+            if self.shrinks(members.ids.data[i]):
                 return True
         return False
 
@@ -74,7 +74,7 @@ class Padding:
         old = members.ids
         members.ids = Vector(cython.NULL, 0, 0)
         for i in range(old.count):
-            number = index_at(cython.address(old), i)
+            number = old.data[i]
             alignment: u64 = self.forced or bit(self.graph.sections[number].alignment)
             if self.may_shrink and alignment > self.step:
                 push_index(self.graph.arena, cython.address(members.ids), self.make(alignment))

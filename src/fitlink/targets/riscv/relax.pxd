@@ -28,6 +28,10 @@ cdef struct Unit:
 
 ctypedef Unit* UnitRef
 
+cdef struct UnitVector:
+    UnitRef data
+    Index count, capacity
+
 # What one pass knows of a symbol.
 cdef struct Known:
     u64 address

@@ -28,7 +28,7 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import Vector, index_at, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -57,6 +57,7 @@ from cython.cimports.fitlink.targets.riscv.relax import (
     StepRef,
     Unit,
     UnitRef,
+    UnitVector,
 )
 from cython.cimports.fitlink.targets.riscv.relocations import (
     RiscvRelocator,
@@ -85,7 +86,7 @@ ROUNDS_OF_GROWING = cython.declare(Index, 60)
 class Relaxer:
     relocator: RiscvRelocator
     graph: Graph
-    units: Vector  # In address order.
+    units: UnitVector  # In address order.
     code_outputs: Bytes  # For each output section's number, whether it holds code.
     symbols: KnownRef
     passes: Index
@@ -123,21 +124,20 @@ class Relaxer:
     @cython.inline
     @cython.exceptval(check=False)
     def unit(self, position: Index) -> UnitRef:
-        return cython.cast(UnitRef, self.units.data) + position
+        return self.units.data + position
 
     # Finding what may change
 
     @cython.cfunc
     def add_units(self, members: Members, forced_alignment: u64) -> cython.int:
         for i in range(members.ids.count):
-            number = index_at(cython.address(members.ids), i)
+            number = members.ids.data[i]
             section = self.graph.sections + number
             sort_relocations(self.graph, section)  # Low parts search by offset, in data too.
             if not self.code_outputs[section.output]:
                 continue
-            unit = cython.cast(
-                UnitRef, push(self.graph.arena, cython.address(self.units), cython.sizeof(Unit))
-            )
+            added = push(self.graph.arena, cython.address(self.units), cython.sizeof(Unit))
+            unit = self.units.data + added
             unit.section = number
             unit.alignment = forced_alignment or bit(section.alignment)
             code: u32 = elf.SHF_ALLOC | elf.SHF_EXECINSTR

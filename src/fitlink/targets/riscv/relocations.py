@@ -27,7 +27,6 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     symbol_of,
 )
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -251,7 +250,7 @@ class RiscvRelocator(Relocator):
 def needs_eager_binding(graph: Graph) -> bool:
     """Whether the PLT leads to a function whose registers lazy binding would not preserve."""
     for i in range(graph.globals.count):
-        symbol = graph.symbols + index_at(cython.address(graph.globals), i)
+        symbol = graph.symbols + graph.globals.data[i]
         if symbol.other & VARIANT_CC and symbol.flags & kinds.NEEDS_PLT:
             return True
     return False

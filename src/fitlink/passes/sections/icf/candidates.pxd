@@ -1,6 +1,5 @@
 from fitlink.elf.constants cimport SHF_EXECINSTR, STT_NOTYPE
 from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
-from fitlink.native.memory cimport Vector
 from fitlink.native.threads cimport Task
 from fitlink.native.types cimport Index, Indices, Span, starts_with, u32
 from fitlink.targets.relocate cimport Relocator, SiteRef
@@ -25,11 +24,15 @@ cdef struct Node:
 ctypedef Entry* EntryRef
 ctypedef Node* NodeRef
 
+cdef struct EntryVector:
+    EntryRef data
+    Index count, capacity
+
 cdef class Candidates(Task):
     cdef Relocator relocator
     cdef Graph graph
     cdef bint implicit_addends
-    cdef Vector entries
+    cdef EntryVector entries
     cdef NodeRef nodes          # numbered from 1
     cdef Index count
     cdef Indices node_of        # by section id

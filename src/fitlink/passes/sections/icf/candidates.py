@@ -10,7 +10,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.hashing import fold, hash_bytes
-from cython.cimports.fitlink.native.memory import Vector, index_at, push
+from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
@@ -26,7 +26,7 @@ from cython.cimports.fitlink.native.types import (
 )
 from cython.cimports.fitlink.passes.sections.icf.candidates import (
     Entry,
-    EntryRef,
+    EntryVector,
     Node,
     NodeRef,
     is_exception_table,
@@ -47,7 +47,7 @@ class Candidates(Task):
         self.relocator = target.relocator
         self.graph = graph = self.relocator.graph
         self.implicit_addends = target.cpu.implicit_addends
-        self.entries: Vector
+        self.entries: EntryVector
         fold_scope: Index = 0
         for output in outputs:
             fold_scope += 1
@@ -60,9 +60,8 @@ class Candidates(Task):
                     continue
                 members: Members = command.members
                 for i in range(members.ids.count):
-                    entry = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
-                    number = index_at(cython.address(members.ids), i)
-                    cython.cast(EntryRef, entry)[0] = Entry(number, fold_scope, 0)
+                    added = push(graph.arena, cython.address(self.entries), cython.sizeof(Entry))
+                    self.entries.data[added] = Entry(members.ids.data[i], fold_scope, 0)
         self.run_in_batches(self.entries.count, BATCH, graph.thread_pool)
         self.choose_nodes()
 
@@ -70,7 +69,7 @@ class Candidates(Task):
         self.nodes[self.node_of[section]].distinct = True
 
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
-        entries = cython.cast(EntryRef, self.entries.data)
+        entries = self.entries.data
         for i in range(first, end):
             if i + LOOK_AHEAD < end:
                 prefetch(self.graph.sections[entries[i + LOOK_AHEAD].section].name)
@@ -116,7 +115,7 @@ class Candidates(Task):
 
     def choose_nodes(self) -> cython.int:
         """Make a node of each section that shares its quick_hash with another."""
-        arena, entries = self.graph.arena, cython.cast(EntryRef, self.entries.data)
+        arena, entries = self.graph.arena, self.entries.data
         keys = cython.cast(Words, arena.allocate(self.entries.count * cython.sizeof(u64)))
         count: Index = 0
         for i in range(self.entries.count):

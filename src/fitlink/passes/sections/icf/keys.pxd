@@ -1,11 +1,11 @@
-from fitlink.native.memory cimport Vector
+from fitlink.native.memory cimport ByteVector, Vector
 from fitlink.native.types cimport Index, u8, u64
 from fitlink.passes.sections.icf.candidates cimport NodeRef
 
 # The key that one thread is writing.
 cdef struct KeyBuffer:
     NodeRef node
-    Vector text
+    ByteVector text
     Vector edges
     u8 spacing[88]      # so that no two threads' buffers share a cache line
 

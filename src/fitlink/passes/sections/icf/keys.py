@@ -112,7 +112,7 @@ class KeyBuilder(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def frame(self, section: SectionRef, position: Index) -> FrameRef:
-        return cython.cast(FrameRef, self.graph.objects[section.file].frames.data) + position - 1
+        return self.graph.objects[section.file].frames.data + position - 1
 
     @cython.cfunc
     @cython.nogil

@@ -72,7 +72,7 @@ class Merging(Task):
 
     @cython.cfunc
     def remove_dropped(self, members: Members) -> cython.int:
-        ids = cython.cast(Indices, members.ids.data)
+        ids = members.ids.data
         count: Index = 0
         for i in range(members.ids.count):
             ids[count] = ids[i]

@@ -15,7 +15,6 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import HeaderRef, contents_of, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, defining_section, symbol_of
-from cython.cimports.fitlink.native.memory import index_at
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, starts_with, u8, u64
 from cython.cimports.fitlink.passes.sections.icf.candidates import (
@@ -62,7 +61,7 @@ class Significance(Task):
         if self.needs_references:  # Otherwise the roles alone decide.
             self.run(len(graph.files), graph.thread_pool)
         for i in range(graph.globals.count):
-            symbol = graph.symbols + index_at(cython.address(graph.globals), i)
+            symbol = graph.symbols + graph.globals.data[i]
             if symbol.flags & kinds.EXPORTED:
                 self.mark(symbol.section)
 

@@ -3,7 +3,6 @@ from typing import TypeAlias
 
 from cython import Struct
 from cython.cimports.fitlink.elf.view import RelaRef, View
-from cython.cimports.fitlink.native.memory import Vector
 from cython.cimports.fitlink.native.types import (
     Bytes,
     Index,
@@ -104,6 +103,35 @@ class Frame(Struct):
     new_offset: int
     used: int
 
+SectionRef: TypeAlias = Section
+SymbolRef: TypeAlias = Symbol
+GotPltEntriesRef: TypeAlias = GotPltEntries
+DynamicRelocationRef: TypeAlias = DynamicRelocation
+GroupRef: TypeAlias = Group
+FrameRef: TypeAlias = Frame
+
+class DynamicRelocationVector(Struct):
+    data: DynamicRelocationRef
+    count: Index
+    capacity: Index
+
+DynamicRelocationVectorRef: TypeAlias = DynamicRelocationVector
+
+class GotPltEntriesVector(Struct):
+    data: GotPltEntriesRef
+    count: Index
+    capacity: Index
+
+class GroupVector(Struct):
+    data: GroupRef
+    count: Index
+    capacity: Index
+
+class FrameVector(Struct):
+    data: FrameRef
+    count: Index
+    capacity: Index
+
 class Object(Struct):
     view: View
     symbol_ids: Indices
@@ -117,21 +145,15 @@ class Object(Struct):
     stack_note: Index
     properties: Index
     attributes: Index
-    groups: Vector
-    frames: Vector
-    dynamic_relocations: Vector
+    groups: GroupVector
+    frames: FrameVector
+    dynamic_relocations: DynamicRelocationVector
     relocatable: int
     mapped: int
     has_commons: int
     has_debug_groups: int
     has_unnamed_groups: int
 
-SectionRef: TypeAlias = Section
-SymbolRef: TypeAlias = Symbol
-GotPltEntriesRef: TypeAlias = GotPltEntries
-DynamicRelocationRef: TypeAlias = DynamicRelocation
-GroupRef: TypeAlias = Group
-FrameRef: TypeAlias = Frame
 ObjectRef: TypeAlias = Object
 
 def symbol_of(graph: Graph, section: SectionRef, relocation: RelaRef) -> int: ...

@@ -7,7 +7,7 @@ from cython.cimports.fitlink.native.types import Bytes, Index
 from fitlink.model.patterns import PatternSet as PatternSet
 from fitlink.model.patterns import glob_matches as glob_matches
 
-class Node(Struct):
+class TrieNode(Struct):
     child: Index
     sibling: Index
     patterns: Index
@@ -19,5 +19,15 @@ class Pattern(Struct):
     rest_size: int
     next: Index
 
-NodeRef: TypeAlias = Node
+TrieNodeRef: TypeAlias = TrieNode
 PatternRef: TypeAlias = Pattern
+
+class TrieNodeVector(Struct):
+    data: TrieNodeRef
+    count: Index
+    capacity: Index
+
+class PatternVector(Struct):
+    data: PatternRef
+    count: Index
+    capacity: Index

@@ -2,17 +2,26 @@
 from typing import TypeAlias
 
 from cython import Pointer, Struct
-from cython.cimports.fitlink.native.types import Words
 
 from fitlink.native.hashing import make_room as make_room
 
 u128: TypeAlias = int
 
+class Slot(Struct):
+    value: int
+    hash: int
+
+SlotRef: TypeAlias = Slot
+
 class HashTable(Struct):
-    slots: Words
+    slots: SlotRef
     mask: int
 
 HashTableRef: TypeAlias = HashTable
 
+def home_slot(table: HashTableRef, hash: int) -> SlotRef: ...
+def probe(table: HashTableRef, position: int, hash: int) -> SlotRef: ...
+def first_slot(table: HashTableRef, hash: int) -> SlotRef: ...
+def next_slot(table: HashTableRef, slot: SlotRef) -> SlotRef: ...
 def fold(left: int, right: int) -> int: ...
 def hash_bytes(data: Pointer[int], size: int) -> int: ...

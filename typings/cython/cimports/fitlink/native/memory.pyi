@@ -2,7 +2,7 @@
 from typing import Any, TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import Bytes, Index
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words
 
 from fitlink.native.memory import Arena as Arena
 
@@ -33,11 +33,22 @@ def pthread_mutex_lock(mutex: pthread_mutex_t) -> int: ...
 def pthread_mutex_unlock(mutex: pthread_mutex_t) -> int: ...
 
 class Vector(Struct):
+    data: Indices
+    count: Index
+    capacity: Index
+
+class ByteVector(Struct):
     data: Bytes
     count: Index
     capacity: Index
 
+class WordVector(Struct):
+    data: Words
+    count: Index
+    capacity: Index
+
 VectorRef: TypeAlias = Vector
+ByteVectorRef: TypeAlias = ByteVector
 
 class Block(Struct):
     earlier: Block
@@ -47,9 +58,8 @@ class Block(Struct):
 
 BlockRef: TypeAlias = Block
 
-def push(arena: Arena, vector: VectorRef, item_size: int) -> Bytes: ...
+def push(arena: Arena, any_vector: Any, item_size: int) -> int: ...
 def push_index(arena: Arena, vector: VectorRef, value: Index) -> int: ...
-def index_at(vector: VectorRef, position: Index) -> Index: ...
 
 VECTORS_FOR_A_THREAD: int
 

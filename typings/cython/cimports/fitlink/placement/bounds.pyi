@@ -62,3 +62,25 @@ Facts: TypeAlias = Fact
 Nogoods: TypeAlias = Nogood
 Waits: TypeAlias = Wait
 Changes: TypeAlias = Change
+
+class FactVector(Struct):
+    data: Facts
+    count: Index
+    capacity: Index
+
+FactVectorRef: TypeAlias = FactVector
+
+class NogoodVector(Struct):
+    data: Nogoods
+    count: Index
+    capacity: Index
+
+class WaitVector(Struct):
+    data: Waits
+    count: Index
+    capacity: Index
+
+class ChangeVector(Struct):
+    data: Changes
+    count: Index
+    capacity: Index

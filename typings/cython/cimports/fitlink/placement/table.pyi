@@ -12,6 +12,13 @@ class Stretch(Struct):
 
 Stretches: TypeAlias = Stretch
 
+class StretchVector(Struct):
+    data: Stretches
+    count: Index
+    capacity: Index
+
+StretchVectorRef: TypeAlias = StretchVector
+
 class Piece(Struct):
     size: int
     room: int

@@ -18,5 +18,10 @@ class Row(Struct):
 
 RowRef: TypeAlias = Row
 
+class RowVector(Struct):
+    data: RowRef
+    count: Index
+    capacity: Index
+
 def row_at(rows: RowTable, position: Index) -> RowRef: ...
 def symbol_kind(type: int, size: int) -> int: ...

@@ -4,8 +4,13 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index
 
-class Source(Struct):
+class SourceSection(Struct):
     section: Index
     row: int
 
-SourceRef: TypeAlias = Source
+SourceSectionRef: TypeAlias = SourceSection
+
+class SourceSectionVector(Struct):
+    data: SourceSectionRef
+    count: Index
+    capacity: Index

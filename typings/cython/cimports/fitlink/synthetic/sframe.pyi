@@ -4,7 +4,7 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Index
 
-class Function(Struct):
+class FunctionEntry(Struct):
     rows: Bytes
     addend: int
     symbol: Index
@@ -16,4 +16,9 @@ class Function(Struct):
     more_info: int
     repeat_size: int
 
-FunctionRef: TypeAlias = Function
+FunctionEntryRef: TypeAlias = FunctionEntry
+
+class FunctionEntryVector(Struct):
+    data: FunctionEntryRef
+    count: Index
+    capacity: Index

@@ -11,3 +11,8 @@ class Batch(Struct):
     runs: Run
 
 BatchRef: TypeAlias = Batch
+
+class BatchVector(Struct):
+    data: BatchRef
+    count: Index
+    capacity: Index

@@ -17,3 +17,8 @@ class Run(Struct):
     first_name: int
 
 RunRef: TypeAlias = Run
+
+class RunVector(Struct):
+    data: RunRef
+    count: Index
+    capacity: Index

@@ -19,6 +19,11 @@ class Name(Struct):
 
 NameRef: TypeAlias = Name
 
+class NameVector(Struct):
+    data: NameRef
+    count: Index
+    capacity: Index
+
 class Names(Struct):
     rows: NameRef
     may_have_versions: int

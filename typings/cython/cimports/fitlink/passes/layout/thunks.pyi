@@ -14,3 +14,8 @@ class Thunk(Struct):
     earlier: Index
 
 ThunkRef: TypeAlias = Thunk
+
+class ThunkVector(Struct):
+    data: ThunkRef
+    count: Index
+    capacity: Index

@@ -13,3 +13,8 @@ class Copy(Struct):
     section: Index
 
 CopyRef: TypeAlias = Copy
+
+class CopyVector(Struct):
+    data: CopyRef
+    count: Index
+    capacity: Index

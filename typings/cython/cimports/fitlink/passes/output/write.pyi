@@ -25,3 +25,8 @@ class Chunk(Struct):
     stream_part: Index
 
 ChunkRef: TypeAlias = Chunk
+
+class ChunkVector(Struct):
+    data: ChunkRef
+    count: Index
+    capacity: Index

@@ -13,3 +13,8 @@ class KeptGroup(Struct):
     signature: Index
 
 KeptGroupRef: TypeAlias = KeptGroup
+
+class KeptGroupVector(Struct):
+    data: KeptGroupRef
+    count: Index
+    capacity: Index

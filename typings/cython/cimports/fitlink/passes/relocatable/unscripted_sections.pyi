@@ -11,3 +11,8 @@ class OutputRow(Struct):
     alignment: int
 
 OutputRowRef: TypeAlias = OutputRow
+
+class OutputRowVector(Struct):
+    data: OutputRowRef
+    count: Index
+    capacity: Index

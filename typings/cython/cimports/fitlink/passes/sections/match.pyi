@@ -14,3 +14,8 @@ class Choice(Struct):
     state: int
 
 ChoiceRef: TypeAlias = Choice
+
+class ChoiceVector(Struct):
+    data: ChoiceRef
+    count: Index
+    capacity: Index

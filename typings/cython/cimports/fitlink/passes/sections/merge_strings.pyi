@@ -2,8 +2,22 @@
 from typing import TypeAlias
 
 from cython import Struct
+from cython.cimports.fitlink.model.graph import PieceRef
 from cython.cimports.fitlink.native.hashing import HashTable
-from cython.cimports.fitlink.native.types import Bytes
+from cython.cimports.fitlink.native.memory import VectorRef
+from cython.cimports.fitlink.native.types import Bytes, Index
+
+class PieceVector(Struct):
+    data: PieceRef
+    count: Index
+    capacity: Index
+
+PieceVectorRef: TypeAlias = PieceVector
+
+class Pools(Struct):
+    data: VectorRef
+    count: Index
+    capacity: Index
 
 class Pool(Struct):
     data: Bytes

@@ -30,6 +30,11 @@ class Unit(Struct):
 
 UnitRef: TypeAlias = Unit
 
+class UnitVector(Struct):
+    data: UnitRef
+    count: Index
+    capacity: Index
+
 class Known(Struct):
     address: int
     passes: Index

@@ -26,6 +26,11 @@ class Node(Struct):
 EntryRef: TypeAlias = Entry
 NodeRef: TypeAlias = Node
 
+class EntryVector(Struct):
+    data: EntryRef
+    count: Index
+    capacity: Index
+
 def is_exception_table(section: SectionRef) -> int: ...
 def is_call(relocator: Relocator, site: SiteRef) -> int: ...
 def is_inner_label(symbol: SymbolRef) -> int: ...

@@ -2,13 +2,13 @@
 from typing import TypeAlias
 
 from cython import Pointer, Struct
-from cython.cimports.fitlink.native.memory import Vector
+from cython.cimports.fitlink.native.memory import ByteVector, Vector
 from cython.cimports.fitlink.native.types import Index
 from cython.cimports.fitlink.passes.sections.icf.candidates import NodeRef
 
 class KeyBuffer(Struct):
     node: NodeRef
-    text: Vector
+    text: ByteVector
     edges: Vector
     spacing: Pointer[int]
 
