@@ -57,9 +57,10 @@ class SectionHandle:
     def index(self) -> int:
         """Its index in its file, or 0 if the linker made it."""
         file = self.graph.objects + self.row().file
-        for index in range(file.view.section_count if file.relocatable else 0):
-            if file.section_ids[index] == self.id:
-                return index
+        if file.relocatable:
+            for index in range(file.view.section_count):
+                if file.section_ids[index] == self.id:
+                    return index
         return 0
 
     @property
@@ -285,7 +286,7 @@ def symbols_of(graph: Graph, file: InputFile) -> list[SymbolHandle]:
 
 
 def global_names(graph: Graph, shortest: Index, longest: Index) -> list[bytes]:
-    """The names, of about some length, that an object, a library or an archive defines."""
+    """The names with a length in this range that an object, a library or an archive defines."""
     names = []
     for i in range(graph.globals.count):
         symbol = graph.symbols + graph.globals.data[i]

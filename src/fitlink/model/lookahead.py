@@ -17,11 +17,11 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, prefetch, u64
 
-STAGE = cython.declare(Index, 6)
+STAGE = cython.declare(Index, 6)  # How many sections apart the stages of prefetching are.
 LONG_RUN = cython.declare(Index, 96)
 MOST_BYTES = cython.declare(u64, 512)  # From here on the processor sees the pattern by itself.
-SAMPLE = cython.declare(Index, 8)
-LINE = cython.declare(u64, 64)
+SAMPLE = cython.declare(Index, 8)  # This many relocations show which maps a run reads.
+CACHE_LINE = cython.declare(u64, 64)
 
 
 def look_ahead(
@@ -40,8 +40,10 @@ def look_ahead(
 
 def fetch_pieces(graph: Graph, section: SectionRef, first: Index, end: Index) -> cython.void:
     """Load whole the maps of merged strings that a long run of relocations will read at random."""
+    if end - first < LONG_RUN:
+        return
     fetched: PiecesRef = cython.NULL
-    for i in range(first, first + SAMPLE if end - first >= LONG_RUN else 0):
+    for i in range(first, first + SAMPLE):
         pieces = graph.sections[_symbol(graph, section, i).section].pieces
         if pieces and pieces != fetched and SAMPLE <= pieces.count < 4 * (end - first):
             fetched = pieces
@@ -55,9 +57,9 @@ def fetch_pieces(graph: Graph, section: SectionRef, first: Index, end: Index) ->
 @cython.exceptval(check=False)
 def _fetch(start: cython.p_const_void, size: u64) -> cython.void:
     done: u64 = 0
-    while done < size + LINE - 1:
+    while done < size + CACHE_LINE - 1:
         prefetch(cython.cast(Bytes, start) + done)
-        done += LINE
+        done += CACHE_LINE
 
 
 @cython.cfunc

@@ -156,7 +156,7 @@ class OutputSection:
         self.has_unwind_tables = False
         self.has_mergeable = False
         self.has_link_order = False
-        self.has_data = False  # As opposed to code and zeros.
+        self.has_data = False  # It has bytes that are neither code nor zeros.
         self.was_loaded = False  # It is (INFO), and has inputs with bytes that were to be loaded.
         self.reserves = False  # Whether moving the location counter has made room in it.
         self.address = 0
@@ -225,7 +225,7 @@ class Insertion:
 
 
 class Version:
-    """A node of a version script. Each pattern is a glob, whether quoted, and whether C++."""
+    """A node of a version script. A pattern is a tuple: its glob, is quoted, is C++."""
 
     def __init__(self, name: bytes, place: str) -> None:
         self.name = name
@@ -244,16 +244,15 @@ class Script:
         self.insertions: list[Insertion] = []
         self.overwrites: list[OutputSection] = []
         self.regions: dict[bytes, Region] = {}  # By name and by alias.
-        self.memories: list[Region] = []  # A plan's. They only account for what lies in them.
+        self.memories: list[Region] = []  # From a plan. These report usage, and place nothing.
         self.segments: list[Segment] | None = None
         self.versions: list[Version] = []
         self.entry: bytes | None = None
         self.externs: list[bytes] = []
         self.startup: list[Input] = []
-        self.named_files: dict[
-            bytes, list[Rule]
-        ] = {}  # The rules that name each, with no wildcard.
-        self.cross_reference_bans: list[tuple[list[bytes], bool, str]] = []  # To the first only?
+        self.named_files: dict[bytes, list[Rule]] = {}  # The rules that name each with no wildcard.
+        # NOCROSSREFS: the sections, whether only references to the first are banned, and the place.
+        self.cross_reference_bans: list[tuple[list[bytes], bool, str]] = []
         self.sane_expressions = False
         self.texts: dict[str, bytes] = {}  # By path, for errors to quote.
 

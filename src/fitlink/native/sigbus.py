@@ -10,12 +10,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_last_words: "list[Callable[[], object]]" = []
+_handlers: "list[Callable[[], object]]" = []
 
 
-def on_bus_error(last_words: "Callable[[], object]") -> None:
+def on_bus_error(handler: "Callable[[], object]") -> None:
     """Have the thread that faults call a function, which must end the process."""
-    _last_words.append(last_words)
+    _handlers.append(handler)
     signal(SIGBUS, cython.cast(cython.p_void, _handle))
 
 
@@ -23,4 +23,4 @@ def on_bus_error(last_words: "Callable[[], object]") -> None:
 @cython.with_gil
 @cython.exceptval(check=False)
 def _handle(number: cython.int) -> cython.void:
-    _last_words[0]()
+    _handlers[0]()

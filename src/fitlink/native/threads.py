@@ -17,19 +17,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 BATCH = cython.declare(Index, 4096)
-PATIENCE = cython.declare(Index, 200)  # Yields before sleeping, which takes as long to undo.
+# A waiting thread yields this often before it sleeps, since waking it takes about as long.
+MOST_YIELDS = cython.declare(Index, 200)
 
 
 class ThreadPool:
     """A link's threads: the caller, and helpers that start when they are first needed.
 
-    The caller waits only for a helper that has an item in hand, so a late one costs nothing.
+    The caller waits only for a helper that is working on an item, so a late one costs nothing.
     """
 
     def __init__(self) -> None:
         self.size = 1
         self.helpers: list[_thread.LockType] = []
-        self.task: cython.p_void = cython.NULL  # While helpers may join it.
+        self.task: cython.p_void = cython.NULL  # The task that helpers may join, if any.
         self.busy = 0
         self.calls: object
         self.departures: object
@@ -55,7 +56,7 @@ class ThreadPool:
             tries: Index = 0
             while atomic_add(cython.address(self.busy), 0):
                 tries += 1
-                if tries < PATIENCE:
+                if tries < MOST_YIELDS:
                     sched_yield()
                 else:
                     sem_wait(cython.address(self.departures))
@@ -138,17 +139,17 @@ class Task:
 
 
 def start_thread(job: Callable[[Any], None], argument: object) -> _thread.LockType:
-    """Return a lock that is held until the job ends. If there is no thread to be had, it is not."""
+    """Return a lock that is held until the job ends. It is free at once if no thread can start."""
     busy = _thread.allocate_lock()
     busy.acquire()
     try:
-        _thread.start_new_thread(_do, (job, argument, busy))
+        _thread.start_new_thread(_run_job, (job, argument, busy))
     except RuntimeError:
         busy.release()
     return busy
 
 
-def _do(job: Callable[[Any], None], argument: object, busy: _thread.LockType) -> None:
+def _run_job(job: Callable[[Any], None], argument: object, busy: _thread.LockType) -> None:
     try:
         job(argument)
     finally:

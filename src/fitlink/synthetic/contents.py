@@ -1,4 +1,4 @@
-"""The two moments of the linker's own tables: sized before layout, and filled in after it."""
+"""Sizing the linker's own tables before layout, and filling them in after it."""
 
 from __future__ import annotations
 

@@ -247,7 +247,7 @@ class Hasher(Task):
 @cython.nogil
 @cython.exceptval(check=False)
 def _fetch(graph: Graph, ids: VectorRef, row: Index) -> SymbolRef:
-    """A symbol, for a loop that will go on to those after it."""
+    """Return a row's symbol, and prefetch those that the loop will come to next."""
     if row + LOOK_AHEAD < ids.count:
         prefetch(graph.symbols + ids.data[row + LOOK_AHEAD])
         soon = graph.symbols + ids.data[row + LOOK_AHEAD // 2]
@@ -265,7 +265,7 @@ def sysv_hash(name: bytes) -> int:
 @cython.nogil
 @cython.exceptval(check=False)
 def _name_size(symbol: SymbolRef) -> u64:
-    """Without any @VERSION, which .gnu.version holds instead."""
+    """The name's size without any @VERSION, which .gnu.version holds instead."""
     if symbol.flags & kinds.VERSIONED:
         return cython.cast(Bytes, find_byte(symbol.name, ord("@"), symbol.name_size)) - symbol.name
     return symbol.name_size
@@ -275,7 +275,7 @@ def _name_size(symbol: SymbolRef) -> u64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _gnu_hash(name: Bytes, size: u64) -> u32:
-    """Four letters to a step, since each step waits for the one before."""
+    """Hash four letters in each step, since a step must wait for the one before."""
     value: u32 = 5381
     for step in range(size // 4):
         at = name + 4 * step
@@ -299,5 +299,5 @@ def _sysv_hash(name: Bytes, size: u64) -> u32:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _is_only_asked_for(symbol: SymbolRef) -> cython.bint:
-    """By -u, ENTRY or the like, and in vain. To list it would make the library's users need it."""
+    """Only -u, ENTRY or the like asks for it. Listing it would make the library's users need it."""
     return symbol.state == kinds.UNDEFINED and symbol.flags & kinds.REQUIRED and not symbol.file

@@ -1,49 +1,45 @@
 """.eh_frame and its search table (LSB, "Exception Frames").
 
-An input's .eh_frame is a run of records: CIEs, and FDEs that each describe one stretch of code and
-point back to a CIE. Each input is rewritten without the FDEs of dead code and without repeated
-CIEs, and from then on is a section like any other.
-
-Hand-written records may have labels, for a JIT's template or for __register_frame. Those move with
-their records. If the program can refer to one, its file keeps its own CIEs, and the code stays.
+Each input is rewritten without the FDEs of dead code and without repeated CIEs, and from then on is
+a section like any other. Labels move with their records. A file with a label that the program can
+refer to keeps its own CIEs.
 """
 
 import cython
-from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import Rela, RelaRef, damaged
+from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
-    Frame,
     FrameRef,
     Graph,
     ObjectRef,
     Piece,
     PieceRef,
     SectionRef,
-    defining_section,
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import (
-    Bytes,
     Index,
     Indices,
     Words,
     copy_bytes,
-    fits,
     i32,
     i64,
-    read32,
     to_bytes,
-    u8,
     u32,
     u64,
     write32,
 )
-from cython.cimports.fitlink.targets.relocate import Relocator, sort_relocations, target_address
+from cython.cimports.fitlink.synthetic.eh_frame_records import (
+    SHORTFALL,
+    USED_LABELS,
+    RecordReader,
+    holds_records,
+    records_before,
+)
+from cython.cimports.fitlink.targets.relocate import Relocator, target_address
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle, find_symbol
@@ -55,19 +51,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.synthetic.sframe import SFrame
 
-CODE_FIELD = cython.declare(u64, 8)  # In an FDE, after its length and its CIE pointer.
 INDEX_HEADER = cython.declare(u64, 12)
-SIGN = cython.declare(u32, 1 << 31)
+SIGN = cython.declare(u32, 1 << 31)  # With this bit flipped, signed numbers sort as unsigned ones.
 # The steps that run in threads.
-SPLIT = cython.declare(cython.int, 0)
-MARK = cython.declare(cython.int, 1)
-COPY = cython.declare(cython.int, 2)
-POINT = cython.declare(cython.int, 3)
-# What a file has in its .eh_frame.
-LABELS = cython.declare(u8, 1)
-USED_LABELS = cython.declare(u8, 2)
-# x86 counts from the end of an instruction, so an addend may be this far short of its label.
-LEAD = cython.declare(u32, 8)
+MARK = cython.declare(cython.int, 0)
+COPY = cython.declare(cython.int, 1)
+WRITE_POINTERS = cython.declare(cython.int, 2)
 # Whatever reads the records at run time defines one of these: libgcc, libunwind, Rust's unwinding.
 READERS = b"""_Unwind_RaiseException _Unwind_Resume _Unwind_ForcedUnwind _Unwind_Backtrace
     _Unwind_Find_FDE __register_frame_info __register_frame unw_step __unw_step
@@ -87,16 +76,14 @@ class EhFrame(Task):
     sframe: "SFrame | None"
     relocator: Relocator
     graph: Graph
+    reader: RecordReader
     step: cython.int
-    terminated: cython.bint
     first: Index  # The first .eh_frame section of the output.
     starts: Indices  # For each file, the position of its first FDE in the search table.
-    labels: Bytes  # For each file.
-    is_referred_to: cython.bint
     own_records: list[tuple[int, int, int]]  # A section, an offset and the code's section.
     count = cython.declare(Index, visibility="readonly")
     rows: Words
-    base: u64
+    base: u64  # The address of .eh_frame_hdr, which its rows are relative to.
     overflow: cython.bint
 
     def __init__(
@@ -111,12 +98,12 @@ class EhFrame(Task):
         self.starts = cython.cast(
             Indices, self.graph.arena.allocate(len(self.graph.files) * cython.sizeof(Index))
         )
-        self.labels = self.graph.arena.allocate(len(self.graph.files))
+        self.reader = RecordReader(self.graph, self.relocator.relocatable)
         self.own_records = []
 
     def split(self) -> None:
         """Find the records, and tie each FDE to its code, for garbage collection."""
-        self.each_file(SPLIT)
+        self.reader.run(len(self.graph.files), self.graph.thread_pool)
 
     def drop_unread(self, script: Script) -> None:
         """Collect the records of firmware that has no rule for them, and nothing to read them.
@@ -150,7 +137,9 @@ class EhFrame(Task):
             return True
         readers = [find_symbol(self.graph, name) for name in READERS.split()]
         live = [each for each in readers if each and each.section.live]
-        return bool(self.is_referred_to) or any([each.state > kinds.UNDEFINED for each in live])
+        return bool(self.reader.is_referred_to) or any(
+            [each.state > kinds.UNDEFINED for each in live]
+        )
 
     def rewrite(self, outputs: list[OutputSection]) -> None:
         """Drop what is dead or repeated."""
@@ -160,17 +149,18 @@ class EhFrame(Task):
         for file in range(len(self.graph.files)):
             self.count += self.starts[file]
             self.starts[file] = self.count - self.starts[file]
-        leaders: dict[object, tuple[int, int]] = {}
+        kept_cies: dict[object, tuple[int, int]] = {}
         last: Index = 0
         for output in outputs:
-            leaders.clear()
-            for rule in output.rules if output.has_unwind_tables else ():
-                last = self.choose_offsets(rule.members, leaders) or last
+            kept_cies.clear()
+            if output.has_unwind_tables:
+                for rule in output.rules:
+                    last = self.choose_offsets(rule.members, kept_cies) or last
         self.each_file(COPY)
         # The zero that ends the table comes from crtend.o, which other objects may follow.
         if (
             last
-            and self.terminated
+            and self.reader.terminated
             and (self.count or self.graph.sections[last].state & kinds.KEPT)
         ):
             self.graph.sections[last].size += 4
@@ -194,7 +184,7 @@ class EhFrame(Task):
         index = self.tables.eh_frame_hdr
         self.base = index.address
         self.rows = cython.cast(Words, self.graph.arena.allocate(self.count * cython.sizeof(u64)))
-        self.each_file(POINT)
+        self.each_file(WRITE_POINTERS)
         if not index.size or not index.live:
             return
         start: u64 = self.graph.sections[self.first].address
@@ -232,159 +222,20 @@ class EhFrame(Task):
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
         if self.step == MARK:
-            self.starts[item] = self.mark(file, self.labels[item] == USED_LABELS)
-        elif self.step == POINT:
-            self.point(file, self.rows + self.starts[item])
+            self.starts[item] = self.mark(file, self.reader.labels[item] == USED_LABELS)
+        elif self.step == WRITE_POINTERS:
+            self.write_pointers(file, self.rows + self.starts[item])
         else:
-            self.each_section(file)
-            if self.step == SPLIT and file.first_unwind:
-                self.labels[item] = self.find_labels(file)
+            for number in range(file.first_unwind, file.unwind_end):
+                if holds_records(self.graph.sections + number):
+                    self.copy_section(file, number)
         return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def each_section(self, file: ObjectRef) -> cython.int:
-        for number in range(file.first_unwind, file.unwind_end):
-            if (
-                self.graph.sections[number].state & (kinds.UNWIND | kinds.SCRIPT_DISCARDED)
-                != kinds.UNWIND
-            ):
-                continue
-            if self.step == SPLIT:
-                self.split_section(file, number)
-            else:
-                self.copy_section(file, number)
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def split_section(self, file: ObjectRef, number: Index) -> cython.int:
-        section = self.graph.sections + number
-        if section.size >> 32:
-            damaged(cython.address(file.view), ".eh_frame is over 4 GiB")
-        sort_relocations(self.graph, section)
-        # Nearly every record has a relocation, so this is nearly always the only allocation.
-        most: u64 = min(section.relocation_count + 2, section.size // CODE_FIELD)
-        self.graph.arena.grow(cython.address(file.frames), cython.sizeof(Frame), most)
-        offset: u64 = 0
-        relocation: Index = 0
-        while fits(offset, 4, section.size):
-            size: u64 = 4 + cython.cast(u64, read32(section.data + offset))
-            if size == 4:
-                self.terminated = True
-                offset += size
-                continue
-            while (
-                relocation < section.relocation_count
-                and section.relocations[relocation].offset < offset
-            ):
-                relocation += 1
-            if size < CODE_FIELD or not fits(offset, size, section.size):
-                damaged(cython.address(file.view), "a record of .eh_frame has a wrong length")
-            added = push(self.graph.arena, cython.address(file.frames), cython.sizeof(Frame))
-            frame = file.frames.data + added
-            frame.section, frame.offset, frame.size, frame.first_relocation = (
-                number,
-                offset,
-                size,
-                relocation,
-            )
-            while (
-                relocation < section.relocation_count
-                and section.relocations[relocation].offset < offset + size
-            ):
-                relocation += 1
-            frame.relocation_count = relocation - frame.first_relocation
-            if read32(section.data + offset + 4):
-                frame.cie = _find_cie(file, number, offset + 4 - read32(section.data + offset + 4))
-                self.tie_to_code(file, section, frame)
-            offset += size
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def tie_to_code(self, file: ObjectRef, section: SectionRef, frame: FrameRef) -> cython.int:
-        """The code is this file's own, even if another file's definition of the symbol won."""
-        relocation = section.relocations + frame.first_relocation
-        if (
-            not frame.relocation_count
-            or relocation.offset != frame.offset + CODE_FIELD
-            or not symbol_of(self.graph, section, relocation)
-        ):
-            return 0
-        code = defining_section(file, relocation.symbol)
-        if code >= kinds.FIRST_SECTION:
-            frame.code = code
-            frame.next = self.graph.sections[code].frames
-            self.graph.sections[code].frames = file.frames.count
-        elif code != kinds.DISCARDED:  # Hand-written records may describe code from elsewhere.
-            symbol = self.graph.symbols + file.symbol_ids[relocation.symbol]
-            awaited: cython.bint = self.relocator.relocatable and symbol.binding != elf.STB_LOCAL
-            frame.code = symbol.section or (kinds.ABSOLUTE if awaited else kinds.NOWHERE)
-        return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def find_labels(self, file: ObjectRef) -> cython.int:
-        found: u8 = 0
-        has_locals: cython.bint = False
-        for i in range(1, file.view.symbol_count):
-            entry = file.view.symbols + i
-            if entry.section == elf.SHN_UNDEF or (
-                entry.section >= elf.SHN_LORESERVE and entry.section != elf.SHN_XINDEX
-            ):
-                continue
-            section = defining_section(file, i)
-            if not _is_unwind(self.graph, file, section):
-                continue
-            if i >= file.view.first_global:
-                found = self.use_label(file, section, entry.value)
-            else:
-                has_locals = True
-                found = LABELS if entry.info & 15 != elf.STT_SECTION else found
-        for number in range(file.section_count if has_locals else 0):
-            if self.uses_labels(file, self.graph.sections + file.first_section + number):
-                found = USED_LABELS
-        return found
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def uses_labels(self, file: ObjectRef, user: SectionRef) -> cython.bint:
-        found: cython.bint = False
-        counts: cython.bint = user.flags & elf.SHF_ALLOC and not user.state & kinds.UNWIND
-        for i in range(user.relocation_count if counts else 0):
-            row = user.relocations + i
-            symbol = self.graph.symbols + file.first_local + row.symbol
-            if 0 < row.symbol < file.view.first_global and _is_unwind(
-                self.graph, file, symbol.section
-            ):
-                self.use_label(file, symbol.section, symbol.value + row.addend + LEAD)
-                found = True
-        return found
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def use_label(self, file: ObjectRef, section: Index, offset: u64) -> u8:
-        """Keep the code of the record that holds an offset."""
-        position = _position(file, section, offset + 1)
-        frame = file.frames.data + position - 1
-        if position and frame.section == section:
-            self.is_referred_to = True
-            code = self.graph.sections + frame.code
-            if frame.code >= kinds.FIRST_SECTION and self.graph.objects + code.file == file:
-                code.state |= kinds.KEPT
-        return USED_LABELS
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def mark(self, file: ObjectRef, is_read: cython.bint) -> Index:
+        """Mark the records that stay, and return how many are FDEs of live code."""
         frames = file.frames.data
         count: Index = 0
         for i in range(file.frames.count):
@@ -402,7 +253,7 @@ class EhFrame(Task):
         return count
 
     @cython.cfunc
-    def choose_offsets(self, members: Members, leaders: dict[object, tuple[int, int]]) -> Index:
+    def choose_offsets(self, members: Members, kept_cies: dict[object, tuple[int, int]]) -> Index:
         """Go through the sections in output order, since a CIE must come before its FDEs."""
         last: Index = 0
         for i in range(members.ids.count):
@@ -413,13 +264,13 @@ class EhFrame(Task):
             self.first, last = self.first or number, number
             file = self.graph.objects + section.file
             size: u32 = 0
-            for j in range(_position(file, number, 0), _position(file, number + 1, 0)):
+            for j in range(records_before(file, number, 0), records_before(file, number + 1, 0)):
                 frame = file.frames.data + j
                 if not frame.used:
                     continue
                 frame.new_section, frame.new_offset = number, size
-                if not frame.cie and self.labels[section.file] != USED_LABELS:
-                    frame.new_section, frame.new_offset = leaders.setdefault(
+                if not frame.cie and self.reader.labels[section.file] != USED_LABELS:
+                    frame.new_section, frame.new_offset = kept_cies.setdefault(
                         self.identity(section, frame), (number, size)
                     )
                     frame.used = frame.new_section == number and frame.new_offset == size
@@ -447,7 +298,7 @@ class EhFrame(Task):
         frames = file.frames.data
         size: u64 = 0
         count: Index = 0
-        first, end = _position(file, number, 0), _position(file, number + 1, 0)
+        first, end = records_before(file, number, 0), records_before(file, number + 1, 0)
         for i in range(first, end):
             if frames[i].used:
                 size += frames[i].size
@@ -465,14 +316,10 @@ class EhFrame(Task):
                 rows[count + j].offset += cython.cast(u64, frame.new_offset) - frame.offset
             frame.first_relocation = count
             count += frame.relocation_count
-        if self.labels[section.file] and section.size:
+        if self.reader.labels[section.file] and section.size:
             self.move_labels(number, frames + first, end - first)
-        section.data, section.size, section.relocations, section.relocation_count = (
-            contents,
-            size,
-            rows,
-            count,
-        )
+        section.data, section.size = contents, size
+        section.relocations, section.relocation_count = rows, count
         section.state &= ~kinds.MAPPED
         section.alignment = min(section.alignment, 2)  # Padding would read as the end of the table.
         return 0
@@ -498,8 +345,8 @@ class EhFrame(Task):
             row += 1
             if frame.used:
                 size += frame.size
-            elif size and frame.size > LEAD:
-                row[0] = Piece(end - LEAD, size - LEAD)
+            elif size and frame.size > SHORTFALL:
+                row[0] = Piece(end - SHORTFALL, size - SHORTFALL)
                 row += 1
             row[0] = Piece(end, size)
             row += 1
@@ -511,18 +358,17 @@ class EhFrame(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def point(self, file: ObjectRef, rows: Words) -> cython.int:
+    def write_pointers(self, file: ObjectRef, rows: Words) -> cython.int:
+        """Point each FDE to its CIE, and add its row to the search table."""
         frames = file.frames.data
         for i in range(file.frames.count):
             frame = frames + i
             if not frame.used or not frame.cie:
                 continue
-            section, common = self.graph.sections + frame.section, frames + frame.cie - 1
+            section, cie = self.graph.sections + frame.section, frames + frame.cie - 1
             address: u64 = section.address + frame.new_offset
-            common_address: u64 = (
-                self.graph.sections[common.new_section].address + common.new_offset
-            )
-            write32(section.data + frame.new_offset + 4, address + 4 - common_address)
+            cie_address: u64 = self.graph.sections[cie.new_section].address + cie.new_offset
+            write32(section.data + frame.new_offset + 4, address + 4 - cie_address)
             if not frame.code:
                 continue
             relocation = section.relocations + frame.first_relocation
@@ -547,41 +393,3 @@ class EhFrame(Task):
         if distance != cython.cast(i32, distance) and self.relocator.word_size == 8:
             self.overflow = True
         return distance
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _is_unwind(graph: Graph, file: ObjectRef, section: Index) -> cython.bint:
-    is_near: cython.bint = file.first_unwind <= section < file.unwind_end
-    return is_near and graph.sections[section].state & kinds.UNWIND != 0
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _position(file: ObjectRef, section: Index, offset: u64) -> Index:
-    """How many of a file's records come before an offset in a section."""
-    frames = file.frames.data
-    low: Index = 0
-    high = file.frames.count
-    while low < high:
-        middle = (low + high) // 2
-        frame = frames + middle
-        if frame.section < section or (frame.section == section and frame.offset < offset):
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@cython.cfunc
-@cython.nogil
-def _find_cie(file: ObjectRef, section: Index, offset: u64) -> Index:
-    """Return the position, from 1, of the CIE at an offset among the records before the last."""
-    position = _position(file, section, offset)
-    frame = file.frames.data + position
-    if position + 1 >= file.frames.count or frame.offset != offset or frame.cie:
-        damaged(cython.address(file.view), "an FDE of .eh_frame does not point to a CIE")
-    return position + 1

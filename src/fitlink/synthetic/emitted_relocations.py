@@ -54,7 +54,7 @@ MOST_SYMBOLS_32 = 1 << 24  # ELF32 has three bytes for a relocation's symbol.
 @cython.final
 @cython.cclass
 class RelocationTables(Task):
-    """The steps are `add`, `find_symbols`, the symbol table, `build` and `add_headers`."""
+    """Call `add` and `find_symbols` before making the symbol table, then `build`, `add_headers`."""
 
     relocator: Relocator
     graph: Graph

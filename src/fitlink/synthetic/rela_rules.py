@@ -1,9 +1,11 @@
 """Placing dynamic relocations by a script's rules for .rela.data, .rela.got and the like.
 
 To GNU ld, those that apply to a section NAME are an input section .rela.NAME, and scripts are
-written so. Here they are one table, whose rows are dealt out to parts: one for each run of
+written so. Here they are one table, whose rows are divided among parts: one for each run of
 adjacent rules. A row that no such rule takes goes where .rela.dyn does, or else to the last part.
 """
+
+from itertools import pairwise
 
 import cython
 from cython.cimports.fitlink.model import kinds
@@ -17,7 +19,7 @@ from fitlink.model.statements import DISCARD, OutputSection, Rule
 from fitlink.synthetic.dynamic_relocations import DynamicRelocationTables
 from fitlink.synthetic.sections import SyntheticSections
 
-NAMES = {b".dynbss": b".bss"}
+NAMES = {b".dynbss": b".bss"}  # GNU ld puts copy relocations in .rela.bss.
 
 
 class RelaParts:
@@ -30,31 +32,34 @@ class RelaParts:
         tables: SyntheticSections,
         outputs: list[OutputSection],
     ) -> None:
-        self.graph, self.dynamic_relocations, self.tables, self.outputs = (
-            graph,
-            dynamic_relocations,
-            tables,
-            outputs,
-        )
+        self.graph, self.tables, self.outputs = graph, tables, outputs
+        self.dynamic_relocations = dynamic_relocations
         self.runs: list[tuple[OutputSection, Rule]] = []  # With the first rule of each.
         self.globs: list[tuple[bytes, int]] = []  # In the order that they match, with their runs.
         self.run_of: dict[int, int] = {}  # By the id of the relocated section.
         self.parts: dict[int, SectionHandle] = {}  # By run.
         for output in outputs:
-            follows_rule = False
-            for rule in output.commands if output.name != DISCARD and output.place else ():
-                if isinstance(rule, Rule):
-                    self.runs += [] if follows_rule else [(output, rule)]
-                    for selector in rule.selectors if rule.file == b"*" else ():
-                        if _may_match(selector.glob):
-                            self.globs.append((selector.glob, len(self.runs) - 1))
-                follows_rule = isinstance(rule, Rule)
+            if output.name != DISCARD and output.place:
+                self._find_runs(output)
+
+    def _find_runs(self, output: OutputSection) -> None:
+        follows_rule = False
+        for rule in output.commands:
+            if isinstance(rule, Rule):
+                if not follows_rule:
+                    self.runs.append((output, rule))
+                for selector in rule.selectors:
+                    if rule.file == b"*" and _may_match(selector.glob):
+                        self.globs.append((selector.glob, len(self.runs) - 1))
+            follows_rule = isinstance(rule, Rule)
 
     def measure(self) -> None:
         """Size the parts. The whole table has just been sized."""
+        if not self.globs:
+            return
         whole = self.tables.dynamic_relocations
         counts: dict[int, int] = {}
-        for number in self.dynamic_relocations.relocated_sections() if self.globs else ():
+        for number in self.dynamic_relocations.relocated_sections():
             counts[number] = counts.get(number, 0) + 1
         names = {number: SectionHandle(self.graph, number).name for number in counts}
         prefix = whole.name.removesuffix(b".dyn")
@@ -88,17 +93,19 @@ class RelaParts:
         return -1
 
     def _withdraw(self, whole: SectionHandle) -> None:
-        for rule in self.outputs[whole.output - 1].rules if whole.output else ():
-            rule.members.replace([each for each in rule.members.to_list() if each != whole.id])
+        if whole.output:
+            for rule in self.outputs[whole.output - 1].rules:
+                rule.members.replace([each for each in rule.members.to_list() if each != whole.id])
         whole.output = 0
         whole.mark(kinds.LIVE)
 
     def finish(self) -> int:
-        """Deal out the rows of the finished table, and return the number of parts."""
+        """Copy the finished table's rows to the parts, and return the number of parts."""
         parts = sorted([each for each in self.parts.values() if each.size], key=_address_of)
         if not parts:
             return 0
-        self._check_adjacent(parts)
+        if self.tables.dynamic.live:
+            self._check_adjacent(parts)
         self.tables.dynamic_relocations.address = parts[0].address
         graph: Graph = self.graph
         for part in parts:
@@ -115,9 +122,7 @@ class RelaParts:
         return len(parts)
 
     def _check_adjacent(self, parts: list[SectionHandle]) -> None:
-        for before, after in zip(
-            parts, parts[1:] if self.tables.dynamic.live else [], strict=False
-        ):
+        for before, after in pairwise(parts):
             if before.address + before.size != after.address:
                 first, second = self.outputs[before.output - 1], self.outputs[after.output - 1]
                 message = (

@@ -73,12 +73,13 @@ class SectionTable:
         count: Index = self.rows.count
         self.row(0).size = count if count >= elf.SHN_LORESERVE else 0
         self.row(0).link = count - 1 if count > elf.SHN_LORESERVE else 0
-        for index in range(count if word_size == 4 else 0):
-            row: Header = self.row(index)[0]
-            words = cython.cast(Indices, self.rows.data) + 10 * cython.cast(u64, index)
-            words[0], words[1], words[2], words[3] = row.name, row.type, row.flags, row.address
-            words[4], words[5], words[6], words[7] = row.offset, row.size, row.link, row.info
-            words[8], words[9] = min(row.alignment, bit(31)), row.entry_size
+        if word_size == 4:  # Narrow the rows in place, to Elf32_Shdr's ten words.
+            for index in range(count):
+                row: Header = self.row(index)[0]
+                words = cython.cast(Indices, self.rows.data) + 10 * cython.cast(u64, index)
+                words[0], words[1], words[2], words[3] = row.name, row.type, row.flags, row.address
+                words[4], words[5], words[6], words[7] = row.offset, row.size, row.link, row.info
+                words[8], words[9] = min(row.alignment, bit(31)), row.entry_size
         size: u64 = count * cython.cast(u64, 16 + 6 * word_size)
         return self.as_section(cython.cast(Bytes, self.rows.data), size)
 

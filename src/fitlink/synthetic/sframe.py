@@ -67,7 +67,7 @@ SIGN = cython.declare(u32, 1 << 31)
 @cython.final
 @cython.cclass
 class SFrame:
-    """The steps are reading, `measure` once it is known what is live, and `finish`."""
+    """The inputs are read at once. Call `measure` when it is known what is live, then `finish`."""
 
     relocator: Relocator
     graph: Graph
@@ -185,8 +185,9 @@ class SFrame:
         functions = self.functions.data
         count: Index = 0
         size: u64 = HEADER_SIZE
-        is_wanted: cython.bint = self.graph.sections[self.section].state & kinds.LIVE
-        for i in range(self.functions.count if is_wanted else 0):
+        if not self.graph.sections[self.section].state & kinds.LIVE:
+            self.functions.count = 0
+        for i in range(self.functions.count):
             code = functions[i].code
             is_kept: cython.bint = (
                 code >= kinds.FIRST_SECTION
@@ -309,7 +310,7 @@ def _is_distance(howto: HowtoRef, size: u64) -> cython.bint:
 def _end_of_rows(
     view: ViewRef, function: FunctionEntryRef, rows: Bytes, offset: u64, room: u64
 ) -> u64:
-    """A row is an offset in the function, a byte that counts and sizes its words, and those."""
+    """A row is an offset in the function, a byte with a count and a size, and as many words."""
     if function.info & 15 > 2:
         damaged(view, "a function in .sframe has an unknown type of row")
     start_size = bit(function.info & 15)

@@ -1,7 +1,7 @@
 from fitlink.native.types cimport Index, Indices
 from fitlink.synthetic.symtab_streams cimport Run
 
-# Symbols that one thread sifts together, and the locals and globals that it lists of them.
+# Symbols that one thread goes through, and the locals and globals that it lists of them.
 cdef struct Batch:
     Indices ids
     Index count

@@ -1,7 +1,7 @@
 """The full symbol table: each object's locals, the globals that became local, then the globals.
 
-The symbols are sifted in parallel. The tables, often a tenth of the output, are then streamed into
-it. If the output has relocations, they begin with a symbol for each section, at its own index.
+The symbols are selected in parallel. The tables, often a tenth of the output, are then streamed
+into it. If the output has relocations, they begin with a symbol for each section, at its index.
 """
 
 import cython
@@ -21,12 +21,12 @@ from cython.cimports.fitlink.native.types import (
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab import Batch, BatchVector
 from cython.cimports.fitlink.synthetic.symtab_streams import (
-    Column,
-    LargeIndexes,
-    Rows,
     Run,
     RunVector,
-    Texts,
+    ShndxStream,
+    StrtabStream,
+    SymbolStream,
+    SymtabStream,
 )
 
 from fitlink.diagnostics import error
@@ -78,10 +78,11 @@ class SymbolTable(Task):
         self.keep_undefined = options.relocatable and not options.gc_sections
         if retained is not None:
             self.retain(retained)
-        for number in range(len(graph.files) if self.keep_locals or entries.positions else 0):
-            file = graph.objects + number
-            if file.relocatable and file.view.first_global:
-                self.add_batches(file.symbol_ids + 1, file.view.first_global - 1)
+        if self.keep_locals or entries.positions:
+            for number in range(len(graph.files)):
+                file = graph.objects + number
+                if file.relocatable and file.view.first_global:
+                    self.add_batches(file.symbol_ids + 1, file.view.first_global - 1)
         self.add_batches(graph.own_locals.data, graph.own_locals.count)
         self.add_batches(graph.globals.data, graph.globals.count)
 
@@ -100,11 +101,11 @@ class SymbolTable(Task):
         entries = self.entries
         self.run(self.batches.count, self.graph.thread_pool)
         runs = self.number_runs()
-        rows = _streamed(b".symtab", elf.SHT_SYMTAB, Rows(entries), runs)
+        rows = _streamed(b".symtab", elf.SHT_SYMTAB, SymtabStream(entries), runs)
         rows.alignment, rows.entry_size = entries.relocator.word_size, entries.size
-        sections = [rows, _streamed(b".strtab", elf.SHT_STRTAB, Texts(entries), runs)]
+        sections = [rows, _streamed(b".strtab", elf.SHT_STRTAB, StrtabStream(entries), runs)]
         if entries.last_index >= elf.SHN_LORESERVE:
-            indexes = _streamed(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, LargeIndexes(entries), runs)
+            indexes = _streamed(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, ShndxStream(entries), runs)
             indexes.alignment = indexes.entry_size = 4
             sections.append(indexes)
         return sections
@@ -125,8 +126,9 @@ class SymbolTable(Task):
                     continue
                 run.first_row = last.first_row + last.count
                 run.first_name = last.first_name + last.names_size
-                for j in range(run.count if positions else 0):
-                    positions[run.ids[j]] = run.first_row + j
+                if positions:
+                    for j in range(run.count):
+                        positions[run.ids[j]] = run.first_row + j
                 added = push(arena, cython.address(runs), cython.sizeof(Run))
                 runs.data[added] = run
                 last = run
@@ -205,7 +207,7 @@ class SymbolTable(Task):
 
 
 @cython.cfunc
-def _streamed(name: bytes, kind: Index, column: Column, runs: RunVector) -> OutputSection:
+def _streamed(name: bytes, kind: Index, stream: SymbolStream, runs: RunVector) -> OutputSection:
     section = OutputSection(name, [])
-    section.type, section.stream, section.size = kind, column, column.divide(runs)
+    section.type, section.stream, section.size = kind, stream, stream.divide(runs)
     return section

@@ -18,7 +18,7 @@ cdef struct RunVector:
     RunRef data
     Index count, capacity
 
-cdef class Column(Stream):
+cdef class SymbolStream(Stream):
     cdef Graph graph
     cdef EntryWriter entries
     cdef RunRef runs
@@ -28,11 +28,11 @@ cdef class Column(Stream):
     cdef u64 size_of(self, RunRef run) noexcept nogil
     cdef void write(self, RunRef run, Bytes target) noexcept nogil
 
-cdef class Rows(Column):
+cdef class SymtabStream(SymbolStream):
     cdef Index write_row(self, RunRef run, Index position, u64 name, Bytes row) noexcept nogil
 
-cdef class LargeIndexes(Rows):
+cdef class ShndxStream(SymtabStream):
     pass
 
-cdef class Texts(Column):
+cdef class StrtabStream(SymbolStream):
     pass

@@ -20,7 +20,7 @@ PART_SIZE = cython.declare(u64, 256 << 10)
 LOOK_AHEAD = cython.declare(Index, 8)
 
 
-class Column(Stream):
+class SymbolStream(Stream):
     def __init__(self, entries: EntryWriter) -> None:
         self.graph, self.entries = entries.graph, entries
         self.runs: RunRef = cython.NULL
@@ -55,7 +55,7 @@ class Column(Stream):
         pass
 
 
-class Rows(Column):
+class SymtabStream(SymbolStream):
     """.symtab"""
 
     def size_of(self, run: RunRef) -> u64:
@@ -81,7 +81,7 @@ class Rows(Column):
         return self.entries.store(row, entry, position)
 
 
-class LargeIndexes(Rows):
+class ShndxStream(SymtabStream):
     """.symtab_shndx"""
 
     def size_of(self, run: RunRef) -> u64:
@@ -94,7 +94,7 @@ class LargeIndexes(Rows):
             write32(target + 4 * cython.cast(u64, i), self.write_row(run, i, 0, row))
 
 
-class Texts(Column):
+class StrtabStream(SymbolStream):
     """.strtab"""
 
     def size_of(self, run: RunRef) -> u64:
@@ -103,7 +103,9 @@ class Texts(Column):
     def write(self, run: RunRef, target: Bytes) -> cython.void:
         symbols = self.graph.symbols
         target[0] = 0
-        for i in range(run.count if run.ids else 0):
+        if not run.ids:
+            return
+        for i in range(run.count):
             if i + 2 * LOOK_AHEAD < run.count:
                 prefetch(symbols + run.ids[i + 2 * LOOK_AHEAD])
                 ahead = symbols + run.ids[i + LOOK_AHEAD]

@@ -4,10 +4,10 @@ from typing import TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Index, Indices
 
-from fitlink.synthetic.symtab_streams import Column as Column
-from fitlink.synthetic.symtab_streams import LargeIndexes as LargeIndexes
-from fitlink.synthetic.symtab_streams import Rows as Rows
-from fitlink.synthetic.symtab_streams import Texts as Texts
+from fitlink.synthetic.symtab_streams import ShndxStream as ShndxStream
+from fitlink.synthetic.symtab_streams import StrtabStream as StrtabStream
+from fitlink.synthetic.symtab_streams import SymbolStream as SymbolStream
+from fitlink.synthetic.symtab_streams import SymtabStream as SymtabStream
 
 class Run(Struct):
     ids: Indices
