@@ -94,7 +94,7 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
     keep_small_inputs(graph, inputs.size)
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
     graph.thread_pool.size = options.threads or min(options.most_threads(), worthwhile)
-    tables = SyntheticSections(graph, target)
+    tables = SyntheticSections(graph, options, target)
 
     special = parse_objects(resolver, target, options, inputs.awaits_bytecode)
     outcome.add(link_warnings(graph, special.warnings))
@@ -128,7 +128,8 @@ def select(
 
     # What is exported is a root of garbage collection, as is what scripts and options name.
     declarations = Declarations(graph, options, script, target.cpu.code_bit)
-    selected = Selected(rules, declarations, EhFrame(target, tables, resolved.special.sframes))
+    eh_frame = EhFrame(graph, target, tables, resolved.special.sframes)
+    selected = Selected(rules, declarations, eh_frame)
     if is_final:
         define_table_symbols(graph, options, target, tables)
         selected.version_nodes = inputs.versions()
@@ -152,7 +153,7 @@ def select(
         outcome.listing += why_live(inputs, keepers, target.cpu.code_bit)
     if is_final:
         declarations.end_collection()
-        selected.eh_frame.drop_unread(script)
+        selected.eh_frame.drop_unread(script, options)
     if options.print_gc_sections:
         outcome.remarks += removal_remarks(graph)
     outcome.finished("collect")
@@ -196,7 +197,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     if any(problems):
         outcome.add(_explainer(inputs, target).libraries(*problems))
     stop_on_problems(inputs, target, outcome)
-    contents = TableContents(target, resolved.tables, selected.eh_frame, outputs)
+    contents = TableContents(graph, options, target, resolved.tables, selected.eh_frame, outputs)
     contents.allocate(needs, inputs.libraries.needed, selected.versions)
     outcome.finished("scan")
     return Arranged(inputs, contents, selected.declarations, bounds)

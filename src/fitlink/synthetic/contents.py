@@ -14,6 +14,8 @@ from fitlink.synthetic.symbol_entries import EntryWriter
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.files import Library
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.eh_frame import EhFrame
     from fitlink.synthetic.rela_rules import RelaParts
@@ -40,42 +42,46 @@ class Filled:
 class TableContents:
     def __init__(
         self,
+        graph: Graph,
+        options: Options,
         target: Target,
         tables: SyntheticSections,
-        unwind: EhFrame,
+        eh_frame: EhFrame,
         outputs: list[OutputSection],
     ) -> None:
-        self.target = target
-        self.options = target.options
+        self.graph, self.options, self.target = graph, options, target
         self.tables = tables
-        self.unwind = unwind
+        self.eh_frame = eh_frame
         self.outputs = outputs
-        self.slots = GotPltTables(target, tables)
-        packing = self.options.pack_relative and target.relocator.dynamic
-        self.dynamic_relocations = DynamicRelocationTables(self.slots, target, tables, packing)
+        self.got_plt = GotPltTables(target, tables)
+        packing = options.pack_relative and target.relocator.dynamic
+        self.dynamic_relocations = DynamicRelocationTables(self.got_plt, target, tables, packing)
         self.rela_parts: RelaParts | None = None
         self.dynamic: Dynamic | None = None
 
     def allocate(self, needs: Needs, libraries: list[Library], versions: list[Version]) -> None:
-        base_is_used = find_symbol(self.target.graph, GOT_SYMBOL) is not None
-        self.slots.allocate(needs.symbols, needs.module_slot, base_is_used)
+        base_is_used = find_symbol(self.graph, GOT_SYMBOL) is not None
+        self.got_plt.allocate(needs.symbols, needs.module_slot, base_is_used)
         if self.options.plt_unwind:
-            describe_plt(self.target, self.tables, self.unwind)
+            describe_plt(self.graph, self.target, self.tables, self.eh_frame)
         self.tables.eh_frame_hdr.reserve(
-            self.unwind.index_size() if self.options.eh_frame_hdr else 0
+            self.eh_frame.index_size() if self.options.eh_frame_hdr else 0
         )
         self._measure_dynamic_relocations()
         if self.target.relocator.dynamic:
             flags = (
-                elf.DF_TEXTREL * needs.text_relocations | elf.DF_STATIC_TLS * self.slots.static_tls
+                elf.DF_TEXTREL * needs.text_relocations
+                | elf.DF_STATIC_TLS * self.got_plt.static_tls
             )
-            self.dynamic = Dynamic(self.target, self.tables, libraries, versions, flags)
+            self.dynamic = Dynamic(
+                self.graph, self.options, self.target, self.tables, libraries, versions, flags
+            )
             self.dynamic.write_tags(self.outputs, 0)
 
     def keep_in_got(self, symbols: list[int]) -> None:
-        """Give slots after all to symbols that relaxed loads cannot reach."""
+        """Give GOT slots to the symbols that turn out to be too far for a relaxed load."""
         for symbol in symbols:
-            self.slots.keep_in_got(symbol)
+            self.got_plt.keep_in_got(symbol)
         self._measure_dynamic_relocations()
         if self.dynamic:
             self.dynamic.write_tags(self.outputs, 0)
@@ -86,7 +92,7 @@ class TableContents:
             from fitlink.synthetic.rela_rules import RelaParts
 
             self.rela_parts = self.rela_parts or RelaParts(
-                self.target.graph, self.dynamic_relocations, self.tables, self.outputs
+                self.graph, self.dynamic_relocations, self.tables, self.outputs
             )
             self.rela_parts.measure()
 
@@ -94,12 +100,12 @@ class TableContents:
         """Addresses must be final, and the output sections must have their indexes."""
         filled = Filled()
         entries = EntryWriter(self.target.relocator, self.outputs)
-        self.slots.finish()
+        self.got_plt.finish()
         self.dynamic_relocations.finish()
         relative_count = self.dynamic_relocations.relative_count
         if self.rela_parts and self.rela_parts.finish() > 1:
-            relative_count = 0  # They lead each part, and so not the whole.
-        self.unwind.finish()
+            relative_count = 0  # DT_RELACOUNT needs them first, and each part has its own.
+        self.eh_frame.finish()
         if dynamic := self.dynamic:
             dynamic.write_tags(self.outputs, relative_count)
             dynamic.symbols.finish(self.tables.symbols, entries)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from fitlink.model.files import Library
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Version
     from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
@@ -50,20 +52,21 @@ ARRAYS = {
 class Dynamic:
     def __init__(
         self,
+        graph: Graph,
+        options: Options,
         target: Target,
         tables: SyntheticSections,
         libraries: list[Library],
         versions: list[Version],
         flags: int,
     ) -> None:
-        self.target = target
-        self.options = options = target.options
+        self.graph, self.options, self.target = graph, options, target
         self.tables = tables
         self.libraries = libraries
         self.flags = flags  # What the scan adds to DT_FLAGS.
         self.strings = bytearray(1)
         self.offsets: dict[bytes, int] = {}
-        self.symbols = DynamicSymbols(target.graph, target.word_size, options.gc_sections)
+        self.symbols = DynamicSymbols(graph, target.word_size, options.gc_sections)
         self.named_tags = [(tag, self._string(name)) for tag, name in self._names()]
         self.definition_count = len(versions) + 1 if versions else 0
         self.need_count = 0
@@ -110,28 +113,21 @@ class Dynamic:
 
     def _define_versions(self, versions: list[Version]) -> None:
         """The first definition is the file itself."""
-        own = self.options.own_name
+        if not versions:
+            return
+        definitions = [[self.options.own_name], *([each.name, *each.parents] for each in versions)]
         rows = []
-        for number, names in enumerate(
-            [[own], *([each.name, *each.parents] for each in versions)] if versions else [], 1
-        ):
-            step = (
-                0
-                if number == self.definition_count
-                else DEFINITION.size + DEFINITION_NAME.size * len(names)
-            )
+        for number, names in enumerate(definitions, 1):
+            size = DEFINITION.size + DEFINITION_NAME.size * len(names)
+            step = size if number < len(definitions) else 0
             flags = elf.VER_FLG_BASE if number == 1 else 0
+            digest = sysv_hash(names[0])
             rows.append(
-                DEFINITION.pack(
-                    1, flags, number, len(names), sysv_hash(names[0]), DEFINITION.size, step
-                )
+                DEFINITION.pack(1, flags, number, len(names), digest, DEFINITION.size, step)
             )
             for position, name in enumerate(names, 1):
-                rows.append(
-                    DEFINITION_NAME.pack(
-                        self._string(name), DEFINITION_NAME.size * (position < len(names))
-                    )
-                )
+                step = DEFINITION_NAME.size if position < len(names) else 0
+                rows.append(DEFINITION_NAME.pack(self._string(name), step))
         self.tables.versions_defined.contents = b"".join(rows)
 
     def _need_versions(self) -> dict[tuple[int, int], int]:
@@ -147,14 +143,14 @@ class Dynamic:
         by_library: dict[int, list[int]] = {}
         for file, version in used:
             by_library.setdefault(file, []).append(version)
-        needy = [library for library in self.libraries if library.number in by_library]
-        self.need_count = len(needy)
+        versioned = [library for library in self.libraries if library.number in by_library]
+        self.need_count = len(versioned)
 
         numbers: dict[tuple[int, int], int] = {}
         rows = []
-        for library in needy:
+        for library in versioned:
             versions = by_library[library.number]
-            step = 0 if library is needy[-1] else NEED.size + NEED_NAME.size * len(versions)
+            step = 0 if library is versioned[-1] else NEED.size + NEED_NAME.size * len(versions)
             rows.append(NEED.pack(1, len(versions), self._string(library.soname), NEED.size, step))
             for version in versions:
                 name = library.version_names.get(version)
@@ -164,18 +160,10 @@ class Dynamic:
                         "damaged ELF file: a symbol's version is not defined",
                         place=str(library),
                     )
-                number = numbers[library.number, version] = (
-                    max(self.definition_count, 1) + len(numbers) + 1
-                )
-                rows.append(
-                    NEED_NAME.pack(
-                        sysv_hash(name),
-                        0,
-                        number,
-                        self._string(name),
-                        NEED_NAME.size * (version != versions[-1]),
-                    )
-                )
+                number = max(self.definition_count, 1) + len(numbers) + 1
+                numbers[library.number, version] = number
+                step = NEED_NAME.size if version != versions[-1] else 0
+                rows.append(NEED_NAME.pack(sysv_hash(name), 0, number, self._string(name), step))
         self.tables.versions_needed.contents = b"".join(rows)
         return numbers
 
@@ -196,7 +184,7 @@ class Dynamic:
 
     def _code_tags(self, outputs: list[OutputSection]) -> Iterator[tuple[int, int]]:
         for tag, name in ((elf.DT_INIT, self.options.init), (elf.DT_FINI, self.options.fini)):
-            symbol = find_symbol(self.target.graph, name)
+            symbol = find_symbol(self.graph, name)
             if symbol and symbol.defined and symbol.section.live:
                 yield tag, symbol.address
         for section in outputs:

@@ -43,6 +43,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, target_address
 
 from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle, find_symbol
+from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection, Script
 from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Target
@@ -71,7 +72,6 @@ class EhFrame(Task):
     .sframe describes the same code, so it goes through each step along with them.
     """
 
-    target: Target
     tables: SyntheticSections
     sframe: "SFrame | None"
     relocator: Relocator
@@ -87,32 +87,35 @@ class EhFrame(Task):
     overflow: cython.bint
 
     def __init__(
-        self, target: Target, tables: SyntheticSections, sframes: list[tuple[int, int]]
+        self,
+        graph: Graph,
+        target: Target,
+        tables: SyntheticSections,
+        sframes: list[tuple[int, int]],
     ) -> None:
-        self.target, self.tables = target, tables
-        self.relocator, self.graph = target.relocator, target.graph
+        self.graph, self.relocator, self.tables = graph, target.relocator, tables
         if sframes:
             from fitlink.synthetic.sframe import SFrame
 
-            self.sframe = SFrame(target, tables.sframe.id, sframes)
+            self.sframe = SFrame(graph, target, tables.sframe.id, sframes)
         self.starts = cython.cast(
-            Indices, self.graph.arena.allocate(len(self.graph.files) * cython.sizeof(Index))
+            Indices, graph.arena.allocate(len(graph.files) * cython.sizeof(Index))
         )
-        self.reader = RecordReader(self.graph, self.relocator.relocatable)
+        self.reader = RecordReader(graph, self.relocator.relocatable)
         self.own_records = []
 
     def split(self) -> None:
         """Find the records, and tie each FDE to its code, for garbage collection."""
         self.reader.run(len(self.graph.files), self.graph.thread_pool)
 
-    def drop_unread(self, script: Script) -> None:
+    def drop_unread(self, script: Script, options: Options) -> None:
         """Collect the records of firmware that has no rule for them, and nothing to read them.
 
         They would land among sections that start-up code expects to be adjacent. GNU ld drops them
         even if there is an unwinder, but scripts written for lld count on their staying.
         """
-        options = self.target.options
-        is_collected = options.gc_sections and not options.shared and not self.may_be_read(script)
+        may_collect = options.gc_sections and not options.shared
+        is_collected = may_collect and not self.may_be_read(script, options)
         sframe = self.graph.sections + cython.cast(Index, self.tables.sframe.id)
         if not sframe.rule and (is_collected or options.orphan_handling == "discard"):
             sframe.state &= ~kinds.LIVE
@@ -126,14 +129,14 @@ class EhFrame(Task):
                 if section.state & kinds.UNWIND and section.size and not section.rule:
                     section.state &= ~kinds.LIVE
 
-    def may_be_read(self, script: Script) -> bool:
+    def may_be_read(self, script: Script, options: Options) -> bool:
         """A compiler for Linux asks for .eh_frame_hdr in every link, even of a boot loader. That
         counts only if the header could be found: by a rule, or by program headers, which are not
         loaded where there is a MEMORY command.
         """
         index = self.graph.sections + cython.cast(Index, self.tables.eh_frame_hdr.id)
         is_found = index.rule or not script.regions or self.relocator.dynamic
-        if self.target.options.eh_frame_hdr and (self.target.options.bare_metal or is_found):
+        if options.eh_frame_hdr and (options.bare_metal or is_found):
             return True
         readers = [find_symbol(self.graph, name) for name in READERS.split()]
         live = [each for each in readers if each and each.section.live]

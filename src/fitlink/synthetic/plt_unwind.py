@@ -8,6 +8,7 @@ from fitlink.model.handles import add_local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
     from fitlink.synthetic.eh_frame import EhFrame
     from fitlink.synthetic.sections import SyntheticSections
     from fitlink.targets.base import Target
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 CODE_FIELD = 8
 
 
-def describe_plt(target: Target, tables: SyntheticSections, unwind: EhFrame) -> None:
+def describe_plt(
+    graph: Graph, target: Target, tables: SyntheticSections, eh_frame: EhFrame
+) -> None:
     """Add a CIE, and an FDE for each part of the PLT, if the inputs have records too."""
     cie, entry, table = target.plt_cie, target.plt_entry, tables.plt_records
-    if not (cie and entry and tables.plt.size and tables.plt.live and unwind.can_precede(table)):
+    if not (cie and entry and tables.plt.size and tables.plt.live and eh_frame.can_precede(table)):
         return
     header = target.plt_header.unwind if target.relocator.plt_header_size else b""
     parts = [(tables.plt, header + entry.unwind)]
@@ -28,10 +31,8 @@ def describe_plt(target: Target, tables: SyntheticSections, unwind: EhFrame) -> 
     contents, relocations = _record(0, cie.code), []
     for code, instructions in parts:
         offset = len(contents)
-        unwind.index_own_record(table, offset, code)
-        relocations.append(
-            (offset + CODE_FIELD, kind, add_local(target.graph, b"", code.id, 0).id, 0)
-        )
+        eh_frame.index_own_record(table, offset, code)
+        relocations.append((offset + CODE_FIELD, kind, add_local(graph, b"", code.id, 0).id, 0))
         # The code's start and size, and that there is no augmentation data.
         contents += _record(offset + 4, struct.pack("<IIB", 0, code.size, 0) + instructions)
     table.contents, table.relocations = contents, relocations

@@ -12,13 +12,14 @@ from fitlink.version import VERSION
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.graph import Graph
+    from fitlink.model.options import Options
     from fitlink.targets.base import Target
 
 GOT_SYMBOL = b"_GLOBAL_OFFSET_TABLE_"
 
 
 class SyntheticSections:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, options: Options, target: Target) -> None:
         word = target.word_size
         fixed, writable = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
         bits = elf.SHT_PROGBITS
@@ -30,10 +31,10 @@ class SyntheticSections:
         self.interpreter = add_section(graph, b".interp", bits, fixed)
         self.properties = add_section(graph, b".note.gnu.property", elf.SHT_NOTE, fixed, word)
         self.build_id = add_section(graph, b".note.gnu.build-id", elf.SHT_NOTE, fixed, 4)
-        self.build_id.contents, self.build_id_digest = start_build_id(target.options.build_id)
-        if target.options.package_metadata:
+        self.build_id.contents, self.build_id_digest = start_build_id(options.build_id)
+        if options.package_metadata:
             package = add_section(graph, b".note.package", elf.SHT_NOTE, fixed, 4)
-            package.contents = package_note(target.options.package_metadata)
+            package.contents = package_note(options.package_metadata)
         self.hash = add_section(graph, b".hash", elf.SHT_HASH, fixed, word, 4)
         self.gnu_hash = add_section(graph, b".gnu.hash", elf.SHT_GNU_HASH, fixed, word)
         self.symbols = add_section(graph, b".dynsym", elf.SHT_DYNSYM, fixed, word, 8 + 2 * word)

@@ -78,8 +78,10 @@ class SFrame:
     abi: u8
     convention: bytes  # The ABI and its two fixed offsets, as a header has them.
 
-    def __init__(self, target: Target, section: Index, places: list[tuple[int, int]]) -> None:
-        self.relocator, self.graph, self.section = target.relocator, target.graph, section
+    def __init__(
+        self, graph: Graph, target: Target, section: Index, places: list[tuple[int, int]]
+    ) -> None:
+        self.relocator, self.graph, self.section = target.relocator, graph, section
         self.flags = FRAME_POINTER | FROM_FIELD
         self.abi = target.cpu.sframe_abi
         self.convention = b""

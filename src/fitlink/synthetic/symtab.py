@@ -30,6 +30,7 @@ from cython.cimports.fitlink.synthetic.symtab_streams import (
 )
 
 from fitlink.diagnostics import error
+from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection
 from fitlink.targets.base import Target
 
@@ -66,9 +67,12 @@ class SymbolTable(Task):
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
     def __init__(
-        self, target: Target, entries: EntryWriter, retained: frozenset[bytes] | None
+        self,
+        options: Options,
+        target: Target,
+        entries: EntryWriter,
+        retained: frozenset[bytes] | None,
     ) -> None:
-        options = target.options
         discard = options.discard or ("" if target.keeps_labels else "locals")
         self.graph = graph = entries.graph
         self.entries = entries

@@ -151,7 +151,7 @@ class OutputFile:
     def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
-        symbols = SymbolTable(self.target, entries, self.retained_symbols)
+        symbols = SymbolTable(self.options, self.target, entries, self.retained_symbols)
         sections = symbols.build()
         for index, section in enumerate(sections, entries.last_index + 1):
             section.index = index
