@@ -35,15 +35,7 @@ from cython.cimports.fitlink.native.hashing import (
 )
 from cython.cimports.fitlink.native.memory import Arena, Vector, push
 from cython.cimports.fitlink.native.threads import ThreadPool
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    bit,
-    compare_bytes,
-    span_of,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, bit, compare_bytes, span_of, u32, u64
 
 from fitlink.diagnostics import error
 

@@ -6,13 +6,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import SummaryRef, fetch_row
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import (
-    Index,
-    align_up,
-    bit,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, align_up, bit, u32, u64
 
 END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
 

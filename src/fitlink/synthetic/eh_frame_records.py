@@ -23,13 +23,7 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Index,
-    fits,
-    read32,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, fits, read32, u8, u64
 from cython.cimports.fitlink.synthetic.eh_frame_records import (
     LABELS,
     SHORTFALL,

@@ -26,10 +26,7 @@ from cython.cimports.fitlink.native.types import (
     u64,
     write32,
 )
-from cython.cimports.fitlink.synthetic.emitted_relocations import (
-    SourceSection,
-    SourceSectionVector,
-)
+from cython.cimports.fitlink.synthetic.emitted_relocations import SourceSection, SourceSectionVector
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.targets.relocate import (

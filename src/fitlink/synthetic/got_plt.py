@@ -197,8 +197,7 @@ class GotPltTables:
             return
         if target.plt_entry is None:
             raise error(
-                "unsupported",
-                "this processor has no PLT, so it cannot call an IFUNC or an import",
+                "unsupported", "this processor has no PLT, so it cannot call an IFUNC or an import"
             )
         relocator.plt_header_size = len(target.plt_header.code) if lazy else 0
         relocator.plt_entry_size = len(target.plt_entry.code)

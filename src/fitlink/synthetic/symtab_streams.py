@@ -5,14 +5,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model.streams import Stream
 from cython.cimports.fitlink.native.memory import Vector, push, push_index
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    copy_bytes,
-    prefetch,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, copy_bytes, prefetch, u64, write32
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab_streams import RunRef, RunVector
 
