@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
-from cython.cimports.fitlink.native.types import Bytes, fits, to_bytes, u64
+from cython.cimports.fitlink.native.bytes import fits, to_bytes
+from cython.cimports.fitlink.native.types import Bytes, u64
 
 from fitlink.diagnostics import LinkError, error
 

@@ -3,7 +3,8 @@
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbolRef, HeaderRef, ViewRef, damaged, string_in
-from cython.cimports.fitlink.native.types import Text, text_to_bytes, u64
+from cython.cimports.fitlink.native.bytes import text_to_bytes
+from cython.cimports.fitlink.native.types import Text, u64
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import known

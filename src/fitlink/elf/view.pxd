@@ -1,5 +1,6 @@
 from fitlink.native.memory cimport Arena
-from fitlink.native.types cimport Bytes, Index, Indices, Span, SpanRef, Text, bit, i64, trailing_zeros, u8, u16, u32, u64
+from fitlink.native.bits cimport bit, trailing_zeros
+from fitlink.native.types cimport Bytes, Index, Indices, Span, SpanRef, Text, i64, u8, u16, u32, u64
 
 # ELF64's records. They are packed because an archive aligns its members to only two bytes.
 cdef packed struct Header:

@@ -16,6 +16,7 @@ from cython.cimports.fitlink.elf.view import (
     RelaRef,
     ViewRef,
 )
+from cython.cimports.fitlink.native.bytes import fits, read16, read32, read64, text_to_bytes
 from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -24,12 +25,7 @@ from cython.cimports.fitlink.native.types import (
     Span,
     SpanRef,
     Text,
-    fits,
     i32,
-    read16,
-    read32,
-    read64,
-    text_to_bytes,
     u64,
 )
 

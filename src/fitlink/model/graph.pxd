@@ -7,7 +7,9 @@ from fitlink.model.kinds cimport ABSOLUTE, DIRECT_SYMBOLS
 from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena, Vector
 from fitlink.native.threads cimport ThreadPool
-from fitlink.native.types cimport Bytes, Index, Indices, Span, count_ones, i64, read32, u8, u16, u32, u64
+from fitlink.native.bits cimport count_ones
+from fitlink.native.bytes cimport read32
+from fitlink.native.types cimport Bytes, Index, Indices, Span, i64, u8, u16, u32, u64
 
 # Where the bytes of a merged or edited section went: those from `input` on are at `output`.
 cdef struct Piece:

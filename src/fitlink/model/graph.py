@@ -24,6 +24,8 @@ from cython.cimports.fitlink.model.graph import (
     Symbol,
     SymbolRef,
 )
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import compare_bytes, span_of
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
     Slot,
@@ -35,7 +37,7 @@ from cython.cimports.fitlink.native.hashing import (
 )
 from cython.cimports.fitlink.native.memory import Arena, Vector, push
 from cython.cimports.fitlink.native.threads import ThreadPool
-from cython.cimports.fitlink.native.types import Bytes, Index, bit, compare_bytes, span_of, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, u32, u64
 
 from fitlink.diagnostics import error
 

@@ -14,17 +14,10 @@ from cython.cimports.fitlink.model.graph import (
     name_of,
     symbol_of,
 )
+from cython.cimports.fitlink.native.bits import bit, trailing_zeros
+from cython.cimports.fitlink.native.bytes import copy_bytes, span_of, text_to_bytes, to_bytes
 from cython.cimports.fitlink.native.memory import push_index
-from cython.cimports.fitlink.native.types import (
-    Index,
-    bit,
-    copy_bytes,
-    span_of,
-    text_to_bytes,
-    to_bytes,
-    trailing_zeros,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, u64
 
 from fitlink.model.files import InputFile
 

@@ -1,7 +1,8 @@
 from fitlink.elf.constants cimport VER_NDX_GLOBAL
 from fitlink.elf.view cimport ViewRef
 from fitlink.model.files cimport Library
-from fitlink.native.types cimport read16, u16, u64
+from fitlink.native.bytes cimport read16
+from fitlink.native.types cimport u16, u64
 
 cdef int read_dynamic_section(Library library, ViewRef view, object cpu_tags) except -1
 cdef int read_versions(Library library, ViewRef view) except -1

@@ -11,17 +11,8 @@ from cython.cimports.fitlink.elf.view import (
     strings_at,
 )
 from cython.cimports.fitlink.model.files import Library
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Span,
-    SpanRef,
-    fits,
-    read16,
-    read32,
-    read64,
-    text_to_bytes,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import fits, read16, read32, read64, text_to_bytes
+from cython.cimports.fitlink.native.types import Index, Span, SpanRef, u64
 
 from fitlink.diagnostics import error
 from fitlink.elf import dynamic_tags

@@ -15,7 +15,8 @@ from cython.cimports.fitlink.model.graph import (
     Shortcut,
     SymbolRef,
 )
-from cython.cimports.fitlink.native.types import Bytes, Index, Indices, prefetch, u64
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u64
 
 STAGE = cython.declare(Index, 6)  # How many sections apart the stages of prefetching are.
 LONG_RUN = cython.declare(Index, 96)

@@ -2,7 +2,8 @@ cimport cython
 
 from fitlink.model.graph cimport Graph
 from fitlink.native.memory cimport Vector
-from fitlink.native.types cimport Index, prefetch, u8, u32, u64
+from fitlink.native.bits cimport prefetch
+from fitlink.native.types cimport Index, u8, u32, u64
 
 # What the input sections of an output section have in common.
 cdef struct Summary:

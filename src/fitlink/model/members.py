@@ -5,8 +5,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import SummaryRef, fetch_row
+from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, align_up, bit, u32, u64
+from cython.cimports.fitlink.native.types import Index, u32, u64
 
 END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
 

@@ -12,8 +12,9 @@ from cython.cimports.fitlink.model.patterns import (
     TrieNodeRef,
     TrieNodeVector,
 )
+from cython.cimports.fitlink.native.bytes import span_of
 from cython.cimports.fitlink.native.memory import Arena, push
-from cython.cimports.fitlink.native.types import Bytes, Index, span_of, u8, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, u8, u64
 
 
 class PatternSet:

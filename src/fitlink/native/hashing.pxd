@@ -1,5 +1,6 @@
 from fitlink.native.memory cimport Arena
-from fitlink.native.types cimport read32, read64, u8, u32, u64
+from fitlink.native.bytes cimport read32, read64
+from fitlink.native.types cimport u8, u32, u64
 
 cdef extern from * nogil:
     ctypedef unsigned long long u128 "unsigned __int128"

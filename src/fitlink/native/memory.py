@@ -7,6 +7,8 @@ Page faults are a large share of a link's time, so all but a small link's memory
 from posix import strerror
 
 import cython
+from cython.cimports.fitlink.native.bits import align_up, atomic_add64
+from cython.cimports.fitlink.native.bytes import copy_bytes
 from cython.cimports.fitlink.native.memory import (
     MADV_HUGEPAGE,
     MAP_ANONYMOUS,
@@ -27,7 +29,7 @@ from cython.cimports.fitlink.native.memory import (
     pthread_mutex_lock,
     pthread_mutex_unlock,
 )
-from cython.cimports.fitlink.native.types import Bytes, align_up, atomic_add64, copy_bytes, u64
+from cython.cimports.fitlink.native.types import Bytes, u64
 from cython.cimports.libc.errno import errno
 from cython.cimports.libc.stdlib import calloc, free
 

@@ -1,8 +1,9 @@
 """A stable radix sort, for tables with a row for every function or symbol."""
 
 import cython
+from cython.cimports.fitlink.native.bytes import fill_bytes
 from cython.cimports.fitlink.native.memory import Arena
-from cython.cimports.fitlink.native.types import Words, fill_bytes, u64
+from cython.cimports.fitlink.native.types import Words, u64
 
 
 def sort_by_high_half(arena: Arena, items: Words, count: u64) -> Words:

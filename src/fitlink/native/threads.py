@@ -8,8 +8,9 @@ from __future__ import annotations
 import _thread
 
 import cython
+from cython.cimports.fitlink.native.bits import atomic_add
 from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
-from cython.cimports.fitlink.native.types import Index, Indices, atomic_add
+from cython.cimports.fitlink.native.types import Index, Indices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,6 +14,8 @@ from cython.cimports.fitlink.model.graph import (
     SymbolRef,
 )
 from cython.cimports.fitlink.model.lookahead import look_ahead
+from cython.cimports.fitlink.native.bits import atomic_or, prefetch
+from cython.cimports.fitlink.native.bytes import compare_text, fits
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
     own_vectors,
@@ -22,16 +24,7 @@ from cython.cimports.fitlink.native.memory import (
     thread_vectors,
 )
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    atomic_or,
-    compare_text,
-    fits,
-    prefetch,
-    u8,
-    u32,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, u8, u32
 from cython.cimports.fitlink.targets.relocate import (
     Relocator,
     Site,

@@ -5,17 +5,8 @@ aliases and the entry points of assembly routines do, the first gets the bytes.
 """
 
 import cython
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Span,
-    Text,
-    compare_text,
-    span_of,
-    starts_with,
-    to_bytes,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import compare_text, span_of, starts_with, to_bytes
+from cython.cimports.fitlink.native.types import Index, Span, Text, u8, u64
 from cython.cimports.fitlink.reports import item_kinds as kinds
 from cython.cimports.fitlink.reports.rows import RowRef, RowTable, row_at
 

@@ -5,18 +5,10 @@ A large program has hundreds of thousands of each, so they become Python objects
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.native.bytes import span_of, to_bytes
 from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Span,
-    Words,
-    span_of,
-    to_bytes,
-    u8,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Span, Words, u8, u32, u64
 from cython.cimports.fitlink.reports.rows import Row, RowRef, RowVector, row_at
 
 KEY_COUNT = cython.declare(cython.int, 5)

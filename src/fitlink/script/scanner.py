@@ -7,7 +7,8 @@ expression. Text stays bytes, because vendors' comments are in every encoding.
 from __future__ import annotations
 
 import cython
-from cython.cimports.fitlink.native.types import compare_bytes, fits, span_of, to_bytes, u8, u64
+from cython.cimports.fitlink.native.bytes import compare_bytes, fits, span_of, to_bytes
+from cython.cimports.fitlink.native.types import u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import split_encoding

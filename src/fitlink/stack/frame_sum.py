@@ -5,16 +5,9 @@ the start of an instruction, so data and second halves can only raise the sum.
 """
 
 import cython
-from cython.cimports.fitlink.native.types import (
-    Span,
-    i64,
-    read16,
-    read32,
-    sign_extend,
-    span_of,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.bits import sign_extend
+from cython.cimports.fitlink.native.bytes import read16, read32, span_of
+from cython.cimports.fitlink.native.types import Span, i64, u32, u64
 
 # A register that moves the stack pointer by more than this held an address, not a frame's size.
 LARGEST_FRAME = cython.declare(i64, 1 << 26)

@@ -17,8 +17,10 @@ from cython.cimports.fitlink.model.graph import (
     address_in,
     entries_of,
 )
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import write32, write64
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Indices, bit, u64, write32, write64
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u64
 from cython.cimports.fitlink.synthetic.got_plt import GotPltTables, link_time_value
 from cython.cimports.fitlink.targets.relocate import Relocator
 

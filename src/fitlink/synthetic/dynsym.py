@@ -8,23 +8,12 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import GotPltEntries, Graph, SymbolRef, name_of
+from cython.cimports.fitlink.native.bits import prefetch, trailing_zeros
+from cython.cimports.fitlink.native.bytes import copy_bytes, find_byte, span_of, write16
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Words,
-    copy_bytes,
-    find_byte,
-    prefetch,
-    span_of,
-    trailing_zeros,
-    u32,
-    u64,
-    write16,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, u32, u64
 from cython.cimports.fitlink.synthetic.got_plt import own_slots
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 

@@ -18,20 +18,10 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bytes import copy_bytes, to_bytes, write32
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    Words,
-    copy_bytes,
-    i32,
-    i64,
-    to_bytes,
-    u32,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.types import Index, Indices, Words, i32, i64, u32, u64
 from cython.cimports.fitlink.synthetic.eh_frame_records import (
     SHORTFALL,
     USED_LABELS,

@@ -21,9 +21,10 @@ from cython.cimports.fitlink.model.graph import (
     defining_section,
     symbol_of,
 )
+from cython.cimports.fitlink.native.bytes import fits, read32
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, fits, read32, u8, u64
+from cython.cimports.fitlink.native.types import Index, u8, u64
 from cython.cimports.fitlink.synthetic.eh_frame_records import (
     LABELS,
     SHORTFALL,

@@ -11,21 +11,11 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, SymbolRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import sign_extend
+from cython.cimports.fitlink.native.bytes import compare_text, copy_bytes, fits, write32
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Words,
-    compare_text,
-    copy_bytes,
-    fits,
-    i64,
-    sign_extend,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, i64, u64
 from cython.cimports.fitlink.synthetic.emitted_relocations import SourceSection, SourceSectionVector
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter

@@ -23,16 +23,10 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     entries_of,
 )
+from cython.cimports.fitlink.native.bits import align_up, bit, trailing_zeros
+from cython.cimports.fitlink.native.bytes import copy_bytes
 from cython.cimports.fitlink.native.memory import push
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    align_up,
-    bit,
-    copy_bytes,
-    trailing_zeros,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, plt_address, target_address
 
 from fitlink.diagnostics import error

@@ -11,7 +11,8 @@ import cython
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.patterns import glob_matches
-from cython.cimports.fitlink.native.types import Index, Span, copy_bytes, span_of, u64
+from cython.cimports.fitlink.native.bytes import copy_bytes, span_of
+from cython.cimports.fitlink.native.types import Index, Span, u64
 
 from fitlink.diagnostics import error, show
 from fitlink.model.handles import SectionHandle, add_section

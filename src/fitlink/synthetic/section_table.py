@@ -4,18 +4,10 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Header, HeaderRef
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import copy_bytes, span_of, text_length
 from cython.cimports.fitlink.native.memory import ByteVector, push
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Span,
-    bit,
-    copy_bytes,
-    span_of,
-    text_length,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u64
 from cython.cimports.fitlink.synthetic.section_table import HeaderVector
 
 from fitlink.model.handles import SectionHandle, add_section

@@ -22,28 +22,20 @@ from cython.cimports.fitlink.elf.view import (
 )
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, address_in, defining_section
-from cython.cimports.fitlink.native.memory import push
-from cython.cimports.fitlink.native.sorting import sort_by_high_half
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    Words,
-    bit,
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import (
     copy_bytes,
     fits,
-    i32,
-    i64,
     read16,
     read32,
     to_bytes,
-    u8,
-    u32,
-    u64,
     write16,
     write32,
     write64,
 )
+from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, Words, i32, i64, u8, u32, u64
 from cython.cimports.fitlink.synthetic.sframe import (
     FunctionEntry,
     FunctionEntryRef,

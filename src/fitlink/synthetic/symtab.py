@@ -8,16 +8,11 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import starts_with, text_length
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    prefetch,
-    starts_with,
-    text_length,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab import Batch, BatchVector
 from cython.cimports.fitlink.synthetic.symtab_streams import (

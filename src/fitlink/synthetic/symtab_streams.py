@@ -4,8 +4,10 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbol
 from cython.cimports.fitlink.model.streams import Stream
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import copy_bytes, write32
 from cython.cimports.fitlink.native.memory import Vector, push, push_index
-from cython.cimports.fitlink.native.types import Bytes, Index, copy_bytes, prefetch, u64, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, u64
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.synthetic.symtab_streams import RunRef, RunVector
 

@@ -14,8 +14,10 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import align_up, bit
+from cython.cimports.fitlink.native.bytes import span_of
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, align_up, bit, i64, span_of, u64
+from cython.cimports.fitlink.native.types import Index, i64, u64
 from cython.cimports.fitlink.targets.islands import safely
 
 from fitlink.model.handles import add_local, add_section

@@ -21,26 +21,20 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.model.lookahead import fetch_pieces
 from cython.cimports.fitlink.model.patterns import PatternSet
-from cython.cimports.fitlink.native.memory import Arena
-from cython.cimports.fitlink.native.sorting import sort_by_high_half
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Words,
-    bit,
+from cython.cimports.fitlink.native.bits import bit, sign_extend
+from cython.cimports.fitlink.native.bytes import (
     compare_text,
     copy_bytes,
     fits,
-    i64,
     read64,
-    sign_extend,
     text_length,
     to_bytes,
-    u8,
-    u64,
     write32,
     write64,
 )
+from cython.cimports.fitlink.native.memory import Arena
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
+from cython.cimports.fitlink.native.types import Bytes, Index, Words, i64, u8, u64
 from cython.cimports.fitlink.targets.relocate import (
     FOR_CALLS,
     LONG_WAY,

@@ -7,8 +7,9 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SymbolRef, address_of
+from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, Words, i64, prefetch, u64
+from cython.cimports.fitlink.native.types import Index, Words, i64, u64
 from cython.cimports.fitlink.targets.relocate import FOR_CALLS, LONG_WAY, Relocator, plt_address
 
 LOOK_AHEAD = cython.declare(Index, 16)

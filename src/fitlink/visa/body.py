@@ -6,7 +6,8 @@ decoded. A search for the bytes of a call stands in: it finds every call, and ma
 """
 
 import cython
-from cython.cimports.fitlink.native.types import Bytes, read16, span_of, u32, u64
+from cython.cimports.fitlink.native.bytes import read16, span_of
+from cython.cimports.fitlink.native.types import Bytes, u32, u64
 from cython.cimports.fitlink.visa.cursor import Cursor
 
 from fitlink.visa.model import U8, U16, U32, Body, VisaVersion

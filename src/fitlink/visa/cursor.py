@@ -1,17 +1,8 @@
 """Stepping through unpadded little-endian fields, with an error in place of any overrun."""
 
 import cython
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    find_byte,
-    fits,
-    read16,
-    read32,
-    span_of,
-    to_bytes,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import find_byte, fits, read16, read32, span_of, to_bytes
+from cython.cimports.fitlink.native.types import Bytes, u32, u64
 
 from fitlink.diagnostics import LinkError, error
 

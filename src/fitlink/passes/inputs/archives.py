@@ -12,17 +12,8 @@ from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import Graph, name_of
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Span,
-    find_byte,
-    span_of,
-    text_to_bytes,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import find_byte, span_of, text_to_bytes
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u8, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Directory,

@@ -1,6 +1,7 @@
 cimport cython
 
-from fitlink.native.types cimport Bytes, Span, i64, starts_with, u32, u64
+from fitlink.native.bytes cimport starts_with
+from fitlink.native.types cimport Bytes, Span, i64, u32, u64
 
 cdef extern from "<sys/stat.h>" nogil:
     ctypedef struct Moment "struct timespec":

@@ -14,21 +14,17 @@ from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory, PyMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Span,
-    Text,
-    bit,
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import (
     compare_bytes,
     copy_bytes,
     fits,
-    i64,
     read16,
     span_of,
     text_to_bytes,
     to_bytes,
-    u64,
 )
+from cython.cimports.fitlink.native.types import Bytes, Span, Text, i64, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import (
     O_CLOEXEC,
     O_NONBLOCK,

@@ -1,5 +1,7 @@
 from fitlink.elf.view cimport ViewRef
-from fitlink.native.types cimport Bytes, Index, Span, read32, read64, reverse_bytes, u32, u64
+from fitlink.native.bits cimport reverse_bytes
+from fitlink.native.bytes cimport read32, read64
+from fitlink.native.types cimport Bytes, Index, Span, u32, u64
 
 cdef struct Name:
     Bytes text

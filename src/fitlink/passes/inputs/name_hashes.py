@@ -2,8 +2,9 @@
 
 import cython
 from cython.cimports.fitlink.elf.view import ViewRef, string_in
+from cython.cimports.fitlink.native.bytes import find_byte, text_length
 from cython.cimports.fitlink.native.hashing import hash_bytes
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, find_byte, text_length, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, u64
 from cython.cimports.fitlink.passes.inputs.name_hashes import DirectoryRef, Name, NameRef, NamesRef
 
 

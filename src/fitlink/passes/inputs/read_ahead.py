@@ -11,17 +11,11 @@ import _thread
 import cython
 from cython.cimports.fitlink.elf.view import View, open_view
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.bits import atomic_add
+from cython.cimports.fitlink.native.bytes import compare_bytes, fill_bytes
 from cython.cimports.fitlink.native.memory import Arena, release_pages
 from cython.cimports.fitlink.native.threads import sem_init, sem_post, sem_wait
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    atomic_add,
-    compare_bytes,
-    fill_bytes,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Directory,

@@ -19,21 +19,11 @@ from cython.cimports.fitlink.model.graph import (
     merged_other,
     name_of,
 )
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import find_byte, span_of, text_to_bytes, to_bytes
 from cython.cimports.fitlink.native.hashing import home_slot
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    Span,
-    find_byte,
-    prefetch,
-    span_of,
-    text_to_bytes,
-    to_bytes,
-    u8,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Indices, Span, u8, u32, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Name,

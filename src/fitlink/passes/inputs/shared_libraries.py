@@ -22,7 +22,8 @@ from cython.cimports.fitlink.model.library_file import (
     read_versions,
     version_of,
 )
-from cython.cimports.fitlink.native.types import Index, bit, trailing_zeros, u8, u16
+from cython.cimports.fitlink.native.bits import bit, trailing_zeros
+from cython.cimports.fitlink.native.types import Index, u8, u16
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import measure_symbols
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_variable, replaces_common

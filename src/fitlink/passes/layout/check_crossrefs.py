@@ -3,7 +3,8 @@
 import cython
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.model.kinds import FIRST_SECTION, LIVE
-from cython.cimports.fitlink.native.types import Index, span_of
+from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.types import Index
 
 from fitlink.diagnostics import Diagnostic, demangle, show
 from fitlink.model.handles import SectionHandle, SymbolHandle

@@ -18,6 +18,8 @@ from cython.cimports.fitlink.model.graph import (
     ObjectRef,
     SymbolRef,
 )
+from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace, prefetch
+from cython.cimports.fitlink.native.bytes import compare_text, read32, text_length
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
     Slot,
@@ -28,19 +30,7 @@ from cython.cimports.fitlink.native.hashing import (
 )
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Text,
-    atomic_add,
-    atomic_replace,
-    compare_text,
-    prefetch,
-    read32,
-    text_length,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Text, u64
 from cython.cimports.fitlink.passes.objects.comdat import Copy, CopyVector
 
 LOOK_AHEAD = cython.declare(Index, 8)

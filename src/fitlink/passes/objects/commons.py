@@ -5,7 +5,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import alignment_power, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SectionRef
-from cython.cimports.fitlink.native.types import Index, align_up, bit, span_of, u64
+from cython.cimports.fitlink.native.bits import align_up, bit
+from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.types import Index, u64
 
 from fitlink.model.options import Options
 

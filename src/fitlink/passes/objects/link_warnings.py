@@ -10,7 +10,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import contents_of, string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, name_of
-from cython.cimports.fitlink.native.types import Index, Span, starts_with, text_to_bytes, to_bytes
+from cython.cimports.fitlink.native.bytes import starts_with, text_to_bytes, to_bytes
+from cython.cimports.fitlink.native.types import Index, Span
 
 from fitlink.diagnostics import Diagnostic, show, warning
 

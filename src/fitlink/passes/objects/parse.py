@@ -23,18 +23,16 @@ from cython.cimports.fitlink.model.graph import (
     SymbolRef,
     defining_section,
 )
-from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Span,
-    prefetch,
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import (
     span_of,
     starts_with,
     text_length,
     text_to_bytes,
     to_bytes,
-    u64,
 )
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Index, Span, u64
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 from cython.cimports.fitlink.passes.objects.select_sections import WANTS_UNWIND_ROW
 from cython.cimports.fitlink.targets.relocate import Relocator, read_addends

@@ -16,19 +16,11 @@ from cython.cimports.fitlink.model.graph import (
     Group,
     ObjectRef,
 )
+from cython.cimports.fitlink.native.bits import bit, prefetch
+from cython.cimports.fitlink.native.bytes import compare_text, read32, starts_with
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Span,
-    bit,
-    compare_text,
-    prefetch,
-    read32,
-    starts_with,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span
 from cython.cimports.fitlink.passes.inputs.mapped_files import is_bytecode_section
 from cython.cimports.fitlink.passes.objects.comdat import claim_groups, is_bookkeeping
 from cython.cimports.fitlink.passes.objects.select_sections import WANTS_ROW, WANTS_UNWIND_ROW

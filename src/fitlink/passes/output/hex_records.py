@@ -6,7 +6,8 @@ bytes: data lines are then S1, S2 or S3, and the last is S9, S8 or S7.
 """
 
 import cython
-from cython.cimports.fitlink.native.types import Bytes, span_of, u8, u64
+from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.types import Bytes, u8, u64
 
 from fitlink.model.statements import OutputSection
 

@@ -19,21 +19,11 @@ from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
+from cython.cimports.fitlink.native.bits import atomic_add
+from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, fill_bytes, span_of
 from cython.cimports.fitlink.native.memory import Vector, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    SpanRef,
-    atomic_add,
-    compare_bytes,
-    copy_bytes,
-    fill_bytes,
-    span_of,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, u8, u64
 from cython.cimports.fitlink.passes.output.write import (
     SECTION_SLICE,
     STREAM_PART,

@@ -10,15 +10,9 @@ from cython.cimports.fitlink.elf.view import damaged, header_at, string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SectionRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bytes import read32, span_of, text_length
 from cython.cimports.fitlink.native.memory import Vector, push, push_index
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    read32,
-    span_of,
-    text_length,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Indices, u64
 from cython.cimports.fitlink.passes.relocatable.groups import (
     KeptGroup,
     KeptGroupRef,

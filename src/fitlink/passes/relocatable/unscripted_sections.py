@@ -10,6 +10,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import align_up, bit
+from cython.cimports.fitlink.native.bytes import compare_text, fits, text_length, text_to_bytes
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
     Slot,
@@ -20,19 +22,7 @@ from cython.cimports.fitlink.native.hashing import (
 )
 from cython.cimports.fitlink.native.memory import push, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Text,
-    Words,
-    align_up,
-    bit,
-    compare_text,
-    fits,
-    text_length,
-    text_to_bytes,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Text, Words, u32, u64
 from cython.cimports.fitlink.passes.relocatable.unscripted_sections import (
     OutputRow,
     OutputRowVector,

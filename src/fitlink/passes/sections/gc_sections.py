@@ -13,6 +13,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, SymbolRef, symbol_of
 from cython.cimports.fitlink.model.lookahead import look_ahead
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import starts_with, text_to_bytes
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
     own_vectors,
@@ -20,16 +22,7 @@ from cython.cimports.fitlink.native.memory import (
     thread_vectors,
 )
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    prefetch,
-    starts_with,
-    text_to_bytes,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u8, u64
 
 from fitlink.diagnostics import show
 from fitlink.model.options import Options

@@ -7,7 +7,8 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, PiecesRef, SymbolRef, piece_at, symbol_of
-from cython.cimports.fitlink.native.types import Index, starts_with, u64
+from cython.cimports.fitlink.native.bytes import starts_with
+from cython.cimports.fitlink.native.types import Index, u64
 
 
 def used_pieces(graph: Graph) -> set[tuple[int, int]]:

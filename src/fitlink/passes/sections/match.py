@@ -11,21 +11,11 @@ from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.patterns import PatternSet, glob_matches
 from cython.cimports.fitlink.model.statements import OutputSection, Rule, Script, Selector
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import find_byte, span_of, text_length, text_to_bytes
 from cython.cimports.fitlink.native.memory import push, push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    SpanRef,
-    find_byte,
-    prefetch,
-    span_of,
-    text_length,
-    text_to_bytes,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, u32, u64
 from cython.cimports.fitlink.passes.sections.match import Choice, ChoiceRef, ChoiceVector
 
 from fitlink.model.statements import DISCARD

@@ -13,6 +13,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
 from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.native.bits import align_up, atomic_add, atomic_replace, bit, prefetch
+from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, find_byte, to_bytes
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
     HashTableRef,
@@ -33,21 +35,7 @@ from cython.cimports.fitlink.native.memory import (
     thread_vectors,
 )
 from cython.cimports.fitlink.native.threads import Task, sched_yield
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    align_up,
-    atomic_add,
-    atomic_replace,
-    bit,
-    compare_bytes,
-    copy_bytes,
-    find_byte,
-    prefetch,
-    to_bytes,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u64
 from cython.cimports.fitlink.passes.sections.merge_strings import (
     PieceVectorRef,
     Pool,

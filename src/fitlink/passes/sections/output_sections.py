@@ -13,7 +13,8 @@ from cython.cimports.fitlink.model.statements import (
     Rule,
     Script,
 )
-from cython.cimports.fitlink.native.types import bit, u32
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.types import u32
 
 from fitlink.model.handles import SectionHandle, add_section
 from fitlink.model.statements import DISCARD, DOT

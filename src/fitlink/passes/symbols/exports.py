@@ -9,7 +9,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, merged_other, name_of
 from cython.cimports.fitlink.model.patterns import PatternSet
-from cython.cimports.fitlink.native.types import Index, span_of
+from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.types import Index
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 
 from fitlink.diagnostics import Diagnostic, LinkError, demangle, error, show

@@ -2,16 +2,8 @@
 
 import cython
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    copy_bytes,
-    fill_bytes,
-    span_of,
-    to_bytes,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import copy_bytes, fill_bytes, span_of, to_bytes
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, u64
 from cython.cimports.fitlink.reports.rows import RowRef, RowTable, row_at
 
 TYPE_CHECKING = False

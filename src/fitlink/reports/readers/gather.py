@@ -5,18 +5,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_in, address_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    Span,
-    align_up,
-    bit,
-    starts_with,
-    text_length,
-    text_to_bytes,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.bits import align_up, bit
+from cython.cimports.fitlink.native.bytes import starts_with, text_length, text_to_bytes
+from cython.cimports.fitlink.native.types import Index, Indices, Span, u8, u64
 from cython.cimports.fitlink.reports import item_kinds
 from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
 

@@ -3,18 +3,8 @@
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-    find_byte,
-    read16,
-    read32,
-    read64,
-    starts_with,
-    u8,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import find_byte, read16, read32, read64, starts_with
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, u8, u64
 from cython.cimports.fitlink.reports import item_kinds
 from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
 

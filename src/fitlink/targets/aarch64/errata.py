@@ -13,15 +13,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    copy_bytes,
-    read32,
-    u32,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, u32, u64
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations
 
 from fitlink.model.handles import SectionHandle, add_local

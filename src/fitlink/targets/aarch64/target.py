@@ -13,7 +13,9 @@ exec), and the others become NOP. So no instruction needs to know of its neighbo
 import cython
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
-from cython.cimports.fitlink.native.types import Bytes, Index, read32, sign_extend, u32, write32
+from cython.cimports.fitlink.native.bits import sign_extend
+from cython.cimports.fitlink.native.bytes import read32, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, u32
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.diagnostics import Diagnostic

@@ -11,15 +11,8 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Section, SectionRef, symbol_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    copy_bytes,
-    read32,
-    u32,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
+from cython.cimports.fitlink.native.types import Index, Indices, u32, u64
 
 from fitlink.model.handles import add_local
 from fitlink.model.statements import OutputSection

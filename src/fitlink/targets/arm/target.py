@@ -13,19 +13,9 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_of
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    i64,
-    read16,
-    sign_extend,
-    starts_with,
-    u8,
-    u16,
-    u64,
-    write16,
-    write32,
-)
+from cython.cimports.fitlink.native.bits import sign_extend
+from cython.cimports.fitlink.native.bytes import read16, starts_with, write16, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, i64, u8, u16, u64
 from cython.cimports.fitlink.targets.relocate import (
     HowtoRef,
     Relocator,

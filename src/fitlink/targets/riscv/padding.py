@@ -10,8 +10,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import bit, trailing_zeros
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, bit, trailing_zeros, u64
+from cython.cimports.fitlink.native.types import Index, u64
 from cython.cimports.fitlink.targets.riscv import constants as rv
 
 from fitlink.diagnostics import LinkError, error, show

@@ -28,21 +28,10 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import align_up, bit
+from cython.cimports.fitlink.native.bytes import copy_bytes, fits, write16, write32
 from cython.cimports.fitlink.native.memory import push
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    align_up,
-    bit,
-    copy_bytes,
-    fits,
-    i64,
-    u8,
-    u32,
-    u64,
-    write16,
-    write32,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, i64, u8, u32, u64
 from cython.cimports.fitlink.targets.relocate import (
     in_range,
     plt_address,

@@ -1,6 +1,8 @@
 from fitlink.elf.view cimport RelaRef
 from fitlink.model.graph cimport SectionRef, SymbolRef
-from fitlink.native.types cimport Bytes, Index, i64, read32, sign_extend, u32, u64, write32
+from fitlink.native.bits cimport sign_extend
+from fitlink.native.bytes cimport read32, write32
+from fitlink.native.types cimport Bytes, Index, i64, u32, u64
 from fitlink.targets.relocate cimport Relocator, SiteRef
 
 cdef class RiscvRelocator(Relocator):

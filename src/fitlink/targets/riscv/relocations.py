@@ -27,17 +27,8 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     symbol_of,
 )
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    copy_bytes,
-    i64,
-    read32,
-    u8,
-    u32,
-    u64,
-    write32,
-)
+from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
+from cython.cimports.fitlink.native.types import Bytes, Index, i64, u8, u32, u64
 from cython.cimports.fitlink.targets.relocate import (
     Relocator,
     Site,

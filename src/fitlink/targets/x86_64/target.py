@@ -13,18 +13,8 @@ in place, at the same length, when it knows better:
 import cython
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SectionRef
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Text,
-    copy_bytes,
-    fill_bytes,
-    fits,
-    read32,
-    u8,
-    u32,
-    u64,
-)
+from cython.cimports.fitlink.native.bytes import copy_bytes, fill_bytes, fits, read32
+from cython.cimports.fitlink.native.types import Bytes, Index, Text, u8, u32, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, retype
 
 from fitlink.diagnostics import Diagnostic

@@ -1,7 +1,8 @@
 from fitlink.elf.constants cimport SHF_EXECINSTR, STT_NOTYPE
 from fitlink.model.graph cimport Graph, SectionRef, SymbolRef
 from fitlink.native.threads cimport Task
-from fitlink.native.types cimport Index, Indices, Span, starts_with, u32
+from fitlink.native.bytes cimport starts_with
+from fitlink.native.types cimport Index, Indices, Span, u32
 from fitlink.targets.relocate cimport Relocator, SiteRef
 
 # An input section. It may fold only into one with the same `fold_scope`.

@@ -9,21 +9,13 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import starts_with, text_length
 from cython.cimports.fitlink.native.hashing import fold, hash_bytes
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-    Text,
-    Words,
-    prefetch,
-    starts_with,
-    text_length,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Text, Words, u64
 from cython.cimports.fitlink.passes.sections.icf.candidates import (
     Entry,
     EntryVector,

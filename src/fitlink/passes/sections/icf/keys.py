@@ -9,18 +9,12 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, address_of, symbol_of
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import copy_bytes, fits
 from cython.cimports.fitlink.native.hashing import hash_bytes
 from cython.cimports.fitlink.native.memory import push_index
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    Span,
-    copy_bytes,
-    fits,
-    prefetch,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Indices, Span, u64
 from cython.cimports.fitlink.passes.sections.icf.candidates import (
     Candidates,
     NodeRef,

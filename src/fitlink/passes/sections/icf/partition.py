@@ -7,16 +7,11 @@ Hashes only find what to compare: no two nodes are taken for twins on the streng
 """
 
 import cython
+from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bytes import compare_bytes, fill_bytes
 from cython.cimports.fitlink.native.hashing import fold
 from cython.cimports.fitlink.native.memory import Arena
-from cython.cimports.fitlink.native.types import (
-    Index,
-    Indices,
-    compare_bytes,
-    fill_bytes,
-    prefetch,
-    u64,
-)
+from cython.cimports.fitlink.native.types import Index, Indices, u64
 from cython.cimports.fitlink.passes.sections.icf.candidates import Candidates, NodeRef
 
 SALT = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)

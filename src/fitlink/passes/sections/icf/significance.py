@@ -15,8 +15,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import HeaderRef, contents_of, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, defining_section, symbol_of
+from cython.cimports.fitlink.native.bytes import starts_with
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, starts_with, u8, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, u8, u64
 from cython.cimports.fitlink.passes.sections.icf.candidates import (
     Candidates,
     is_call,

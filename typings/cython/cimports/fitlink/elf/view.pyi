@@ -2,11 +2,7 @@
 from typing import TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Span
 
 from fitlink.elf.view import contents_of as contents_of
 from fitlink.elf.view import damaged as damaged

@@ -3,11 +3,7 @@ from typing import TypeAlias
 
 from cython import Struct
 from cython.cimports.fitlink.elf.view import RelaRef, View
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Indices,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices
 
 from fitlink.model.graph import Graph as Graph
 

@@ -2,11 +2,7 @@
 from typing import TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import (
-    Bytes,
-    Index,
-    Span,
-)
+from cython.cimports.fitlink.native.types import Bytes, Index, Span
 
 from fitlink.passes.inputs.name_hashes import measure_directory as measure_directory
 from fitlink.passes.inputs.name_hashes import measure_symbols as measure_symbols
