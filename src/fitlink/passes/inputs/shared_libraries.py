@@ -384,9 +384,11 @@ class Libraries:
         GNU ld counts on that for a name that the output hides, and for an indirect library's use
         of another library.
         """
+        if not unmet:
+            return unmet
         library: Library
         symbols, providers = [symbol.id for _, symbol, _ in unmet], {}
-        for library in self.needed + self.indirect if unmet else ():
+        for library in self.needed + self.indirect:
             first = _version_name(library, FIRST_VERSION)
             for number, _ in self.find_versions(library, {(each, first): 0 for each in symbols}):
                 providers[number] = library
