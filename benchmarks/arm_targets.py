@@ -15,10 +15,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from arm.machines import AARCH64, assemble, prefix
 from linking import ld
 from racing import cpu_time
 from support import run
+from targets.arm.machines import AARCH64, assemble, prefix
 
 import fitlink
 

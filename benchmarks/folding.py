@@ -19,8 +19,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from folding import firmware
 from linking import Elf, linker_folder
+from passes.sections import firmware
 
 import fitlink
 

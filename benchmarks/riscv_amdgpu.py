@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from linking import ld
 from racing import race, scratch_folder
-from riscv.tools import GNU_LD, assemble
 from support import run
+from targets.riscv.tools import GNU_LD, assemble
 
 import fitlink
 
