@@ -63,6 +63,15 @@ def error(
     return LinkError(Diagnostic(code, message, place=place, notes=notes, severity="error", **facts))
 
 
+def foreign_input(file: object, message: str, *notes: str) -> LinkError:
+    """A file that is sound, but that this link cannot use."""
+    return error("foreign-input", message, place=str(file), notes=notes)
+
+
+def damaged_elf(file: object, problem: str) -> LinkError:
+    return error("damaged-input", f"damaged ELF file: {problem}", place=str(file))
+
+
 def warning(
     code: str, message: str, *, place: str = "", notes: Iterable[str] = (), **facts: object
 ) -> Diagnostic:

@@ -29,11 +29,8 @@ def spellings(row: Row) -> list[str]:
     written = []
     for name in names:
         short = len(name) == 1 or name[0].isupper() or name in ONE_DASH
-        written.append(
-            ("-" if short else "--")
-            + name
-            + (optional or (f"{' ' if len(name) == 1 else '='}{argument}" if argument else ""))
-        )
+        required = argument and (" " if len(name) == 1 else "=") + argument
+        written.append(("-" if short else "--") + name + (optional or required))
     return written
 
 
@@ -52,11 +49,10 @@ def help_text() -> str:
         lines += ["", f"{title}:"]
         for names, meaning in rows:
             head = f"  {', '.join(names)}"
-            lines += (
-                [head.ljust(HELP_COLUMN) + meaning]
-                if len(head) < HELP_COLUMN
-                else [head, " " * HELP_COLUMN + meaning]
-            )
+            if len(head) >= HELP_COLUMN:
+                lines.append(head)
+                head = ""
+            lines.append(head.ljust(HELP_COLUMN) + meaning)
     # libtool looks for the first of these lines.
     formats = " ".join(cpu.format for cpu in cpus.CPUS.values())
     lines += ["", f"fitlink: supported targets: {formats} binary ihex srec"]

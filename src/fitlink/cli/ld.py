@@ -6,8 +6,7 @@ import gc
 import posix
 import sys
 
-from fitlink.cli.printing import print_diagnostics
-from fitlink.cli.process import run_command
+from fitlink.cli.process import print_diagnostics, run_command
 from fitlink.diagnostics import LinkError
 from fitlink.driver import run_link
 from fitlink.files import encode_path
@@ -64,11 +63,8 @@ def _answer_queries(options: Options) -> bool:
         print(help_text() if options.help else f"{BANNER}\n{default_script(options)}")
     elif options.version or options.banner:
         print(BANNER)
-    return (
-        options.help
-        or options.version
-        or ((options.banner or options.verbose) and not options.inputs)
-    )
+    has_nothing_to_link = (options.banner or options.verbose) and not options.inputs
+    return options.help or options.version or has_nothing_to_link
 
 
 def _print(outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""What every command does to its process: signals, closed streams and the exit status."""
+"""What every command does to its process: signals, closed streams, errors and the exit status."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ import posix
 import sys
 
 from fitlink import files
-from fitlink.cli.printing import print_diagnostics
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import Diagnostic, LinkError, error
 from fitlink.native.sigbus import on_bus_error
 
 TYPE_CHECKING = False
@@ -46,6 +45,11 @@ def run_command(command: Callable[[], int], abandon: Callable[[], None] = lambda
         posix._exit(SIGNAL_STATUS + (_received or [_signal.SIGINT])[0])
     finally:
         _received.append(0)  # The work is done, so a late signal has nothing to interrupt.
+
+
+def print_diagnostics(diagnostics: list[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        print(f"fitlink: {diagnostic}", file=sys.stderr)
 
 
 def _run_and_flush(command: Callable[[], int]) -> int:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import damaged_elf, show
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import layouts_for
 
@@ -68,8 +68,7 @@ def decompress_section(
     try:
         contents = _inflate(method, memoryview(data)[start:], size)
     except ValueError as cause:
-        message = f"damaged ELF file: cannot decompress {show(name)}: {cause}"
-        raise error("damaged-input", message, place=place) from None
+        raise damaged_elf(place, f"cannot decompress {show(name)}: {cause}") from None
     return name, contents, alignment
 
 

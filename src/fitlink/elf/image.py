@@ -7,7 +7,7 @@ this does without `typing` and `functools`, which take longer to import than the
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import LinkError, damaged_elf, error, foreign_input
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.files import load_file, show_path
@@ -91,12 +91,6 @@ class Symbol(Record):
         self.section = section
 
 
-class Relocation(Record):
-    def __init__(self, offset: int, type: int, symbol: int, addend: int) -> None:
-        self.offset, self.type, self.symbol = offset, type, symbol
-        self.addend = addend
-
-
 class Image:
     """A little-endian ELF file. Whatever is out of bounds raises `LinkError`."""
 
@@ -107,7 +101,7 @@ class Image:
             raise error("not-elf", "not an ELF file", place=name)
         word_class, byte_order = self.read(4, 2, "the file header")
         if word_class not in (elf.ELFCLASS32, elf.ELFCLASS64) or byte_order != elf.ELFDATA2LSB:
-            raise error("foreign-input", "not a little-endian ELF32 or ELF64 file", place=name)
+            raise foreign_input(name, "not a little-endian ELF32 or ELF64 file")
         self.word_size = 4 * word_class
         self.layouts = layouts_for(self.word_size)
         [header] = self._records(self.layouts.header, 0, 1, "the file header")
@@ -123,7 +117,7 @@ class Image:
         return cls(load_file(path), show_path(path))
 
     def damaged(self, problem: str) -> LinkError:
-        return error("damaged-input", f"damaged ELF file: {problem}", place=self.name)
+        return damaged_elf(self.name, problem)
 
     def read(self, offset: int, size: int, what: str) -> memoryview:
         if offset + size > len(self.data):
@@ -146,13 +140,19 @@ class Image:
 
     @property
     def segments(self) -> list[ProgramHeader]:
-        self._segments = self._segments or self._read_segments()
+        if not self._segments:
+            layout, fields = self.layouts.segment, self.layouts.segment_fields
+            rows = self._records(layout, self._segments_at, self._segment_count, "a segment")
+            self._segments = [ProgramHeader(**dict(zip(fields, row, strict=True))) for row in rows]
         return self._segments
 
     @property
     def symbols(self) -> list[Symbol]:
         """The full symbol table, or the dynamic one if the file is stripped."""
-        self._symbols = self._symbols or self._read_all_symbols()
+        if not self._symbols:
+            tables = {section.type: section for section in self.sections}
+            if table := tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM):
+                self._symbols = list(self.read_symbols(table))
         return self._symbols
 
     def _read_sections(self) -> list[SectionHeader]:
@@ -169,18 +169,6 @@ class Image:
         names = bytes(self.read(rows[names_index][4], rows[names_index][5], "the name table"))
         return [SectionHeader(self._string(names, row[0]), *row[1:]) for row in rows]
 
-    def _read_segments(self) -> list[ProgramHeader]:
-        layouts = self.layouts
-        rows = self._records(layouts.segment, self._segments_at, self._segment_count, "a segment")
-        return [
-            ProgramHeader(**dict(zip(layouts.segment_fields, row, strict=True))) for row in rows
-        ]
-
-    def _read_all_symbols(self) -> list[Symbol]:
-        tables = {section.type: section for section in self.sections}
-        table = tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM)
-        return list(self.read_symbols(table)) if table else []
-
     def linked_section(self, section: SectionHeader) -> SectionHeader:
         if section.link >= len(self.sections):
             raise self.damaged(f"a section links to section {section.link}, which is missing")
@@ -196,12 +184,12 @@ class Image:
             text = self._string(names, name)
             yield Symbol(text, value, size, info >> 4, info & 15, other & elf.STV_MASK, section)
 
-    def read_relocations(self, table: SectionHeader) -> Iterator[Relocation]:
-        """The rows of a `SHT_REL` or `SHT_RELA` section. Implicit addends are given as 0."""
+    def read_relocations(self, table: SectionHeader) -> Iterator[tuple[int, int, int, int]]:
+        """The offset, type, symbol and addend of each row. Implicit addends are given as 0."""
         layout = self.layouts.rela if table.type == elf.SHT_RELA else self.layouts.rel
         for offset, info, *addend in self._table(layout, table):
             symbol, kind = divmod(info, 1 << self.layouts.symbol_shift)
-            yield Relocation(offset, kind, symbol, sum(addend))
+            yield offset, kind, symbol, sum(addend)
 
     def load_address(self, section: SectionHeader) -> int:
         """Where a section's bytes are stored, which for firmware's data is not where they run."""

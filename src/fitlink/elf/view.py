@@ -29,14 +29,13 @@ from cython.cimports.fitlink.native.types import (
     u64,
 )
 
-from fitlink.diagnostics import LinkError, error, show
+from fitlink.diagnostics import LinkError, damaged_elf, foreign_input, show
 
 MOST_RECORDS = cython.declare(u64, 1 << 30)
 
 
 def damaged(view: ViewRef, problem: Text) -> cython.int:
-    place = show(text_to_bytes(view.label))
-    raise error("damaged-input", f"damaged ELF file: {show(problem)}", place=place)
+    raise damaged_elf(show(text_to_bytes(view.label)), show(problem))
 
 
 def open_view(arena: Arena, view: ViewRef) -> cython.int:
@@ -57,8 +56,7 @@ def open_view(arena: Arena, view: ViewRef) -> cython.int:
 
 @cython.cfunc
 def _foreign(view: ViewRef) -> LinkError:
-    place = show(text_to_bytes(view.label))
-    return error("foreign-input", "not a little-endian ELF32 or ELF64 file", place=place)
+    return foreign_input(show(text_to_bytes(view.label)), "not a little-endian ELF32 or ELF64 file")
 
 
 def header_at(view: ViewRef, index: u64) -> HeaderRef:
@@ -92,9 +90,8 @@ def is_in_relro(view: ViewRef, address: u64) -> cython.bint:
         return False
     for i in range(count):
         row = view.image.data + start + i * row_size
-        if read32(row) == elf.PT_GNU_RELRO and address - _word(view, row + 2 * word) < _word(
-            view, row + 5 * word
-        ):
+        first, size = _word(view, row + 2 * word), _word(view, row + 5 * word)
+        if read32(row) == elf.PT_GNU_RELRO and address - first < size:
             return True
     return False
 

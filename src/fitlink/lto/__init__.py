@@ -21,7 +21,7 @@ from fitlink.lto.plugins import Plugins
 from fitlink.lto.resolutions import Resolutions
 from fitlink.lto.symbol_load import SymbolLoad
 from fitlink.lto.units import choose_units
-from fitlink.lto.used_symbols import UsedSymbols
+from fitlink.lto.used_symbols import mark_exports, named_symbols, overridden_symbols
 from fitlink.passes.inputs.load import load_inputs
 
 if TYPE_CHECKING:
@@ -54,9 +54,10 @@ def _compile(finder: Finder, outcome: Outcome, kept: dict[bytes, bool]) -> Compi
         load = SymbolLoad(plugins, kept)
         inputs = load_inputs(finder, outcome, load)
         outcome.finished("load")
-        used = UsedSymbols(inputs, kept)
-        units = choose_units(load, inputs, used.overridden)
-        resolutions = Resolutions(inputs, units, used.named, used.overridden, load.preserved)
+        mark_exports(inputs)
+        named, overridden = [*named_symbols(inputs), *kept], overridden_symbols(inputs.script)
+        units = choose_units(load, inputs, overridden)
+        resolutions = Resolutions(inputs, units, named, overridden, load.preserved)
         if not inputs.options.allow_multiple_definitions:
             outcome.add(resolutions.duplicates[: inputs.options.error_limit or None])
             outcome.stop_on_errors()

@@ -155,8 +155,8 @@ class FinalLoad(LoadHooks):
         mode = loader.options.mode.changed(as_needed=True, whole_archive=False, binary=False)
         named = {item.name for item in loader.options.inputs if item.kind == "library"}
         # The run-time libraries are for the final link to add.
-        for name in () if loader.options.relocatable else dict.fromkeys(self.choice.libraries):
-            if name not in named:
+        for name in dict.fromkeys(self.choice.libraries):
+            if name not in named and not loader.options.relocatable:
                 loader.add(Input("library", name, mode))
 
     def _carry_over_reasons(self, loader: Loader) -> None:

@@ -10,14 +10,12 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import Outputs, failure, read_file
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Self
-
     from fitlink.lto.host import Entry, Extent
     from fitlink.model.files import InputFile
     from fitlink.model.options import Options
@@ -31,13 +29,12 @@ GCC_KEEPS_BINDINGS = [b"-linker-output-known", b"-flinker-output=nolto-rel"]
 VERSION_COMPLAINTS = ("generated with", "Producer:")
 
 
-class Bytecode:
+class Bytecode(NamedTuple):
     """A file that a plugin has claimed, and the symbols that it found there."""
 
-    def __init__(self, file: InputFile, reader: Process, entries: list[Entry]) -> None:
-        self.file = file
-        self.reader = reader
-        self.entries = entries
+    file: InputFile
+    reader: Process
+    entries: list[Entry]
 
 
 class Unit:
@@ -52,13 +49,12 @@ class Unit:
         self.offers: dict[InputFile, Extent] = {}
 
 
-class Product:
+class Product(NamedTuple):
     """What a plugin adds to the link: the bytes of files, and libraries to search."""
 
-    def __init__(self, files: list[bytes], libraries: list[bytes], paths: list[bytes]) -> None:
-        self.files = files
-        self.libraries = libraries
-        self.library_paths = paths
+    files: list[bytes]
+    libraries: list[bytes]
+    library_paths: list[bytes]
 
 
 class Process:
@@ -68,7 +64,7 @@ class Process:
         self.path, self.arguments = path, arguments
         self.is_llvm = path.endswith(LLVM_PLUGIN)
         self.offered: list[Extent] = []
-        self.log = plugins.resources.enter_context(tempfile.TemporaryFile(dir=plugins.folder))  # noqa: SIM115
+        self.log = plugins.enter_context(tempfile.TemporaryFile(dir=plugins.folder))  # noqa: SIM115
         self.child = subprocess.Popen(
             [sys.executable, "-IS", HOST],
             stdin=subprocess.PIPE,
@@ -78,7 +74,7 @@ class Process:
             close_fds=False,  # gcc takes part in make's jobserver through inherited descriptors.
             process_group=0,
         )
-        plugins.resources.callback(self.stop)
+        plugins.callback(self.stop)
         output, kind = plugins.options.output or b"a.out", output_kind(plugins.options)
         problem = "cannot load this LTO plugin"
         self.ask(problem, show(path), "start", path, arguments, output, kind)
@@ -128,26 +124,20 @@ class Process:
                 os.killpg(self.child.pid, signal.SIGKILL)
 
 
-class Plugins:
+class Plugins(ExitStack):
     """A context, which leaves no process and no temporary file behind."""
 
     def __init__(self, options: Options, outcome: Outcome) -> None:
+        super().__init__()
         self.options, self.outcome = options, outcome
         self.readers: dict[bytes, Process] = {}
         self.installed = b""  # LLVM's plugin, once it has been looked for.
         self.copies = 0
-
-    def __enter__(self) -> Self:
-        self.resources = ExitStack()
         try:
             folder = tempfile.TemporaryDirectory(prefix="fitlink-", ignore_cleanup_errors=True)
         except OSError as cause:
             raise failure("write", "a temporary folder", cause) from None
-        self.folder = self.resources.enter_context(folder)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.resources.close()
+        self.folder = self.enter_context(folder)
 
     def copy(self, data: bytes) -> Extent:
         """Plugins read files, so bytecode from memory or a pipe must go into one."""

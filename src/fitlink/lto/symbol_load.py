@@ -52,8 +52,7 @@ class SymbolLoad(LoadHooks):
         self.chosen.append((file, source))
 
     def bytecode(self, loader: Loader, file: InputFile, source: Source) -> None:
-        if kind := source.elf_kind():
-            loader.check_machine(file, source, kind[1:])
+        loader.check_machine(file, source)
         is_bitcode = source.head(4) in BITCODE_MAGICS
         extent = self._extent(loader.finder.sources, file, source)
         claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)

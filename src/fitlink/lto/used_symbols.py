@@ -11,32 +11,28 @@ from fitlink.passes.symbols.exports import assign_versions, decide_exports, is_e
 from fitlink.script.evaluator import script_references
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
     from fitlink.model.statements import Expression, Script, Statement
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.plan import PlanSource
 
 
-class UsedSymbols:
-    """Making this also marks the exported symbols in the graph."""
-
-    def __init__(self, inputs: Inputs, kept: Iterable[bytes]) -> None:
-        options = inputs.options
-        # The real link checks what is defined, once all of it is.
-        assign_versions(inputs.resolver, inputs.versions(), options.replace(undefined_version=True))
-        dynamic = options.position_independent or bool(inputs.libraries.named)
-        decide_exports(inputs.graph, options, inputs.listed_symbols(), dynamic)
-        self.named = [*_named_symbols(inputs), *kept]
-        # What a script or --defsym defines, whether or not an object does.
-        self.overridden = [
-            each.name
-            for each in flatten(all_statements(inputs.script))
-            if isinstance(each, Assignment) and not each.provide
-        ]
+def mark_exports(inputs: Inputs) -> None:
+    options = inputs.options
+    # The real link checks what is defined, once all of it is.
+    assign_versions(inputs.resolver, inputs.versions(), options.replace(undefined_version=True))
+    dynamic = options.position_independent or bool(inputs.libraries.named)
+    decide_exports(inputs.graph, options, inputs.listed_symbols(), dynamic)
 
 
-def _named_symbols(inputs: Inputs) -> Iterator[bytes]:
+def overridden_symbols(script: Script) -> list[bytes]:
+    """What a script or --defsym defines, whether or not an object does."""
+    statements = flatten(all_statements(script))
+    return [each.name for each in statements if isinstance(each, Assignment) and not each.provide]
+
+
+def named_symbols(inputs: Inputs) -> Iterator[bytes]:
     """What options, scripts and the plan ask for by name."""
     options, script = inputs.options, inputs.script
     yield from [options.entry or script.entry or DEFAULT_ENTRY, options.init, options.fini]

@@ -5,24 +5,34 @@ Arm's and RISC-V's ABIs share one format for a subsection, and AArch64's has ano
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import LinkError, damaged_elf, foreign_input
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Container, Iterator, Mapping
 
     from fitlink.model.files import InputFile
+
+    Known = Mapping[int, Container[int | bytes] | None]  # Each tag's values. None stands for any.
 
 FORMAT = b"A"
 WHOLE_FILE = 1
 NUMBER, TEXT, NUMBER_AND_TEXT = range(3)  # The forms of a value.
 
 
+def distinct(objects: list[InputFile]) -> list[InputFile]:
+    """The first object to have each set of attributes. Most links have only a few sets."""
+    firsts: dict[bytes, InputFile] = {}
+    for file in objects:
+        firsts.setdefault(file.attributes, file)
+    return list(firsts.values())
+
+
 def subsections(file: InputFile) -> Iterator[tuple[bytes, bytes]]:
     """The name and the contents of each."""
     if file.attributes[:1] not in (FORMAT, b""):
         message = f"its build attributes are in the unknown format {file.attributes[0]:#x}"
-        raise error("foreign-input", message, place=str(file))
+        raise foreign_input(file, message)
     for block in _blocks(file, file.attributes[1:], 0):
         name, _, contents = block[4:].partition(b"\0")
         yield name, contents
@@ -60,18 +70,23 @@ def read_pairs(
         yield tag, number if form == NUMBER else text
 
 
-def is_optional(tag: int) -> bool:
-    """Whether Arm's and RISC-V's ABIs let a tool that does not know the tag ignore it."""
-    return tag % 128 >= 64
-
-
-def describe_unknown(tag: int, value: int | bytes) -> str:
-    return f"its build attribute {tag} is {value!r}, which fitlink does not know and may not ignore"
+def check_known(
+    file: InputFile, table: dict[int, int | bytes], known: Known, *, strict: bool = True
+) -> dict[int, int | bytes]:
+    """Return the attributes that we know. Both ABIs let a tool ignore only tags 64 to 127."""
+    understood = {}
+    for tag, value in table.items():
+        values = known.get(tag, ())
+        if values is None or value in values:
+            understood[tag] = value
+        elif strict and tag % 128 < 64:
+            problem = "which fitlink does not know and may not ignore"
+            raise foreign_input(file, f"its build attribute {tag} is {value!r}, {problem}")
+    return understood
 
 
 def cut_short(file: InputFile) -> LinkError:
-    message = "damaged ELF file: its build attributes are cut short"
-    return error("damaged-input", message, place=str(file))
+    return damaged_elf(file, "its build attributes are cut short")
 
 
 def write_attributes(vendor: bytes, attributes: dict[int, int | bytes]) -> bytes:
@@ -104,6 +119,6 @@ def _number(data: Iterator[int]) -> int | None:
 
 
 def _unsigned(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _unsigned(number >> 7)
-    )
+    if number < 0x80:
+        return bytes([number])
+    return bytes([number & 0x7F | 0x80]) + _unsigned(number >> 7)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import error, foreign_input
 from fitlink.elf import constants as elf
 from fitlink.model.handles import sections_of
 
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from fitlink.model.statements import OutputSection, Segment, Statement
     from fitlink.targets.cpus import Cpu
     from fitlink.targets.relocate import Relocator, Table
+
+
+def system_folders(*names: bytes) -> tuple[bytes, ...]:
+    """GNU ld's search path: each of these folders under /usr/local, / and /usr in the sysroot."""
+    roots = (b"/usr/local", b"", b"/usr")
+    return tuple(b"=%s/%s" % (root, name) for name in names for root in roots)
 
 
 class Stub:
@@ -120,10 +126,8 @@ class Target:
     def check_flags(self) -> None:
         for file in self.graph.files:
             if unknown := file.flags & ~self.known_flags:
-                message = (
-                    f"its header has the flags {unknown:#x} (e_flags), which are not supported"
-                )
-                raise error("foreign-input", message, place=str(file))
+                problem = f"the flags {unknown:#x} (e_flags), which are not supported"
+                raise foreign_input(file, f"its header has {problem}")
 
     def has_code(self, file: InputFile) -> bool:
         """An object of data alone, such as objcopy makes, need not say what processor it is for."""

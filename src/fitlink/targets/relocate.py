@@ -98,9 +98,8 @@ class Table:
         row.type, row.subject, row.origin, row.size = number, subject, origin, size
         row.minimum, row.maximum = limits
         row.flags = flags if slices else flags | kinds.WHOLE
-        if subject in (kinds.SYMBOL, kinds.CALLEE) and not flags & (
-            kinds.RELAXABLE | kinds.PATCHED
-        ):
+        is_special = flags & (kinds.RELAXABLE | kinds.PATCHED)
+        if subject in (kinds.SYMBOL, kinds.CALLEE) and not is_special:
             row.flags |= kinds.PLAIN
         row.misalignment = alignment - 1
         row.bias = bias
@@ -109,9 +108,7 @@ class Table:
             row.slices[i] = Slice(source, width, target)
 
     def name(self, number: int) -> str:
-        return (
-            f"{self.names[None]}{self.names[number]}" if number in self.names else f"type {number}"
-        )
+        return self.names[None] + self.names[number] if number in self.names else f"type {number}"
 
     def limits(self, number: Index) -> tuple[int, int, int]:
         """The least and greatest value of a type, and what it must be a multiple of."""
@@ -200,6 +197,14 @@ class Relocator:
         self.problems.append(Problem(problem, section, offset, types, site.symbol_id, site.value))
         return 0
 
+    def plt_has_mark(self, mark: u8) -> bool:
+        """Whether the PLT leads to a function with this bit in its st_other."""
+        for i in range(self.graph.globals.count):
+            symbol = self.graph.symbols + self.graph.globals.data[i]
+            if symbol.other & mark and symbol.flags & kinds.NEEDS_PLT:
+                return True
+        return False
+
     def render(self, section: Index) -> bytes:
         """Return one section's bytes, relocated for the addresses that sections now have."""
         row = self.graph.sections + section
@@ -269,12 +274,8 @@ def _relocate_plain(
     file = relocator.graph.objects + section.file
     ids, id_count = file.symbol_ids, file.view.symbol_count
     howtos, type_count = relocator.table.rows, relocator.table.public_count
-    rows, addresses, start, size = (
-        section.relocations,
-        relocator.addresses,
-        section.address,
-        section.size,
-    )
+    rows, addresses = section.relocations, relocator.addresses
+    start, size = section.address, section.size
     while position < end:
         row = rows + position
         if row.type >= type_count or row.symbol >= id_count:
@@ -453,16 +454,12 @@ def _other_subject(relocator: Relocator, site: SiteRef) -> u64:
         return start + cython.cast(u64, slots.plt) * relocator.word_size
     if subject == kinds.PLT_NUMBER:
         return slots.plt
+    if subject in (kinds.TP_OFFSET, kinds.DTP_OFFSET) and not symbol.section:
+        return 0
     if subject == kinds.TP_OFFSET:
-        return (
-            address_of(relocator.graph, symbol) - relocator.thread_pointer if symbol.section else 0
-        )
+        return address_of(relocator.graph, symbol) - relocator.thread_pointer
     if subject == kinds.DTP_OFFSET:
-        return (
-            address_of(relocator.graph, symbol) - relocator.module_start - relocator.dtp_bias
-            if symbol.section
-            else 0
-        )
+        return address_of(relocator.graph, symbol) - relocator.module_start - relocator.dtp_bias
     if subject == kinds.TP_SLOT:
         return sections[relocator.got].address + slots.tp
     if subject == kinds.TLS_PAIR:
@@ -537,6 +534,5 @@ def tombstone(relocator: Relocator, section: SectionRef) -> i64:
         chosen = relocator.tombstone_sections.first_match(section.name, size, cython.NULL)
         if chosen:
             return sign_extend(relocator.tombstones[chosen], 8 * relocator.word_size)
-    return not compare_text(section.name, b".debug_ranges") or not compare_text(
-        section.name, b".debug_loc"
-    )
+    name = section.name
+    return not compare_text(name, b".debug_ranges") or not compare_text(name, b".debug_loc")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error, show
+from fitlink.diagnostics import LinkError, damaged_elf, error, foreign_input, show
 from fitlink.elf import constants as elf
 from fitlink.elf.archive import MAGIC, THIN_MAGIC, Archive
+from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 from fitlink.files import split_encoding
 from fitlink.model import kinds
 from fitlink.model.files import BytecodeFound, InputFile
 from fitlink.model.handles import find_symbol, global_symbol
 from fitlink.model.options import Input, Mode
 from fitlink.model.statements import Assignment, Script, flatten
-from fitlink.passes.inputs.archives import LazyArchive, is_anything_on_offer
+from fitlink.passes.inputs.archives import SLIM_MARKER, LazyArchive, is_anything_on_offer
 from fitlink.passes.inputs.effective_options import effective_options
 from fitlink.passes.inputs.loaded import Inputs
 from fitlink.passes.inputs.mapped_files import Source, bytecode_sections, prefixed, source_of
@@ -302,8 +303,8 @@ class Loader:
             if item.kind == "file" and not item.mode.binary:
                 path = self.finder.path_of(item)
                 source = self._source_for(item, path)
-                if kind := source.elf_kind():
-                    self.check_machine(InputFile(path), source, kind[1:])
+                if source.elf_kind():
+                    self.check_machine(InputFile(path), source)
                     return
 
     def _search_for(self, item: Input) -> bytes:
@@ -321,11 +322,8 @@ class Loader:
 
     def _is_compatible(self, path: bytes) -> bool:
         source = self.finder.open(path)
-        sample = (
-            self._open_archive(path, source).first_member()
-            if source.head(8) in ARCHIVE_MAGICS
-            else source
-        )
+        is_archive = source.head(8) in ARCHIVE_MAGICS
+        sample = self._open_archive(path, source).first_member() if is_archive else source
         kind = sample.elf_kind() if sample else None
         return not kind or not self.machine or kind[1:] == self.machine
 
@@ -384,25 +382,19 @@ class Loader:
 
     def _check_object(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
+        if kind is None and source.head(4) == ELF_MAGIC:
+            raise damaged_elf(file, "the file header is cut short")
         if kind is None:
-            cut_short = source.head(4) == b"\x7fELF"
-            message = (
-                "damaged ELF file: the file header is cut short"
-                if cut_short
-                else "not an ELF object, an archive or a linker script"
-            )
-            raise error("damaged-input" if cut_short else "foreign-input", message, place=str(file))
-        self.check_machine(file, source, kind[1:])
+            raise foreign_input(file, "not an ELF object, an archive or a linker script")
+        self.check_machine(file, source)
         if kind[0] != elf.ET_REL:
-            notes = ["--just-symbols takes the addresses of a linked file"]
-            raise error("foreign-input", "not a relocatable object", place=str(file), notes=notes)
+            advice = "--just-symbols takes the addresses of a linked file"
+            raise foreign_input(file, "not a relocatable object", advice)
 
     def _add_library(self, path: bytes, soname: bytes, source: Source, mode: Mode) -> None:
-        self.check_machine(InputFile(path), source, (source.elf_kind() or (0, 0, 0))[1:])
+        self.check_machine(InputFile(path), source)
         if mode.static:
-            raise error(
-                "foreign-input", "a shared library cannot be linked statically", place=show(path)
-            )
+            raise foreign_input(show(path), "a shared library cannot be linked statically")
         library = self.libraries.add(path, soname, source)
         self.library_turns += 1
         self.hooks.library(self, library, self.library_turns, mode)
@@ -420,14 +412,10 @@ class Loader:
 
     def _add_script(self, path: bytes, source: Source, mode: Mode) -> None:
         self.scripts_read += 1
-        if (
-            path in self.open_scripts
-            or len(self.open_scripts) > DEEPEST_SCRIPT
-            or self.scripts_read > MOST_SCRIPTS
-        ):
-            raise error(
-                "too-deep", "this script names itself, or scripts nest too deeply", place=show(path)
-            )
+        is_endless = len(self.open_scripts) > DEEPEST_SCRIPT or self.scripts_read > MOST_SCRIPTS
+        if is_endless or path in self.open_scripts:
+            message = "this script names itself, or scripts nest too deeply"
+            raise error("too-deep", message, place=show(path))
         self.open_scripts.append(path)
         for item in self._parse(source.head(len(source)), path, mode).inputs:
             self.add(self.finder.beside_script(path, item))
@@ -463,18 +451,19 @@ class Loader:
                     handle.define(kinds.ABSOLUTE, symbol.address)
                     handle.type, handle.size = symbol.type, symbol.size
 
-    def check_machine(self, file: InputFile, source: Source, machine: tuple[int, int]) -> None:
-        if machine == self.machine:
+    def check_machine(self, file: InputFile, source: Source) -> None:
+        kind = source.elf_kind()
+        if kind is None or (machine := kind[1:]) == self.machine:
             return
         if source.head(6)[5:] != bytes([elf.ELFDATA2LSB]):
-            raise error("foreign-input", "not a little-endian ELF file", place=str(file))
+            raise foreign_input(file, "not a little-endian ELF file")
         found = cpus.describe(*machine)
         if self.machine is not None:
             expected = cpus.describe(*self.machine)
             message = f"built for {found}, but {self.inputs.machine_chosen_by} is for {expected}"
-            raise error("foreign-input", message, place=str(file))
+            raise foreign_input(file, message)
         if machine not in cpus.CPUS:
-            raise error("foreign-input", f"fitlink cannot link for {found}", place=str(file))
+            raise foreign_input(file, f"fitlink cannot link for {found}")
         self.choose_machine(machine, str(file))
         self._add_blobs()
 
@@ -493,7 +482,7 @@ class Loader:
             self.libraries.open_indirect(self._find_needed)
         self.resolver.alias_default_versions()
         self.libraries.finish()
-        if marker := find_symbol(self.graph, b"__gnu_lto_slim"):
+        if marker := find_symbol(self.graph, SLIM_MARKER):
             raise BytecodeFound if self.inputs.awaits_bytecode else _only_bytecode(marker.file)
 
     def _find_needed(self, name: bytes, user: Library) -> tuple[bytes, Source] | None:
@@ -504,13 +493,12 @@ class Loader:
     def _resolve_backward_references(self) -> bool:
         """Give what was passed earlier another turn, where GNU ld would leave a name undefined."""
         archives_help = is_anything_on_offer(self.resolver)
-        return _search_repeatedly(
-            [
-                each
-                for each in self.given
-                if isinstance(each, Offer) or (archives_help and each.indexed)
-            ]
-        )
+        given = [
+            each
+            for each in self.given
+            if isinstance(each, Offer) or (archives_help and each.indexed)
+        ]
+        return _search_repeatedly(given)
 
     def _machine_of_archives(self) -> tuple[int, int] | None:
         samples = [archive.first_member() for archive in self.archives.values()]
@@ -520,7 +508,7 @@ class Loader:
 
 def _is_text(head: bytes) -> bool:
     """UTF-16 counts, so that the script's reader can say what is wrong with it."""
-    if head.startswith((b"\x7fELF", *BITCODE_MAGICS)):
+    if head.startswith((ELF_MAGIC, *BITCODE_MAGICS)):
         return False
     return b"\0" not in head or split_encoding(head)[0] != "utf-8"
 
@@ -535,9 +523,5 @@ def _search_repeatedly(archives: list[LazyArchive | Offer]) -> bool:
 
 def _only_bytecode(file: InputFile) -> Exception:
     notes = ["link through the gcc that compiled it, which names its plugin, and without -fno-lto"]
-    return error(
-        "no-plugin",
-        "holds only gcc's LTO bytecode, and no plugin has taken it",
-        place=str(file),
-        notes=notes,
-    )
+    message = "holds only gcc's LTO bytecode, and no plugin has taken it"
+    return error("no-plugin", message, place=str(file), notes=notes)

@@ -161,11 +161,9 @@ class Finder:
             path = root + item.name
         else:
             return item
-        return (
-            Input("file", path, item.mode)
-            if self.exists(path)
-            else Input("named", item.name, item.mode)
-        )
+        if self.exists(path):
+            return Input("file", path, item.mode)
+        return Input("named", item.name, item.mode)
 
     def path_of(self, item: Input) -> bytes:
         path = self.rooted(item.name)

@@ -5,7 +5,7 @@ Bazel gives each library this way, to save making the archive.
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error, show
+from fitlink.diagnostics import LinkError, foreign_input, show
 from fitlink.elf.archive import THIN_MAGIC, Archive, Member
 from fitlink.passes.inputs.archives import SLIM_MARKER, LazyArchive
 from fitlink.passes.inputs.mapped_files import source_of
@@ -52,5 +52,5 @@ def archive_of_objects(
 
 def _no_code(path: bytes) -> LinkError:
     message = "only objects with machine code can follow --start-lib"
-    notes = ["for LTO bytecode, make an archive with gcc-ar or llvm-ar, or use -ffat-lto-objects"]
-    return error("foreign-input", message, place=show(path), notes=notes)
+    advice = "for LTO bytecode, make an archive with gcc-ar or llvm-ar, or use -ffat-lto-objects"
+    return foreign_input(show(path), message, advice)

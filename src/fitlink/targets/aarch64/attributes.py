@@ -6,8 +6,8 @@ reads only properties, so attributes are translated to those, and are not output
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error, show
-from fitlink.targets.attributes import NUMBER, cut_short, read_pairs, subsections
+from fitlink.diagnostics import LinkError, foreign_input, show
+from fitlink.targets.attributes import NUMBER, cut_short, distinct, read_pairs, subsections
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,11 +25,9 @@ UNSIGNED = ((1, 0), (2, 0), (2, 1))
 
 def merge_features(objects: list[InputFile]) -> int:
     """Add each object's attributes to its properties, and return the features that all have."""
-    stated: dict[bytes, int | None] = {}
+    stated = {file.attributes: _read_features(file) for file in distinct(objects)}
     common = -1
     for file in objects:
-        if file.attributes not in stated:
-            stated[file.attributes] = _read_features(file)
         bits, noted = stated[file.attributes], file.features.get(FEATURES)
         if bits is not None and bits != noted:
             if noted is not None:
@@ -59,4 +57,4 @@ def _read_features(file: InputFile) -> int | None:
 
 
 def _refusal(file: InputFile, problem: str) -> LinkError:
-    return error("foreign-input", f"its build attributes {problem}", place=str(file))
+    return foreign_input(file, f"its build attributes {problem}")

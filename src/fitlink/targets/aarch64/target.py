@@ -12,7 +12,7 @@ exec), and the others become NOP. So no instruction needs to know of its neighbo
 
 import cython
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SectionRef
+from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import read32, write32
 from cython.cimports.fitlink.native.types import Bytes, Index, u32
@@ -23,7 +23,7 @@ from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
 from fitlink.targets.aarch64.attributes import FEATURES, merge_features
 from fitlink.targets.aarch64.errata import fix_errata
-from fitlink.targets.base import BranchSite, Stub, Target
+from fitlink.targets.base import BranchSite, Stub, Target, system_folders
 from fitlink.targets.cpus import AArch64Cpu
 from fitlink.targets.relocate import ANY, either, signed, unsigned
 
@@ -62,9 +62,8 @@ LDR = cython.declare(u32, 0xF940_0000)
 KEEPS = cython.declare(u32, 1 << 29)  # The bit that makes a move MOVK,
 ZEROES = cython.declare(u32, 1 << 30)  # and the one that makes it MOVZ rather than MOVN.
 REGISTER = cython.declare(u32, 31)
-VARIANT_PCS = cython.declare(u32, 0x80)  # In st_other: its callers expect more registers kept.
 
-BTI, PAC = 1, 2
+BTI = 1
 DT_BTI_PLT, DT_PAC_PLT, DT_VARIANT_PCS = 0x70000001, 0x70000003, 0x70000005
 # What `br x16` may land on: bti c, bti j, bti jc, paciasp and pacibsp.
 LANDING_PADS = (0xD503_245F, 0xD503_249F, 0xD503_24DF, 0xD503_233F, 0xD503_237F)
@@ -216,7 +215,7 @@ def _add_thread_local(rows: _Rows) -> None:
 
 
 def _add_own(rows: _Rows) -> None:
-    add, zero, page, patched = rows.table.add, kinds.FROM_ZERO, kinds.FROM_PAGE, kinds.PATCHED
+    zero, page, patched = kinds.FROM_ZERO, kinds.FROM_PAGE, kinds.PATCHED
     for number, name, subject, origin, field in [
         (SLOT_PAGE, "ADR_PREL_PG_HI21", kinds.PLT_SLOT, page, PAGE),
         (SLOT_LOAD, "LDST64_ABS_LO12_NC", kinds.PLT_SLOT, zero, _low_12(3)),
@@ -229,7 +228,7 @@ def _add_own(rows: _Rows) -> None:
         (TO_LDR, "TLSIE_LD64_GOTTPREL_LO12_NC", kinds.TP_SLOT, zero, _low_12(3)),
     ]:
         rows.add(number, name, subject, origin, field, patched if number > TO_NOP else 0)
-    add(TO_NOP, "NONE", kinds.NOTHING, zero, 4, flags=patched)
+    rows.table.add(TO_NOP, "NONE", kinds.NOTHING, zero, 4, flags=patched)
 
 
 @cython.final
@@ -350,8 +349,7 @@ class AArch64(Target):
 
     page_size = 0x10000
     library_paths = (
-        *(b"=%s/lib/aarch64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
-        *(b"=%s/lib" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
+        *system_folders(b"lib/aarch64-linux-gnu", b"lib"),
         b"=/usr/aarch64-linux-gnu/lib",
     )
     interpreter = b"/lib/ld-linux-aarch64.so.1"
@@ -389,14 +387,10 @@ class AArch64(Target):
         report = self.options.bti_report or ("warning" if forced else "none")
         features = merge_features(objects) if objects else 0
         if report != "none" and not features & BTI:
+            message = "its code is not marked as ready for branch target identification"
+            notes = ["recompile with -mbranch-protection=standard"]
             self.diagnostics += [
-                Diagnostic(
-                    "no-bti",
-                    "its code is not marked as ready for branch target identification",
-                    place=str(file),
-                    notes=["recompile with -mbranch-protection=standard"],
-                    severity=report,
-                )
+                Diagnostic("no-bti", message, place=str(file), notes=notes, severity=report)
                 for file in objects
                 if not file.features.get(FEATURES, 0) & BTI
             ]
@@ -440,15 +434,7 @@ class AArch64(Target):
         wanted = {
             DT_BTI_PLT: self.guarded,
             DT_PAC_PLT: self.signed_slots,
-            DT_VARIANT_PCS: _calls_variant(self.graph),
+            # The lazy resolver would clobber such a function's arguments.
+            DT_VARIANT_PCS: self.relocator.plt_has_mark(self.cpu.symbol_marks),
         }
         return [(tag, 0) for tag, is_wanted in wanted.items() if is_wanted]
-
-
-def _calls_variant(graph: Graph) -> bool:
-    """The lazy resolver would clobber such a function's arguments, so the loader must be told."""
-    for i in range(graph.globals.count):
-        symbol = graph.symbols + graph.globals.data[i]
-        if symbol.other & VARIANT_PCS and symbol.flags & kinds.NEEDS_PLT:
-            return True
-    return False

@@ -9,7 +9,7 @@ Code and data have separate memories, which a host fills before it starts the co
 
 from __future__ import annotations
 
-from fitlink.diagnostics import Diagnostic, error, show
+from fitlink.diagnostics import Diagnostic, foreign_input, show
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
@@ -78,12 +78,11 @@ def generation_of(files: Iterable[InputFile]) -> str:
     found = [(GENERATIONS.get(mark, f"generation {mark}"), file) for mark, file in marked.items()]
     name, place = (found[0][0], str(found[0][1])) if found else ("aie1", "")
     if len(found) > 1:
-        message = f"built for {found[1][0]}, but {place} is for {name}"
-        raise error("foreign-input", message, place=str(found[1][1]))
+        raise foreign_input(found[1][1], f"built for {found[1][0]}, but {place} is for {name}")
     if name not in BUNDLES:
-        notes = ["for another linker, `fitlink place` writes a script or a BCF file"]
+        advice = "for another linker, `fitlink place` writes a script or a BCF file"
         message = f"fitlink links for {' and '.join(BUNDLES)}, and not for {name}"
-        raise error("foreign-input", message, place=place, notes=notes)
+        raise foreign_input(place, message, advice)
     return name
 
 
@@ -116,7 +115,7 @@ class Aie(Target):
             sections = sections_of(self.graph, file)
             if self.has_code(file) or any(each.relocations for each in sections):
                 message = f"built for aie1 or for no generation, but {first} is for {self.preset}"
-                raise error("foreign-input", message, place=str(file))
+                raise foreign_input(file, message)
 
     def adjust(self, outputs: list[OutputSection]) -> bool:
         self.diagnostics = list(self._outside_banks(outputs)) if self.options.check_sections else []

@@ -10,7 +10,7 @@ There is no PLT and no thread-local data.
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import LinkError, foreign_input
 from fitlink.model import kinds
 from fitlink.model.files import Library
 from fitlink.targets.base import Target
@@ -93,8 +93,7 @@ class Amdgpu(Target):
         self.os_abi, self.flags = first.identity[OS_ABI], first.flags
         runtime, version = self.os_abi
         if runtime not in RUNTIMES or version > (LATEST_VERSION if runtime == HSA else 0):
-            message = f"built for {_runtime(first)}, which is not supported"
-            raise error("foreign-input", message, place=str(first))
+            raise foreign_input(first, f"built for {_runtime(first)}, which is not supported")
         libraries = [each for each in self.graph.files if isinstance(each, Library) and each.needed]
         _require_agreement(libraries, first, PROCESSOR, 0)
         for file in compiled:
@@ -120,12 +119,8 @@ def _require_agreement(
 
 
 def _conflict(file: InputFile, found: str, other: InputFile, expected: str) -> LinkError:
-    return error(
-        "foreign-input",
-        f"built for {found}, but {other} is for {expected}",
-        place=str(file),
-        notes=["link a code object for each, and join them with `fitlink fatbin create`"],
-    )
+    advice = "link a code object for each, and join them with `fitlink fatbin create`"
+    return foreign_input(file, f"built for {found}, but {other} is for {expected}", advice)
 
 
 def _has_settings(file: InputFile) -> bool:

@@ -6,21 +6,13 @@ demand, and keeps a promise only if all inputs do. A tag that an object leaves o
 
 from __future__ import annotations
 
-from fitlink.diagnostics import Diagnostic, LinkError, error, show
+from fitlink.diagnostics import Diagnostic, LinkError, foreign_input, show
 from fitlink.elf import constants as elf
 from fitlink.model.handles import SymbolHandle, sections_of, symbols_of
 from fitlink.targets import attributes
-from fitlink.targets.attributes import (
-    describe_unknown,
-    is_optional,
-    read_attributes,
-    write_attributes,
-)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container
-
     from fitlink.model.files import InputFile
     from fitlink.targets.base import Target
 
@@ -31,8 +23,8 @@ COMPATIBILITY, HALF_FORMAT, CONFORMANCE = 32, 38, 67
 PLATFORM, WMMX_ARGUMENTS, ALSO_COMPATIBLE = 13, 29, 65
 GOALS = (30, 31)
 
-# Every tag that the ABI defines, with its values. None stands for any text.
-KNOWN: dict[int, Container[int | bytes] | None] = {
+# Every tag that the ABI defines, with its values.
+KNOWN: attributes.Known = {
     **dict.fromkeys((RAW_NAME, NAME, ALSO_COMPATIBLE, CONFORMANCE)),
     **dict.fromkeys((ARM_ISA, 19, 21, 22, 34, 42, 46, 66, 74, 76), range(2)),
     **dict.fromkeys(
@@ -106,17 +98,13 @@ class Attributes:
     """What the objects of a link ask of the core, together."""
 
     def __init__(self, target: Target, objects: list[InputFile]) -> None:
-        self.graph, self.options, self.diagnostics = (
-            target.graph,
-            target.options,
-            target.diagnostics,
-        )
-        firsts = {file.attributes: file for file in reversed(objects)}
-        distinct = [firsts[text] for text in dict.fromkeys(each.attributes for each in objects)]
-        read = {file: self._read(file) for file in distinct}
+        self.graph, self.options = target.graph, target.options
+        self.diagnostics = target.diagnostics
+        read = {file: self._read(file) for file in attributes.distinct(objects)}
         self.inputs = {file: tags for file, tags in read.items() if tags}
+        by_text = {file.attributes: tags for file, tags in read.items()}
         for file in objects:
-            stated = read[firsts[file.attributes]]
+            stated = by_text[file.attributes]
             if (stated.get(ARM_ISA) or not stated) and not self._is_trivial(objects):
                 self._refuse_arm_code(file)
             if stated.get(ARM_ISA):
@@ -135,18 +123,11 @@ class Attributes:
 
     def to_bytes(self) -> bytes:
         """The version of the ABI that the attributes conform to has to come first."""
-        return write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
+        return attributes.write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
 
     def _read(self, file: InputFile) -> dict[int, int | bytes]:
-        """The attributes that we know. Any other is an error, unless its tag is optional."""
-        known = {}
-        for tag, value in read_attributes(file, VENDOR, _form_of).items():
-            values = KNOWN.get(tag, ())
-            if values is None or value in values:
-                known[tag] = value
-            elif not is_optional(tag) and self.options.warn_mismatch:
-                raise error("foreign-input", describe_unknown(tag, value), place=str(file))
-        return known
+        table = attributes.read_attributes(file, VENDOR, _form_of)
+        return attributes.check_known(file, table, KNOWN, strict=self.options.warn_mismatch)
 
     def _is_trivial(self, objects: list[InputFile]) -> bool:
         """One object whose code needs no change, as when Zephyr tries gcc without -mcpu."""
@@ -179,9 +160,8 @@ class Attributes:
         inputs = list(self.inputs.values())
         if tag in (RAW_NAME, NAME):
             core = self._merge(ARCHITECTURE)
-            return next(
-                (each.get(tag, b"") for each in inputs if each.get(ARCHITECTURE) == core), 0
-            )
+            names = (each.get(tag, b"") for each in inputs if each.get(ARCHITECTURE) == core)
+            return next(names, 0)
         if tag in GOALS:
             return inputs[0].get(tag, 0)
         if tag in CHOICES:
@@ -220,12 +200,9 @@ class Attributes:
 
 
 def _arm_code_error(symbol: SymbolHandle, file: InputFile) -> LinkError:
-    return error(
-        "foreign-input",
-        f"{show(symbol.name) or 'a label'} is A32 code, and fitlink links only Thumb, for Cortex-M",
-        place=str(file),
-        notes=["give the compiler -mcpu=cortex-m..., when linking as well"],
-    )
+    name = show(symbol.name) or "a label"
+    message = f"{name} is A32 code, and fitlink links only Thumb, for Cortex-M"
+    return foreign_input(file, message, "give the compiler -mcpu=cortex-m..., when linking as well")
 
 
 def _form_of(tag: int) -> int:

@@ -100,13 +100,13 @@ class Gateways:
             return False
         home = outputs[self.section.output - 1] if self.section.live else None
         if home is None or (home.orphan and home.start is None):
+            name = show(SECTION_NAME)
+            advice = (
+                "place them in non-secure callable memory, with a rule in the script or with"
+                f" --section-start={name}=ADDRESS"
+            )
             raise error(
-                "secure-gateway",
-                f"the secure gateways, {show(SECTION_NAME)}, have no address",
-                notes=[
-                    "place them in non-secure callable memory, with a rule in the script or with"
-                    f" --section-start={show(SECTION_NAME)}=ADDRESS"
-                ],
+                "secure-gateway", f"the secure gateways, {name}, have no address", notes=[advice]
             )
         if self.section.address % GRANULE:  # SUBALIGN overrides a section's own alignment (13).
             raise error(
@@ -176,14 +176,12 @@ class Gateways:
                 notes = [f"{show(SECTION_NAME)} now starts at {self.section.address:#x}"]
                 found.append(Diagnostic("secure-gateway", message, place=place, notes=notes))
         if self.published and not self.options.out_implib:
-            found += [
-                warning(
-                    "secure-gateway",
-                    f"the entry function {show(name)} is new, but there is no --out-implib",
-                )
-                for name in self.exported
-                if name not in self.published
-            ]
+            for name in self.exported:
+                if name not in self.published:
+                    message = (
+                        f"the entry function {show(name)} is new, but there is no --out-implib"
+                    )
+                    found.append(warning("secure-gateway", message))
         return found
 
     def finish(self) -> dict[bytes, bytes]:

@@ -25,7 +25,7 @@ from cython.cimports.fitlink.targets.relocate import (
     retype,
 )
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import foreign_input
 from fitlink.model.files import InputFile
 from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection, Segment
@@ -326,7 +326,7 @@ class Arm(Target):
         else:
             return
         if self.has_code(file):
-            raise error("foreign-input", f"its code is built for {found}", place=str(file))
+            raise foreign_input(file, f"its code is built for {found}")
 
     def thunk(self, site: BranchSite) -> Stub | None:
         """The smallest veneer that the core can run."""

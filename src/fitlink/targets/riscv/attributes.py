@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error, show
+from fitlink.diagnostics import LinkError, damaged_elf, foreign_input, show
 from fitlink.model.files import Library
-from fitlink.targets.attributes import NUMBER, TEXT, describe_unknown, is_optional, read_attributes
+from fitlink.targets.attributes import NUMBER, TEXT, check_known, distinct, read_attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Iterator
+    from collections.abc import Iterator
 
     from fitlink.model.files import InputFile
+    from fitlink.targets.attributes import Known
     from fitlink.targets.base import Target
 
 VENDOR = b"riscv"
@@ -22,8 +23,8 @@ CALLING_CONVENTION = FLOAT_ABI | EMBEDDED
 # Tags
 STACK_ALIGNMENT, ARCHITECTURE, UNALIGNED_ACCESS, ATOMIC_ABI, USE_OF_X3 = 4, 5, 6, 14, 16
 PRIVILEGED_VERSION = (8, 10, 12)
-# Every tag that the ABI defines, with its values. None stands for any.
-KNOWN: dict[int, Container[int | bytes] | None] = {
+# Every tag that the ABI defines, with its values.
+KNOWN: Known = {
     **dict.fromkeys((STACK_ALIGNMENT, ARCHITECTURE, *PRIVILEGED_VERSION)),
     UNALIGNED_ACCESS: range(2),
     ATOMIC_ABI: range(4),
@@ -79,17 +80,12 @@ def abi_name(flags: int, word_size: int) -> str:
 
 
 def _conflict(file: InputFile, found: str, other: InputFile, expected: str, fix: str) -> LinkError:
-    return error(
-        "foreign-input",
-        f"built with {found}, but {other} has {expected}",
-        place=str(file),
-        notes=[f"compile both with the same {fix}"],
-    )
+    message = f"built with {found}, but {other} has {expected}"
+    return foreign_input(file, message, f"compile both with the same {fix}")
 
 
 def merge_attributes(objects: list[InputFile], word_size: int) -> dict[int, int | bytes]:
-    distinct = {file.attributes: file for file in reversed(objects)}.values()
-    tables = [(file, _read(file)) for file in sorted(distinct, key=lambda file: file.number)]
+    tables = [(file, _read(file)) for file in distinct(objects)]
     merged: dict[int, int | bytes] = {}
     for tag in sorted({tag for _, table in tables for tag in table}):
         values = [(file, table[tag]) for file, table in tables if table.get(tag)]
@@ -108,11 +104,7 @@ def merge_attributes(objects: list[InputFile], word_size: int) -> dict[int, int 
 
 def _read(file: InputFile) -> dict[int, int | bytes]:
     table = read_attributes(file, VENDOR, lambda tag: TEXT if tag % 2 else NUMBER)
-    for tag, value in table.items():
-        values = KNOWN.get(tag, ())
-        if values is not None and value not in values and not is_optional(tag):
-            raise error("foreign-input", describe_unknown(tag, value), place=str(file))
-    return {tag: value for tag, value in table.items() if tag in KNOWN}
+    return check_known(file, table, KNOWN)
 
 
 def _agree(tag: int, values: list[tuple[InputFile, int | bytes]]) -> int | bytes:
@@ -134,11 +126,11 @@ def _merge_architectures(values: list[tuple[InputFile, int | bytes]], base: str)
     for file, value in values:
         text = show(value).lower() if isinstance(value, bytes) else ""
         if text[:4] not in ("rv32", "rv64") or not text.replace("_", "").isalnum():
-            message = f"damaged ELF file: {text[:80]!r} is not a RISC-V architecture"
-            raise error("damaged-input", message, place=str(file))
+            raise damaged_elf(file, f"{text[:80]!r} is not a RISC-V architecture")
         if text[:4] != base:
-            message = f"its code is for {text[:4]}, but its ELF class is that of {base}"
-            raise error("foreign-input", message, place=str(file))
+            raise foreign_input(
+                file, f"its code is for {text[:4]}, but its ELF class is that of {base}"
+            )
         for name, version in _extensions(text[4:]):
             users.setdefault(name, file)
             versions[name] = max(version, versions.get(name, version))
@@ -162,11 +154,8 @@ def _refuse_conflicts(users: dict[str, InputFile]) -> None:
 
     for left, right in CONFLICTS:
         if (one := used(left)) and (other := used(right)):
-            raise error(
-                "foreign-input",
-                f"no core has both of the extensions {one} and {other}",
-                notes=["compile all objects with the same -march"],
-            )
+            message = f"no core has both of the extensions {one} and {other}"
+            raise foreign_input("", message, "compile all objects with the same -march")
 
 
 def _extensions(text: str) -> Iterator[tuple[str, tuple[int, int]]]:

@@ -19,7 +19,6 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
-    Graph,
     PiecesRef,
     SectionRef,
     SymbolRef,
@@ -64,7 +63,6 @@ CJ_TYPE = (
 CI_TYPE = ((12, 5, 2), (17, 1, 12))
 ROUNDING = 0x800  # Added before the high part is taken.
 LONGEST_ULEB128 = cython.declare(u64, 16)
-VARIANT_CC = cython.declare(u8, 0x80)  # In st_other.
 
 
 def make_table(word_size: int) -> Table:
@@ -236,15 +234,6 @@ class RiscvRelocator(Relocator):
         if site.section.pieces:
             row.offset = _input_offset(site.section.pieces, row.offset)
         return Relocator.report(self, cython.address(original), problem)
-
-
-def needs_eager_binding(graph: Graph) -> bool:
-    """Whether the PLT leads to a function whose registers lazy binding would not preserve."""
-    for i in range(graph.globals.count):
-        symbol = graph.symbols + graph.globals.data[i]
-        if symbol.other & VARIANT_CC and symbol.flags & kinds.NEEDS_PLT:
-            return True
-    return False
 
 
 def find_high_part(relocator: Relocator, section: SectionRef, low: RelaRef) -> i64:

@@ -14,7 +14,7 @@ from fitlink.model.files import Library
 from fitlink.model.handles import find_symbol
 from fitlink.model.statements import DOT, Segment
 from fitlink.targets.attributes import write_attributes
-from fitlink.targets.base import Target
+from fitlink.targets.base import Target, system_folders
 from fitlink.targets.cpus import Riscv32Cpu, Riscv64Cpu, RiscvCpu
 from fitlink.targets.riscv.attributes import (
     CALLING_CONVENTION,
@@ -33,7 +33,6 @@ from fitlink.targets.riscv.relocations import (
     make_plt,
     make_registration,
     make_table,
-    needs_eager_binding,
 )
 
 TYPE_CHECKING = False
@@ -120,9 +119,8 @@ class Riscv(Target):
         if unknown := features & ~(LANDING_PADS | SHADOW_STACK):
             message = f"the inputs' unknown features {unknown:#x} are left out of the property note"
             self.diagnostics.append(warning("unknown-property", message))
-        may_have_plt = not (
-            self.options.bare_metal or self.options.relocatable
-        )  # It has no landing pads.
+        # The PLT has no landing pads.
+        may_have_plt = not (self.options.bare_metal or self.options.relocatable)
         return features & (SHADOW_STACK if may_have_plt else LANDING_PADS | SHADOW_STACK)
 
     def layout_extras(self) -> dict[str, list[Statement]]:
@@ -168,7 +166,10 @@ class Riscv(Target):
         return [Segment(PT_RISCV_ATTRIBUTES, found[:1])] if found else []
 
     def dynamic_tags(self) -> list[tuple[int, int]]:
-        return [(DT_RISCV_VARIANT_CC, 0)] if needs_eager_binding(self.graph) else []
+        """Lazy binding would not preserve the registers of a function that is marked."""
+        return (
+            [(DT_RISCV_VARIANT_CC, 0)] if self.relocator.plt_has_mark(self.cpu.symbol_marks) else []
+        )
 
 
 class Riscv32(Riscv):
@@ -176,7 +177,7 @@ class Riscv32(Riscv):
     relocations = make_table(cpu.word_size)
     load_types = _load_types(cpu)
     registration = make_registration(cpu.word_size)
-    library_paths = (b"=/usr/local/lib", b"=/lib", b"=/usr/lib")
+    library_paths = system_folders(b"lib")
 
 
 class Riscv64(Riscv):
@@ -185,7 +186,7 @@ class Riscv64(Riscv):
     load_types = _load_types(cpu)
     registration = make_registration(cpu.word_size)
     library_paths = (
-        *(b"=%s/lib/riscv64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
+        *system_folders(b"lib/riscv64-linux-gnu"),
         *(b"=/lib64/lp64d", b"=/usr/lib64/lp64d", b"=/lib64", b"=/usr/lib64"),
         *Riscv32.library_paths,
     )

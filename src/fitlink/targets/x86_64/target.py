@@ -19,7 +19,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, 
 
 from fitlink.diagnostics import Diagnostic
 from fitlink.model.files import InputFile
-from fitlink.targets.base import Stub, Target
+from fitlink.targets.base import Stub, Target, system_folders
 from fitlink.targets.cpus import X86_64Cpu
 from fitlink.targets.relocate import either, signed, unsigned
 
@@ -139,11 +139,8 @@ class X86Relocator(Relocator):
     def takes_own_address(self, section: SectionRef) -> cython.bint:
         for end in range(6, section.size + 1):
             code = section.data + end - 6
-            if (
-                code[0] == LEA
-                and code[1] & 0xC7 == 5
-                and read32(code + 2) == cython.cast(u32, -end)
-            ):
+            is_lea: cython.bint = code[0] == LEA and code[1] & 0xC7 == 5
+            if is_lea and read32(code + 2) == cython.cast(u32, -end):
                 return True
         return False
 
@@ -305,17 +302,7 @@ class X86_64(Target):
     stack_needs_note = True
     code_fill = NOP
     reach = 1 << 31
-    library_paths = (
-        *(b"=%s/lib/x86_64-linux-gnu" % prefix for prefix in (b"/usr/local", b"", b"/usr")),
-        *(
-            b"=/usr/local/lib64",
-            b"=/lib64",
-            b"=/usr/lib64",
-            b"=/usr/local/lib",
-            b"=/lib",
-            b"=/usr/lib",
-        ),
-    )
+    library_paths = system_folders(b"lib/x86_64-linux-gnu", b"lib64", b"lib")
     interpreter = b"/lib64/ld-linux-x86-64.so.2"
     load_types = {
         kinds.DYN_SYMBOL: cpu.pointer_type,
