@@ -14,20 +14,16 @@ Such a call may need bytecode that has just been optimised away: `puts` needs th
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fitlink.lto.final_load import Compiled, FinalLoad
 from fitlink.lto.plugins import Plugins
 from fitlink.lto.resolutions import Resolutions
 from fitlink.lto.symbol_load import SymbolLoad
 from fitlink.lto.units import choose_units
 from fitlink.lto.used_symbols import mark_exports, named_symbols, overridden_symbols
+from fitlink.model.outcome import Outcome
 from fitlink.passes.inputs.load import load_inputs
-
-if TYPE_CHECKING:
-    from fitlink.model.outcome import Outcome
-    from fitlink.passes.inputs.loaded import Inputs
-    from fitlink.passes.inputs.search_paths import Finder
+from fitlink.passes.inputs.loaded import Inputs
+from fitlink.passes.inputs.search_paths import Finder
 
 
 def optimise(finder: Finder, outcome: Outcome) -> Inputs:

@@ -6,30 +6,22 @@ constructors, even if the call that pulled it in was optimised away.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from fitlink.lto.file_rules import compiled_file
-from fitlink.lto.resolutions import WEAK_UNDEFINED, settled_names
+from fitlink.lto.plugins import Product, Unit
+from fitlink.lto.resolutions import WEAK_UNDEFINED, Resolutions, settled_names
+from fitlink.lto.symbol_load import SymbolLoad
 from fitlink.model import kinds
-from fitlink.model.files import InputFile
+from fitlink.model.files import InputFile, Library
 from fitlink.model.graph import Graph
 from fitlink.model.handles import SymbolHandle, find_symbol, global_symbol
-from fitlink.model.options import Input
+from fitlink.model.options import Input, Mode
+from fitlink.passes.inputs.archives import LazyArchive
 from fitlink.passes.inputs.load import ARCHIVE_MAGICS, Loader, LoadHooks
-from fitlink.passes.inputs.mapped_files import source_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from fitlink.lto.plugins import Product, Unit
-    from fitlink.lto.resolutions import Resolutions
-    from fitlink.lto.symbol_load import SymbolLoad
-    from fitlink.model.files import Library
-    from fitlink.model.options import Mode
-    from fitlink.passes.inputs.archives import LazyArchive
-    from fitlink.passes.inputs.loaded import Inputs
-    from fitlink.passes.inputs.mapped_files import Source
+from fitlink.passes.inputs.loaded import Inputs
+from fitlink.passes.inputs.mapped_files import Source, source_of
 
 
 class Compiled:

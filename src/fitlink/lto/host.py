@@ -125,9 +125,8 @@ class Host:
 
     def call(self, hook: int, *pointers: object) -> None:
         if hook in self.hooks:
-            self.check(
-                ctypes.CFUNCTYPE(c_int, *[c_void_p] * len(pointers))(self.hooks[hook])(*pointers)
-            )
+            function = ctypes.CFUNCTYPE(c_int, *[c_void_p] * len(pointers))(self.hooks[hook])
+            self.check(function(*pointers))
 
     def check(self, status: int) -> None:
         if status != OK or self.failed:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fitlink.diagnostics import error
 from fitlink.lto import resolutions
 from fitlink.lto.file_rules import placed_by_name
 from fitlink.lto.plugins import Unit
+from fitlink.lto.symbol_load import SymbolLoad
 from fitlink.lto.used_symbols import all_statements
+from fitlink.model.files import InputFile
+from fitlink.model.graph import Graph
 from fitlink.model.handles import find_symbol
-
-if TYPE_CHECKING:
-    from fitlink.lto.symbol_load import SymbolLoad
-    from fitlink.model.files import InputFile
-    from fitlink.model.graph import Graph
-    from fitlink.passes.inputs.loaded import Inputs
+from fitlink.passes.inputs.loaded import Inputs
 
 
 def choose_units(load: SymbolLoad, inputs: Inputs, overridden: list[bytes]) -> list[Unit]:

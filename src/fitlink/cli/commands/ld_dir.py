@@ -33,9 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise failure("write", folder, cause) from None
     for path in stale:
         if path.exists() and b"from fitlink." not in path.read_bytes():
-            raise error(
-                "cannot-write", "is another program, and will not be replaced", place=str(path)
-            )
+            message = "is another program, and will not be replaced"
+            raise error("cannot-write", message, place=str(path))
     for path in stale:
         Outputs().write(path, text, executable=True)
     print(folder.absolute())
@@ -45,11 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 def launcher() -> bytes:
     """A script that starts Python without `site`, and so needs the import path spelled out."""
     package_parent = str(Path(fitlink.__file__).parent.parent)
-    folders = [
-        os.path.abspath(folder)
-        for folder in [package_parent, *sys.path[1:]]
-        if os.path.isdir(folder)
-    ]
+    folders = map(os.path.abspath, filter(os.path.isdir, [package_parent, *sys.path[1:]]))
     python = os.fsencode(sys.executable)
     first = b"#!%s -IS" % python
     if len(first) > LONGEST_SHEBANG or len(python.split()) > 1:

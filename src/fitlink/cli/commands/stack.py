@@ -14,13 +14,8 @@ import json
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", metavar="FILE", nargs="+", help="a linked ELF file, or objects and archives")
-    add(
-        "--entry",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="also bound this function, such as a task; may be repeated",
-    )
+    purpose = "also bound this function, such as a task; may be repeated"
+    add("--entry", action="append", default=[], metavar="NAME", help=purpose)
     add("--plan", help="facts that the code cannot show")
     add("-T", "--script", help="the linker script for the objects")
     add("--json", action="store_true", help="print JSON")

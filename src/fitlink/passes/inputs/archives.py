@@ -180,9 +180,8 @@ class LazyArchive:
         return 0
 
     def is_only_bytecode(self, member: Member) -> bool:
-        return not self.contents(member).elf_kind() or SLIM_MARKER in self.definitions(
-            member, False
-        )
+        is_elf = self.contents(member).elf_kind()
+        return not is_elf or SLIM_MARKER in self.definitions(member, False)
 
     def request_read_ahead(self) -> None:
         if self.archive.index is not None:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from fitlink import targets
 from fitlink.diagnostics import error
+from fitlink.model.graph import Graph
+from fitlink.model.options import Options
+from fitlink.model.statements import Script
 from fitlink.targets.cpus import CPUS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
-    from fitlink.model.options import Options
-    from fitlink.model.statements import Script
 
 
 def effective_options(

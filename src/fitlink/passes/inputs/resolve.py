@@ -178,9 +178,8 @@ class Resolver:
         row = self.graph.symbols + symbol
         if row.state == kinds.UNSEEN:
             row.state = kinds.UNDEFINED
-        if row.state <= kinds.IMPORTED and flags & ~row.flags & (
-            kinds.REQUIRED | kinds.LIBRARY_REQUIRES
-        ):
+        demands: u32 = flags & (kinds.REQUIRED | kinds.LIBRARY_REQUIRES)
+        if row.state <= kinds.IMPORTED and demands & ~row.flags:
             push_index(self.graph.arena, cython.address(self.wanted), symbol)
             if row.state == kinds.UNDEFINED and not row.flags & kinds.REQUIRED:
                 row.file = file
@@ -223,10 +222,8 @@ class Resolver:
         row = self.graph.symbols + symbol
         other = self.graph.objects[row.file].view.symbols + row.index
         entry = self.graph.objects[file].view.symbols + index
-        same_place = (file == row.file or entry.section == elf.SHN_ABS) and (
-            entry.section,
-            entry.value,
-        ) == (other.section, other.value)
+        is_comparable = file == row.file or entry.section == elf.SHN_ABS
+        same_place = is_comparable and entry.section == other.section and entry.value == other.value
         if same_place and (file, index) in self.default_versions:
             row.index = index  # `.symver name, name@@VERSION` leaves both names in the file.
         if same_place or row.binding == entry.info >> 4 == elf.STB_GNU_UNIQUE:
@@ -250,17 +247,15 @@ class Resolver:
                 row.section = row.value = row.size = 0
         for file in range(len(graph.files)):
             source: ObjectRef = graph.objects + file
-            for i in range(
-                source.view.first_global, source.view.symbol_count if source.relocatable else 0
-            ):
+            if not source.relocatable:
+                continue
+            for i in range(source.view.first_global, source.view.symbol_count):
                 entry = source.view.symbols + i
                 symbol = source.symbol_ids[i]
                 if not graph.symbols[symbol].flags & kinds.MULTIPLY_DEFINED or not entry.section:
                     continue
-                if (
-                    _is_common(entry, self.large_common)
-                    or defining_section(source, i) != kinds.DISCARDED
-                ):
+                is_common: cython.bint = _is_common(entry, self.large_common)
+                if is_common or defining_section(source, i) != kinds.DISCARDED:
                     self.define(symbol, file, i, True)
                 elif entry.info >> 4 != elf.STB_WEAK:
                     graph.symbols[symbol].flags |= kinds.REQUIRED
@@ -270,26 +265,24 @@ class Resolver:
         """Make every object's references to some symbols refer to others."""
         graph = self.graph
         for old, new in replacements.items():
-            graph.symbols[new].flags |= graph.symbols[old].flags & (
-                kinds.REFERENCED | kinds.REQUIRED
-            )
+            uses = graph.symbols[old].flags & (kinds.REFERENCED | kinds.REQUIRED)
+            graph.symbols[new].flags |= uses
             graph.symbols[old].state = kinds.UNSEEN
             graph.symbols[old].flags = 0
         for file in range(len(graph.files) if replacements else 0):
             source: ObjectRef = graph.objects + file
-            for i in range(
-                source.view.first_global, source.view.symbol_count if source.relocatable else 0
-            ):
+            if not source.relocatable:
+                continue
+            for i in range(source.view.first_global, source.view.symbol_count):
                 if graph.symbols[source.symbol_ids[i]].state == kinds.UNSEEN:
                     source.symbol_ids[i] = replacements[source.symbol_ids[i]]
 
     def alias_default_versions(self) -> None:
         """A reference to name@VERSION is satisfied by a definition of name@@VERSION."""
         replacements = {}
+        symbol: Index
         for symbol in self.versioned:
-            name, _, version = name_of(self.graph.symbols + cython.cast(Index, symbol)).partition(
-                b"@"
-            )
+            name, _, version = name_of(self.graph.symbols + symbol).partition(b"@")
             plain = self.graph.lookup(name)
             row = self.graph.symbols + plain
             undefined = self.graph.symbols[symbol].state == kinds.UNDEFINED

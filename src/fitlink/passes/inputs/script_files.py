@@ -10,11 +10,8 @@ import os
 
 from fitlink.diagnostics import Diagnostic, LinkError, show
 from fitlink.model.options import Input
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.model.statements import Rule
-    from fitlink.passes.inputs.search_paths import Finder
+from fitlink.model.statements import Rule
+from fitlink.passes.inputs.search_paths import Finder
 
 # An archive, such as the `libc.a` of STM32Cube's scripts, is searched only where it is an input.
 ARCHIVE_SUFFIX = b".a"

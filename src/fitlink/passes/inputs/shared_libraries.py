@@ -39,12 +39,8 @@ if TYPE_CHECKING:
     from fitlink.model.statements import Version
 
     Need = tuple[Library, SymbolHandle, bytes]
-    Problems = tuple[
-        list[SymbolHandle],
-        list[tuple[Library, SymbolHandle]],
-        list[tuple[bytes, Library]],
-        list[Need],
-    ]
+    Use = tuple[Library, SymbolHandle]
+    Problems = tuple[list[SymbolHandle], list[Use], list[tuple[bytes, Library]], list[Need]]
     Search = Callable[[bytes, Library], tuple[bytes, Source] | None]
 
 FIRST_VERSION = cython.declare(u16, 2)
@@ -158,7 +154,7 @@ class Libraries:
         library.needed, library.turn = True, turn
         self.needed.append(library)
         if turn < self.last_turn:
-            self.needed.sort(key=_turn_of)
+            self.needed.sort(key=lambda each: each.turn)
         self.last_turn = max(self.last_turn, turn)
         self.listed.update(library.dependencies)
         row = self.graph.objects + library.number
@@ -303,13 +299,12 @@ class Libraries:
             symbol = self.graph.symbols + row.symbol_ids[i]
             if not self.would_define(library, i, symbol):
                 continue
+            uses = symbol.flags & (kinds.REFERENCED | kinds.REQUIRED)
             if symbol.state == kinds.COMMON and not self.is_lenient:
                 symbol.state, symbol.file = kinds.UNDEFINED, library.number
                 symbol.size = symbol.value = symbol.index = 0
                 symbol.flags |= kinds.REFERENCED | kinds.REQUIRED
-            elif symbol.flags & (kinds.REFERENCED | kinds.REQUIRED) == kinds.REFERENCED or (
-                symbol.state == kinds.COMMON
-            ):
+            elif symbol.state == kinds.COMMON or uses == kinds.REFERENCED:
                 _import(library, row, i, symbol)
         return self.import_versions(library)
 
@@ -355,7 +350,7 @@ class Libraries:
         unmet = [] if is_unknown else self.unmet_needs([each.name for each in versions])
         return oversized, self.tls_mismatches(), missing, unmet
 
-    def tls_mismatches(self) -> list[tuple[Library, SymbolHandle]]:
+    def tls_mismatches(self) -> list[Use]:
         """The libraries' references that the loader would bind to the wrong kind of variable."""
         mismatches = []
         for library, number in self.mistaken_uses:
@@ -443,10 +438,6 @@ def defining_library(graph: Graph, symbol: Index) -> Library | None:
             if row.symbol_ids[i] == symbol and row.view.symbols[i].section != elf.SHN_UNDEF:
                 return cython.cast(Library, file)
     return None
-
-
-def _turn_of(library: Library) -> int:
-    return library.turn
 
 
 @cython.cfunc

@@ -7,11 +7,8 @@ reads only properties, so attributes are translated to those, and are not output
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, foreign_input, show
+from fitlink.model.files import InputFile
 from fitlink.targets.attributes import NUMBER, cut_short, distinct, read_pairs, subsections
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.model.files import InputFile
 
 FEATURES = 0xC000_0000  # GNU_PROPERTY_AARCH64_FEATURE_1_AND
 FEATURE_COUNT = 32

@@ -110,10 +110,8 @@ class Repairs:
         for i in range(count):
             if rows[i].offset in stubs:
                 home = stubs[rows[i].offset]
-                home.relocations = [
-                    (0, rows[i].type, rows[i].symbol, rows[i].addend),
-                    *home.relocations,
-                ]
+                row = (0, rows[i].type, rows[i].symbol, rows[i].addend)
+                home.relocations = [row, *home.relocations]
                 rows[i] = Rela(rows[i].offset, 0, 0, 0)
 
 

@@ -135,9 +135,8 @@ class UnwindIndex:
         """Add an entry that ends the latest one, so that it covers only its section's code."""
         if self.last and self.action != CANNOT_UNWIND:
             section = self.graph.sections + self.last
-            end = add_local(
-                self.graph, b"", section.parent, self.graph.sections[section.parent].size
-            )
+            code = section.parent
+            end = add_local(self.graph, b"", code, self.graph.sections[code].size)
             _append(section, Rela(section.size, PREL31, end.id, 0))
             write32(section.data + section.size + 4, CANNOT_UNWIND)
             section.size += ENTRY_SIZE

@@ -132,11 +132,11 @@ class Relaxer:
             code: u32 = elf.SHF_ALLOC | elf.SHF_EXECINSTR
             own: cython.bint = section.state & kinds.SYNTHETIC
             if section.flags & code == code and not own and section.size < LARGEST:
-                self.selector(unit, section)
+                self.find_steps(unit, section)
         return 0
 
     @cython.cfunc
-    def selector(self, unit: UnitRef, section: SectionRef) -> cython.int:
+    def find_steps(self, unit: UnitRef, section: SectionRef) -> cython.int:
         """The scan has checked each row's type, and that its field lies in the section."""
         count = section.relocation_count
         if not count:
@@ -258,10 +258,8 @@ class Relaxer:
 
     @cython.cfunc
     def run_pass(self) -> cython.bint:
-        if self.relocator.global_pointer:
-            self.pointer = address_of(
-                self.graph, self.graph.symbols + self.relocator.global_pointer
-            )
+        if gp := self.relocator.global_pointer:
+            self.pointer = address_of(self.graph, self.graph.symbols + gp)
         self.passes += 1
         for i in range(self.units.count):
             self.choose_low_parts(self.unit(i))

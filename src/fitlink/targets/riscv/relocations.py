@@ -319,13 +319,10 @@ def _make_absolute(relocator: RiscvRelocator, site: SiteRef) -> cython.bint:
     Firmware at 0x80000000 is too far from a low address, such as a missing weak symbol's 0, and
     code that moves is at no fixed distance from one.
     """
-    fixed: cython.bint = site.symbol.section <= kinds.ABSOLUTE and not (
-        site.symbol.flags & kinds.NEEDS_PLT
-    )
-    needed: cython.bint = (
-        fixed if relocator.position_independent else not in_range(site.howto, site.value)
-    )
-    if not needed:
+    if relocator.position_independent:
+        if site.symbol.section > kinds.ABSOLUTE or site.symbol.flags & kinds.NEEDS_PLT:
+            return False
+    elif in_range(site.howto, site.value):
         return False
     address = in_register(relocator, site.value + site.section.address + site.offset)
     if not relocator.position_independent and not in_range(site.howto, address):

@@ -352,14 +352,10 @@ class X86_64(Target):
     def _report_protection(self, file: InputFile) -> None:
         marks = file.features.get(FEATURES, 0)
         if missing := [name.upper() for name, mark in FEATURE_BITS.items() if not marks & mark]:
+            message = f"its code is not marked as ready for {' or '.join(missing)}"
+            notes, severity = ["recompile with -fcf-protection"], self.options.cet_report
             self.diagnostics.append(
-                Diagnostic(
-                    "no-cet",
-                    f"its code is not marked as ready for {' or '.join(missing)}",
-                    place=str(file),
-                    notes=["recompile with -fcf-protection"],
-                    severity=self.options.cet_report,
-                )
+                Diagnostic("no-cet", message, place=str(file), notes=notes, severity=severity)
             )
 
     def _track_branches(self) -> None:
