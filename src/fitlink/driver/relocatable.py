@@ -55,10 +55,10 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
     headers = groups.make_sections()
 
     gather_members(graph, rules)
-    outcome.add(report_orphans(graph, {b"": rest.members}, options))
+    outcome.add(report_orphans({b"": rest.members}, options))
     placeholders = add_placeholders(graph, script, declarations, rest.members)
     place_by_name(graph, script, named.members, target.cpu, options)
-    sort_members(graph, script, options, target.word_size)
+    sort_members(script, options, target.word_size)
     target.keep_alignments(script.outputs())
     outputs = number_outputs(graph, script)
     eh_frame.rewrite(outputs)

@@ -166,9 +166,9 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     selected = select(resolved, join_scripts(script, options, target), outcome)
 
     orphans = gather_members(graph, selected.rules)
-    outcome.add(report_orphans(graph, orphans, options))
+    outcome.add(report_orphans(orphans, options))
     place_orphans(script, orphans, target.cpu, options)
-    sort_members(graph, script, options, target.word_size)
+    sort_members(script, options, target.word_size)
     outputs = number_outputs(graph, script)
     bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic)
     if bounds.exportable:
@@ -176,7 +176,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     if options.cluster_calls and target.short_call_reach:
         from fitlink.passes.sections.call_order import cluster_calls
 
-        cluster_calls(graph, target, outputs)
+        cluster_calls(target, outputs)
     release_tables(graph)
     outcome.finished("arrange")
 

@@ -9,6 +9,8 @@ from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import Index, u32, u64
 
+from fitlink.model.handles import SectionHandle
+
 END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
 
 
@@ -22,6 +24,9 @@ class Members:
 
     def to_list(self) -> list[int]:
         return [self.ids.data[i] for i in range(self.ids.count)]
+
+    def handles(self) -> list[SectionHandle]:
+        return [SectionHandle(self.graph, number) for number in self.to_list()]
 
     def append(self, section: Index) -> None:
         if section >= self.graph.section_count:

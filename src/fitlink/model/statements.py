@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeAlias
 
+    from fitlink.model.handles import SectionHandle
     from fitlink.model.options import Input
 
     # A number, a symbol's name (b"." is the location counter), or (operator, operand, ...).
@@ -171,9 +172,16 @@ class OutputSection:
     def rules(self) -> list[Rule]:
         return [command for command in self.commands if isinstance(command, Rule)]
 
+    def inputs(self) -> list[SectionHandle]:
+        return [section for rule in self.rules for section in rule.members.handles()]
+
     @property
     def allocated(self) -> bool:
         return bool(self.flags & elf.SHF_ALLOC)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.present and self.allocated
 
     @property
     def stored(self) -> bool:

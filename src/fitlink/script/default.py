@@ -34,6 +34,15 @@ def section(name: bytes, *commands: Command) -> OutputSection:
     return OutputSection(name, list(commands) or [take(name)])
 
 
+def kept(name: bytes, sort: str = "") -> OutputSection:
+    return section(name, take(name, keep=True, sort=sort))
+
+
+def at_zero(output: OutputSection) -> OutputSection:
+    output.start = 0
+    return output
+
+
 def family(name: bytes, letters: bytes, *more: Command) -> OutputSection:
     """A section with its -ffunction-sections parts and its .gnu.linkonce ones."""
     return section(name, take(b"%s %s.* .gnu.linkonce.%s.*" % (name, name, letters)), *more)
@@ -66,47 +75,32 @@ def default_layout(
         family(b".rodata", b"r"),
         *extras.get("after read-only data", ()),
         section(b".eh_frame_hdr"),
-        section(b".eh_frame", take(b".eh_frame", keep=True)),
+        kept(b".eh_frame"),
         section(b".sframe"),
         section(b".gcc_except_table", take(b".gcc_except_table .gcc_except_table.*")),
         *([] if options.writable_text else [Assignment(DOT, data_start)]),
         *_relocated_data(options),
         family(b".data", b"d"),
         *extras.get("after data", ()),
-        *_marker(options, b"_edata"),
+        Assignment(b"_edata", DOT, provide=options.shared),
         provide(b"edata"),
-        *_marker(options, b"__bss_start"),
+        Assignment(b"__bss_start", DOT, provide=options.shared),
         *extras.get("before zeros", ()),
         section(b".bss", take(b".dynbss"), *family(b".bss", b"b").commands, take(b"COMMON")),
         Assignment(DOT, ("ALIGN", 8)),
-        *_marker(options, b"_end"),
+        Assignment(b"_end", DOT, provide=options.shared),
         provide(b"end"),
         *extras.get("after the end", ()),
-        _unloaded(b".comment"),
+        at_zero(section(b".comment")),
         section(DISCARD, take(b".gnu_debuglink .gnu.lto_*")),
     ]
 
 
 @cython.cfunc
-def _unloaded(name: bytes) -> OutputSection:
-    statement = section(name)
-    statement.start = 0
-    return statement
-
-
-@cython.cfunc
-def _marker(options: Options, name: bytes) -> list[Assignment]:
-    return [Assignment(name, DOT, provide=options.shared)]
-
-
-@cython.cfunc
 def _loader_tables(rel: bytes) -> list[Statement]:
     # Other notes are orphans, which follow .interp in falling alignment and so share segments.
-    names = (
-        b""".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr
-        .gnu.version .gnu.version_d .gnu.version_r .%s.dyn .relr.dyn"""
-        % rel
-    )
+    names = b".interp .note.gnu.build-id .hash .gnu.hash .dynsym .dynstr"
+    names += b" .gnu.version .gnu.version_d .gnu.version_r .%s.dyn .relr.dyn" % rel
     indirect = bounded(b".%s.plt" % rel, b"%s_iplt" % rel, take(b".%s.iplt" % rel))
     indirect.commands.insert(0, take(b".%s.plt" % rel))
     return [*map(section, names.split()), indirect]
@@ -114,20 +108,14 @@ def _loader_tables(rel: bytes) -> list[Statement]:
 
 @cython.cfunc
 def _code() -> list[Statement]:
-    by_use = [
-        take(b".text.%s .text.%s.*" % (use, use))
-        for use in (b"unlikely", b"exit", b"startup", b"hot")
-    ]
+    uses = b"unlikely", b"exit", b"startup", b"hot"
+    by_use = [take(b".text.%s .text.%s.*" % (use, use)) for use in uses]
+    by_name = take(b".text.sorted.*", sort="name")
     return [
-        section(b".init", take(b".init", keep=True, sort="none")),
+        kept(b".init", sort="none"),
         section(b".plt"),
-        section(
-            b".text",
-            *by_use,
-            take(b".text.sorted.*", sort="name"),
-            *family(b".text", b"t").commands,
-        ),
-        section(b".fini", take(b".fini", keep=True, sort="none")),
+        section(b".text", *by_use, by_name, *family(b".text", b"t").commands),
+        kept(b".fini", sort="none"),
         *[provide(name) for name in (b"__etext", b"_etext", b"etext")],
     ]
 
@@ -138,19 +126,17 @@ def _relocated_data(options: Options) -> list[Statement]:
     end = Assignment(DOT, ("DATA_SEGMENT_RELRO_END", 0, DOT))
     slots = section(b".got.plt")
     last: list[Statement] = [slots, end] if options.bind_now else [end, slots]
+    thread_data = family(b".tdata", b"td").commands
+    constants = take(b".data.rel.ro.local*"), take(b".data.rel.ro .data.rel.ro.*")
     return [
-        section(
-            b".tdata", provide(b"__tdata_start", hidden=True), *family(b".tdata", b"td").commands
-        ),
+        section(b".tdata", provide(b"__tdata_start", hidden=True), *thread_data),
         family(b".tbss", b"tb", take(b".tcommon")),
         bounded(b".preinit_array", b"preinit_array", take(b".preinit_array", keep=True)),
         _function_array(b"init_array", b".ctors"),
         _function_array(b"fini_array", b".dtors"),
-        _function_list(b".ctors"),
-        _function_list(b".dtors"),
-        section(
-            b".data.rel.ro", take(b".data.rel.ro.local*"), take(b".data.rel.ro .data.rel.ro.*")
-        ),
+        kept(b".ctors"),
+        kept(b".dtors"),
+        section(b".data.rel.ro", *constants),
         section(b".dynamic"),
         section(b".got"),
         *last,
@@ -162,8 +148,3 @@ def _function_array(stem: bytes, legacy: bytes) -> OutputSection:
     prioritised = take(b".%s.* %s.*" % (stem, legacy), keep=True, sort="priority")
     plain = [Selector(b"." + stem), Selector(legacy, excluded=START_FILES + END_FILES)]
     return bounded(b"." + stem, stem, prioritised, Rule(plain, keep=True))
-
-
-@cython.cfunc
-def _function_list(name: bytes) -> OutputSection:
-    return section(name, take(name, keep=True))

@@ -150,9 +150,8 @@ def layout_expressions(statements: list[Statement]) -> list[Expression]:
         elif isinstance(statement, OutputSection):
             section: OutputSection = statement
             fill = section.fill.value if section.fill is not None else None
-            for each in (section.start, section.load_start, section.align, section.subalign, fill):
-                if each:
-                    found.append(each)
+            attributes = section.start, section.load_start, section.align, section.subalign, fill
+            found += filter(None, attributes)
     return found
 
 
@@ -168,10 +167,6 @@ def folded(operator: str, *arguments: Expression) -> Expression:
         if operation and len(numbers) == 2 and (numbers[1] or operator not in ("/", "%")):
             return operation(*numbers) & MASK
     return (operator, *arguments)
-
-
-def _is_loaded(section: OutputSection) -> bool:
-    return section.present and section.allocated
 
 
 class Evaluator:
@@ -205,9 +200,8 @@ class Evaluator:
         self, message: str, notes: list[str] | None = None, code: str = "script", about: bytes = b""
     ) -> Value:
         """Note a problem. It is `about` a word of the statement, at which the error will point."""
-        self.problems.append(
-            Diagnostic(code, message, place=self.place, notes=notes or (), word=show(about))
-        )
+        problem = Diagnostic(code, message, place=self.place, notes=notes or (), word=show(about))
+        self.problems.append(problem)
         return 0, None
 
     def address_of(self, expression: Expression, place: str) -> int:
@@ -229,9 +223,8 @@ class Evaluator:
         if len(expression) == 3 and (
             operator in ARITHMETIC or operator in COMPARISONS or operator in CHOICES
         ):
-            return self._binary(
-                operator, self.evaluate(expression[1]), self.evaluate(expression[2])
-            )
+            left, right = self.evaluate(expression[1]), self.evaluate(expression[2])
+            return self._binary(operator, left, right)
         return FUNCTIONS[operator](self, *expression[1:])
 
     def _plain(self, number: int) -> Value:
@@ -289,7 +282,7 @@ class Evaluator:
         section = self.by_name.get(name)
         if section is None and name == b"NEXT_SECTION":
             later = self.outputs[self.section.number or self.placed :]
-            section = next(filter(_is_loaded, later), NOTHING)
+            section = next(filter(lambda each: each.in_memory, later), NOTHING)
         if section is None:
             self.missing("output section", name, self.by_name)
             return NOTHING

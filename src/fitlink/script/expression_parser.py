@@ -70,7 +70,7 @@ def read_statement(scanner: Scanner) -> Assignment | Assertion | None:
         return Assertion(condition, message, place)
     assignment = read_assignment(scanner)
     if assignment and assignment.name == DOT and assignment.provide:
-        raise scanner.error_at(start, "the location counter cannot be provided", [])
+        raise scanner.error_at(start, "the location counter cannot be provided")
     if assignment and not scanner.accept(b","):
         scanner.expect(b";")
     return assignment
@@ -131,9 +131,9 @@ def read_operand(scanner: Scanner, depth: int = 0) -> Expression:
         try:
             number = _number(word.lower())
         except ValueError:
-            raise scanner.error_at(start, f"{show(word[:60])} is not a number", []) from None
+            raise scanner.error_at(start, f"{show(word[:60])} is not a number") from None
         if number >> 64:
-            raise scanner.error_at(start, "this number does not fit in 64 bits", [])
+            raise scanner.error_at(start, "this number does not fit in 64 bits")
         return number
     if word in (b"SIZEOF_HEADERS", b"sizeof_headers"):
         return ("SIZEOF_HEADERS",)

@@ -49,9 +49,7 @@ class Parser(ScriptReader):
         statement = read_statement(scanner)
         if statement is None:
             notes = suggest(show(word).upper(), map(show, COMMANDS))
-            failure = scanner.unexpected("a command or an assignment")
-            failure.diagnostics[0].notes += notes
-            raise failure
+            raise scanner.unexpected("a command or an assignment", notes)
         self.statements.append(statement)
 
     def _input(self) -> None:
@@ -120,16 +118,11 @@ class Parser(ScriptReader):
 
     def _region_alias(self) -> None:
         start = self.scanner.mark()
-        names = self.names(REGION)
-        if (
-            len(names) != 2
-            or names[1] not in self.script.regions
-            or names[0] in self.script.regions
-        ):
-            raise self.scanner.error_at(
-                start, "REGION_ALIAS needs a new name and a region that is defined", []
-            )
-        self.script.regions[names[0]] = self.script.regions[names[1]]
+        names, regions = self.names(REGION), self.script.regions
+        if len(names) != 2 or names[1] not in regions or names[0] in regions:
+            message = "REGION_ALIAS needs a new name and a region that is defined"
+            raise self.scanner.error_at(start, message)
+        regions[names[0]] = regions[names[1]]
 
     def _no_cross_references(self, *, to_first: bool = False) -> None:
         place = self.scanner.place()
@@ -138,7 +131,7 @@ class Parser(ScriptReader):
     def _feature(self) -> None:
         start = self.scanner.mark()
         if self.name().upper() != b"SANE_EXPR":
-            raise self.scanner.error_at(start, "the only feature is SANE_EXPR", [])
+            raise self.scanner.error_at(start, "the only feature is SANE_EXPR")
         self.script.sane_expressions = True
 
     def _insert(self) -> None:

@@ -15,7 +15,7 @@ from fitlink.files import split_encoding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from fitlink.model.options import Input, Mode, Options
     from fitlink.model.statements import Script, Statement
@@ -139,28 +139,22 @@ class Scanner:
         self.counted = self.at
         return self.line_name
 
-    def unexpected(self, wanted: str) -> LinkError:
+    def unexpected(self, wanted: str, notes: Iterable[str] = ()) -> LinkError:
         start = self.mark()
         found = self.bare_word(SECTION)[:60] or self.text[start : start + 1]
-        self.at = start
         seen = f"'{show(found)}'" if found else "the end of the file"
-        return self.error_here(f"expected {wanted} but found {seen}")
+        return self.error_at(start, f"expected {wanted} but found {seen}", notes)
 
-    def error_at(self, mark: u64, message: str, notes: list[str]) -> LinkError:
+    def error_at(self, mark: u64, message: str, notes: Iterable[str] = ()) -> LinkError:
         self.rewind(mark)
-        failure = self.error_here(message)
-        failure.diagnostics[0].notes += notes
-        return failure
+        return self.error_here(message, notes)
 
-    def error_here(self, message: str) -> LinkError:
-        start = self.text.rfind(b"\n", 0, self.at) + 1
-        before = show(
-            self.text[max(start, cython.cast(cython.Py_ssize_t, self.at) - 100) : self.at]
-        ).expandtabs()
+    def error_here(self, message: str, notes: Iterable[str] = ()) -> LinkError:
+        line = self.text[: self.at].rpartition(b"\n")[2]
+        before = show(line[-100:]).expandtabs()
         after = show(b"".join(self.text[self.at : self.at + 100].splitlines()[:1]))
-        notes = [before + after, " " * len(before) + "^"]
-        column = self.at - start + 1
-        return error("script", message, place=f"{self.place_here()}:{column}", notes=notes)
+        notes = [before + after, " " * len(before) + "^", *notes]
+        return error("script", message, place=f"{self.place_here()}:{len(line) + 1}", notes=notes)
 
 
 class ScriptReader:
@@ -230,12 +224,11 @@ class ScriptReader:
         found = self.read_include(name)
         self.includes += 1
         if found is None:
-            raise scanner.error_at(
-                start, f"cannot find {show(name)}", ["-L adds a folder to search"]
-            )
+            notes = ["-L adds a folder to search"]
+            raise scanner.error_at(start, f"cannot find {show(name)}", notes)
         if found[1] in self.open_paths:
-            raise scanner.error_at(start, f"{show(name)} includes itself", [])
+            raise scanner.error_at(start, f"{show(name)} includes itself")
         if len(self.open_paths) > DEEPEST_INCLUDE or self.includes > MOST_INCLUDES:
             message = f"INCLUDE is limited to {DEEPEST_INCLUDE} levels and {MOST_INCLUDES} uses"
-            raise scanner.error_at(start, message, [])
+            raise scanner.error_at(start, message)
         self.read_file(*found, read_item)

@@ -86,10 +86,10 @@ class SectionParser:
         start, place = scanner.mark(), scanner.place()
         name = scanner.word(REGION, "a region")
         if name in self.script.regions:
-            raise scanner.error_at(start, f"the region {show(name)} is defined twice", [])
+            raise scanner.error_at(start, f"the region {show(name)} is defined twice")
         attributes = show(b"".join(self.reader.names())).lower() if scanner.sees(b"(") else ""
         if attributes.strip("rwxail!"):
-            raise scanner.error_at(start, "a region's attributes are r, w, x, a, i, l and !", [])
+            raise scanner.error_at(start, "a region's attributes are r, w, x, a, i, l and !")
         scanner.expect(b":")
         origin = self._setting(b"ORIGIN", b"org", b"o")
         region = Region(name, origin, self._setting(b"LENGTH", b"len", b"l"), place)
@@ -104,9 +104,9 @@ class SectionParser:
         if scanner.bare_word(SYMBOL) not in spellings:
             scanner.rewind(start)
             raise scanner.unexpected(show(spellings[0]))
-        self.reader.scanner.expect(b"=")
-        value = read_expression(self.reader.scanner)
-        self.reader.scanner.accept(b",")
+        scanner.expect(b"=")
+        value = read_expression(scanner)
+        scanner.accept(b",")
         return value
 
     def _segment(self) -> Segment:
@@ -130,30 +130,26 @@ class SectionParser:
     @cython.cfunc
     def _constant(self, prefix: str) -> int:
         """One of ELF's numbers, by name or in digits."""
-        start = self.reader.scanner.mark()
-        name = show(self.reader.scanner.bare_word(SYMBOL))
+        scanner = self.reader.scanner
+        start = scanner.mark()
+        name = show(scanner.bare_word(SYMBOL))
         number: Expression | None = RARE_CONSTANTS.get(name, getattr(elf, name, None))
         if not name.startswith(prefix):
-            self.reader.scanner.rewind(start)
-            number = (
-                read_operand(self.reader.scanner)
-                if prefix == "SHF_"
-                else read_expression(self.reader.scanner)
-            )
+            scanner.rewind(start)
+            number = read_operand(scanner) if prefix == "SHF_" else read_expression(scanner)
         if not isinstance(number, int) or number >> 32:
-            self.reader.scanner.rewind(start)
-            raise self.reader.scanner.unexpected(f"a {prefix} name or a 32-bit number")
+            scanner.rewind(start)
+            raise scanner.unexpected(f"a {prefix} name or a 32-bit number")
         return number
 
     def _statement(self) -> None:
-        if self.reader.scanner.accept_word(b"ENTRY", SECTION):
+        scanner = self.reader.scanner
+        if scanner.accept_word(b"ENTRY", SECTION):
             self.script.entry = self.reader.name()
-        elif self.reader.scanner.accept_word(b"OVERLAY", SECTION):
+        elif scanner.accept_word(b"OVERLAY", SECTION):
             self._overlay()
         else:
-            self.reader.statements.append(
-                read_statement(self.reader.scanner) or self._output_section()
-            )
+            self.reader.statements.append(read_statement(scanner) or self._output_section())
 
     def _output_section(self) -> OutputSection:
         scanner = self.reader.scanner
@@ -209,7 +205,7 @@ class SectionParser:
                 self.reader.constraints += 1
                 if self.reader.constraints > MOST_CONSTRAINTS:
                     message = f"ONLY_IF_RO and ONLY_IF_RW are limited to {MOST_CONSTRAINTS} uses"
-                    raise scanner.error_at(start, message, [])
+                    raise scanner.error_at(start, message)
             else:
                 scanner.rewind(start)
                 raise scanner.unexpected("'{'")
@@ -227,7 +223,7 @@ class SectionParser:
         if scanner.accept_word(b"AT") and scanner.accept(b">"):
             section.load_region_name = scanner.word(REGION, "a region")
             if section.load_start is not None:
-                raise scanner.error_at(start, "a section cannot have both AT() and AT>", [])
+                raise scanner.error_at(start, "a section cannot have both AT() and AT>")
         else:
             scanner.rewind(start)
         names = []
@@ -288,7 +284,7 @@ class SectionParser:
         self._trailer(section)
         if section.region_name or section.load_region_name:
             message = "a region goes after the whole OVERLAY, and not after one of its sections"
-            raise self.reader.scanner.error_at(start, message, [])
+            raise self.reader.scanner.error_at(start, message)
         return section
 
     def _command(self) -> list[Command]:
@@ -319,7 +315,9 @@ class SectionParser:
         scanner = self.reader.scanner
         rule = Rule([])
         rule.place = scanner.place()
-        rule.keep = self._accept_call(b"KEEP")
+        if scanner.accept_word(b"KEEP", PATTERN):
+            rule.keep = True
+            scanner.expect(b"(")
         if scanner.accept_word(b"INPUT_SECTION_FLAGS"):
             self._section_flags(rule)
         files = self._selector()
@@ -375,13 +373,6 @@ class SectionParser:
             if not self.reader.scanner.accept(b"&"):
                 break
         self.reader.scanner.expect(b")")
-
-    @cython.cfunc
-    def _accept_call(self, keyword: bytes) -> bool:
-        if not self.reader.scanner.accept_word(keyword, PATTERN):
-            return False
-        self.reader.scanner.expect(b"(")
-        return True
 
 
 def _unescape(text: bytes) -> bytes:

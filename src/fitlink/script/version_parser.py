@@ -65,6 +65,6 @@ def _accept_extern(scanner: Scanner) -> bytes | None:
         return None
     language = scanner.word(VERSIONED).upper()
     if language not in (b"C", b"C++"):
-        raise scanner.error_at(start, f"unknown language {show(language)}", [])
+        raise scanner.error_at(start, f"unknown language {show(language)}")
     scanner.expect(b"{")
     return language

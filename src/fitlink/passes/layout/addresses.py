@@ -84,7 +84,7 @@ class Layout:
         self.state.overridden = declarations.overridden
         self.outputs = self.state.outputs
         self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
-        self.segments = Segments(graph, options, target, script, self.state, objects)
+        self.segments = Segments(self.state, target, objects)
         self.anywhere = Region(b"*default*", 0, MASK, "")
         self.last_in = {}
         self.homes = {}
@@ -133,9 +133,7 @@ class Layout:
     @cython.cfunc
     def _align_thread_data(self) -> None:
         """Each thread's copy is aligned as a whole, so the image must start on that boundary."""
-        local = [
-            section for section in self.outputs if section.present and section.flags & elf.SHF_TLS
-        ]
+        local = [each for each in self.outputs if each.present and each.flags & elf.SHF_TLS]
         if local:
             local[0].input_alignment = max([section.input_alignment for section in local])
 
@@ -197,15 +195,10 @@ class Layout:
         state.assigned[name] = offset, base or state.section
         assignment.result = address(state.assigned[name])
         self.homes[name] = base if base and base is not ABSOLUTE else self.previous
-        if len(state.symbols_read) == 1:
-            self._copy_type(name, state.symbols_read[0])
-
-    @cython.cfunc
-    def _copy_type(self, name: bytes, original: bytes) -> None:
-        """`a = b` makes an alias, so a function stays one. In GNU ld, so does `a = b + 4`."""
-        source = find_symbol(self.graph, original)
-        if source:
-            self.declarations.symbols[name].type = source.type
+        # `a = b` makes an alias, so a function stays one. In GNU ld, so does `a = b + 4`.
+        read = state.symbols_read
+        if len(read) == 1 and (original := find_symbol(self.graph, read[0])):
+            self.declarations.symbols[name].type = original.type
 
     @cython.cfunc
     def _move_dot(self, value: Value) -> None:
@@ -215,10 +208,8 @@ class Layout:
         section = state.section
         if section is not ABSOLUTE:
             if new < state.dot:
-                message = (
-                    f"cannot move the location counter backwards, from {state.dot:#x} to {new:#x}"
-                )
-                state.problem(message)
+                move = f"from {state.dot:#x} to {new:#x}"
+                state.problem(f"cannot move the location counter backwards, {move}")
                 return
             self._pad(state.dot, new)
             if new > state.dot and not section.allocated and section.kind != "INFO":
@@ -292,7 +283,8 @@ class Layout:
             return
         section.region = self.stated_regions[section.number - 1]
         if not section.region and section.start is None and _uses_region(section):
-            section.region = _first_to_suit(section, self.script)
+            suitable = [each for each in self.script.regions.values() if _suits(each, section)]
+            section.region = suitable[0] if suitable else None
         region: Region = section.region or self.anywhere
         stated = self._alignment(section.align, section)
         forced = self._alignment(section.subalign, section) if section.subalign is not None else 0
@@ -312,11 +304,8 @@ class Layout:
         self._contents(section, forced)
         takes_part = section.present or _defines_symbol(section)
         state.dot = section.address if takes_part or section.start is not None else outside
-        self._load_address(
-            section,
-            alignment if section.load_region in (None, section.region) else stated,
-            section.address - unaligned,
-        )
+        load_alignment = alignment if section.load_region in (None, section.region) else stated
+        self._load_address(section, load_alignment, section.address - unaligned)
         # An unloaded section moves the location counter only if a script lays it out.
         if takes_part and (section.allocated or section.place):
             self._advance(section, region)
@@ -336,7 +325,7 @@ class Layout:
         state.section, state.dot = section, section.address
         section.literals = []
         self.fill = self._pattern(section.fill) if section.fill else b""
-        if section.present and section.allocated:
+        if section.in_memory:
             self.previous = section
         for command in section.commands:
             if isinstance(command, Rule):
@@ -377,16 +366,16 @@ class Layout:
 
     @cython.cfunc
     def _pattern(self, fill: Fill) -> bytes:
-        return fill.pattern or (
-            self.state.address_of(fill.value, fill.place) & 0xFFFF_FFFF
-        ).to_bytes(4, "big")
+        if fill.pattern:
+            return fill.pattern
+        return (self.state.address_of(fill.value, fill.place) & 0xFFFF_FFFF).to_bytes(4, "big")
 
     @cython.cfunc
     def _load_address(self, section: OutputSection, alignment: int, padding: int) -> None:
         """Unless the script says, a section is stored as far from its address as the last was."""
         region = section.region or self.anywhere
         last: OutputSection | None = self.last_in.get(region)
-        place = section.address
+        place, end = section.address, section.address + section.size
         if section.load_start is not None:
             place = self.state.address_of(section.load_start, section.place)
         elif section.load_region:
@@ -394,11 +383,7 @@ class Layout:
             place = start + padding if section.align_with_input else align_up(start, alignment)
         elif last and section.overlay and section is not section.overlay[0]:
             place = last.load_address + last.stored_size
-        elif (
-            last
-            and section.allocated
-            and not (section.size and section.address + section.size <= last.address)
-        ):
+        elif last and section.allocated and not (section.size and end <= last.address):
             place = align_up(section.address + last.load_address - last.address, alignment)
         section.load_address = place & MASK
 
@@ -448,14 +433,6 @@ def _defines_symbol(section: OutputSection) -> bool:
         if isinstance(command, Assignment) and command.active and command.name != DOT:
             return True
     return False
-
-
-@cython.cfunc
-def _first_to_suit(section: OutputSection, script: Script) -> Region | None:
-    for region in script.regions.values():
-        if _suits(region, section):
-            return region
-    return None
 
 
 @cython.cfunc

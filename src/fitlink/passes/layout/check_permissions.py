@@ -59,13 +59,12 @@ def check_stack_notes(
 def _executable_stack(objects: list[InputFile], options: Options) -> Iterator[Diagnostic]:
     severity = SEVERITIES[options.refuse_stack]
     if options.executable_stack is None and options.warn_stack != "none":
+        message = "this object makes the stack executable"
         notes = ["gcc asks for one if a nested function's address is taken"]
-        for file in objects:
-            if file.needs_executable_stack:
-                message = "this object makes the stack executable"
-                yield Diagnostic(
-                    "executable-stack", message, place=str(file), notes=notes, severity=severity
-                )
+        for path in [str(file) for file in objects if file.needs_executable_stack]:
+            yield Diagnostic(
+                "executable-stack", message, place=path, notes=notes, severity=severity
+            )
     elif options.warn_stack == "any":
         message = "-z execstack makes the stack executable"
         yield Diagnostic("executable-stack", message, severity=severity)

@@ -10,6 +10,7 @@ from fitlink.diagnostics import Diagnostic, show
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import Any
 
     from fitlink.model.options import Options
     from fitlink.passes.layout.addresses import Layout
@@ -46,9 +47,8 @@ def occupants(outputs: list[OutputSection], regions: list[Region]) -> dict[Regio
         return found
     region_at = None
     for section in outputs:
-        if not section.present or not (
-            section.allocated or (section.was_loaded and section.region)
-        ):
+        takes_room = section.allocated or (section.was_loaded and section.region)
+        if not section.present or not takes_room:
             continue
         places = [(Occupant(section, False), section.region)]
         # Two regions may share an origin, so one address does not mean one place.
@@ -100,9 +100,8 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
     yield from check_regions(contents)
     if options.check_sections:
         yield from check_overlaps(layout.outputs)
-        yield from _check_placed(
-            layout, {each.section for inside in contents.values() for each in inside}
-        )
+        in_regions = {each.section for inside in contents.values() for each in inside}
+        yield from _check_placed(layout, in_regions)
     if script.cross_reference_bans:
         from fitlink.passes.layout.check_crossrefs import check_cross_references
 
@@ -114,16 +113,15 @@ def _check_placed(layout: Layout, in_regions: set[OutputSection]) -> Iterator[Di
     limit = 1 << 8 * layout.target.word_size
     section: OutputSection
     for section in layout.outputs:
-        if not section.present or not section.allocated or not section.extent:
+        if not section.in_memory or not section.extent:
             continue
+        name = show(section.name)
         if section.stored and section.load_address + section.stored_size > limit:
-            message = (
-                f"the load image of {show(section.name)} runs past the end of the address space"
-            )
+            message = f"the load image of {name} runs past the end of the address space"
             yield Diagnostic("too-large", message, place=section.place)
         if layout.script.regions and section not in in_regions and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
-            message = f"no memory region is given for {show(section.name)}"
+            message = f"no memory region is given for {name}"
             yield Diagnostic("no-region", message, place=section.place, notes=notes)
 
 
@@ -133,29 +131,19 @@ def check_regions(contents: dict[Region, list[Occupant]]) -> Iterator[Diagnostic
         for occupant in inside:
             if occupant.start < region.origin:
                 message = f"{occupant} is at {occupant.start:#x}, before the start of {name}"
-                yield Diagnostic(
-                    "outside-region", message, place=occupant.section.place, region=name
-                )
+                place = occupant.section.place
+                yield Diagnostic("outside-region", message, place=place, region=name)
         if over := [occupant for occupant in inside if occupant.end > limit]:
             used = max([occupant.end for occupant in over]) - region.origin
             excess = used - region.length
             message = f"{over[0]} overflows {name} by {excess} bytes ({used} of {region.length})"
             place = over[0].section.place or region.place
-            yield Diagnostic(
-                "overflow",
-                message,
-                place=place,
-                region=name,
-                excess=excess,
-                used=used,
-                length=region.length,
-            )
+            sizes: dict[str, Any] = {"excess": excess, "used": used, "length": region.length}
+            yield Diagnostic("overflow", message, place=place, region=name, **sizes)
 
 
 def check_overlaps(outputs: list[OutputSection]) -> Iterator[Diagnostic]:
-    loaded = [
-        section for section in outputs if section.present and section.allocated and section.extent
-    ]
+    loaded = [section for section in outputs if section.in_memory and section.extent]
     images = [Occupant(section, True) for section in loaded if section.stored]
     addresses = [Occupant(section, False) for section in loaded]
     # Sections that start at one address are overlays. GNU ld then checks no addresses at all, so

@@ -73,25 +73,21 @@ def _assign(layout: Layout) -> Layout:
 
 def _place_thread_data(layout: Layout) -> None:
     """Tell the relocator where the thread pointer is, relative to the image of a thread's data."""
-    target, outputs, relocator = layout.target, layout.outputs, layout.target.relocator
-    block = Segment(
-        elf.PT_TLS, [each for each in outputs if each.present and each.flags & elf.SHF_TLS]
-    )
-    if not block.sections:
+    target, relocator = layout.target, layout.target.relocator
+    sections = [each for each in layout.outputs if each.present and each.flags & elf.SHF_TLS]
+    if not sections:
         return
+    block = Segment(elf.PT_TLS, sections)
     measure(block)
     relocator.module_start = block.address
     if target.thread_block is None:
-        relocator.thread_pointer = align_up(block.address + block.size, block.alignment) & MASK
+        pointer = align_up(block.address + block.size, block.alignment)
     else:
-        relocator.thread_pointer = (
-            block.address - align_up(target.thread_block, block.alignment)
-        ) & MASK
+        pointer = block.address - align_up(target.thread_block, block.alignment)
+    relocator.thread_pointer = pointer & MASK
 
     base = find_symbol(layout.graph, THREAD_BASE)
     if base and not base.file.number:
         # Where an executable's offsets from it are relaxed, they count from the thread pointer.
         relaxed = target.thread_block is None and not layout.options.shared
-        base.define(
-            block.sections[0].anchor, relocator.thread_pointer - block.address if relaxed else 0
-        )
+        base.define(sections[0].anchor, relocator.thread_pointer - block.address if relaxed else 0)

@@ -41,25 +41,15 @@ class Segments:
     headers = cython.declare(OutputSection, visibility="readonly")
     planned = cython.declare(list[Segment], visibility="readonly")
 
-    def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        target: Target,
-        script: Script,
-        state: Evaluator,
-        objects: list[InputFile],
-    ) -> None:
-        self.script = script
+    def __init__(self, state: Evaluator, target: Target, objects: list[InputFile]) -> None:
+        graph, options = state.graph, state.options
+        self.graph, self.script, self.options = graph, state.script, options
         self.target = target
-        self.graph = graph
-        self.options = options
         self.state, self.outputs = state, state.outputs
         asked = any([file.needs_executable_stack for file in objects])
-        self.executable_stack = (
-            asked if self.options.executable_stack is None else self.options.executable_stack
-        )
-        self.page = self.options.max_page_size if self.options.paged else 1
+        chosen = options.executable_stack
+        self.executable_stack = asked if chosen is None else chosen
+        self.page = options.max_page_size if options.paged else 1
         self.layouts = layouts_for(target.word_size)
         self.header_reader = _header_reader(graph, options, target.relocator.dynamic)
         self.planned = []
@@ -71,13 +61,9 @@ class Segments:
     def plan(self, *, may_shrink: bool) -> None:
         """Group the sections, and size the headers tightly: objcopy miscounts a gap after them."""
         state = self.state
-        loaded: list[OutputSection] = [
-            section for section in self.outputs if section.present and section.allocated
-        ]
+        loaded = [section for section in self.outputs if section.in_memory]
         self.headers.present = False
-        self.planned = (
-            self._chosen(loaded) if self.script.segments is None else self._scripted(loaded)
-        )
+        self.planned = self._chosen(loaded) if self.script.segments is None else self._scripted()
         if len(self.planned) > MOST_SEGMENTS:
             raise error("too-large", f"more than {MOST_SEGMENTS} segments")
         needed = self.layouts.header.size + len(self.planned) * self.layouts.segment.size
@@ -109,65 +95,43 @@ class Segments:
     @cython.cfunc
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
-        if not self.options.paged or (
-            self.options.bare_metal and not self.target.relocator.dynamic
-        ):
+        options, dynamic = self.options, self.target.relocator.dynamic
+        if not options.paged or (options.bare_metal and not dynamic):
             return False
         if self.script.regions or self.script.memories:
             region, start = first.region, self._start_of_headers(first)
             is_inside = region is not None and start >= region.origin
             return bool(self.header_reader) and is_inside
-        return (
-            self.state.uses_header_size
-            or self.target.relocator.dynamic
-            or first.address % self.page >= self.state.header_size
-        )
+        has_room = first.address % self.page >= self.state.header_size
+        return self.state.uses_header_size or dynamic or has_room
 
     @cython.cfunc
     def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
         ordered: list[OutputSection] = sorted(loaded, key=_load_order)
-        with_headers = (
-            bool(ordered)
-            and self._wants_headers(ordered[0])
-            and self._put_headers_before(ordered[0])
-        )
+        if ordered and self._wants_headers(ordered[0]):
+            self._put_headers_before(ordered[0])
+        options, with_headers = self.options, self.headers.present
         named = {section.name: section for section in loaded}
         segments = []
         if b".interp" in named:
             segments += [Segment(elf.PT_PHDR)] if with_headers else []
             segments.append(Segment(elf.PT_INTERP, [named[b".interp"]]))
         segments += self._loads([self.headers, *ordered] if with_headers else ordered)
-        segments += [
-            Segment(elf.PT_DYNAMIC, [each]) for each in loaded if each.type == elf.SHT_DYNAMIC
-        ]
+        dynamic = [section for section in loaded if section.type == elf.SHT_DYNAMIC]
+        segments += [Segment(elf.PT_DYNAMIC, [each]) for each in dynamic]
         segments += _notes(ordered)
         if local := [section for section in loaded if section.flags & elf.SHF_TLS]:
             segments.append(Segment(elf.PT_TLS, local, elf.PF_R))
-        segments += [
-            Segment(elf.PT_GNU_PROPERTY, [each]) for each in loaded if self._properties_in(each)
-        ]
-        for kind, name in (
-            (elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"),
-            (PT_GNU_SFRAME, b".sframe"),
-        ):
+        properties = filter(_properties_in, loaded)
+        segments += [Segment(elf.PT_GNU_PROPERTY, [each]) for each in properties]
+        for kind, name in ((elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"), (PT_GNU_SFRAME, b".sframe")):
             segments += [Segment(kind, [named[name]])] if name in named else []
-        segments += self.target.extra_segments(
-            [section for section in self.outputs if section.present]
-        )
-        if (
-            not self.options.bare_metal
-            or self.options.executable_stack is not None
-            or self.options.stack_size
-        ):
-            segments.append(
-                Segment(
-                    elf.PT_GNU_STACK, [], elf.PF_R | elf.PF_W | elf.PF_X * self.executable_stack
-                )
-            )
+        segments += self.target.extra_segments([each for each in self.outputs if each.present])
+        if not options.bare_metal or options.executable_stack is not None or options.stack_size:
+            flags = elf.PF_R | elf.PF_W | elf.PF_X * self.executable_stack
+            segments.append(Segment(elf.PT_GNU_STACK, [], flags))
         start, end = self.state.relro_start or 0, self.state.relro_end or 0
-        if protected := [
-            section for section in loaded if start <= section.address < end and section.extent
-        ]:
+        if protected := [each for each in loaded if start <= each.address < end and each.extent]:
             segments.append(Segment(elf.PT_GNU_RELRO, protected, elf.PF_R))
         return segments
 
@@ -220,22 +184,19 @@ class Segments:
             return False
         if align_up(end, page) + page <= section.address:
             return True
-        differences = (flags ^ section.flags) & (
-            elf.SHF_WRITE | (elf.SHF_EXECINSTR if self.options.separate_code else 0)
-        )
-        return bool(differences) and self.options.paged
+        permissions = elf.SHF_WRITE | (elf.SHF_EXECINSTR if self.options.separate_code else 0)
+        return bool((flags ^ section.flags) & permissions) and self.options.paged
 
     @cython.cfunc
-    def _scripted(self, loaded: list[OutputSection]) -> list[Segment]:
+    def _scripted(self) -> list[Segment]:
         """A section that names no segment is in those of the one before it."""
         state, segments = self.state, self.script.segments or []
         by_name = {segment.name: segment for segment in segments}
         for segment in segments:
             segment.sections = []
             if segment.flags_expression is not None:
-                segment.forced_flags = (
-                    state.address_of(segment.flags_expression, segment.place) & 0xFFFF_FFFF
-                )
+                flags = state.address_of(segment.flags_expression, segment.place)
+                segment.forced_flags = flags & 0xFFFF_FFFF
             if segment.load_start is not None:
                 segment.forced_load_address = state.address_of(segment.load_start, segment.place)
         names = next(filter(None, [section.segment_names for section in self.outputs]), [])
@@ -252,17 +213,16 @@ class Segments:
                     state.place = section.place
                     state.missing("segment", name, by_name)
         for segment in segments:
-            if (
-                segment.type == elf.PT_LOAD
-                and (segment.has_file_header or segment.has_program_headers)
-                and not self.headers.present
-            ):
+            if segment.type != elf.PT_LOAD:
+                continue
+            wants_headers = segment.has_file_header or segment.has_program_headers
+            if wants_headers and not self.headers.present:
                 state.place = segment.place
                 if segment.sections and self._put_headers_before(segment.sections[0]):
                     segment.sections.insert(0, self.headers)
                 else:
                     state.problem("there is no room for the ELF headers before the first section")
-            if segment.type == elf.PT_LOAD and segment.sections:
+            if segment.sections:
                 _store_as_segment_says(segment)
         return segments
 
@@ -287,19 +247,17 @@ class Segments:
             segment.offset %= segment.alignment  # A loader may still map it, so it is in the file.
         if first is self.headers:
             segment.offset = 0
-            segment.alignment = min(
-                segment.alignment, first.address & -first.address or segment.alignment
-            )
+            if first.address:
+                segment.alignment = min(segment.alignment, first.address & -first.address)
         segment.address, segment.load_address = first.address, first.load_address
         # PHDRS may join bytes that run in different places. Such a segment is only a load image.
         shifts = {each.load_address - each.address for each in filter(_has_bytes, segment.sections)}
         for section in segment.sections:
             # A flashing tool copies the segment to its load address, so that decides the offset.
-            distance = (
-                section.load_address - first.load_address
-                if section.stored or len(shifts) > 1
-                else section.address - first.address
-            )
+            if section.stored or len(shifts) > 1:
+                distance = section.load_address - first.load_address
+            else:
+                distance = section.address - first.address
             section.offset = segment.offset + max(distance, 0)
             section.in_segment = True
             if section.stored and section.size:
@@ -312,11 +270,8 @@ class Segments:
             if not section.size:
                 section.offset = min(section.offset, segment.offset + segment.file_size)
                 section.in_segment = bool(segment.file_size)
-        relro_end = self.state.relro_end or 0
-        if (
-            segment.address + segment.size > (self.state.relro_start or 0)
-            and segment.address < relro_end
-        ):
+        relro_start, relro_end = self.state.relro_start or 0, self.state.relro_end or 0
+        if segment.address + segment.size > relro_start and segment.address < relro_end:
             segment.size = max(segment.size, relro_end - segment.address)
         return segment.offset + segment.file_size
 
@@ -354,24 +309,21 @@ class Segments:
         elif segment.type == elf.PT_GNU_RELRO and segment.sections and self.state.relro_end:
             segment.size, segment.alignment = self.state.relro_end - segment.address, 1
         elif segment.type == elf.PT_GNU_PROPERTY:
-            for note in filter(None, [self._properties_in(each) for each in segment.sections]):
+            for note in filter(None, map(_properties_in, segment.sections)):
                 skipped = note.address - segment.address
                 segment.offset += skipped
                 segment.load_address += skipped
                 segment.address, segment.alignment = note.address, note.alignment
                 segment.size = segment.file_size = note.size
 
-    @cython.cfunc
-    def _properties_in(self, section: OutputSection) -> SectionHandle | None:
-        """A script may join the property note to others, and the loader must still find it."""
-        if section.type != elf.SHT_NOTE:
-            return None
-        for rule in section.rules:
-            for number in rule.members.to_list():
-                note = SectionHandle(self.graph, number)
-                if note.size and note.name == b".note.gnu.property":
-                    return note
-        return None
+
+def _properties_in(section: OutputSection) -> SectionHandle | None:
+    """A script may join the property note to others, and the loader must still find it."""
+    if section.type == elf.SHT_NOTE:
+        for note in section.inputs():
+            if note.size and note.name == b".note.gnu.property":
+                return note
+    return None
 
 
 @cython.cfunc
@@ -403,11 +355,7 @@ def _store_as_segment_says(segment: Segment) -> None:
 
 @cython.cfunc
 def _first_stored(segment: Segment) -> OutputSection:
-    return min(segment.sections, key=_storing_order)
-
-
-def _storing_order(section: OutputSection) -> tuple[bool, int]:
-    return not section.extent, section.load_address
+    return min(segment.sections, key=lambda section: (not section.extent, section.load_address))
 
 
 def _has_bytes(section: OutputSection) -> bool:
@@ -424,16 +372,12 @@ def _load_order(section: OutputSection) -> tuple[int, int, bool]:
 
 def measure(segment: Segment) -> None:
     """Make a segment span its sections."""
-    first = min(segment.sections, key=lambda section: section.address)
-    segment.offset, segment.address, segment.load_address = (
-        first.offset,
-        first.address,
-        first.load_address,
-    )
+    first = min(segment.sections, key=_address_of)
+    segment.offset = first.offset
+    segment.address, segment.load_address = first.address, first.load_address
     starts = [(section.address - first.address, section) for section in segment.sections]
-    segment.file_size = max(
-        [at + each.stored_size for at, each in starts if each.stored], default=0
-    )
+    stored_ends = [at + each.stored_size for at, each in starts if each.stored]
+    segment.file_size = max(stored_ends, default=0)
     segment.size = max([at + each.size for at, each in starts if each.allocated], default=0)
     segment.alignment = max([section.alignment for section in segment.sections])
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import DISCARD
 from fitlink.passes.layout.check_regions import occupants
 from fitlink.passes.sections.match import Choices
@@ -28,9 +27,8 @@ FIXED_FLAGS = elf.SHF_LINK_ORDER | elf.SHF_TLS
 def spill(layout: Layout) -> bool:
     """Move sections out of the first overflowing region that allows it. Return whether any did."""
     for region, inside in occupants(layout.outputs, layout.regions).items():
-        excess = left = (
-            max((each.end for each in inside), default=0) - region.origin - region.length
-        )
+        end = max((each.end for each in inside), default=0)
+        excess = left = end - region.origin - region.length
         for occupant in reversed(inside):
             if left > 0:
                 left -= _move_out(layout, occupant.section, region, left)
@@ -42,38 +40,33 @@ def spill(layout: Layout) -> bool:
 def _move_out(layout: Layout, source: OutputSection, region: Region, wanted: int) -> int:
     """Move about `wanted` bytes out of a section, and return how many there were."""
     graph = layout.graph
-    destinations = [
-        each for each in layout.outputs[source.number :] if _can_take(each, source, region)
-    ]
+    later = layout.outputs[source.number :]
+    destinations = [each for each in later if _can_take(each, source, region)]
     choices = Choices(graph, destinations)
     rules = [(destination, rule) for destination in destinations for rule in destination.rules]
     moved: dict[Rule, list[int]] = {}
     freed = 0
     for rule in reversed(source.rules):
         staying = []
-        for number in reversed(rule.members.to_list()):
-            section = SectionHandle(graph, number)
+        for section in reversed(rule.members.handles()):
             is_movable = not section.state & FIXED_STATES and not section.flags & FIXED_FLAGS
-            if freed < wanted and is_movable and (position := choices.rule_for(number)):
+            if freed < wanted and is_movable and (position := choices.rule_for(section.id)):
                 destination, new_rule = rules[position - 1]
-                moved.setdefault(new_rule, []).append(number)
+                moved.setdefault(new_rule, []).append(section.id)
                 section.output = destination.number
                 freed += section.size
             else:
-                staying.append(number)
+                staying.append(section.id)
         rule.members.replace(staying[::-1])
     for new_rule, numbers in moved.items():
         new_rule.members.replace(sorted(numbers) + new_rule.members.to_list())
-        sort_rule(graph, new_rule, layout.options)
+        sort_rule(new_rule, layout.options)
     return freed
 
 
 def _can_take(destination: OutputSection, source: OutputSection, region: Region) -> bool:
     """A destination must be in another region, and must store the bytes if the source does."""
-    if (
-        destination.name == DISCARD
-        or destination.orphan
-        or region in (destination.region, destination.load_region)
-    ):
+    if destination.name == DISCARD or destination.orphan or destination.kind == "INFO":
         return False
-    return destination.kind != "INFO" and (destination.kind != "NOLOAD" or not source.stored)
+    is_elsewhere = region not in (destination.region, destination.load_region)
+    return is_elsewhere and (destination.kind != "NOLOAD" or not source.stored)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 from bisect import bisect_right
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -29,11 +30,7 @@ class Ranges(Generic[Value]):
 
     def __init__(self, rows: Iterable[tuple[int, int, Value]]) -> None:
         self.rows = sorted(rows, key=itemgetter(0))
-        self.furthest = list(itertools.accumulate(self.rows, self._ending_later))
-
-    @staticmethod
-    def _ending_later(*rows: tuple[int, int, Value]) -> tuple[int, int, Value]:
-        return max(rows, key=itemgetter(1))
+        self.furthest = list(itertools.accumulate(self.rows, partial(max, key=itemgetter(1))))
 
     def at(self, number: int) -> Value | None:
         last = bisect_right(self.rows, number, key=itemgetter(0)) - 1
@@ -57,9 +54,8 @@ class Locator:
 
     def source_line(self, section: SectionHandle, offset: int) -> str | None:
         if section.file not in self.lines:
-            self.lines[section.file] = _read_lines(
-                contents_of(self.graph, section.file, LARGEST_FILE)
-            )
+            data = contents_of(self.graph, section.file, LARGEST_FILE)
+            self.lines[section.file] = _read_lines(data)
         starts, ranges = self.lines[section.file]
         return ranges.at(starts[section.index] + offset) if section.index in starts else None
 

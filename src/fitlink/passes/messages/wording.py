@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from typing import TYPE_CHECKING, TypeVar
 
-from fitlink.diagnostics import Diagnostic, demangle, show
+from fitlink.diagnostics import Diagnostic, demangle, show, warning
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import (
@@ -110,9 +110,8 @@ class Explainer:
         limit = self.options.error_limit or len(items)
         diagnostics = [explain(item) for item in items[:limit]]
         if len(items) > limit:
-            diagnostics[-1].notes.append(
-                f"{len(items) - limit} more like this; --error-limit=0 shows them all"
-            )
+            note = f"{len(items) - limit} more like this; --error-limit=0 shows them all"
+            diagnostics[-1].notes.append(note)
         return diagnostics
 
     def definitions(
@@ -141,10 +140,8 @@ class Explainer:
             key = keys.get(problem.kind, problem.symbol)
             by_kind.setdefault(problem.kind, {}).setdefault(key, []).append(problem)
         for kind, groups in by_kind.items():
-            yield from self.limited(
-                list(groups.values()),
-                self._undefined if kind == kinds.UNDEFINED_SYMBOL else self._relocation,
-            )
+            explain = self._undefined if kind == kinds.UNDEFINED_SYMBOL else self._relocation
+            yield from self.limited(list(groups.values()), explain)
 
     def _undefined(self, problems: list[Problem]) -> Diagnostic:
         symbol = SymbolHandle(self.graph, problems[0].symbol)
@@ -156,17 +153,14 @@ class Explainer:
         notes += self._advice(symbol)
         lenient = self.options.warn_unresolved and not symbol.visibility  # No library can help.
         adjective = "hidden " if symbol.visibility else ""
+        files = (str(SectionHandle(self.graph, each.section).file) for each in problems)
         return Diagnostic(
             "undefined-symbol",
             f"undefined {adjective}symbol: {self.name(symbol)}",
             notes=notes,
             severity="warning" if lenient else "error",
             symbol=show(symbol.name),
-            files=list(
-                dict.fromkeys(
-                    str(SectionHandle(self.graph, each.section).file) for each in problems
-                )
-            ),
+            files=list(dict.fromkeys(files)),
         )
 
     def _advice(self, symbol: SymbolHandle) -> Iterator[str]:
@@ -192,19 +186,13 @@ class Explainer:
 
     def _nearest(self, name: bytes) -> bytes | None:
         plain = demangle(name).partition("(")[0].encode()
-        if (
-            plain != name
-            and (other := find_symbol(self.graph, plain))
-            and other.state > kinds.UNDEFINED
-        ):
+        other = find_symbol(self.graph, plain)
+        if plain != name and other and other.state > kinds.UNDEFINED:
             return plain
         mangled = b"_Z%d%s" % (len(plain), plain)
-        if overloads := [
-            each
-            for each in global_names(self.graph, len(mangled), len(mangled) + 200)
-            if each.startswith(mangled) and each != name
-        ]:
-            return overloads[0]
+        for overload in global_names(self.graph, len(mangled), len(mangled) + 200):
+            if overload.startswith(mangled) and overload != name:
+                return overload
         return self._respelled(name) if len(name) < LONGEST_RESPELLED else None
 
     def _respelled(self, name: bytes) -> bytes | None:
@@ -225,17 +213,12 @@ class Explainer:
         code, text, advice = WORDING[problem.kind]
         words = {"kind": kind, "name": name, "value": problem.value, "multiple": multiple}
         words |= {"least": least, "greatest": greatest, "obstacle": self._obstacle(symbol)}
-        words |= (
-            {"pic": "-fPIC", "made": "a shared library"}
-            if self.options.shared
-            else {"pic": "-fPIE", "made": "this executable"}
-        )
+        words["pic"] = "-fPIC" if self.options.shared else "-fPIE"
+        words["made"] = "a shared library" if self.options.shared else "this executable"
         text, advice = text.format(**words), advice.format(**words)
-        notes = (
-            [f"{name} is defined in {symbol.file}"]
-            if symbol.state > kinds.UNDEFINED and symbol.file.number
-            else []
-        )
+        notes = []
+        if symbol.state > kinds.UNDEFINED and symbol.file.number:
+            notes.append(f"{name} is defined in {symbol.file}")
         notes += [f"and {len(problems) - 1} more like it"] if len(problems) > 1 else []
         lenient = problem.kind == kinds.TEXT_RELOCATION and self.options.text_relocations is None
         return Diagnostic(
@@ -268,26 +251,20 @@ class Explainer:
             + (self.where(*place, in_function=False) if place[0] >= kinds.FIRST_SECTION else name)
             for name, place in zip(files, places, strict=True)
         ]
-        return Diagnostic(
-            "duplicate-symbol",
-            f"duplicate symbol: {self.name(symbol)}",
-            notes=notes,
-            symbol=show(symbol.name),
-            files=files,
-        )
+        message = f"duplicate symbol: {self.name(symbol)}"
+        name = show(symbol.name)
+        return Diagnostic("duplicate-symbol", message, notes=notes, symbol=name, files=files)
 
     def common_clash(self, clash: tuple[int, int, int]) -> Diagnostic:
         name = self.name(SymbolHandle(self.graph, clash[0]))
         message = f"multiple common symbols or definitions of {name}"
         notes = [f"one is in {self.graph.files[file]}" for file in clash[1:]]
-        return Diagnostic("common-symbol", message, notes=notes, severity="warning")
+        return warning("common-symbol", message, notes=notes)
 
     def missing_library(self, name: bytes, user: Library) -> Diagnostic:
         message = f"cannot find {show(name)}, which this library needs"
         notes = ["-rpath-link adds a folder to search; a file with no section table is passed over"]
-        return Diagnostic(
-            "library-not-found", message, place=str(user), notes=notes, severity="warning"
-        )
+        return warning("library-not-found", message, place=str(user), notes=notes)
 
     def tls_mismatch(self, use: tuple[Library, SymbolHandle]) -> Diagnostic:
         library, symbol = use

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.elf.compression import compress_sections
-from fitlink.passes.output.write import Writer, replace_contents
+from fitlink.passes.output.write import rendered, replace_contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,18 +18,13 @@ def compress_debug_sections(
 ) -> None:
     """Addresses must be final, and the sections must not have their places in the file yet."""
     word = target.word_size
-    chosen = [
-        section
-        for section in sections
-        if section.name.startswith(b".debug") and section.stored and not section.allocated
-    ]
+    debugging = (section for section in sections if section.name.startswith(b".debug"))
+    chosen = [section for section in debugging if section.stored and not section.allocated]
     size = 0
     for section in chosen:
         section.offset = size
         size += section.size
-    writer = Writer(target, chosen)
-    image = memoryview(writer.to_memory(size))
-    writer.render(None)
+    image = memoryview(rendered(target, chosen, size))
 
     plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
     packed = compress_sections(plain, algorithm, word, graph.thread_pool.size)

@@ -50,9 +50,8 @@ def _is_linkable(path: bytes) -> bool:
 
     if not isfile(path) or not posix.access(path, posix.R_OK):
         return False
-    return (
-        load_file(path)[:8].tobytes().startswith((layouts.MAGIC, archive.MAGIC, archive.THIN_MAGIC))
-    )
+    start = load_file(path)[:8].tobytes()
+    return start.startswith((layouts.MAGIC, archive.MAGIC, archive.THIN_MAGIC))
 
 
 def _products(options: Options) -> list[bytes]:

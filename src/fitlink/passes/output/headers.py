@@ -12,7 +12,7 @@ from fitlink.elf.layouts import MAGIC, layouts_for
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.members import Members
-from fitlink.passes.output.write import Writer, part_of, replace_contents
+from fitlink.passes.output.write import part_of, rendered, replace_contents
 from fitlink.script.evaluator import align_up
 from fitlink.synthetic.contents import Filled
 from fitlink.synthetic.section_table import SectionTable
@@ -159,9 +159,7 @@ class OutputFile:
         self.filled.has_gnu_symbols |= bool(symbols.has_gnu_symbols)
         if self.extra_sections is not None:
             # Placing those turns their addresses into file offsets, so write the symbols first.
-            writer = Writer(self.target, sections[:1])
-            rows = writer.to_memory(sections[0].size)
-            writer.render(None)
+            rows = rendered(self.target, sections[:1], sections[0].size)
             replace_contents(self.graph, sections[0], rows)
         return sections
 

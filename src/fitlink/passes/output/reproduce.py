@@ -49,10 +49,8 @@ def _dependencies(finder: Finder) -> bytes:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = finder.options
     others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
-    read = [*options.response_files, *finder.sources, *others]
-    names = [
-        _for_make(each) for each in dict.fromkeys(read) if os.path.isfile(finder.located(each))
-    ]
+    read = dict.fromkeys([*options.response_files, *finder.sources, *others])
+    names = [_for_make(each) for each in read if os.path.isfile(finder.located(each))]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
     return b"\n\n".join([rule, *map(_as_target, names)]) + b"\n"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fitlink.files import copy_file, is_stream
-from fitlink.passes.output.write import Writer
+from fitlink.passes.output.write import Writer, rendered
 from fitlink.synthetic.notes import HEADER_SIZE
 
 TYPE_CHECKING = False
@@ -71,10 +71,7 @@ class Sink:
             shared = flash_formats.overlapping(sections)
             for section in filter(shared.__contains__, file.sections):
                 offset, section.offset = section.offset, 0
-                alone = Writer(file.target, [section])
-                contents = alone.to_memory(section.stored_size)
-                alone.render(None)
-                writer.overwrite(offset, contents)
+                writer.overwrite(offset, rendered(file.target, [section], section.stored_size))
 
         outcome, options = self.outcome, self.options
         sections = flash_formats.stored_sections(file.sections)
@@ -84,10 +81,7 @@ class Sink:
             return
         from fitlink.passes.output.hex_records import as_records
 
-        size = flash_formats.pack(sections)
-        writer = Writer(file.target, sections)
-        packed = writer.to_memory(size)
-        writer.render(None)
+        packed = rendered(file.target, sections, flash_formats.pack(sections))
         check()
         outcome.image = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
         if options.output:

@@ -17,7 +17,7 @@ from fitlink.passes.sections.join_scripts import join_scripts
 from fitlink.passes.sections.orphans import place_orphans
 from fitlink.passes.sections.output_sections import update_attributes
 from fitlink.passes.symbols.linker_symbols import Declarations
-from fitlink.script.default import section, take
+from fitlink.script.default import at_zero, section, take
 from fitlink.script.evaluator import symbols_in
 from fitlink.targets.cpus import Cpu
 
@@ -66,18 +66,12 @@ def join_scripts_for_object(
     return [*by_priority, section(b"", rest)], named, rest
 
 
-def _at_zero(name: bytes) -> OutputSection:
-    output = OutputSection(name, [])
-    output.start = 0
-    return output
-
-
 def place_by_name(
     graph: Graph, script: Script, members: Members, cpu: Cpu, options: Options
 ) -> None:
     by_name: dict[bytes, Members] = {}
-    for number in members.to_list():
-        by_name.setdefault(SectionHandle(graph, number).name, Members(graph)).append(number)
+    for member in members.handles():
+        by_name.setdefault(member.name, Members(graph)).append(member.id)
     place_orphans(script, by_name, cpu, options)
     # At address 0, and after the script's own, whose addresses they would disturb.
     for each in script.outputs():
@@ -96,7 +90,7 @@ def add_placeholders(
             message = f"the common symbol {show(name)} has no address for a script to use"
             raise error("script", message, notes=["-d allocates common symbols"])
     used = set(declarations.roots).intersection(rest.to_list()) if declarations.roots else set()
-    placeholders = {number: _at_zero(b"") for number in sorted(used)}
+    placeholders = {number: at_zero(OutputSection(b"", [])) for number in sorted(used)}
     script.statements[:0] = placeholders.values()
     return placeholders
 
@@ -114,13 +108,11 @@ def lay_out(layout: Layout, placeholders: dict[int, OutputSection]) -> None:
     if follow_link_order(graph, outputs):
         layout.assign()
     for number, each in sections.items():
-        each.output = SectionHandle(graph, placeholders[number].anchor).output = real_outputs[
-            number
-        ]
+        anchor = SectionHandle(graph, placeholders[number].anchor)
+        each.output = anchor.output = real_outputs[number]
     for output in outputs:
         # An empty section may still have symbols, and it is for the final link to collect.
         output.present |= output.name != DISCARD and output.input_count > 0
-        inputs = (SectionHandle(graph, n) for rule in output.rules for n in rule.members.to_list())
-        if output.present and any(each.flags & elf.SHF_GNU_RETAIN for each in inputs):
+        if output.present and any(each.flags & elf.SHF_GNU_RETAIN for each in output.inputs()):
             output.flags |= elf.SHF_GNU_RETAIN
     layout.segments.planned.clear()

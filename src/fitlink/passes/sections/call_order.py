@@ -8,30 +8,29 @@ the two ends stay within a short call's reach.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, symbol_of
+from cython.cimports.fitlink.model.graph import symbol_of
 from cython.cimports.fitlink.native.types import Index
 from cython.cimports.fitlink.targets.relocate import Relocator
 
-from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import OutputSection, Rule
 from fitlink.targets.base import Target
 
 LONGEST_RUN = 256  # In sections. It keeps the cost of a join constant.
 
 
-def cluster_calls(graph: Graph, target: Target, outputs: list[OutputSection]) -> None:
+def cluster_calls(target: Target, outputs: list[OutputSection]) -> None:
     """What a script keeps or sorts stays in its order, and so does each rule's first section."""
     for output in outputs:
         if not output.flags & elf.SHF_EXECINSTR:
             continue
         for rule in output.rules:
             if not (rule.keep or rule.file_sort or any([each.sort for each in rule.selectors])):
-                _cluster(graph, target, rule)
+                _cluster(target, rule)
 
 
-def _cluster(graph: Graph, target: Target, rule: Rule) -> None:
+def _cluster(target: Target, rule: Rule) -> None:
     members = rule.members.to_list()
-    sizes = {number: SectionHandle(graph, number).size for number in members[1:]}
+    sizes = {section.id: section.size for section in rule.members.handles()[1:]}
     runs = {number: [number] for number in sizes}
 
     def gap(first: int, second: int) -> int:
@@ -55,17 +54,14 @@ def _cluster(graph: Graph, target: Target, rule: Rule) -> None:
 
 @cython.cfunc
 def _count_calls(relocator: Relocator, sections: dict[int, int]) -> dict[tuple[int, int], int]:
-    graph = relocator.graph
+    graph, table = relocator.graph, relocator.table
     calls: dict[tuple[int, int], int] = {}
     caller: Index
     for caller in sections:
         section = graph.sections + caller
         for i in range(section.relocation_count):
             row = section.relocations + i
-            if (
-                row.type < relocator.table.count
-                and relocator.table.rows[row.type].subject == kinds.CALLEE
-            ):
+            if row.type < table.count and table.rows[row.type].subject == kinds.CALLEE:
                 callee = graph.symbols[symbol_of(graph, section, row)].section
                 if callee != caller and callee in sections:
                     pair = min(caller, callee), max(caller, callee)

@@ -290,11 +290,9 @@ class SectionRoots(Task):
         """Whether code may iterate over a section by its __start_ or __stop_ symbol."""
         graph, name = self.marker.graph, text_to_bytes(section.name)
         if name not in self.bounded:
-            start, stop = graph.lookup(b"__start_" + name), graph.lookup(b"__stop_" + name)
-            lacks = _is_undefined_here(graph.symbols + start) or _is_undefined_here(
-                graph.symbols + stop
-            )
-            self.bounded[name] = bool(lacks)
+            start = graph.symbols + graph.lookup(b"__start_" + name)
+            stop = graph.symbols + graph.lookup(b"__stop_" + name)
+            self.bounded[name] = bool(_is_undefined_here(start) or _is_undefined_here(stop))
         return self.bounded[name]
 
 
@@ -334,12 +332,9 @@ def _is_root(section: SectionRef, dynamic: cython.bint) -> cython.bint:
     if section.type == elf.SHT_NOTE:
         return not section.flags & elf.SHF_GROUP
     # With no rule, an array has no symbols at its ends, so only a dynamic linker could run it.
-    is_found: cython.bint = section.rule or dynamic
-    return is_found and section.type in (
-        elf.SHT_INIT_ARRAY,
-        elf.SHT_FINI_ARRAY,
-        elf.SHT_PREINIT_ARRAY,
-    )
+    if not section.rule and not dynamic:
+        return False
+    return section.type in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 
 
 @cython.cfunc

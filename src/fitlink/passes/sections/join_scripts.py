@@ -29,27 +29,20 @@ def join_scripts(script: Script, options: Options, target: Target) -> list[Outpu
         _overwrite(script)
     if options.section_starts:
         _set_addresses(script, options.section_starts)
-    by_priority = [
-        *script.overwrites,
-        *(
-            each
-            for insertion in script.insertions
-            for each in insertion.statements
-            if isinstance(each, OutputSection)
-        ),
-        *script.outputs(),
-    ]
+    inserted = [each for each in _inserted(script) if isinstance(each, OutputSection)]
+    by_priority = [*script.overwrites, *inserted, *script.outputs()]
     for insertion in script.insertions:
         _insert(script.statements, insertion)
     return list(dict.fromkeys(by_priority))
 
 
+def _inserted(script: Script) -> list[Statement]:
+    return [each for insertion in script.insertions for each in insertion.statements]
+
+
 def _overwrite(script: Script) -> None:
-    positions = {
-        each.name: position
-        for position, each in reversed(list(enumerate(script.statements)))
-        if isinstance(each, OutputSection)
-    }
+    names = [each.name if isinstance(each, OutputSection) else None for each in script.statements]
+    positions = {name: position for position, name in reversed(list(enumerate(names)))}
     for section in script.overwrites:
         if section.name in positions:
             script.statements[positions[section.name]] = section
@@ -59,12 +52,8 @@ def _overwrite(script: Script) -> None:
 
 def _set_addresses(script: Script, starts: dict[bytes, int]) -> None:
     """A section that only an option names goes last, so that its address moves no other."""
-    inserted = [each for insertion in script.insertions for each in insertion.statements]
-    named = {
-        each.name: each
-        for each in reversed([*script.overwrites, *inserted, *script.statements])
-        if isinstance(each, OutputSection)
-    }
+    statements = [*script.overwrites, *_inserted(script), *script.statements]
+    named = {each.name: each for each in reversed(statements) if isinstance(each, OutputSection)}
     for name, start in starts.items():
         if name not in named:
             named[name] = OutputSection(name, [])
@@ -74,7 +63,7 @@ def _set_addresses(script: Script, starts: dict[bytes, int]) -> None:
 
 def repeat_insertions(script: Script) -> None:
     """Where an insertion goes depends on what the next section holds, which is known only now."""
-    inserted = {each for insertion in script.insertions for each in insertion.statements}
+    inserted = set(_inserted(script))
     script.statements = [each for each in script.statements if each not in inserted]
     for insertion in script.insertions:
         _insert(script.statements, insertion)

@@ -41,10 +41,9 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
 
 def gather_members(graph: Graph, rules: list[Rule]) -> dict[bytes, Members]:
     """Give each rule its live sections, in input order. Return those of no rule, by name."""
-    lists: list[Members] = []
     for rule in rules:
         rule.members = Members(graph)
-        lists.append(rule.members)
+    lists: list[Members] = [rule.members for rule in rules]
     orphans: dict[bytes, Members] = {}
     members: Members
     for number in range(kinds.FIRST_SECTION, graph.section_count):
@@ -104,15 +103,11 @@ class Choices(PatternSet):
         push(graph.arena, cython.address(self.choices), cython.sizeof(Choice))
         number = 0
         for section in outputs:
+            discarded = kinds.SCRIPT_DISCARDED if section.name == DISCARD else 0
             for rule in section.rules:
                 number += 1
-                if only_kept and not rule.keep:
-                    continue
-                self.add_rule(
-                    rule,
-                    number,
-                    kinds.SCRIPT_DISCARDED if section.name == DISCARD else kinds.KEPT * rule.keep,
-                )
+                if rule.keep or not only_kept:
+                    self.add_rule(rule, number, discarded or kinds.KEPT * rule.keep)
 
     def add_rule(self, rule: Rule, number: Index, state: u32) -> None:
         selector: Selector
@@ -127,9 +122,8 @@ class Choices(PatternSet):
                 choice.file = span_of(rule.file)
             excluded: tuple[bytes, ...] = rule.excluded + selector.excluded
             if excluded:
-                choice.excluded = cython.cast(
-                    SpanRef, self.arena.allocate(len(excluded) * cython.sizeof(Span))
-                )
+                size: u64 = len(excluded) * cython.sizeof(Span)
+                choice.excluded = cython.cast(SpanRef, self.arena.allocate(size))
                 for glob in excluded:
                     choice.excluded[choice.excluded_count] = span_of(glob)
                     choice.excluded_count += 1

@@ -15,14 +15,12 @@ from cython.cimports.fitlink.model.statements import OutputSection, Rule, Script
 from cython.cimports.fitlink.native.types import u32
 
 from fitlink.diagnostics import Diagnostic, show
-from fitlink.model.handles import SectionHandle
 from fitlink.passes.sections.join_scripts import START, point_after, repeat_insertions
 from fitlink.passes.sections.output_sections import update_attributes
 from fitlink.targets.cpus import Cpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
     from fitlink.model.options import Options
     from fitlink.model.statements import Statement
 
@@ -80,25 +78,16 @@ def _head_of(section: OutputSection) -> bytes:
     return b".data" if traits & WRITABLE else b".text" if traits & CODE else b".rodata"
 
 
-def report_orphans(
-    graph: Graph, orphans: dict[bytes, Members], options: Options
-) -> list[Diagnostic]:
+def report_orphans(orphans: dict[bytes, Members], options: Options) -> list[Diagnostic]:
     if options.orphan_handling not in ("warn", "error"):
         return []
     severity = "error" if options.orphan_handling == "error" else "warning"
-    sections = [
-        SectionHandle(graph, number) for members in orphans.values() for number in members.to_list()
-    ]
-    return [
-        Diagnostic(
-            "orphan",
-            f"no rule places the section {show(section.name)}",
-            place=str(section.file),
-            severity=severity,
-        )
-        for section in sections
-        if not section.state & kinds.SYNTHETIC
-    ]
+    found = []
+    for section in [each for members in orphans.values() for each in members.handles()]:
+        if not section.state & kinds.SYNTHETIC:
+            message = f"no rule places the section {show(section.name)}"
+            found.append(Diagnostic("orphan", message, place=str(section.file), severity=severity))
+    return found
 
 
 def place_orphans(
@@ -218,9 +207,8 @@ def _insert_unloaded(
         section.start = 0 if section.start is None else section.start
     debugging = [section for section in sections if section.name.startswith(b".debug")]
     position = point_after(statements, statements.index(head)) if head else len(statements)
-    statements[position:position] = [
-        section for section in sections if not section.name.startswith(b".debug")
-    ]
+    others = [section for section in sections if not section.name.startswith(b".debug")]
+    statements[position:position] = others
     statements += debugging
 
 
@@ -235,17 +223,10 @@ def _neighbour(
         ahead = [each for each in local if each.stored or not orphan.stored]
         before = candidates[: candidates.index(local[0])]
         return next(reversed(ahead or before), None)
-    if head == b".tdata":
-        wanted = ALLOCATED | STORED
     same_type = [each for each in candidates if each.type == orphan.type and _has_type(each)]
-    searches = [
-        (same_type, 0),
-        (same_type, HEADS[head]),
-        (candidates, 0),
-        (candidates, HEADS[head]),
-    ]
+    searches = [(among, lacks) for among in (same_type, candidates) for lacks in (0, HEADS[head])]
     if head == b".tdata":
-        searches = searches[-1:]
+        wanted, searches = ALLOCATED | STORED, searches[-1:]
     for sections, ignored in searches:
         for section in reversed(sections):
             if not (_traits(section) ^ wanted) & ~ignored:

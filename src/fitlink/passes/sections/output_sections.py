@@ -32,14 +32,14 @@ FLAGS_OF_ALL = cython.declare(u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LIN
 LEGACY_LISTS = (b".ctors", b".dtors")
 
 
-def sort_members(graph: Graph, script: Script, options: Options, word_size: int) -> None:
+def sort_members(script: Script, options: Options, word_size: int) -> None:
     section: OutputSection
     rule: Rule
     for section in script.outputs():
         for rule in section.rules:
-            sort_rule(graph, rule, options)
+            sort_rule(rule, options)
             if section.name in (b".init_array", b".fini_array") and _takes_legacy_lists(rule):
-                _reverse_legacy_lists(graph, rule, word_size)
+                _reverse_legacy_lists(rule, word_size)
 
 
 def _takes_legacy_lists(rule: Rule) -> bool:
@@ -47,7 +47,7 @@ def _takes_legacy_lists(rule: Rule) -> bool:
 
 
 @cython.ccall
-def sort_rule(graph: Graph, rule: Rule, options: Options) -> None:
+def sort_rule(rule: Rule, options: Options) -> None:
     if rule.members.ids.count > 1 and (
         options.sort_section
         or rule.file_sort
@@ -55,13 +55,12 @@ def sort_rule(graph: Graph, rule: Rule, options: Options) -> None:
     ):
         from fitlink.passes.sections.sort_order import order_members
 
-        order_members(graph, rule, options.sort_section)
+        order_members(rule, options.sort_section)
 
 
-def _reverse_legacy_lists(graph: Graph, rule: Rule, word_size: int) -> None:
+def _reverse_legacy_lists(rule: Rule, word_size: int) -> None:
     """.ctors and .dtors ran in the opposite direction to the arrays that they are put in."""
-    for number in rule.members.to_list():
-        section = SectionHandle(graph, number)
+    for section in rule.members.handles():
         last = section.size - word_size
         if last > 0 and section.name.startswith(LEGACY_LISTS):
             section.relocations = [
@@ -75,13 +74,8 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
     rule: Rule
     for number, section in enumerate(outputs, 1):
         section.number = number
-        anchor = (
-            SectionHandle(graph, section.anchor)
-            if section.anchor
-            else add_section(graph, section.name, elf.SHT_NULL, 0)
-        )
-        anchor.output = number
-        section.anchor = anchor.id
+        section.anchor = section.anchor or add_section(graph, section.name, elf.SHT_NULL, 0).id
+        SectionHandle(graph, section.anchor).output = number
         for rule in section.rules:
             rule.members.claim(number)
     return outputs
@@ -107,17 +101,15 @@ def update_attributes(
     section.input_count, section.first_input = summary.count, summary.first
     # This holds even if what it keeps is empty.
     is_kept = bool(section.place and summary.any_state & kinds.KEPT)
-    section.present = section.name != DISCARD and bool(
-        summary.has_bytes or has_data or moves_dot or is_kept
-    )
+    has_contents = bool(summary.has_bytes or has_data or moves_dot or is_kept)
+    section.present = has_contents and section.name != DISCARD
     section.has_unwind_tables = bool(summary.any_state & kinds.UNWIND)
     section.has_mergeable = bool(summary.any_flags & elf.SHF_MERGE)
     section.has_link_order = bool(summary.any_flags & elf.SHF_LINK_ORDER)
     section.input_alignment = bit(summary.alignment)
     section.entry_size = summary.entry_size
-    section.has_data = summary.type not in (elf.SHT_NULL, elf.SHT_NOBITS) and not (
-        summary.all_flags & elf.SHF_EXECINSTR
-    )
+    is_code = summary.all_flags & elf.SHF_EXECINSTR
+    section.has_data = summary.type not in (elf.SHT_NULL, elf.SHT_NOBITS) and not is_code
     if summary.count:
         was_loaded = summary.any_flags & elf.SHF_ALLOC and summary.type != elf.SHT_NOBITS
         section.was_loaded = section.kind == "INFO" and bool(was_loaded)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from fitlink.model.graph import Graph
     from fitlink.model.statements import Rule, Selector
 
 LOWEST_PRIORITY = 65535
@@ -56,7 +55,7 @@ KEYS: dict[str, Callable[[SectionHandle], Any]] = {
 }
 
 
-def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
+def order_members(rule: Rule, by_option: str) -> None:
     orders = [(selector.glob, _order(selector, by_option)) for selector in rule.selectors]
     sorted_globs = [glob for glob, order in orders if order]
     by_file = ("file",) if {"name", "reverse"}.intersection(rule.file_sort) else ()
@@ -66,7 +65,7 @@ def order_members(graph: Graph, rule: Rule, by_option: str) -> None:
     parts = file_parts + [_key(part, backwards) for order in distinct[:1] for part in order]
     if not parts:
         return
-    sections = [SectionHandle(graph, number) for number in rule.members.to_list()]
+    sections = rule.members.handles()
     # The linker's own tables may yet stay empty, and must not displace an input.
     sections.sort(key=lambda section: bool(section.state & kinds.SYNTHETIC and not section.size))
     keys = list(map(_joined(parts), sections))

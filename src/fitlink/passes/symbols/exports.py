@@ -65,9 +65,8 @@ class Selection:
         rank = self.plain_ranks[self.plain.first_match(row.name, row.name_size, cython.NULL)]
         rank = min(rank, self.exact.get(symbol, rank))
         if len(self.demangled_ranks) > 1 and rank > self.demangled_ranks[1]:
-            rank = min(
-                rank, self.demangled_ranks[self.demangled.match(demangle(name_of(row)).encode())]
-            )
+            found = self.demangled.match(demangle(name_of(row)).encode())
+            rank = min(rank, self.demangled_ranks[found])
         return self.numbers[rank]
 
 
@@ -79,11 +78,8 @@ def assign_versions(resolver: Resolver, versions: list[Version], options: Option
     """Apply version scripts and @VERSION suffixes. Return the versions to define."""
     named = [version for version in versions if version.name]
     if named and len(named) < len(versions):
-        raise error(
-            "script",
-            "a version with no name cannot stand beside named ones",
-            place=versions[0].place,
-        )
+        message = "a version with no name cannot stand beside named ones"
+        raise error("script", message, place=versions[0].place)
     numbers = _number_versions(named)
     if versions:
         _apply_script(resolver.graph, versions, numbers, options)
@@ -110,9 +106,8 @@ def _number_versions(named: list[Version]) -> dict[bytes, int]:
     numbers: dict[bytes, int] = {}
     for version in named:
         if version.name in numbers:
-            raise error(
-                "script", f"the version {show(version.name)} is defined twice", place=version.place
-            )
+            message = f"the version {show(version.name)} is defined twice"
+            raise error("script", message, place=version.place)
         numbers[version.name] = FIRST_VERSION + len(numbers)
     for version in named:
         for parent in version.parents:
@@ -130,11 +125,10 @@ def _script_selection(
         for local, patterns in enumerate([version.exported, version.local]):
             number = elf.VER_NDX_LOCAL if local else numbers.get(version.name, elf.VER_NDX_GLOBAL)
             for pattern in patterns:
-                rank = (
-                    (0, position, local)
-                    if is_exact(pattern)
-                    else (1 + (pattern[0] == b"*"), local, -position)
-                )
+                if is_exact(pattern):
+                    rank = 0, position, local
+                else:
+                    rank = 1 + (pattern[0] == b"*"), local, -position
                 ranked.append((rank, pattern, number))
     return Selection(graph, [(pattern, number) for _, pattern, number in sorted(ranked)])
 
@@ -152,18 +146,13 @@ def _apply_script(
                 row.flags |= kinds.LOCALIZED
             elif found > 0:
                 row.version = found
-    missing = [name for name, number in selection.missing if number != elf.VER_NDX_LOCAL]
-    if missing and not options.undefined_version:
-        raise LinkError(
-            *[
-                Diagnostic(
-                    "undefined-version",
-                    f"the version script names {show(name)}, which is not defined",
-                    symbol=show(name),
-                )
-                for name in missing
-            ]
-        )
+    problems = []
+    for name, number in selection.missing:
+        if number != elf.VER_NDX_LOCAL and not options.undefined_version:
+            message = f"the version script names {show(name)}, which is not defined"
+            problems.append(Diagnostic("undefined-version", message, symbol=show(name)))
+    if problems:
+        raise LinkError(*problems)
 
 
 def _apply_suffixes(
@@ -263,11 +252,8 @@ def decide_exports(
             row.state, row.size, row.version = kinds.UNDEFINED, 0, elf.VER_NDX_GLOBAL
         if row.state >= kinds.COMMON and is_excluded[row.file] and not row.flags & kinds.SCRIPTED:
             row.flags |= kinds.LOCALIZED
-        if (
-            not dynamic
-            or row.flags & kinds.LOCALIZED
-            or visibility in (elf.STV_HIDDEN, elf.STV_INTERNAL)
-        ):
+        is_hidden: cython.bint = visibility in (elf.STV_HIDDEN, elf.STV_INTERNAL)
+        if not dynamic or is_hidden or row.flags & kinds.LOCALIZED:
             continue
         if row.state >= kinds.COMMON:
             if listed and selection.number_for(symbol) > 0:
@@ -324,9 +310,5 @@ def _excluded_files(graph: Graph, options: Options) -> bytes:
     names = {*options.excluded_libraries, *[name + b".a" for name in options.excluded_libraries]}
     if not names:
         return bytes(len(graph.files))
-    return bytes(
-        [
-            bool(file.member) and (b"ALL" in names or file.path.rpartition(b"/")[2] in names)
-            for file in graph.files
-        ]
-    )
+    archives = [file.path.rpartition(b"/")[2] if file.member else None for file in graph.files]
+    return bytes([each is not None and (b"ALL" in names or each in names) for each in archives])

@@ -84,28 +84,19 @@ class Declarations:
 
         A later `a -= 4` only adjusts it.
         """
-        provides: dict[bytes, Assignment] = {}
-        for each in reversed(assignments):
-            if each.provide:
-                provides[each.name] = each
+        provides = {each.name: each for each in reversed(assignments) if each.provide}
         for each in assignments:
-            if (
-                not each.provide
-                and each.name in provides
-                and each.name not in symbols_in(each.value)
-            ):
+            competes = not each.provide and each.name in provides
+            if competes and each.name not in symbols_in(each.value):
                 del provides[each.name]
-        symbols = [(name, find_symbol(self.graph, name)) for name in provides]
-        referenced = [
-            name
-            for name, symbol in symbols
-            if symbol and symbol.flags & (kinds.REFERENCED | kinds.LIBRARY_REQUIRES)
-        ]
         pending = [name for each in self.evaluated for name in symbols_in(each, needed=True)]
-        pending += referenced
+        for name in provides:
+            symbol = find_symbol(self.graph, name)
+            if symbol and symbol.flags & (kinds.REFERENCED | kinds.LIBRARY_REQUIRES):
+                pending.append(name)
         while pending:
             provide = provides.pop(pending.pop(), None)
-            symbol = provide and find_symbol(self.graph, provide.name)
+            symbol = find_symbol(self.graph, provide.name) if provide else None
             if provide and not (symbol and symbol.defined):
                 provide.active = True
                 self.evaluated.append(provide.value)
@@ -167,9 +158,8 @@ class Declarations:
                 reads.setdefault(assignment.name, []).append(symbol)
             assigned.add(assignment.name)
         for name, symbols in reads.items():
-            section = self.placeholders[name] = add_section(
-                graph, name, elf.SHT_NULL, elf.SHF_ALLOC
-            )
+            section = add_section(graph, name, elf.SHT_NULL, elf.SHF_ALLOC)
+            self.placeholders[name] = section
             graph.sections[section.id].state = 0
             section.relocations = [(0, 0, symbol, 0) for symbol in symbols]
             self.symbols[name].define(section.id, 0)
@@ -221,12 +211,10 @@ def define_table_symbols(
     user_defined = find_symbol(graph, GOT_SYMBOL)
     if user_defined and user_defined.defined and user_defined.file.number:
         message = f"{show(GOT_SYMBOL)} is defined here, but only the linker knows where the GOT is"
-        raise error(
-            "duplicate-symbol", message, place=str(user_defined.file), symbol=show(GOT_SYMBOL)
-        )
-    define_if_used(
-        graph, GOT_SYMBOL, (tables.got_plt if target.got_base_is_slots else tables.got).id
-    )
+        place = str(user_defined.file)
+        raise error("duplicate-symbol", message, place=place, symbol=show(GOT_SYMBOL))
+    got = tables.got_plt if target.got_base_is_slots else tables.got
+    define_if_used(graph, GOT_SYMBOL, got.id)
     define_if_used(graph, b"__ehdr_start", kinds.FILE_HEADER)
     if base := define_if_used(graph, THREAD_BASE, kinds.FILE_HEADER):
         base.type = elf.STT_TLS
@@ -248,19 +236,16 @@ class StartStopSymbols:
         self.exportable = []
         self.ends = []
         for section in outputs:
-            if not section.name.startswith(b".") and (section.input_count or section.present):
-                start = define_if_used(
-                    graph, b"__start_" + section.name, section.anchor, hidden=False
-                )
-                stop = define_if_used(
-                    graph, b"__stop_" + section.name, section.anchor, hidden=False
-                )
-                for symbol in filter(None, (start, stop)):
-                    symbol.restrict(elf.STV_PROTECTED)
-                    symbol.unmark(kinds.PREEMPTIBLE)
-                    self.exportable += [symbol.id] if dynamic else []
-                if stop:
-                    self.ends.append((stop, section))
+            if section.name.startswith(b".") or not (section.input_count or section.present):
+                continue
+            start = define_if_used(graph, b"__start_" + section.name, section.anchor, hidden=False)
+            stop = define_if_used(graph, b"__stop_" + section.name, section.anchor, hidden=False)
+            for symbol in filter(None, (start, stop)):
+                symbol.restrict(elf.STV_PROTECTED)
+                symbol.unmark(kinds.PREEMPTIBLE)
+                self.exportable += [symbol.id] if dynamic else []
+            if stop:
+                self.ends.append((stop, section))
 
     def update(self) -> None:
         for symbol, section in self.ends:

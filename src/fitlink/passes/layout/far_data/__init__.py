@@ -32,11 +32,8 @@ class FarData:
 
     def _is_at_risk(self) -> bool:
         reach = self.target.reach
-        return bool(reach) and any(
-            each.address + each.size >= reach
-            for each in self.outputs
-            if each.present and each.allocated
-        )
+        ends = (each.address + each.size for each in self.outputs if each.in_memory)
+        return bool(reach) and any(end >= reach for end in ends)
 
     def move_far_data(self, layout: Layout) -> bool:
         """If the conventional layout will not do, change its statements and return True."""

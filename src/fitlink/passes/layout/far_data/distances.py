@@ -55,9 +55,8 @@ class Distances:
         self.graph = graph = relocator.graph
         size: u64 = (relocator.table.count + 1) * cython.sizeof(Tightest)
         self.tightest = cython.cast(TightestRef, graph.arena.allocate(size))
-        self.ends = cython.cast(
-            Words, graph.arena.allocate(graph.section_count * cython.sizeof(u64))
-        )
+        size = graph.section_count * cython.sizeof(u64)
+        self.ends = cython.cast(Words, graph.arena.allocate(size))
         self.too_far_to_relax = set()
         index: u64 = eh_frame_hdr.address if eh_frame_hdr.size and eh_frame_hdr.live else 0
         site = cython.declare(Site)
@@ -128,12 +127,8 @@ class Distances:
             other = distances.setdefault(kind, distance)
             if other is not distance:
                 distance.failures = other.failures = distance.failures + other.failures
-                distances[kind] = min(other, distance, key=_slack_of)
-        return sorted(distances.values(), key=_slack_of)
-
-
-def _slack_of(distance: Distance) -> int:
-    return distance.slack
+                distances[kind] = min(other, distance, key=lambda each: each.slack)
+        return sorted(distances.values(), key=lambda each: each.slack)
 
 
 @cython.cfunc

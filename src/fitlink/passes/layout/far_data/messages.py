@@ -101,12 +101,12 @@ def _describe_ends(distance: Distance, place: str, explainer: Explainer) -> tupl
     if not distance.symbol:
         return ".eh_frame_hdr", place
     symbol = SymbolHandle(explainer.graph, distance.symbol)
-    home = (
-        f", in {show(symbol.section.name)}" if symbol.section.name not in (b"", symbol.name) else ""
-    )
-    return place, explainer.name(symbol) + home + f", from {_short(symbol.file)}" * bool(
-        symbol.file.number
-    )
+    destination = explainer.name(symbol)
+    if symbol.section.name not in (b"", symbol.name):
+        destination += f", in {show(symbol.section.name)}"
+    if symbol.file.number:
+        destination += f", from {_short(symbol.file)}"
+    return place, destination
 
 
 def _short(file: InputFile) -> str:
@@ -127,13 +127,11 @@ def _between(layout: Layout, low: int, high: int) -> Iterator[tuple[bytes, int, 
         return min(address + size, high) - max(address, low)
 
     for output in layout.outputs:
-        if not output.present or not output.allocated or overlap(output.address, output.size) <= 0:
+        if not output.in_memory or overlap(output.address, output.size) <= 0:
             continue
         files: Counter[str] = Counter()
-        for rule in output.rules:
-            for number in rule.members.to_list():
-                section = SectionHandle(layout.graph, number)
-                files[str(section.file)] += max(overlap(section.address, section.size), 0)
+        for section in output.inputs():
+            files[str(section.file)] += max(overlap(section.address, section.size), 0)
         yield output.name, overlap(output.address, output.size), +files
 
 

@@ -38,15 +38,11 @@ class MovableData:
         self.home = home
         self.sections = sections
         self.whole = home.orphan
-        self.address = home.address if self.whole else sections[0].address
-        self.size = home.size if self.whole else sections[0].size
-        self.flags = home.flags if self.whole else sections[0].flags
+        unit = home if self.whole else sections[0]
+        self.name, self.flags = unit.name, unit.flags
+        self.address, self.size = unit.address, unit.size
         self.near_part = 0  # The bytes at its start that must stay within reach.
         self.reason = ""
-
-    @property
-    def name(self) -> bytes:
-        return self.home.name if self.whole else self.sections[0].name
 
 
 def move_far_data(layout: Layout, distances: Distances | None) -> list[MovableData]:
@@ -60,11 +56,8 @@ def move_far_data(layout: Layout, distances: Distances | None) -> list[MovableDa
         for position, each in enumerate(statements)
         if isinstance(each, Assignment) and each.name == LAST_NEAR_SYMBOL and not each.place
     )
-    near = [
-        each
-        for each in statements[:boundary]
-        if isinstance(each, OutputSection) and each.present and each.allocated
-    ]
+    before = statements[:boundary]
+    near = [each for each in before if isinstance(each, OutputSection) and each.in_memory]
     blocks = [
         block
         for section in near
@@ -79,7 +72,7 @@ def move_far_data(layout: Layout, distances: Distances | None) -> list[MovableDa
     moved = sorted((block for block in blocks if block.reason), key=_rank)
     if moved:
         gone = {block.home for block in moved if block.whole}
-        kept = [each for each in statements[:boundary] if each not in gone]
+        kept = [each for each in before if each not in gone]
         statements[:boundary] = [*kept, *_far_statements(moved, layout)]
     return moved
 
@@ -91,15 +84,10 @@ def _blocks_of(section: OutputSection, layout: Layout) -> Iterator[MovableData]:
     bounded = len(section.rules) < len(section.commands)
     if section.place or section.start is not None or protected or bounded or not plain:
         return
-    members = [
-        SectionHandle(layout.graph, number)
-        for rule in section.rules
-        for number in rule.members.to_list()
-    ]
     if section.orphan:
-        yield MovableData(section, members)
+        yield MovableData(section, section.inputs())
         return
-    for member in members:
+    for member in section.inputs():
         if member.file.number and not member.state & (UNMOVABLE_STATES | kinds.KEPT):
             yield MovableData(section, [member])
 
