@@ -132,16 +132,14 @@ def select(
     selected = Selected(rules, declarations, eh_frame)
     if is_final:
         define_table_symbols(graph, options, target, tables)
-        selected.version_nodes = inputs.versions()
-        selected.versions = exports.assign_versions(
-            inputs.resolver, selected.version_nodes, options
-        )
+        nodes = selected.version_nodes = inputs.versions()
+        selected.versions = exports.assign_versions(inputs.resolver, nodes, options)
         if dynamic:
             exports.define_version_symbols(graph, selected.versions)
         exports.decide_exports(graph, options, inputs.listed_symbols(), dynamic)
         outcome.finished("exports")
 
-    selected.eh_frame.split()
+    eh_frame.split()
     roots = declarations.begin_collection() if is_final else declarations.roots
     roots = roots + named_roots(graph, options, target, script, outcome)
     keepers = collect_garbage(graph, options, roots, dynamic)
@@ -153,7 +151,7 @@ def select(
         outcome.listing += why_live(inputs, keepers, target.cpu.code_bit)
     if is_final:
         declarations.end_collection()
-        selected.eh_frame.drop_unread(script, options)
+        eh_frame.drop_unread(script, options)
     if options.print_gc_sections:
         outcome.remarks += removal_remarks(graph)
     outcome.finished("collect")

@@ -73,9 +73,8 @@ class Scan(Task):
         self.graph = relocator.graph
         self.has_needs = self.graph.arena.allocate(self.graph.symbol_count)
         self.scratch = thread_vectors(self.graph.arena, self.graph.thread_pool.size)
-        self.allow_undefined = (
-            options.shared if options.allow_undefined is None else options.allow_undefined
-        )
+        chosen = options.allow_undefined
+        self.allow_undefined = options.shared if chosen is None else chosen
         self.allow_copies = options.copy_relocations
         self.function_addresses_matter = options.function_addresses_matter
         self.warn_text = not options.text_relocations
@@ -101,11 +100,8 @@ class Scan(Task):
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
-            if (
-                section.state & kinds.LIVE
-                and section.flags & elf.SHF_ALLOC
-                and section.relocation_count
-            ):
+            is_loaded: cython.bint = section.state & kinds.LIVE and section.flags & elf.SHF_ALLOC
+            if is_loaded and section.relocation_count:
                 push_index(self.graph.arena, listed, number)
         # Dynamic relocations are gathered in scratch space, so only their final size is allocated.
         file.dynamic_relocations, file.dynamic_relocations.count = dynamic_relocations[0], 0
@@ -118,10 +114,8 @@ class Scan(Task):
                 if decode(self.relocator, cython.address(site), section, position):
                     self.examine(cython.address(site))
                 position = self.next_to_scan(section, position + 1 + site.consumed)
-        dynamic_relocations[0], file.dynamic_relocations.capacity = (
-            file.dynamic_relocations,
-            file.dynamic_relocations.count,
-        )
+        dynamic_relocations[0] = file.dynamic_relocations
+        file.dynamic_relocations.capacity = file.dynamic_relocations.count
         size = file.dynamic_relocations.count * cython.sizeof(DynamicRelocation)
         kept = self.graph.arena.copy(file.dynamic_relocations.data, size)
         file.dynamic_relocations.data = cython.cast(DynamicRelocationRef, kept)
@@ -207,12 +201,8 @@ class Scan(Task):
         if symbol.binding == elf.STB_LOCAL:
             return True
         # No library can supply a hidden symbol, or a version that none was found to have.
-        skipped: cython.bint = (
-            self.allow_undefined
-            and not symbol.other & elf.STV_MASK
-            and not symbol.flags & kinds.VERSIONED
-        )
-        return symbol.flags & kinds.REQUIRED and not skipped
+        is_plain: cython.bint = not (symbol.other & elf.STV_MASK or symbol.flags & kinds.VERSIONED)
+        return symbol.flags & kinds.REQUIRED and not (self.allow_undefined and is_plain)
 
     @cython.cfunc
     @cython.nogil
@@ -235,11 +225,8 @@ class Scan(Task):
         if is_pointer(self.relocator, site.howto):
             return self.add_dynamic_relocation(site, kinds.DYN_RELATIVE)
         # What is left is a moving address in a narrow field, or the distance to a fixed one.
-        if absolute or (
-            site.symbol.section == kinds.ABSOLUTE
-            and site.symbol_id
-            and site.howto.origin != kinds.FROM_ZERO
-        ):
+        is_fixed: cython.bint = site.symbol.section == kinds.ABSOLUTE and site.symbol_id != 0
+        if absolute or (is_fixed and site.howto.origin != kinds.FROM_ZERO):
             self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         return 0
 

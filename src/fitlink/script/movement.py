@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fitlink.model.statements import Assignment, Expression
     from fitlink.script.evaluator import Value
 
+    Assignments = list[tuple[Assignment, bytes | None]]
     Conditions = Mapping[tuple[str, Expression], bool]
 
 SHIFT = 1 << 28  # Above any alignment, and within a mask that is written for 32 bits.
@@ -34,7 +35,7 @@ STEP = 0x10  # The size of a section, and the distance from one assignment to th
 
 
 def moving_symbols(
-    state: Evaluator, assignments: list[tuple[Assignment, bytes | None]], conditions: Conditions
+    state: Evaluator, assignments: Assignments, conditions: Conditions
 ) -> set[bytes]:
     """Each assignment comes with the name of its output section, if it is inside one.
 
@@ -62,12 +63,7 @@ class TrialLayout:
     steps: list[tuple[bytes, Expression, OutputSection]]
 
     def __init__(
-        self,
-        real: Evaluator,
-        assignments: list[tuple[Assignment, bytes | None]],
-        conditions: Conditions,
-        *,
-        moves_all: bool,
+        self, real: Evaluator, assignments: Assignments, conditions: Conditions, *, moves_all: bool
     ) -> None:
         self.moves_all, self.has_fixed_addresses = moves_all, False
         self.state = Evaluator(real.graph, real.script, real.options, real.code_bit)

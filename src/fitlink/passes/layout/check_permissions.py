@@ -57,17 +57,15 @@ def check_stack_notes(
 
 
 def _executable_stack(objects: list[InputFile], options: Options) -> Iterator[Diagnostic]:
-    severity = SEVERITIES[options.refuse_stack]
+    code, severity = "executable-stack", SEVERITIES[options.refuse_stack]
     if options.executable_stack is None and options.warn_stack != "none":
         message = "this object makes the stack executable"
         notes = ["gcc asks for one if a nested function's address is taken"]
-        for path in [str(file) for file in objects if file.needs_executable_stack]:
-            yield Diagnostic(
-                "executable-stack", message, place=path, notes=notes, severity=severity
-            )
+        for name in [str(file) for file in objects if file.needs_executable_stack]:
+            yield Diagnostic(code, message, place=name, notes=notes, severity=severity)
     elif options.warn_stack == "any":
         message = "-z execstack makes the stack executable"
-        yield Diagnostic("executable-stack", message, severity=severity)
+        yield Diagnostic(code, message, severity=severity)
 
 
 def _writable_code(segments: Segments, severity: str) -> Iterator[Diagnostic]:

@@ -9,11 +9,9 @@ from fitlink.model.statements import OutputSection
 
 def follow_link_order(graph: Graph, outputs: list[OutputSection]) -> bool:
     """Sort them among the places that they hold, and return whether any moved."""
-    changed = False
-    for output in outputs:
-        if output.has_link_order:
-            changed |= _sort(graph, [rule.members for rule in output.rules])
-    return changed
+    ordered = [output for output in outputs if output.has_link_order]
+    moved = [_sort(graph, [rule.members for rule in output.rules]) for output in ordered]
+    return any(moved)
 
 
 def _sort(graph: Graph, lists: list[Members]) -> bool:

@@ -100,7 +100,7 @@ class Thunks:
         return 0
 
     @cython.cfunc
-    def redirect(self, site: SiteRef, number: Index, position: Index) -> cython.int:
+    def redirect(self, site: SiteRef, number: Index, position: Index) -> None:
         """Point a branch at a thunk. If there can be none, writing it will report its range."""
         place: u64 = site.section.address + site.offset
         reach: u64 = site.howto.maximum
@@ -113,7 +113,7 @@ class Thunks:
         symbol = SymbolHandle(self.graph, wanted.symbol)
         stub = self.target.thunk(BranchSite(site.howto.type, site.section.flags, symbol, distance))
         if stub is None:
-            return 0
+            return
         wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
         wanted.island = self.islands_of(wanted.output).choose(number, place, reach)
         key: u64 = (
@@ -130,7 +130,6 @@ class Thunks:
         if entry:
             relocation = own_relocations(self.graph, number, 0) + position
             relocation.symbol, relocation.addend = entry, -self.bias
-        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)

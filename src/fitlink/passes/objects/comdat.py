@@ -78,7 +78,7 @@ def _claim(signature: SymbolRef, file: Index) -> cython.void:
 
 
 @cython.cfunc
-def _claim_unnamed_groups(graph: Graph) -> cython.int:
+def _claim_unnamed_groups(graph: Graph) -> None:
     """Claim the signatures that are not global symbols, and so are not yet in the name table."""
     count: Index = len(graph.files)
     for number in range(count):
@@ -90,7 +90,6 @@ def _claim_unnamed_groups(graph: Graph) -> cython.int:
             if not groups[i].signature:
                 groups[i].signature = _intern_signature(graph, file, groups[i].header)
                 _claim(graph.symbols + groups[i].signature, number)
-    return 0
 
 
 @cython.final
@@ -197,11 +196,10 @@ class DebugCopies:
         self.graph = graph
 
     @cython.cfunc
-    def share(self, file: ObjectRef) -> cython.int:
+    def share(self, file: ObjectRef) -> None:
         view, arena = cython.address(file.view), self.graph.arena
-        kept_copies = cython.cast(
-            Indices, arena.allocate(view.section_count * cython.sizeof(Index))
-        )
+        size: u64 = view.section_count * cython.sizeof(Index)
+        kept_copies = cython.cast(Indices, arena.allocate(size))
         for position in range(file.groups.count):
             group = file.groups.data + position
             for i in range(_member_count(file, group.header)):
@@ -209,14 +207,12 @@ class DebugCopies:
                 header = view.headers + index
                 if not header.flags & elf.SHF_ALLOC and not is_bookkeeping(view, header):
                     name = string_in(view, view.section_names, header.name)
-                    kept_copies[index] = self.copy_of(
-                        group.signature, name, file.section_ids[index]
-                    )
+                    own = file.section_ids[index]
+                    kept_copies[index] = self.copy_of(group.signature, name, own)
         for i in range(1, view.first_global):
             symbol, index = self.graph.symbols + file.first_local + i, view.symbols[i].section
             if symbol.section == kinds.DISCARDED and index < view.section_count:
                 symbol.section = kept_copies[index] or kinds.DISCARDED
-        return 0
 
     @cython.cfunc
     def copy_of(self, signature: Index, name: Bytes, section: Index) -> Index:

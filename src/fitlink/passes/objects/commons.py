@@ -35,15 +35,14 @@ def allocate_commons(graph: Graph, number: Index, large_flag: int, options: Opti
 
 
 @cython.cfunc
-def _make_section(section: SectionRef, file: Index, name: bytes, flags: Index) -> cython.int:
+def _make_section(section: SectionRef, file: Index, name: bytes, flags: Index) -> None:
     section.name, section.file, section.type = span_of(name).data, file, elf.SHT_NOBITS
     section.flags = elf.SHF_ALLOC | elf.SHF_WRITE | flags
     section.state = kinds.SYNTHETIC
-    return 0
 
 
 @cython.cfunc
-def _define(graph: Graph, file: ObjectRef, index: Index) -> cython.int:
+def _define(graph: Graph, file: ObjectRef, index: Index) -> None:
     view = cython.address(file.view)
     symbol = graph.symbols + file.symbol_ids[index]
     entry = view.symbols + index
@@ -58,4 +57,3 @@ def _define(graph: Graph, file: ObjectRef, index: Index) -> cython.int:
     symbol.value = align_up(section.size, bit(alignment))
     section.size = symbol.value + symbol.size
     section.alignment = max(section.alignment, alignment)
-    return 0

@@ -81,8 +81,6 @@ def _for_references(graph: Graph, texts: dict[int, str]) -> list[Diagnostic]:
             number = row.symbol_ids[i]
             if is_warned_of[number] and row.view.symbols[i].section == elf.SHN_UNDEF:
                 name, place = show(name_of(graph.symbols + number)), str(graph.files[file])
-                notes = [f"it refers to {name}"]
-                found.append(
-                    warning("link-warning", texts[number], place=place, notes=notes, symbol=name)
-                )
+                text, notes = texts[number], [f"it refers to {name}"]
+                found.append(warning("link-warning", text, place=place, notes=notes, symbol=name))
     return found

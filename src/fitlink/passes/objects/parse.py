@@ -72,7 +72,7 @@ def parse_objects(
 
 
 @cython.cfunc
-def _number_rows(graph: Graph) -> cython.int:
+def _number_rows(graph: Graph) -> None:
     sections: u64 = graph.section_count
     count: Index = len(graph.files)
     for number in range(count):
@@ -88,7 +88,6 @@ def _number_rows(graph: Graph) -> cython.int:
         file.first_local = symbols
         symbols += file.view.first_global if file.relocatable else 0
     graph.add_symbols(symbols - graph.symbol_count)
-    return 0
 
 
 @cython.final
@@ -195,17 +194,12 @@ class ObjectParser(Task):
     def decompress(self, view: ViewRef, section: SectionRef) -> cython.int:
         from fitlink.elf.compression import decompress_section
 
-        packed = to_bytes(section.data, section.size)
+        name, packed = text_to_bytes(section.name), to_bytes(section.data, section.size)
         place = show(text_to_bytes(view.label))
-        name, contents, alignment = decompress_section(
-            text_to_bytes(section.name), packed, view.word_size, place
-        )
+        name, contents, alignment = decompress_section(name, packed, view.word_size, place)
         self.graph.kept.extend([name, contents])
-        section.name, section.data, section.size = (
-            span_of(name).data,
-            span_of(contents).data,
-            len(contents),
-        )
+        section.name = span_of(name).data
+        section.data, section.size = span_of(contents).data, len(contents)
         section.alignment = alignment_power(view, alignment)
         section.flags &= ~elf.SHF_COMPRESSED
         section.state = 0
@@ -272,12 +266,8 @@ class ObjectParser(Task):
             if i + 8 < file.view.symbol_count and entry[8].section:
                 prefetch(self.graph.symbols + file.symbol_ids[i + 8])
             symbol = self.graph.symbols + file.symbol_ids[i]
-            if (
-                entry.section
-                and symbol.file == number
-                and symbol.index == i
-                and symbol.state == kinds.DEFINED
-            ):
+            is_chosen: cython.bint = entry.section and symbol.file == number and symbol.index == i
+            if is_chosen and symbol.state == kinds.DEFINED:
                 _place_symbol(file, symbol, entry)
                 if symbol.section == kinds.DISCARDED:
                     symbol.flags |= kinds.MULTIPLY_DEFINED
@@ -295,10 +285,10 @@ def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cy
 
 
 @cython.cfunc
-def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) -> cython.int:
+def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) -> None:
     file = graph.objects + number
     if not file.relocatable:
-        return 0
+        return
     known: InputFile = graph.files[number]
     known.has_stack_note = file.stack_note != 0
     if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
@@ -311,7 +301,6 @@ def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) ->
         from fitlink.passes.objects.commons import allocate_commons
 
         allocate_commons(graph, number, large_flag, options)
-    return 0
 
 
 @cython.cfunc

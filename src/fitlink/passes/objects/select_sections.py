@@ -20,7 +20,7 @@ from cython.cimports.fitlink.native.bits import bit, prefetch
 from cython.cimports.fitlink.native.bytes import compare_text, read32, starts_with
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import is_bytecode_section
 from cython.cimports.fitlink.passes.objects.comdat import claim_groups, is_bookkeeping
 from cython.cimports.fitlink.passes.objects.select_sections import WANTS_ROW, WANTS_UNWIND_ROW
@@ -94,9 +94,8 @@ class SectionSelector(Task):
         if not file.relocatable:
             return 0
         view = cython.address(file.view)
-        file.section_ids = cython.cast(
-            Indices, self.graph.arena.allocate(view.section_count * cython.sizeof(Index))
-        )
+        size: u64 = view.section_count * cython.sizeof(Index)
+        file.section_ids = cython.cast(Indices, self.graph.arena.allocate(size))
         # gas puts the groups first, so this is often their only allocation.
         leading: Index = 1
         while leading < view.section_count and view.headers[leading].type == elf.SHT_GROUP:
@@ -104,18 +103,15 @@ class SectionSelector(Task):
         self.graph.arena.grow(cython.address(file.groups), cython.sizeof(Group), leading - 1)
         for index in range(1, view.section_count):
             header = view.headers + index
-            if (
-                index + NAMES_AHEAD < view.section_count
-                and not header[NAMES_AHEAD].flags & elf.SHF_GROUP
-            ):
-                prefetch(view.section_names.data + header[NAMES_AHEAD].name)
+            ahead = header + NAMES_AHEAD
+            if index + NAMES_AHEAD < view.section_count and not ahead.flags & elf.SHF_GROUP:
+                prefetch(view.section_names.data + ahead.name)
             if header.type == elf.SHT_GROUP:
                 self.note_group(file, index)
             if not is_bookkeeping(view, header) and self.is_content(item, index):
                 self.validator.check_section(view, header)
-                file.section_ids[index] = (
-                    WANTS_UNWIND_ROW if _is_unwind(view, header) else WANTS_ROW
-                )
+                is_unwind = _is_unwind(view, header)
+                file.section_ids[index] = WANTS_UNWIND_ROW if is_unwind else WANTS_ROW
                 file.section_count += 1
             else:
                 file.section_ids[index] = kinds.DISCARDED
@@ -206,10 +202,8 @@ class SectionSelector(Task):
 @cython.nogil
 @cython.exceptval(check=False)
 def _is_unwind(view: ViewRef, header: HeaderRef) -> cython.bint:
-    if (
-        header.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_MERGE) != elf.SHF_ALLOC
-        or header.type == elf.SHT_NOBITS
-    ):
+    flags: u64 = header.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_MERGE)
+    if flags != elf.SHF_ALLOC or header.type == elf.SHT_NOBITS:
         return False
     return not compare_text(view.section_names.data + header.name, b".eh_frame")
 

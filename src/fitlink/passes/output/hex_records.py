@@ -27,9 +27,8 @@ def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: i
     if width:
         text.s_line(0, 2, 0, data, 0)
     for section in sections:
-        text.rows(
-            section.load_address, data + cython.cast(u64, section.offset), section.stored_size
-        )
+        offset: u64 = section.offset
+        text.rows(section.load_address, data + offset, section.stored_size)
     if width:
         text.s_line(11 - width, width, entry, data, 0)
     else:
@@ -56,7 +55,7 @@ class RecordWriter:
         self.upper = 1 << 16
 
     @cython.cfunc
-    def rows(self, address: u64, data: Bytes, size: u64) -> cython.int:
+    def rows(self, address: u64, data: Bytes, size: u64) -> cython.void:
         """Rows end at multiples of their size, so that none crosses a 64 KiB boundary."""
         kind: u8 = HEX_DATA
         while size:
@@ -70,43 +69,42 @@ class RecordWriter:
                 self.begin_hex(kind, address, count)
                 self.end(data, count, 0)
             address, data, size = address + count, data + count, size - count
-        return 0
 
     @cython.cfunc
-    def hex_value(self, kind: u8, value: u64, size: u8) -> cython.int:
+    def hex_value(self, kind: u8, value: u64, size: u8) -> cython.void:
         self.begin_hex(kind, 0, size)
         self.number(value, size)
-        return self.end(cython.NULL, 0, 0)
+        self.end(cython.NULL, 0, 0)
 
     @cython.cfunc
-    def begin_hex(self, kind: u8, address: u64, count: u64) -> cython.int:
+    def begin_hex(self, kind: u8, address: u64, count: u64) -> cython.void:
         self.letter(ord(":"))
         self.number(count, 1)
         self.number(address, 2)
-        return self.number(kind, 1)
+        self.number(kind, 1)
 
     @cython.cfunc
-    def s_line(self, kind: u8, width: u8, address: u64, data: Bytes, count: u64) -> cython.int:
+    def s_line(self, kind: u8, width: u8, address: u64, data: Bytes, count: u64) -> cython.void:
         self.letter(ord("S"))
         self.letter(ord("0") + kind)
         self.number(width + count + 1, 1)
         self.number(address, width)
-        return self.end(data, count, 0xFF)
+        self.end(data, count, 0xFF)
 
     @cython.cfunc
-    def end(self, data: Bytes, count: u64, total: u8) -> cython.int:
+    def end(self, data: Bytes, count: u64, total: u8) -> cython.void:
         """Add the data, and the checksum that brings the line's bytes to `total`."""
         for i in range(count):
             self.number(data[i], 1)
         self.number(total - self.total, 1)
         self.total = 0
         self.letter(ord("\r"))
-        return self.letter(ord("\n"))
+        self.letter(ord("\n"))
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def number(self, value: u64, size: u8) -> cython.int:
+    def number(self, value: u64, size: u8) -> cython.void:
         digits: cython.p_char = b"0123456789ABCDEF"
         while size:
             size -= 1
@@ -114,12 +112,10 @@ class RecordWriter:
             self.total += byte
             self.letter(digits[byte >> 4])
             self.letter(digits[byte & 15])
-        return 0
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def letter(self, letter: u8) -> cython.int:
+    def letter(self, letter: u8) -> cython.void:
         self.letters[self.size] = letter
         self.size += 1
-        return 0

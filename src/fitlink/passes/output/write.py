@@ -38,7 +38,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, relocate, reloca
 from cython.cimports.libc.errno import EINTR, errno
 
 from fitlink.diagnostics import error, show
-from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.handles import add_section
 from fitlink.targets.base import Target
 
 TYPE_CHECKING = False
@@ -93,7 +93,7 @@ class Chunks:
         return chunk
 
     @cython.cfunc
-    def add_sections(self, part: OutputSection, gap_fill: u8) -> cython.int:
+    def add_sections(self, part: OutputSection, gap_fill: u8) -> None:
         """Pack consecutive input sections into chunks, each with the gap before it."""
         part_address: u64 = part.address
         part_offset: u64 = part.offset
@@ -119,10 +119,9 @@ class Chunks:
                 push_index(self.graph.arena, cython.address(self.section_ids), number)
                 chunk.end, chunk.size = self.section_ids.count, end - chunk.address
                 chunk.may_be_hole |= not section.data or section.address - start > PAGE_SIZE
-        return 0
 
     @cython.cfunc
-    def add_slices(self, number: Index, offset: u64) -> cython.int:
+    def add_slices(self, number: Index, offset: u64) -> None:
         """Cut a section at round offsets of the file, but never through a relocated field."""
         section = self.graph.sections + number
         relocations, count = section.relocations, section.relocation_count
@@ -142,10 +141,9 @@ class Chunks:
                     end = min(end, relocations[position].offset)
             chunk.end, chunk.size = position, min(end, section.size) - start
             start += chunk.size
-        return 0
 
     @cython.cfunc
-    def add_stream(self, stream: Stream, offset: u64) -> cython.int:
+    def add_stream(self, stream: Stream, offset: u64) -> None:
         ends = stream.ends.data
         start: u64 = 0
         for part in range(stream.ends.count):
@@ -153,7 +151,6 @@ class Chunks:
             chunk.stream, chunk.stream_part = cython.cast(cython.p_void, stream), part
             chunk.size = ends[part] - start
             start = ends[part]
-        return 0
 
 
 @cython.final
@@ -344,7 +341,7 @@ def _can_be_sliced(section: SectionRef) -> cython.bint:
 
 
 @cython.cfunc
-def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> cython.int:
+def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> None:
     """Reserve long runs of disk blocks at once, since ext4 is slow to find them one at a time.
 
     A failure is ignored: if the disk is full, writing will say so.
@@ -361,7 +358,6 @@ def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> cython.int:
         size: u64 = last.offset + last.size - first.offset
         if size >= CHUNK_SIZE:
             fallocate(descriptor, 0, first.offset, size)
-    return 0
 
 
 @cython.cfunc
@@ -396,6 +392,13 @@ def _release_relocations(
         release_pages(section.relocations + first, size)
 
 
+def rendered(target: Target, parts: list[OutputSection], size: int) -> bytes:
+    writer = Writer(target, parts)
+    image = writer.to_memory(size)
+    writer.render(None)
+    return image
+
+
 def replace_contents(graph: Graph, section: OutputSection, contents: bytes) -> None:
     """Give an output section bytes that are final."""
     holder = add_section(graph, section.name, section.type, 0)
@@ -417,16 +420,12 @@ def part_of(members: Members, address: int, size: int) -> OutputSection:
 
 def _members_of(graph: Graph, part: OutputSection) -> list[Members]:
     """An output section's members in address order, with a script's data and fills among them."""
-    lists = [rule.members for rule in part.rules]
     if not part.literals:
-        return lists
+        return [rule.members for rule in part.rules]
     if sum([size for _, size, pattern in part.literals if any(pattern)]) > LARGEST_FILL:
-        raise error(
-            "too-large",
-            f"{show(part.name)} is filled with over {LARGEST_FILL} bytes",
-            place=part.place,
-        )
-    sections = [SectionHandle(graph, number) for members in lists for number in members.to_list()]
+        message = f"{show(part.name)} is filled with over {LARGEST_FILL} bytes"
+        raise error("too-large", message, place=part.place)
+    sections = part.inputs()
     for address, size, pattern in part.literals:
         literal = add_section(graph, part.name, elf.SHT_PROGBITS, 0)
         literal.address = address
@@ -435,8 +434,7 @@ def _members_of(graph: Graph, part: OutputSection) -> list[Members]:
             literal.contents = (pattern * (size // len(pattern) + 1))[:size]
         else:
             literal.reserve(size)
+    sections.sort(key=lambda section: (section.address, section.id))
     merged = Members(graph)
-    merged.replace(
-        [number for _, number in sorted([(section.address, section.id) for section in sections])]
-    )
+    merged.replace([section.id for section in sections])
     return [merged]

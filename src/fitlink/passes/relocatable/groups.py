@@ -48,7 +48,7 @@ class Groups:
                     self.read(number, index)
 
     @cython.cfunc
-    def read(self, number: Index, index: Index) -> cython.int:
+    def read(self, number: Index, index: Index) -> None:
         file = self.graph.objects + number
         view = cython.address(file.view)
         header, first = view.headers + index, self.members.count
@@ -66,7 +66,6 @@ class Groups:
         if count:
             added = push(self.graph.arena, cython.address(self.groups), cython.sizeof(KeptGroup))
             self.groups.data[added] = KeptGroup(number, index, first, count, 0, 0)
-        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -42,7 +42,7 @@ def join_scripts_for_object(
     or one that the linker edits. The second is for the unscripted sections.
     """
     if script.insertions and not script.replaces_default:
-        script.statements += [_at_zero(name) for name in INSERTION_POINTS]
+        script.statements += [at_zero(OutputSection(name, [])) for name in INSERTION_POINTS]
     script.replaces_default = True
     by_priority = join_scripts(script, options, target)
 

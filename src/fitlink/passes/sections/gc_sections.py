@@ -70,7 +70,7 @@ def removal_remarks(graph: Graph) -> list[str]:
 
 
 @cython.cfunc
-def _keep_everything(graph: Graph) -> cython.int:
+def _keep_everything(graph: Graph) -> None:
     """Mark all sections live, except those that a script discards and those that depend on them."""
     dropped: list[int] = []
     for number in range(kinds.FIRST_SECTION, graph.section_count):
@@ -86,7 +86,6 @@ def _keep_everything(graph: Graph) -> cython.int:
                 graph.sections[dependent].state &= ~kinds.LIVE
                 dropped.append(dependent)
             dependent = graph.sections[dependent].sibling
-    return 0
 
 
 @cython.final

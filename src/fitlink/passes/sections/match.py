@@ -232,7 +232,6 @@ class Matcher(Task):
             if self.keepers is not self.choices and not choice.state:
                 section.state |= self.keepers.choice_for(section).state & kinds.KEPT
             if section.state & kinds.SYNTHETIC and not section.file:
-                section.state = section.state & ~kinds.LIVE | (
-                    0 if choice.state == kinds.SCRIPT_DISCARDED else kinds.LIVE
-                )
+                live: u32 = 0 if choice.state == kinds.SCRIPT_DISCARDED else kinds.LIVE
+                section.state = section.state & ~kinds.LIVE | live
         return 0

@@ -83,7 +83,7 @@ def merge_sections(
 
 
 @cython.cfunc
-def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) -> cython.int:
+def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) -> None:
     graph = members.graph
     for i in range(members.ids.count):
         fetch_row(members, i)
@@ -101,7 +101,6 @@ def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) ->
             push(graph.arena, cython.address(merger.pools), cython.sizeof(Vector))
         push_index(graph.arena, merger.pools.data + position, number)
         push_index(graph.arena, cython.address(merger.sections), number)
-    return 0
 
 
 @cython.cfunc
@@ -111,12 +110,9 @@ def _can_merge(section: SectionRef) -> cython.bint:
     unit: u64 = section.entry_size
     if not section.data or section.relocation_count or section.flags & elf.SHF_WRITE:
         return False
-    if (
-        not unit
-        or section.size % unit
-        or not 0 < section.size < LARGEST
-        or section.alignment > MOST_ALIGNMENT
-    ):
+    if not 0 < section.size < LARGEST or section.alignment > MOST_ALIGNMENT:
+        return False
+    if not unit or section.size % unit:
         return False
     return not section.flags & elf.SHF_STRINGS or _is_zero(section.data + section.size - unit, unit)
 
@@ -261,9 +257,8 @@ class Merger(Task):
             section = self.graph.sections + members.data[i]
             if not self.await_pieces(members.data[i], worker):
                 return 0
-            make_room(
-                self.graph.arena, cython.address(pool.table), pool.count + section.pieces.count
-            )
+            most: u64 = pool.count + section.pieces.count
+            make_room(self.graph.arena, cython.address(pool.table), most)
             _add_pieces(cython.address(pool), section)
             if pool.size > LARGEST:
                 with cython.gil:
@@ -313,7 +308,7 @@ def _add_pieces(pool: PoolRef, section: SectionRef) -> cython.void:
 
 
 @cython.cfunc
-def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | None) -> cython.int:
+def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | None) -> None:
     """Store a string that is a suffix of another inside it. Sorted backwards, they are adjacent."""
     holder = graph.sections + members.data[0]
     alignments: dict[bytes, int] = {}
@@ -353,4 +348,3 @@ def _share_tails(graph: Graph, members: VectorRef, used: set[tuple[int, int]] | 
             pieces.rows[j].output = ends[hosts[text]] - len(text) if text else len(contents)
     SectionHandle(graph, members.data[0]).contents = bytes(contents)
     holder.alignment = holder.alignment if contents else 0
-    return 0

@@ -73,9 +73,8 @@ class Candidates(Task):
             sample: u64 = entries[i].fold_scope
             # Where the bytes hold addends, twins may differ in them.
             if not (self.implicit_addends and section.relocation_count):
-                sample |= (
-                    cython.cast(u64, hash_bytes(section.data, min(section.size, SAMPLE_SIZE))) << 32
-                )
+                digest: u64 = hash_bytes(section.data, min(section.size, SAMPLE_SIZE))
+                sample |= digest << 32
             entries[i].quick_hash = fold(shape ^ SALT, sample + SALT) | 1
         return 0
 

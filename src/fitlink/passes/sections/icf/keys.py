@@ -74,10 +74,8 @@ class KeyBuilder(Task):
             self.add_bytes(buffer, buffer.edges.data, size)
             kept = self.graph.arena.copy(buffer.text.data, buffer.text.count)
             node.key = Span(kept, buffer.text.count - size)
-            node.edges, node.edge_count = (
-                cython.cast(Indices, kept + node.key.size),
-                buffer.edges.count,
-            )
+            node.edges = cython.cast(Indices, kept + node.key.size)
+            node.edge_count = buffer.edges.count
             node.digest = hash_bytes(kept, node.key.size)
         return 0
 

@@ -71,14 +71,13 @@ class Merging(Task):
             dependent = row.sibling
 
     @cython.cfunc
-    def remove_dropped(self, members: Members) -> cython.int:
+    def remove_dropped(self, members: Members) -> None:
         ids = members.ids.data
         count: Index = 0
         for i in range(members.ids.count):
             ids[count] = ids[i]
             count += self.graph.sections[ids[i]].state & kinds.LIVE != 0
         members.ids.count = count
-        return 0
 
     @cython.cfunc
     @cython.nogil

@@ -66,11 +66,9 @@ class Partition:
         self.pending_count = self.count
         self.find_twins(True)
         for number in range(1, self.count + 1):
-            twin = self.twin[number]
-            self.nodes[number].group = (
-                self.new_class() if twin == number else self.nodes[twin].group
-            )
-            self.size[self.nodes[number].group] += 1
+            node, twin = self.nodes + number, self.twin[number]
+            node.group = self.new_class() if twin == number else self.nodes[twin].group
+            self.size[node.group] += 1
         self.index_users()
         for number in range(1, self.count + 1):
             if self.nodes[number].edge_count:
@@ -97,7 +95,7 @@ class Partition:
             self.waiting_count += 1
 
     @cython.cfunc
-    def index_users(self) -> cython.int:
+    def index_users(self) -> None:
         """Reverse the edges. A node that is alone in its class cannot split, so it needs none."""
         starts = self.first_user
         for number in range(1, self.count + 1):
@@ -114,7 +112,6 @@ class Partition:
             for i in range(node.edge_count):
                 starts[node.edges[i]] -= 1
                 self.users[starts[node.edges[i]]] = number
-        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)
