@@ -193,9 +193,8 @@ def output_kind(options: Options) -> int:
 
 def find_llvm_plugin(place: str) -> bytes:
     """The newest that is installed, since LLVM reads the bitcode of all earlier versions."""
-    beside_tools = [
-        os.path.join(glob.escape(each), os.pardir, "lib") for each in os.get_exec_path()
-    ]
+    tool_folders = map(glob.escape, os.get_exec_path())
+    beside_tools = [os.path.join(each, os.pardir, "lib") for each in tool_folders]
     found = [
         os.path.join(os.path.realpath(os.path.dirname(path)), LLVM_PLUGIN)
         for folder in [*beside_tools, *LLVM_FOLDERS]

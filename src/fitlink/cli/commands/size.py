@@ -110,9 +110,8 @@ def _text(report: Report, arguments: argparse.Namespace, terminal: Terminal) -> 
 def _overflows(report: Report) -> Iterator[Diagnostic]:
     for memory in report.regions:
         if memory.length is not None and (excess := memory.used - memory.length) > 0:
-            message = (
-                f"{memory.name} overflows by {excess} bytes ({memory.used} of {memory.length})"
-            )
+            usage = f"{memory.used} of {memory.length}"
+            message = f"{memory.name} overflows by {excess} bytes ({usage})"
             yield Diagnostic("overflow", message, place=report.name, excess=excess)
 
 
@@ -164,17 +163,12 @@ def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
     rows: list[list[str | int]] = []
     for kernel in listing.kernels:
         rows.append([kernel.size, "kernel", kernel.name])
-        rows += [
-            [each.size, f"binary for platform {each.platform}", kernel.name]
-            for each in kernel.binaries
-        ]
+        for binary in kernel.binaries:
+            rows.append([binary.size, f"binary for platform {binary.platform}", kernel.name])
     rows += [[each.size, f"{each.linkage} function", each.name] for each in listing.functions]
-    rows += [
-        [each.size, f"{each.linkage} variable, in registers", each.name]
-        for each in listing.variables
-    ]
+    for variable in listing.variables:
+        rows.append([variable.size, f"{variable.linkage} variable, in registers", variable.name])
     title = f"{os.path.basename(arguments.file)}: vISA {listing.version}, {listing.size} bytes"
-    _, *lines = terminal.part(
-        Part("visa", title, None, columns=["Bytes", "Kind", "Name"], rows=rows)
-    )
+    part = Part("visa", title, None, columns=["Bytes", "Kind", "Name"], rows=rows)
+    _, *lines = terminal.part(part)
     yield from lines

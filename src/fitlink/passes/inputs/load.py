@@ -177,15 +177,14 @@ class Loader:
             return []
         if item.kind != "script":
             return [item]
-        found = (
-            (bytes(item.data), item.name)
-            if item.data is not None
-            else self.finder.require_script(item.name)
-        )
-        parser = self._parse(*found, item.mode)
+        if item.data is None:
+            text, path = self.finder.require_script(item.name)
+        else:
+            text, path = bytes(item.data), item.name
+        parser = self._parse(text, path, item.mode)
         self.script.replaces_default |= parser.has_sections
         self.unsearched += parser.statements
-        inputs = [self.finder.beside_script(found[1], named) for named in parser.inputs]
+        inputs = [self.finder.beside_script(path, named) for named in parser.inputs]
         for named, file in zip(parser.inputs, inputs, strict=True):
             if named.kind == "file":
                 self.script_inputs[named.name] = file

@@ -56,9 +56,8 @@ def check_named_files(rules: dict[bytes, list[Rule]], finder: Finder) -> None:
     for name, (rule, *_) in rules.items():
         if name in known or rule.file != name:
             continue
-        if name.endswith(ARCHIVE_SUFFIX) and _existing(
-            Input("named", name, finder.options.mode), finder
-        ):
+        item = Input("named", name, finder.options.mode)
+        if name.endswith(ARCHIVE_SUFFIX) and _existing(item, finder):
             continue
         base = os.path.basename(name)
         notes = [

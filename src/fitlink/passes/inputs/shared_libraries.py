@@ -323,11 +323,8 @@ class Libraries:
                     _widen(symbol, cython.address(row.view), entry)
             elif version < FIRST_VERSION:
                 symbol.flags |= kinds.LIBRARY_KNOWS
-                if (
-                    symbol.state >= kinds.IMPORTED
-                    and symbol.file
-                    and _is_tls(entry) != _is_tls(_entry_of(graph, symbol))
-                ):
+                has_entry: cython.bint = symbol.state >= kinds.IMPORTED and symbol.file
+                if has_entry and _is_tls(entry) != _is_tls(_entry_of(graph, symbol)):
                     self.mistaken_uses.append((library, row.symbol_ids[i]))
             elif _is_required(entry):
                 name = library.versioned_needs.get(version & ~elf.VERSYM_HIDDEN, b"")

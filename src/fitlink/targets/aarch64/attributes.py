@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, foreign_input, show
 from fitlink.model.files import InputFile
-from fitlink.targets.attributes import NUMBER, cut_short, distinct, read_pairs, subsections
+from fitlink.targets.attributes import NUMBER, cut_short, read_pairs, subsections
 
 FEATURES = 0xC000_0000  # GNU_PROPERTY_AARCH64_FEATURE_1_AND
 FEATURE_COUNT = 32
@@ -22,15 +22,16 @@ UNSIGNED = ((1, 0), (2, 0), (2, 1))
 
 def merge_features(objects: list[InputFile]) -> int:
     """Add each object's attributes to its properties, and return the features that all have."""
-    stated = {file.attributes: _read_features(file) for file in distinct(objects)}
+    stated: dict[bytes, int | None] = {}
     common = -1
     for file in objects:
+        if file.attributes not in stated:
+            stated[file.attributes] = _read_features(file)
         bits, noted = stated[file.attributes], file.features.get(FEATURES)
         if bits is not None and bits != noted:
             if noted is not None:
-                raise _refusal(
-                    file, f"give it the features {bits:#x}, but its property note {noted:#x}"
-                )
+                problem = f"give it the features {bits:#x}, but its property note {noted:#x}"
+                raise _refusal(file, problem)
             file.features = {**file.features, FEATURES: bits}
         common &= bits or noted or 0
     return common

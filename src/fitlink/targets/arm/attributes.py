@@ -8,13 +8,10 @@ from __future__ import annotations
 
 from fitlink.diagnostics import Diagnostic, LinkError, foreign_input, show
 from fitlink.elf import constants as elf
+from fitlink.model.files import InputFile
 from fitlink.model.handles import SymbolHandle, sections_of, symbols_of
 from fitlink.targets import attributes
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.model.files import InputFile
-    from fitlink.targets.base import Target
+from fitlink.targets.base import Target
 
 VENDOR = b"aeabi"
 RAW_NAME, NAME, ARCHITECTURE, PROFILE, ARM_ISA, THUMB_ISA, FPU = range(4, 11)

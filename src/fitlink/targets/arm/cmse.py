@@ -12,8 +12,6 @@ Numbers in comments are the document's requirements. Those for a linker are 8 to
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fitlink.diagnostics import Diagnostic, error, show, warning
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
@@ -21,11 +19,9 @@ from fitlink.elf.object_writer import ObjectWriter
 from fitlink.files import read_file
 from fitlink.model import kinds
 from fitlink.model.handles import SymbolHandle, add_local, add_section, find_symbol
+from fitlink.model.statements import OutputSection
+from fitlink.targets.base import Target
 from fitlink.targets.cpus import ArmCpu
-
-if TYPE_CHECKING:
-    from fitlink.model.statements import OutputSection
-    from fitlink.targets.base import Target
 
 PREFIX = b"__acle_se_"
 SECTION_NAME = b".gnu.sgstubs"

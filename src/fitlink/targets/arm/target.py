@@ -360,12 +360,11 @@ class Arm(Target):
             provide(b"__exidx_end", hidden=True),
         )
         tables = section(b".ARM.extab", take(b".ARM.extab* .gnu.linkonce.armextab.*"))
+        ends = (b"__bss_end__", b"_bss_end__", b"__end__")
         return {
             "after read-only data": [tables, index],
             "before zeros": [provide(b"__bss_start__")],
-            "after the end": [
-                provide(name) for name in (b"__bss_end__", b"_bss_end__", b"__end__")
-            ],
+            "after the end": [provide(name) for name in ends],
         }
 
     def extra_segments(self, outputs: list[OutputSection]) -> list[Segment]:

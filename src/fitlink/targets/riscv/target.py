@@ -130,11 +130,8 @@ class Riscv(Target):
         constants = [take(b".srodata.cst%d" % size) for size in (16, 8, 4, 2)]
         constants.append(take(b".srodata .srodata.* .sdata2 .sdata2.*"))
         data, small = ("ADDR", b".data"), ("ADDR", b".sdata")
-        pointer = (
-            "MIN",
-            ("+", small, GP_REACH),
-            ("MAX", ("+", data, GP_REACH), ("-", DOT, GP_REACH)),
-        )
+        covers_data = ("MAX", ("+", data, GP_REACH), ("-", DOT, GP_REACH))
+        pointer = ("MIN", ("+", small, GP_REACH), covers_data)
         symbols: list[Statement] = [
             provide(b"__DATA_BEGIN__", data),
             provide(b"__SDATA_BEGIN__", small),
