@@ -68,8 +68,7 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
     add_stack_note(inputs, unscripted)
     outcome.finished("arrange")
 
-    bounds = StartStopSymbols(graph, [], False)
-    layout = Layout(graph, options, target, script, declarations, bounds, inputs.objects)
+    layout = Layout(inputs, target, declarations, StartStopSymbols(graph, [], False))
     lay_out(layout, placeholders)
     outcome.add(layout.problems)
     outcome.stop_on_errors()
@@ -79,7 +78,7 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
 
     hide_excluded(graph, options)
     restore_default_versions(graph, inputs.resolver.default_versions)
-    file = OutputFile(graph, options, target, layout, inputs.retained_symbols, unscripted)
+    file = OutputFile(layout, inputs.retained_symbols, unscripted)
     finish_object_file(file, groups)
     outcome.finished("tables")
 

@@ -184,7 +184,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
         from fitlink.passes.sections.icf import fold_identical
 
         outcome.finished("merge")
-        fold_identical(graph, options, target, outputs, selected.declarations.roots, outcome)
+        fold_identical(target, outputs, selected.declarations.roots, outcome)
         outcome.finished("fold")
     selected.eh_frame.rewrite(outputs)
     outcome.finished("merge")
@@ -206,15 +206,14 @@ def place(
 ) -> Placed:
     """An extra step is what it changes, in words, and a function that says whether it did."""
     inputs, target = arranged.inputs, arranged.target
-    graph, script, options, objects = inputs.graph, inputs.script, inputs.options, inputs.objects
-    declarations, bounds = arranged.declarations, arranged.bounds
+    options, objects = inputs.options, inputs.objects
 
     def new_layout() -> Layout:
-        return Layout(graph, options, target, script, declarations, bounds, objects)
+        return Layout(inputs, target, arranged.declarations, arranged.bounds)
 
     far_data = FarData(arranged.contents)
-    layout = settle_layout(graph, new_layout, far_data, extra_steps)
-    outcome.add(check_layout(layout, options))
+    layout = settle_layout(new_layout, far_data, extra_steps)
+    outcome.add(check_layout(layout))
     lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
     if options.checks_permissions or layout.segments.executable_stack or lacks_note:
         from fitlink.passes.layout.check_permissions import check_permissions
@@ -230,7 +229,7 @@ def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
     graph, options = inputs.graph, inputs.options
     stop_on_problems(inputs, target, outcome)
     tabulate_addresses(target.relocator)
-    file = OutputFile(graph, options, target, placed.layout, inputs.retained_symbols)
+    file = OutputFile(placed.layout, inputs.retained_symbols, None)
     file.finish(contents.fill(), entry_address(graph, options, inputs.script, outcome))
     outcome.finished("tables")
 

@@ -15,9 +15,11 @@ END_OF_MEMORY = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
 
 
 class Members:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *sections: int) -> None:
         self.graph = graph
         self.ids: Vector
+        for section in sections:
+            self.append(section)
 
     def __len__(self) -> int:
         return self.ids.count

@@ -30,9 +30,9 @@ from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up, oper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.files import InputFile
     from fitlink.model.options import Options
     from fitlink.model.statements import Expression
+    from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.symbols.linker_symbols import Declarations, StartStopSymbols
     from fitlink.script.evaluator import Value
     from fitlink.targets.base import Target
@@ -65,26 +65,19 @@ class Layout:
     spans: dict[Rule, tuple[int, int, int]]  # How each was last placed: start, alignment and end.
 
     def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        target: Target,
-        script: Script,
-        declarations: Declarations,
-        bounds: StartStopSymbols,
-        objects: list[InputFile],
+        self, inputs: Inputs, target: Target, declarations: Declarations, bounds: StartStopSymbols
     ) -> None:
-        self.script = script
-        self.graph = graph
-        self.options = options
+        self.graph = inputs.graph
+        self.script = script = inputs.script
+        self.options = inputs.options
         self.target = target
         self.declarations = declarations
         self.bounds = bounds
-        self.state = Evaluator(graph, script, options, target.cpu.code_bit)
+        self.state = Evaluator(self.graph, script, self.options, target.cpu.code_bit)
         self.state.overridden = declarations.overridden
         self.outputs = self.state.outputs
         self.regions = list(dict.fromkeys([*script.regions.values(), *script.memories]))
-        self.segments = Segments(self.state, target, objects)
+        self.segments = Segments(self.state, target, inputs.objects)
         self.anywhere = Region(b"*default*", 0, MASK, "")
         self.last_in = {}
         self.homes = {}

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    from fitlink.model.options import Options
     from fitlink.passes.layout.addresses import Layout
 
 
@@ -88,7 +87,7 @@ def _region_finder(regions: list[Region]) -> Callable[[int], Region | None]:
     return lambda address: furthest[bisect_right(origins, address)]
 
 
-def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
+def check_layout(layout: Layout) -> Iterator[Diagnostic]:
     script = layout.script
     if layout.problems:
         from fitlink.script.quoting import quote_problems
@@ -98,7 +97,7 @@ def check_layout(layout: Layout, options: Options) -> Iterator[Diagnostic]:
     yield from layout.segments.check_headers()
     contents = occupants(layout.outputs, layout.regions)
     yield from check_regions(contents)
-    if options.check_sections:
+    if layout.options.check_sections:
         yield from check_overlaps(layout.outputs)
         in_regions = {each.section for inside in contents.values() for each in inside}
         yield from _check_placed(layout, in_regions)

@@ -16,26 +16,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from fitlink.model.graph import Graph
     from fitlink.passes.layout.addresses import Layout
     from fitlink.passes.layout.far_data import FarData
     from fitlink.targets.base import Target
+
+    Step = Callable[[], bool]  # It returns whether it changed anything.
 
 MOST_ROUNDS = 100
 
 
 def settle_layout(
-    graph: Graph,
-    new_layout: Callable[[], Layout],
-    far_data: FarData,
-    extra_steps: Iterable[tuple[str, Callable[[], bool]]],
+    new_layout: Callable[[], Layout], far_data: FarData, extra_steps: Iterable[tuple[str, Step]]
 ) -> Layout:
     """Each step sees consistent addresses: after one changes anything, they are assigned again."""
     target, contents, outputs = far_data.target, far_data.contents, far_data.outputs
-    steps: dict[str, Callable[[], bool]] = {
-        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(graph, outputs),
+    steps: dict[str, Step] = {
+        "the order of SHF_LINK_ORDER sections": lambda: follow_link_order(target.graph, outputs),
         "the code that the processor's ABI has the linker edit": lambda: target.adjust(outputs),
-        "the set of thunks": _thunk_step(graph, target, outputs),
+        "the set of thunks": _thunk_step(target, outputs),
         "the size of the GOT": far_data.keep_far_loads_in_got,
         "the size of .relr.dyn": contents.dynamic_relocations.pack,
         **dict(extra_steps),
@@ -55,12 +53,12 @@ def settle_layout(
     raise error("unsettled", f"the layout does not settle: {changed} keeps changing")
 
 
-def _thunk_step(graph: Graph, target: Target, outputs: list[OutputSection]) -> Callable[[], bool]:
+def _thunk_step(target: Target, outputs: list[OutputSection]) -> Step:
     if not target.has_thunks:
         return lambda: False
     from fitlink.passes.layout.thunks import Thunks
 
-    return Thunks(graph, target, outputs).add
+    return Thunks(target.graph, target, outputs).add
 
 
 def _assign(layout: Layout) -> Layout:

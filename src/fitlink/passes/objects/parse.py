@@ -53,7 +53,7 @@ def parse_objects(
     cpu = target.cpu
     own_flags = cpu.large_flag | cpu.execute_only_flag
     validator = Validator(cpu.section_types, own_flags, cpu.removed_flags, cpu.symbol_marks)
-    special = select_sections(graph, options, target, validator, awaits_bytecode)
+    special = select_sections(target, options, validator, awaits_bytecode)
     drop_lost_groups(graph)
     _number_rows(graph)
     parser = ObjectParser(graph, target.relocator, validator)

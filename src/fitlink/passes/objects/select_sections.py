@@ -43,10 +43,10 @@ class SpecialSections:
 
 
 def select_sections(
-    graph: Graph, options: Options, target: Target, validator: Validator, awaits_bytecode: bool
+    target: Target, options: Options, validator: Validator, awaits_bytecode: bool
 ) -> SpecialSections:
-    selector = SectionSelector(graph, options, target, validator, awaits_bytecode)
-    selector.run(len(graph.files), graph.thread_pool)
+    selector = SectionSelector(target, options, validator, awaits_bytecode)
+    selector.run(len(target.graph.files), target.graph.thread_pool)
     for places in vars(selector.special).values():
         places.sort()
     return selector.special
@@ -68,15 +68,10 @@ class SectionSelector(Task):
     special: SpecialSections
 
     def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        target: Target,
-        validator: Validator,
-        awaits_bytecode: bool,
+        self, target: Target, options: Options, validator: Validator, awaits_bytecode: bool
     ) -> None:
         attributes = target.attributes_section
-        self.graph = graph
+        self.graph = target.graph
         self.strip = bool(options.strip)
         self.awaits_bytecode = awaits_bytecode
         self.relocatable = options.relocatable

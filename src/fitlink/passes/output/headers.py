@@ -23,12 +23,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Protocol
 
-    from fitlink.model.graph import Graph
-    from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection
     from fitlink.passes.layout.addresses import Layout
     from fitlink.synthetic.emitted_relocations import RelocationTables
-    from fitlink.targets.base import Target
 
     class ExtraSections(Protocol):
         """A list of output sections that are not in the layout, as most of those of -r are not."""
@@ -62,19 +59,13 @@ class OutputFile:
     """`sections` are the layout's that have headers. `parts` are all that is to be written."""
 
     def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        target: Target,
-        layout: Layout,
-        retained_symbols: frozenset[bytes] | None,
-        extra_sections: ExtraSections | None = None,
+        self, layout: Layout, retained_symbols: frozenset[bytes] | None, extra: ExtraSections | None
     ) -> None:
-        self.graph, self.options, self.target = graph, options, target
+        self.graph, self.options, self.target = layout.graph, layout.options, layout.target
         self.outputs, self.segments = layout.outputs, layout.segments
         self.retained_symbols = retained_symbols
-        self.extra_sections = extra_sections
-        self.layouts = layouts_for(target.word_size)
+        self.extra_sections = extra
+        self.layouts = layouts_for(self.target.word_size)
         self.sections = [section for section in self.outputs if section.present]
         for index, section in enumerate(self.sections, 1):
             section.index = index
@@ -164,9 +155,7 @@ class OutputFile:
         return sections
 
     def _wrap(self, table: SectionHandle) -> OutputSection:
-        members = Members(self.graph)
-        members.append(table.id)
-        section = part_of(members, table.address, table.size)
+        section = part_of(Members(self.graph, table.id), table.address, table.size)
         section.name, section.type, section.alignment = table.name, table.type, table.alignment
         return section
 

@@ -403,8 +403,7 @@ def replace_contents(graph: Graph, section: OutputSection, contents: bytes) -> N
     """Give an output section bytes that are final."""
     holder = add_section(graph, section.name, section.type, 0)
     holder.contents, holder.address = contents, section.address
-    members = Members(graph)
-    members.append(holder.id)
+    members = Members(graph, holder.id)
     section.commands, section.literals, section.stream = part_of(members, 0, 0).commands, [], None
     section.size = len(contents)
 
@@ -435,6 +434,4 @@ def _members_of(graph: Graph, part: OutputSection) -> list[Members]:
         else:
             literal.reserve(size)
     sections.sort(key=lambda section: (section.address, section.id))
-    merged = Members(graph)
-    merged.replace([section.id for section in sections])
-    return [merged]
+    return [Members(graph, *[section.id for section in sections])]

@@ -61,14 +61,21 @@ def order_members(rule: Rule, by_option: str) -> None:
     by_file = ("file",) if {"name", "reverse"}.intersection(rule.file_sort) else ()
     distinct = list(dict.fromkeys(order for _, order in orders if order))
     backwards = any("reverse" in selector.sort for selector in rule.selectors)
-    file_parts = [_key(part, "reverse" in rule.file_sort) for part in by_file]
-    parts = file_parts + [_key(part, backwards) for order in distinct[:1] for part in order]
-    if not parts:
+    if not by_file and not distinct:
         return
+    file_parts = [_key(part, "reverse" in rule.file_sort) for part in by_file]
+
+    def key_for(order: tuple[str, ...]) -> Callable[[SectionHandle], list[Any]]:
+        parts = file_parts + [_key(part, backwards) for part in order]
+        return lambda section: [part(section) for part in parts]
+
+    def order_of(name: bytes) -> tuple[str, ...]:
+        return next((order for glob, order in orders if matches(glob, name)), ())
+
     sections = rule.members.handles()
     # The linker's own tables may yet stay empty, and must not displace an input.
     sections.sort(key=lambda section: bool(section.state & kinds.SYNTHETIC and not section.size))
-    keys = list(map(_joined(parts), sections))
+    keys = list(map(key_for(distinct[0] if distinct else ()), sections))
     if by_file or len(sorted_globs) == len(orders):
         positions = sorted(range(len(keys)), key=keys.__getitem__)
     else:
@@ -78,22 +85,11 @@ def order_members(rule: Rule, by_option: str) -> None:
     sections = [sections[position] for position in positions]
     # A pattern with another order sorts its own sections, within the positions that they hold.
     for order in distinct[1:]:
-        parts = file_parts + [_key(part, backwards) for part in order]
-        places = [at for at, each in enumerate(sections) if _order_of(each, orders) == order]
-        own = sorted((sections[at] for at in places), key=_joined(parts))
+        places = [at for at, each in enumerate(sections) if order_of(each.name) == order]
+        own = sorted((sections[at] for at in places), key=key_for(order))
         for at, section in zip(places, own, strict=True):
             sections[at] = section
     rule.members.replace([section.id for section in sections])
-
-
-def _order_of(
-    section: SectionHandle, orders: list[tuple[bytes, tuple[str, ...]]]
-) -> tuple[str, ...]:
-    return next((order for glob, order in orders if matches(glob, section.name)), ())
-
-
-def _joined(parts: list[Callable[[SectionHandle], Any]]) -> Callable[[SectionHandle], list[Any]]:
-    return lambda section: [part(section) for part in parts]
 
 
 def _key(part: str, backwards: bool) -> Callable[[SectionHandle], Any]:

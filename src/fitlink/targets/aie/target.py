@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import Diagnostic, foreign_input, show
 from fitlink.model import kinds
-from fitlink.model.handles import SectionHandle, sections_of
+from fitlink.model.handles import sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
 from fitlink.targets.base import Target
 from fitlink.targets.cpus import AieCpu
@@ -123,9 +123,7 @@ class Aie(Target):
 
     def _outside_banks(self, outputs: list[OutputSection]) -> Iterator[Diagnostic]:
         """Paired lookup tables in one bank give wrong results, so a script must keep them apart."""
-        rules = (rule for output in outputs if output.allocated for rule in output.rules)
-        for number in (number for rule in rules for number in rule.members.to_list()):
-            section = SectionHandle(self.graph, number)
+        for section in (each for output in outputs if output.allocated for each in output.inputs()):
             name, start = show(section.name), section.address
             if section.size and (match := BANK_SECTION.fullmatch(name)):
                 banks = {self.device.bank_at(start), self.device.bank_at(start + section.size - 1)}

@@ -28,19 +28,19 @@ MOVED_KEYS = ("section", "output", "size", "reason")
 NEXT_PAGE = ". = ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1));"
 
 
-def explain_out_of_range(distances: list[Distance], layout: Layout) -> list[Diagnostic]:
+def explain_out_of_range(distances: list[Distance], layout: Layout) -> Iterator[Diagnostic]:
     """Blame the worst relocation, and what lies between its ends.
 
     One that spans little of the image has some other fault, and gets the ordinary message.
     """
     failed = [each for each in distances if each.slack < 0]
     if not failed:
-        return []
+        return
     worst, explainer = failed[0], Explainer(layout.graph, layout.options, layout.target)
     start, end = _ends(worst, layout)
     between = sorted(_between(layout, *sorted((start, end))), key=lambda row: -row[1])
     if sum(size for _, size, _ in between) < layout.target.reach // 2:
-        return []
+        return
 
     place = explainer.where(worst.section, worst.offset)
     source, destination = _describe_ends(worst, place, explainer)
@@ -53,18 +53,16 @@ def explain_out_of_range(distances: list[Distance], layout: Layout) -> list[Diag
         notes.append(f"  {show(name)}: {size} bytes, from {', '.join(origins) or 'the script'}")
     notes += [f"{count} relocations are out of range in all"] * (count > 1)
     notes += _advice(between[0][0], layout)
-    return [
-        Diagnostic(
-            "out-of-reach",
-            f"the image is too large: {worst.kind} must span {distance} bytes, and reaches {limit}",
-            notes=notes,
-            type=worst.kind,
-            distance=distance,
-            limit=limit,
-            count=count,
-            between={show(name): size for name, size, _ in between},
-        )
-    ]
+    yield Diagnostic(
+        "out-of-reach",
+        f"the image is too large: {worst.kind} must span {distance} bytes, and reaches {limit}",
+        notes=notes,
+        type=worst.kind,
+        distance=distance,
+        limit=limit,
+        count=count,
+        between={show(name): size for name, size, _ in between},
+    )
 
 
 def report_parts(

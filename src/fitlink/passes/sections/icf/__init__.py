@@ -22,22 +22,16 @@ from fitlink.passes.sections.icf.significance import Significance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
-    from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import OutputSection
     from fitlink.targets.base import Target
 
 
 def fold_identical(
-    graph: Graph,
-    options: Options,
-    target: Target,
-    outputs: list[OutputSection],
-    measured: list[int],
-    outcome: Outcome,
+    target: Target, outputs: list[OutputSection], measured: list[int], outcome: Outcome
 ) -> None:
     """`measured` are the sections whose symbols a script uses. Strings must be merged already."""
+    graph, options = target.graph, outcome.options
     candidates = Candidates(target, outputs)
     for section in measured:
         candidates.keep_distinct(section)

@@ -116,9 +116,8 @@ class Significance(Task):
             index |= cython.cast(u64, contents.data[i] & 0x7F) << shift
             shift += 7
             goes_on: cython.bint = contents.data[i] & 0x80
-            if index >= file.view.symbol_count or (
-                goes_on and (shift > 56 or i + 1 == contents.size)
-            ):
+            is_cut_off: cython.bint = goes_on and (shift > 56 or i + 1 == contents.size)
+            if index >= file.view.symbol_count or is_cut_off:
                 damaged(cython.address(file.view), ".llvm_addrsig names no valid symbol")
             if not goes_on:
                 self.mark(self.graph.symbols[file.symbol_ids[index]].section)
@@ -145,10 +144,8 @@ class Significance(Task):
             if self.roles[number] or not (self.of_code or self.candidates.node_of[number]):
                 continue
             section = self.graph.sections + number
-            is_data: cython.bint = (
-                section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
-            )
-            is_data &= section.state & kinds.LIVE != 0
+            flags = section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR)
+            is_data: cython.bint = flags == elf.SHF_ALLOC and section.state & kinds.LIVE != 0
             if is_data and (is_exception_table(section) or self.is_switch_table(number)):
                 self.roles[number] = TABLE
             else:
