@@ -67,6 +67,9 @@ class CallGraph:
         self.nodes: dict[int | str, dict[Binding, Node]] = {}
         self.groups: dict[tuple[str, ...], Node] = {}
         self.unexpanded: list[Node] = []
+        # The functions that a call through a pointer was traced to, with no guess and no fact.
+        self.traced: set[int] = set()
+        self.applied_facts: list[Fact[Sequence[str]]] = []  # Those that stood in for tracing.
 
     def root(self, start: int) -> Node:
         node = self.node(start)
@@ -147,6 +150,7 @@ class CallGraph:
             node.edges.append(Edge(site.depth, self.callee(node, site, site.target)))
             return
         targets = call_targets(self.program, self.resolve(node, site.target))
+        self.traced |= targets.functions
         for start in sorted(targets.functions):
             node.edges.append(Edge(site.depth, self.callee(node, site, start)))
         node.edges += [Edge(site.depth, self.imported(name)) for name in sorted(targets.imports)]
@@ -210,6 +214,7 @@ class CallGraph:
                 )
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
+        self.applied_facts.append(fact)
         group = self.group(tuple(fact.value))
         node.edges.append(Edge(depth, group))
         callees = ", ".join(sorted({edge.callee.name for edge in group.edges}))

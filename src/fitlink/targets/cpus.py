@@ -57,6 +57,7 @@ class Cpu:
     dwarf_stack_pointer: int | None = None
     runs_firmware = False  # Whether a link checks the room for the stack by default.
     boots_from_vectors = False  # Whether a table gives the first stack pointer and instruction.
+    vector_registers: tuple[int, ...] = ()  # The addresses of the registers that move that table.
     trap_returns: tuple[bytes, ...] = ()  # The instructions that end a handler.
     trap_register = ""  # The one that holds the handlers' address.
     code_alignment = 4
@@ -141,6 +142,7 @@ class ArmCpu(Cpu):
     entry_option, entry_attribute = b"-mcmse", b"cmse_nonsecure_entry"
     decoder, dwarf_stack_pointer = "thumb", 13
     runs_firmware = boots_from_vectors = True
+    vector_registers = (0xE000_ED08, 0xE002_ED08)  # VTOR, and the non-secure state's.
     code_alignment = 2
 
     def flags_for(self, triple: str) -> int:

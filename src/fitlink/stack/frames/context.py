@@ -41,6 +41,19 @@ class Context:
         self.lowest_escape: float = 0  # The lowest offset whose address escaped.
         self.process_stack = 0
         self.probes_stack = False
+        self.finds_vector_table = False
+        self.vector_tables: set[int | None] = set()
+        self.stored_functions: set[tuple[int, int | None]] = set()
+
+    def note_store(self, place: Value, value: Value) -> None:
+        """Keep what a store outside the frame says about handlers."""
+        address = place if isinstance(place, int) else None
+        if address in self.program.cpu.vector_registers:
+            self.vector_tables.add(value if isinstance(value, int) else None)
+        elif address is None and self.finds_vector_table:
+            self.vector_tables.add(None)
+        if (function := self.program.function_at(value)) is not None:
+            self.stored_functions.add((function, address))
 
     def join(self, old: Value, new: Value) -> Value:
         """A value that covers both. Joining again and again soon stops changing it."""

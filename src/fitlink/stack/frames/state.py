@@ -191,6 +191,7 @@ class State:
                 return program.read(place, size, signed)
             if program.tables.at(place):
                 return TableEntry(Series(place, size, 1), size)
+            self.context.finds_vector_table |= place in program.cpu.vector_registers
             return None if program.section_at(place) else Foreign()
         if is_foreign(place):
             return Foreign()
@@ -215,6 +216,8 @@ class State:
             self.context.constants.add(value)
         place = self.add(base, offset)
         self.escape(value)
+        if not points_to_frame(place):
+            self.context.note_store(place, value)
         if isinstance(place, Frame):
             self.context.lowest = min(self.context.lowest, place.offset)
             self.store_slot(place.offset, size, value)

@@ -38,6 +38,10 @@ class Summary:
     constants: set[int] = field(default_factory=set)
     new_stacks: set[int] = field(default_factory=set)
     trap_vectors: set[int] = field(default_factory=set)
+    # Where it moves a Cortex-M's vector table. None is anywhere, or a write to the table in use.
+    vector_tables: set[int | None] = field(default_factory=set)
+    # The functions whose addresses it stores outside its frame, each with the place if known.
+    stored_functions: set[tuple[int, int | None]] = field(default_factory=set)
     uses_floating_point: bool = False
     process_stack: int = 0
 

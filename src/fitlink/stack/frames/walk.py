@@ -411,4 +411,6 @@ class FunctionWalk:
             summary.sites.append(Site(self.function.start, summary.frame, None, unknown))
         summary.constants = {value for found in blocks for value in found.constants}
         summary.process_stack = context.process_stack
+        summary.vector_tables = context.vector_tables
+        summary.stored_functions = context.stored_functions
         return summary
