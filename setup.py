@@ -129,7 +129,9 @@ class Build(build):
         # An editable installation builds in place, where a bundle would hide later edits.
         if not self.get_finalized_command("build_ext").inplace:
             tool = Path("tools/bundle.py").resolve()
-            subprocess.run([sys.executable, "-BS", tool], cwd=self.build_lib, check=True)
+            # Without the columns of each instruction, there is less to load.
+            command = [sys.executable, "-BS", "-Xno_debug_ranges", tool]
+            subprocess.run(command, cwd=self.build_lib, check=True)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8", b"\xff\xfe": "utf-16-le", b"\xfe\x
 MOST_SYMBOLIC_LINKS = 40  # As many as the kernel follows.
 DESCRIPTOR_FOLDER = rb"/dev/fd|/proc/(self|thread-self|\d+)(/task/\d+)?/fd"
 LAST_STANDARD_STREAM = 2
+SMALLEST_MAPPED = 1 << 20  # Reading less is quicker than importing `mmap`.
 MAP_NORESERVE = 0x4000
 
 # A mapped file that is cut short raises SIGBUS. Only a command catches that, and then sets this.
@@ -73,12 +74,14 @@ def read_file(path: Path) -> bytes:
 
 def load_file(path: Path) -> memoryview:
     """The bytes of a file that may be large. A command maps it, and a library call copies it."""
-    import mmap
-
     try:
         with open(path, "rb") as file:
-            if not catches_bus_errors or not file.seek(0, 2):
+            if (size := file.seek(0, 2)) < SMALLEST_MAPPED:
+                return memoryview(posix.pread(file.fileno(), size, 0))
+            if not catches_bus_errors:
                 return copy_file(file.fileno())
+            import mmap
+
             return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
     except OSError as cause:
         raise failure("read", path, cause) from None

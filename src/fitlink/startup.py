@@ -15,7 +15,7 @@ from marshal import loads
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
-from cython.cimports.posix.mman import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
+from cython.cimports.posix.mman import MAP_FAILED, MAP_POPULATE, MAP_PRIVATE, PROT_READ, mmap
 
 from fitlink.compiled import IMPORTER
 
@@ -47,7 +47,7 @@ def _map_bundle() -> "memoryview | None":
     except FileNotFoundError:
         return None
     size = posix.fstat(descriptor).st_size
-    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0)
     posix.close(descriptor)
     if start == MAP_FAILED:
         return None

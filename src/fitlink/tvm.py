@@ -3,8 +3,6 @@
 TVM is imported only when one of these functions is called. Its objects are typed as `Any`.
 """
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The command `ld.fitlink`. Start-up is most of a small link, so it imports little."""
 
-from __future__ import annotations
-
 import gc
 import posix
 import sys

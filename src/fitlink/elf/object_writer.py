@@ -4,8 +4,6 @@ ELF finds everything by offset, so the headers and tables can all come first. An
 small *head* followed by the blob, which can be streamed or mapped from wherever it lies.
 """
 
-from __future__ import annotations
-
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import MAGIC, layouts_for

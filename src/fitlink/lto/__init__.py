@@ -12,8 +12,6 @@ Such a call may need bytecode that has just been optimised away: `puts` needs th
 `_write`. The steps then repeat with that symbol kept.
 """
 
-from __future__ import annotations
-
 from fitlink.lto.final_load import Compiled, FinalLoad
 from fitlink.lto.plugins import Plugins
 from fitlink.lto.resolutions import Resolutions

@@ -4,8 +4,6 @@ No archive is searched until all of that is in. An archive member therefore stay
 constructors, even if the call that pulled it in was optimised away.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Which bytecode files are optimised together, and which must each be compiled by itself."""
 
-from __future__ import annotations
-
 from fitlink.diagnostics import error
 from fitlink.lto import resolutions
 from fitlink.lto.file_rules import placed_by_name

@@ -1,7 +1,5 @@
 """The built-in builders. Each runs the user's compiler, and leaves all linking to fitlink."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

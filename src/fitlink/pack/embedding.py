@@ -1,7 +1,5 @@
 """What is to be embedded and under which names: the description that every form is written from."""
 
-from __future__ import annotations
-
 import re
 
 from fitlink.diagnostics import error

@@ -12,8 +12,6 @@ children starts in the second.
 Host code is the kind "_lib", with no payload.
 """
 
-from __future__ import annotations
-
 import re
 from itertools import accumulate
 

@@ -5,8 +5,6 @@ table of three pointers, and jump. Only full-width relocations then refer to the
 linker may put it at any distance.
 """
 
-from __future__ import annotations
-
 import os
 
 from fitlink.diagnostics import error

@@ -3,8 +3,6 @@
 Before 0.22 a payload has no length, so its end is found by knowing the shape of its kind.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import pairwise
 

@@ -4,8 +4,6 @@ Both hold the blob as a string literal. A compiler keeps a literal as one run of
 each element of an array's initialiser becomes a node of its syntax tree.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

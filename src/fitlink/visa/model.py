@@ -5,8 +5,6 @@ body uses to positions in the file's tables of variables and functions. No body 
 offset, so the records hold none either, and the writer is free to put each body anywhere.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
 from typing import NamedTuple
 

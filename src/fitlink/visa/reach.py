@@ -4,8 +4,6 @@ The order of discovery is the numbering of the output, and it is the one Intel's
 breadth first, finishing what a file reaches directly before crossing to another by an extern.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -8,8 +8,6 @@ In the name style, the operand of a call is one of the body's strings. Every str
 function's name counts as a reference, which may keep too much but never too little.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Generic
 

@@ -5,8 +5,6 @@ each, and they are filled in as the contents are appended. A value too large for
 refused.
 """
 
-from __future__ import annotations
-
 from fitlink.diagnostics import error, show
 from fitlink.visa.model import (
     MAGIC,

@@ -4,8 +4,6 @@ A kind honours some and ignores others for a stated reason. It refuses the rest,
 refused until someone decides what it means there.
 """
 
-from __future__ import annotations
-
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.model.options import Options
 from fitlink.model.options.arguments import parse_arguments

@@ -1,7 +1,5 @@
 """Deciding, once the inputs are known, what the command line left to the script and the CPU."""
 
-from __future__ import annotations
-
 from fitlink import targets
 from fitlink.diagnostics import error
 from fitlink.model.graph import Graph

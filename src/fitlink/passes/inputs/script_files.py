@@ -4,8 +4,6 @@ GNU ld links such a file when it reads the script, looking for it in the search 
 on the command line. That decides where its sections come among those of a wildcard.
 """
 
-from __future__ import annotations
-
 import os
 
 from fitlink.diagnostics import Diagnostic, LinkError, show

@@ -231,12 +231,13 @@ class Libraries:
             self.import_versions(library)
         self.is_looking_back = True
         loaded, seen = list(self.needed), set(self.needed)
-        for library in () if self.is_shared and self.is_lenient else loaded:
-            for name in library.dependencies:
-                other = self.dependency(name, library, find)
-                if other is not None and other not in seen:
-                    seen.add(other)
-                    loaded.append(other)
+        if not (self.is_shared and self.is_lenient):
+            for library in loaded:
+                for name in library.dependencies:
+                    other = self.dependency(name, library, find)
+                    if other is not None and other not in seen:
+                        seen.add(other)
+                        loaded.append(other)
         self.indirect = loaded[len(self.needed) :]
         for library in loaded:
             self.mark_definitions(library)

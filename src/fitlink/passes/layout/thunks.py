@@ -10,23 +10,12 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.bytes import fits, read32
-from cython.cimports.fitlink.native.hashing import (
-    HashTable,
-    Slot,
-    first_slot,
-    make_room,
-)
+from cython.cimports.fitlink.native.hashing import HashTable, Slot, first_slot, make_room
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import Index, i64, u64
 from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef, ThunkVector
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
-from cython.cimports.fitlink.targets.relocate import (
-    Relocator,
-    Site,
-    SiteRef,
-    decode,
-    evaluate,
-)
+from cython.cimports.fitlink.targets.relocate import Relocator, Site, SiteRef, decode, evaluate
 
 from fitlink.model.handles import SymbolHandle, add_local
 from fitlink.model.statements import OutputSection

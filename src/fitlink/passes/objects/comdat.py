@@ -5,19 +5,9 @@ That is decided before rows are numbered, so the many copies of an inline functi
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import (
-    HeaderRef,
-    ViewRef,
-    damaged,
-    header_at,
-    string_in,
-)
+from cython.cimports.fitlink.elf.view import HeaderRef, ViewRef, damaged, header_at, string_in
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import (
-    Graph,
-    ObjectRef,
-    SymbolRef,
-)
+from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SymbolRef
 from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace, prefetch
 from cython.cimports.fitlink.native.bytes import compare_text, read32, text_length
 from cython.cimports.fitlink.native.hashing import (

@@ -3,19 +3,9 @@
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.validate import Validator, refuse_section
-from cython.cimports.fitlink.elf.view import (
-    HeaderRef,
-    ViewRef,
-    contents_of,
-    damaged,
-    string_in,
-)
+from cython.cimports.fitlink.elf.view import HeaderRef, ViewRef, contents_of, damaged, string_in
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import (
-    Graph,
-    Group,
-    ObjectRef,
-)
+from cython.cimports.fitlink.model.graph import Graph, Group, ObjectRef
 from cython.cimports.fitlink.native.bits import bit, prefetch
 from cython.cimports.fitlink.native.bytes import compare_text, read32, starts_with
 from cython.cimports.fitlink.native.memory import push

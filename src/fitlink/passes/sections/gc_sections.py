@@ -15,12 +15,7 @@ from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, Sym
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import starts_with, text_to_bytes
-from cython.cimports.fitlink.native.memory import (
-    VectorRef,
-    own_vectors,
-    push_index,
-    thread_vectors,
-)
+from cython.cimports.fitlink.native.memory import VectorRef, own_vectors, push_index, thread_vectors
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u8, u64
 

@@ -6,13 +6,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.members import Summary
-from cython.cimports.fitlink.model.statements import (
-    Assignment,
-    Data,
-    OutputSection,
-    Rule,
-    Script,
-)
+from cython.cimports.fitlink.model.statements import Assignment, Data, OutputSection, Rule, Script
 from cython.cimports.fitlink.native.bits import bit
 from cython.cimports.fitlink.native.types import u32
 

@@ -4,8 +4,6 @@ They say what the GNU properties of an object say, and an object may have either
 reads only properties, so attributes are translated to those, and are not output themselves.
 """
 
-from __future__ import annotations
-
 from fitlink.diagnostics import LinkError, foreign_input, show
 from fitlink.model.files import InputFile
 from fitlink.targets.attributes import NUMBER, cut_short, read_pairs, subsections

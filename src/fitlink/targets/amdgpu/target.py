@@ -75,11 +75,7 @@ class Amdgpu(Target):
     known_flags = PROCESSOR | SETTINGS | GENERIC_VERSION
     relro = False  # The runtime copies all segments into one allocation, and protects no part.
     keeps_labels = False
-    load_types = {
-        kinds.DYN_SYMBOL: ABS64,
-        kinds.DYN_GOT: ABS64,
-        kinds.DYN_RELATIVE: RELATIVE64,
-    }
+    load_types = {kinds.DYN_SYMBOL: ABS64, kinds.DYN_GOT: ABS64, kinds.DYN_RELATIVE: RELATIVE64}
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """An object that names no processor may hold only data: its code would be an old GPU's.

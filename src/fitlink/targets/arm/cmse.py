@@ -10,8 +10,6 @@ Given the last release's, the linker keeps each gateway where those programs exp
 Numbers in comments are the document's requirements. Those for a linker are 8 to 14 and 43 to 45.
 """
 
-from __future__ import annotations
-
 from fitlink.diagnostics import Diagnostic, error, show, warning
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image

@@ -1,6 +1,7 @@
 from typing import Any
 
 MAP_FAILED: Any
+MAP_POPULATE: int
 MAP_PRIVATE: int
 PROT_READ: int
 
