@@ -15,6 +15,7 @@ class Site(NamedTuple):
     depth: int
     target: Value  # A plain `int` is the address of code, and never a pointer to be checked.
     arguments: tuple[Value, ...] = ()
+    stacked: tuple[Value, ...] = ()  # The first words on the stack, where further arguments go.
 
 
 class FrameProblem(NamedTuple):

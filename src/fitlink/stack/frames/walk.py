@@ -41,6 +41,7 @@ UNKNOWN_DEPTH = -(1 << 62)
 # More depths than this at one address mean a loop that keeps pushing, unless it probes the stack.
 MOST_DEPTHS = 32
 MOST_PROBES = 4096
+STACKED_ARGUMENTS = 2
 EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
 # Helpers that do not keep the calling convention, and are followed as part of their caller.
 HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
@@ -287,7 +288,10 @@ class FunctionWalk:
         self, address: int, depth: int, target: Value, state: State
     ) -> Generator[int, Summary, Summary]:
         arguments = tuple(map(state.value, self.machine.arguments))
-        self.found.sites.append(Site(address, depth, target, arguments))
+        word = self.machine.word
+        slots = (state.slots.get(n * word - depth, (0, None)) for n in range(STACKED_ARGUMENTS))
+        stacked = tuple(value if size == word else None for size, value in slots)
+        self.found.sites.append(Site(address, depth, target, arguments, stacked))
         if isinstance(target, int):
             return (yield target)
         return Summary(preserved=self.machine.preserved)
