@@ -50,6 +50,7 @@ class Sizing:
         self.plan = plan
         self.measures_stack = measures_stack
         self.stack_needed = 0
+        self.remarks: list[str] = []  # What the measurement assumes.
 
     def extend(self, inputs: Inputs, outcome: Outcome) -> None:
         """Add what is known so far to the inputs of a trial or of the real link."""
@@ -63,7 +64,9 @@ class Sizing:
         from fitlink.stack.analysis import stack_needed
 
         before = self.stack_needed
-        self.stack_needed = max(stack_needed(trial, self.plan), before)
+        needed, report = stack_needed(trial, self.plan)
+        self.stack_needed = max(needed, before)
+        self.remarks = ["\n  ".join([f"the stack needs {needed} bytes", *report.caveats()])]
         return self.stack_needed > before
 
 
@@ -101,6 +104,7 @@ class Trials:
         self.cpu = CPUS[first.machine] if first.machine else Cpu()
         # With no decoder, only relocations show the calls.
         self.needs_relocations = self.cpu.frames_are_recorded
+        self.settled: Image | None = None  # The trial that the real link repeats.
 
     def settle(self) -> None:
         for _ in range(MOST_TRIALS):
@@ -112,6 +116,7 @@ class Trials:
             differs = self.sizing.revise(trial)
             self.outcome.finished("measure")
             if not differs:
+                self.settled = trial
                 return
         message = f"the layout and its measurement still differ after {MOST_TRIALS} links"
         raise error("unsettled", message, notes=["does a frame's size depend on the stack's?"])
@@ -123,15 +128,17 @@ class Trials:
         link_image(self.load(self.outcome), self.outcome, review)
 
     def trial(self) -> Image:
-        from fitlink.elf.image import Image
+        from fitlink.stack.provenance import LinkedImage, Provenance
 
         outcome = TrialOutcome(self.options)
         inputs = self.load(outcome)
         options = inputs.options.replace(**TRIAL_OPTIONS, emit_relocations=self.needs_relocations)
         inputs.options = outcome.options = options
         inputs.retained_symbols = None
-        emit(place(arrange(resolve(inputs, outcome), outcome), outcome), Sink(outcome), outcome)
-        return Image(outcome.image or b"", "the program")
+        placed = place(arrange(resolve(inputs, outcome), outcome), outcome)
+        provenance = Provenance(inputs.graph, inputs.objects)
+        emit(placed, Sink(outcome), outcome)
+        return LinkedImage(outcome.image or b"", provenance)
 
     def load(self, outcome: Outcome) -> Inputs:
         inputs = self.first.reload(outcome)
@@ -141,6 +148,7 @@ class Trials:
     def review_stack(self, *, is_reserved: bool) -> None:
         """After the real link: report on the stack, and check one that nothing has measured."""
         options, outcome = self.options, self.outcome
+        outcome.remarks += self.sizing.remarks
         is_firmware = self.cpu.runs_firmware and not options.shared
         is_recorded = self.cpu.frames_are_recorded and not options.shared
         checks = is_firmware and options.stack_check and not is_reserved
@@ -163,6 +171,8 @@ class Trials:
         """The output of the real link, or a trial if that has lost what the analysis reads."""
         from fitlink.elf.image import Image
 
+        if self.settled and self.sizing.measures_stack:
+            return self.settled
         options, image = self.options, self.outcome.image
         is_bare = options.format not in ("", "elf") or "all" in (options.strip, options.discard)
         if is_bare or options.retained_list or self.needs_relocations:

@@ -82,6 +82,7 @@ class PlannedSizing(Sizing):
             return True
         if planner.placement:
             self.warnings = [*planner.warnings(), *self.check_start(trial), *self.check_size(trial)]
+            self.warnings += self.check_buffers(trial)
         return False
 
     def require_entry(self, trial: Image) -> None:
@@ -109,6 +110,32 @@ class PlannedSizing(Sizing):
                 f"the vector table is at {vectors:#x}, and the code starts at {start:#x}",
                 notes=["put it in a section named .vectors"],
             )
+
+    def check_buffers(self, trial: Image) -> Iterator[Diagnostic]:
+        """A script may start the stack in memory that the plan takes to be free."""
+        top = firmware.initial_stack_pointer(trial)
+        high = self.planner.definition(b"__stack_high") if self.planner.adapted.has_stack else None
+        if top is None or (high and high.address == top):
+            return
+        buffer, data = firmware.buffer_below(trial, top), firmware.find_room(trial, top)
+        if buffer is None or (data and data < buffer):
+            return
+        room, name = buffer[0], show(buffer[1])
+        message = f"the buffer {name} lies where the stack will be, which starts at {top:#x}"
+        notes = ["give the plan a [stack], and have start-up code take it from __stack_high"]
+        if room and self.options.stack_check:
+            from fitlink.stack.analysis import measure_stack
+
+            needed = measure_stack(trial, plan=self.plan).total
+            if needed is None:
+                message = f"the stack has no bound, and the buffer {name} is {room} bytes below it"
+                yield warning("stack-unbounded", message, notes=notes)
+            if needed is None or needed <= room:
+                return
+            message += f" and needs {needed} bytes of which {room} are free"
+        elif room:
+            return
+        raise error("buffer-under-stack", message, notes=notes, buffer=name, room=room)
 
     def check_size(self, trial: Image) -> Iterator[Diagnostic]:
         """A stated size stands if there is no bound, and is an error if it is under one."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Literal, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, LinkError, error
 from fitlink.elf import constants as elf
@@ -17,10 +19,13 @@ from fitlink.stack.entries import (
     find_handlers,
     find_starts,
 )
-from fitlink.stack.facts import Facts
+from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CallGraph, Node
+from fitlink.stack.interrupts.handlers import Handler, HandlerSearch
+from fitlink.stack.interrupts.nesting import THREAD, levels_of
+from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -51,13 +56,19 @@ def measure_stack(
     return Analysis(Executable(image), plan or Plan(), list(entries)).report()
 
 
-def stack_needed(image: Image, plan: Plan | None = None) -> int:
+class Reservation(NamedTuple):
+    size: int
+    report: StackReport
+
+
+def stack_needed(image: Image, plan: Plan | None = None) -> Reservation:
     """The bytes to reserve: the bound and the plan's margin, rounded up to the ABI's alignment.
 
     Raises `LinkError` if there is no bound, or if it is over the plan's `size` or `max`.
     """
-    needed = check_limits(measure_stack(image, plan=plan), plan)
-    return needed + -needed % cpu_of(image).stack_alignment
+    report = measure_stack(image, plan=plan)
+    needed = check_limits(report, plan)
+    return Reservation(needed + -needed % cpu_of(image).stack_alignment, report)
 
 
 def check_limits(report: StackReport, plan: Plan | None) -> int:
@@ -115,9 +126,10 @@ class Analysis:
         self.source = read_functions(facts)
 
         self.starts = find_starts(program)
-        self.handlers = find_handlers(program, self.source, self.starts)
+        handlers = find_handlers(program, self.source, self.starts)
         listed = (key for key in facts.priorities if isinstance(key, int))
-        self.handlers += [start for start in listed if start not in self.handlers]
+        handlers += [start for start in listed if start not in handlers]
+        self.handlers = {start: Handler() for start in handlers}
         planned = self.named(plan.stack.entries if plan.stack else (), "stack.entries: ", plan.path)
         self.tasks = self.named(names) | planned
         if not self.saved_context():
@@ -134,7 +146,11 @@ class Analysis:
         self.tasks = {start: program.name_at(start) for start in self.pointers.tasks} | self.tasks
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
+        self.handlers = HandlerSearch(graph, handlers, [*self.starts, *self.tasks]).run()
+        self.roots |= {start: graph.root(start) for start in self.handlers}
         self.search = ChainSearch(list(self.roots.values()))
+        self.enables_interrupts = cache(partial(enables_interrupts, program))
+        self.check_frames(plan.path)
 
     def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
         found: dict[int, str] = {}
@@ -157,10 +173,17 @@ class Analysis:
         bounds |= {start: self.bound(start, "start", []) for start in self.starts}
         order = dict.fromkeys([*self.tasks, *self.starts, *self.handlers])
         top = firmware.initial_stack_pointer(self.program.image)
-        room = None if top is None else firmware.find_room(self.program.image, top)
+        searches = () if top is None else (firmware.find_room, firmware.buffer_below)
+        room = min(
+            filter(None, (one(self.program.image, top or 0) for one in searches)), default=None
+        )
+        levels = {start: self.levels(start, top) for start in (*self.starts, *self.handlers)}
+        for start, handler in self.handlers.items():
+            times = len(levels[start])
+            bounds[start] = replace(bounds[start], times=times, suspected=handler.reason)
         return StackReport(
             tuple(bounds[start] for start in order),
-            self.total(bounds, top),
+            self.total(bounds, levels),
             tuple(self.general_assumptions()),
             room[0] if room else None,
         )
@@ -175,37 +198,83 @@ class Analysis:
     def saved_context(self) -> int:
         """What a scheduler's handler pushes on a task's stack before it leaves for another."""
         sizes = [0]
-        for summary in (self.source[start] for start in self.handlers):
+        known = (start for start, handler in self.handlers.items() if not handler.is_callback)
+        for summary in (self.source[start] for start in known):
             sizes.append(summary.frame if summary.switches_stack() else summary.process_stack)
         return max(sizes)
 
-    def total(self, bounds: dict[int, EntryBound], top: int | None) -> int | None:
-        sizes = {start: bounds[start].bytes for start in (*self.starts, *self.handlers)}
-        known = {start: size for start, size in sizes.items() if size is not None}
-        if len(known) < len(sizes):
-            return None
-        levels: dict[object, int] = {}
-        for start in known:
-            summary, priority = self.source[start], self.facts.priorities.get(start)
-            # A fault handler that reloads the stack pointer abandons what was there.
-            reloads = top in summary.new_stacks and not summary.returns
-            level: object = (priority.value, None) if priority else (None, start)
-            if start in self.starts or (reloads and not self.program.vectors):
-                level = "thread"
-            levels[level] = max(levels.get(level, 0), known[start])
-        return sum(levels.values())
+    def levels(self, start: int, top: int | None) -> set[Hashable]:
+        summary = self.source[start]
+        # A fault handler that reloads the stack pointer abandons what was there.
+        reloads = top in summary.new_stacks and not summary.returns
+        if start in self.starts or (reloads and not self.program.vectors):
+            return {THREAD}
+        returns = summary.returns or not self.program.vectors
+        levels = levels_of(start, self.handlers[start], self.facts, returns=returns)
+        if (limit := self.facts.recursion.get(start)) and self.reentry(start):
+            levels |= {("again", start, number) for number in range(1, limit.value)}
+        return levels
+
+    def reentry(self, start: int) -> str:
+        """How a trap's handler lets itself be interrupted, if it does."""
+        if not self.program.cpu.trap_register or self.handlers[start].reason:
+            return ""
+        for node in (self.roots[start], *reach(self.roots[start])):
+            if node.start is not None and (address := self.enables_interrupts(node.start)):
+                return f"{show_name(node.name)} enables interrupts at {address:#x}"
+        return ""
+
+    def total(self, bounds: dict[int, EntryBound], levels: dict[int, set[Hashable]]) -> int | None:
+        deepest: dict[Hashable, int] = {}
+        for start, its_levels in levels.items():
+            if (size := bounds[start].bytes) is None:
+                return None
+            for level in its_levels:
+                deepest[level] = max(deepest.get(level, 0), size)
+        return sum(deepest.values())
 
     def general_assumptions(self) -> Iterator[str]:
+        yield "the code keeps the calling convention, and writes only inside its objects"
+        yield "no code or pointer to code comes from outside this file, or is patched into it"
         if self.pointers.tasks:
             yield "a task that never returns is not also called through a pointer"
         if not self.handlers:
             yield "no interrupt or signal is handled on this stack"
             return
-        yield "no handler is installed at run time, and none interrupts itself"
+        if any(handler.other_vectors for handler in self.handlers.values()):
+            yield "each place that takes a handler's address installs it in one vector"
+        if any(handler.is_callback for handler in self.handlers.values()):
+            yield "of the callbacks that no call is traced to, one runs at a time"
+        shared = (start for start, handler in self.handlers.items() if len(handler.vectors) > 1)
+        if stopping := [start for start in shared if not self.source[start].returns]:
+            names = " or ".join(show_name(self.program.name_at(start)) for start in stopping)
+            yield f"the program ends when it first enters {names}"
+        if self.program.cpu.trap_register:
+            yield "no handler faults in itself, or enables interrupts by restoring a saved status"
         if self.facts.priorities:
             yield "handlers of one priority do not interrupt each other (the plan)"
         if sum(start not in self.facts.priorities for start in self.handlers) > 1:
             yield "handlers with no priority in the plan may all be nested at once"
+
+    def check_frames(self, path: str) -> None:
+        """A frame that is stated too small shows that the plan is about other code."""
+        for start, fact in self.facts.frames.items():
+            if isinstance(start, str) or fact.source != PLAN or start not in self.pointers.live:
+                continue
+            name, summary = self.program.name_at(start), self.source[start]
+            # Past a switch of stacks, the decoded frame adds up both.
+            is_exact = not summary.switches_stack() and not summary.new_stacks
+            if is_exact and name in self.facts.frames and fact.value < self.least_frame(start):
+                message = (
+                    f"stack.frames: {show_name(name)} is said to use {fact.value} bytes, and its "
+                    f"code uses at least {self.least_frame(start)}"
+                )
+                raise error("fact-contradicted", message, place=path, name=name)
+
+    def least_frame(self, start: int) -> int:
+        """A loop that pushes is followed for more turns than it may make."""
+        summary = self.source[start]
+        return 0 if any("loop" in problem.text for problem in summary.problems) else summary.frame
 
     # One entry
 
@@ -215,6 +284,11 @@ class Analysis:
         nodes = list(dict.fromkeys([root, *callers]))
         assumptions = dict.fromkeys(text for node in nodes for text in self.assumptions_of(node))
         blocked = dict(self.obstacles(nodes))
+        if kind == "handler" and not root.limit and (cause := self.reentry(start)):
+            reason = f"{cause}, so {show_name(root.name)} may interrupt itself"
+            again = [Obstacle(root.name, reason, "recursion", DEPTH)]
+        else:
+            again = []
         if blocked:
             first = next(iter(blocked))
             steps = [] if first is root else steps_between(root, first, callers)
@@ -227,10 +301,10 @@ class Analysis:
         return EntryBound(
             self.tasks.get(start, root.name),
             kind,
-            None if blocked else sum(link.bytes for link in chain),
+            None if blocked or again else sum(link.bytes for link in chain),
             chain,
             tuple(map(show_names, assumptions)),
-            tuple(dict.fromkeys(one for found in blocked.values() for one in found)),
+            tuple(dict.fromkeys(one for found in (*blocked.values(), again) for one in found)),
         )
 
     def assumptions_of(self, node: Node) -> Iterator[str]:

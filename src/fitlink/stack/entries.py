@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
 from fitlink.stack.frames.summary import SummarySource
-from fitlink.stack.program import Executable
+from fitlink.stack.program import MOST_VECTORS, Executable, Extent
 
 # What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
 SMALLEST_EXCEPTION_FRAME = 32
 EXCEPTION_FRAME = SMALLEST_EXCEPTION_FRAME + 4
 EXCEPTION_FRAME_WITH_FPU = 104 + 4
+FIRST_HANDLER = 2  # The vectors before it are the stack pointer and reset.
 MOST_RISCV_VECTORS = 256
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 
@@ -31,7 +32,7 @@ def find_starts(program: Executable) -> list[int]:
 
 def find_handlers(program: Executable, source: SummarySource, starts: list[int]) -> list[int]:
     if program.vectors:
-        found = [vector_target(program, place) for place in program.vectors[2:]]
+        found = [vector_target(program, place) for place in program.vectors[FIRST_HANDLER:]]
     else:
         found = list(returning_from_traps(program))
         if program.cpu.trap_register:
@@ -46,6 +47,21 @@ def vector_target(program: Executable, place: int) -> int | None:
     if isinstance(pointer, int) and pointer & 1 and program.is_executable(pointer):
         return pointer - 1 if program.mode_at(pointer) == b"t" else None
     return None
+
+
+def following_arrays(program: Executable, table: range) -> Iterator[Extent]:
+    """What may continue a vector table, as a chip's vectors continue the core's."""
+    end, limit = table.stop, table.start + 4 * MOST_VECTORS
+    for array in program.objects.between(end, limit):
+        words = range(end, array.end, 4)
+        if array.start % 4 or array.end % 4 or program.code.between(end, array.end):
+            return
+        # A word that is no handler is 0, or on some chips a checksum or a mark.
+        others = sum(bool(program.read(at, 4)) and not vector_target(program, at) for at in words)
+        if array.end > limit or 4 * others > len(words):
+            return
+        yield array._replace(start=end)
+        end = max(end, array.end)
 
 
 def returning_from_traps(program: Executable) -> Iterator[int | None]:

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fitlink.diagnostics import demangle, error, suggest
+from fitlink.elf import constants as elf
 from fitlink.stack.program import Executable
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 PLAN = "the plan"
 BENEATH = " > "
+C_LIBRARIES = ("the C library", "newlib", "picolibc")
 NEWLIB = (b"_impure_ptr", b"_global_impure_ptr")
 PICOLIBC = (b"__tls_base", b"__file_str_put", b"__d_vfprintf", b"__f_vfprintf", b"__i_vfprintf")
 
@@ -41,6 +43,7 @@ class Facts:
         # Functions that are never called beneath another: `"outer > inner" = 0`.
         self.barred: dict[int, dict[int, str]] = {}
         self.priorities: dict[int | str, Fact[int]] = {}
+        self.ranks: dict[str, int] = {}  # The same by each of a function's names.
         self.task_lists: list[str] = []  # Where a library is given its tasks.
         # gcc's copies of a function, such as `sort.part.0`, go by its name too.
         self.names: dict[str, list[int]] = {}
@@ -86,13 +89,15 @@ class Facts:
         self.recursion |= self.by_function(stack.recursion, source, max)
         self.frames |= self.by_function(stack.frames, source, max)
         self.priorities |= self.by_function(stack.priorities, source, lambda _, later: later)
+        for pattern, priority in stack.priorities.items():
+            self.ranks |= dict.fromkeys(self.spellings(pattern), priority)
         for key, count in stack.recursion.items():
             outer, beneath, inner = key.partition(BENEATH)
             if not beneath:
                 continue
             if count:
                 raise error("bad-plan", f"stack.recursion: `{key}` can only be 0", place=plan.path)
-            for start in self.find(outer):
+            for start in self.subjects(outer, source):
                 self.barred.setdefault(start, {}).update(dict.fromkeys(self.find(inner), source))
 
     def by_function(
@@ -101,10 +106,70 @@ class Facts:
         """A function may match several names: a pattern, an alias, or code folded into it."""
         values: dict[int | str, T] = {}
         for name, value in table.items():
-            keys: Sequence[int | str] = [*self.find(name), *matching(self.elsewhere, name), name]
+            starts = self.subjects(name, source)
+            keys: Sequence[int | str] = [*starts, *matching(self.elsewhere, name)]
+            # A bare name would bring the fact back to a function that only shares it.
+            keys = [*keys, name] if starts or not self.find(name) else keys
             for key in dict.fromkeys(keys):
                 values[key] = combine(values[key], value) if key in values else value
         return {key: Fact(value, source) for key, value in values.items()}
+
+    def subjects(self, name: str, source: str) -> list[int]:
+        """A C library's facts are not about the program's own function of the same name."""
+        starts = self.find(name)
+        return list(filter(self.may_be_in_c_library, starts)) if source in C_LIBRARIES else starts
+
+    def may_be_in_c_library(self, start: int) -> bool:
+        """In another linker's output, a name that C reserves is the only sign."""
+        if self.program.provenance:
+            return self.is_in_c_library(start)
+        return start in self.globals or self.program.name_at(start).startswith("_")
+
+    def is_in_c_library(self, start: int) -> bool:
+        provenance = self.program.provenance
+        return provenance is not None and provenance.is_in_c_library(start)
+
+    @cached_property
+    def globals(self) -> set[int]:
+        symbols = (one for one in self.program.image.symbols if one.binding != elf.STB_LOCAL)
+        return {symbol.address & ~self.program.thumb_bit for symbol in symbols}
+
+    def named_callees(self) -> set[int]:
+        """What a fact accounts for. A library's own hooks run from its code, or not at all."""
+        found: set[int] = set()
+        for names, source in {(tuple(fact.value), fact.source) for fact in self.calls.values()}:
+            starts = {start for name in names for start in self.find(name)}
+            is_known = source in C_LIBRARIES and self.program.provenance
+            found |= set(filter(self.is_in_c_library, starts)) if is_known else starts
+        return found
+
+    @staticmethod
+    def is_closed(fact: Fact[Sequence[str]]) -> bool:
+        """Whether a list of callees gives only names, so that a new callback would be missing."""
+        return not any(name.startswith("<") for name in fact.value)
+
+    @cached_property
+    def aliases(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for name, starts in self.program.addresses.items():
+            for start in starts:
+                found.setdefault(start, []).append(name)
+        return found
+
+    def names_at(self, start: int) -> list[str]:
+        return self.aliases.get(start, [])
+
+    def priorities_of(self, start: int) -> dict[str, int]:
+        return {name: self.ranks[name] for name in self.names_at(start) if name in self.ranks}
+
+    def spellings(self, pattern: str) -> Iterator[str]:
+        """The symbols that a plan's name stands for, without their aliases."""
+        for start in self.find(pattern):
+            for name in self.names_at(start):
+                plain = demangle(name.encode())
+                forms = (name, name.partition(".")[0], plain, plain.partition("(")[0])
+                if pattern in forms or matching(forms, pattern):
+                    yield name
 
     def check_names(self, stack: Stack, path: str) -> None:
         """A misspelt name could silently lower the bound. Only a pattern may match nothing."""

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.elf.image import Image, SectionHeader
 
-VECTOR_WORDS = (b"vector", b"isr", b"irq", b"interrupt", b"exception", b"intvec")
+VECTORS_ALIGNMENT = 128
 # An empty section with one of these in its name only keeps room, and is no loss if overwritten.
 RESERVING_WORDS = (b"stack", b"heap")
 # No data lies this far below a stack in the same memory.
@@ -44,23 +44,31 @@ def has_word(name: bytes, words: tuple[bytes, ...]) -> bool:
 
 
 def find_vectors(image: Image) -> int | None:
-    """The address of a Cortex-M vector table: a stack pointer, and then a reset handler."""
+    """The address of a Cortex-M vector table: a stack pointer, and then a reset handler.
+
+    A table of `{argument, function}` looks the same, so the best is one that leads to the entry
+    point, then one that begins the image, and then one that is aligned as the processor needs.
+    """
     if not cpu_of(image).boots_from_vectors or (image.type, image.word_size) != (elf.ET_EXEC, 4):
         return None
-    sections = [section for section in image.sections if is_loaded(section)]
-    sections.sort(key=lambda section: (not has_word(section.name, VECTOR_WORDS), section.address))
-    lowest = min((section.address for section in sections), default=0)
-    for section in sections:
-        is_likely = has_word(section.name, VECTOR_WORDS) or section.flags & elf.SHF_EXECINSTR
-        is_started = read_at(image, section.address + 4, 4) == image.entry.to_bytes(4, "little")
-        is_first = section.address == lowest
-        if (is_likely or is_started or is_first) and starts_like_vectors(image, section.address):
-            return section.address
-    named = (symbol.address for symbol in image.symbols if has_word(symbol.name, VECTOR_WORDS))
-    found = next((address for address in named if starts_like_vectors(image, address)), None)
+
+    def leads_to_entry(address: int) -> bool:
+        return read_at(image, address + 4, 4) == (image.entry | 1).to_bytes(4, "little")
+
+    loaded = [section for section in image.sections if is_loaded(section)]
+    starts = [section.address for section in sorted(loaded, key=image.load_address)]
+    likely = [*filter(leads_to_entry, starts), *starts[:1]]
+    for address in likely:
+        if starts_like_vectors(image, address):
+            return address
+    places = (one.address for one in image.symbols if one.type != elf.STT_FUNC and one.section)
+    others = [*starts, *sorted({address for address in places if not address % 4})]
+    aligned = [address for address in others if not address % VECTORS_ALIGNMENT]
+    for address in [*filter(leads_to_entry, others), *aligned]:
+        if starts_like_vectors(image, address):
+            return address
     # A program that sets its own stack pointer may leave anything in the first word.
-    tables = (section.address for section in sections if has_word(section.name, VECTOR_WORDS))
-    return next((at for at in tables if has_reset(image, at)), None) if found is None else found
+    return next((address for address in likely if has_reset(image, address)), None)
 
 
 def has_reset(image: Image, vectors: int) -> bool:
@@ -139,6 +147,19 @@ def find_room(image: Image, top: int) -> tuple[int, bytes] | None:
             return top - end, section.name
         return room_inside(image, section, top)
     return None
+
+
+def buffer_below(image: Image, top: int) -> tuple[int, bytes] | None:
+    """The same for a plan's buffers, which are in no section. One over the top leaves no room."""
+    rooms = [
+        (max(top - symbol.address - symbol.size, 0), symbol.name)
+        for symbol in image.symbols
+        if (symbol.section, symbol.type) == (elf.SHN_ABS, elf.STT_OBJECT)
+        and symbol.size
+        and top - FARTHEST_DATA < symbol.address < top
+        and not has_word(symbol.name, (b"stack",))
+    ]
+    return min(rooms, default=None)
 
 
 def is_variable(image: Image, section: SectionHeader) -> bool:

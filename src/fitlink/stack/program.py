@@ -13,6 +13,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.stack import firmware
 from fitlink.stack.frames.values import Import
+from fitlink.stack.provenance import LinkedImage
 from fitlink.targets.cpus import cpu_of
 
 # Labels that mark where something begins or ends, and are not code.
@@ -52,6 +53,8 @@ class Executable:
     def __init__(self, image: Image, undefined: Iterable[str] = ()) -> None:
         """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
         self.image = image
+        self.provenance = image.provenance if isinstance(image, LinkedImage) else None
+        self.doubtful: set[int] = set()  # The places in `pointers` that may hold text or numbers.
         self.word = image.word_size
         self.cpu = cpu_of(image)
         self.thumb_bit = self.cpu.code_bit
@@ -267,15 +270,14 @@ class Executable:
 
     def find_vector_table(self) -> range:
         start = firmware.find_vectors(self.image)
-        if start is None:
-            return range(0)
+        return range(0) if start is None else self.vector_table_at(start)
+
+    def vector_table_at(self, start: int) -> range:
+        """The words up to the next object or function. Further arrays may continue the table."""
         section = self.section_at(start)
         assert section
         end = min(section.address + section.size, start + 4 * MOST_VECTORS)
-        end = min([end, *after(self.code.starts, start)])
-        for extent in self.objects.between(start + 1, end):
-            if not firmware.has_word(section.name + extent.name.encode(), firmware.VECTOR_WORDS):
-                end = min(end, extent.start)
+        end = min([end, *after(self.code.starts, start), *after(self.objects.starts, start + 4)])
         return range(start, end - (end - start) % 4, 4)
 
     @cached_property
@@ -294,18 +296,25 @@ class Executable:
         return {place: found[place] for place in sorted(found) if place not in self.vectors}
 
     def scan(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """Packed records hold unaligned pointers. At low addresses, most such words are chance."""
+        """Packed records hold unaligned pointers. Without relocations, any word may be one."""
         for first in range(start, min(end, start + self.word)):
             data = self.bytes_at(first, (end - first) // self.word * self.word)
             words = self.image.layouts.word.iter_unpack(data[: len(data) // self.word * self.word])
             for index, (word,) in enumerate(words):
                 if word and (function := self.function_at(word)) is not None:
                     place = first + index * self.word
-                    holder = self.objects.at(place)
-                    is_packed = holder is not None and (holder.start | holder.end) % self.word
-                    is_distinct = holder is not None and word >= LOWEST_DISTINCT_ADDRESS
-                    if not place % self.word or is_packed or is_distinct:
+                    is_address = self.provenance.holds_address(place) if self.provenance else None
+                    if is_address is None:
+                        is_address = self.may_hold_address(place, word)
+                    if is_address:
                         yield place, function
+
+    def may_hold_address(self, place: int, word: int) -> bool:
+        holder, is_aligned = self.objects.at(place), not place % self.word
+        if word >= LOWEST_DISTINCT_ADDRESS or (is_aligned and holder):
+            return True
+        self.doubtful.add(place)
+        return is_aligned or (holder is not None and place + self.word <= holder.end)
 
     @cached_property
     def pointer_places(self) -> list[int]:

@@ -14,6 +14,7 @@ from fitlink.diagnostics import demangle
 
 FORMAT_VERSION = 1
 LONGEST_CHAIN_SHOWN = 60
+MOST_CAVEATS_SHOWN = 20
 MANGLED = re.compile(r"\b_[ZR][\w.$]+")
 
 
@@ -43,6 +44,8 @@ class EntryBound:
     chain: tuple[ChainStep, ...]
     assumptions: tuple[str, ...]
     obstacles: tuple[Obstacle, ...] = ()
+    times: int = 1  # How often a handler may be on the stack at once.
+    suspected: str = ""  # Why a function counts as a handler, if it is not known to be one.
 
     @property
     def reasons(self) -> list[str]:
@@ -50,6 +53,10 @@ class EntryBound:
 
     def lines(self) -> Iterator[str]:
         yield from show_chain(self.chain)
+        if self.suspected:
+            yield f"counted as a handler: {self.suspected}"
+        if self.times > 1:
+            yield f"may be on the stack {self.times} times at once"
         for reason in self.reasons:
             yield f"no bound: {reason}"
 
@@ -72,6 +79,8 @@ class StackReport:
                 "name": entry.name,
                 "kind": entry.kind,
                 "bytes": entry.bytes,
+                "times": entry.times,
+                "suspected": entry.suspected,
                 "chain": [link._asdict() for link in entry.chain],
                 "assumptions": list(entry.assumptions),
                 "obstacles": entry.reasons,
@@ -86,6 +95,21 @@ class StackReport:
             "assumptions": list(self.assumptions),
             "entries": entries,
         }
+
+    def caveats(self) -> list[str]:
+        """What the main stack's bound rests on, for the link that reserves it."""
+        main = [entry for entry in self.entries if entry.kind != "task"]
+        lines = [
+            *dict.fromkeys(f"assumes: {text}" for entry in main for text in entry.assumptions),
+            *(
+                f"counts {show_name(entry.name)} as a handler: {entry.suspected}"
+                for entry in main
+                if entry.suspected
+            ),
+        ]
+        if (more := len(lines) - MOST_CAVEATS_SHOWN) > 1:
+            lines[MOST_CAVEATS_SHOWN:] = [f"and {more} more, which --report lists"]
+        return [*(f"assumes: {text}" for text in self.assumptions), *lines]
 
     def headline(self) -> str:
         room = "" if self.room is None else f", and has room for {self.room}"

@@ -1,0 +1,161 @@
+"""Closing the world: every function whose address is taken is explained, or else is a handler.
+
+A function is explained if it is a start or a task, if a call through a pointer is traced to it, or
+if a fact names it. A guess explains it only where nothing else could run it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
+from fitlink.stack.frames.values import members
+from fitlink.stack.graph import CallGraph
+from fitlink.stack.program import Extent
+
+UNEXPLAINED = "its address is taken, and no call is known to reach it"
+INSTALLED = "its address is taken, and the program can change its vectors"
+HIDDEN = "its address is taken, so it may be what a fact leaves out"
+
+
+@dataclass
+class Handler:
+    vectors: set[int] = field(default_factory=set)  # By number. Reset is 1.
+    other_vectors: int = 0  # How many it may be in whose numbers are not known.
+    reason: str = ""  # Why it counts, if it is not known to be a handler.
+    # It is no interrupt's handler, and can at most be the target of a call that was missed.
+    is_callback: bool = False
+
+
+class HandlerSearch:
+    def __init__(self, graph: CallGraph, known: Iterable[int], entries: Iterable[int]) -> None:
+        """The graph has been rooted at the `known` handlers, and at the other `entries`."""
+        self.graph, self.pointers, self.program = graph, graph.pointers, graph.program
+        self.entries = set(entries)
+        self.handlers = {start: Handler() for start in known}
+        self.summaries = {start: graph.source[start] for start in sorted(self.pointers.live)}
+        self.tables = {table for one in self.summaries.values() for table in one.vector_tables}
+        self.stores = {store for one in self.summaries.values() for store in one.stored_functions}
+        self.groups_read: set[Hashable] = set()
+        self.guessed: set[int | None] = set()
+        self.holders: dict[int, list[int]] = {}
+        for place, start in self.program.pointers.items():
+            self.holders.setdefault(start, []).append(place)
+
+    def run(self) -> dict[int, Handler]:
+        program = self.program
+        for base, place in self.vector_places():
+            if (start := vector_target(program, place)) is not None:
+                self.add(start).vectors.add((place - base) // 4)
+        for vector in sorted(
+            {one for each in self.summaries.values() for one in each.trap_vectors}
+        ):
+            for start in entries_of(program, vector):
+                self.add(start)
+        # A part of a program is called from outside, and records do not show what code forms.
+        if program.has_start and not program.cpu.frames_are_recorded:
+            self.add_unexplained()
+        return self.handlers
+
+    def add(self, start: int) -> Handler:
+        if start in self.entries and start not in self.handlers:
+            return Handler()
+        self.graph.root(start)
+        return self.handlers.setdefault(start, Handler())
+
+    def vector_places(self) -> Iterator[tuple[int, int]]:
+        """The table that the processor starts with and each that it is given, word by word."""
+        program = self.program
+        if not program.vectors:
+            return
+        moved = (base for base in self.tables if base is not None and program.section_at(base))
+        for base in sorted({program.vectors.start, *moved}):
+            table = program.vector_table_at(base)
+            yield from ((base, place) for place in table[FIRST_HANDLER:])
+            for array in following_arrays(program, table):
+                if not self.is_called_table(array):
+                    yield from ((base, place) for place in range(array.start, array.end, 4))
+
+    def is_called_table(self, table: Extent) -> bool:
+        """Whether it is the program's own, and only happens to lie after the vectors."""
+        functions = set(self.pointers.functions_in([table]))
+        return bool(functions & self.graph.traced)
+
+    def changes_vectors(self) -> bool:
+        program = self.program
+        bases = {*self.tables, *program.vectors[:1]}
+        if any(base is None or not program.is_constant(base) for base in bases):
+            return True
+        return any(place in program.vectors for _, place in self.stores if place is not None)
+
+    # What is left over
+
+    def add_unexplained(self) -> None:
+        graph, program = self.graph, self.program
+        formed, installs = self.count_formed(), self.changes_vectors()
+        explained = self.entries | graph.facts.named_callees() | self.constructors()
+        for start in [*sorted(self.holders), *formed]:
+            if start in explained or start in self.pointers.never_called:
+                continue
+            explained.add(start)
+            count = formed[start] + len(self.holders.get(start, ()))
+            is_kept = formed[start] or not all(map(program.is_constant, self.holders[start]))
+            may_be_installed = installs and not graph.facts.is_in_c_library(start)
+            if may_be_installed and (is_kept or not self.is_in_called_tables(start)):
+                self.suspect(start, INSTALLED, count)
+            elif start in graph.traced or (not formed[start] and self.is_chance(start)):
+                continue
+            elif self.is_guessed(start):
+                if any(map(graph.facts.is_closed, graph.applied_facts)):
+                    self.suspect(start, HIDDEN, 0)
+            elif not is_kept and self.is_in_called_tables(start):
+                self.suspect(start, UNEXPLAINED, 0)
+            else:
+                self.suspect(start, UNEXPLAINED, count)
+
+    def suspect(self, start: int, reason: str, vectors: int) -> None:
+        if start in self.handlers:
+            # A handler that is known may be installed again, unless this is how it became known.
+            if self.handlers[start].vectors and self.graph.source[start].returns:
+                places = self.holders.get(start, ())
+                again = vectors - sum(map(self.program.is_constant, places))
+                self.handlers[start].other_vectors = max(again, 0)
+            return
+        handler = self.add(start)
+        handler.reason, handler.other_vectors, handler.is_callback = reason, vectors, not vectors
+
+    def count_formed(self) -> Counter[int]:
+        """How often code hands on each function's address. One that it only calls is left out."""
+        counts, function_at = Counter[int](), self.program.function_at
+        taken = set(self.pointers.functions_among(self.pointers.constants))
+        for summary in self.summaries.values():
+            formed = taken.intersection(self.pointers.functions_among(summary.constants))
+            uses = Counter(start for start, _ in summary.stored_functions)
+            for site in summary.sites:
+                passed = {function_at(one) for value in site.arguments for one in members(value)}
+                uses.update(formed.intersection(passed - {site.target}))
+            for start in sorted(formed):
+                if uses[start] or start not in summary.direct_callees():
+                    counts[start] += max(uses[start], 1)
+        return counts
+
+    def is_guessed(self, start: int) -> bool:
+        for names in self.graph.groups.keys() - self.groups_read:
+            self.groups_read.add(names)
+            self.guessed.update(edge.callee.start for edge in self.graph.groups[names].edges)
+        return start in self.guessed
+
+    def is_in_called_tables(self, start: int) -> bool:
+        tables = {self.program.tables.at(place) for place in self.holders[start]}
+        return all(table and self.is_called_table(table) for table in tables)
+
+    def is_chance(self, start: int) -> bool:
+        """Whether it is called by name, and what looks like its address may be text or numbers."""
+        places = self.holders[start]
+        return start in self.pointers.callers and self.program.doubtful.issuperset(places)
+
+    def constructors(self) -> set[int]:
+        """These and destructors are run by start-up code, by a loader, or not at all."""
+        return set(self.pointers.functions_in(self.program.start_up_arrays()))
