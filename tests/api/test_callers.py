@@ -26,7 +26,7 @@ def is_mapped(name):
 def test_results_outlive_their_files():
     linked = fitlink.link([compile_("a.s", START)], output="out")
     expected = Path("out").read_bytes()
-    containers.create({"gfx942": expected}, "bundle", host=False)
+    containers.create({"host": expected}, "bundle", host=False)
     fitlink.save(fitlink.Module("data", expected), "module.o")
     [entry], module, report = (
         containers.read("bundle"),

@@ -9,7 +9,7 @@ from support import need
 
 import fitlink
 from fitlink import containers
-from fitlink.containers.cuda import EM_CUDA
+from fitlink.containers.device_code import EM_CUDA
 from fitlink.elf.object_writer import Machine, Wrapper
 
 

@@ -2,19 +2,22 @@
 
 A fatbin is a header with the size of what follows, then entries back to back. Each has a header
 of its own length, and a payload that is padded to 8 bytes and may be compressed.
+
+`--concat` compresses several payloads as one. That entry's header then holds a count, and a header
+for each member, in which the field for the header's length is the offset of the member's payload.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
+from fitlink.containers import device_code
 from fitlink.containers.compression import Compressed
-from fitlink.containers.entry import ContainerView, Entry
-from fitlink.diagnostics import LinkError, error
+from fitlink.containers.entry import UNKNOWN, ContainerView, Entry, Origin, wrong_code
 from fitlink.elf.image import Image
 from fitlink.files import split_encoding
 
@@ -28,7 +31,7 @@ ENTRY = Struct("<HHIQIIHHIIIQ8xQ")
 ENTRY_VERSION = 0x0101
 ALIGNMENT = 8
 
-PTX, CUBIN, LTO = 1, 2, 8
+PTX, CUBIN, LTO, GROUP = 1, 2, 8, 0x100
 PREFIXES = {PTX: "compute", CUBIN: "sm", LTO: "lto"}
 TARGET = re.compile(r"(sm|compute)_([1-9][0-9]{1,3})([af]?)")
 
@@ -38,9 +41,6 @@ OPAQUE = 0x10000  # LTO IR, which claims to be a zstd frame and is not one.
 SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 HAS_COMPATIBILITY = 0x1000000
 
-EM_CUDA = 190
-ABI_VERSION_AT = 8
-NUMBER_IN_SECOND_BYTE = 8  # From this ABI version on. Before, it is the first byte of e_flags.
 FIRST_WITH_COMPATIBILITY = 100
 SPAN = Struct("<II")
 
@@ -76,30 +76,93 @@ def read(view: ContainerView) -> tuple[list[Entry], int]:
         header = Header(*view.unpack(ENTRY, offset, f"the header of {what}"))
         if header.length < ENTRY.size or header.compressed > header.stored:
             raise view.origin.damaged(f"the sizes in the header of {what} contradict each other")
-        payload = view.take(offset + header.length, header.stored, what)
-        entries.append(read_entry(header, ContainerView(payload, view.origin)))
+        payload = ContainerView(view.take(offset + header.length, header.stored, what), view.origin)
+        whole_header = ContainerView(view.take(offset, header.length, what), view.origin)
+        members = members_of(header, whole_header)
+        entries += (
+            read_group(header, members, payload) if members else [read_entry(header, payload)]
+        )
         offset += header.length + header.stored
     return entries, offset
 
 
-def read_entry(header: Header, payload: ContainerView) -> Entry:
+def method_of(header: Header) -> str | None:
+    return next((name for name, flag in METHOD_FLAGS.items() if header.flags & flag), None)
+
+
+def is_understood(header: Header) -> bool:
+    """LTO IR is known by its name, though its encoding is not."""
+    is_encoded = header.flags & OPAQUE or (header.compressed and not method_of(header))
+    return header.kind == LTO or (header.kind in PREFIXES and not is_encoded)
+
+
+def named_entry(header: Header, origin: Origin) -> partial[Entry]:
     suffix = "".join(letter for letter, flag in SUFFIX_FLAGS.items() if header.flags & flag)
-    target = f"{PREFIXES.get(header.kind, f'kind{header.kind}')}_{header.number}{suffix}"
-    entry = partial(Entry, "cuda", target, target, stored=header.stored, origin=payload.origin)
-    method = next((name for name, flag in METHOD_FLAGS.items() if header.flags & flag), None)
-    if method is None or header.flags & OPAQUE:
-        code = without_terminator(header, payload.data)
+    if not is_understood(header):
+        target = f"{UNKNOWN}-kind{header.kind}_{header.number}{suffix}"
+        return partial(Entry, "cuda", target, UNKNOWN, origin=origin)
+    target = f"{PREFIXES[header.kind]}_{header.number}{suffix}"
+    return partial(Entry, "cuda", target, target, origin=origin)
+
+
+def read_entry(header: Header, payload: ContainerView) -> Entry:
+    entry = partial(named_entry(header, payload.origin), stored=header.stored)
+    method = method_of(header)
+    if method is None or header.flags & OPAQUE or not is_understood(header):
+        code = without_padding(header, payload.data)
         return entry(size=len(code), compression=None, read=lambda: code)
     packed = Compressed(method, payload.data[: header.compressed], header.size, payload.origin)
     return entry(
         size=max(0, header.size - (header.kind == PTX)),
         compression=method,
-        read=lambda: without_terminator(header, memoryview(packed.expand())),
+        read=lambda: without_padding(header, memoryview(packed.expand())),
     )
 
 
-def without_terminator(header: Header, code: memoryview) -> memoryview:
+def members_of(group: Header, view: ContainerView) -> list[Header]:
+    """The headers in the header of a concatenated entry; none unless they add up as expected."""
+    if group.kind != GROUP or not method_of(group) or group.flags & OPAQUE:
+        return []
+    count, length = view.unpack(SPAN, group.options_at, "the count of concatenated entries")
+    offset, end = group.options_at + SPAN.size, group.options_at + length
+    members: list[Header] = []
+    while offset + ENTRY.size <= end:
+        what = f"the header of concatenated entry {len(members)}"
+        member = Header(*view.unpack(ENTRY, offset, what))
+        members.append(member)
+        ends = [ENTRY.size, member.name_at + member.name_length + 1]
+        if member.options_at:
+            ends.append(sum(view.unpack(SPAN, offset + member.options_at, what)) + 1)
+        offset += max(ends) + -max(ends) % ALIGNMENT
+    starts = [0, *(member.length + member.stored for member in members)]
+    is_contiguous = starts == [*(member.length for member in members), group.size]
+    is_plain = not any(member.compressed for member in members)
+    return members if (len(members), offset) == (count, end) and is_contiguous and is_plain else []
+
+
+def read_group(group: Header, members: list[Header], payload: ContainerView) -> list[Entry]:
+    method = method_of(group) or ""
+    packed = Compressed(method, payload.data[: group.compressed], group.size, payload.origin)
+    plain = cache(lambda: memoryview(packed.expand()).toreadonly())
+
+    def reader(member: Header) -> Callable[[], Buffer]:
+        return lambda: without_padding(member, plain()[member.length :][: member.stored])
+
+    return [
+        named_entry(member, payload.origin)(
+            size=member.stored,
+            stored=group.stored * member.stored // (group.size or 1),
+            compression=method,
+            read=reader(member),
+        )
+        for member in members
+    ]
+
+
+def without_padding(header: Header, code: memoryview) -> memoryview:
     """PTX is text, and the NULs that end and pad it are not part of it."""
+    if header.kind == CUBIN:
+        return device_code.without_padding(code, ALIGNMENT)
     if header.kind != PTX:
         return code
     tail = bytes(code[-ALIGNMENT:])
@@ -144,13 +207,12 @@ def write_entry(target: str, code: Buffer, compress: bool) -> list[Buffer]:
 def describe_cubin(target: str, number: int, code: Buffer) -> tuple[Header, bytes]:
     """Return the entry's header, and what follows it: no options, and notes on compatibility."""
     image = Image(code, f"the code for {target}")
-    if image.machine != EM_CUDA:
+    if device_code.format_of(image) != "cuda":
         raise wrong_code(target, "is not a cubin")
-    version = code[ABI_VERSION_AT]
-    built_for = image.flags >> 8 * (version >= NUMBER_IN_SECOND_BYTE) & 0xFF
-    if built_for != number:
-        raise wrong_code(target, f"was compiled for sm_{built_for}")
-    header = Header(CUBIN, major=1, minor=version)
+    is_specific = device_code.sm_suffix(image) == "a"
+    if device_code.sm_number(image) != number or (is_specific and not target.endswith("a")):
+        raise wrong_code(target, f"was compiled for {device_code.architecture_of(image)}")
+    header = Header(CUBIN, major=1, minor=code[device_code.ABI_VERSION_AT])
     section = image.section(b".nv.compat")
     if number < FIRST_WITH_COMPATIBILITY or not section:
         return header, b""
@@ -174,7 +236,3 @@ def minify(text: bytes) -> bytes:
     """Drop comments and spare blanks, as `fatbinary` does, and end the text with a NUL."""
     text = split_encoding(text)[1].rstrip(b"\0")
     return PTX_COMMENT.sub(rb"\1", PTX_BLANKS.sub(rb"\1\2", text)) + b"\0"
-
-
-def wrong_code(target: str, problem: str) -> LinkError:
-    return error("wrong-code", f"the code for {target} {problem}", target=target)

@@ -11,6 +11,8 @@ from fitlink.diagnostics import LinkError, error
 if TYPE_CHECKING:
     from fitlink.files import Buffer
 
+UNKNOWN = "unknown"  # The architecture of an entry that is not understood.
+
 
 class Origin(NamedTuple):
     """Where a container lies. `offset` counts from its section, or else from its file."""
@@ -80,6 +82,10 @@ class ContainerView(NamedTuple):
 
     def first(self, size: int, what: str) -> ContainerView:
         return ContainerView(self.take(0, size, what), self.origin)
+
+
+def wrong_code(target: str, problem: str) -> LinkError:
+    return error("wrong-code", f"the code for {target} {problem}", target=target)
 
 
 def printable(name: Buffer) -> str:

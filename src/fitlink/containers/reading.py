@@ -1,8 +1,8 @@
 """Finds containers, alone or in host files, and unpacks them.
 
 A linker concatenates the containers of its inputs and pads between them with zeros. So a section
-is walked: parse one container, go to its end, skip zeros, expect the next. Magics are never
-searched for, because a payload may hold one.
+is walked: parse one container, go to its end, skip zeros, expect the next. Magics are not
+searched for there, because a payload may hold one. Other data is left to `searching`.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from fitlink.containers import cuda, hip, offloading
+from fitlink.containers import cuda, device_code, hip, offloading
 from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.containers.paths import numbered_path, view_of
+from fitlink.containers.searching import search
 from fitlink.diagnostics import error
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image
+from fitlink.elf.image import Image, SectionHeader
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 from fitlink.files import Outputs, is_special, load_file, make_folder
 
@@ -66,7 +67,11 @@ def read_host_file(data: memoryview, name: str) -> Iterator[Entry]:
     if starts_with(data, *READERS):
         yield from walk(data, Origin(name))
     elif starts_with(data, ELF_MAGIC):
-        yield from read_sections(Image(data, name))
+        image = Image(data, name)
+        if device_code.format_of(image):
+            yield device_code.entry_for(image, data, Origin(name))
+        else:
+            yield from read_sections(image)
 
 
 def read_sections(image: Image) -> Iterator[Entry]:
@@ -81,6 +86,13 @@ def read_sections(image: Image) -> Iterator[Entry]:
             target = printable(section.name.removeprefix(hip.MAGIC))
             origin = Origin(image.name, hip.MAGIC.decode())
             yield hip.make_entry(target, image.contents(section), origin)
+        elif is_data(section):
+            yield from search(image.contents(section), Origin(image.name, printable(section.name)))
+
+
+def is_data(section: SectionHeader) -> bool:
+    is_code_or_debug = section.flags & elf.SHF_EXECINSTR or section.name.startswith(b".debug")
+    return section.type == elf.SHT_PROGBITS and not is_code_or_debug
 
 
 def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:

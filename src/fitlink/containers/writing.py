@@ -7,9 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from fitlink.containers import cuda, hip
+from fitlink.containers import cuda, device_code, hip
+from fitlink.containers.entry import wrong_code
 from fitlink.containers.paths import view_of
 from fitlink.diagnostics import error
+from fitlink.elf import amdgpu
+from fitlink.elf.image import Image
+from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 from fitlink.files import Outputs
 
 if TYPE_CHECKING:
@@ -62,7 +66,40 @@ def hip_bundle(code: list[tuple[str, Buffer]], alignment: int, host: bool) -> li
         raise error("bad-alignment", message)
     if host and not any(target.startswith("host-") for target, _ in code):
         code.insert(0, (hip.HOST_ID, b""))
-    return hip.write_plain(distinct(code), alignment)
+    check_targets_differ(target for target, _ in distinct(code))
+    for target, payload in code:
+        check_code_object(hip.architecture_of(target), payload)
+    return hip.write_plain(code, alignment)
+
+
+def check_targets_differ(targets: Iterable[str]) -> None:
+    """No GPU may suit two entries: if one leaves a feature open, all for its processor must."""
+    seen: dict[str, list[str]] = {}
+    for target in targets:
+        stem, *features = target.split(":")
+        for other in seen.setdefault(stem.replace("hipv4-", "hip-", 1), []):
+            theirs = other.split(":")[1:]
+            is_open = {each[:-1] for each in features} != {each[:-1] for each in theirs}
+            if is_open or (features and sorted(features) == sorted(theirs)):
+                names = " and ".join(map(hip.architecture_of, (other, target)))
+                note = "the entries for one processor must set the same features, in different ways"
+                raise error("bad-target", f"{names} conflict", notes=[note], target=target)
+        seen[stem.replace("hipv4-", "hip-", 1)].append(target)
+
+
+def check_code_object(target: str, code: Buffer) -> None:
+    """Code that leaves a feature open may be bundled for either setting. Bitcode is not checked."""
+    if not hip.PROCESSOR.fullmatch(target) or bytes(code[: len(ELF_MAGIC)]) != ELF_MAGIC:
+        return
+    image = Image(code, f"the code for {target}")
+    if device_code.format_of(image) != "hip":
+        raise wrong_code(target, "is not an AMD code object")
+    built_for = device_code.architecture_of(image)
+    (processor, *features), (actual, *needed) = target.split(":"), built_for.split(":")
+    known = amdgpu.processors().values()
+    is_other = processor != actual and (processor in known or actual in known)
+    if is_other or not set(needed) <= set(features):
+        raise wrong_code(target, f"was compiled for {built_for}")
 
 
 def distinct(code: list[tuple[str, Buffer]]) -> list[tuple[str, Buffer]]:

@@ -93,7 +93,7 @@ def test_two_outputs_cannot_share_a_name(option, program):
 @pytest.mark.parametrize(
     "words",
     [
-        "fatbin create gfx942=a.o -o a.o",
+        "fatbin create host=a.o -o a.o",
         "fatbin extract 0000-gfx942.co -o .",
         "modules extract 0000-data.bin -o .",
         "pack a.s --symbol=s --like=a.o -o a.o",
@@ -108,8 +108,8 @@ def test_no_command_replaces_an_input(words, program):
     fitlink.link([program], output="out")
     fitlink.save(fitlink.Module("data", b"1"), "0000-data.bin", form="o")
     if "fatbin extract" in words:
-        [name] = containers.extract(containers.create({"gfx942": program}, host=False), ".")
-        containers.create({"gfx942": program}, name, host=False)
+        [name] = containers.extract(containers.create({"host": program}, host=False), ".")
+        containers.create({"host": program}, name, host=False)
         words = words.replace("0000-gfx942.co", name)
     before = contents()
     assert "would replace" in command(*words.split(), status=1).stderr

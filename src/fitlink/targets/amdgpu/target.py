@@ -11,6 +11,18 @@ There is no PLT and no thread-local data.
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, foreign_input
+from fitlink.elf.amdgpu import (
+    EITHER_WAY,
+    FEATURES,
+    GENERIC_VERSION,
+    HSA,
+    OFF,
+    OS_ABI,
+    PROCESSOR,
+    SETTINGS,
+    has_settings,
+    target_id,
+)
 from fitlink.model import kinds
 from fitlink.model.files import Library
 from fitlink.targets.base import Target
@@ -25,23 +37,8 @@ if TYPE_CHECKING:
 
 ABS64, RELATIVE64, REL16 = 3, 13, 14
 
-OS_ABI = slice(7, 9)  # In e_ident, with the ABI's version.
-HSA = 64
 RUNTIMES = {0: "no runtime", HSA: "amdhsa", 65: "amdpal", 66: "mesa3d"}
-FIRST_WITH_SETTINGS, LATEST_VERSION = 2, 4  # The ABI versions of code objects V4 and V6.
-
-# e_flags. From V4, each feature has two bits: not supported, any, off or on.
-PROCESSOR, SETTINGS, GENERIC_VERSION = 0xFF, 0xF00, 0xFF00_0000
-FEATURES = {"xnack": 8, "sramecc": 10}
-EITHER_WAY, OFF, ON = 1, 2, 3
-FIRST_PROCESSOR = 0x20
-PROCESSORS = """
-    600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906
-    908 909 90c 1010 1011 1012 1030 1031 1032 1033 602 705 805 1035 1034 90a
-    940 1100 1013 1150 1103 1036 1101 1102 1200 1250 1151 941 942 - 1201 950
-    - 9-generic 10-1-generic 10-3-generic 11-generic 1152 - - 1153 12-generic 1251 - - - -
-    9-4-generic
-"""
+LATEST_VERSION = 4  # The ABI version of code object V6.
 
 
 def _table() -> Table:
@@ -95,7 +92,7 @@ class Amdgpu(Target):
         for file in compiled:
             if file.identity[OS_ABI] != self.os_abi:
                 raise _conflict(file, _runtime(file), first, _runtime(first))
-        shifts = FEATURES.values() if _has_settings(first) else ()
+        shifts = FEATURES.values() if has_settings(self.os_abi) else ()
         _require_agreement(compiled, first, ~sum(3 << shift for shift in shifts), None)
         for shift in shifts:
             chooser = next((file for file in compiled if file.flags >> shift & 3 >= OFF), first)
@@ -119,11 +116,6 @@ def _conflict(file: InputFile, found: str, other: InputFile, expected: str) -> L
     return foreign_input(file, f"built for {found}, but {other} is for {expected}", advice)
 
 
-def _has_settings(file: InputFile) -> bool:
-    runtime, version = file.identity[OS_ABI]
-    return runtime == HSA and version >= FIRST_WITH_SETTINGS
-
-
 def _runtime(file: InputFile) -> str:
     runtime, version = file.identity[OS_ABI]
     name = RUNTIMES.get(runtime, f"OS ABI {runtime}")
@@ -133,13 +125,4 @@ def _runtime(file: InputFile) -> str:
 
 
 def _target_id(file: InputFile) -> str:
-    """The name that --offload-arch takes, such as gfx90a:xnack+."""
-    number = file.flags & PROCESSOR
-    if not number:
-        return "no processor (without -mcpu)"
-    known = dict(enumerate(PROCESSORS.split(), FIRST_PROCESSOR)).get(number, "-")
-    name = f"processor {number:#x}" if known == "-" else f"gfx{known}"
-    if _has_settings(file):
-        for feature, shift in sorted(FEATURES.items()):
-            name += {OFF: f":{feature}-", ON: f":{feature}+"}.get(file.flags >> shift & 3, "")
-    return name
+    return target_id(file.flags, file.identity[OS_ABI])

@@ -1,0 +1,73 @@
+"""Finds GPU code in a host's ordinary data, where nothing marks it.
+
+cuFFT keeps all its fatbins in `.data`, and `fitlink pack` and TVM put code in `.rodata`. A magic
+alone proves nothing, since a compiler holds each as a constant. So a candidate counts only if its
+headers all parse, and the search goes on from its end.
+"""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections.abc import Callable, Iterator
+
+from fitlink.containers import cuda, device_code, hip, offloading
+from fitlink.containers.entry import ContainerView, Entry, Origin
+from fitlink.diagnostics import LinkError
+from fitlink.elf.image import Image
+
+PTX_HEADER = re.compile(rb"\.version \d+\.\d+\s+\.target sm_(\d+[af]?)")
+PTX_TEXT = re.compile(rb"[\t\n\r -~]*")
+PTX_DEFINITION = re.compile(rb"\.(entry|func)\b")
+
+
+def read_elf(view: ContainerView) -> tuple[list[Entry], int]:
+    image = Image(view.data, str(view.origin))
+    if not image.sections:
+        return [], 0
+    size = device_code.length_of(image)
+    return [device_code.entry_for(image, view.data[:size], view.origin)], size
+
+
+def read_ptx(view: ContainerView) -> tuple[list[Entry], int]:
+    """From its `.version` to the last brace of the text. A bare header is a compiler's template."""
+    header, text = PTX_HEADER.match(view.data), PTX_TEXT.match(view.data)
+    if not header or not text:
+        return [], 0
+    code = view.data[: text[0].rfind(b"}") + 1]
+    name, size = f"compute_{header[1].decode()}", len(code)
+    entry = Entry("cuda", name, name, size, size, None, view.origin, lambda: code)
+    return [entry] if PTX_DEFINITION.search(code) else [], text.end()
+
+
+FATBIN_START = re.compile(re.escape(cuda.MAGIC) + rb"\x01\0\x10\0")
+# Patterns that start with fixed bytes are searched for many times faster than their union.
+STARTS: dict[re.Pattern[bytes], Callable[[ContainerView], tuple[list[Entry], int]]] = {
+    FATBIN_START: cuda.read,
+    re.compile(hip.MAGIC): hip.read_plain,
+    re.compile(hip.COMPRESSED_MAGIC + rb"[\1-\3]\0[\0\1]\0"): hip.read_compressed,
+    re.compile(offloading.MAGIC): offloading.read,
+    re.compile(rb"\x7fELF[\x01\x02]\x01\x01.{11}[\xbe\xe0]\0", re.DOTALL): read_elf,
+    PTX_HEADER: read_ptx,
+}
+
+
+def search(data: memoryview, origin: Origin) -> Iterator[Entry]:
+    candidates = heapq.merge(*(_offsets(pattern, data) for pattern in STARTS), key=lambda c: c[0])
+    end = 0
+    for offset, pattern in candidates:
+        if offset < end:
+            continue
+        view = ContainerView(data[offset:], origin._replace(offset=offset))
+        try:
+            entries, size = STARTS[pattern](view)
+        except LinkError:
+            continue
+        yield from entries
+        end = offset + size
+
+
+def _offsets(
+    pattern: re.Pattern[bytes], data: memoryview
+) -> Iterator[tuple[int, re.Pattern[bytes]]]:
+    return ((found.start(), pattern) for found in pattern.finditer(data))
