@@ -52,7 +52,7 @@ CASES = {
     ),
     "large frame": ("riscv32", "li t0, 70000; sub sp, sp, t0; add sp, sp, t0; ret", 70000),
     "lowered privilege": ("riscv32", "la t0, deep; csrw mepc, t0; mret", 256),
-    "custom instruction": ("riscv32", ".insn r 0x0b, 0, 0, sp, a0, a1; ret", "instruction 0x"),
+    "custom instruction": ("riscv32", ".insn r 0x0b, 0, 0, sp, a0, a1; ret", "unknown instr"),
     "variable frame": ("riscv32", "sub sp, sp, a0; add sp, sp, a0; ret", "variable size"),
     "lowered exception level": ("aarch64", "adr x0, 1f; msr elr_el2, x0; eret; 1: b deep", 256),
     "signed return": (

@@ -91,6 +91,11 @@ class Symbol(Record):
         self.section = section
 
 
+def is_loaded(section: SectionHeader) -> bool:
+    is_template = section.flags & elf.SHF_TLS and section.type == elf.SHT_NOBITS
+    return bool(section.flags & elf.SHF_ALLOC and section.size and not is_template)
+
+
 class Image:
     """A little-endian ELF file. Whatever is out of bounds raises `LinkError`."""
 
@@ -111,6 +116,8 @@ class Image:
         self._sections: list[SectionHeader] = []  # Each of these is read when it is first used.
         self._segments: list[ProgramHeader] = []
         self._symbols: list[Symbol] = []
+        self._loaded: list[SectionHeader] = []  # By address,
+        self._reaches: list[int] = []  # and the highest end of those up to each.
 
     @classmethod
     def open(cls, path: Path) -> Image:
@@ -190,6 +197,18 @@ class Image:
         for offset, info, *addend in self._table(layout, table):
             symbol, kind = divmod(info, 1 << self.layouts.symbol_shift)
             yield offset, kind, symbol, sum(addend)
+
+    def section_at(self, address: int) -> SectionHeader | None:
+        """The loaded section that holds an address. Of several, it is the lowest."""
+        from bisect import bisect_right
+
+        if not self._loaded:
+            self._loaded = sorted(filter(is_loaded, self.sections), key=lambda one: one.address)
+            reach = 0
+            self._reaches = [reach := max(reach, one.address + one.size) for one in self._loaded]
+        index = bisect_right(self._reaches, address)
+        found = self._loaded[index] if index < len(self._loaded) else None
+        return found if found and found.address <= address else None
 
     def load_address(self, section: SectionHeader) -> int:
         """Where a section's bytes are stored, which for firmware's data is not where they run."""

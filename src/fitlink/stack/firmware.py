@@ -6,6 +6,7 @@ Every firmware link runs this, so it imports next to nothing.
 from __future__ import annotations
 
 from fitlink.elf import constants as elf
+from fitlink.elf.image import is_loaded
 from fitlink.targets.cpus import cpu_of
 
 TYPE_CHECKING = False
@@ -21,21 +22,9 @@ START_UP_INSTRUCTIONS = 128
 SP = 2  # RISC-V's number for it.
 
 
-def is_loaded(section: SectionHeader) -> bool:
-    is_template = section.flags & elf.SHF_TLS and section.type == elf.SHT_NOBITS
-    return bool(section.flags & elf.SHF_ALLOC and section.size and not is_template)
-
-
-def section_at(image: Image, address: int) -> SectionHeader | None:
-    for section in image.sections:
-        if is_loaded(section) and 0 <= address - section.address < section.size:
-            return section
-    return None
-
-
 def read_at(image: Image, address: int, size: int) -> bytes:
     """Up to `size` bytes, as far as their section goes."""
-    section = section_at(image, address)
+    section = image.section_at(address)
     return bytes(image.contents(section)[address - section.address :][:size]) if section else b""
 
 
@@ -73,7 +62,7 @@ def find_vectors(image: Image) -> int | None:
 
 def has_reset(image: Image, vectors: int) -> bool:
     reset = int.from_bytes(read_at(image, vectors + 4, 4), "little")
-    code = section_at(image, reset)
+    code = image.section_at(reset)
     return bool(not vectors % 4 and reset & 1 and code and code.flags & elf.SHF_EXECINSTR)
 
 
@@ -81,7 +70,7 @@ def starts_like_vectors(image: Image, address: int) -> bool:
     top = int.from_bytes(read_at(image, address, 4), "little")
     if not (top and top % 4 == 0 and has_reset(image, address)):
         return False
-    below = section_at(image, top - 1)
+    below = image.section_at(top - 1)
     return not below or bool(below.flags & elf.SHF_WRITE) or below.type == elf.SHT_NOBITS
 
 
@@ -100,17 +89,25 @@ def riscv_stack_pointer(image: Image) -> int | None:
     is_whole = False
     for _ in range(START_UP_INSTRUCTIONS):
         bits = int.from_bytes(read_at(image, address, 4), "little")
-        target, source = bits >> 7 & 31, bits >> 15 & 31
+        target = bits >> 7 & 31
         step = 4 if bits & 3 == 3 else 2
         if bits & 0x5F == 0x17:  # lui or auipc
             known[target] = (bits & ~0xFFF) - (bits >> 31 << 32) + (0 if bits & 0x20 else address)
-        elif bits & 0x707F == 0x13 and target and source in known:  # addi
-            if target == SP and is_whole:
+        elif target and (addition := riscv_addition(bits)):
+            source, amount = addition
+            # Start-up code may add the stack's size to its base. What it takes away is a frame.
+            if target == source == SP and amount < 0 and (is_whole or step == 2):
                 break
-            known[target] = known[source] + (bits >> 20) - (bits >> 31 << 12)
             is_whole |= target == SP
-        elif target == SP and (bits & 0x7F in (0x03, 0x33) or bits & 0xE003 == 0x8002):
-            return None  # Loaded, or worked out for each hart.
+            if source in known:
+                known[target] = known[source] + amount
+            else:
+                known.pop(target, None)
+        elif bits & 0x7F in (0x03, 0x33) or (bits & 0xE003 == 0x8002 and bits & 0x7C):
+            if target == SP:
+                return None  # Loaded, or worked out for each hart.
+            known.pop(target, None)
+            known[0] = 0
         elif SP in known and (bits & 0x77 == 0x67 or bits & 0x6003 == 0x2001 or not bits):
             break  # A call or a jump.
         elif bits & 0xFFF == 0x6F or bits & 0xE003 == 0xA001:
@@ -119,15 +116,24 @@ def riscv_stack_pointer(image: Image) -> int | None:
     return known[SP] % (1 << 8 * image.word_size) if SP in known else None
 
 
-def riscv_jump_target(image: Image, address: int) -> int:
-    from fitlink.stack.frames.operations import Jump
-    from fitlink.stack.machines.riscv import decode
+def riscv_addition(bits: int) -> tuple[int, int] | None:
+    """The source and the constant of `addi`, `c.addi` or `c.addi16sp`."""
+    if bits & 0x707F == 0x13:
+        return bits >> 15 & 31, (bits >> 20) - (bits >> 31 << 12)
+    sign = bits >> 12 & 1
+    if bits & 0xE003 == 0x0001:
+        return bits >> 7 & 31, (bits >> 2 & 31) - 32 * sign
+    if bits & 0xEF83 == 0x6101:
+        scattered = (bits & 0x18) << 4 | (bits & 0x20) << 1 | (bits & 4) << 3 | (bits & 0x40) >> 2
+        return SP, scattered - 512 * sign
+    return None
 
-    for instruction in decode(read_at(image, address, 4), address, image.word_size, False):
-        for operation in instruction.paths[0]:
-            if isinstance(operation, Jump) and isinstance(operation.target, int):
-                return operation.target
-    return address
+
+def riscv_jump_target(image: Image, address: int) -> int:
+    from fitlink.stack.machines.riscv import jump_target
+
+    target = jump_target(read_at(image, address, 4), address, image.word_size)
+    return address if target is None else target
 
 
 def find_room(image: Image, top: int) -> tuple[int, bytes] | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image, SectionHeader, Symbol
+from fitlink.elf.image import Image, SectionHeader, Symbol, is_loaded
 from fitlink.stack import firmware
 from fitlink.stack.frames.values import Import
 from fitlink.stack.provenance import LinkedImage
@@ -58,7 +58,7 @@ class Executable:
         self.word = image.word_size
         self.cpu = cpu_of(image)
         self.thumb_bit = self.cpu.code_bit
-        self.sections = sorted(filter(firmware.is_loaded, image.sections), key=lambda s: s.address)
+        self.sections = sorted(filter(is_loaded, image.sections), key=lambda s: s.address)
         self.section_starts = [section.address for section in self.sections]
         self.constant = {section: self.is_read_only(section) for section in self.sections}
         self.relocated: dict[int, int | Import] = dict(self.read_dynamic_relocations())

@@ -5,7 +5,7 @@ name or a constant. What an instruction does beyond them becomes `Clobber`, whic
 registers that it may write unknown.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 Operand: TypeAlias = str | int
@@ -94,7 +94,7 @@ class Stop(NamedTuple):
 class Signal(NamedTuple):
     """Something that matters to interrupts."""
 
-    kind: Literal["floating-point", "trap-vector", "trap-return", "process-stack"]
+    kind: Literal["floating-point", "trap-vector", "trap-return", "process-stack", "non-secure"]
     register: str = ""
 
 
@@ -121,7 +121,7 @@ PADDING: tuple[Path, ...] = ((),)
 class Decoder(NamedTuple):
     """A decoder, and the calling convention that goes with it."""
 
-    decode: Callable[[bytes, int], Iterator[Instruction]]
+    decode: Callable[[bytes, int], Iterable[Instruction]]
     word: int
     link: str
     arguments: tuple[str, ...]

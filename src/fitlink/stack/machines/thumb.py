@@ -1,272 +1,260 @@
-"""Thumb-1 and Thumb-2, with the calling convention of the AAPCS.
+"""Thumb from Armv6-M to Armv8.1-M, with the calling convention of the AAPCS.
+
+The encodings are those of the Armv8-M Architecture Reference Manual, chapter C2. This module reads
+the 16-bit ones. Each `lower` function gives None for what it does not know.
 
 An `it` block is lowered as one instruction with a path for each outcome of its condition, because
 `addeq sp, #8; popeq {pc}` is wrong if the two are allowed to go separate ways.
 """
 
-from collections.abc import Generator, Iterator
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, partial
+
+import cython
+from cython.cimports.fitlink.native.bits import sign_extend
+from cython.cimports.fitlink.native.bytes import read16, span_of
+from cython.cimports.fitlink.native.types import Span, i64
 
 from fitlink.elf.image import Image
 from fitlink.stack.frames import operations as op
-from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path
-from fitlink.stack.machines import assembly
-from fitlink.stack.machines.assembly import CONDITIONS, AssemblyLine, inside, operand, split
+from fitlink.stack.frames.operations import FORGET_FLAGS, SCRATCH, SP, Operand, Path
+from fitlink.stack.machines import thumb_forms as forms
+from fitlink.stack.machines.stated import stated_attributes
+from fitlink.stack.machines.thumb_forms import ARGUMENTS, NAMES, access, multiple
+from fitlink.stack.machines.thumb_wide import lower_wide
+from fitlink.targets.arm import attributes as arm
 
-ARGUMENTS = ("r0", "r1", "r2", "r3")
-PRESERVED = frozenset({"r4", "r5", "r6", "r7", "r8", "sb", "sl", "fp"})
-REGISTERS = {*ARGUMENTS, *PRESERVED, "ip", "lr", SP, "pc"}
-OPERATORS: dict[str, op.Operator] = {
-    "add": "+",
-    "addw": "+",
-    "sub": "-",
-    "subw": "-",
-    "and": "&",
-    "orr": "|",
-    "mul": "*",
-    "lsl": "<<",
-    "lsr": ">>",
-}
-SIZES = {"": 4, "b": 1, "h": 2, "sb": 1, "sh": 2, "d": 4}
-NO_RESULT = {"cmn", "tst", "teq", "pld", "pldw", "pli", "mcr", "mcrr", "mcr2", "mcrr2"}
-TWO_RESULTS = ("umull", "smull", "umlal", "smlal", "umaal", "smlsld", "ldrexd", "ldaexd")
-# These end in "s" without setting the flags.
-KEEP_FLAGS = {"mls", "mrs", "smmls"}
+PRESERVED = frozenset(NAMES[4:12])
+ALWAYS = 14
+# `blxns` keeps the return address and part of the status on the secure stack.
+PUSHED_BY_BLXNS = 8
+OPERATORS: dict[int, op.Operator] = {0: "&", 2: "<<", 3: ">>", 12: "|", 13: "*"}
+# The sizes of str, strh, strb, ldrsb, ldr, ldrh, ldrb and ldrsh.
+INDEXED_SIZES = (4, 2, 1, 1, 4, 2, 1, 2)
 
 
 def describe(image: Image) -> op.Decoder:
-    return op.Decoder(decode, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+    decoder = partial(decode, profile=profile_of(image))
+    return op.Decoder(decoder, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
 
 
-def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
-    lines = read_lines(code, address)
-    for line in lines:
-        if line.mnemonic.startswith("it"):
-            block = list(islice(lines, len(line.mnemonic) - 1))
-            if len(block) < len(line.mnemonic) - 1:
-                return
-            end = block[-1].address + block[-1].size
-            yield op.Instruction(line.address, end, lower_block(line, block))
-        else:
-            yield op.Instruction(line.address, line.address + line.size, (lower_line(line),))
+def profile_of(image: Image) -> int:
+    stated = stated_attributes(image, b".ARM.attributes", arm.VENDOR, arm.form_of)
+    architecture = stated.get(arm.ARCHITECTURE)
+    if architecture == arm.V8_1M:
+        return forms.V8_1_M
+    if architecture in (arm.V8M_BASE, arm.V8M_MAIN):
+        return forms.V8_M
+    if stated.get(arm.PROFILE) in (*b"ARS",):
+        return forms.APPLICATION
+    return forms.V7_M if architecture in (arm.V6M, arm.V6SM, arm.V7, arm.V7EM) else forms.UNSTATED
 
 
-def read_lines(code: bytes, address: int) -> Iterator[AssemblyLine]:
-    """capstone knows Armv8's floating point in one mode, and coprocessors only in the other."""
-    lines = list(assembly.disassemble(code, address, "ARM", "THUMB", "MCLASS", "V8"))
-    if sum(line.size for line in lines) < len(code):
-        older = list(assembly.disassemble(code, address, "ARM", "THUMB", "MCLASS"))
-        lines = max(lines, older, key=len)
-    return iter(lines)
+def decode(data: bytes, address: i64, profile: i64) -> list[op.Instruction]:
+    """The instructions up to the first that is not known."""
+    code: Span = span_of(data)
+    instructions: list[op.Instruction] = []
+    at: i64 = 0
+    while at + 2 <= len(data):
+        start: i64 = at
+        first: i64 = read16(code.data + at)
+        is_block: cython.bint = first >> 8 == 0xBF and first & 15 != 0
+        at += 2 * is_block
+        lowered = []
+        for _ in range(block_length(first) if is_block else 1):
+            size: i64 = 4 if at + 2 <= len(data) and read16(code.data + at) >= 0xE800 else 2
+            if at + size > len(data):
+                return instructions
+            path = lower_at(code, at, address + at + 4, profile, is_block)
+            if path is None:
+                return instructions
+            lowered.append(path)
+            at += size
+        paths = lower_block(first, lowered) if is_block else tuple(lowered)
+        if not paths:
+            break
+        instructions.append(op.Instruction(address + start, address + at, paths))
+    return instructions
 
 
-def lower_block(head: AssemblyLine, block: list[AssemblyLine]) -> tuple[Path, ...]:
-    if head.operands not in CONDITIONS:
-        return ((op.Stop(f"`{head.mnemonic} {head.operands}`"),),)
-    first = CONDITIONS.index(head.operands)
-    ways: list[tuple[bool, Path]] = [(True, ()), (False, ())]
-    for letter, line in zip(head.mnemonic[1:], block, strict=True):
-        name, dot, suffix = line.mnemonic.partition(".")
-        name = name.removesuffix(CONDITIONS[first ^ (letter == "e")])
-        operations = lower_line(line._replace(mnemonic=name + dot + suffix))
-        sets_flags = any(isinstance(operation, op.Compare) for operation in operations)
+@cython.cfunc
+def block_length(head: i64) -> i64:
+    return 4 if head & 1 else 3 if head & 2 else 2 if head & 4 else 1
+
+
+@cython.cfunc
+def lower_at(code: Span, at: i64, pc: i64, profile: i64, in_block: cython.bint) -> Path | None:
+    """Most instructions mean the same at any address, and are lowered once."""
+    first: i64 = read16(code.data + at)
+    if first >= 0xE800:
+        second: i64 = read16(code.data + at + 2)
+        reads_pc = first & 15 == 15 or (first >> 11 == 0x1E and second >> 15 != 0)
+        return lower_once(first, second, pc if reads_pc else 0, profile, False)
+    reads_pc = (
+        first >= 0xD000
+        or first >> 11 in (0x09, 0x14)
+        or first & 0xF500 == 0xB100
+        or (first >> 10 == 0x11 and (first & 0x78 == 0x78 or first & 0x87 == 0x87))
+    )
+    return lower_once(first, 0, pc if reads_pc else 0, profile, in_block)
+
+
+@lru_cache(maxsize=1 << 15)
+def lower_once(first: i64, second: i64, pc: i64, profile: i64, in_block: bool) -> Path | None:
+    if first >= 0xE800:
+        return lower_wide(first, second, pc, profile)
+    # In a block, narrow arithmetic leaves the flags alone.
+    return lower_narrow(first, pc, () if in_block else (FORGET_FLAGS,))
+
+
+def lower_block(head: i64, block: list[Path]) -> tuple[Path, ...]:
+    condition: i64 = head >> 4 & 15
+    if condition > ALWAYS:
+        return ()
+    ways: list[tuple[bool, Path]] = [(True, ())]
+    if condition != ALWAYS:
+        ways.append((False, ()))
+    for number, operations in enumerate(block):
+        is_then = (head >> 4 - number & 1) == condition & 1
+        sets_flags = condition != ALWAYS and op.Compare in map(type, operations)
         before, ways = ways, []
         for holds, path in before:
-            if holds != (letter == "t"):
+            if holds != is_then:
                 ways.append((holds, path))
             else:
                 outcomes = (True, False) if sets_flags else (holds,)
                 ways += [(outcome, path + operations) for outcome in outcomes]
-    return tuple({repr(path): path for _, path in ways}.values())
+    # Operations of different kinds may be equal as tuples.
+    return tuple({(path, *map(type, path)): path for _, path in ways}.values())
 
 
-def lower_line(line: AssemblyLine) -> Path:
-    name = line.mnemonic.partition(".")[0]
-    reads_pc = "pc" in line.operands or name == "adr"
-    return lower(name, line.operands, line.address + 4 if reads_pc else 0)
+@cython.cfunc
+def lower_narrow(bits: i64, pc: i64, flags: Path) -> Path | None:
+    group: i64 = bits >> 11
+    low, middle, high = NAMES[bits & 7], NAMES[bits >> 3 & 7], NAMES[bits >> 8 & 7]
+    byte: i64 = bits & 0xFF
+    if group < 8:
+        return lower_shift_or_sum(bits, flags)
+    if group == 8:
+        return lower_high(bits, pc) if bits & 0x400 else lower_two_registers(bits, flags)
+    if group == 9:
+        return (forms.literal(high, (pc & ~3) + 4 * byte),)
+    if group < 12:
+        kind: i64 = bits >> 9 & 7
+        index, width = NAMES[bits >> 6 & 7], INDEXED_SIZES[kind]
+        return (access(low, middle, index, width, loads=kind > 2, signed=kind & 3 == 3),)
+    if group < 18:
+        size: i64 = 4 if group < 14 else 1 if group < 16 else 2
+        return (access(low, middle, size * (bits >> 6 & 31), size, loads=group & 1 == 1),)
+    if group < 20:
+        return (access(high, SP, 4 * byte, 4, loads=group == 19),)
+    if group == 20:
+        return (op.Copy(high, (pc & ~3) + 4 * byte),)
+    if group == 21:
+        return (op.Compute(high, SP, "+", 4 * byte),)
+    if group < 24:
+        return lower_miscellaneous(bits, pc)
+    if group < 26:
+        moves = group == 24 or not byte >> (bits >> 8 & 7) & 1
+        return multiple(high, byte, loads=group == 25, descends=False, moves=moves)
+    if group == 28:
+        return (op.Jump(pc + 2 * sign_extend(bits, 11)),)
+    if bits >> 8 >= 0xDE:
+        return (op.Trap(ARGUMENTS) if bits & 0x100 else op.Stop(),)
+    return (op.Branch(pc + 2 * sign_extend(bits, 8), forms.RELATIONS.get(bits >> 8 & 15, "")),)
 
 
-@lru_cache(maxsize=1 << 14)
-def lower(name: str, text: str, pc: int) -> Path:
-    operands = split(text)
-    if name == "nop" or (name, text) == ("mov", "r8, r8"):
+@cython.cfunc
+def lower_shift_or_sum(bits: i64, flags: Path) -> Path:
+    group: i64 = bits >> 11
+    low, middle, high = NAMES[bits & 7], NAMES[bits >> 3 & 7], NAMES[bits >> 8 & 7]
+    amount: i64 = bits >> 6 & 31
+    if group == 0 and amount == 0:
+        return op.Copy(low, middle), FORGET_FLAGS
+    if group < 2:
+        return op.Compute(low, middle, ">>" if group else "<<", amount or 32), *flags
+    if group == 2:
+        return op.Clobber((low,), (middle,)), *flags
+    if group == 3:
+        right: Operand = amount & 7 if bits & 0x400 else NAMES[amount & 7]
+        return op.Compute(low, middle, "-" if bits & 0x200 else "+", right), *flags
+    if group == 4:
+        return op.Copy(high, bits & 0xFF, may_be_address=False), *flags
+    if group == 5:
+        return (op.Compare(high, bits & 0xFF),)
+    return op.Compute(high, high, "+" if group == 6 else "-", bits & 0xFF), *flags
+
+
+@cython.cfunc
+def lower_two_registers(bits: i64, flags: Path) -> Path:
+    kind: i64 = bits >> 6 & 15
+    target, other = NAMES[bits & 7], NAMES[bits >> 3 & 7]
+    if kind in OPERATORS:
+        return op.Compute(target, target, OPERATORS[kind], other), *flags
+    if kind == 9:
+        return op.Compute(target, 0, "-", other), *flags
+    if kind == 10:
+        return (op.Compare(target, other),)
+    if kind in (8, 11):  # tst and cmn
+        return (FORGET_FLAGS,)
+    return op.Clobber((target,), (other,) if kind == 15 else (target, other)), *flags
+
+
+@cython.cfunc
+def lower_high(bits: i64, pc: i64) -> Path | None:
+    """The instructions that can name any register."""
+    kind: i64 = bits >> 8 & 3
+    target, other = NAMES[bits >> 4 & 8 | bits & 7], NAMES[bits >> 3 & 15]
+    left: Operand = pc if target == "pc" else target
+    right: Operand = pc if other == "pc" else other
+    if kind == 3:
+        return lower_exchange(bits, other)
+    if kind == 1:
+        return (op.Compare(left, right),)
+    if bits == 0x46C0:  # mov r8, r8
         return op.PADDING[0]
-    if control := lower_control(name, operands, pc):
-        return control
-    if name.startswith(("v", "fldm", "fstm")):
-        return (op.Signal("floating-point"), *lower_floating(name, operands, pc))
-    if name in ("push", "pop") or name.startswith(("ldm", "stm")):
-        return tuple(lower_multiple(name, operands))
-    if name[:3] in ("ldr", "str") and name[3:] in SIZES:
-        return tuple(lower_transfer(name, operands, pc))
-    sets_flags = name.endswith("s") and name not in KEEP_FLAGS
-    path = tuple(lower_data(name[:-1] if sets_flags else name, operands, pc))
-    if operands[:1] == ["pc"]:
-        return (*path, op.Jump("pc", returns=operands[1:2] == ["lr"]))
-    return (*path, op.FORGET_FLAGS) if sets_flags else path
+    result = op.Copy(target, right) if kind == 2 else op.Compute(target, left, "+", right)
+    return (result, op.Jump("pc", returns=other == "lr")) if target == "pc" else (result,)
 
 
-def lower_control(name: str, operands: list[str], pc: int) -> Path:
-    match name, operands:
-        case "b", [target]:
-            return (op.Jump(operand(target)),)
-        case "bx", ["pc"]:
-            return (op.Stop("a change to Arm state"),)
-        case "blxns", [target]:
-            return (op.Clobber((SCRATCH,)), op.Call(SCRATCH, "lr"))
-        case "bx" | "bxns", [target]:
-            return (op.Jump(target, returns=target == "lr"),)
-        case "blx", [target] if target[0] == "#":
-            return (op.Stop("a call to code in Arm state"),)
-        case "bl" | "blx", [target]:
-            return (op.Call(operand(target), "lr"),)
-        case "cbz" | "cbnz", [_, target]:
-            return (op.Branch(int(target[1:], 0)),)
-        case _, [target] if name[0] == "b" and name[1:] in CONDITIONS:
-            return (op.Branch(int(target[1:], 0), assembly.RELATIONS.get(name[1:], "")),)
-        case "tbb" | "tbh", [table]:
-            base, index = inside(table)[:2]
-            size = 1 if name == "tbb" else 2
-            return (
-                op.Compute(SCRATCH, index, "*", size),
-                op.Load(SCRATCH, pc if base == "pc" else base, SCRATCH, size),
-                op.Compute(SCRATCH, SCRATCH, "<<", 1),
-                op.Compute(SCRATCH, SCRATCH, "+", pc),
-                op.Jump(SCRATCH),
-            )
-        case "svc" | "bkpt", _:
-            return (op.Trap(ARGUMENTS),)
-        case "udf" | "trap", _:
-            return (op.Stop(),)
-    return ()
+@cython.cfunc
+def lower_exchange(bits: i64, target: str) -> Path | None:
+    if bits & 3:
+        return None
+    if target == "pc":
+        return (op.Stop("a change to Arm state"),)
+    security = (op.Signal("non-secure"),) if bits & 4 else ()
+    if not bits & 0x80:
+        return *security, op.Jump(target, returns=target == "lr")
+    if not security:
+        return (op.Call(target, "lr"),)
+    return (
+        *security,
+        op.Compute(SP, SP, "-", PUSHED_BY_BLXNS),
+        op.Compute(SP, SP, "+", PUSHED_BY_BLXNS),
+        op.Clobber((SCRATCH,)),
+        op.Call(SCRATCH, "lr"),
+    )
 
 
-def lower_multiple(name: str, operands: list[str], size: int = 4) -> Iterator[Operation]:
-    base = operands[0] if len(operands) == 2 else "sp!"
-    registers = inside(operands[-1])
-    total = size * len(registers)
-    descends = name.endswith(("push", "db", "dbx"))
-    yield op.Copy(ADDRESS, base.rstrip("!"))
-    if base.endswith("!"):
-        yield op.Compute(base[:-1], base[:-1], "+", -total if descends else total)
-    for number, register in enumerate(registers):
-        offset = size * number - total * descends
-        if "push" in name or "stm" in name:
-            yield op.Store(register if register in REGISTERS else None, ADDRESS, offset, size)
-        elif register in REGISTERS:
-            yield op.Load(register, ADDRESS, offset, size)
-    if registers[-1] == "pc":
-        yield op.Jump("pc", returns=base == "sp!")
-
-
-def lower_transfer(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
-    count = 2 if name[3:] == "d" else 1
-    registers, place, after = operands[:count], operands[count], operands[count + 1 :]
-    base, *index = inside(place)
-    offset = yield from shifted(index or ["#0"])
-    yield op.Compute(ADDRESS, pc & ~3 if base == "pc" else base, "+", offset)
-    if place.endswith("!"):
-        yield op.Copy(base, ADDRESS)
-    elif after:
-        yield op.Compute(base, base, "+", operand(after[0]))
-    size = SIZES[name[3:]]
-    for number, register in enumerate(registers):
-        if name.startswith("str"):
-            yield op.Store(register, ADDRESS, 4 * number, size)
-        else:
-            yield op.Load(register, ADDRESS, 4 * number, size, name[3:4] == "s", base == "pc")
-    if registers == ["pc"]:
-        yield op.Jump("pc", returns=base == SP and bool(after))
-
-
-def lower_floating(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
-    if name in ("vpush", "vpop") or name[1:4] in ("ldm", "stm"):
-        yield from lower_multiple(name, operands, 8 if "d" in operands[-1] else 4)
-    elif name == "vstr":
-        base, offset = [*inside(operands[1]), "#0"][:2]
-        yield op.Store(None, base, operand(offset), 8 if operands[0][0] == "d" else 4)
-    elif name == "vldr" and pc:  # The literal may be the addresses of functions.
-        place = (pc & ~3) + int([*inside(operands[1]), "#0"][1][1:], 0)
-        size = 8 if operands[0][0] == "d" else 4
-        for offset_in_literal in range(0, size, 4):
-            yield op.Load("vector", place, offset_in_literal, 4, literal=True)
-    elif name.startswith(("vld", "vst")) and name != "vldr":
-        yield from lower_other(name, operands)
-    elif name == "vmrs" and operands[0] not in REGISTERS:
-        yield op.FORGET_FLAGS
-    else:
-        core = tuple(word for word in operands if word in REGISTERS)
-        yield op.Clobber(core, ()) if operands[0] in REGISTERS else op.Clobber((), core)
-
-
-def shifted(words: list[str]) -> Generator[Operation, None, Operand]:
-    """Work out an operand such as `r2, lsl #2`."""
-    if len(words) == 1:
-        return operand(words[0])
-    shift, _, amount = words[1].partition(" ")
-    if shift in OPERATORS:
-        yield op.Compute(SCRATCH, words[0], OPERATORS[shift], operand(amount))
-    else:
-        yield op.Clobber((SCRATCH,), (words[0],))
-    return SCRATCH
-
-
-def lower_data(name: str, operands: list[str], pc: int) -> Iterator[Operation]:
-    match name, operands:
-        case "mov" | "movw", [target, source]:
-            yield op.Copy(target, pc if source == "pc" else operand(source), source[0] != "#")
-        case "movt", [target, high]:
-            yield op.Compute(SCRATCH, target, "&", 0xFFFF)
-            yield op.Compute(target, SCRATCH, "|", int(high[1:], 0) << 16)
-        case "mvn", [target, source] if source[0] == "#":
-            yield op.Copy(target, ~int(source[1:], 0), may_be_address=False)
-        case "adr", [target, offset]:
-            yield op.Copy(target, (pc & ~3) + int(offset[1:], 0))
-        case "cmp", [left, right]:
-            yield op.Compare(left, operand(right))
-        case "rsb", [target, left, right]:
-            yield op.Compute(target, operand(right), "-", left)
-        case "bic", [target, left, mask] if mask[0] == "#":
-            yield op.Compute(target, left, "&", ~int(mask[1:], 0))
-        case "bfc", [target, low, width]:
-            yield op.Compute(
-                target, target, "&", ~((1 << int(width[1:], 0)) - 1 << int(low[1:], 0))
-            )
-        case "uxtb" | "uxth", [target, source]:
-            yield op.Compute(target, source, "&", 0xFF if name == "uxtb" else 0xFFFF)
-        case "ubfx", [target, source, low, width]:
-            yield op.Compute(SCRATCH, source, ">>", operand(low))
-            yield op.Compute(target, SCRATCH, "&", (1 << int(width[1:], 0)) - 1)
-        case "mla", [target, left, right, addend]:
-            yield op.Compute(SCRATCH, left, "*", right)
-            yield op.Compute(target, addend, "+", SCRATCH)
-        case "msr", [special, source]:
-            yield op.Copy(SP, source) if special == "msp" else op.FORGET_FLAGS
-        case "mrs", [target, "psp"]:
-            yield op.Signal("process-stack", target)
-        case "mrs", [target, "msp"]:
-            yield op.Copy(target, SP)
-        case _, [target, *sources] if name in OPERATORS:
-            left, *rest = sources if len(sources) > 1 else operands
-            other = yield from shifted(rest)
-            here = pc & ~3 if isinstance(other, int) else pc
-            first, second = (here if word == "pc" else word for word in (left, other))
-            yield op.Compute(target, first, OPERATORS[name], second)
-        case _:
-            yield from lower_other(name, operands)
-
-
-def lower_other(name: str, operands: list[str]) -> Iterator[Operation]:
-    """Forget whatever the instruction may write."""
-    registers = tuple(word for word in operands if word in REGISTERS)
-    place = next((word for word in operands if word[0] == "["), "")
-    if place and not name.startswith("pl"):
-        base = inside(place)[0].partition(":")[0]
-        moves = place.endswith("!") or place != operands[-1]
-        yield op.Clobber((base,) * moves, (base, *registers))
-        yield op.Store(None, base, 0, 8)
-    if name in NO_RESULT or name.startswith("mrc"):
-        yield op.FORGET_FLAGS
-    results = 2 if name.startswith((*TWO_RESULTS, "mrrc")) else name not in NO_RESULT
-    yield op.Clobber(registers[:results], registers[results:] if len(registers) > 2 else registers)
+@cython.cfunc
+def lower_miscellaneous(bits: i64, pc: i64) -> Path | None:
+    kind: i64 = bits >> 8 & 15
+    low, middle = NAMES[bits & 7], NAMES[bits >> 3 & 7]
+    if kind == 0:
+        return (op.Compute(SP, SP, "-" if bits & 0x80 else "+", 4 * (bits & 0x7F)),)
+    if kind & 5 == 1:  # cbz and cbnz
+        return (op.Branch(pc + (bits >> 3 & 0x40 | bits >> 2 & 0x3E)),)
+    if kind == 2 and bits & 0x80:
+        return (op.Compute(low, middle, "&", 0xFF if bits & 0x40 else 0xFFFF),)
+    if kind == 2 or (kind == 10 and bits >> 6 & 3 != 2):  # Sign extensions and reversals.
+        return (op.Clobber((low,), (middle,)),)
+    if kind & 6 == 4:
+        loads = kind > 8
+        mask: i64 = bits & 0xFF | (bits & 0x100) << (7 if loads else 6)
+        return multiple(SP, mask, loads=loads, descends=not loads, moves=True)
+    if kind == 14:
+        return (op.Trap(ARGUMENTS),)
+    if bits == 0xBF00:
+        return op.PADDING[0]
+    is_hint = kind == 15 and bits & 15 == 0
+    return forms.clobber(()) if is_hint or bits & 0xFFE8 == 0xB660 else None  # The other is cps.

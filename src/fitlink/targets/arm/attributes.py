@@ -123,7 +123,7 @@ class Attributes:
         return attributes.write_attributes(VENDOR, {CONFORMANCE: b"", **self.merged})
 
     def _read(self, file: InputFile) -> dict[int, int | bytes]:
-        table = attributes.read_attributes(file, VENDOR, _form_of)
+        table = attributes.read_attributes(file, VENDOR, form_of)
         return attributes.check_known(file, table, KNOWN, strict=self.options.warn_mismatch)
 
     def _is_trivial(self, objects: list[InputFile]) -> bool:
@@ -202,7 +202,7 @@ def _arm_code_error(symbol: SymbolHandle, file: InputFile) -> LinkError:
     return foreign_input(file, message, "give the compiler -mcpu=cortex-m..., when linking as well")
 
 
-def _form_of(tag: int) -> int:
+def form_of(tag: int) -> int:
     if tag == COMPATIBILITY:
         return attributes.NUMBER_AND_TEXT
     is_text = tag in (RAW_NAME, NAME) or (tag > COMPATIBILITY and tag % 2 == 1)

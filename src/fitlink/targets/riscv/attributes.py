@@ -102,8 +102,12 @@ def merge_attributes(objects: list[InputFile], word_size: int) -> dict[int, int 
     return merged
 
 
+def form_of(tag: int) -> int:
+    return TEXT if tag % 2 else NUMBER
+
+
 def _read(file: InputFile) -> dict[int, int | bytes]:
-    table = read_attributes(file, VENDOR, lambda tag: TEXT if tag % 2 else NUMBER)
+    table = read_attributes(file, VENDOR, form_of)
     return check_known(file, table, KNOWN)
 
 
@@ -131,7 +135,7 @@ def _merge_architectures(values: list[tuple[InputFile, int | bytes]], base: str)
             raise foreign_input(
                 file, f"its code is for {text[:4]}, but its ELF class is that of {base}"
             )
-        for name, version in _extensions(text[4:]):
+        for name, version in extensions_in(text[4:]):
             users.setdefault(name, file)
             versions[name] = max(version, versions.get(name, version))
     _refuse_conflicts(users)
@@ -158,7 +162,7 @@ def _refuse_conflicts(users: dict[str, InputFile]) -> None:
             raise foreign_input("", message, "compile all objects with the same -march")
 
 
-def _extensions(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
+def extensions_in(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
     """Split a string such as i2p1_mac_zve32x1p0. Only single letters may be run together."""
     for word in text.split("_"):
         start = 0
