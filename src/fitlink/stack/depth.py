@@ -3,18 +3,23 @@
 A cycle has a bound if it passes through a function whose recursion is limited, or if it is made
 only of tail calls. The search counts the limited functions on the way down, and forgets the count
 on leaving their cycle, so a graph without cycles is searched once.
+
+Where the counts can be combined in too many ways, every limited function of the cycle is charged
+in full instead. No chain is deeper than that.
 """
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.stack.graph import Edge, Node
 
-MOST_STATES = 500_000
+# The counts that the search of one cycle may hold, and the calls that a chain may have.
+MOST_COUNTS = 500_000
+MOST_CALLS = 500_000
 
 # How often each limited function of the current cycle is on the stack, by address.
 Counts: TypeAlias = frozenset[tuple[int | None, int]]
@@ -28,6 +33,7 @@ class Best(NamedTuple):
     node: Node
     own: int
     next: Place | None = None
+    before: tuple[tuple[Node, int], ...] = ()  # The steps of a cycle that is charged in full.
 
 
 def components(
@@ -96,7 +102,9 @@ class ChainSearch:
         # The cycles that remain when calls to the limited functions are left out.
         self.unlimited_cycles = components(self.cycles, unlimited_edges)
         self.best: dict[Place, Best] = {}
+        self.counts_held = Counter[Node]()  # By the first node of each cycle.
         self.recursive: set[Node] = set()
+        self.position = {node: number for number, node in enumerate(self.unlimited_cycles)}
         for node, cycle in self.unlimited_cycles.items():
             inner = (
                 edge
@@ -117,25 +125,65 @@ class ChainSearch:
 
     def deepest(self, root: Node) -> Steps:
         """The root must not lead to recursion without a limit."""
-        first: Place = (root, frozenset([(root.start, 1)] if root.limit else []))
-        pending = [first]
+        first = entering(root)
+        pending = [(first, True)]  # Each place, and whether its cycle is entered there.
         while pending:
-            place = pending[-1]
-            if place in self.best:
+            place, is_entry = pending[-1]
+            cycle = self.cycles[place[0]]
+            is_summed = self.counts_held[cycle[0]] > MOST_COUNTS
+            if place in self.best or (is_summed and not is_entry):
                 pending.pop()
                 continue
-            ways = list(self.ways_on(place))
+            ways = list(self.ways_out(cycle) if is_summed else self.ways_on(place))
             if missing := [onward for _, _, onward in ways if onward not in self.best]:
-                pending += missing
-                if len(pending) + len(self.best) > MOST_STATES and place[1]:
-                    raise too_many_chains(place[0])
+                inner = [onward for onward in missing if self.cycles[onward[0]] is cycle]
+                self.counts_held[cycle[0]] += sum(len(counts) for _, counts in inner)
+                pending += [(onward, self.cycles[onward[0]] is not cycle) for onward in missing]
                 continue
-            options = [
-                Best(node.frame, node, node.frame) for node in self.unlimited_cycles[place[0]]
-            ]
+            last = cycle if is_summed else self.unlimited_cycles[place[0]]
+            options = [Best(node.frame, node, node.frame) for node in last]
             options += [Best(own + self.best[to].total, node, own, to) for node, own, to in ways]
-            self.best[place] = max(options, key=lambda option: option.total)
+            best = max(options, key=lambda option: option.total)
+            if is_summed:
+                before = self.every_round(place[0], cycle)
+                total = best.total + sum(size for _, size in before)
+                best = best._replace(total=total, before=tuple(before))
+            self.best[place] = best
         return list(self.unwind(first))
+
+    def ways_out(self, cycle: list[Node]) -> Iterator[tuple[Node, int, Place]]:
+        for node in cycle:
+            for depth, callee in node.edges:
+                if self.cycles[callee] is not cycle:
+                    yield node, depth, entering(callee)
+
+    def every_round(self, entry: Node, cycle: list[Node]) -> Steps:
+        """The deepest way from each limited function to the next, as often as its limit allows."""
+        onward: dict[Node, Best] = {}
+        for node in sorted(cycle, key=self.position.__getitem__):  # Callees come first.
+            group = self.unlimited_cycles[node]
+            if node in onward:
+                continue
+            options = [Best(0, node, 0)]
+            for member in group:
+                for depth, callee in member.edges:
+                    if callee.limit and self.cycles[callee] is cycle:
+                        options.append(Best(depth, member, depth))
+                    elif not callee.limit and callee in onward:
+                        total = depth + onward[callee].total
+                        options.append(Best(total, member, depth, entering(callee)))
+            onward |= dict.fromkeys(group, max(options, key=lambda option: option.total))
+        by_depth = sorted(cycle, key=lambda node: onward[node].total)
+        rounds = {node.start: (node, node.limit.value) for node in by_depth if node.limit}
+        steps: Steps = []
+        for node, count in [(entry, 0 if entry.limit else 1), *rounds.values()]:
+            way = [onward[node]]
+            while way[-1].next:
+                way.append(onward[way[-1].next[0]])
+            if len(steps) + count * len(way) > MOST_CALLS:
+                raise too_many_calls(node)
+            steps += [(step.node, step.own) for step in way] * count
+        return steps
 
     def ways_on(self, place: Place) -> Iterator[tuple[Node, int, Place]]:
         cycle = self.unlimited_cycles[place[0]]
@@ -153,14 +201,19 @@ class ChainSearch:
     def unwind(self, place: Place | None) -> Iterator[tuple[Node, int]]:
         while place:
             best = self.best[place]
-            if best.node is not place[0]:
+            yield from best.before
+            if best.node is not place[0] and not best.before:
                 yield place[0], 0  # It gets there by tail calls.
             yield best.node, best.own
             place = best.next
 
 
-def too_many_chains(node: Node) -> LinkError:
-    message = f"the recursion limits around {node.name} allow over {MOST_STATES} different chains"
+def entering(node: Node) -> Place:
+    return node, frozenset([(node.start, 1)] if node.limit else [])
+
+
+def too_many_calls(node: Node) -> LinkError:
+    message = f"the recursion limits around {node.name} allow a chain of over {MOST_CALLS} calls"
     notes = ["give the whole depth in [stack.frames], and a limit of 1"]
     return error("recursion-too-deep", message, notes=notes)
 
