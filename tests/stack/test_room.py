@@ -49,3 +49,15 @@ def test_sum_of_frames_is_a_ceiling(target, seed):
     image = Image.open(build_random(target, seed)[0])
     chain = dict(fitlink.measure_stack(image.data)["start"].chain)
     assert sum_frames(image) >= sum(chain.values()) > 0
+
+
+@pytest.mark.parametrize("size", [16, 496, 2000])
+@pytest.mark.parametrize("base", [0x20000C40, 0x20000400])
+def test_start_up_code_adds_the_size_to_the_base(base, size):
+    start = STARTS["riscv32"].replace("call work", f"addi sp, sp, {size}; call work")
+    compiler, *flags = TARGETS["riscv32"].gcc
+    program = compile_("a.c", WORK + start, *flags, "-O1", compiler=compiler)
+    script = SCRIPT % ("", f"top = {base};")
+    warnings = fitlink.link([program], script=script.encode()).warnings
+    room = base + size - 0x20000040
+    assert [one.facts["room"] for one in warnings] == ([room] if room < 3000 else [])

@@ -35,6 +35,11 @@ def find_overrun(
     roots = [*starts, *find_handlers(program, functions, starts)]
     graph = CallGraph(Pointers(facts, functions, roots), guess=False)
 
+    def moves_stack(start: int) -> bool:
+        """Start-up code may set the stack pointer to the base first, and then add the size."""
+        lowest = top - room if start in starts and not program.vectors else top
+        return any(not lowest <= stack <= top for stack in functions[start].new_stacks)
+
     def stays_on_stack(node: Node) -> bool:
         if node.start is None:
             return True
@@ -42,8 +47,7 @@ def find_overrun(
         tops = (one.address for one in image.symbols if one.name == b"__stack")
         if node.name in START_UP and top in tops:
             return True
-        summary = functions[node.start]
-        return not summary.switches_stack() and summary.new_stacks <= {top}
+        return not functions[node.start].switches_stack() and not moves_stack(node.start)
 
     @cache
     def is_followed(callee: Node) -> bool:
@@ -55,7 +59,7 @@ def find_overrun(
     nodes = [graph.root(start) for start in roots]
     # If code moves the stack to another place, there is no saying what runs where.
     thread = [node.start for root in nodes[:1] for node in (root, *reach(root))]
-    if any(functions[start].new_stacks - {top} for start in thread if start is not None):
+    if any(moves_stack(start) for start in thread if start is not None):
         return []
     best: dict[Node, Best] = {}
     chains = []
