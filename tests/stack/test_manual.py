@@ -1,8 +1,9 @@
-"""The examples in docs/stack.md, run in order."""
+"""The examples in docs/stack.md and docs/tasks.md, run in order."""
 
 import re
 import shlex
 
+import pytest
 from linking import write
 from manual import blocks
 from support import command, run
@@ -10,9 +11,10 @@ from support import command, run
 FILES = {"c": "app.c", "ld": "app.ld", "toml": "plan.toml"}
 
 
-def test_examples():
-    found = blocks("docs/stack.md")
-    assert {language for language, _ in found} == {*FILES, "console", "python"}
+@pytest.mark.parametrize("page", ["docs/stack.md", "docs/tasks.md"])
+def test_examples(page):
+    found = blocks(page)
+    assert {language for language, _ in found} - {"toml"} == {"c", "ld", "console", "python"}
     for language, text in found:
         if language in FILES:
             write(FILES[language], text)

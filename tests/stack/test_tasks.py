@@ -10,7 +10,7 @@ void timer(void) { USE(200); }
 void uart(void) { USE(300); }
 void dma(void) { USE(400); }
 __attribute__((section(".vectors"))) void *const vectors[] =
-    {(void *)0x20001000, start, timer, uart, dma, dma};
+    {(void *)0x20001000, start, [16] = timer, uart, dma};
 """
 # As much of FreeRTOS's Cortex-M port as the analysis looks at.
 SCHEDULER = r"""

@@ -9,7 +9,7 @@ Every link whose script lays it out comes through here, so the analysis is impor
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, error
+from fitlink.diagnostics import LinkError, error, show
 from fitlink.driver.image import link_image
 from fitlink.driver.stages import arrange, emit, place, resolve
 from fitlink.model.handles import find_symbol
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fitlink.plan import Plan
 
 STACK_NEEDED = b"__stack_needed"
+TASK_NEEDS = STACK_NEEDED + b"_"  # Then the name of the task's function.
 MOST_TRIALS = 8
 # The analysis reads an ELF file with all its symbols, and a trial must leave no file behind.
 TRIAL_OPTIONS = {
@@ -50,24 +51,38 @@ class Sizing:
         self.plan = plan
         self.measures_stack = measures_stack
         self.stack_needed = 0
+        self.task_stacks: dict[bytes, int] = {}  # By symbol.
         self.remarks: list[str] = []  # What the measurement assumes.
 
     def extend(self, inputs: Inputs, outcome: Outcome) -> None:
         """Add what is known so far to the inputs of a trial or of the real link."""
         if wants_stack_needed(inputs):
             inputs.script.statements.insert(0, Assignment(STACK_NEEDED, self.stack_needed))
+        for name in wanted_task_symbols(inputs):
+            size = self.task_stacks.setdefault(name, 0)
+            inputs.script.statements.insert(0, Assignment(name, size))
 
     def revise(self, trial: Image) -> bool:
         """Learn from a trial, and say whether the next link would differ from it."""
+        tasks_grew = bool(self.task_stacks) and self.revise_tasks(trial)
         if not self.measures_stack:
-            return False
+            return tasks_grew
         from fitlink.stack.analysis import stack_needed
 
         before = self.stack_needed
         needed, report = stack_needed(trial, self.plan)
         self.stack_needed = max(needed, before)
         self.remarks = ["\n  ".join([f"the stack needs {needed} bytes", *report.caveats()])]
-        return self.stack_needed > before
+        return tasks_grew or self.stack_needed > before
+
+    def revise_tasks(self, trial: Image) -> bool:
+        from fitlink.stack.analysis import task_stacks_needed
+
+        before = self.task_stacks
+        names = [show(symbol.removeprefix(TASK_NEEDS)) for symbol in before]
+        sizes = zip(before, task_stacks_needed(trial, names, self.plan), strict=True)
+        self.task_stacks = {symbol: max(size, before[symbol]) for symbol, size in sizes}
+        return self.task_stacks != before
 
 
 class TrialOutcome(Outcome):
@@ -78,22 +93,32 @@ class TrialOutcome(Outcome):
         super().add(each for each in errors if each.code not in PROVISIONAL)
 
 
-def wants_stack_needed(inputs: Inputs) -> bool:
+def wants_stack_needed(inputs: Inputs, name: bytes = STACK_NEEDED) -> bool:
     """A script or --defsym that sets the symbol is obeyed. PROVIDE is for other linkers."""
-    symbol = find_symbol(inputs.graph, STACK_NEEDED)
+    symbol = find_symbol(inputs.graph, name)
     if symbol is None or symbol.defined:
         return False
     assignments = (one for one in flatten(inputs.script.statements) if isinstance(one, Assignment))
-    return not any(one.name == STACK_NEEDED and not one.provide for one in assignments)
+    return not any(one.name == name and not one.provide for one in assignments)
+
+
+def wanted_task_symbols(inputs: Inputs) -> list[bytes]:
+    script = inputs.script
+    if not any(TASK_NEEDS in text for text in script.texts.values()):
+        return []
+    from fitlink.script.evaluator import script_references
+
+    names = sorted({*script_references(script.statements), *script.externs})
+    return [one for one in names if one.startswith(TASK_NEEDS) and wants_stack_needed(inputs, one)]
 
 
 def link_and_measure(inputs: Inputs, outcome: Outcome, plan: Plan | None = None) -> None:
     """The plan, if any, only gives facts about the stack."""
     sizing = Sizing(plan, measures_stack=wants_stack_needed(inputs))
     trials = Trials(inputs, outcome, sizing)
-    if sizing.measures_stack:
+    if sizing.measures_stack or wanted_task_symbols(inputs):
         trials.settle()
-        trials.finish(lambda: trials.review_stack(is_reserved=True))
+        trials.finish(lambda: trials.review_stack(is_reserved=sizing.measures_stack))
     else:
         link_image(inputs, outcome, lambda: trials.review_stack(is_reserved=False))
 
@@ -146,12 +171,12 @@ class Trials:
         return inputs
 
     def review_stack(self, *, is_reserved: bool) -> None:
-        """After the real link: report on the stack, and check one that nothing has measured."""
+        """After the real link: report on the stack, and check those that nothing has measured."""
         options, outcome = self.options, self.outcome
         outcome.remarks += self.sizing.remarks
         is_firmware = self.cpu.runs_firmware and not options.shared
         is_recorded = self.cpu.frames_are_recorded and not options.shared
-        checks = is_firmware and options.stack_check and not is_reserved
+        checks = is_firmware and options.stack_check
         reports = options.reports and (is_reserved or is_firmware or is_recorded)
         if not checks and not reports:
             return
@@ -161,11 +186,20 @@ class Trials:
 
             outcome.parts.append(stack_part(image, self.sizing.plan))
         if checks:
-            from fitlink.stack.check import check_stack
-
-            outcome.add(check_stack(image, self.sizing.plan))
+            self.check_stacks(image, is_reserved=is_reserved)
         outcome.finished("stack")
         outcome.stop_on_errors()
+
+    def check_stacks(self, image: Image, *, is_reserved: bool) -> None:
+        from fitlink.stack.check import check_stack
+        from fitlink.stack.tasks import find_kernel_file
+
+        if not is_reserved:
+            self.outcome.add(check_stack(image, self.sizing.plan))
+        if find_kernel_file(image):
+            from fitlink.stack.tasks.overrun import find_task_overruns
+
+            self.outcome.add(find_task_overruns(image, self.sizing.plan))
 
     def finished_image(self) -> Image:
         """The output of the real link, or a trial if that has lost what the analysis reads."""

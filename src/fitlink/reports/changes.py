@@ -64,14 +64,14 @@ def read_sizes(path: Path, script: Path | None) -> Sizes:
 def difference(old: Sizes, new: Sizes) -> Part:
     both = [name for name in new.regions if name in old.regions]
     changes = {
-        "totals": [_change(name, old.totals[name], new.totals[name]) for name in new.totals],
-        "regions": [_change(name, old.regions[name], new.regions[name]) for name in both],
-        "sections": _largest_first(
-            _change(name, old.sections[name], new.sections[name])
+        "totals": [change(name, old.totals[name], new.totals[name]) for name in new.totals],
+        "regions": [change(name, old.regions[name], new.regions[name]) for name in both],
+        "sections": largest_first(
+            change(name, old.sections[name], new.sections[name])
             for name in new.sections | old.sections
         ),
-        "symbols": _largest_first(
-            {**_change(key[0], old.symbols[key], new.symbols[key]), "section": key[1]}
+        "symbols": largest_first(
+            {**change(key[0], old.symbols[key], new.symbols[key]), "section": key[1]}
             for key in new.symbols | old.symbols
         ),
     }
@@ -84,34 +84,43 @@ def difference(old: Sizes, new: Sizes) -> Part:
     return Part("diff", f"Changes since {old.name}", changes, columns=columns, rows=rows)
 
 
-def _change(name: str, old: int, new: int) -> dict[str, Any]:
+def change(name: str, old: int, new: int) -> dict[str, Any]:
     return {"name": name, "old": old, "new": new, "change": new - old}
 
 
-def _largest_first(changes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def largest_first(changes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(
         (each for each in changes if each["change"]), key=lambda each: -abs(each["change"])
     )
 
 
-class SizeBudget(NamedTuple):
-    """A limit on flash, ram, a region or a section: in bytes or a percentage, and maybe growth."""
+class Budget(NamedTuple):
+    """A limit on a memory, a section or a stack: in bytes or a percentage, and maybe growth."""
 
     name: str
     amount: float
     is_share: bool
     is_growth: bool
 
+    def limit(self, whole: int) -> int:
+        """`whole` is the old amount for a limit on growth, and else what there is room for."""
+        allowed = int(self.amount * whole / 100 if self.is_share else self.amount)
+        return allowed + whole * self.is_growth
+
 
 def check_budgets(
-    report: Report, budgets: list[SizeBudget], old: Sizes | None
+    report: Report, budgets: list[Budget], old: Sizes | None
 ) -> tuple[Part, list[Diagnostic]]:
-    checked = list(_apply(report, budgets, old))
+    return judge_budgets(report.name, list(_apply(report, budgets, old)))
+
+
+def judge_budgets(place: str, checked: list[tuple[str, int, int]]) -> tuple[Part, list[Diagnostic]]:
+    """Each row is a name, the bytes that it uses and its limit."""
     problems = [
         Diagnostic(
             "over-budget",
             f"{name} is over its budget by {used - limit} bytes ({used} of {limit})",
-            place=report.name,
+            place=place,
             excess=used - limit,
         )
         for name, used, limit in checked
@@ -126,14 +135,15 @@ def check_budgets(
 
 
 def _apply(
-    report: Report, budgets: list[SizeBudget], old: Sizes | None
+    report: Report, budgets: list[Budget], old: Sizes | None
 ) -> Iterator[tuple[str, int, int]]:
     sizes: Counter[str] = Counter()
     for section in report.sections:
         sizes[section.name] += section.size
     # A script may well call its regions flash and ram, and a share must then be of those.
     memories = {memory.name: memory for memory in (report.flash, report.ram, *report.regions)}
-    for name, amount, is_share, is_growth in budgets:
+    for budget in budgets:
+        name, _, is_share, is_growth = budget
         if name not in memories and name not in sizes:
             message = f"there is no region or section {name} to have a budget"
             raise error("bad-option", message, notes=suggest(name, [*memories, *sizes]))
@@ -145,5 +155,4 @@ def _apply(
         if whole is None and is_share:
             notes = ["--map or --script gives the regions"]
             raise error("bad-option", f"{name} has no length to take a share of", notes=notes)
-        limit = int(amount * (whole or 0) / 100 if is_share else amount)
-        yield name, memory.used if memory else sizes[name], limit + (whole or 0) * is_growth
+        yield name, memory.used if memory else sizes[name], budget.limit(whole or 0)

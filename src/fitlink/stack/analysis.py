@@ -38,10 +38,12 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
+from fitlink.stack.tasks import roots as task_roots
+from fitlink.stack.tasks.creation import find_tasks
+from fitlink.stack.tasks.kernel import find_kernel
 from fitlink.targets.cpus import cpu_of
 
 Kind = Literal["start", "handler", "task"]
-TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
 LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
 CALLEES = '["NAME", ...]  # what it calls through pointers'
 DEPTH = "COUNT  # the most calls of it that are under way at once"
@@ -71,16 +73,36 @@ def stack_needed(image: Image, plan: Plan | None = None) -> Reservation:
     return Reservation(needed + -needed % cpu_of(image).stack_alignment, report)
 
 
+def task_stacks_needed(image: Image, names: list[str], plan: Plan | None) -> list[int]:
+    """The same for each of some tasks. Of several functions of one name, the largest counts."""
+    analysis = Analysis(Executable(image), plan or Plan(), names)
+    report, margin = analysis.report(), ((plan and plan.stack) or Stack()).margin
+    sizes = []
+    for name in names:
+        entries = [entry for entry in report.entries if entry.name == name]
+        if not entries or any(entry.kind != "task" for entry in entries):
+            message = f"{show_name(name)} is not a task, and runs on the main stack"
+            raise error("not-a-task", message, notes=["__stack_needed covers it"], entry=name)
+        if unbounded := [entry for entry in entries if entry.bytes is None]:
+            raise no_bound(unbounded)
+        needed = max(entry.bytes or 0 for entry in entries) + margin
+        sizes.append(needed + -needed % cpu_of(image).stack_alignment)
+    return sizes
+
+
+def no_bound(unbounded: list[EntryBound]) -> LinkError:
+    notes = [*unbounded[0].lines(), "to settle this, fill in these lines of a plan:"]
+    message = f"the stack has no bound from {show_name(unbounded[0].name)}"
+    notes += plan_lines(unbounded)
+    return error("stack-unbounded", message, notes=notes, entry=unbounded[0].name)
+
+
 def check_limits(report: StackReport, plan: Plan | None) -> int:
     """The bound and the margin, which must be within the plan's `size` and `max`."""
     stack = (plan and plan.stack) or Stack()
     main = [entry for entry in report.entries if entry.kind != "task"]
     if report.total is None:
-        unbounded = [entry for entry in main if entry.bytes is None]
-        notes = [*unbounded[0].lines(), "to settle this, fill in these lines of a plan:"]
-        message = f"the stack has no bound from {show_name(unbounded[0].name)}"
-        notes += plan_lines(unbounded)
-        raise error("stack-unbounded", message, notes=notes, entry=unbounded[0].name)
+        raise no_bound([entry for entry in main if entry.bytes is None])
     needed = report.total + stack.margin
     for key, limit in (("size", stack.size), ("max", stack.max)):
         if limit is not None and needed > limit:
@@ -123,6 +145,8 @@ class Analysis:
         self.facts = facts = Facts(program)
         facts.add_libraries()
         facts.add(plan)
+        self.kernel = kernel = find_kernel(image)
+        task_roots.add_kernel_facts(kernel, facts)
         self.source = read_functions(facts)
 
         self.starts = find_starts(program)
@@ -132,7 +156,7 @@ class Analysis:
         self.handlers = {start: Handler() for start in handlers}
         planned = self.named(plan.stack.entries if plan.stack else (), "stack.entries: ", plan.path)
         self.tasks = self.named(names) | planned
-        if not self.saved_context():
+        if not (kernel.name or self.saved_context()):
             self.starts += [start for start in planned if start not in self.starts]
         if facts.imports and "main" in program.addresses:
             self.tasks |= self.named(["main"])
@@ -143,12 +167,19 @@ class Analysis:
 
         roots = list(dict.fromkeys([*self.starts, *self.handlers, *self.tasks]))
         self.pointers = Pointers(facts, self.source, roots)
-        self.tasks = {start: program.name_at(start) for start in self.pointers.tasks} | self.tasks
+        self.rooms = find_tasks(kernel, facts, self.source, self.pointers.callers)
+        self.tasks = {start: program.name_at(start) for start in self.rooms} | self.tasks
+        entered = task_roots.kernel_entries(kernel, facts)
+        self.pointers.tasks = [*self.rooms, *entered]
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
-        self.handlers = HandlerSearch(graph, handlers, [*self.starts, *self.tasks]).run()
+        wrapped = [start for start in self.tasks if kernel.name and start not in self.starts]
+        self.task_roots = {start: task_roots.task_root(kernel, graph, start) for start in wrapped}
+        self.preempting = task_roots.find_part(facts, kernel.preemption)
+        self.roots |= {start: graph.root(start) for start in self.preempting}
+        self.handlers = HandlerSearch(graph, handlers, [*self.starts, *self.tasks, *entered]).run()
         self.roots |= {start: graph.root(start) for start in self.handlers}
-        self.search = ChainSearch(list(self.roots.values()))
+        self.search = ChainSearch([*self.roots.values(), *self.task_roots.values()])
         self.enables_interrupts = cache(partial(enables_interrupts, program))
         self.check_frames(plan.path)
 
@@ -165,11 +196,8 @@ class Analysis:
         pushed = []
         if self.program.vectors:
             pushed.append(ChainStep("(exception frame)", self.exception_frame()))
-        size, unused = self.saved_context(), self.facts.frames.get(TASK)
-        switched = [*pushed, ChainStep("(saved context)", size)] if size else []
-        switched += [ChainStep("(kept by the scheduler)", unused.value)] if unused else []
-        bounds = {start: self.bound(start, "task", switched) for start in self.tasks}
-        bounds |= {start: self.bound(start, "handler", pushed) for start in self.handlers}
+        bounds = {start: self.bound(start, "handler", pushed) for start in self.handlers}
+        bounds = self.task_bounds(pushed, bounds) | bounds
         bounds |= {start: self.bound(start, "start", []) for start in self.starts}
         order = dict.fromkeys([*self.tasks, *self.starts, *self.handlers])
         top = firmware.initial_stack_pointer(self.program.image)
@@ -196,12 +224,8 @@ class Analysis:
         return EXCEPTION_FRAME_WITH_FPU if has_fpu else EXCEPTION_FRAME
 
     def saved_context(self) -> int:
-        """What a scheduler's handler pushes on a task's stack before it leaves for another."""
-        sizes = [0]
         known = (start for start, handler in self.handlers.items() if not handler.is_callback)
-        for summary in (self.source[start] for start in known):
-            sizes.append(summary.frame if summary.switches_stack() else summary.process_stack)
-        return max(sizes)
+        return task_roots.saved_context(self.source, known)
 
     def levels(self, start: int, top: int | None) -> set[Hashable]:
         summary = self.source[start]
@@ -276,10 +300,38 @@ class Analysis:
         summary = self.source[start]
         return 0 if any("loop" in problem.text for problem in summary.problems) else summary.frame
 
+    # Tasks
+
+    def task_bounds(
+        self, pushed: list[ChainStep], handlers: dict[int, EntryBound]
+    ) -> dict[int, EntryBound]:
+        size, kept = self.saved_context(), self.facts.frames.get(task_roots.TASK)
+        switched = list(pushed) if size or self.kernel.name else []
+        switched += [ChainStep("(saved context)", size)] if size else []
+        switched += [ChainStep("(kept by the scheduler)", kept.value)] if kept else []
+        # These run on top of whichever task is interrupted.
+        guests = [self.bound(start, "task", pushed) for start in self.preempting]
+        if self.kernel.name and not self.program.vectors:
+            known = (start for start, handler in self.handlers.items() if not handler.reason)
+            guests += [handlers[one] for one in known if not self.source[one].switches_stack()]
+        missed = [handlers[one] for one, handler in self.handlers.items() if handler.is_callback]
+        deepest = sorted(missed, key=lambda one: (one.bytes is None, one.bytes))[-1:]
+        bounds = {}
+        for start, root in self.task_roots.items():
+            # A callback that no call was traced to may be what an untraced call reaches.
+            may_miss = any(node.has_open_call for node in reach(root))
+            bound = self.bound(start, "task", switched, root)
+            bounds[start] = bound.beneath([*guests, *(deepest if may_miss else ())])
+        plain = (start for start in self.tasks if start not in bounds)
+        bounds |= {start: self.bound(start, "task", switched) for start in plain}
+        return {start: replace(one, room=self.rooms.get(start)) for start, one in bounds.items()}
+
     # One entry
 
-    def bound(self, start: int, kind: Kind, extra: list[ChainStep]) -> EntryBound:
-        root = self.roots[start]
+    def bound(
+        self, start: int, kind: Kind, extra: list[ChainStep], root: Node | None = None
+    ) -> EntryBound:
+        root = root or self.roots[start]
         callers = reach(root)
         nodes = list(dict.fromkeys([root, *callers]))
         assumptions = dict.fromkeys(text for node in nodes for text in self.assumptions_of(node))

@@ -23,12 +23,12 @@ def stack_part(image: Image, plan: Plan | None) -> Part:
 
 
 def row(entry: EntryBound, room: int | None) -> list[str | int | Bar]:
-    is_on_main_stack = entry.kind != "task"
+    room = entry.room if entry.kind == "task" else room
     return [
         show_name(entry.name),
         entry.kind,
         "unbounded" if entry.bytes is None else entry.bytes,
-        Bar(entry.bytes, room) if room and entry.bytes is not None and is_on_main_stack else "",
+        Bar(entry.bytes, room) if room and entry.bytes is not None else "",
         " > ".join(line.strip() for line in show_chain(entry.chain)),
         "; ".join(entry.reasons or entry.assumptions),
     ]

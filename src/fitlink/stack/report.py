@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -46,6 +46,28 @@ class EntryBound:
     obstacles: tuple[Obstacle, ...] = ()
     times: int = 1  # How often a handler may be on the stack at once.
     suspected: str = ""  # Why a function counts as a handler, if it is not known to be one.
+    room: int | None = None  # The smallest stack that a task is seen to be given.
+
+    def beneath(self, others: Iterable[EntryBound]) -> EntryBound:
+        """This with other entries on top of it, on the same stack."""
+        result = self
+        for other in others:
+            sizes = (result.bytes, other.bytes)
+            result = replace(
+                result,
+                bytes=None if sizes[0] is None or sizes[1] is None else sizes[0] + sizes[1],
+                chain=result.chain if sizes[0] is None else (*result.chain, *other.chain),
+                assumptions=tuple(dict.fromkeys((*result.assumptions, *other.assumptions))),
+                obstacles=tuple(dict.fromkeys((*result.obstacles, *other.obstacles))),
+            )
+        return result
+
+    def headline(self) -> str:
+        text = f"{show_name(self.name)} ({self.kind}): {show_bound(self.bytes)}"
+        if self.room is None:
+            return text
+        verdict = ", which may be too few" if (self.bytes or 0) > self.room else ""
+        return f"{text}, and has {self.room}{verdict}"
 
     @property
     def reasons(self) -> list[str]:
@@ -79,6 +101,7 @@ class StackReport:
                 "name": entry.name,
                 "kind": entry.kind,
                 "bytes": entry.bytes,
+                "room": entry.room,
                 "times": entry.times,
                 "suspected": entry.suspected,
                 "chain": [link._asdict() for link in entry.chain],
@@ -118,7 +141,7 @@ class StackReport:
     def __str__(self) -> str:
         lines = []
         for entry in self.entries:
-            lines.append(f"{show_name(entry.name)} ({entry.kind}): {show_bound(entry.bytes)}")
+            lines.append(entry.headline())
             lines += [f"  {line}" for line in entry.lines()]
             lines += [*(f"  assumes: {text}" for text in entry.assumptions), ""]
         lines.append(self.headline())

@@ -15,6 +15,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from fitlink.cli.budgets import add_budget_options, check_budget_options
 from fitlink.diagnostics import Diagnostic, LinkError
 from fitlink.files import Outputs, load_file
 from fitlink.model.parts import Part
@@ -24,23 +25,10 @@ from fitlink.reports.terminal import Terminal
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from fitlink.reports.changes import SizeBudget
     from fitlink.reports.model import Report
 
 VISA_MAGIC = b"CISA"
 CHANGES_FOR_A_ROW = 4  # A diff is one table, so it gets the room of several rankings.
-
-
-def budget(text: str) -> SizeBudget:
-    from fitlink.plan.values import parse_size
-    from fitlink.reports.changes import SizeBudget
-
-    name, _, limit = text.rpartition("=")
-    digits, is_share = limit.removeprefix("+").removesuffix("%"), limit.endswith("%")
-    amount = float(digits) if is_share else parse_size(digits)
-    if not name or amount is None or not 0 <= amount < 1 << 64:
-        raise argparse.ArgumentTypeError("expected NAME=LIMIT, such as flash=240K or RAM=90%")
-    return SizeBudget(name, amount, is_share, limit.startswith("+"))
 
 
 def count(text: str) -> int:
@@ -56,15 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-T", "--script", metavar="SCRIPT", help="the link's script, for its MEMORY")
     add("--json", action="store_true", help="print JSON, with every symbol")
     add("--html", metavar="OUT", help="write a page with a memory map, a treemap and search")
-    add("--diff", metavar="OLD", help="show what changed since a linked file or its JSON")
-    add("--budget", type=budget, action="append", default=[], metavar="NAME=LIMIT")
+    add_budget_options(parser)
     add("--top", type=count, default=10, metavar="N", help="list the N largest, or all for 0")
-    parser.set_defaults(refuse=parser.error)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.diff and any(each.is_growth for each in arguments.budget):
-        arguments.refuse("a budget for growth needs --diff")
+    check_budget_options(arguments)
     if arguments.html == "-" and arguments.json:
         arguments.refuse("--json and --html cannot both print")
     gc.disable()  # It would walk the items of a large program again and again, and free none.

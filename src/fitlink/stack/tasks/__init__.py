@@ -1,0 +1,29 @@
+"""The tasks of an RTOS: which they are, what the kernel adds to their stacks, and whether they fit.
+
+All that is known of a kernel is in its file, `kernels/NAME.SYMBOL.toml`, which applies to a program
+that has that symbol. Every firmware link looks for one, and need only list the files' names.
+"""
+
+from __future__ import annotations
+
+import os
+
+from fitlink.elf import constants as elf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.elf.image import Image
+
+KERNELS = os.path.join(os.path.dirname(__file__), "kernels")
+
+
+def find_kernel_file(image: Image) -> str | None:
+    for table in image.sections:
+        if table.type != elf.SHT_SYMTAB:
+            continue
+        names = bytes(image.contents(image.linked_section(table)))
+        for file in sorted(os.listdir(KERNELS)):
+            wanted = file.split(".")[1].encode()
+            if wanted in names and any(one.name.split(b".")[0] == wanted for one in image.symbols):
+                return os.path.join(KERNELS, file)
+    return None

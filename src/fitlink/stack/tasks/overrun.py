@@ -1,0 +1,68 @@
+"""The default check of tasks: a warning for each whose known calls overrun its stack."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import Diagnostic, warning
+from fitlink.elf.image import Image
+from fitlink.stack.depth import Best, deepest_known
+from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
+from fitlink.stack.facts import Facts
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.graph import CallGraph, Node
+from fitlink.stack.pointers import Pointers
+from fitlink.stack.program import Executable
+from fitlink.stack.report import ChainStep, show_chain, show_name
+from fitlink.stack.tasks.creation import find_tasks
+from fitlink.stack.tasks.kernel import find_kernel
+from fitlink.stack.tasks.roots import saved_context, task_root
+
+if TYPE_CHECKING:
+    from fitlink.plan import Plan
+
+
+def find_task_overruns(image: Image, plan: Plan | None) -> list[Diagnostic]:
+    """Only what is certain is counted: no guess, no recursion, and the smallest context."""
+    program, kernel = Executable(image), find_kernel(image)
+    facts, functions = Facts(program), Functions(program)
+    if plan is not None:
+        facts.add(plan)
+    starts = find_starts(program)
+    if not starts:
+        return []
+    handlers = find_handlers(program, functions, starts)
+    pointers = Pointers(facts, functions, [*starts, *handlers])
+    graph = CallGraph(pointers, guess=False)
+    fatal = {start for name in ("__assert_func", *kernel.fatal) for start in facts.find(name)}
+
+    def is_followed(callee: Node) -> bool:
+        moves = callee.start is not None and bool(functions[callee.start].new_stacks)
+        return callee.start not in fatal and not moves
+
+    switch = [ChainStep("(exception frame)", SMALLEST_EXCEPTION_FRAME)] if program.vectors else []
+    if size := saved_context(functions, handlers, least=True):
+        switch.append(ChainStep("(saved context)", size))
+    best: dict[Node, Best] = {}
+    warnings = []
+    for start, room in find_tasks(kernel, facts, functions, pointers.callers).items():
+        if room is None:
+            continue
+        steps = deepest_known(task_root(kernel, graph, start), best, is_followed)
+        chain = [*(ChainStep(node.name, size) for node, size in steps if node.name), *switch]
+        if sum(step.bytes for step in chain) > room:
+            warnings.append(too_small(program.name_at(start), chain, room))
+    return warnings
+
+
+def too_small(name: str, chain: list[ChainStep], room: int) -> Diagnostic:
+    needed = sum(step.bytes for step in chain)
+    return warning(
+        "task-overflow",
+        f"the task {show_name(name)} needs at least {needed} bytes of stack and has {room}",
+        notes=[*show_chain(chain), "enlarge its stack; `fitlink stack` gives the bound"],
+        entry=name,
+        needed=needed,
+        room=room,
+        chain=[step.name for step in chain],
+    )

@@ -1,0 +1,68 @@
+"""What runs on a task's stack beside its function, as nodes of the call graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fitlink.elf import constants as elf
+from fitlink.stack.facts import Fact, Facts
+from fitlink.stack.frames.summary import SummarySource
+from fitlink.stack.graph import CallGraph, Edge, Node
+from fitlink.stack.tasks.kernel import Kernel
+
+TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
+FPU_CONTEXT = 64  # A Cortex-M leaves s16 to s31 for the scheduler to save.
+
+
+def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
+    """A plan's own facts come first."""
+    for name in kernel.switches:
+        for start in facts.find(name):
+            facts.frames.setdefault(start, Fact(0, kernel.name))
+    kept = kernel.kept
+    if kernel.keeps_thread_locals:
+        blocks = (one for one in facts.program.image.segments if one.type == elf.PT_TLS)
+        kept += sum(block.size + block.alignment for block in blocks)
+    if kept:
+        facts.frames.setdefault(TASK, Fact(kept, kernel.name))
+
+
+def kernel_entries(kernel: Kernel, facts: Facts) -> list[int]:
+    """The kernel's functions that a task enters with no call, by way of a context made for it."""
+    names = (kernel.wrapper, kernel.on_return, kernel.preemption)
+    return [start for name in names for start in find_part(facts, name)]
+
+
+def find_part(facts: Facts, name: str) -> list[int]:
+    """A kernel has no name for a part that it lacks."""
+    return facts.find(name) if name else []
+
+
+def task_root(kernel: Kernel, graph: CallGraph, start: int) -> Node:
+    """A wrapper has a node for each task, so that one task is not charged to another."""
+    hooks = [graph.group(tuple(kernel.wrapper_calls))] if graph.guess and kernel.wrapper else []
+    task, root = graph.root(start), Node("")
+    for wrapper in find_part(graph.facts, kernel.wrapper):
+        summary, node = graph.source[wrapper], Node(graph.program.name_at(wrapper), wrapper)
+        node.frame, node.problems = summary.frame, list(summary.problems)
+        for site in summary.sites:
+            callees = [graph.root(site.target)] if isinstance(site.target, int) else [task, *hooks]
+            node.edges += [Edge(site.depth, callee) for callee in callees]
+        root.edges.append(Edge(0, node))
+    root.edges.append(Edge(0, task))
+    if graph.source[start].returns:
+        root.edges += [Edge(0, graph.root(one)) for one in find_part(graph.facts, kernel.on_return)]
+    root.assumptions += kernel.assumptions
+    return root
+
+
+def saved_context(source: SummarySource, handlers: Iterable[int], *, least: bool = False) -> int:
+    """What a scheduler's handler pushes on a task's stack before it leaves for another.
+
+    The `least` is what it pushes for a task that has not used the FPU.
+    """
+    sizes = [0]
+    for summary in (source[start] for start in handlers):
+        size = summary.frame if summary.switches_stack() else summary.process_stack
+        sizes.append(size - FPU_CONTEXT if least and summary.uses_floating_point else size)
+    return max(sizes)
