@@ -1,6 +1,7 @@
 """How good the stack's bound is, and how long it takes.
 
     PYTHONPATH=src python benchmarks/stack.py programs [COUNT]    # bounds against Unicorn
+    PYTHONPATH=src python benchmarks/stack.py firmware [FIRST COUNT]  # and with interrupts
     PYTHONPATH=src python benchmarks/stack.py libraries           # the same, on the C libraries
     PYTHONPATH=src python benchmarks/stack.py peers WORKLOAD [PUNCOVER]
     PYTHONPATH=src python benchmarks/stack.py growth
@@ -13,6 +14,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
@@ -21,6 +23,7 @@ from racing import cpu_time
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, PRINTING, build_firmware
 from stack.programs import TARGETS, Generator, build_random
+from stack.whole_firmware import try_firmware
 from support import run
 
 import fitlink
@@ -47,6 +50,22 @@ def programs(count="200"):
         ratios = [bound / measured for bound, measured, deepest in finite if deepest]
         counts = f"{len(results) - len(finite):9} {low:8} {len(ratios):8} {ratios.count(1):6}"
         print(f"{target:8} {counts} {max(ratios):6.3f}", flush=True)
+
+
+def firmware(first="1000", count="2000"):
+    ratios, answered, low = [], 0, []
+    for number, seed in enumerate(range(int(first), int(first) + int(count)), 1):
+        if outcome := try_firmware(seed):
+            ratios.append(outcome.reserved / outcome.used)
+            answered += outcome.needed_answers
+            if outcome.used > min(outcome.reserved, outcome.scanned or outcome.reserved):
+                low.append(seed)
+        if ratios and (not number % 50 or number == int(count)):
+            print(
+                f"{number} seeds: {len(ratios)} bounded, {answered} after listing callees; "
+                f"median ratio {median(ratios):.2f}; too low: {low or 'none'}",
+                flush=True,
+            )
 
 
 def libraries():
@@ -127,7 +146,7 @@ def growth():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (programs, libraries, peers, growth)}
+    parts = {part.__name__: part for part in (programs, firmware, libraries, peers, growth)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     arguments = [os.path.abspath(word) if os.path.exists(word) else word for word in sys.argv[2:]]

@@ -118,7 +118,7 @@ class PlannedSizing(Sizing):
         if top is None or (high and high.address == top):
             return
         buffer, data = firmware.buffer_below(trial, top), firmware.find_room(trial, top)
-        if buffer is None or (data and data < buffer):
+        if buffer is None or (data and data[0] < buffer[0]):
             return
         room, name = buffer[0], show(buffer[1])
         message = f"the buffer {name} lies where the stack will be, which starts at {top:#x}"

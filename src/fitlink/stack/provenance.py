@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.model.handles import sections_of
+from fitlink.model.handles import SymbolHandle, sections_of
 
 if TYPE_CHECKING:
     from fitlink.files import Buffer
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fitlink.model.graph import Graph
 
 C_LIBRARY = re.compile(rb"lib([cgm]|gcc|nosys|rdimon|rdpmon|gloss|semihost)([_-].*)?\.a")
+TAGS = range(1, 4)  # What fits in the low bits of an aligned address.
 
 
 class Provenance:
@@ -24,6 +25,7 @@ class Provenance:
 
     def __init__(self, graph: Graph, objects: list[InputFile]) -> None:
         self.relocated: set[int] = set()
+        self.tagged: list[tuple[int, int]] = []  # Where a function's address has a tag added.
         self.sections: list[tuple[int, int, bool]] = []
         for file in objects:
             is_library = bool(file.member and C_LIBRARY.fullmatch(os.path.basename(file.path)))
@@ -31,7 +33,11 @@ class Provenance:
                 is_placed = section.live and section.output and section.flags & elf.SHF_ALLOC
                 if not is_placed or section.type == elf.SHT_NOBITS or not section.size:
                     continue
-                self.relocated.update(section.address_of(row[0]) for row in section.relocations)
+                for offset, _, number, addend in section.relocations:
+                    self.relocated.add(place := section.address_of(offset))
+                    symbol = SymbolHandle(graph, number) if addend in TAGS else None
+                    if symbol and symbol.type == elf.STT_FUNC:
+                        self.tagged.append((place, symbol.address))
                 if not section.flags & elf.SHF_MERGE:
                     start = section.address
                     self.sections.append((start, start + section.size, is_library))

@@ -8,25 +8,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
 
+from fitlink.stack.depth import reach
 from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
-from fitlink.stack.program import Extent
+from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
+from fitlink.stack.program import MOST_VECTORS, Extent
 
+__all__ = ["Handler", "HandlerSearch"]
+
+MEMORY_ALIGNMENT = 1 << 14
+CORE_VECTORS = 16
 UNEXPLAINED = "its address is taken, and no call is known to reach it"
 INSTALLED = "its address is taken, and the program can change its vectors"
 HIDDEN = "its address is taken, so it may be what a fact leaves out"
-
-
-@dataclass
-class Handler:
-    vectors: set[int] = field(default_factory=set)  # By number. Reset is 1.
-    other_vectors: int = 0  # How many it may be in whose numbers are not known.
-    reason: str = ""  # Why it counts, if it is not known to be a handler.
-    # It is no interrupt's handler, and can at most be the target of a call that was missed.
-    is_callback: bool = False
 
 
 class HandlerSearch:
@@ -57,6 +53,14 @@ class HandlerSearch:
         # A part of a program is called from outside, and records do not show what code forms.
         if program.has_start and not program.cpu.frames_are_recorded:
             self.add_unexplained()
+            suspects = [
+                handler
+                for start, handler in self.handlers.items()
+                if handler.reason and start not in self.graph.traced
+            ]
+            hiding_levels = len(self.levels_with_facts()) if suspects else 0
+            for handler in suspects:
+                handler.hiding_levels = hiding_levels
         return self.handlers
 
     def add(self, start: int) -> Handler:
@@ -88,7 +92,16 @@ class HandlerSearch:
         bases = {*self.tables, *program.vectors[:1]}
         if any(base is None or not program.is_constant(base) for base in bases):
             return True
-        return any(place in program.vectors for _, place in self.stores if place is not None)
+        untraced = (place for start, place in self.stores if start not in self.graph.traced)
+        places = [place for place in untraced if place is not None] if program.vectors else []
+        return any(place in program.vectors or self.may_be_remapped(place) for place in places)
+
+    def may_be_remapped(self, place: int) -> bool:
+        """A Cortex-M0 has no VTOR, so its chip may show the start of RAM at address 0."""
+        array = self.program.objects.at(place)
+        if array is None:
+            return place % MEMORY_ALIGNMENT < 4 * MOST_VECTORS
+        return not array.start % MEMORY_ALIGNMENT and array.end - array.start >= 4 * CORE_VECTORS
 
     # What is left over
 
@@ -115,6 +128,23 @@ class HandlerSearch:
             else:
                 self.suspect(start, UNEXPLAINED, count)
 
+    def levels_with_facts(self) -> set[Hashable]:
+        """A callback that a list of callees leaves out may run on each level that uses the list."""
+        graph, facts, levels = self.graph, self.graph.facts, set[Hashable]()
+        for start in [*self.entries, *self.handlers]:
+            root = graph.root(start)
+            callers = (node.start for node in (root, *reach(root)) if node.has_open_call)
+            lists = filter(None, (facts.calls.get(caller or 0) for caller in callers))
+            if not any(map(facts.is_closed, lists)):
+                continue
+            if handler := self.handlers.get(start):
+                levels |= levels_of(start, handler, facts, returns=graph.source[start].returns)
+                if (limit := facts.recursion.get(start)) and self.program.cpu.trap_register:
+                    levels |= {("again", start, number) for number in range(1, limit.value)}
+            else:
+                levels.add(THREAD)
+        return levels
+
     def suspect(self, start: int, reason: str, vectors: int) -> None:
         if start in self.handlers:
             # A handler that is known may be installed again, unless this is how it became known.
@@ -139,6 +169,10 @@ class HandlerSearch:
             for start in sorted(formed):
                 if uses[start] or start not in summary.direct_callees():
                     counts[start] += max(uses[start], 1)
+        for place, pointer in self.program.provenance.tagged if self.program.provenance else ():
+            owner, tagged = self.program.code.at(place), function_at(pointer)
+            if tagged is not None and (owner is None or owner.start in self.summaries):
+                counts[tagged] = max(counts[tagged], 1)
         return counts
 
     def is_guessed(self, start: int) -> bool:

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from fitlink.stack.facts import Facts
-from fitlink.stack.interrupts.handlers import Handler
 
 THREAD = "thread"
 CALLBACKS = "callbacks"
 FIXED_PRIORITIES = {2, 3}  # NMI and HardFault interrupt all others, whatever a plan says.
 
 
+@dataclass
+class Handler:
+    vectors: set[int] = field(default_factory=set)  # By number. Reset is 1.
+    other_vectors: int = 0  # How many it may be in whose numbers are not known.
+    reason: str = ""  # Why it counts, if it is not known to be a handler.
+    # It is no interrupt's handler, and can at most be the target of a call that was missed.
+    is_callback: bool = False
+    hiding_levels: int = 0  # How many levels have a fact that may leave it out.
+
+
 def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> set[Hashable]:
     """A level is a priority in the plan, or a vector that has none."""
+    beneath_facts: set[Hashable] = {(CALLBACKS, n) for n in range(1, handler.hiding_levels)}
     if handler.is_callback:
-        return {CALLBACKS}
+        return {(CALLBACKS, 0), *beneath_facts}
     # Folding, by the compiler or the linker, leaves several handlers' names at one address.
     names = facts.names_at(start)
     by_name = facts.priorities_of(start)
@@ -37,4 +48,4 @@ def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> s
         unknown = [] if is_complete else unknown[len(by_name) :]
     levels.update(unknown)
     # The loop in which unused vectors end is the end of the program too.
-    return levels if returns or len(levels) == 1 else {("stops", start)}
+    return beneath_facts | (levels if returns or len(levels) == 1 else {("stops", start)})
