@@ -95,6 +95,18 @@ def test_pointing_vtor_at_the_first_table_installs_nothing():
     assert 1000 <= needed(UART + source) < HANDLER
 
 
+def test_vectors_of_a_boot_loader_install_nothing():
+    source = "Function volatile hook; void reset(void) { hook = uart; hook(); VTOR = 0x8000; }"
+    assert 1000 <= needed(UART + source) < HANDLER
+
+
+def test_callback_that_is_also_installed_twice():
+    source = """KEEP void set(int n, Function f) { ((Function *)VTOR)[n] = f; }
+        void idle(void) {} const Function table[] = {uart, idle};
+        void reset(void) { set(16, uart); set(17, uart); table[zero](); }"""
+    assert needed(UART + source) >= 1000 + 2 * HANDLER
+
+
 def test_plan_says_that_a_function_never_runs():
     assert needed(UART + ONE_HANDLER["handed to a boot loader"], calls={"<never>": ["uart"]}) < 32
 

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from fitlink.stack.depth import reach
 from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
+from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
@@ -19,6 +20,7 @@ from fitlink.stack.program import MOST_VECTORS, Extent
 __all__ = ["Handler", "HandlerSearch"]
 
 MEMORY_ALIGNMENT = 1 << 14
+LARGEST_FLASH = 1 << 24
 CORE_VECTORS = 16
 UNEXPLAINED = "its address is taken, and no call is known to reach it"
 INSTALLED = "its address is taken, and the program can change its vectors"
@@ -89,12 +91,57 @@ class HandlerSearch:
 
     def changes_vectors(self) -> bool:
         program = self.program
-        bases = {*self.tables, *program.vectors[:1]}
-        if any(base is None or not program.is_constant(base) for base in bases):
+        if any(map(self.may_be_written, self.tables)):
+            return True
+        # A table that is not declared constant is most often in flash all the same.
+        first = program.vectors.start
+        if first and not program.is_constant(first) and first in self.pointers.constants:
             return True
         untraced = (place for start, place in self.stores if start not in self.graph.traced)
         places = [place for place in untraced if place is not None] if program.vectors else []
         return any(place in program.vectors or self.may_be_remapped(place) for place in places)
+
+    def may_be_written(self, table: int | None) -> bool:
+        """Whether a table that VTOR is given is in RAM. One beside the first is a boot loader's."""
+        first = self.program.vectors.start
+        if table is None or table == first:
+            return table is None
+        if self.program.section_at(table):
+            return not self.program.is_constant(table)
+        return table // LARGEST_FLASH != first // LARGEST_FLASH
+
+    def find_installers(self) -> set[int]:
+        """The functions that may write to a vector table, and those that call them."""
+        program = self.program
+        bases = filter(None, {*self.tables, program.vectors.start})
+        arrays = {program.objects.at(base) for base in bases if not program.is_constant(base)} - {
+            None
+        }
+        pending = [
+            start
+            for start, summary in self.summaries.items()
+            if None in summary.vector_tables
+            or not arrays.isdisjoint(map(program.objects.at, summary.constants))
+        ]
+        found = set(pending)
+        while pending:
+            callers = {caller for caller, _ in self.pointers.callers.get(pending.pop(), ())}
+            pending += callers - found
+            found |= callers
+        return found
+
+    def count_installed(self) -> Counter[int]:
+        """How often each function's address is stored by an installer, or passed to one."""
+        counts = Counter[int]()
+        for start in self.find_installers():
+            counts.update(function for function, _ in self.summaries[start].stored_functions)
+            for _, site in self.pointers.callers.get(start, ()):
+                counts.update(self.passed_at(site))
+        return counts
+
+    def passed_at(self, site: Site) -> set[int]:
+        values = (one for value in site.arguments for one in members(value))
+        return set(filter(None, map(self.program.function_at, values))) - {site.target}
 
     def may_be_remapped(self, place: int) -> bool:
         """A Cortex-M0 has no VTOR, so its chip may show the start of RAM at address 0."""
@@ -108,6 +155,7 @@ class HandlerSearch:
     def add_unexplained(self) -> None:
         graph, program = self.graph, self.program
         formed, installs = self.count_formed(), self.changes_vectors()
+        installed = self.count_installed() if installs else Counter[int]()
         explained = self.entries | graph.facts.named_callees() | self.constructors()
         for start in [*sorted(self.holders), *formed]:
             if start in explained or start in self.pointers.never_called:
@@ -117,7 +165,9 @@ class HandlerSearch:
             is_kept = formed[start] or not all(map(program.is_constant, self.holders[start]))
             may_be_installed = installs and not graph.facts.is_in_c_library(start)
             if may_be_installed and (is_kept or not self.is_in_called_tables(start)):
-                self.suspect(start, INSTALLED, count)
+                # A known callback is most likely no more than that, unless an installer has it.
+                is_callback = start in graph.traced and start not in self.handlers
+                self.suspect(start, INSTALLED, installed[start] if is_callback else count)
             elif start in graph.traced or (not formed[start] and self.is_chance(start)):
                 continue
             elif self.is_guessed(start):
@@ -164,8 +214,7 @@ class HandlerSearch:
             formed = taken.intersection(self.pointers.functions_among(summary.constants))
             uses = Counter(start for start, _ in summary.stored_functions)
             for site in summary.sites:
-                passed = {function_at(one) for value in site.arguments for one in members(value)}
-                uses.update(formed.intersection(passed - {site.target}))
+                uses.update(formed & self.passed_at(site))
             for start in sorted(formed):
                 if uses[start] or start not in summary.direct_callees():
                     counts[start] += max(uses[start], 1)
