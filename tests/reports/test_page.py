@@ -7,6 +7,7 @@ from linking import ld
 from playwright.sync_api import expect, sync_playwright
 from support import command, need
 
+from reports.gpu_programs import cubin
 from reports.programs import compile_arm, firmware
 
 HOSTILE = ["</script>", "<!--<script>", "</script><img src=x onerror=document.title=1>", "$data"]
@@ -81,3 +82,14 @@ def test_names_stay_text(page):
     expect(page.locator("#parts td:last-child")).to_contain_text(HOSTILE)
     expect(page).to_have_title("Sizes of <b>out")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+
+
+def test_kernels_are_drawn_by_architecture_and_template(page):
+    Path("k.cubin").write_bytes(cubin())
+    command("size", "k.cubin", "--html", "r.html")
+    page.goto(Path("r.html").resolve().as_uri())
+    for step in ("GPU kernels", "sm_90", "big"):
+        page.locator("#list .name").get_by_text(step, exact=True).first.click()
+    expect(page.locator("#path button")).to_have_text(["All", "GPU kernels", "sm_90", "big"])
+    expect(page.locator("#list .size")).to_have_text(["256"])
+    expect(page.locator("#parts h2").last).to_have_text("Kernels that spill")

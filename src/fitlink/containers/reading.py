@@ -42,11 +42,20 @@ BITCODE_MAGIC = b"BC\xc0\xde"
 def read(source: Source) -> list[Entry]:
     """List the entries of a container, object, archive, executable or library, in file order."""
     data, name = view_of(source)
-    if starts_with(data, archive.MAGIC, archive.THIN_MAGIC):
-        return list(read_archive(archive.Archive(data, name)))
-    if not starts_with(data, ELF_MAGIC, *READERS):
+    if not is_readable(data):
         raise error("not-a-container", "not a GPU container, ELF file or archive", place=name)
-    return list(read_host_file(data, name))
+    return list(read_any(data, name))
+
+
+def is_readable(data: memoryview) -> bool:
+    return bool(starts_with(data, archive.MAGIC, archive.THIN_MAGIC, ELF_MAGIC, *READERS))
+
+
+def read_any(data: memoryview, name: str) -> Iterator[Entry]:
+    """A file of any other kind has no entries."""
+    if starts_with(data, archive.MAGIC, archive.THIN_MAGIC):
+        return read_archive(archive.Archive(data, name))
+    return read_host_file(data, name)
 
 
 def starts_with(data: memoryview, *magics: bytes) -> bytes | None:

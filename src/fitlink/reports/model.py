@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from fitlink.model.parts import Part
+    from fitlink.reports.gpu.tables import KernelRow
     from fitlink.reports.memories import ReportRegion
 
 LINKER = b"linker stubs"  # What GNU ld's map calls the owner of the sections that it makes.
@@ -96,6 +97,7 @@ class Report:
         self.sections = sections
         self.owners = owners
         self.parts: list[Part] = []
+        self.kernels: list[KernelRow] = []
         self.regions = region_memories(sections, regions)
         self.flash = flash_of(sections, regions)
         self.ram = ram_of(sections, self.flash)

@@ -29,6 +29,7 @@ function button(className, action, ...children) {
 const digits = (number) => number.toLocaleString("en-US");
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 const hex = (start, offset = 0) => "0x" + (BigInt(start) + BigInt(offset)).toString(16).padStart(8, "0");
+const at = (start, offset) => (start === null ? "" : ` at ${hex(start, offset)}`);
 const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 function brief(size) {
@@ -120,8 +121,7 @@ function whereIs(item) {
 function describe(node) {
   const size = `${digits(node.size)} bytes`;
   if (node.children) return `${size} · ${pathTo(node).map((each) => each.name).join(" › ")}`;
-  const place = hex(node.line.address, node.offset);
-  return `${size} at ${place} · ${node.kind} · ${whereIs(node)} · ${node.name}`;
+  return `${size}${at(node.line.address, node.offset)} · ${node.kind} · ${whereIs(node)} · ${node.name}`;
 }
 
 // The treemap (Bruls, Huizing and van Wijk, "Squarified Treemaps").
@@ -284,7 +284,7 @@ function drawMemory(memory) {
     if (line.size < 0) return;
     const piece = element("div", classOf(line));
     piece.style.width = `${(100 * (line.size + shared)) / whole}%`;
-    piece.title = `${line.name}: ${digits(line.size)} bytes at ${hex(line.address)}`;
+    piece.title = `${line.name}: ${digits(line.size)} bytes${at(line.address)}`;
     piece.addEventListener("click", () => showLine(memory, line));
     bar.append(piece);
   });
@@ -312,7 +312,7 @@ function drawMemory(memory) {
 }
 
 function drawPart({ title, summary, columns, rows }) {
-  const isNumber = (cell) => typeof cell === "number" || /^[+-]\d+$/.test(cell);
+  const isNumber = (cell) => typeof cell === "number" || /^[+-]\d+$|^\d+\+$/.test(cell);
   const classes = columns.map((_, i) => {
     if (rows.every((row) => isNumber(row[i]))) return "number";
     return rows.some((row) => row[i].length > LONGEST_UNBROKEN) ? "long" : "";
@@ -339,6 +339,7 @@ byId("totals").append(
   ...["flash ", element("b", "", digits(report.flash)), " bytes · "],
   ...["RAM ", element("b", "", digits(report.ram)), " bytes"],
 );
+byId("totals").hidden = !report.flash && !report.ram;
 byId("memories").append(...report.memories.map(drawMemory));
 for (const part of report.parts) {
   const card = byId("parts").appendChild(drawPart(part));

@@ -10,12 +10,13 @@ import base64
 import hashlib
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from fitlink.elf import constants as elf
 from fitlink.model.parts import Bar
+from fitlink.reports.gpu.tables import KernelRow, grouped
 from fitlink.reports.model import KIND_NAMES, item_name
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def to_html(report: Report) -> bytes:
     markup, style, script = (
         Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".css", ".js")
     )
-    data = {
+    data: dict[str, Any] = {
         "name": report.name,
         "flash": report.flash.used,
         "ram": report.ram.used,
@@ -38,10 +39,30 @@ def to_html(report: Report) -> bytes:
         "sections": [_section(report, section) for section in report.sections],
         "parts": [_part(part) for part in report.parts],
     }
+    if report.kernels:
+        _add_kernels(data, report.kernels)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     text = msgspec.json.encode(data).replace(b"<", rb"\u003c").decode()
     page = Template(markup).substitute(style=style, script=script, digest=digest, data=text)
     return page.encode()
+
+
+def _add_kernels(data: dict[str, Any], kernels: list[KernelRow]) -> None:
+    """Draw them as one more memory, with architectures for sections and templates for files."""
+    templates = grouped(kernels, lambda row: row["template"])
+    owners = {name: number for number, name in enumerate(templates, len(data["owners"]))}
+    data["owners"] += [["", name] for name in templates]
+    function = next(kind for kind, name in KIND_NAMES.items() if name == "function")
+    lines = []
+    for architecture, rows in grouped(kernels, lambda row: row["architecture"]).items():
+        size, number = sum(row["code"] for row in rows), len(data["sections"])
+        line = {"kind": "section", "name": architecture, "address": None}
+        lines.append({**line, "size": size, "section": number})
+        items = [(row["name"], row["code"], function, owners[row["template"]]) for row in rows]
+        data["sections"].append({"holds": "code", "items": items})
+    used = sum(row["code"] for row in kernels)
+    memory = {"name": "GPU kernels", "origin": None, "length": None, "used": used, "lines": lines}
+    data["memories"] = [memory, *(each for each in data["memories"] if each["used"])]
 
 
 def _memory(memory: MemoryUsage) -> dict[str, object]:

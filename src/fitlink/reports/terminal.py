@@ -29,7 +29,8 @@ class Terminal:
 
     def summary(self, report: Report) -> Iterator[str]:
         totals = f"flash {report.flash.used} bytes, ram {report.ram.used} bytes"
-        yield f"{self._styled(_printable(report.name), BOLD)}: {totals}"
+        name = self._styled(_printable(report.name), BOLD)
+        yield f"{name}: {totals}" if report.sections else name
         rows: list[list[Cell]] = [
             [
                 each.name,
@@ -109,7 +110,7 @@ class Terminal:
 
 
 def _is_number(cell: Cell) -> bool:
-    return isinstance(cell, int) or (isinstance(cell, str) and cell.lstrip("+-").isdigit())
+    return isinstance(cell, int) or (isinstance(cell, str) and cell.strip("+-").isdigit())
 
 
 def _printable(text: str) -> str:

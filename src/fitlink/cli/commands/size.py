@@ -1,10 +1,13 @@
 """Show what a linked file takes, and what is taking it.
 
-FILE is an ELF program or library from any linker, or a vISA object. It does not record its regions
-or where its bytes came from: --script adds the regions, and --map adds both.
+FILE is an ELF program or library from any linker, GPU code, or a vISA object. It does not record
+its regions or where its bytes came from: --script adds the regions, and --map adds both.
 
 A budget is for flash, ram, a region or a section, and makes the exit status 1 if it is exceeded:
   --budget flash=240K    --budget RAM=90%    --diff old.elf --budget .text=+512
+
+GPU kernels have budgets too:
+  --budget kernels=40M    --budget sm_90=+2%    --budget spills=0    --budget sm_90.registers=128
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 VISA_MAGIC = b"CISA"
 CHANGES_FOR_A_ROW = 4  # A diff is one table, so it gets the room of several rankings.
+KERNEL_RANKINGS = ("templates", "kernels", "spills")
 
 
 def count(text: str) -> int:
@@ -44,6 +48,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-T", "--script", metavar="SCRIPT", help="the link's script, for its MEMORY")
     add("--json", action="store_true", help="print JSON, with every symbol")
     add("--html", metavar="OUT", help="write a page with a memory map, a treemap and search")
+    add(
+        "--kernels",
+        action=argparse.BooleanOptionalAction,
+        help="search the whole file for GPU kernels, or not at all",
+    )
     add_budget_options(parser)
     add("--top", type=count, default=10, metavar="N", help="list the N largest, or all for 0")
 
@@ -62,7 +71,9 @@ def run(arguments: argparse.Namespace) -> int:
         _print(_visa(arguments, terminal))
         return 0
 
-    report = size(arguments.file, map=arguments.map, script=arguments.script)
+    report = size(
+        arguments.file, map=arguments.map, script=arguments.script, kernels=arguments.kernels
+    )
     problems = [*_overflows(report), *_compare(report, arguments)]
     if arguments.html:
         _write_page(report, arguments)
@@ -89,7 +100,10 @@ def _text(report: Report, arguments: argparse.Namespace, terminal: Terminal) -> 
         if memory.used and not arguments.diff:
             yield from terminal.memory(report, memory)
     for part in report.parts:
-        yield from terminal.part(part, CHANGES_FOR_A_ROW * arguments.top or None)
+        if part.key not in KERNEL_RANKINGS:
+            yield from terminal.part(part, CHANGES_FOR_A_ROW * arguments.top or None)
+        elif report.kernels and not arguments.diff:
+            yield from terminal.part(part, arguments.top or None)
 
 
 def _overflows(report: Report) -> Iterator[Diagnostic]:
@@ -106,7 +120,8 @@ def _compare(report: Report, arguments: argparse.Namespace) -> list[Diagnostic]:
     from fitlink.reports.changes import Sizes, check_budgets, difference, read_sizes
     from fitlink.reports.formats import to_data
 
-    old = read_sizes(arguments.diff, arguments.script) if arguments.diff else None
+    kernels = True if report.kernels else arguments.kernels
+    old = read_sizes(arguments.diff, arguments.script, kernels) if arguments.diff else None
     if old:
         report.parts.append(difference(old, Sizes(to_data(report))))
     if not arguments.budget:

@@ -1,18 +1,21 @@
 """The report of a linked file, whoever linked it.
 
 The file has its sections and symbols. A script adds the regions, and a map adds both those and
-the archives and objects that the bytes came from.
+the archives and objects that the bytes came from. A file that is not linked has a report only if it
+holds GPU code, and then only of its kernels.
 """
 
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.files import read_file, show_path
+from fitlink.elf.layouts import MAGIC
+from fitlink.files import load_file, read_file, show_path
 from fitlink.reports.memories import ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
@@ -25,14 +28,81 @@ if TYPE_CHECKING:
 
 SEGMENT_FLAGS = {elf.PF_X: elf.SHF_EXECINSTR, elf.PF_W: elf.SHF_WRITE}
 
+# Signs of GPU code, which spare other files the search for it and the import of its readers.
+GPU_SECTIONS = (b".nv", b"__nv", b".hip", b".llvm.offloading", b"__CLANG_OFFLOAD")
+OS_ABI_AT, GPU_OS_ABIS = 7, (0x33, 0x40, 0x41)
+GPU_STARTS = (
+    rb"\x50\xed\x55\xba\x01\x00",
+    rb"__CLANG_OFFLOAD_BUNDLE__[^\0]\0\0",
+    rb"CCOB[\x01-\x03]\0",
+    rb"\x7fELF\x02\x01\x01[\x33\x40\x41]",
+)
+SEARCHED = 1 << 20
+CODE_OR_DATA = elf.SHF_ALLOC | elf.SHF_EXECINSTR
 
-def size(file: Path | Buffer, *, map: Path | None = None, script: Path | None = None) -> Report:
-    """Report on a linked ELF file, given as a path or as bytes. Raises `LinkError`."""
-    image = Image.open(file) if isinstance(file, (str, os.PathLike)) else Image(file)
-    if image.type not in (elf.ET_EXEC, elf.ET_DYN):
+
+def size(
+    file: Path | Buffer,
+    *,
+    map: Path | None = None,
+    script: Path | None = None,
+    kernels: bool | None = None,
+) -> Report:
+    """Report on a linked ELF file or on GPU code, given as a path or as bytes. Raises `LinkError`.
+
+    `kernels` says whether to look for GPU kernels. By default, signs of them decide.
+    """
+    if isinstance(file, (str, os.PathLike)):
+        data, name = load_file(file), show_path(file)
+    else:
+        data, name = memoryview(file), "<image>"
+    image = Image(data, name) if data[: len(MAGIC)] == MAGIC else None
+    if image and image.type in (elf.ET_EXEC, elf.ET_DYN):
+        report = _linked(image, map, script)
+        if kernels is None:
+            kernels = bool(image.sections) and _shows_gpu_code(image)
+        if kernels:
+            from fitlink.reports.readers.from_gpu import add_kernels
+
+            add_kernels(report, data, name)
+        return report
+
+    from fitlink.reports.readers.from_gpu import add_kernels
+
+    report = Report(os.path.basename(name), [], [], [Owner()], RowTable(), RowTable())
+    if kernels is not False and map is None and script is None:
+        add_kernels(report, data, name)
+    if not report.parts:
+        Image(data, name)  # It refuses what is not ELF.
         notes = ["fitlink.measure gives the sizes that objects will have once they are linked"]
-        raise error("foreign-input", "not a linked file", place=image.name, notes=notes)
+        raise error("foreign-input", "not a linked file", place=name, notes=notes)
+    return report
+
+
+def _shows_gpu_code(image: Image) -> bool:
+    if image.data[OS_ABI_AT] in GPU_OS_ABIS or _has_gpu_section(image):
+        return True
+    starts = [
+        image.data[each.offset :][: min(each.size, SEARCHED)]
+        for each in image.sections
+        if each.type == elf.SHT_PROGBITS and each.flags & CODE_OR_DATA == elf.SHF_ALLOC
+    ]
+    return any(re.search(pattern, start) for pattern in GPU_STARTS for start in starts)
+
+
+def _has_gpu_section(image: Image) -> bool:
+    return any(each.name.startswith(GPU_SECTIONS) for each in image.sections)
+
+
+def _linked(image: Image, map: Path | None, script: Path | None) -> Report:
     sections = list(_sections(image) if image.sections else _segments(image))
+    symbols = read_symbols(image)
+    if _has_gpu_section(image):
+        from fitlink.reports.readers import from_gpu
+
+        if from_gpu.is_cubin(image):
+            sections = from_gpu.cubin_sections(image)
+            symbols = from_gpu.rebased(symbols, sections)
     for section in sections:
         if max(section.address, section.load_address) + section.extent > 1 << 8 * image.word_size:
             raise image.damaged(f"{section.name} runs past the end of the address space")
@@ -50,7 +120,7 @@ def size(file: Path | Buffer, *, map: Path | None = None, script: Path | None = 
         regions = read_regions(script, image)
     find_regions(sections, regions)
     name = os.path.basename(image.name)
-    return Report(name, sections, regions, owners, inputs, read_symbols(image))
+    return Report(name, sections, regions, owners, inputs, symbols)
 
 
 def _sections(image: Image) -> Iterator[Section]:

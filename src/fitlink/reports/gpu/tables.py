@@ -1,0 +1,118 @@
+"""Kernels as tables: by architecture, by template, one by one, and those that spill."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fitlink.diagnostics import demangle, show
+from fitlink.model.parts import Part
+
+if TYPE_CHECKING:
+    from fitlink.containers.kernels import Kernel, Kernels
+    from fitlink.model.parts import Cell
+
+KernelRow = dict[str, Any]  # A kernel as the JSON has it.
+
+PEAKS = ("registers", "shared", "stack", "spills")  # Figures that do not add up between kernels.
+PEAK_TITLES = [figure.title() for figure in PEAKS]
+BRACKETS = re.compile(r"(->|[<>()])")
+
+
+def kernel_rows(kernels: list[Kernel]) -> list[KernelRow]:
+    """The largest first."""
+    names = {symbol: demangle(symbol) for symbol in {kernel.symbol for kernel in kernels}}
+    templates = {symbol: template_of(name) for symbol, name in names.items()}
+    return [
+        {
+            "name": names[kernel.symbol],
+            "template": templates[kernel.symbol],
+            **kernel._asdict(),
+            "symbol": show(kernel.symbol),
+            "origin": str(kernel.origin),
+        }
+        for kernel in sorted(kernels, key=lambda kernel: -kernel.code)
+    ]
+
+
+def template_of(name: str) -> str:
+    """`blas::gemm` for `void blas::gemm<float, 4>(float*)`."""
+    kept, angles, parentheses = "", 0, 0
+    for piece in BRACKETS.split(name.replace("(anonymous namespace)", "{anonymous}")):
+        if piece == "(" and not (angles or parentheses or kept.rstrip().endswith("decltype")):
+            break
+        parentheses += (piece == "(") - (piece == ")")
+        if piece in ("<", ">") and not parentheses:
+            angles += 1 if piece == "<" else -1
+        elif not angles and not parentheses:
+            kept += piece
+    return kept.rpartition(" ")[2] or name
+
+
+def grouped(
+    rows: Sequence[KernelRow], key: Callable[[KernelRow], Any]
+) -> dict[Any, list[KernelRow]]:
+    groups: dict[Any, list[KernelRow]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def total(rows: Sequence[KernelRow]) -> KernelRow:
+    """The code of all of them, and the most that any one takes of the rest."""
+    return {
+        "kernels": len(rows),
+        "code": sum(row["code"] for row in rows),
+        **{figure: max((row[figure] for row in rows), default=0) for figure in PEAKS},
+        "stack_is_bounded": all(row["stack_is_bounded"] for row in rows),
+    }
+
+
+def parts(kernels: Kernels, rows: list[KernelRow]) -> list[Part]:
+    architectures, templates = _totals(rows, "architecture"), _totals(rows, "template")
+    spilling = sorted((row for row in rows if row["spills"]), key=lambda row: -row["spills"])
+    summary = f"{len(rows)} kernels, {sum(row['code'] for row in rows)} bytes of code."
+    if kernels.unmeasured:
+        counts = ", ".join(f"{count} {name}" for name, count in sorted(kernels.unmeasured.items()))
+        summary += f" Entries that record no figures are left out: {counts}."
+    architecture_data = {"architectures": architectures, "unmeasured": dict(kernels.unmeasured)}
+    spill_data = [
+        {key: row[key] for key in ("symbol", "architecture", "spills")} for row in spilling
+    ]
+    by_kernel = {"architecture": "GPU", "name": "Kernel"}
+    spill_summary = f"{len(spilling)} of {len(rows)}."
+    return [
+        _table("gpu", "GPU code", architecture_data, architectures, _sums("GPU"), summary),
+        _table("templates", "Kernels by template", templates, templates, _sums("Template")),
+        _table("kernels", "Kernels", rows, rows, by_kernel),
+        _table("spills", "Kernels that spill", spill_data, spilling, by_kernel, spill_summary),
+    ]
+
+
+def _sums(title: str) -> dict[str, str]:
+    return {"kernels": "Kernels", "name": title}
+
+
+def _totals(rows: list[KernelRow], key: str) -> list[KernelRow]:
+    groups = grouped(rows, lambda row: row[key])
+    totals = [{"name": name, **total(group)} for name, group in groups.items()]
+    return sorted(totals, key=lambda row: -row["code"])
+
+
+def _table(
+    key: str,
+    title: str,
+    data: object,
+    rows: list[KernelRow],
+    labels: dict[str, str],
+    summary: str = "",
+) -> Part:
+    cells = [[*_figures(row), *(row[label] for label in labels)] for row in rows]
+    columns = ["Code", *PEAK_TITLES, *labels.values()]
+    return Part(key, title, data, summary=summary, columns=columns, rows=cells)
+
+
+def _figures(row: KernelRow) -> list[Cell]:
+    stack = row["stack"] if row["stack_is_bounded"] else f"{row['stack']}+"
+    return [row["code"], row["registers"], row["shared"], stack, row["spills"]]
