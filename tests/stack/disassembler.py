@@ -13,10 +13,11 @@ from functools import partial
 from typing import NamedTuple
 
 from fitlink.stack.frames import operations as op
-from fitlink.stack.machines import riscv, thumb, thumb_forms
+from fitlink.stack.machines import aarch64, riscv, thumb, thumb_forms, x86
 
 ADDRESS = 0x1000_0000
-OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}|[^,\s][^,]*")
+OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\d+\])?|[^,\s][^,]*")
+MARKER, MARKER_TEXT = b"\xb8\x39\x30\x00\x00", "mov\teax, 12345"
 REFUSAL = re.compile(r"^<stdin>:(\d+):\d+: warning: (invalid|potentially)", re.MULTILINE)
 
 
@@ -47,13 +48,22 @@ class Comparison(NamedTuple):
 
 def disassemble(profile: Profile, encodings: list[bytes]) -> Iterator[tuple[str | None, bool]]:
     """The text of each, and whether the architecture says what it does."""
-    source = "".join(f"[{' '.join(map(hex, one))}]\n" for one in encodings)
+    # A marker follows each, so that a length that LLVM reads otherwise spoils only its own text.
+    marker = "".join(f" {byte:#x}" for byte in MARKER) if "x86" in profile.triple else ""
+    source = "".join(f"[{' '.join(map(hex, one))}]{marker}\n" for one in encodings)
     options = ["--disassemble", f"-triple={profile.triple}", f"-mattr={profile.features}"]
     options += ["-M", "no-aliases"] if "riscv" in profile.triple else []
+    options += ["--output-asm-variant=1"] if "x86" in profile.triple else []
     command = ["llvm-mc-22", *options]
     result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
     refused = {int(line): word for line, word in REFUSAL.findall(result.stderr)}
     lines = [line.strip() for line in result.stdout.splitlines() if line[:1] == "\t"]
+    if marker:
+        *texts, _ = "\n".join(lines).split(MARKER_TEXT)
+        assert len(texts) == len(encodings)
+        for number, text in enumerate(map(str.strip, texts), 1):
+            yield (f"{text}\n(more)" if text and number in refused else text or None), True
+        return
     # One line for each means that LLVM found the same lengths.
     assert len(lines) == len(encodings) - Counter(refused.values())["invalid"], result.stderr[-500:]
     rest = iter(lines)
@@ -81,12 +91,15 @@ def effect_of(path: op.Path, registers: frozenset[str]) -> Effect:
                 written.update(names)
                 offsets = {name: offsets[name] for name in offsets.keys() - names}
             case op.Branch(to) | op.Jump(to) | op.Call(to):
-                flow, target = type(one).__name__.lower(), to if isinstance(to, int) else None
+                flow, target = (
+                    type(one).__name__.lower(),
+                    op.signed(to, 64) if isinstance(to, int) else None,
+                )
                 written.update([one.link] if isinstance(one, op.Call) else [])
             case op.Trap() | op.Stop():
                 flow = type(one).__name__.lower()
-    if op.SP in written:
-        stack = offsets.get(op.SP)
+    if op.SP in written and op.SP in offsets:
+        stack = op.signed(offsets[op.SP], 64)
     return Effect(frozenset(written) & registers, flow, target, stack)
 
 
@@ -105,9 +118,14 @@ def compare(profile: Profile, encodings: list[bytes]) -> Comparison:
         if ours is None:
             unknown[name] += 1
             continue
+        if "\n" in text:
+            wrong.append(f"{code.hex(' ')}: {text!r} has another length")
+            continue
         found = [effect_of(path, profile.registers) for path in ours.paths]
         written = frozenset().union(*(one.written for one in found))
         theirs = profile.read(name, OPERAND.findall(operands))
+        if theirs.target is not None and "x86" in profile.triple:
+            theirs = theirs._replace(target=theirs.target + len(code))
         expected = theirs.written & profile.registers
         is_right = ours.end == ADDRESS + len(code) and written >= expected
         is_right &= found[-1][1:3] == theirs[1:3]
@@ -166,12 +184,12 @@ def read_thumb(mnemonic: str, operands: list[str]) -> Effect:
         )
     if re.fullmatch(f"b{CONDITION}|cbn?z|le|letp|wls|wlstp", name):
         return Effect(frozenset(words[:1] if name[0] in "lw" else ()), "branch", target)
-    if name in ("blx", "blxns"):
+    if name == "blx":
         return Effect(frozenset({"lr"}), "call")
     if name in ("bx", "bxns", "bxaut", "tbb", "tbh"):
         return Effect(frozenset(), "jump")
-    if name in ("svc", "bkpt", "udf", "trap", "__brkdiv0"):
-        return Effect(frozenset(), "trap" if name in ("svc", "bkpt") else "stop")
+    if name in ("svc", "bkpt", "blxns", "udf", "trap", "__brkdiv0"):
+        return Effect(frozenset(), "trap" if name[0] in "sb" else "stop")
     written = set(thumb_results(name, words, listed))
     stack = None
     for number, word in enumerate(words):
@@ -302,6 +320,103 @@ def riscv_profile(word: int, names: str) -> Profile:
     )
 
 
+# AArch64
+
+AARCH64_REGISTERS = frozenset({*(f"x{number}" for number in range(31)), "sp"})
+AARCH64_NO_RESULT = re.compile(r"c?cm[pn]$|tst|r?prf|st(?!l?x[rp]|64bv)|cterm|rmif|setf|wf[ei]t")
+
+
+def read_aarch64(name: str, operands: list[str]) -> Effect:
+    words = [re.sub(r"^w(?=\d)", "x", word).replace("wsp", "sp") for word in operands]
+    if re.fullmatch(r"bl?|bc?\.\w+|[ct]bn?z", name):
+        flow = {"b": "jump", "bl": "call"}.get(name, "branch")
+        return Effect(frozenset(["x30"] * (name == "bl")), flow, ADDRESS + int(words[-1][1:], 0))
+    if re.fullmatch("(bl?r|ret)(a[ab]z?)?", name):
+        return Effect(frozenset(["x30"] * ("l" in name)), "call" if "l" in name else "jump")
+    if re.fullmatch("svc|hvc|smc|hlt", name):
+        return Effect(frozenset(), "trap")
+    if re.fullmatch("brk|udf|eret(a[ab])?|drps", name):
+        return Effect(frozenset(), "stop")
+    written = set() if AARCH64_NO_RESULT.match(name) else set(words[:1])
+    if re.match("ld(add|clr|eor|set|[su]max|[su]min)|swp", name):
+        written = {words[1]}
+    elif re.match(r"ld\w*p(sw)?$|casp", name):
+        written = set(words[:2])
+    stack = None
+    for number, word in enumerate(words):
+        is_followed = word[0] == "[" and number + 1 < len(words)
+        if word.endswith("!") or is_followed:
+            base, *index = word.strip("[]!").split(", ")
+            written.add(base)
+            step = words[-1] if is_followed else "".join(index)
+            stack = int(step[1:], 0) if base == "sp" and is_number(step) else stack
+    if name in ("add", "sub") and operands[:2] == ["sp", "sp"] and is_number(words[2]):
+        stack = int(words[2][1:], 0) * (1 if name == "add" else -1) << 12 * (len(words) > 3)
+    return Effect(frozenset(written), stack=stack)
+
+
+def wide_aarch64(generator: random.Random) -> bytes:
+    return random_word(generator).to_bytes(4, "little")
+
+
+# x86-64
+
+X86_REGISTERS = frozenset(register for register, _ in x86.REGISTERS.values())
+X86_MAPS = (b"", b"", b"", b"\x0f", b"\x0f", b"\x0f\x38", b"\x0f\x3a")
+X86_NO_RESULT = re.compile(
+    r"(cmp|test|bt|push|nop|i?div|mul|outs?.?|lldt|ltr|lmsw|ver[rw]|vmwrite|inv\w+|wr\w+|ptwrite|scas.?)$"
+)
+X86_UNNAMED = {
+    r"cbw|cwde|cdqe|lahf|xlatb|cmpxchg|lods.?|xbegin": "rax",
+    r"cwd|cdq|cqo": "rdx",
+    r"i?div|mul|rdtscp?|rdmsr|rdpmc|xgetbv|rdpkru|cmpxchg(8|16)b": "rax",
+    r"rdtscp?|rdmsr|rdpmc|xgetbv|rdpkru|cmpxchg(8|16)b": "rdx",
+    r"cpuid": "rax rbx rcx rdx",
+    r"loop\w*|v?pcmp.stri|rdtscp": "rcx",
+    r"(push|pop)(fq?)?": "sp",
+    r"leave": "sp rbp",
+}
+
+
+def read_x86(name: str, operands: list[str]) -> Effect:
+    if re.fullmatch("syscall|int3?|hlt", name):
+        return Effect(frozenset(), "trap")
+    if re.match("ud|iret|sysret", name):
+        return Effect(frozenset(), "stop")
+    if name == "ret":
+        return Effect(frozenset({"sp"}), "jump", None, 8)
+    written = {
+        one
+        for pattern, names in X86_UNNAMED.items()
+        if re.fullmatch(pattern, name)
+        for one in names.split()
+    }
+    if re.match("j|loop|call|xbegin", name):
+        flow = {"jmp": "jump", "call": "call"}.get(name, "branch")
+        # It is counted from the end of the instruction, which the caller adds.
+        distance = int(operands[0], 0) if is_number("#" + operands[0]) else None
+        return Effect(frozenset(written), flow, None if distance is None else ADDRESS + distance)
+    is_read = X86_NO_RESULT.match(name) or (name == "imul" and len(operands) == 1)
+    results = operands[: 0 if is_read else 2 if name in ("xchg", "xadd", "mulx") else 1]
+    written |= {x86.REGISTERS[word][0] for word in results if word in x86.REGISTERS}
+    stack = {"push": -8, "pop": 8}.get(name.rstrip("fq"))
+    return Effect(frozenset(written), stack=stack)
+
+
+def wide_x86(generator: random.Random) -> bytes:
+    """An instruction as long as the decoder says, which LLVM must then use up exactly."""
+    while True:
+        start = generator.choice([b"", b"", b"\x66"])
+        start += generator.choice([b"", bytes([0x40 + generator.randrange(16)])])
+        start += generator.choice(X86_MAPS)
+        if not generator.randrange(4):
+            start = generator.choice([b"\xc4\xe2", b"\xc4\xe3", b"\xc5", b"\x62\xf1"])
+        code = start + generator.randbytes(12)
+        first = next(x86.decode(code, ADDRESS), None)
+        if first and code[len(start)] not in x86.PREFIXES:
+            return code[: first.end - ADDRESS]
+
+
 SIFIVE = "xsifivecease xsifivecflushdlone xsifivecdiscarddlone"
 CUSTOM = "+cdecp0,+cdecp1,+cdecp2"
 PROFILES = {
@@ -315,6 +430,18 @@ PROFILES = {
         "thumbv8.1m.main", f"+8msecext,+mve.fp,+fp64,+pacbti,{CUSTOM}", thumb_forms.V8_1_M
     ),
     "armv8-a": thumb_profile("thumbv8a", "+neon,+fullfp16,+crc", thumb_forms.APPLICATION),
+    "aarch64": Profile(
+        "aarch64",
+        "+v9.3a,+sve2,+sme,+mte,+mops,+ls64,+crypto",
+        aarch64.decode,
+        read_aarch64,
+        AARCH64_REGISTERS,
+        lambda: iter(()),
+        wide_aarch64,
+    ),
+    "x86-64": Profile(
+        "x86_64", "", x86.decode, read_x86, X86_REGISTERS, lambda: iter(()), wide_x86
+    ),
     "rv32gc": riscv_profile(4, "f d c zfa zfh"),
     "rv32-zcmp": riscv_profile(4, "zca zcmp zcmt zdinx zilsd zclsd"),
     "rv64gcv": riscv_profile(8, "f d c v zfa zfh zabha h svinval zawrs " + SIFIVE),

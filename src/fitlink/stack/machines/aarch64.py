@@ -87,8 +87,10 @@ def lower_control(name: str, operands: list[str]) -> Path:
             return (op.Branch(int(operands[-1][1:], 0)),)
         case "svc" | "hvc" | "smc" | "hlt":
             return (op.Trap(ARGUMENTS),)
-        case "brk" | "udf" | "eret" | "eretaa" | "eretab":
+        case "brk" | "udf" | "eret" | "eretaa" | "eretab" | "drps":
             return (op.Stop(),)
+        case "ld64b":  # It writes eight registers and names one.
+            return (op.Stop("`ld64b`"),)
         case "msr" if operands[0].startswith("vbar_") and operands[1] in REGISTERS:
             return (op.Signal("trap-vector", REGISTERS[operands[1]]),)
         case "msr" if operands[0].startswith("elr_") and operands[1] in REGISTERS:
@@ -173,6 +175,14 @@ def lower_data(name: str, target: str, operands: list[str]) -> Iterator[Operatio
 
 def lower_other(name: str, operands: list[str]) -> Iterator[Operation]:
     """Forget whatever the instruction may write."""
+    # Copying and filling move on each of their operands, and may write any amount.
+    if name.startswith(("cpy", "set")) and operands[0][0] == "[":
+        named = (word.strip("[]!") for word in operands)
+        moved = tuple(REGISTERS[word] for word in named if word in REGISTERS)
+        yield op.Clobber((SCRATCH, *moved), moved)
+        yield op.Store(None, SCRATCH, 0, 8)
+        yield op.FORGET_FLAGS
+        return
     registers = tuple(REGISTERS[word] for word in operands if word in REGISTERS)
     place = next((word for word in operands if word[0] == "["), "")
     base = REGISTERS.get(inside(place)[0])

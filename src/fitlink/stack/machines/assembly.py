@@ -10,7 +10,7 @@ import capstone  # type: ignore[import-untyped]
 
 from fitlink.stack.frames.operations import Operand, Relation
 
-OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\d+\])?|[^,\s][^,]*")
+OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\w+\])?|[^,\s][^,]*")
 # Arm's condition codes, each beside its opposite.
 CONDITIONS = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
 RELATIONS: dict[str, Relation] = {

@@ -57,6 +57,8 @@ IMPLICIT = re.compile(
     r"i?div|mul|cbw|cwde?|cdq|cqo|cpuid|rd(tscp?|pmc|msr|pkru)|xgetbv|cmpxchg.*|xlatb|lahf|xbegin"
     r"|v?pcmp.stri"
 )
+PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, *range(0x40, 0x50), *range(0x64, 0x68), 0xF0, 0xF2, 0xF3])
+MOVES_CONTROL_OR_STACK = re.compile(r"j.*|loop.*|call|ret|leave|xbegin|(push|pop)(fq?)?")
 STRING = re.compile(r"(movs|stos|lods|scas|cmps|ins|outs)[bwdq]")
 
 
@@ -70,7 +72,18 @@ def decode(code: bytes, address: int) -> Iterator[op.Instruction]:
         end = line.address + line.size
         name = line.mnemonic.rpartition(" ")[2]  # Without `lock`, `rep`, `bnd` or `notrack`.
         path = lower(name, line.operands, end if "rip" in line.operands else 0)
+        start = line.address - address
+        if is_narrowed(name, code[start : start + line.size]):
+            path = (op.Stop(f"`{name}` with a 16-bit operand"),)
         yield op.Instruction(line.address, end, (path,))
+
+
+def is_narrowed(name: str, code: bytes) -> bool:
+    """Processors disagree on what the prefix 0x66 does to a jump. Calls for TLS pad with it."""
+    prefixes = code[: len(code) - len(code.lstrip(PREFIXES))]
+    if 0x66 not in prefixes or (name == "call" and prefixes[-1] >> 3 == 0x48 >> 3):
+        return False
+    return bool(MOVES_CONTROL_OR_STACK.fullmatch(name))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -143,6 +156,8 @@ def lower_control(name: str, operands: list[str], rip: int) -> Iterator[Operatio
         yield op.Call((yield from read(operands[0], rip)), LINK)
     elif name == "jmp":
         yield op.Jump((yield from read(operands[0], rip)))
+    elif name == "ret" and operands:
+        yield op.Stop("a `ret` that pops its caller's arguments")
     elif name == "ret":
         yield op.Load(SCRATCH, SP, 0, 8)
         yield op.Compute(SP, SP, "+", 8)
