@@ -62,3 +62,25 @@ def test_extension(name):
     run("llvm-mc-22", *options, "-filetype=obj", "a.s", "-o", "a.o")
     image = link(["a.o"], args=["-e", "start"]).image
     assert measure_stack(image)["start"].bytes == expected
+
+
+SECURE = """.section .vectors, "a"; .word 0x20001000, start; .text
+    fn service; fn __acle_se_service; push {r4, lr}; pop {r4, lr}; %s"""
+
+
+@pytest.mark.parametrize(
+    ("start", "leave", "total"),
+    [
+        ("b .", "bxns lr", 76 + 76 + 8),
+        ("vmov s0, r0; b .", "bxns lr", 212 + 212 + 8),
+        ("blxns r0; b .", "bxns lr", 8 + 76 + 76 + 8),
+        # The second half of this store is the encoding of `bxns r0`.
+        ("b .", "strd r4, r7, [r0, #16]; bx lr", 36 + 8),
+    ],
+)
+def test_secure_state_has_larger_frames(start, leave, total):
+    prelude = THUMB.replace("fn deep; sub sp, #256; add sp, #256; bx lr", "")
+    Path("a.s").write_text(f"{prelude}{start}\n{SECURE % leave}\n")
+    run("arm-none-eabi-as", "-mcpu=cortex-m33", "-mfpu=fpv5-sp-d16", "a.s", "-o", "a.o")
+    script = b"ENTRY(start) SECTIONS { .text 0 : { *(.vectors) *(.text) } .gnu.sgstubs 4K : {} }"
+    assert measure_stack(link(["a.o"], script=script).image).total == total

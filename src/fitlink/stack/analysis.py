@@ -14,8 +14,7 @@ from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
 from fitlink.stack.depth import ChainSearch, reach, steps_between
 from fitlink.stack.entries import (
-    EXCEPTION_FRAME,
-    EXCEPTION_FRAME_WITH_FPU,
+    exception_frame,
     find_handlers,
     find_starts,
 )
@@ -26,6 +25,7 @@ from fitlink.stack.graph import CallGraph, Node
 from fitlink.stack.interrupts.handlers import Handler, HandlerSearch
 from fitlink.stack.interrupts.nesting import THREAD, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
+from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -149,6 +149,7 @@ class Analysis:
         task_roots.add_kernel_facts(kernel, facts)
         self.source = read_functions(facts)
 
+        self.is_secure = runs_non_secure_code(program)
         self.starts = find_starts(program)
         handlers = find_handlers(program, self.source, self.starts)
         listed = (key for key in facts.priorities if isinstance(key, int))
@@ -198,7 +199,9 @@ class Analysis:
             pushed.append(ChainStep("(exception frame)", self.exception_frame()))
         bounds = {start: self.bound(start, "handler", pushed) for start in self.handlers}
         bounds = self.task_bounds(pushed, bounds) | bounds
-        bounds |= {start: self.bound(start, "start", []) for start in self.starts}
+        # A non-secure handler is in another image, and still leaves its frame on this stack.
+        foreign = pushed if self.is_secure else []
+        bounds |= {start: self.bound(start, "start", foreign) for start in self.starts}
         order = dict.fromkeys([*self.tasks, *self.starts, *self.handlers])
         top = firmware.initial_stack_pointer(self.program.image)
         searches = () if top is None else (firmware.find_room, firmware.buffer_below)
@@ -221,7 +224,7 @@ class Analysis:
     def exception_frame(self) -> int:
         summaries = (self.source[start] for start in self.pointers.live)
         has_fpu = any(summary.uses_floating_point for summary in summaries)
-        return EXCEPTION_FRAME_WITH_FPU if has_fpu else EXCEPTION_FRAME
+        return exception_frame(has_fpu=has_fpu, is_secure=self.is_secure)
 
     def saved_context(self) -> int:
         known = (start for start, handler in self.handlers.items() if not handler.is_callback)

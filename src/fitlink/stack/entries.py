@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
 from fitlink.stack.frames.summary import SummarySource
+from fitlink.stack.interrupts.security import secure_entries
 from fitlink.stack.program import MOST_VECTORS, Executable, Extent
 
 # What a Cortex-M pushes to take an exception. It may first skip a word, to align the stack.
 SMALLEST_EXCEPTION_FRAME = 32
 EXCEPTION_FRAME = SMALLEST_EXCEPTION_FRAME + 4
 EXCEPTION_FRAME_WITH_FPU = 104 + 4
+# To leave the secure state it also saves r4 to r11 and a signature, and may save s16 to s31.
+SECURE_CONTEXT, SECURE_CONTEXT_WITH_FPU = 40, 40 + 64
 FIRST_HANDLER = 2  # The vectors before it are the stack pointer and reset.
 MOST_RISCV_VECTORS = 256
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
@@ -33,12 +36,19 @@ def find_starts(program: Executable) -> list[int]:
 def find_handlers(program: Executable, source: SummarySource, starts: list[int]) -> list[int]:
     if program.vectors:
         found = [vector_target(program, place) for place in program.vectors[FIRST_HANDLER:]]
+        found += secure_entries(program)
     else:
         found = list(returning_from_traps(program))
         if program.cpu.trap_register:
             for vector in sorted(trap_vectors(source, starts)):
                 found += entries_of(program, vector)
     return [start for start in dict.fromkeys(found) if start is not None and start not in starts]
+
+
+def exception_frame(*, has_fpu: bool, is_secure: bool) -> int:
+    if has_fpu:
+        return EXCEPTION_FRAME_WITH_FPU + SECURE_CONTEXT_WITH_FPU * is_secure
+    return EXCEPTION_FRAME + SECURE_CONTEXT * is_secure
 
 
 def vector_target(program: Executable, place: int) -> int | None:

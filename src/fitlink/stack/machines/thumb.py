@@ -16,7 +16,7 @@ from cython.cimports.fitlink.native.types import Span, i64
 
 from fitlink.elf.image import Image
 from fitlink.stack.frames import operations as op
-from fitlink.stack.frames.operations import FORGET_FLAGS, SCRATCH, SP, Operand, Path
+from fitlink.stack.frames.operations import FORGET_FLAGS, SP, Operand, Path
 from fitlink.stack.machines import thumb_forms as forms
 from fitlink.stack.machines.stated import stated_attributes
 from fitlink.stack.machines.thumb_forms import ARGUMENTS, NAMES, access, multiple
@@ -227,12 +227,12 @@ def lower_exchange(bits: i64, target: str) -> Path | None:
         return *security, op.Jump(target, returns=target == "lr")
     if not security:
         return (op.Call(target, "lr"),)
+    # The callee runs on the other state's stack, and comes back here only through a secure entry.
     return (
         *security,
         op.Compute(SP, SP, "-", PUSHED_BY_BLXNS),
         op.Compute(SP, SP, "+", PUSHED_BY_BLXNS),
-        op.Clobber((SCRATCH,)),
-        op.Call(SCRATCH, "lr"),
+        op.Trap((*ARGUMENTS, "ip", "lr")),
     )
 
 
