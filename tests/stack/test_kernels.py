@@ -144,3 +144,27 @@ def test_a_stack_that_cannot_be_reserved_fails_the_link(name, message):
     reserved = f"size = __stack_needed_{name};"
     assert message in link("ThreadX", "2000", reserved=reserved, extra=extra, status=1)
     assert not os.path.exists("app.elf")
+
+
+def test_a_threads_wrapper_is_charged_for_the_hook_that_it_calls():
+    extra = """
+    Task volatile notify;
+    API void _tx_thread_entry_exit_notify(void *thread, Task code) { notify = code; }
+    static void on_exit(void) { volatile char pad[2000]; touch(pad); }
+    #undef RUN
+    #define RUN _tx_thread_entry_exit_notify(current, on_exit); _tx_thread_schedule()
+    """
+    link("ThreadX", "4000", extra=extra)
+    chain = measure_stack("app.elf")["small"].chain
+    assert [step.name for step in chain[:2]] == ["_tx_thread_shell_entry", "on_exit"]
+
+
+def test_an_empty_list_of_constructors_calls_nothing():
+    extra = """
+    extern Task __ctors_start__[], __ctors_end__[];
+    #undef RUN
+    #define RUN for (Task *at = __ctors_start__; at != __ctors_end__; at++) (*at)()
+    """
+    reserved = ".ctors : { __ctors_start__ = .; __ctors_end__ = .; LONG(0x65747963) } >FLASH"
+    link("ThreadX", "2000", extra=extra, reserved=reserved)
+    assert measure_stack("app.elf")["start"].bytes is not None

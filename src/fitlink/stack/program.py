@@ -372,6 +372,9 @@ class Executable:
                 yield Extent(section.address, section.address + section.size, name)
             elif f"__{name}_start" in self.labels and f"__{name}_end" in self.labels:
                 yield Extent(self.labels[f"__{name}_start"], self.labels[f"__{name}_end"], name)
+        # ThreadX's start-up code goes by an older convention.
+        if "__ctors_start__" in self.labels and "__ctors_end__" in self.labels:
+            yield Extent(self.labels["__ctors_start__"], self.labels["__ctors_end__"], "init_array")
 
 
 def merged(extents: Iterable[Extent]) -> list[Extent]:

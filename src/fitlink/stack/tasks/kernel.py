@@ -26,7 +26,8 @@ class Kernel:
     creators: Mapping[str, Creator] = field(default_factory=dict)
     own_tasks: Mapping[str, str] = field(default_factory=dict)  # With the array that is the stack.
     wrapper: str = ""  # Where each task really starts. It calls the task through a pointer.
-    wrapper_calls: Sequence[str] = ()  # What else it calls so, as in a plan's `[stack.calls]`.
+    # As in a plan's `[stack.calls]`. The wrapper's list leaves out the tasks.
+    calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
     on_return: str = ""  # Where a task's function returns to, if it has no wrapper.
     preemption: str = ""  # What runs on a task's stack once an interrupt has ended.
     switches: Sequence[str] = ()  # Functions that leave for another task, and come back.

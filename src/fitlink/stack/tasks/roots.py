@@ -16,6 +16,9 @@ FPU_CONTEXT = 64  # A Cortex-M leaves s16 to s31 for the scheduler to save.
 
 def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
     """A plan's own facts come first."""
+    for name, callees in kernel.calls.items():
+        for start in facts.find(name):
+            facts.calls.setdefault(start, Fact(callees, kernel.name))
     for name in kernel.switches:
         for start in facts.find(name):
             facts.frames.setdefault(start, Fact(0, kernel.name))
@@ -40,7 +43,8 @@ def find_part(facts: Facts, name: str) -> list[int]:
 
 def task_root(kernel: Kernel, graph: CallGraph, start: int) -> Node:
     """A wrapper has a node for each task, so that one task is not charged to another."""
-    hooks = [graph.group(tuple(kernel.wrapper_calls))] if graph.guess and kernel.wrapper else []
+    others = kernel.calls.get(kernel.wrapper)
+    hooks = [graph.group(tuple(others))] if others and graph.guess else []
     task, root = graph.root(start), Node("")
     for wrapper in find_part(graph.facts, kernel.wrapper):
         summary, node = graph.source[wrapper], Node(graph.program.name_at(wrapper), wrapper)
