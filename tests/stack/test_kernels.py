@@ -168,3 +168,15 @@ def test_an_empty_list_of_constructors_calls_nothing():
     reserved = ".ctors : { __ctors_start__ = .; __ctors_end__ = .; LONG(0x65747963) } >FLASH"
     link("ThreadX", "2000", extra=extra, reserved=reserved)
     assert measure_stack("app.elf")["start"].bytes is not None
+
+
+def test_a_compilers_copy_of_a_creator_gives_the_task_and_no_size():
+    extra = """
+    API void other(Task code, int a, int b) __asm("xTaskCreateStatic.constprop.1");
+    API void other(Task code, int a, int b) { *(Task *)current = code; }
+    #undef CREATE
+    #define CREATE(code, size) other(code, 1, 2)
+    """
+    assert link("FreeRTOS", "0", extra=extra) == ""
+    large = measure_stack("app.elf")["large"]
+    assert (large.kind, large.room) == ("task", None)

@@ -23,6 +23,7 @@ T = TypeVar("T")
 PLAN = "the plan"
 BENEATH = " > "
 C_LIBRARIES = ("the C library", "newlib", "picolibc")
+FREERTOS = (b"xPortStartScheduler", b"pxCurrentTCB")
 NEWLIB = (b"_impure_ptr", b"_global_impure_ptr")
 PICOLIBC = (b"__tls_base", b"__file_str_put", b"__d_vfprintf", b"__f_vfprintf", b"__i_vfprintf")
 
@@ -74,7 +75,7 @@ class Facts:
             yield "newlib"
         elif symbols.intersection(PICOLIBC):
             yield "picolibc"
-        if b"xPortStartScheduler" in symbols:
+        if symbols.intersection(FREERTOS):
             yield "freertos"
 
     def add(self, plan: Plan, source: str = PLAN) -> None:

@@ -1,7 +1,8 @@
 """The tasks of an RTOS: which they are, what the kernel adds to their stacks, and whether they fit.
 
 All that is known of a kernel is in its file, `kernels/NAME.SYMBOL.toml`, which applies to a program
-that has that symbol. Every firmware link looks for one, and need only list the files' names.
+that has that symbol, or any one of several. So a link that has no kernel reads only the files'
+names.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ def find_kernel_file(image: Image) -> str | None:
             continue
         names = bytes(image.contents(image.linked_section(table)))
         for file in sorted(os.listdir(KERNELS)):
-            wanted = file.split(".")[1].encode()
-            if wanted in names and any(one.name.split(b".")[0] == wanted for one in image.symbols):
+            wanted = {name for name in file.encode().split(b".")[1:-1] if name in names}
+            if wanted and any(one.name.partition(b".")[0] in wanted for one in image.symbols):
                 return os.path.join(KERNELS, file)
     return None
