@@ -45,7 +45,7 @@ def hip_library(output, count):
     run("gcc", "-shared", "host.o", "-o", output)
 
 
-def cubin(registers=40):
+def cubin(registers=40, version=130):
     """Two kernels for sm_90, laid out as ptxas does. `small` has a stack with no bound."""
 
     def attribute(kind, *words):
@@ -70,6 +70,7 @@ def cubin(registers=40):
         (b".text.big", 1, 6, bytes(256)),
         (b".text.small", 1, 6, bytes(128)),
         (b".nv.shared.big", 8, 3, bytes(1024)),
+        (b".nv.info.small", 0x70000000, 0, attribute(0x37, version)),
     ]
     names = b"\0.shstrtab\0" + b"".join(name + b"\0" for name, *_ in sections)
     body, table = b"", bytes(64)

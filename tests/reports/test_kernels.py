@@ -109,6 +109,13 @@ def test_each_budget_holds_at_its_limit_and_fails_below_it():
     assert "no bound" in command("size", "k.cubin", "--budget=stack=1M", status=1).stderr
 
 
+def test_an_old_compilers_silence_is_not_taken_for_no_spills():
+    Path("k.cubin").write_bytes(cubin(version=124))
+    failed = command("size", "k.cubin", "--budget=spills=100", status=1)
+    assert "the compiler of small for sm_90 marks no spills" in failed.stderr
+    assert re.search(r"8\+ +0\+ +sm_90 +small", failed.stdout.partition("that spill")[2])
+
+
 def test_a_report_without_kernels_is_still_compared():
     Path("k.cubin").write_bytes(cubin())
     report = report_of("k.cubin")

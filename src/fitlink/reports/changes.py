@@ -152,8 +152,8 @@ def check_budgets(
     ]
     part, problems = judge_budgets(report.name, checked, for_kernels)
     for budget in budgets:
-        if budget.name in for_kernels and (kernel := for_kernels[budget.name].unbounded()):
-            message = f"{budget.name} may be over its budget: the stack of {kernel} has no bound"
+        if budget.name in for_kernels and (doubt := for_kernels[budget.name].doubt()):
+            message = f"{budget.name} may be over its budget: {doubt}"
             problems.append(Diagnostic("over-budget", message, place=report.name))
     return part, problems
 

@@ -20,6 +20,7 @@ SIZED_FORMAT = 4
 PAIR = Struct("<II")
 FRAME_SIZE, MIN_STACK_SIZE, REGCOUNT, ANNOTATIONS = 0x11, 0x12, 0x2F, 0x55
 SPILL_OR_REFILL = 1
+CUDA_VERSION, FIRST_TO_MARK_SPILLS = 0x37, 126  # ptxas 12.6 marks them, and 12.4 does not.
 NO_BOUND = 0xFFFF_FFFF
 REGISTERS_SHIFT = 24  # Older cubins have the count in the top byte of the code's sh_info.
 
@@ -46,14 +47,19 @@ def read(image: Image) -> Iterator[Kernel]:
         # Relocatable code has no figure for its stack until its callees are linked.
         stack = figures.get((MIN_STACK_SIZE, index))
         is_bounded = stack not in (None, NO_BOUND)
+        frame = figures.get((FRAME_SIZE, index), 0)
+        attributes = sections.get(b".nv.info." + name)
+        spills = _count_spills(image, attributes)
+        may_hide_spills = (frame or stack) and not spills and not _marks_spills(image, attributes)
         yield Kernel(
             symbol=name,
             code=text.size,
             registers=figures.get((REGCOUNT, index), text.info >> REGISTERS_SHIFT),
             shared=size_of(b".nv.shared." + name),
-            stack=figures.get((FRAME_SIZE, index), 0) if stack == NO_BOUND else stack or 0,
+            stack=frame if stack == NO_BOUND else stack or 0,
             stack_is_bounded=is_bounded,
-            spills=_count_spills(image, sections.get(b".nv.info." + name)),
+            spills=spills,
+            spills_are_counted=not may_hide_spills,
             local=size_of(b".nv.local." + name),
             constant=size_of(b".nv.constant0." + name),
         )
@@ -89,6 +95,13 @@ def _attributes(image: Image, section: SectionHeader | None) -> Iterator[tuple[i
 
 def _pairs(value: memoryview) -> Iterator[tuple[int, int]]:
     return PAIR.iter_unpack(value[: len(value) - len(value) % PAIR.size])
+
+
+def _marks_spills(image: Image, section: SectionHeader | None) -> bool:
+    return any(
+        kind == CUDA_VERSION and int.from_bytes(value, "little") >= FIRST_TO_MARK_SPILLS
+        for kind, value in _attributes(image, section)
+    )
 
 
 def _count_spills(image: Image, section: SectionHeader | None) -> int:

@@ -18,6 +18,7 @@ class Kernel(NamedTuple):
     stack: int  # Bytes for each thread, which AMD calls scratch.
     stack_is_bounded: bool  # If not, `stack` is only the least that it needs.
     spills: int  # NVIDIA counts the instructions that spill or refill, and AMD the registers.
+    spills_are_counted: bool = True  # If not, it may spill although `spills` is 0.
     scalar_registers: int = 0
     accumulator_registers: int = 0
     local: int = 0

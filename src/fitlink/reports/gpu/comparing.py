@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fitlink.reports.gpu.tables import PEAKS, KernelRow, grouped, total
+from fitlink.reports.gpu.tables import IS_WHOLE, PEAKS, KernelRow, grouped, is_whole, total
 
 FIGURES = ("code", *PEAKS)
 COUNTS = ("registers", "spills")  # The others are bytes.
+DOUBTS = {"stack": "the stack of {} has no bound", "spills": "the compiler of {} marks no spills"}
 ALL_CODE = "kernels"
 
 
@@ -18,7 +19,7 @@ def checked_rows(data: list[dict[str, Any]]) -> list[KernelRow]:
         {
             **{key: str(row[key]) for key in ("name", "symbol", "architecture")},
             **{figure: int(row[figure]) for figure in FIGURES},
-            "stack_is_bounded": bool(row["stack_is_bounded"]),
+            **{flag: bool(row[flag]) for flag in IS_WHOLE.values()},
         }
         for row in data
     ]
@@ -36,10 +37,10 @@ class Scope(NamedTuple):
     def largest(self) -> str:
         return _label(max(self.rows, key=lambda row: row[self.figure]))
 
-    def unbounded(self) -> str | None:
-        """A kernel whose figure is only a least amount."""
-        rows = self.rows if self.figure == "stack" else []
-        return next((_label(row) for row in rows if not row["stack_is_bounded"]), None)
+    def doubt(self) -> str | None:
+        """Why the amount is only a least one, if it is."""
+        row = next((row for row in self.rows if not is_whole(row, self.figure)), None)
+        return DOUBTS[self.figure].format(_label(row)) if row else None
 
 
 def _label(row: KernelRow) -> str:

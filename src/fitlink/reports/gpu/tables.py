@@ -17,6 +17,8 @@ KernelRow = dict[str, Any]  # A kernel as the JSON has it.
 
 PEAKS = ("registers", "shared", "stack", "spills")  # Figures that do not add up between kernels.
 PEAK_TITLES = [figure.title() for figure in PEAKS]
+# The flag that says whether a figure is whole, for those that may be only a least amount.
+IS_WHOLE = {"stack": "stack_is_bounded", "spills": "spills_are_counted"}
 BRACKETS = re.compile(r"(->|[<>()])")
 
 
@@ -65,7 +67,7 @@ def total(rows: Sequence[KernelRow]) -> KernelRow:
         "kernels": len(rows),
         "code": sum(row["code"] for row in rows),
         **{figure: max((row[figure] for row in rows), default=0) for figure in PEAKS},
-        "stack_is_bounded": all(row["stack_is_bounded"] for row in rows),
+        **{flag: all(row[flag] for row in rows) for flag in IS_WHOLE.values()},
     }
 
 
@@ -82,6 +84,11 @@ def parts(kernels: Kernels, rows: list[KernelRow]) -> list[Part]:
     ]
     by_kernel = {"architecture": "GPU", "name": "Kernel"}
     spill_summary = f"{len(spilling)} of {len(rows)}."
+    if doubtful := [row for row in rows if not is_whole(row, "spills")]:
+        spill_summary += (
+            f" {len(doubtful)} more have a stack, from a compiler that marks no spills."
+        )
+        spilling += sorted(doubtful, key=lambda row: -row["stack"])
     return [
         _table("gpu", "GPU code", architecture_data, architectures, _sums("GPU"), summary),
         _table("templates", "Kernels by template", templates, templates, _sums("Template")),
@@ -114,5 +121,9 @@ def _table(
 
 
 def _figures(row: KernelRow) -> list[Cell]:
-    stack = row["stack"] if row["stack_is_bounded"] else f"{row['stack']}+"
-    return [row["code"], row["registers"], row["shared"], stack, row["spills"]]
+    peaks = (row[figure] if is_whole(row, figure) else f"{row[figure]}+" for figure in PEAKS)
+    return [row["code"], *peaks]
+
+
+def is_whole(row: KernelRow, figure: str) -> bool:
+    return figure not in IS_WHOLE or bool(row[IS_WHOLE[figure]])

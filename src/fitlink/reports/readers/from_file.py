@@ -16,7 +16,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, read_file, show_path
-from fitlink.reports.memories import ReportRegion, Section, find_regions
+from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
 from fitlink.reports.rows import RowTable
@@ -33,7 +33,7 @@ GPU_SECTIONS = (b".nv", b"__nv", b".hip", b".llvm.offloading", b"__CLANG_OFFLOAD
 OS_ABI_AT, GPU_OS_ABIS = 7, (0x33, 0x40, 0x41)
 GPU_STARTS = (
     rb"\x50\xed\x55\xba\x01\x00",
-    rb"__CLANG_OFFLOAD_BUNDLE__[^\0]\0\0",
+    rb"OFFLOAD_BUNDLE__[^\0]\0\0",
     rb"CCOB[\x01-\x03]\0",
     rb"\x7fELF\x02\x01\x01[\x33\x40\x41]",
 )
@@ -86,6 +86,7 @@ def _shows_gpu_code(image: Image) -> bool:
         image.data[each.offset :][: min(each.size, SEARCHED)]
         for each in image.sections
         if each.type == elf.SHT_PROGBITS and each.flags & CODE_OR_DATA == elf.SHF_ALLOC
+        if not each.name.startswith(TABLE_PREFIXES)
     ]
     return any(re.search(pattern, start) for pattern in GPU_STARTS for start in starts)
 
