@@ -176,3 +176,9 @@ def test_damaged_files_give_a_report_or_an_error(target, count=40):
         with suppress(LinkError):
             reports += "The main stack" in str(measure_stack(damaged))
     assert reports
+
+
+def test_position_independent_firmware_may_start_at_address_0():
+    source = ".global _start; _start: addi sp, sp, -48; 1: j 1b"
+    link = ["-pie", "--image-base=0", "-Ttext=0", "-e", "_start"]
+    assert measure_stack(build("riscv64", source, suffix=".s", link=link, lld=True)).total == 48

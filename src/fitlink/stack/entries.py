@@ -28,7 +28,9 @@ def find_starts(program: Executable) -> list[int]:
         reset = program.read(program.vectors.start + 4, 4)
         return [reset & ~1] if isinstance(reset, int) else []
     entry = image.entry & ~program.thumb_bit
-    if program.is_executable(entry) and (entry or image.type == elf.ET_EXEC):
+    # A library's entry is 0, and so is that of firmware which relocates itself, such as OpenSBI.
+    is_given = entry or image.type == elf.ET_EXEC or program.labels.get("_start") == 0
+    if program.is_executable(entry) and is_given:
         return [entry]
     return program.exported
 
