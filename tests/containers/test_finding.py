@@ -77,6 +77,13 @@ def test_code_is_found_alone_and_in_ordinary_data():
     ]
 
 
+def test_a_section_of_bundles_may_hold_a_bare_code_object():
+    code = code_object("gfx942")
+    Path("blob").write_bytes(code + bytes(5) + containers.create({"gfx90a": b"code"}, host=False))
+    command("pack", "blob", "--symbol", "blob", "--section", ".hip_fatbin", "-o", "packed.o")
+    assert listed("packed.o") == [("gfx942", code), ("gfx90a", b"code")]
+
+
 @pytest.mark.parametrize("target", ["gfx1100", "gfx9999", "gfx90a", "gfx90a:xnack-"])
 def test_a_code_object_is_not_bundled_under_another_name(target):
     with pytest.raises(LinkError, match=r"was compiled for gfx90a:xnack\+"):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from fitlink.containers import cuda, device_code, hip, offloading
 from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.containers.paths import numbered_path, view_of
-from fitlink.containers.searching import search
+from fitlink.containers.searching import read_elf, search
 from fitlink.diagnostics import error
 from fitlink.elf import archive
 from fitlink.elf import constants as elf
@@ -105,15 +105,17 @@ def is_data(section: SectionHeader) -> bool:
 
 
 def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:
+    # HIP's runtime also loads a code object that is in no bundle.
+    readers = {**READERS, ELF_MAGIC: read_elf}
     offset = 0
     while (zeros := ZEROS.match(data, offset)) and (offset := zeros.end()) < len(data):
         view = ContainerView(data[offset:], origin._replace(offset=offset))
-        magic = starts_with(view.data, *READERS)
+        magic = starts_with(view.data, *readers)
         if not magic:
             raise view.origin.damaged(
                 f"expected a container or padding, but found {view.data[:8].hex(' ')}"
             )
-        entries, size = READERS[magic](view)
+        entries, size = readers[magic](view)
         yield from entries
         offset += size
 

@@ -23,8 +23,8 @@ PTX_DEFINITION = re.compile(rb"\.(entry|func)\b")
 
 def read_elf(view: ContainerView) -> tuple[list[Entry], int]:
     image = Image(view.data, str(view.origin))
-    if not image.sections:
-        return [], 0
+    if not image.sections or not device_code.format_of(image):
+        raise view.origin.damaged("it is an ELF file, but not GPU code with a section table")
     size = device_code.length_of(image)
     return [device_code.entry_for(image, view.data[:size], view.origin)], size
 
@@ -40,10 +40,9 @@ def read_ptx(view: ContainerView) -> tuple[list[Entry], int]:
     return [entry] if PTX_DEFINITION.search(code) else [], text.end()
 
 
-FATBIN_START = re.compile(re.escape(cuda.MAGIC) + rb"\x01\0\x10\0")
 # Patterns that start with fixed bytes are searched for many times faster than their union.
 STARTS: dict[re.Pattern[bytes], Callable[[ContainerView], tuple[list[Entry], int]]] = {
-    FATBIN_START: cuda.read,
+    re.compile(re.escape(cuda.MAGIC) + rb"\x01\0\x10\0"): cuda.read,
     re.compile(hip.MAGIC): hip.read_plain,
     re.compile(hip.COMPRESSED_MAGIC + rb"[\1-\3]\0[\0\1]\0"): hip.read_compressed,
     re.compile(offloading.MAGIC): offloading.read,
