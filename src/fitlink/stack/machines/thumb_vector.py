@@ -72,7 +72,8 @@ def lower_floating(first: i64, second: i64, pc: i64) -> Path | None:
     if first & 0x200:
         if not second & 0x10:
             return ()
-        return None if first & 0x1000 else move_one(first, second)
+        is_stray = second >> 12 == 15 and first != 0xEEF1  # Only `vmrs` names the flags so.
+        return None if first & 0x1000 or is_stray else move_one(first, second)
     base: i64 = first & 15
     size: i64 = 1 << (second >> 8 & 3)
     step: i64 = min(size, 4) * (second & 0xFF)
