@@ -12,6 +12,7 @@ from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
 from fitlink.plan import Plan, load_plan
 from fitlink.stack.analysis import Analysis
+from fitlink.stack.collector import without_collection
 from fitlink.stack.program import Executable
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def measure_stack(
     else:
         program = link_part(inputs, names)
         names = names or global_functions(program.image)
-    return Analysis(program, facts, names).report()
+    with without_collection():
+        return Analysis(program, facts, names).report()
 
 
 def as_linked(inputs: Sequence[Path | Buffer]) -> Image | None:

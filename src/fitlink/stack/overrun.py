@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, show, warning
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
+from fitlink.stack.collector import without_collection
 from fitlink.stack.depth import Best, deepest_known, reach
 from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
 from fitlink.stack.facts import Facts
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from fitlink.plan import Plan
 
 
+@without_collection()
 def find_overrun(
     image: Image, plan: Plan | None, top: int, room: int, data_below: bytes
 ) -> list[Diagnostic]:
