@@ -1,8 +1,9 @@
 """The call graph: who may call whom, and with how much on the stack.
 
 A call through a pointer is resolved by the first of these that applies: a constant table, a
-constant argument, a fact, or any function whose address is taken. A function that calls its
-arguments has a node for each set of them, so that one caller's callback is not charged to another.
+constant argument, a fact, the flow of addresses, or any function whose address is taken. A function
+that calls its arguments has a node for each set of them, so that one caller's callback is not
+charged to another.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from fnmatch import filter as matching
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact
+from fitlink.stack.flow.calls import Copies
 from fitlink.stack.frames.summary import FrameProblem, Site
 from fitlink.stack.frames.tables import call_targets, read_field
 from fitlink.stack.frames.values import (
@@ -32,6 +34,8 @@ Binding: TypeAlias = frozenset[tuple[str, Value]]
 
 # Beside its arguments, a binding may name the function above that bars some calls.
 OUTER = "outer function"
+# It may also name the copies of the function that the flow of addresses has for this caller.
+COPIES = "copies"
 # Start-up code may choose its stack in ways that cannot be followed.
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
@@ -56,7 +60,11 @@ class Node:
         self.assumptions: list[str] = []
         self.limit: Fact[int] | None = None
         self.has_open_call = False
-        self.guessing: list[str] = []  # The functions here whose callees are guessed.
+        self.guessing: list[str] = []  # The functions here that may call less than is counted.
+
+    def copies(self) -> Copies:
+        bound = members(dict(self.binding).get(COPIES))
+        return frozenset(one for one in bound if isinstance(one, int)) or None
 
 
 class CallGraph:
@@ -105,7 +113,9 @@ class CallGraph:
         node.frame, node.limit = summary.frame, self.facts.recursion.get(node.start)
         node.assumptions += summary.remarks
         for problem in summary.problems:
-            if problem.kind == "switch" and self.is_start_up(node):
+            if problem.kind == "switch" and summary.resumes:
+                node.assumptions.append(f"{node.name} goes back to a context that was saved")
+            elif problem.kind == "switch" and self.is_start_up(node):
                 node.assumptions.append(f"{node.name} sets up the stack that it runs on")
             elif problem.kind == "hidden call" or not self.frame_fact(node, problem.address):
                 node.problems.append(problem)
@@ -133,9 +143,12 @@ class CallGraph:
         return True
 
     def is_start_up(self, node: Node) -> bool:
-        return node.name in START_UP or (
-            node.start == self.pointers.roots[0] and self.program.has_start
-        )
+        """Start-up code is the start itself, or what that calls and never comes back from."""
+        assert node.start is not None
+        if node.name in START_UP or not self.program.has_start:
+            return node.name in START_UP
+        is_one_way = not self.source[node.start].has_exit and node.start in self.pointers.start_up
+        return node.start == self.pointers.roots[0] or is_one_way
 
     def frame_fact(self, node: Node, address: int) -> Fact[int] | None:
         """The fact may name the function whose code this is, or give a nameless one's address."""
@@ -172,9 +185,18 @@ class CallGraph:
             value = self.resolve(caller, site.arguments[self.source.arguments.index(name)])
             if all(map(self.is_worth_binding, members(value))):
                 bound.append((name, value))
+        if copies := self.copies_called(caller, site, start):
+            bound.append((COPIES, copies))
         if OUTER in dict(caller.binding) or start in self.facts.barred:
             bound.append((OUTER, dict(caller.binding).get(OUTER, start)))
         return self.node(start, frozenset(bound))
+
+    def copies_called(self, caller: Node, site: Site, start: int) -> Copies:
+        if caller.start is None or not self.guess or not self.pointers.has_indirect_calls:
+            return None
+        if (flow := self.pointers.flow) is None:
+            return None
+        return flow.copies_called(caller.start, caller.copies(), site.address, start)
 
     def is_worth_binding(self, value: Value) -> bool:
         if isinstance(value, int):
@@ -202,7 +224,7 @@ class CallGraph:
         node.has_open_call = True
         if fact := fact or self.facts.calls.get(node.start or 0):
             self.add_fact(node, name, site.depth, fact)
-        else:
+        elif ANY not in guess or not self.add_traced(node, name, site):
             node.guessing.append(name)
             if ANY in guess:
                 whom = "functions whose address is taken in this file"
@@ -212,6 +234,22 @@ class CallGraph:
                 node.problems.append(
                     FrameProblem("call", site.address, "a call to an unknown address")
                 )
+
+    def add_traced(self, node: Node, name: str, site: Site) -> bool:
+        """Add the functions whose addresses can arrive at a call, if they are known."""
+        assert node.start is not None
+        flow = None if is_foreign(site.target) else self.pointers.flow
+        traced = flow and flow.targets(node.start, node.copies(), site.address)
+        if not traced:
+            return False
+        # A constant that is called elsewhere may only happen to equal the address of reset.
+        starts = sorted(traced.functions - self.pointers.never_called)
+        self.traced.update(starts)
+        node.edges += [Edge(site.depth, self.callee(node, site, start)) for start in starts]
+        node.guessing.append(name)
+        if traced.is_indexed:
+            node.assumptions.append(f"the index of what {name} calls stays within its array")
+        return True
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
         self.applied_facts.append(fact)

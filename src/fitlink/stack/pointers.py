@@ -8,10 +8,12 @@ from functools import cached_property
 
 from fitlink.diagnostics import error, suggest
 from fitlink.stack.facts import Facts
+from fitlink.stack.flow.calls import Flow, trace_calls
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
 from fitlink.stack.frames.values import Argument, Series, TableEntry, members
 from fitlink.stack.program import Extent
+from fitlink.stack.records import CrossChecked
 
 ANY, STORED = "<any>", "<stored>"
 ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
@@ -93,6 +95,32 @@ class Pointers:
                 pending += summary.direct_callees()
                 pending += self.functions_among(summary.constants)
         return live
+
+    @cached_property
+    def has_indirect_calls(self) -> bool:
+        """Whether a call uses a pointer that is no argument, and that no table or fact gives."""
+        callers = self.live - self.facts.calls.keys()
+        sites = (site for start in callers for site in self.source[start].sites)
+        targets = (site.target for site in sites if not isinstance(site.target, int | Argument))
+        return any(call_targets(self.program, target).is_open for target in targets)
+
+    @cached_property
+    def flow(self) -> Flow | None:
+        """Where the addresses of functions go, if the whole program can be followed."""
+        if not isinstance(self.source, CrossChecked) or not self.address_taken:
+            return None
+        functions = self.source.functions
+        return trace_calls(functions, self.roots, self.tasks, self.live, self.mentioned)
+
+    @cached_property
+    def start_up(self) -> set[int]:
+        """The start, and the functions that it leads to by direct calls."""
+        found, pending = set[int](), [self.roots[0]]
+        while pending:
+            if (start := pending.pop()) not in found:
+                found.add(start)
+                pending += self.source[start].direct_callees()
+        return found
 
     @cached_property
     def callers(self) -> dict[int, list[tuple[int, Site]]]:

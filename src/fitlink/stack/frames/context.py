@@ -41,6 +41,7 @@ class Context:
         self.lowest_escape: float = 0  # The lowest offset whose address escaped.
         self.process_stack = 0
         self.probes_stack = False
+        self.returns_twice = False  # Whether the return address is kept outside the frame.
         self.finds_vector_table = False
         self.vector_tables: set[int | None] = set()
         self.stored_functions: set[tuple[int, int | None]] = set()
@@ -114,6 +115,12 @@ class Context:
         if program.thumb_bit:
             return program.code.at(address) is not None and program.mode_at(address) == b"d"
         return program.is_constant(address)
+
+    def may_bound_a_list(self, value: Value) -> bool:
+        """Whether a script has put a label here, as it does at each end of a list."""
+        if not isinstance(value, int) or not value:
+            return False
+        return value in self.program.empty_arrays or value in self.program.labels.values()
 
     def may_lead_to_code(self, value: Value) -> bool:
         program = self.program

@@ -41,13 +41,14 @@ LARGEST_OFFSET = 1 << 16
 
 
 class State:
-    __slots__ = ("compared", "context", "escaped", "registers", "slots")
+    __slots__ = ("compared", "context", "escaped", "registers", "slots", "switched")
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self.registers: dict[str, Value] = {}
         self.slots: dict[int, tuple[int, Value]] = {}  # Size and value, by offset.
         self.escaped = False
+        self.switched = False  # Whether the stack pointer may have been given an unknown value.
         self.compared: tuple[op.Compare, Value, Value] | None = None
 
     @classmethod
@@ -65,11 +66,13 @@ class State:
         other = State(self.context)
         other.registers, other.slots = self.registers.copy(), self.slots.copy()
         other.escaped, other.compared = self.escaped, self.compared
+        other.switched = self.switched
         return other
 
     def absorb(self, other: State) -> bool:
         """Cover another state as well, and say whether that changed anything."""
-        changed = other.escaped > self.escaped
+        changed = other.escaped > self.escaped or other.switched > self.switched
+        self.switched |= other.switched
         self.escaped |= other.escaped
         join, theirs = self.context.join, other.registers.get
         for name, old in self.registers.items():
@@ -218,6 +221,8 @@ class State:
         self.escape(value)
         if not points_to_frame(place):
             self.context.note_store(place, value)
+            if isinstance(value, Argument):
+                self.context.returns_twice |= value.register == self.context.machine.link
         if isinstance(place, Frame):
             self.context.lowest = min(self.context.lowest, place.offset)
             self.store_slot(place.offset, size, value)
@@ -293,7 +298,7 @@ class State:
             # The loop that probes a large frame a page at a time.
             self.context.probes_stack |= SP in (operand, other)
             return SP not in (operand, other) or (left == right) == (relation == "==")
-        if left == right and left in self.context.program.empty_arrays:
+        if left == right and self.context.may_bound_a_list(left):
             return relation not in ("<", ">", "!=")
         is_plain = isinstance(left, Unknown) and self.registers.get(str(operand)) is left
         is_upper_bound = is_plain and relation == "signed <="
@@ -330,6 +335,11 @@ class State:
         for offset, (size, held) in self.slots.items():
             if held == value:
                 self.slots[offset] = (size, known)
+
+    def expect_second_return(self) -> None:
+        """When `setjmp` returns again, the code after it may have changed any variable."""
+        self.escape(IN_FRAME)
+        self.forget_slots()
 
     def pass_call(self, preserved: frozenset[str]) -> None:
         """Step over a call that keeps these registers."""

@@ -1,11 +1,14 @@
 """What the call graph needs to know about one function."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from fitlink.stack.frames.values import Value
 
 ProblemKind = Literal["frame", "switch", "code", "call", "hidden call", "import"]
+# A block is told apart by its address, its depth, and the call that a helper will return to.
+Key: TypeAlias = tuple[int, int, int]
+UNKNOWN_DEPTH = -(1 << 62)
 
 
 class Site(NamedTuple):
@@ -24,6 +27,14 @@ class FrameProblem(NamedTuple):
     kind: ProblemKind
     address: int
     text: str
+
+
+class Block(NamedTuple):
+    """A run of instructions, and the blocks that follow each of them, by its address."""
+
+    last: int
+    exits: list[tuple[int, Key]]
+    is_hidden: bool  # Only a computed jump or the unwinder leads here.
 
 
 @dataclass
@@ -45,6 +56,11 @@ class Summary:
     stored_functions: set[tuple[int, int | None]] = field(default_factory=set)
     uses_floating_point: bool = False
     process_stack: int = 0
+    returns_twice: bool = False
+    # It loads the stack pointer only to go back to where that was saved, as `longjmp` does.
+    resumes: bool = False
+    has_exit: bool = True
+    blocks: dict[Key, Block] = field(default_factory=dict)  # The first is the entry.
 
     def direct_callees(self) -> list[int]:
         return [site.target for site in self.sites if isinstance(site.target, int)]

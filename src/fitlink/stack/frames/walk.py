@@ -17,27 +17,34 @@ from fitlink.stack.frames.context import Context
 from fitlink.stack.frames.listing import Disassembly
 from fitlink.stack.frames.operations import SP, Path
 from fitlink.stack.frames.state import State
-from fitlink.stack.frames.summary import FrameProblem, ProblemKind, Site, Summary
+from fitlink.stack.frames.summary import (
+    UNKNOWN_DEPTH,
+    Block,
+    FrameProblem,
+    Key,
+    ProblemKind,
+    Site,
+    Summary,
+)
 from fitlink.stack.frames.tables import switch_targets
 from fitlink.stack.frames.values import (
     IN_FRAME,
     Argument,
+    Field,
     Frame,
     Import,
     InFrame,
     ProcessStack,
     TableEntry,
+    Unknown,
     Value,
     members,
 )
 from fitlink.stack.program import Extent
 
-# A block is told apart by its address, its depth, and the call that a helper will return to.
-Key: TypeAlias = tuple[int, int, int]
 # A walk asks for its callees' summaries by address, so that deep programs need no deep recursion.
 Walking: TypeAlias = Generator[int, Summary, None]
 
-UNKNOWN_DEPTH = -(1 << 62)
 # More depths than this at one address mean a loop that keeps pushing, unless it probes the stack.
 MOST_DEPTHS = 32
 MOST_PROBES = 4096
@@ -79,6 +86,9 @@ class BlockFindings:
         self.unresolved_jumps: list[State] = []
         self.switches: list[State] = []
         self.constants: set[int] = set()
+        self.last = 0  # The address of the instruction that the walk has come to.
+        self.exits: list[tuple[int, Key]] = []
+        self.uses_other_stack = False
 
 
 class FunctionWalk:
@@ -94,6 +104,7 @@ class FunctionWalk:
         self.queued: set[Key] = set()
         self.findings: dict[Key, BlockFindings] = {}
         self.reached: set[int] = set()
+        self.hidden: set[int] = set()
         self.is_guessing = False  # Whether the depth of the code being walked is only a ceiling.
         # The block being walked.
         self.found = BlockFindings()
@@ -105,6 +116,8 @@ class FunctionWalk:
         for address, state in self.hidden_blocks():
             self.is_guessing = True
             self.helper_link = 0
+            self.found = BlockFindings()
+            self.hidden.add(address)
             self.flow(address, state)
             yield from self.drain()
         return self.summarize()
@@ -114,6 +127,7 @@ class FunctionWalk:
         is_inside = self.function.start <= address < self.function.end
         link = 0 if is_inside else self.helper_link
         key = (address, UNKNOWN_DEPTH if depth is None else depth, link)
+        self.found.exits.append((self.found.last, key))
         if key in self.states:
             if not self.states[key].absorb(state):
                 return
@@ -121,6 +135,7 @@ class FunctionWalk:
             self.summary.problems.append(
                 FrameProblem("frame", address, "a loop that moves the stack pointer")
             )
+            self.found.exits.pop()
             state = state.copy()
             state.registers[SP] = IN_FRAME
             self.flow(address, state)
@@ -153,6 +168,7 @@ class FunctionWalk:
         while True:
             instruction = self.listing.at(address)
             self.reached.add(address)
+            self.found.last = address
             *others, last = instruction.paths
             for path in others:
                 if (yield from self.follow(instruction, path, fork := state.copy())):
@@ -217,6 +233,8 @@ class FunctionWalk:
         pointer = state.registers[SP]
         if isinstance(pointer, Frame):
             self.summary.frame = max(self.summary.frame, -pointer.offset)
+            if state.switched and isinstance(before, Frame):
+                self.found.uses_other_stack |= pointer.offset < before.offset
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
                 state.registers[SP] = Frame(0)
         elif isinstance(pointer, InFrame):
@@ -228,6 +246,7 @@ class FunctionWalk:
             if isinstance(pointer, int):
                 self.summary.new_stacks.add(pointer)
             else:
+                state.switched = True
                 self.add_problem("switch", address, "an unknown write to the stack pointer")
 
     def signal(self, address: int, signal: op.Signal, state: State) -> Walking:
@@ -256,6 +275,8 @@ class FunctionWalk:
             return False
         callee = yield from self.add_site(instruction.address, state.depth() or 0, target, state)
         state.pass_call(callee.preserved)
+        if callee.returns_twice:
+            state.expect_second_return()
         return callee.returns
 
     def is_subroutine(self, instruction: op.Instruction, target: int, link: str) -> bool:
@@ -292,6 +313,7 @@ class FunctionWalk:
         slots = (state.slots.get(n * word - depth, (0, None)) for n in range(STACKED_ARGUMENTS))
         stacked = tuple(value if size == word else None for size, value in slots)
         self.found.sites.append(Site(address, depth, target, arguments, stacked))
+        self.found.uses_other_stack |= state.switched
         if isinstance(target, int):
             return (yield target)
         return Summary(preserved=self.machine.preserved)
@@ -303,6 +325,11 @@ class FunctionWalk:
                 self.leave(address, state, state.depth())
             else:
                 yield from self.jump_to(address, target, state)
+            return
+        if self.is_resuming(target, state):
+            self.summary.resumes = True
+            if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
+                self.found.kept_on_return.append(set())
             return
         if (cases := switch_targets(self.program, target, address)) is not None:
             self.found.switches.append(state)
@@ -320,6 +347,17 @@ class FunctionWalk:
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
+
+    def is_resuming(self, target: Value, state: State) -> bool:
+        """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and
+        a switch of coroutines. The code that it leads to is counted where the context was saved."""
+        if not state.switched or not (target is None or isinstance(target, Field | Unknown)):
+            return False
+        preserved = self.machine.preserved
+        loaded = [
+            name for name in preserved if isinstance(state.value(name), Field | Unknown | None)
+        ]
+        return 2 * len(loaded) > len(preserved)
 
     def is_pointer(self, value: Value) -> bool:
         """Whether a return to this is really an indirect jump, as a retpoline's is."""
@@ -345,6 +383,7 @@ class FunctionWalk:
     def tail_call(self, address: int, target: Value, state: State) -> Walking:
         depth = (state.depth() or 0) - self.machine.pushed_by_call
         callee = yield from self.add_site(address, max(depth, 0), target, state)
+        self.context.returns_twice |= callee.returns_twice
         if callee.returns:
             after = state.copy()
             after.pass_call(callee.preserved)
@@ -354,6 +393,7 @@ class FunctionWalk:
             self.leave(address, after, 0)
 
     def leave(self, address: int, state: State, depth: int | None) -> None:
+        self.found.uses_other_stack |= state.switched
         if depth and depth > 0 and not self.is_guessing:
             self.add_problem("code", address, f"a return that leaves {depth} bytes on the stack")
         kept = {name for name, value in state.registers.items() if value == Argument(name)}
@@ -405,7 +445,14 @@ class FunctionWalk:
         summary.sites = list(dict.fromkeys(site for found in blocks for site in found.sites))
         summary.problems += [problem for found in blocks for problem in found.problems]
         exits = [kept for found in blocks for kept in found.kept_on_return]
-        summary.returns = bool(exits or summary.problems)
+        summary.resumes &= not any(found.uses_other_stack for found in blocks)
+        doubts = [one for one in summary.problems if not (summary.resumes and one.kind == "switch")]
+        summary.has_exit, summary.returns = bool(exits), bool(exits or doubts)
+        summary.returns_twice = context.returns_twice
+        summary.blocks = {
+            key: Block(found.last, found.exits, key[0] in self.hidden)
+            for key, found in self.findings.items()
+        }
         kept = set.intersection(*exits) if exits and not summary.problems else set()
         summary.preserved = self.machine.preserved | kept
         summary.frame = max(summary.frame, -context.lowest)

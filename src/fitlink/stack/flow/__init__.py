@@ -1,0 +1,7 @@
+"""Following the addresses of functions through a whole program, to the calls that use them.
+
+This is an inclusion-based points-to analysis of machine code. `reader` turns each function into
+`constraints`, in which the arithmetic of `terms` is already folded. `solver` finds the least sets
+of addresses that meet them, with the `regions` of memory taken from the symbol table. It reads
+neither DWARF nor relocations, and ignores types, so a cast hides nothing.
+"""

@@ -1,0 +1,54 @@
+"""What one function does with addresses, as relations between its numbered variables."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fitlink.stack.flow.regions import Place
+
+# A function's first variables are its arguments in registers, then where its other arguments lie,
+# then its results, then what it is handed when a saved context or a landing pad is entered.
+ARGUMENTS = range(9)
+STACK_ARGUMENTS = ARGUMENTS[-1]
+RESULTS = range(9, 13)
+HANDED = 13
+FIRST_FREE = 14
+
+
+class Step(NamedTuple):
+    """`target` holds `source + offset + stride * n`."""
+
+    target: int
+    source: int
+    offset: int = 0
+    stride: int = 0
+
+
+class Access(NamedTuple):
+    """A load into `value`, or a store of it."""
+
+    address: int
+    value: int
+    size: int
+    is_store: bool
+    # A function's own use of a slot in its frame. The reader has matched these with each other.
+    is_direct: bool = False
+
+
+class Call(NamedTuple):
+    site: int
+    callee: int | None
+    pointer: int  # The variable that is called, if there is no callee.
+    arguments: tuple[tuple[int, int], ...]  # The callee's variable, and the caller's.
+    results: tuple[int, ...]
+
+
+@dataclass
+class Constraints:
+    variables: int = FIRST_FREE
+    # A variable, and a function or a place that it holds.
+    addresses: list[tuple[int, int | Place]] = field(default_factory=list)
+    in_frame: list[Step] = field(default_factory=list)  # The source of each is the frame.
+    unknown: list[int] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)

@@ -1,0 +1,465 @@
+"""Turning one function into constraints, along the blocks that the walk of its frame found.
+
+Registers are followed from instruction to instruction. A slot of the frame holds whatever the
+function ever stores there, which is also right after `longjmp` and in a landing pad.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from math import gcd
+from typing import NamedTuple, TypeAlias
+
+from fitlink.stack.flow.constraints import (
+    FIRST_FREE,
+    HANDED,
+    RESULTS,
+    STACK_ARGUMENTS,
+    Access,
+    Call,
+    Constraints,
+    Step,
+)
+from fitlink.stack.flow.liveness import result_registers, wanted_registers
+from fitlink.stack.flow.regions import Place, Regions
+from fitlink.stack.flow.terms import (
+    ANY_NUMBER,
+    ANYTHING,
+    CONSTANT,
+    FRAME,
+    SAVED,
+    UNKNOWN,
+    Arithmetic,
+    Term,
+    Terms,
+    is_exact,
+    is_number,
+)
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.operations import SCRATCH, SP
+from fitlink.stack.frames.summary import UNKNOWN_DEPTH, Key
+
+Registers: TypeAlias = dict[str, Terms]
+# One operation: its block, its instruction's address, and its place in that instruction.
+Point: TypeAlias = tuple[Key, int, int, int]
+
+# The most terms of one kind that a value keeps apart.
+MOST_TERMS, MOST_ADDRESSES = 3, 16
+LARGEST_FACTOR = 1 << 12
+LINEAR = ("+", "-", "either")
+NOTHING: Terms = frozenset()
+
+
+class Multiple(NamedTuple):
+    """A register holds `factor` times what was read at one point."""
+
+    point: Hashable
+    value: Terms
+    factor: int
+
+
+def only(source: int, offset: int = 0, stride: int = 0) -> Terms:
+    return frozenset([Term(source, offset, stride)])
+
+
+class FunctionReader:
+    def __init__(self, functions: Functions, regions: Regions, start: int) -> None:
+        self.functions, self.listing = functions, functions.listing
+        self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
+        self.summary = summary = functions[start]
+        self.arithmetic = Arithmetic(regions, summary.constants, FIRST_FREE)
+        self.variable = self.arithmetic.variable
+        self.results = result_registers(self.machine)
+        self.callees: dict[int, set[int | None]] = {}
+        for site in summary.sites:
+            callee = site.target if isinstance(site.target, int) else None
+            self.callees.setdefault(site.address, set()).add(callee)
+        self.hidden = [key for key, block in summary.blocks.items() if block.is_hidden]
+        self.wanted = wanted_registers(functions, summary, self.callees)
+        self.states: dict[Key, Registers] = {}
+        self.pending: set[Key] = set()
+        self.slots: dict[int, Terms] = {}
+        self.readers: dict[int, set[Key]] = {}
+        self.frame_escapes = False
+        self.multiples: dict[str, Multiple] = {}  # Within the block that is being read.
+        # What the latest reading of each operation found, which covers the earlier ones.
+        self.accesses: dict[Hashable, tuple[Terms, Terms, int, bool, bool]] = {}
+        self.calls: dict[Point, tuple[Terms, list[Terms], Terms, tuple[int, ...]]] = {}
+        self.constraints = Constraints()
+        self.held: dict[Terms, int] = {}
+
+    def read(self) -> Constraints:
+        machine = self.machine
+        others = (*machine.preserved, *machine.temporaries, machine.link)
+        entry = dict.fromkeys(others, only(SAVED))
+        entry |= {name: only(number) for number, name in enumerate(machine.arguments)}
+        entry |= {name: only(CONSTANT, at) for name, at in self.program.fixed_registers.items()}
+        entry[SP] = only(FRAME)
+        self.flow(next(iter(self.summary.blocks)), entry)
+        self.drain()
+        if self.shows_frame():
+            self.frame_escapes = True
+            self.pending = {key for keys in self.readers.values() for key in keys}
+            self.drain()
+        return self.finish()
+
+    # Control
+
+    def flow(self, key: Key, registers: Registers) -> None:
+        state = self.states.get(key)
+        changed = state is None
+        if state is None:
+            state = self.states[key] = {}
+        for name in self.wanted[key]:
+            old, new = state.get(name, NOTHING), registers.get(name, ANY_NUMBER)
+            if new is not old and not new <= old:
+                state[name] = self.join((key, name), old, new) if old else new
+                changed |= state[name] != old
+        state[SP] = only(FRAME, 0, 1) if key[1] == UNKNOWN_DEPTH else only(FRAME, -key[1])
+        if changed:
+            self.pending.add(key)
+
+    def sweeps(self) -> Iterator[Key]:
+        """Going through the whole function each time lets many changes travel together."""
+        order = sorted(self.summary.blocks)
+        while self.pending:
+            for key in order:
+                if key in self.pending:
+                    self.pending.remove(key)
+                    yield key
+
+    def join(self, name: Hashable, old: Terms, new: Terms) -> Terms:
+        """Cover both values. Where there are many terms of a kind, one stands for them for good."""
+        kinds: dict[str, list[Term]] = {}
+        kind: str
+        for term in old | new:
+            is_address = term.source in (CONSTANT, FRAME) and term.role == "pointer"
+            kind = "address" if is_address else "number" if is_number(term) else term.role
+            kinds.setdefault(kind, []).append(term)
+        joined: list[Term] = []
+        for kind, terms in kinds.items():
+            most = MOST_ADDRESSES if kind == "address" else MOST_TERMS
+            if len(terms) <= most and (name, kind) not in self.arithmetic.variables:
+                joined += terms
+                continue
+            self.variable((name, kind))
+            variable = self.variable((name, "pointer" if kind == "address" else kind))
+            if kind != "number":
+                self.give(variable, frozenset(terms))
+            if kind in ("address", "pointer"):
+                joined.append(Term(variable))
+            else:
+                stride = gcd(*(step for term in terms for step in (term.offset, term.stride)))
+                source = CONSTANT if kind == "number" else variable
+                joined.append(Term(source, 0, stride, terms[0].role))
+        return frozenset(joined)
+
+    def give(self, variable: int, terms: Terms) -> None:
+        self.arithmetic.inputs.setdefault(variable, set()).update(terms - {Term(variable)})
+
+    def drain(self) -> None:
+        for key in self.sweeps():
+            block, registers, address = self.summary.blocks[key], self.states[key].copy(), key[0]
+            exits: dict[int, list[Key]] = {}
+            for at, following in block.exits:
+                exits.setdefault(at, []).append(following)
+            self.multiples = {}
+            while address <= block.last:
+                instruction = self.listing.at(address)
+                for number, path in enumerate(instruction.paths):
+                    state = registers.copy() if len(instruction.paths) > 1 else registers
+                    for index, operation in enumerate(path):
+                        point = (key, address, number, index)
+                        self.carry_out(point, operation, path, state, exits.get(address, []))
+                    if len(instruction.paths) > 1:
+                        self.multiples = {}
+                    for following in exits.get(address, ()):
+                        self.flow(following, state)
+                address = instruction.end
+
+    def carry_out(
+        self,
+        point: Point,
+        operation: op.Operation,
+        path: op.Path,
+        state: Registers,
+        exits: list[Key],
+    ) -> None:
+        multiple = self.track_multiple(point, operation, state)
+        match operation:
+            case op.Compute(target, _, "+" | "-", _) if multiple:
+                factor = self.value(state, multiple.factor)
+                state[target] = self.compute(point, multiple.value, "*", factor)
+            case op.Copy(target, source):
+                state[target] = self.value(state, source, may_be_address=operation.may_be_address)
+            case op.Compute(target, left, operator, right):
+                operands = self.value(state, left), self.value(state, right)
+                state[target] = self.compute(point, operands[0], operator, operands[1])
+            case op.Load():
+                state[operation.target] = self.load(point, operation, state)
+            case op.Store():
+                self.store(point, operation, state)
+            case op.Clobber(targets, sources):
+                inputs = NOTHING.union(*(self.value(state, name) for name in sources))
+                # What an atomic instruction loads, or one that reads no register, is not seen.
+                is_opaque = not sources or any(isinstance(one, op.Store) for one in path)
+                for target in targets:
+                    is_address = sources and target in (SCRATCH, op.ADDRESS)
+                    unseen = ANYTHING if is_opaque and not is_address else NOTHING
+                    state[target] = self.mix(point, inputs) | unseen
+            case op.Trap(results):
+                self.hand_over(state)
+                state |= dict.fromkeys(results, ANYTHING)
+            case op.Signal("process-stack", register):
+                state[register] = ANYTHING
+                self.give(HANDED, ANYTHING)
+            case op.Signal("trap-return", register):
+                self.leave(point, op.Jump(register), state, exits)
+            case op.Call(target) if point[1] in self.callees:
+                self.call(point, target, state)
+            case op.Jump() | op.Branch():
+                self.leave(point, operation, state, exits)
+
+    def track_multiple(
+        self, point: Point, operation: op.Operation, state: Registers
+    ) -> Multiple | None:
+        """Compilers index records of 12 bytes with `(i * 2 + i) * 4`, which has a stride of 12."""
+        multiples, result = self.multiples, None
+
+        def of(name: str) -> Multiple:
+            return multiples.setdefault(name, Multiple((point, name), self.value(state, name), 1))
+
+        match operation:
+            case op.Copy(_, str(source)):
+                result = of(source)
+            case op.Compute(_, str(left), "<<", int(count)) if 0 <= count < 8:
+                result = of(left)._replace(factor=of(left).factor << count)
+            case op.Compute(_, str(left), "+" | "-" as sign, str(right)):
+                first, second = of(left), of(right)
+                factor = first.factor + (second.factor if sign == "+" else -second.factor)
+                if first.point == second.point and 1 < factor < LARGEST_FACTOR:
+                    result = first._replace(factor=factor)
+            case op.Store() | op.Compare() | op.Compute() | op.Copy() | op.Load():
+                pass
+            case _:
+                multiples.clear()
+        if isinstance(operation, op.Copy | op.Compute | op.Load):
+            multiples.pop(operation.target, None)
+            if result:
+                multiples[operation.target] = result
+        return result
+
+    def leave(
+        self, point: Point, jump: op.Jump | op.Branch, state: Registers, exits: list[Key]
+    ) -> None:
+        is_computed = isinstance(jump.target, str)
+        if is_computed:
+            self.enter_hidden(state)
+        if point[1] in self.callees:
+            self.give_results(state)
+            state = state.copy()
+            self.call(point, jump.target, state)
+            self.give_results(state)
+            if point[0][2]:  # A helper's tail call comes back to the helper's caller.
+                for following in exits:
+                    self.flow(following, state)
+        elif is_computed:
+            self.give_results(state)
+            if self.summary.resumes:
+                self.hand_over(state)
+
+    def give_results(self, state: Registers) -> None:
+        for variable, name in zip(RESULTS, self.results, strict=False):
+            self.give(variable, self.value(state, name))
+
+    def hand_over(self, state: Registers) -> None:
+        for name in self.machine.arguments:
+            self.give(HANDED, self.value(state, name))
+
+    def enter_hidden(self, state: Registers) -> None:
+        if self.hidden:
+            handed = {name: self.value(state, name) | only(HANDED) for name in self.results[:2]}
+            for key in self.hidden:
+                self.flow(key, state | handed)
+
+    def call(self, point: Point, target: op.Operand, state: Registers) -> None:
+        arguments = [self.value(state, name) for name in self.machine.arguments]
+        results = tuple(self.variable((point, name)) for name in self.results)
+        self.calls[point] = (self.value(state, target), arguments, state[SP], results)
+        preserved = [
+            self.machine.preserved if callee is None else self.functions[callee].preserved
+            for callee in self.callees[point[1]]
+        ]
+        returned = dict(zip(self.results, map(only, results), strict=True))
+        for name in {*state, *returned} - {SP} - frozenset.intersection(*preserved):
+            state[name] = returned.get(name, ANY_NUMBER)
+        self.enter_hidden(state)
+
+    # Data
+
+    def value(self, state: Registers, operand: op.Operand, may_be_address: bool = False) -> Terms:
+        if isinstance(operand, str):
+            return state.get(operand, ANY_NUMBER)
+        if may_be_address or abs(operand) >= 1 << 12:
+            return frozenset([self.arithmetic.constant(operand, may_be_address)])
+        return frozenset([Term(CONSTANT, operand, 0, "index")])
+
+    def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
+        if (
+            operator not in LINEAR
+            and not any(map(is_exact, left))
+            and not any(map(is_exact, right))
+        ):
+            return self.mix(point, left | right)
+        result = self.arithmetic.compute(point, left, operator, right)
+        return (
+            result if len(result) <= MOST_TERMS else self.join((point, operator), NOTHING, result)
+        )
+
+    def mix(self, point: Hashable, terms: Terms) -> Terms:
+        if all(map(is_number, terms)):
+            return ANY_NUMBER
+        variable = self.variable((point, "mix"))
+        self.give(variable, self.arithmetic.mix(terms))
+        return frozenset([Term(variable, 0, 1, "mixed")])
+
+    def address(self, point: Point, access: op.Load | op.Store, state: Registers) -> Terms:
+        base, offset = self.value(state, access.base), self.value(state, access.offset)
+        terms = self.compute((point, "address"), base, "+", offset) if access.offset else base
+        constant = self.arithmetic.constant
+        return frozenset(constant(one.offset, True) if is_exact(one) else one for one in terms)
+
+    def words(self, offset: int, size: int) -> range:
+        return range(offset - offset % self.program.word, offset + size, self.program.word)
+
+    def is_whole(self, offset: int, size: int) -> bool:
+        return size == self.program.word and not offset % size
+
+    def load(self, point: Point, load: op.Load, state: Registers) -> Terms:
+        result, elsewhere, slots = set[Term](), set[Term](), set[Term]()
+        for term in self.address(point, load, state):
+            if is_exact(term) and load.literal:
+                value = self.program.read(term.offset, load.size, load.signed)
+                result.add(
+                    self.arithmetic.constant(value, True)
+                    if isinstance(value, int)
+                    else Term(UNKNOWN)
+                )
+            elif is_exact(term, FRAME) and term.offset < 0:
+                slots.add(term)
+                for word in self.words(term.offset, load.size):
+                    self.readers.setdefault(word, set()).add(point[0])
+                    held = self.slots.get(word, ANY_NUMBER if self.frame_escapes else NOTHING)
+                    is_whole = self.is_whole(term.offset, load.size)
+                    result |= held if is_whole else self.arithmetic.mix(held)
+                if self.summary.switches_stack():
+                    result |= ANYTHING
+            else:
+                elsewhere.add(term)
+        for terms, is_direct in (
+            (elsewhere, False),
+            (slots if self.frame_escapes else set(), True),
+        ):
+            if terms:
+                loaded = only(self.variable(point))
+                self.accesses[point, is_direct] = (
+                    frozenset(terms),
+                    loaded,
+                    load.size,
+                    False,
+                    is_direct,
+                )
+                result |= loaded
+        return frozenset(result) or ANY_NUMBER
+
+    def store(self, point: Point, store: op.Store, state: Registers) -> None:
+        value = ANYTHING if store.source is None else self.value(state, store.source)
+        places = self.address(point, store, state)
+        slots = frozenset(one for one in places if is_exact(one, FRAME) and one.offset < 0)
+        for slot in slots:
+            held = value if self.is_whole(slot.offset, store.size) else self.arithmetic.mix(value)
+            for word in self.words(slot.offset, store.size):
+                old = self.slots.get(word, NOTHING)
+                if not held <= old and (new := self.join(word, old, held)) != old:
+                    self.slots[word] = new
+                    self.pending.update(self.readers.get(word, ()))
+        # Whoever loads a saved register again gives it back to its owner, who knows its value.
+        value = frozenset(one for one in value if one.source != SAVED and not is_number(one))
+        for terms, is_direct in ((places - slots, False), (slots, True)):
+            if terms and value:
+                self.accesses[point, is_direct] = (terms, value, store.size, True, is_direct)
+
+    def shows_frame(self) -> bool:
+        """Whether the frame may be reached in any way but by the function's own fixed offsets."""
+        values: list[Iterable[Term]] = [*self.arithmetic.inputs.values()]
+        for address, value, _, _, is_direct in self.accesses.values():
+            values += [value] if is_direct else [value, address]
+        values += (one for _, arguments, _, _ in self.calls.values() for one in arguments)
+        return any(term.source == FRAME for value in values for term in value)
+
+    # Constraints
+
+    def finish(self) -> Constraints:
+        found = self.constraints
+        for address, value, size, is_store, is_direct in self.accesses.values():
+            pointer = self.hold(address) if not is_direct else self.hold_slots(address)
+            found.accesses.append(Access(pointer, self.hold(value), size, is_store, is_direct))
+        for point, (target, arguments, stack, results) in self.calls.items():
+            passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, self.hold(stack)))
+            for callee in self.callees[point[1]]:
+                pointer = self.hold(target) if callee is None else 0
+                found.calls.append(Call(point[1], callee, pointer, passed, results))
+        for variable, terms in self.arithmetic.inputs.items():
+            for term in terms:
+                self.constrain(variable, term)
+        found.variables = len(self.arithmetic.variables)
+        return found
+
+    def hold_slots(self, slots: Terms) -> int:
+        variable = self.variable(("slots", slots))
+        self.constraints.in_frame += (Step(variable, FRAME, slot.offset) for slot in slots)
+        return variable
+
+    def hold(self, terms: Terms) -> int:
+        """A variable that has this value."""
+        terms = frozenset(term for term in terms if not is_number(term))
+        if len(terms) == 1 and (term := min(terms)).source >= 0 and term == Term(term.source):
+            return term.source
+        if terms not in self.held:
+            self.held[terms] = self.variable(terms)
+            for term in terms:
+                self.constrain(self.held[terms], term)
+        return self.held[terms]
+
+    def constrain(self, variable: int, term: Term) -> None:
+        found, (source, offset, stride, role, bias, first) = self.constraints, term
+        if source in (UNKNOWN, SAVED):
+            found.unknown.append(variable)
+        elif source >= 0:
+            step = (offset, stride) if role == "pointer" else (0, 1)
+            found.steps.append(Step(variable, source, *step))
+        elif source == FRAME:
+            found.in_frame.append(Step(variable, FRAME, offset, stride))
+            if offset >= 0:
+                found.steps.append(Step(variable, STACK_ARGUMENTS, offset, stride))
+            elif offset >= self.lowest_spilled_argument():
+                found.steps.append(Step(variable, STACK_ARGUMENTS, 0, self.program.word))
+        elif role == "pointer":
+            functions = {self.program.function_at(at) for at in (offset, offset - bias, first)}
+            found.addresses += ((variable, start) for start in functions if start is not None)
+            found.addresses += ((variable, place) for place in self.places(term))
+
+    def places(self, term: Term) -> Iterable[Place]:
+        regions, (_, offset, stride, _, bias, first) = self.regions, term
+        if not stride:
+            return [regions.place(offset)]
+        if first:
+            return [regions.place(offset, stride), regions.within(first, offset, stride)]
+        return regions.indexed(offset, offset - bias, stride, self.summary.constants)
+
+    def lowest_spilled_argument(self) -> int:
+        """A variadic function stores its arguments in registers just below those on the stack."""
+        word, count = self.program.word, len(self.machine.arguments)
+        spills = Term(count - 1) in self.slots.get(-word, NOTHING)
+        return -word * count if spills else 0

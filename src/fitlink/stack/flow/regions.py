@@ -1,0 +1,175 @@
+"""Memory as objects. An address that is computed from an object's address stays in that object."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from fitlink.elf import constants as elf
+from fitlink.stack.frames.tables import LARGEST_BIAS
+from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Executable, Extent, Extents, merged
+
+# Labels that the start-up code uses to fill memory, and that mark no list of objects.
+NOT_A_LIST = re.compile(
+    r"_*(\w+_)?[se]?i?(text|data|rodata|bss|r[ao]m|flash|heap|stack|noinit|end|global_pointer\$)"
+    r"(_(region|load|source))?(_?(start|begin|end|top|limit|base))?_*",
+    re.IGNORECASE,
+)
+
+
+class Region(NamedTuple):
+    """An object, a list of them, the bytes between two, a frame, all that is outside the image,
+    or all the constants that hold no address."""
+
+    start: int
+    end: int
+    kind: Literal["image", "frame", "outside", "plain"] = "image"
+    owner: int = 0  # What tells one frame from another.
+
+
+class Place(NamedTuple):
+    """`offset + stride * n` for any whole `n`, within a region."""
+
+    region: Region
+    offset: int
+    stride: int = 0
+
+
+OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")
+NOWHERE = Place(OUTSIDE, 0, 1)
+
+
+class Regions:
+    def __init__(self, program: Executable) -> None:
+        self.program = program
+        lists = Extents(merged(self.lists()))
+        # LLVM names the block that it gathers variables in, and each of them as well.
+        objects = (one for one in program.objects.all if "_MergedGlobals" not in one.name)
+        self.objects = Extents(merged([*lists.all, *objects, *program.code.all]))
+        self.ends = [extent.end for extent in self.objects.all]
+        self.words: dict[Region, list[tuple[int, int]]] = {}
+        # Where the first values of variables are kept, to be copied by the start-up code.
+        stored = (one for one in program.sections if one.type != elf.SHT_NOBITS)
+        self.copies = Extents(
+            [
+                Extent(start, start + section.size, "")
+                for section in stored
+                if (start := program.image.load_address(section)) != section.address
+            ]
+        )
+
+    def lists(self) -> Iterator[Extent]:
+        """Objects that a script has put between labels, which code may walk as one array."""
+        program = self.program
+        yield from (one for one in program.linked_lists() if not NOT_A_LIST.fullmatch(one.name))
+        places = sorted(program.labels.values())
+        for name, start in program.labels.items():
+            section, following = program.section_at(start), bisect_right(places, start)
+            is_end = "end" in name or "stop" in name
+            is_first = program.objects.at(start) and not is_end and not NOT_A_LIST.fullmatch(name)
+            if section and is_first:
+                end = min([section.address + section.size, *places[following : following + 1]])
+                yield Extent(start, end, name)
+
+    def at(self, address: int) -> Region:
+        section = self.program.section_at(address)
+        if section is None:
+            return PLAIN if self.copies.at(address) else OUTSIDE
+        if found := self.objects.at(address):
+            return Region(found.start, found.end)
+        index = bisect_right(self.ends, address)
+        start = max([section.address, *self.ends[max(index - 1, 0) : index]])
+        return Region(
+            start, min([section.address + section.size, *self.objects.starts[index : index + 1]])
+        )
+
+    def ending_at(self, address: int) -> Region | None:
+        """The object that an address is just past, since C lets a pointer come back from there."""
+        index = bisect_left(self.ends, address)
+        if self.ends[index : index + 1] != [address] or self.is_plain(self.at(address - 1)):
+            return None
+        return self.at(address - 1)
+
+    def is_constant(self, region: Region) -> bool:
+        if region.kind != "image":
+            return region.kind == "plain"
+        return self.program.is_constant(region.start) and self.program.is_constant(region.end - 1)
+
+    def is_plain(self, region: Region) -> bool:
+        return self.is_constant(region) and not self.initial_words(region)
+
+    def may_matter(self, number: int) -> bool:
+        """Whether a small number, taken as an address, may lead to a function or to data."""
+        function = self.program.code.at(number)
+        if function is None or function.start not in self.program.sized:
+            return True
+        if self.program.function_at(number) is not None or self.program.mode_at(number) == b"d":
+            return True
+        return bool(self.program.objects.between(number, number + LARGEST_BIAS))
+
+    def place(self, address: int, stride: int = 0) -> Place:
+        region = self.at(address)
+        region = PLAIN if self.is_plain(region) else region
+        if region.kind != "image" and (stride or not self.ending_at(address)):
+            return Place(region, 0, 1)
+        return Place(region, address % stride if stride else address, stride)
+
+    def within(self, address: int, base: int, stride: int) -> Place:
+        """The places in step with `base`, in the region of another address."""
+        place = self.place(address, stride)
+        return place._replace(offset=base % place.stride)
+
+    def indexed(self, base: int, origin: int, stride: int, formed: set[int]) -> Iterator[Place]:
+        """Where an index from `base` may lead, in a function that forms these addresses. `origin`
+        is the base without the constant that was seen to be part of the index.
+
+        A compiler folds the constant of `table[i - 4]` into the base. So a base that is not plainly
+        that of an array may be meant for any array near it.
+        """
+        yield self.place(base, stride)
+        if origin > base:
+            yield self.within(origin, base, stride)
+        region = self.at(max(base, origin))
+        for start in (base, origin):
+            is_array = region.start <= start < region.end - stride and self.objects.at(start)
+            if is_array and (start - region.start < stride or region.start in formed):
+                return
+        before = bisect_right(self.ends, base)
+        nearby = self.objects.between(base + 1, base + LARGEST_BIAS * stride)
+        for start, end, _ in (*self.objects.all[max(before - 1, 0) : before], *nearby):
+            is_whole = end - start >= 2 * stride and not (end - start) % stride
+            if is_whole and not self.program.code.at(start):
+                yield self.within(start, base, stride)
+
+    def initial_words(self, region: Region) -> list[tuple[int, int]]:
+        """The place and value of each word that may be an address when the program starts."""
+        if region not in self.words:
+            self.words[region] = list(self.scan(region))
+        return self.words[region]
+
+    def scan(self, region: Region) -> Iterator[tuple[int, int]]:
+        program, word = self.program, self.program.word
+        section = program.section_at(region.start)
+        if region.kind != "image" or section is None or section.type == elf.SHT_NOBITS:
+            return
+        is_code = region.start in program.sized
+        if is_code and not program.thumb_bit:
+            return
+        data = program.bytes_at(region.start, region.end - region.start)
+        for position in range(len(data) - word + 1):
+            at = region.start + position
+            value = int.from_bytes(data[position : position + word], "little")
+            if not value or (is_code and program.mode_at(at) != b"d"):
+                continue
+            is_distinct = value >= LOWEST_DISTINCT_ADDRESS
+            if program.section_at(value) or program.section_at(value - 1):
+                if not at % word or is_distinct or self.starts_something(value):  # If packed.
+                    yield at, value
+            elif is_distinct and not at % word and not self.is_constant(region):
+                yield at, value
+
+    def starts_something(self, address: int) -> bool:
+        holder = self.program.objects.at(address)
+        return holder.start == address if holder else self.program.function_at(address) is not None

@@ -1,0 +1,220 @@
+"""Values within one function, as what they were computed from.
+
+A value is a set of terms, any of which it may be. Offsets are summed here, before any object is
+chosen, because compilers pass through addresses that belong to other objects: gcc reaches many
+variables from one anchor, and starts a loop one element early.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from math import gcd
+from typing import Literal, NamedTuple, TypeAlias
+
+from fitlink.stack.flow.regions import Regions
+from fitlink.stack.frames.operations import Operator, signed
+from fitlink.stack.frames.values import fold
+from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS
+
+# The sources that are not variables. SAVED is what the caller left in its own registers.
+CONSTANT, FRAME, UNKNOWN, SAVED = -1, -2, -3, -4
+# After this many results from one object, an addition is taken to be in a loop.
+MOST_RESULTS = 6
+MOST_OBJECTS = 64
+BYTE = 0xFF
+
+
+class Term(NamedTuple):
+    """`source + offset + stride * n`, if the role is "pointer".
+
+    Otherwise it is the number `offset + stride * n`, made from the source. An "index" no longer
+    leads to its source once it is added to a pointer. What is "mixed" does: it may be a piece of
+    an address, or the distance between two.
+    """
+
+    source: int
+    offset: int = 0
+    stride: int = 0
+    role: Literal["pointer", "index", "mixed"] = "pointer"
+    bias: int = 0  # The part of a constant address that came with an index, or was taken off.
+    first: int = 0  # An address that a loop has been at, if it steps a constant address.
+
+
+Terms: TypeAlias = frozenset[Term]
+
+NUMBER = Term(CONSTANT, 0, 1, "index")
+ANY_NUMBER: Terms = frozenset([NUMBER])
+ANYTHING: Terms = frozenset([Term(UNKNOWN)])
+
+
+def is_exact(term: Term, source: int = CONSTANT) -> bool:
+    return term.source == source and not term.stride
+
+
+def is_number(term: Term) -> bool:
+    return term.source == CONSTANT and term.role == "index"
+
+
+class Arithmetic:
+    """`formed` holds the small numbers that the function may use as addresses."""
+
+    def __init__(self, regions: Regions, formed: set[int], first_variable: int) -> None:
+        self.regions, self.program, self.formed = regions, regions.program, formed
+        self.bits = 8 * self.program.word
+        self.variables: dict[Hashable, int] = {number: number for number in range(first_variable)}
+        self.inputs: dict[
+            int, set[Term]
+        ] = {}  # What flows into the variables that stand for terms.
+        self.results: dict[Hashable, dict[Hashable, set[Term]]] = {}
+
+    def variable(self, name: Hashable) -> int:
+        return self.variables.setdefault(name, len(self.variables))
+
+    def constant(self, value: int, may_be_address: bool = False) -> Term:
+        value %= 1 << self.bits
+        number = signed(value, self.bits)
+        is_formed = may_be_address or (value in self.formed and self.regions.may_matter(value))
+        is_near = is_formed and self.program.section_at(value)
+        if abs(number) >= LOWEST_DISTINCT_ADDRESS or (value and is_near):
+            return Term(CONSTANT, value)
+        return Term(CONSTANT, number, 0, "index")
+
+    def mixed(self, term: Term) -> Term:
+        """Some function of a term, from which its address may yet be put together."""
+        if is_number(term) or (is_exact(term) and not self.program.section_at(term.offset)):
+            return NUMBER
+        source = term.source
+        if source in (CONSTANT, FRAME):
+            source = self.variable(("held", term))
+            self.inputs[source] = {term}
+        return Term(source, 0, 1, "mixed")
+
+    def mix(self, terms: Terms) -> Terms:
+        return frozenset(map(self.mixed, terms)) or ANY_NUMBER
+
+    def compute(self, site: Hashable, left: Terms, operator: Operator, right: Terms) -> Terms:
+        if operator == "either":
+            return left | right
+        results = set[Term]()
+        for first in left:
+            for second in right:
+                for term in self.combine(first, operator, second):
+                    results.add(self.widen(site, term, first, second))
+        return frozenset(results)
+
+    def combine(self, left: Term, operator: Operator, right: Term) -> Iterator[Term]:
+        if is_exact(left) and is_exact(right):
+            modulus = 1 << self.bits
+            yield self.constant(
+                fold(left.offset % modulus, operator, right.offset % modulus, self.bits)
+            )
+            if operator not in ("+", "-"):
+                yield from {self.mixed(left), self.mixed(right)} - {NUMBER}
+        elif operator == "+":
+            yield from self.add(left, right)
+        elif operator == "-":
+            yield from self.subtract(left, right)
+        elif operator == "*" and is_exact(left):
+            yield self.scale(right, left.offset)
+        elif operator == "*" and is_exact(right):
+            yield self.scale(left, right.offset)
+        elif operator == "<<" and is_exact(right) and 0 <= right.offset < self.bits:
+            yield self.scale(left, 1 << right.offset)
+        elif operator == "&" and any(
+            is_exact(one) and 0 <= one.offset < BYTE for one in (left, right)
+        ):
+            yield NUMBER
+        elif operator == "&" and is_exact(left, FRAME) and is_exact(right) and right.offset < 0:
+            # As the walk of the frame has it, so that the two agree on the stack pointer.
+            yield Term(FRAME, left.offset + min(0, right.offset + self.program.word))
+        else:
+            yield from (self.mixed(left), self.mixed(right))
+            if operator == "|":  # It may add an offset to an address that is outside the image.
+                bases = (one for one in (left, right) if is_exact(one) and not is_number(one))
+                yield from (one._replace(stride=1, first=one.offset) for one in bases)
+
+    def scale(self, term: Term, factor: int) -> Term:
+        factor = signed(factor, self.bits)
+        if not factor:
+            return self.constant(0)
+        offset = signed(term.offset * factor, self.bits) if term.source != FRAME else 0
+        stride = abs(factor) * (1 if term.role == "pointer" else term.stride)
+        if stride >= LOWEST_DISTINCT_ADDRESS or abs(offset) >= LOWEST_DISTINCT_ADDRESS:
+            return self.mixed(term)
+        source = self.mixed(term).source
+        return Term(source, offset, stride, "mixed" if term.role == "mixed" else "index")
+
+    def rank(self, term: Term) -> int:
+        """Of two terms that are added, the one of higher rank is the pointer."""
+        if term.role != "pointer":
+            return int(term.source != CONSTANT)
+        if term.source == CONSTANT:
+            is_distinct = term.offset >= LOWEST_DISTINCT_ADDRESS
+            return 3 if is_distinct and self.program.section_at(term.offset) else 2
+        return 3 if term.source == FRAME else 2
+
+    def add(self, left: Term, right: Term) -> Iterator[Term]:
+        for base, index in ((left, right), (right, left)):
+            if self.rank(base) >= self.rank(index):
+                yield self.displace(base, index)
+            elif base.role == "mixed":
+                yield self.mixed(base)
+
+    def displace(self, base: Term, index: Term) -> Term:
+        is_known = index.role != "pointer" or index.source == CONSTANT
+        distance = signed(index.offset, self.bits) if index.source != FRAME else 0
+        stride = gcd(base.stride, index.stride if is_known else 1)
+        bias, offset = base.bias, signed(base.offset + distance, self.bits)
+        if base.source == CONSTANT and base.role == "pointer":
+            offset %= 1 << self.bits
+            bias += distance if distance < 0 or not is_exact(index) else 0
+        return Term(base.source, offset, stride, base.role, bias, base.first)
+
+    def subtract(self, left: Term, right: Term) -> Iterator[Term]:
+        if is_exact(right):
+            yield self.displace(left, Term(CONSTANT, -right.offset, 0, "index"))
+            return
+        step = 1 if right.role == "pointer" else right.stride
+        known = 0 if right.role == "pointer" else right.offset
+        # The pointer may be just past its object, so one step back is as likely as none.
+        yield self.displace(left, Term(CONSTANT, -known, step, "index"))
+        yield self.displace(left, Term(CONSTANT, -known - step, step, "index"))
+        if right.role == "pointer":
+            yield self.mixed(left)
+
+    def widen(self, site: Hashable, result: Term, left: Term, right: Term) -> Term:
+        """Cover the results of every turn of a loop with one term."""
+        if result in (left, right):
+            return result
+        is_address = result.source == CONSTANT and result.role == "pointer"
+        groups = self.results.setdefault(site, {})
+        for earlier in (left, right):
+            is_alike = (earlier.source, earlier.role) == (result.source, result.role)
+            if is_alike and earlier in groups.get(self.group(earlier), ()):
+                return self.stepping(groups, earlier, result.stride, result.offset - earlier.offset)
+        group = self.group(result)
+        if is_address and group not in groups and len(groups) >= MOST_OBJECTS:
+            return Term(UNKNOWN)
+        others = groups.setdefault(group, set())
+        if result not in others and len(others) >= MOST_RESULTS:
+            first = min(others, key=lambda one: (abs(one.offset), one))
+            steps = (
+                step
+                for one in (*others, result)
+                for step in (one.stride, one.offset - first.offset)
+            )
+            return self.stepping(groups, first, *steps)
+        others.add(result)
+        return result
+
+    def group(self, term: Term) -> Hashable:
+        if term.source == CONSTANT and term.role == "pointer":
+            return self.regions.at(term.offset), term.first and self.regions.at(term.first)
+        return term.source, term.role
+
+    def stepping(self, groups: dict[Hashable, set[Term]], first: Term, *steps: int) -> Term:
+        is_address = first.source == CONSTANT and first.role == "pointer"
+        seen = first.first or (first.offset if is_address and not first.stride else 0)
+        term = first._replace(stride=gcd(first.stride, *steps), first=seen)
+        groups.setdefault(self.group(term), set()).add(term)
+        return term
