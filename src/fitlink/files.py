@@ -223,6 +223,24 @@ def make_folder(folder: Path) -> None:
         raise failure("write", folder, cause) from None
 
 
+def write_folder(folder: str, fill: Callable[[str], None]) -> None:
+    """Have a function fill a new folder, which gets its name only once it is complete."""
+    from os.path import abspath, dirname
+    from tempfile import TemporaryDirectory
+
+    try:
+        with TemporaryDirectory(prefix=".fitlink-", dir=dirname(abspath(folder))) as scratch:
+            posix.mkdir(draft := f"{scratch}/draft")
+            fill(draft)
+            posix.rename(draft, folder)
+    except OSError as cause:
+        raise failure("write", folder, cause) from None
+
+
+def copy_link(link: str, copy: str) -> None:
+    posix.symlink(posix.readlink(link), copy)
+
+
 def _fill(descriptor: int, contents: Contents) -> None:
     with open(descriptor, "wb") as file:
         try:

@@ -242,6 +242,35 @@ def gpu_containers():
     ]
 
 
+def gpu_pruning():
+    """A second pruning must find nothing to drop, and a refusal must leave no file."""
+    code = {"gfx942": b"one" * 60, "gfx90a": random.Random(0).randbytes(4500)}
+    ptx = b".version 8.0\n.target sm_70\n"
+    seeds = [containers.create(code, alignment=16, compress=packed) for packed in (False, True)]
+    fatbin = containers.create({"compute_80": ptx, "compute_90": ptx})
+    seeds.append(seeds[0] + fatbin)
+    write("bundle", seeds[0])
+    source = '.section .hip_fatbin,"a"\na: .incbin "bundle"\nb: .incbin "bundle"\n'
+    host = compile_("gpu.s", source + ".data\n.quad a, b\n.text\nlea b(%rip), %rax")
+    run("ar", "rcs", "gpu.a", host)
+    run("ld", "-shared", "--build-id", "-znoseparate-code", "-znorelro", host, "-o", "gpu.so")
+    seeds += [Path(name).read_bytes() for name in (host, "gpu.a", "gpu.so")]
+
+    def attempt(chance):
+        Path("pruned").unlink(missing_ok=True)
+        write("whole", mutate_bytes(chance.choice(seeds), chance))
+        try:
+            result = containers.prune("whole", ["gfx942"], "pruned")
+        except fitlink.LinkError:
+            assert not Path("pruned").exists()
+            raise
+        assert Path("pruned").stat().st_size == result.new_size <= result.size
+        again = containers.prune("pruned", ["gfx942"], dry_run=True)
+        assert not again.dropped
+
+    return attempt
+
+
 def module_blobs():
     leaf = pack.Module("leaf", b"leaf" * 40)
     root = pack.Module("_lib", imports=[pack.Module("a", b"a" * 99, imports=[leaf]), leaf])
@@ -272,6 +301,7 @@ KINDS = {
         scripts,
         response_files,
         gpu_containers,
+        gpu_pruning,
         module_blobs,
         visa_objects,
     )

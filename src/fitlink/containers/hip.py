@@ -191,15 +191,20 @@ def write_plain(entries: Sequence[tuple[str, Buffer]], alignment: int) -> list[B
     return pieces
 
 
-def write_compressed(plain: Sequence[Buffer]) -> list[Buffer]:
-    """Version 3 with zstd. Long-distance matching finds what the architectures have in common."""
+def zstd_frame(plain: bytes) -> bytes:
+    """Long-distance matching finds what the architectures have in common."""
     import zstandard
 
-    data = b"".join(plain)
     parameters = zstandard.ZstdCompressionParameters(
         compression_level=ZSTD_LEVEL, enable_ldm=True, write_content_size=True
     )
-    frame = zstandard.ZstdCompressor(compression_params=parameters).compress(data)
+    return zstandard.ZstdCompressor(compression_params=parameters).compress(plain)
+
+
+def write_compressed(plain: Sequence[Buffer]) -> list[Buffer]:
+    """Version 3 with zstd."""
+    data = b"".join(plain)
+    frame = zstd_frame(data)
     version = max(COMPRESSED_FIELDS)
     fields = COMPRESSED_FIELDS[version]
     total = COMPRESSED_HEADER.size + fields.size + len(frame)

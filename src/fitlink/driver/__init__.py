@@ -89,5 +89,7 @@ def _link(inputs: Inputs, outcome: Outcome) -> None:
     _, accepted, module, function = next(row for row in LINK_KINDS if row[0](inputs))
     accepted.check(inputs.finder.options)
     check_destinations(outcome)
+    if inputs.gpu_pruner:
+        outcome.add(inputs.gpu_pruner.finish())
     outcome.finished("load")
     getattr(__import__(f"{__name__}.{module}", fromlist=[function]), function)(inputs, outcome)

@@ -46,6 +46,7 @@ def test_only_one_module_opens_files_for_writing():
     package = ROOT / "src/fitlink"
     found = {path: writing_lines(path.read_text()) for path in package.rglob("*.py")}
     assert found.pop(package / "files.py")
+    assert found.pop(package / "containers/pruning/wheels.py")  # Its zips are files already open.
     assert {path: lines for path, lines in found.items() if lines} == {}
     for sample in (
         'open(p, "wb")',

@@ -1,12 +1,14 @@
-"""List, extract or create HIP bundles and CUDA fatbins.
+"""List, extract, create or prune HIP bundles and CUDA fatbins.
 
 FILE is a container, or an object, archive, executable or library that holds some.
 """
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from fitlink import containers
+from fitlink.files import is_stream
 
 JSON_VERSION = 1
 
@@ -41,6 +43,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     creating.add_argument("--align", metavar="N", type=int, help="of HIP payloads (default: 4096)")
     creating.add_argument("--no-host", action="store_true", help="add no empty HIP host entry")
     creating.set_defaults(action=create)
+
+    pruning = actions.add_parser("prune", help="drop the code that your GPUs would not load")
+    pruning.add_argument("file", metavar="FILE", help="may also be a folder or a wheel")
+    pruning.add_argument(
+        "--keep",
+        metavar="GPU",
+        action="append",
+        required=True,
+        help="such as sm_90 or gfx942; repeatable, or a list with commas",
+    )
+    pruning.add_argument("-o", "--output", metavar="OUT")
+    pruning.add_argument("--in-place", action="store_true", help="replace the input")
+    pruning.add_argument("--dry-run", action="store_true", help="only say what would be saved")
+    pruning.set_defaults(action=prune)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -125,3 +141,22 @@ def create(arguments: argparse.Namespace) -> None:
         alignment=arguments.align,
         host=not arguments.no_host,
     )
+
+
+def prune(arguments: argparse.Namespace) -> None:
+    size, new_size, kept, dropped, warnings = containers.prune(
+        arguments.file,
+        arguments.keep,
+        arguments.output,
+        in_place=arguments.in_place,
+        dry_run=arguments.dry_run,
+    )
+    for warning in warnings:
+        print(f"fitlink: {warning}", file=sys.stderr)
+    if arguments.output and is_stream(arguments.output):
+        return  # The table could end up in the pruned file.
+    rows = [(name, kept.get(name, 0), dropped.get(name, 0)) for name in sorted({*kept, *dropped})]
+    total = ("total", sum(kept.values()), sum(dropped.values()))
+    print_columns(("architecture", "kept", "dropped"), [*rows, total])
+    verb = "would save" if arguments.dry_run else "saved"
+    print(f"\n{verb} {size - new_size} bytes: from {size} to {new_size}")

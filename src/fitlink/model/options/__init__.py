@@ -180,6 +180,7 @@ class Options:
         self.undefined: list[bytes] = []
         self.required: list[bytes] = []
         self.unique: list[bytes] = []
+        self.kept_gpus: list[bytes] = []
         self.wrapped: list[bytes] = []
         self.version_scripts: list[bytes] = []
         self.dynamic_lists: list[bytes] = []

@@ -45,7 +45,7 @@ RELOCATABLE = Accepted(
     gc_keep_exported start_stop_gc print_gc_sections sort_section orphan_handling section_starts
     check_sections executable_stack warn_stack refuse_stack
     keywords cet_report bti_report warn_mismatch warn_enum_size warn_wchar_size
-    plugins llvm_options map why_extract cross_references traced_symbols
+    kept_gpus plugins llvm_options map why_extract cross_references traced_symbols
     """,
     {
         "an object keeps all its relocations, unapplied": """

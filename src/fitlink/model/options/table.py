@@ -212,6 +212,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("reproduce", "FILE", ("reproduce", bytes), "Write a tar file with which the link can be repeated anywhere"),
         ("chroot", "DIR", ("chroot", bytes), "Look for all inputs under DIR, as that does"),
         ("chroot-folder", "DIR", ("chroot_folder", bytes), "The folder in it that relative paths start from"),
+        ("keep-gpu", "GPU", ("kept_gpus", list), "Drop the CUDA and HIP code that this GPU would not load; repeatable"),
         ("kernel", "NAME", ("kernels", list), "Link this vISA kernel, and not all of them"),
     ],
     "Output": [

@@ -120,6 +120,10 @@ class Loader:
 
     def load(self) -> None:
         options = self.options
+        if options.kept_gpus:
+            from fitlink.passes.inputs.gpu_code import GpuPruner
+
+            self.inputs.gpu_pruner = GpuPruner(self.graph, options.kept_gpus)
         self.hooks.begin(self)
         self._choose_emulation()
         for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
@@ -375,6 +379,8 @@ class Loader:
         if kind is None or kind != self.object_kind:
             self._check_object(file, source)
             self.object_kind = kind
+        if self.inputs.gpu_pruner:
+            source = self.inputs.gpu_pruner.prune(file, source)
         self.resolver.add_object(file, source)
         self.inputs.objects.append(file)
         self.inputs.size += len(source)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Script, Version
+    from fitlink.passes.inputs.gpu_code import GpuPruner
     from fitlink.passes.inputs.mapped_files import Source
     from fitlink.passes.inputs.resolve import Resolver
     from fitlink.passes.inputs.search_paths import Finder
@@ -40,6 +41,7 @@ class Inputs:
         self.visa: list[tuple[bytes, Source]] = []
         self.retained_symbols: frozenset[bytes] | None = None  # Of --retain-symbols-file.
         self.reload: Callable[[Outcome], Inputs]  # Loads the same again, for another link.
+        self.gpu_pruner: GpuPruner | None = None  # For --keep-gpu.
         self.awaits_bytecode = False  # A plugin was named, and has not been offered the objects.
 
     @property

@@ -1,0 +1,107 @@
+"""An output described as pieces, so that what is kept of the input never has to be in memory."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from fitlink.containers.pruning.tally import refusal
+
+CHUNK = 4 << 20
+
+
+class Zeros:
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Piece = range | bytes | Zeros  # A range is of offsets in the input.
+
+
+class Edit(NamedTuple):
+    """The `size` bytes at `offset` give way to `pieces`."""
+
+    offset: int
+    size: int
+    pieces: list[Piece]
+
+
+def overwrite(offset: int, data: bytes) -> Edit:
+    return Edit(offset, len(data), [data])
+
+
+def length(pieces: Iterable[Piece]) -> int:
+    return sum(map(len, pieces))
+
+
+def splice(whole: range, edits: Iterable[Edit], name: str) -> list[Piece]:
+    pieces: list[Piece] = []
+    position = whole.start
+    for edit in sorted(edits, key=lambda edit: edit[:2]):
+        if edit.offset < position or edit.offset + edit.size > whole.stop:
+            raise refusal(name, f"two parts of the file overlap at byte {edit.offset}")
+        pieces += [range(position, edit.offset), *edit.pieces]
+        position = edit.offset + edit.size
+    return [*pieces, range(position, whole.stop)]
+
+
+def shifted(pieces: Iterable[Piece], by: int) -> list[Piece]:
+    """The same pieces, for an input that lies `by` bytes into another."""
+    return [
+        range(piece.start + by, piece.stop + by) if isinstance(piece, range) else piece
+        for piece in pieces
+    ]
+
+
+class MappedFile(mmap.mmap):
+    """A read-only mapping of a file, whose pages can be given back at any time."""
+
+    passed = 0  # Bytes dealt with since they last were.
+
+
+def map_file(file: BinaryIO) -> memoryview:
+    is_empty = not file.seek(0, os.SEEK_END)
+    return memoryview(b"" if is_empty else MappedFile(file.fileno(), 0, prot=mmap.PROT_READ))
+
+
+def release(data: memoryview, passed: int) -> None:
+    """Say that so many more bytes have been dealt with. Every few megabytes, unmap them."""
+    if isinstance(mapping := data.obj, MappedFile):
+        mapping.passed += passed
+        if mapping.passed >= CHUNK:
+            mapping.passed = 0
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def chunks(data: memoryview, pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
+    for piece in pieces:
+        for start in range(0, len(piece), CHUNK):
+            if isinstance(piece, Zeros):
+                yield bytes(min(CHUNK, len(piece) - start))
+            elif isinstance(part := piece[start : start + CHUNK], range):
+                yield data[part.start : part.stop]
+                release(data, len(part))
+            else:
+                yield part
+
+
+def send(source: BinaryIO, pieces: Iterable[Piece], output: BinaryIO) -> None:
+    """Write pieces, leaving the kernel to copy the long ranges."""
+    for piece in pieces:
+        if not isinstance(piece, range):
+            output.writelines(chunks(memoryview(b""), [piece]))
+            continue
+        while piece:
+            if len(piece) < mmap.PAGESIZE:
+                count = output.write(os.pread(source.fileno(), len(piece), piece.start))
+            else:
+                output.flush()
+                count = os.sendfile(output.fileno(), source.fileno(), piece.start, len(piece))
+            if not count:
+                raise OSError("the input was cut short while it was read")
+            piece = piece[count:]

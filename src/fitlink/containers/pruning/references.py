@@ -1,0 +1,238 @@
+"""Finding what refers into a section of containers.
+
+An object says it all in symbols and relocations. A linked file has lost the relocations of its
+code, and one that is not position-independent those of its data too, so there the instructions and
+words that can hold an address are searched. What is only a guess pins a container where it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import NamedTuple
+
+from fitlink.containers.entry import printable
+from fitlink.containers.pruning.pieces import CHUNK, release
+from fitlink.containers.pruning.scanning import find_fields, find_operands, find_page_pairs
+from fitlink.containers.pruning.tally import refusal
+from fitlink.elf import constants as elf
+from fitlink.elf.image import Image, SectionHeader
+
+EM_X86_64, EM_AARCH64 = 62, 183
+WORD, DISPLACEMENT = Struct("<q"), Struct("<i")
+ADDRESSES = 1 << 64
+ROW_SIZE = 24  # Of a symbol, of a relocation and of a wrapper record.
+SECTION_AT, VALUE_AT, SIZE_AT = 6, 8, 16  # In a symbol.
+SYMBOL_AT, ADDEND_AT = 12, 16  # In a relocation.
+WRAPPER_SECTIONS = (b".nvFatBinSegment", b".hipFatBinSegment")
+ANDROID_RELOCATIONS = (0x60000001, 0x60000002, 0x6FFFFF00)
+OVERLAP = 256  # More than any sequence of instructions that is searched for.
+
+# The mask, value and length of x86-64 opcodes that are followed by an address.
+LEA = (0xC7FFFB, 0x058D48, 3)
+MOVABS = (0xF8FE, 0xB848, 2)
+IMMEDIATES = [(0xF8, 0xB8, 1), (0xF8FF, 0xC0C7, 2), (0xFF, 0x68, 1)]
+
+
+class Machine(NamedTuple):
+    page_size: int  # The largest that Linux uses.
+    relative: int  # The dynamic relocation that adds the load address.
+    from_end: tuple[int, ...] = ()  # In code, these count from the end of their four bytes.
+
+
+MACHINES = {
+    EM_X86_64: Machine(4 << 10, relative=8, from_end=(2, 4, 9, 41, 42)),
+    EM_AARCH64: Machine(64 << 10, relative=1027),
+}
+
+
+class Reference(NamedTuple):
+    """A field at file offset `at` that holds `target - base`, plus something that stays.
+
+    Both are offsets in the section of containers. A base of None lies outside it.
+    """
+
+    user: str
+    at: int
+    target: int
+    base: int | None = None
+    layout: Struct = WORD
+
+
+class References:
+    """All the references into one section."""
+
+    def __init__(self, image: Image, index: int) -> None:
+        self.image, self.index, self.section = image, index, image.sections[index]
+        self.machine = MACHINES[image.machine]
+        self.is_linked = image.type != elf.ET_REL
+        self.address = self.section.address if self.is_linked else 0
+        self.fields: dict[int, Reference] = {}
+        self.reached: set[int] = set()  # Offsets that the running program gets from those fields.
+        self.guessed: set[int] = set()
+        self.symbols: dict[int, dict[int, int]] = {}  # Their offsets, by table and row.
+        for number, table in enumerate(image.sections):
+            if table.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
+                self.symbols[number] = dict(self.add_symbols(table))
+        for section in image.sections:
+            self.add_relocations(section)
+            if self.is_linked and section.flags & elf.SHF_ALLOC:
+                self.add_unrelocated(section)
+
+    def refuse(self, reason: str) -> Exception:
+        return refusal(f"{self.image.name}:({printable(self.section.name)})", reason)
+
+    def find(self, table: SectionHeader, step: int, *field: int) -> Iterator[int]:
+        """The file offsets of a table's rows with a field in a range: see `find_fields`."""
+        rows, most = self.image.contents(table), CHUNK // step * step
+        for start in range(0, len(rows), most):
+            for at in find_fields(rows[start : start + most], step, *field):
+                yield table.offset + start + at
+            release(rows, min(most, len(rows) - start))
+
+    def find_addresses(self, table: SectionHeader, step: int, field: int) -> Iterator[int]:
+        return self.find(table, step, field, WORD.size, self.address, self.section.size + 1)
+
+    def read(self, layout: Struct, at: int) -> tuple[int, ...]:
+        return layout.unpack(self.image.read(at, layout.size, "a table"))
+
+    def add_symbols(self, table: SectionHeader) -> Iterator[tuple[int, int]]:
+        for row in self.symbol_rows(table):
+            at = table.offset + row * ROW_SIZE
+            *_, value, size = self.read(self.image.layouts.symbol, at)
+            offset = value - self.address
+            user = f"symbol {row} of {printable(table.name)}"
+            self.fields[at + VALUE_AT] = Reference(user, at + VALUE_AT, offset)
+            self.fields[at + SIZE_AT] = Reference(user, at + SIZE_AT, offset + size, offset)
+            if table.type == elf.SHT_DYNSYM:
+                self.reached.add(offset)
+            yield row, offset
+
+    def symbol_rows(self, table: SectionHeader) -> Iterator[int]:
+        if self.index < elf.SHN_LORESERVE:
+            for at in self.find(table, ROW_SIZE, SECTION_AT, 2, self.index, 1):
+                yield (at - table.offset) // ROW_SIZE
+        for other in self.image.sections:
+            if other.type == elf.SHT_SYMTAB_SHNDX and self.image.linked_section(other) is table:
+                for at in self.find(other, 4, 0, 4, self.index, 1):
+                    yield (at - other.offset) // 4
+
+    def add_relocations(self, table: SectionHeader) -> None:
+        if table.type in (elf.SHT_REL, elf.SHT_CREL, *ANDROID_RELOCATIONS) and table.size:
+            raise self.refuse(f"the relocations in {printable(table.name)} are not RELA or RELR")
+        if table.type == elf.SHT_RELR:
+            for place in self.packed_places(table):
+                self.add_pointer(self.file_offset(place), f"the pointer at {place:#x}")
+        if table.type != elf.SHT_RELA:
+            return
+        is_dynamic = self.is_linked and table.flags & elf.SHF_ALLOC
+        if table.info == self.index or (
+            is_dynamic and any(self.find(table, ROW_SIZE, 0, 8, self.address, self.section.size))
+        ):
+            raise self.refuse(f"{printable(table.name)} relocates the containers themselves")
+        self.add_symbolic(table)
+        for at in self.find_addresses(table, ROW_SIZE, ADDEND_AT) if is_dynamic else ():
+            place, info, addend = self.read(self.image.layouts.rela, at)
+            if info == self.machine.relative:
+                user = f"the pointer at {place:#x}"
+                self.add_pointer(at + ADDEND_AT, user)
+                if self.read(WORD, stored := self.file_offset(place)) == (addend,):
+                    self.add_pointer(stored, user)
+
+    def add_symbolic(self, table: SectionHeader) -> None:
+        symbols = self.symbols.get(table.link)
+        if not symbols:
+            return
+        sections = self.image.sections
+        in_code = table.info < len(sections) and sections[table.info].flags & elf.SHF_EXECINSTR
+        first = min(symbols)
+        for at in self.find(table, ROW_SIZE, SYMBOL_AT, 4, first, max(symbols) - first + 1):
+            place, info, addend = self.read(self.image.layouts.rela, at)
+            symbol, kind = divmod(info, 1 << 32)
+            if symbol in symbols:
+                bias = DISPLACEMENT.size if in_code and kind in self.machine.from_end else 0
+                user = f"the relocation for {place:#x} in {printable(table.name)}"
+                target = symbols[symbol] + addend + bias
+                self.fields[at + ADDEND_AT] = Reference(
+                    user, at + ADDEND_AT, target, symbols[symbol]
+                )
+                self.reached.add(target)
+
+    def packed_places(self, table: SectionHeader) -> Iterator[int]:
+        """The addresses in a RELR table whose words point into the section."""
+        candidates = {
+            section.address + at - section.offset
+            for section in self.image.sections
+            if section.flags & elf.SHF_WRITE and section is not self.section
+            for at in self.find_addresses(section, WORD.size, 0)
+        }
+        words = self.image.contents(table)
+        address = 0
+        for (word,) in self.image.layouts.word.iter_unpack(words[: len(words) // 8 * 8]):
+            address, bits, count = (address, word >> 1, 63) if word & 1 else (word, 1, 1)
+            if not word & 1 and 0 <= address - self.address < self.section.size:
+                raise self.refuse(f"{printable(table.name)} relocates the containers themselves")
+            covered = range(address, address + count * WORD.size, WORD.size)
+            for place in candidates.intersection(covered):
+                if bits >> (place - address) // WORD.size & 1:
+                    yield place
+            address = covered.stop
+
+    def file_offset(self, address: int) -> int:
+        for segment in self.image.segments:
+            if segment.type == elf.PT_LOAD and 0 <= address - segment.address < segment.file_size:
+                return segment.offset + address - segment.address
+        raise self.refuse(f"the pointer at {address:#x} is not in the file")
+
+    def add_pointer(self, at: int, user: str) -> None:
+        self.add_address(Reference(user, at, self.read(WORD, at)[0] - self.address))
+
+    def add_address(self, reference: Reference) -> None:
+        """A bare address at the section's end may as well mean the start of the next."""
+        end = self.address + self.section.size
+        if reference.target == self.section.size and any(
+            other.address == end and other.size and other.flags & elf.SHF_ALLOC
+            for other in self.image.sections
+        ):
+            if any(self.section.size in each.values() for each in self.symbols.values()):
+                raise self.refuse(f"{reference.user} may mean its end, or the next one's start")
+            return
+        self.fields[reference.at] = reference
+        self.reached.add(reference.target)
+
+    def add_unrelocated(self, section: SectionHeader) -> None:
+        if section.type != elf.SHT_PROGBITS or section is self.section:
+            return
+        if section.flags & elf.SHF_EXECINSTR:
+            code = self.image.contents(section)
+            for start in range(0, len(code), CHUNK):
+                chunk = code[start : start + CHUNK + OVERLAP]
+                self.add_code(chunk, section.address + start, section.offset + start)
+                release(code, len(chunk))
+        elif self.image.type == elf.ET_EXEC:
+            for at in self.find_addresses(section, WORD.size, 0):
+                if section.name in WRAPPER_SECTIONS and (at - section.offset) % ROW_SIZE:
+                    self.add_pointer(at, f"a wrapper in {printable(section.name)}")
+                else:
+                    self.guessed.add(self.read(WORD, at)[0] - self.address)
+
+    def add_code(self, code: memoryview, address: int, offset: int) -> None:
+        span = self.section.size + 1
+        if self.image.machine == EM_AARCH64:
+            pairs = find_page_pairs(code, address % ADDRESSES, self.address, span)
+            self.guessed.update(target - self.address for _, target in pairs)
+            return
+        low = self.address - address - DISPLACEMENT.size
+        for at in find_operands(code, *LEA, low % ADDRESSES, span, 1):
+            target = DISPLACEMENT.unpack_from(code, at)[0] + at - low
+            if 0 <= target < span:
+                user = f"the instruction at {address + at - LEA[2]:#x}"
+                self.add_address(Reference(user, offset + at, target, None, DISPLACEMENT))
+        # The larger code models count from the GOT.
+        got = self.image.section(b".got.plt") or self.image.section(b".got")
+        searches = [(MOVABS, self.address - got.address)] if got else []
+        if self.image.type == elf.ET_EXEC:
+            searches += [(opcode, self.address) for opcode in IMMEDIATES]
+        for opcode, low in searches:
+            for at in find_operands(code, *opcode, low % ADDRESSES, span, 0):
+                self.guessed.add((DISPLACEMENT.unpack_from(code, at)[0] - low) % (1 << 32))

@@ -1,0 +1,103 @@
+"""Searches of tables and machine code for the few numbers that fall in a range."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
+from cython.cimports.fitlink.native.bytes import read16, read32, read64
+from cython.cimports.fitlink.native.types import Bytes, u32, u64
+
+EACH_BYTE = cython.declare(u64, 0x0101010101010101)
+ADRP_MASK = cython.declare(u32, 0x9F000000)
+ADRP = cython.declare(u32, 0x90000000)
+ADD_MASK = cython.declare(u32, 0xFFC00000)
+ADD = cython.declare(u32, 0x91000000)
+FARTHEST_ADD = cython.declare(u64, 128)  # In bytes from its ADRP.
+
+
+def find_fields(
+    data: memoryview, step: u64, field: u64, width: u64, low: u64, span: u64
+) -> list[int]:
+    """The offsets of the rows with a field of 2, 4 or 8 bytes whose value is in a range."""
+    start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(data).buf)
+    size: u64 = len(data)
+    at: u64 = 0
+    value: u64
+    found = []
+    while at + field + width <= size:
+        if width == 8:
+            value = read64(start + at + field)
+        else:
+            value = read32(start + at + field) if width == 4 else read16(start + at + field)
+        if value - low < span:
+            found.append(at)
+        at += step
+    return found
+
+
+def find_operands(
+    code: memoryview, mask: u32, opcode: u32, length: u64, low: u64, span: u64, relative: u64
+) -> list[int]:
+    """The offsets of the 32-bit operands in a range that follow an opcode of one to three bytes.
+
+    If `relative` is 1, an operand counts from its own offset. The range wraps at 32 bits.
+    """
+    start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(code).buf)
+    size: u64 = len(code)
+    at: u64 = 0
+    distance: u32
+    unlike: u64
+    # Each byte of the mask and of the opcode, eight times over, to test eight places at once.
+    mask0: u64 = (mask & 0xFF) * EACH_BYTE
+    mask1: u64 = (mask >> 8 & 0xFF) * EACH_BYTE
+    mask2: u64 = (mask >> 16 & 0xFF) * EACH_BYTE
+    byte0: u64 = (opcode & 0xFF) * EACH_BYTE
+    byte1: u64 = (opcode >> 8 & 0xFF) * EACH_BYTE
+    byte2: u64 = (opcode >> 16 & 0xFF) * EACH_BYTE
+    stop: u64
+    found = []
+    while at + length + 4 <= size:
+        while at + 16 <= size:
+            unlike = (read64(start + at) & mask0) ^ byte0
+            unlike |= (read64(start + at + 1) & mask1) ^ byte1
+            unlike |= (read64(start + at + 2) & mask2) ^ byte2
+            if (unlike - EACH_BYTE) & ~unlike & EACH_BYTE << 7:  # One of its bytes is zero.
+                break
+            at += 8
+        stop = min(at + 8, size - length - 3)
+        while at < stop:
+            if read32(start + at) & mask == opcode:
+                distance = read32(start + at + length) + relative * (at + length) - low
+                if distance < span:
+                    found.append(at + length)
+            at += 1
+    return found
+
+
+def find_page_pairs(code: memoryview, address: u64, low: u64, span: u64) -> list[tuple[int, int]]:
+    """The offset and result of each AArch64 ADRP that an ADD makes into an address in a range."""
+    start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(code).buf)
+    size: u64 = len(code)
+    at: u64 = 0
+    later: u64
+    pages: u64
+    target: u64
+    word: u32
+    other: u32
+    found = []
+    while at + 4 <= size:
+        word = read32(start + at)
+        if word & ADRP_MASK == ADRP:
+            pages = (word >> 3 & 0x1FFFFC) | (word >> 29 & 3)
+            pages -= (pages & 0x100000) << 1
+            later = at + 4
+            while later + 4 <= size and later <= at + FARTHEST_ADD:
+                other = read32(start + later)
+                if other & ADD_MASK == ADD and other >> 5 & 31 == word & 31:
+                    target = ((((address + at) >> 12) + pages) << 12) + (other >> 10 & 0xFFF)
+                    if target - low < span:
+                        found.append((at, target))
+                    break
+                later += 4
+        at += 4
+    return found
