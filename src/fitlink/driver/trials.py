@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fitlink.elf.image import Image
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.plan import Plan
+    from fitlink.stack.reuse import TrialReader
 
 STACK_NEEDED = b"__stack_needed"
 TASK_NEEDS = STACK_NEEDED + b"_"  # Then the name of the task's function.
@@ -51,6 +52,7 @@ class Sizing:
         self.plan = plan
         self.measures_stack = measures_stack
         self.stack_needed = 0
+        self._reader: TrialReader | None = None
         self.task_stacks: dict[bytes, int] = {}  # By symbol.
         self.remarks: list[str] = []  # What the measurement assumes.
 
@@ -70,17 +72,24 @@ class Sizing:
         from fitlink.stack.analysis import stack_needed
 
         before = self.stack_needed
-        needed, report = stack_needed(trial, self.plan)
+        needed, report = stack_needed(trial, self.plan, self.reader())
         self.stack_needed = max(needed, before)
         self.remarks = ["\n  ".join([f"the stack needs {needed} bytes", *report.caveats()])]
         return tasks_grew or self.stack_needed > before
+
+    def reader(self) -> TrialReader:
+        """What one trial's measurement leaves for the next."""
+        from fitlink.stack.reuse import TrialReader
+
+        self._reader = self._reader or TrialReader()
+        return self._reader
 
     def revise_tasks(self, trial: Image) -> bool:
         from fitlink.stack.analysis import task_stacks_needed
 
         before = self.task_stacks
         names = [show(symbol.removeprefix(TASK_NEEDS)) for symbol in before]
-        sizes = zip(before, task_stacks_needed(trial, names, self.plan), strict=True)
+        sizes = zip(before, task_stacks_needed(trial, names, self.plan, self.reader()), strict=True)
         self.task_stacks = {symbol: max(size, before[symbol]) for symbol, size in sizes}
         return self.task_stacks != before
 

@@ -145,7 +145,7 @@ class PlannedSizing(Sizing):
 
         try:
             self.require_entry(trial)
-            stack_needed(trial, self.plan)
+            stack_needed(trial, self.plan, self.reader())
         except LinkError as failure:
             (cause,) = failure.diagnostics
             if cause.code not in ("stack-unbounded", "no-entry", "no-relocations"):

@@ -12,6 +12,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
+from fitlink.stack.collector import without_collection
 from fitlink.stack.depth import ChainSearch, reach, steps_between
 from fitlink.stack.entries import (
     exception_frame,
@@ -38,6 +39,7 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
+from fitlink.stack.reuse import TrialReader
 from fitlink.stack.tasks import roots as task_roots
 from fitlink.stack.tasks.creation import find_tasks
 from fitlink.stack.tasks.kernel import find_kernel
@@ -51,6 +53,7 @@ FRAME = "BYTES  # the most that it uses, callees apart"
 WHOLE = "BYTES  # the most that it uses, callees included"
 
 
+@without_collection()
 def measure_stack(
     image: Image, *, entries: Iterable[str] = (), plan: Plan | None = None
 ) -> StackReport:
@@ -63,19 +66,25 @@ class Reservation(NamedTuple):
     report: StackReport
 
 
-def stack_needed(image: Image, plan: Plan | None = None) -> Reservation:
+@without_collection()
+def stack_needed(image: Image, plan: Plan | None, reader: TrialReader) -> Reservation:
     """The bytes to reserve: the bound and the plan's margin, rounded up to the ABI's alignment.
 
     Raises `LinkError` if there is no bound, or if it is over the plan's `size` or `max`.
     """
-    report = measure_stack(image, plan=plan)
+    program, functions = reader.read(image)
+    report = Analysis(program, plan or Plan(), [], functions).report()
     needed = check_limits(report, plan)
     return Reservation(needed + -needed % cpu_of(image).stack_alignment, report)
 
 
-def task_stacks_needed(image: Image, names: list[str], plan: Plan | None) -> list[int]:
+@without_collection()
+def task_stacks_needed(
+    image: Image, names: list[str], plan: Plan | None, reader: TrialReader
+) -> list[int]:
     """The same for each of some tasks. Of several functions of one name, the largest counts."""
-    analysis = Analysis(Executable(image), plan or Plan(), names)
+    program, functions = reader.read(image)
+    analysis = Analysis(program, plan or Plan(), names, functions)
     report, margin = analysis.report(), ((plan and plan.stack) or Stack()).margin
     sizes = []
     for name in names:
@@ -126,7 +135,7 @@ def too_small(
     )
 
 
-def read_functions(facts: Facts) -> SummarySource:
+def read_functions(facts: Facts, functions: Functions | None) -> SummarySource:
     image, cpu = facts.program.image, facts.program.cpu
     if cpu.frames_are_recorded:
         return RecordedFunctions(facts)
@@ -134,11 +143,13 @@ def read_functions(facts: Facts) -> SummarySource:
         message = f"cannot measure the stack of code for ELF machine {image.machine}"
         notes = ["fitlink knows Thumb, RISC-V, AArch64, x86-64 and the AI Engine"]
         raise error("no-decoder", message, place=image.name, notes=notes)
-    return CrossChecked(Functions(facts.program))
+    return CrossChecked(functions or Functions(facts.program))
 
 
 class Analysis:
-    def __init__(self, program: Executable, plan: Plan, names: list[str]) -> None:
+    def __init__(
+        self, program: Executable, plan: Plan, names: list[str], functions: Functions | None = None
+    ) -> None:
         self.program, image = program, program.image
         if image.type not in (elf.ET_EXEC, elf.ET_DYN):
             raise error("not-linked", "not a linked program", place=image.name)
@@ -147,7 +158,7 @@ class Analysis:
         facts.add(plan)
         self.kernel = kernel = find_kernel(image)
         task_roots.add_kernel_facts(kernel, facts)
-        self.source = read_functions(facts)
+        self.source = read_functions(facts, functions)
 
         self.is_secure = runs_non_secure_code(program)
         self.starts = find_starts(program)

@@ -29,7 +29,7 @@ class Functions:
             elif wanted is not None:
                 # Until it is done, a function that is called again is taken to keep the convention.
                 self.summaries[wanted] = Summary(preserved=self.listing.machine.preserved)
-                walks.append((wanted, FunctionWalk(self.listing, wanted).run()))
+                walks.append((wanted, self.walk(wanted)))
                 answer = None
             if not walks:
                 break
@@ -40,6 +40,9 @@ class Functions:
                 self.summaries[wanted] = done.value
                 self.find_called_arguments(done.value)
         return self.summaries[start]
+
+    def walk(self, start: int) -> Generator[int, Summary, Summary]:
+        return FunctionWalk(self.listing, start).run()
 
     def find_called_arguments(self, summary: Summary) -> None:
         names = self.arguments
