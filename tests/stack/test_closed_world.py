@@ -46,7 +46,7 @@ def reserved_for(file, *args, **facts):
     return linked.sections[".stack"].size
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(10), 33, 117])
 def test_random_firmware(seed):
     outcome = try_firmware(seed)
     assert outcome.used <= outcome.reserved
@@ -164,10 +164,29 @@ def test_callback_that_a_fact_leaves_out_counts_on_each_level():
     assert needed(UART + source, "[15] = tick", calls={"run": ["old"]}) >= 2000
 
 
+TWO_HOOKS = """Function volatile hook, other; void old(void) {} KEEP void gone(void) { zero = 1; }
+    KEEP void run(void) { USE(500); hook(); zero = 0; }
+    void reset(void) { other = uart; other(); hook = old; hook = uart; run(); gone(); }"""
+
+
+def test_callback_that_a_fact_leaves_out_and_another_call_explains():
+    assert needed(UART + TWO_HOOKS, calls={"run": ["old"]}) >= 1500
+    assert needed(UART + TWO_HOOKS, calls={"run": ["old"]}, recursion={"run > uart": 0}) < 1100
+
+
+def test_list_of_callees_that_the_code_contradicts():
+    with pytest.raises(fitlink.LinkError, match="no code takes the address of gone"):
+        needed(UART + TWO_HOOKS, calls={"run": ["gone"]})
+
+
 ON_NEWLIB = {
     "hook of a stream": """static int put(struct _reent *r, void *c, const char *p, int n)
         { USE(3000); return n; }
         void reset(void) { stdout->_write = put; printf("%d", zero); }""",
+    "hook that is a callback": """static int put(struct _reent *r, void *c, const char *p, int n)
+        { USE(3000); return n; }
+        Function volatile hook; KEEP void say(void) { USE(3000); printf("%d", zero); zero = 0; }
+        void reset(void) { hook = (Function)put; hook(); stdout->_write = put; say(); }""",
     "function with a name of the library's": """void alarm(void) { USE(3000); }
         Function volatile hook; static KEEP void raise(void) { hook(); zero = 0; }
         void reset(void) { char text[9]; snprintf(text, 9, "%d", zero); hook = alarm; raise(); }""",
@@ -184,8 +203,9 @@ def on_newlib(source, **options):
 
 @pytest.mark.parametrize("case", ON_NEWLIB)
 def test_library_facts_hide_no_callback(case):
-    assert int(on_newlib(ON_NEWLIB[case]).stderr.partition("the stack needs ")[2].split()[0]) > 3000
-    assert fitlink.measure_stack("out").total > 3000
+    said, least = on_newlib(ON_NEWLIB[case]).stderr, 3000 * ON_NEWLIB[case].count("USE(3000)")
+    assert int(said.partition("the stack needs ")[2].split()[0]) > least
+    assert fitlink.measure_stack("out").total > least
 
 
 def test_limit_on_qsort_is_not_for_the_programs_own():

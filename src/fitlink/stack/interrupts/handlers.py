@@ -15,6 +15,7 @@ from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
+from fitlink.stack.interrupts.omissions import Omissions
 from fitlink.stack.program import MOST_VECTORS, Extent
 
 __all__ = ["Handler", "HandlerSearch"]
@@ -24,6 +25,7 @@ LARGEST_FLASH = 1 << 24
 CORE_VECTORS = 16
 UNEXPLAINED = "its address is taken, and no call is known to reach it"
 INSTALLED = "its address is taken, and the program can change its vectors"
+OMITTED = "a library may call it, and it calls that library"
 HIDDEN = "its address is taken, so it may be what a fact leaves out"
 
 
@@ -35,6 +37,7 @@ class HandlerSearch:
         self.handlers = {start: Handler() for start in known}
         self.summaries = {start: graph.source[start] for start in sorted(self.pointers.live)}
         self.tables = {table for one in self.summaries.values() for table in one.vector_tables}
+        self.tables.update(self.copies_at_start_of_ram())
         self.stores = {store for one in self.summaries.values() for store in one.stored_functions}
         self.groups_read: set[Hashable] = set()
         self.guessed: set[int | None] = set()
@@ -54,15 +57,10 @@ class HandlerSearch:
                 self.add(start)
         # A part of a program is called from outside, and records do not show what code forms.
         if program.has_start and not program.cpu.frames_are_recorded:
+            omissions = Omissions(self.graph)
+            omissions.add()
             self.add_unexplained()
-            suspects = [
-                handler
-                for start, handler in self.handlers.items()
-                if handler.reason and start not in self.graph.traced
-            ]
-            hiding_levels = len(self.levels_with_facts()) if suspects else 0
-            for handler in suspects:
-                handler.hiding_levels = hiding_levels
+            self.add_omitted(omissions)
         return self.handlers
 
     def add(self, start: int) -> Handler:
@@ -83,6 +81,18 @@ class HandlerSearch:
             for array in following_arrays(program, table):
                 if not self.is_called_table(array):
                     yield from ((base, place) for place in range(array.start, array.end, 4))
+
+    def copies_at_start_of_ram(self) -> Iterator[int]:
+        """A variable there that is just as long as the vectors is taken for a remapped copy."""
+        program, table = self.program, self.program.vectors
+        ends = [table.stop, *(array.end for array in following_arrays(program, table))]
+        sizes = {
+            end - table.start for end in ends if table and end - table.start > 4 * CORE_VECTORS
+        }
+        for start, end, _ in program.objects.all:
+            is_first = not start % MEMORY_ALIGNMENT and start != table.start
+            if is_first and end - start in sizes and not program.is_constant(start):
+                yield start
 
     def is_called_table(self, table: Extent) -> bool:
         """Whether it is the program's own, and only happens to lie after the vectors."""
@@ -177,6 +187,22 @@ class HandlerSearch:
                 self.suspect(start, UNEXPLAINED, 0)
             else:
                 self.suspect(start, UNEXPLAINED, count)
+
+    def add_omitted(self, omissions: Omissions) -> None:
+        """Count what a fact may leave out on each level that uses such a fact."""
+        omitted: set[int] = set()
+        omissions.add()
+        while fresh := omissions.reentering - omitted - self.entries:
+            omitted |= fresh
+            for start in sorted(fresh - self.handlers.keys()):
+                self.suspect(start, OMITTED, 0)
+            omissions.add()
+        doubted = {start for start, one in self.handlers.items() if one.reason} - self.graph.traced
+        count = max(len(self.levels_with_facts()), 1) if omitted or doubted else 0
+        for start in omitted | doubted:
+            handler = self.handlers[start]
+            # One that nothing explains has a level already, for whatever does run it.
+            handler.callback_levels = count - (start not in omitted and not handler.is_callback)
 
     def levels_with_facts(self) -> set[Hashable]:
         """A callback that a list of callees leaves out may run on each level that uses the list."""

@@ -19,12 +19,12 @@ class Handler:
     reason: str = ""  # Why it counts, if it is not known to be a handler.
     # It is no interrupt's handler, and can at most be the target of a call that was missed.
     is_callback: bool = False
-    hiding_levels: int = 0  # How many levels have a fact that may leave it out.
+    callback_levels: int = 0  # On how many levels a call may reach it that a fact leaves out.
 
 
 def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> set[Hashable]:
     """A level is a priority in the plan, or a vector that has none."""
-    beneath_facts: set[Hashable] = {(CALLBACKS, n) for n in range(1, handler.hiding_levels)}
+    beneath_facts: set[Hashable] = {(CALLBACKS, n) for n in range(handler.callback_levels)}
     if handler.is_callback:
         return {(CALLBACKS, 0), *beneath_facts}
     # Folding, by the compiler or the linker, leaves several handlers' names at one address.
