@@ -239,9 +239,20 @@ def test_a_container_that_nothing_is_seen_to_use_keeps_its_address():
     assert containers.read("pruned")[1].origin.offset == len(three_gpus("a"))
 
 
-@pytest.mark.parametrize("extra", [".data\n.quad fat_b + 80", ".text\nlea fat_b + 80(%rip), %rax"])
-def test_a_reference_to_the_inside_of_a_container_is_refused(extra):
-    program(extra=extra)
+@pytest.mark.parametrize(
+    ("extra", "flags", "compiler"),
+    [
+        (".data\n.quad fat_b + 80", "-pie", "gcc"),
+        (".text\nlea fat_b + 80(%rip), %rax", "-pie", "gcc"),
+        (
+            ".text\nadrp x0, fat_b+80\nadd x0, x0, :lo12:fat_b+80",
+            "-pie",
+            "aarch64-linux-gnu-gcc-12",
+        ),
+    ],
+)
+def test_a_reference_to_the_inside_of_a_container_is_refused(extra, flags, compiler):
+    program(flags, extra=extra, compiler=compiler)
     for file in ("whole", "host.o"):
         assert "refers to byte 80 of this container" in refusal(file, ["sm_90"], "out")
 

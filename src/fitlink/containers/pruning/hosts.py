@@ -85,9 +85,14 @@ def pinned_offsets(section: PrunedSection, references: References, tally: Tally)
         return set()
     pinned = {
         start
-        for start in section.starts[1:]
+        for start in section.starts
         if start in references.guessed or start not in references.reached
     }
+    for offset, address in references.fixed.items():
+        if container := section.container_at(offset):
+            section.follow(offset, f"the instruction at {address:#x}")  # Only to have it checked.
+            pinned.add(container.offset)
+    pinned.discard(section.starts[0])
     if pinned:
         message = (
             f"{len(pinned)} of the section's containers must keep their addresses, since not all"

@@ -69,7 +69,8 @@ class References:
         self.address = self.section.address if self.is_linked else 0
         self.fields: dict[int, Reference] = {}
         self.reached: set[int] = set()  # Offsets that the running program gets from those fields.
-        self.guessed: set[int] = set()
+        self.fixed: dict[int, int] = {}  # Those that it gets from code that is not rewritten.
+        self.guessed: set[int] = set()  # Those that may be only numbers.
         self.symbols: dict[int, dict[int, int]] = {}  # Their offsets, by table and row.
         for number, table in enumerate(image.sections):
             if table.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
@@ -220,7 +221,7 @@ class References:
         span = self.section.size + 1
         if self.image.machine == EM_AARCH64:
             pairs = find_page_pairs(code, address % ADDRESSES, self.address, span)
-            self.guessed.update(target - self.address for _, target in pairs)
+            self.fixed.update((target - self.address, address + at) for at, target in pairs)
             return
         low = self.address - address - DISPLACEMENT.size
         for at in find_operands(code, *LEA, low % ADDRESSES, span, 1):

@@ -56,6 +56,10 @@ class PrunedSection:
         self.new_size = end
         return pieces
 
+    def container_at(self, offset: int) -> Container | None:
+        container = self.containers[bisect_right(self.starts, offset) - 1]
+        return container if 0 <= offset - container.offset < container.size else None
+
     def follow(self, offset: int, user: str) -> int:
         """The new offset of a byte. The inside of a rebuilt container has none."""
         if offset == self.size:
