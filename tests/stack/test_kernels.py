@@ -180,3 +180,10 @@ def test_a_compilers_copy_of_a_creator_gives_the_task_and_no_size():
     assert link("FreeRTOS", "0", extra=extra) == ""
     large = measure_stack("app.elf")["large"]
     assert (large.kind, large.room) == ("task", None)
+
+
+def test_a_context_that_is_not_seen_is_taken_to_hold_every_register(monkeypatch):
+    hidden = FREERTOS + CORTEX_M.replace("mrs r0, psp; ", "")
+    monkeypatch.setitem(KERNELS, "FreeRTOS", ("thumb2", hidden, {}))
+    link("FreeRTOS", "2000")
+    assert ("(saved context)", 48) in measure_stack("app.elf")["small"].chain

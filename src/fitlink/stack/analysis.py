@@ -320,6 +320,8 @@ class Analysis:
         self, pushed: list[ChainStep], handlers: dict[int, EntryBound]
     ) -> dict[int, EntryBound]:
         size, kept = self.saved_context(), self.facts.frames.get(task_roots.TASK)
+        if self.kernel.name and not (size or self.preempting):
+            size = task_roots.largest_context(self.pointers)
         switched = list(pushed) if size or self.kernel.name else []
         switched += [ChainStep("(saved context)", size)] if size else []
         switched += [ChainStep("(kept by the scheduler)", kept.value)] if kept else []

@@ -45,7 +45,6 @@ class Facts:
         self.barred: dict[int, dict[int, str]] = {}
         self.priorities: dict[int | str, Fact[int]] = {}
         self.ranks: dict[str, int] = {}  # The same by each of a function's names.
-        self.task_lists: list[str] = []  # Where a library is given its tasks.
         # gcc's copies of a function, such as `sort.part.0`, go by its name too.
         self.names: dict[str, list[int]] = {}
         for name, starts in program.addresses.items():
@@ -84,8 +83,6 @@ class Facts:
             return
         if source == PLAN:
             self.check_names(stack, plan.path)
-        else:
-            self.task_lists += stack.entries
         self.calls |= self.by_function(stack.calls, source, lambda one, other: [*one, *other])
         self.recursion |= self.by_function(stack.recursion, source, max)
         self.frames |= self.by_function(stack.frames, source, max)

@@ -27,6 +27,8 @@ class Pointers:
 
     def __init__(self, facts: Facts, source: SummarySource, roots: Sequence[int]) -> None:
         self.facts, self.program, self.source, self.roots = facts, facts.program, source, roots
+        # What a scheduler starts. It is found from `callers`, before any pointer is followed.
+        self.tasks: list[int] = []
 
     def named(self, names: Sequence[str]) -> set[int]:
         """The functions in one of a plan's lists."""
@@ -75,12 +77,6 @@ class Pointers:
                         is_all &= caller in given or not (targets.is_open or targets.doubtful)
                         passed |= targets.functions & self.mentioned
         return passed, is_all
-
-    @cached_property
-    def tasks(self) -> list[int]:
-        """The functions that a known scheduler is seen to be given."""
-        matches = filter(None, map(ARGUMENT.fullmatch, self.facts.task_lists))
-        return sorted(self.passed_to([(match[2], int(match[1]) - 1) for match in matches])[0])
 
     @cached_property
     def live(self) -> set[int]:

@@ -8,10 +8,14 @@ from fitlink.elf import constants as elf
 from fitlink.stack.facts import Fact, Facts
 from fitlink.stack.frames.summary import SummarySource
 from fitlink.stack.graph import CallGraph, Edge, Node
+from fitlink.stack.pointers import Pointers
 from fitlink.stack.tasks.kernel import Kernel
 
 TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
 FPU_CONTEXT = 64  # A Cortex-M leaves s16 to s31 for the scheduler to save.
+# Every register, and a few words of status. A Cortex-M's exception frame holds the others.
+CORTEX_M_WORDS = 12
+OTHER_WORDS = 36 + 2 * 33  # A floating-point register may take two.
 
 
 def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
@@ -70,3 +74,12 @@ def saved_context(source: SummarySource, handlers: Iterable[int], *, least: bool
         size = summary.frame if summary.switches_stack() else summary.process_stack
         sizes.append(size - FPU_CONTEXT if least and summary.uses_floating_point else size)
     return max(sizes)
+
+
+def largest_context(pointers: Pointers) -> int:
+    """What a scheduler may save, when no handler is seen to do so itself."""
+    program = pointers.program
+    if not program.vectors:
+        return OTHER_WORDS * program.word
+    has_fpu = any(pointers.source[start].uses_floating_point for start in pointers.live)
+    return CORTEX_M_WORDS * program.word + FPU_CONTEXT * has_fpu
