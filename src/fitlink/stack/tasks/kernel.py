@@ -30,7 +30,7 @@ class Kernel:
     calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
     on_return: str = ""  # Where a task's function returns to, if it has no wrapper.
     preemption: str = ""  # What runs on a task's stack once an interrupt has ended.
-    switches: Sequence[str] = ()  # Functions that leave for another task, and come back.
+    switches: Sequence[str] = ()  # These move to another stack, and count as if they stayed.
     fatal: Sequence[str] = ()  # Functions that the program does not survive.
     kept: int = 0  # The most that the kernel takes from the top of a stack.
     keeps_thread_locals: bool = False
