@@ -35,7 +35,7 @@ DECODERS = ("thumb", "riscv")
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
 # The steps that the solver may take: some for any program, and more for each function.
-BUDGET, BUDGET_FOR_EACH = 100_000, 500
+BUDGET, BUDGET_FOR_EACH = 400_000, 500
 
 
 class Copy(NamedTuple):

@@ -448,7 +448,8 @@ class FunctionReader:
         elif role == "pointer":
             functions = {self.program.function_at(at) for at in (offset, offset - bias, first)}
             found.addresses += ((variable, start) for start in functions if start is not None)
-            found.addresses += ((variable, place) for place in self.places(term))
+            if stride or not (self.program.thumb_bit and self.program.function_at(offset)):
+                found.addresses += ((variable, place) for place in self.places(term))
 
     def places(self, term: Term) -> Iterable[Place]:
         regions, (_, offset, stride, _, bias, first) = self.regions, term

@@ -9,7 +9,14 @@ from typing import Literal, NamedTuple
 
 from fitlink.elf import constants as elf
 from fitlink.stack.frames.tables import LARGEST_BIAS
-from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Executable, Extent, Extents, merged
+from fitlink.stack.program import (
+    LOWEST_DISTINCT_ADDRESS,
+    Executable,
+    Extent,
+    Extents,
+    after,
+    merged,
+)
 
 # Labels that the start-up code uses to fill memory, and that mark no list of objects.
 NOT_A_LIST = re.compile(
@@ -47,7 +54,7 @@ class Regions:
         lists = Extents(merged(self.lists()))
         # LLVM names the block that it gathers variables in, and each of them as well.
         objects = (one for one in program.objects.all if "_MergedGlobals" not in one.name)
-        self.objects = Extents(merged([*lists.all, *objects, *program.code.all]))
+        self.objects = Extents(merged([*lists.all, *objects, *self.untyped(), *program.code.all]))
         self.ends = [extent.end for extent in self.objects.all]
         self.words: dict[Region, list[tuple[int, int]]] = {}
         # Where the first values of variables are kept, to be copied by the start-up code.
@@ -59,6 +66,14 @@ class Regions:
                 if (start := program.image.load_address(section)) != section.address
             ]
         )
+
+    def untyped(self) -> Iterator[Extent]:
+        """gcc for Arm gives a static variable that starts as zero a size, and no type."""
+        image = self.program.image
+        zeroed = {n for n, one in enumerate(image.sections) if one.type == elf.SHT_NOBITS}
+        for symbol in image.symbols:
+            if symbol.type == elf.STT_NOTYPE and symbol.size and symbol.section in zeroed:
+                yield Extent(symbol.address, symbol.address + symbol.size, "")
 
     def lists(self) -> Iterator[Extent]:
         """Objects that a script has put between labels, which code may walk as one array."""

@@ -180,7 +180,7 @@ class Solver:
             elif not stride and one.start <= offset <= one.end:
                 yield Place(one, offset)
             else:
-                period = stride or abs(step.offset)
+                period = stride or gcd(step.offset, self.program.word)
                 yield Place(one, offset % period, period)
 
     # Memory
