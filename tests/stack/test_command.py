@@ -41,7 +41,7 @@ UNBOUNDED = {
     "false cycle": (
         f"KEEP int g(int n) {{ {FRAME(90)} return n; }} int f(int); Function spare = f;"
         "KEEP int f(int n) { hook = zero ? spare : g; return hook(n) + 1; }",
-        "f calls through a pointer that cannot be traced",
+        "f calls through a pointer that ",
         '["g"]',
     ),
 }

@@ -1,8 +1,14 @@
 """Callbacks in RAM. Every call that the emulator makes must be one that the analysis allows."""
 
+from pathlib import Path
+
 import pytest
 
+from fitlink import measure_stack
 from stack.callbacks import WAYS, build_callbacks, check_calls
+from stack.emulator import measured_depth
+from stack.firmware import LIBRARIES, build_firmware
+from stack.programs import PRELUDE, build
 
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
@@ -25,3 +31,43 @@ def test_random_program(seed):
     measured, bound, missed = check_calls(program)
     assert not missed, description
     assert bound is None or measured <= bound, description
+
+
+def test_a_fact_is_asked_for_once_and_with_its_line():
+    source = f"""{PRELUDE}
+    Function volatile other = (Function)touch;
+    KEEP int aside(int n) {{ return n + 1; }}
+#line 70
+    KEEP int again(int n) {{ return hook(n) + hook(n + 1); }}
+    KEEP int step(int n) {{ return other(n) + again(n) + 1; }}
+    void start(void) {{ hook = zero ? step : aside; sink = again(1); finish(); }}"""
+    entry = measure_stack(build("riscv32", source, "-O1", "-g"))["start"]
+    [reason] = entry.reasons
+    assert reason == "again calls through a pointer that may lead back to it (program.c:70)"
+
+
+def test_virtual_calls_and_a_std_function():
+    source = """
+    #include <functional>
+    #define BURN(n) volatile char pad[n]; pad[sink] = 1
+    volatile int sink;
+    struct Port { virtual void put() { sink = 0; } } quiet, *volatile port = &quiet;
+    struct Uart : Port { void put() override { BURN(300); } };
+    struct Job { virtual void run() { sink = 0; } } idle, *volatile job = &idle;
+    struct Log : Job { void run() override { BURN(200); port->put(); sink = 0; } };
+    [[gnu::noinline]] void apply(const std::function<void()> &f) { f(); sink = 0; }
+    void std::__throw_bad_function_call() { for (;;) {} }
+    extern "C" [[gnu::noinline]] void finish() { for (;;) sink = 0; }
+    extern "C" void start() {
+      static Uart uart; static Log log;
+      port = &uart, job = &log;
+      apply([was = sink] { BURN(400); job->run(); sink = was; });
+      finish();
+    }
+    extern char stack_top[];
+    [[gnu::section(".vectors"), gnu::used]] void *const vectors[] = {stack_top, (void *)start};
+    """
+    Path("a.cpp").write_text(source)
+    flags = ["a.cpp", "-fno-exceptions", "-fno-rtti", *LIBRARIES["newlib"]]
+    program = build_firmware("", *flags)
+    assert 900 < measured_depth(program) == measure_stack(program)["start"].bytes

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
+from fitlink.elf.lines import Ranges, line_rows
 from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
 from fitlink.stack.collector import without_collection
@@ -22,7 +23,7 @@ from fitlink.stack.entries import (
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
-from fitlink.stack.graph import CallGraph, Node
+from fitlink.stack.graph import CallGraph, Guess, Node
 from fitlink.stack.interrupts.handlers import Handler, HandlerSearch
 from fitlink.stack.interrupts.nesting import THREAD, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
@@ -47,6 +48,7 @@ from fitlink.targets.cpus import cpu_of
 
 Kind = Literal["start", "handler", "task"]
 LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
+TRACED_BACK = "calls through a pointer that may lead back to it"
 CALLEES = '["NAME", ...]  # what it calls through pointers'
 DEPTH = "COUNT  # the most calls of it that are under way at once"
 FRAME = "BYTES  # the most that it uses, callees apart"
@@ -399,20 +401,37 @@ class Analysis:
         if problem.kind == "hidden call":
             reason = f"calls through registers cannot be seen, and may reach {problem.text}"
             return Obstacle("CALLER", reason, "calls", CALLEES)
-        reason = f"{name} has {problem.text} at {problem.address:#x}"
+        reason = f"{name} has {problem.text} at {problem.address:#x}{self.line(problem.address)}"
         if problem.kind == "call":
             return Obstacle(node.name, reason, "calls", CALLEES)
         return Obstacle(node.name, reason, "frames", WHOLE if problem.kind == "code" else FRAME)
 
+    def explain_guess(self, guess: Guess) -> Obstacle:
+        text = TRACED_BACK if guess.is_traced else LEADS_BACK
+        reason = f"{show_name(guess.function)} {text}{self.line(guess.address)}"
+        return Obstacle(guess.function, reason, "calls", CALLEES)
+
+    @cached_property
+    def lines(self) -> Ranges[str]:
+        image = self.program.image
+        try:
+            return Ranges(line_rows(bytes(image.data)) if image.section(b".debug_line") else ())
+        except Exception:  # The line is a courtesy, and pyelftools fails in many ways on odd DWARF.
+            return Ranges(())
+
+    def line(self, address: int) -> str:
+        found = self.lines.at(address)
+        return f" ({found})" if found else ""
+
     def explain_recursion(self, node: Node) -> list[Obstacle]:
         """A cycle through a guess is likely to be false, and is settled by naming the callees."""
         members = self.search.unlimited_cycles[node]
-        guessers = [name for other in members for name in other.guessing]
-        if guessers:
-            return [
-                Obstacle(name, f"{show_name(name)} {LEADS_BACK}", "calls", CALLEES)
-                for name in guessers
-            ]
+        guesses = (guess for other in members for guess in other.guesses)
+        # One fact covers all the calls of a function, and only those on the cycle need one.
+        inside = set(members)
+        causes = {one.function: one for one in guesses if not inside.isdisjoint(one.callees)}
+        if causes:
+            return [self.explain_guess(guess) for guess in causes.values()]
         cycle = [
             show_name(other.name) for other, _ in self.search.cycle_through(node) if other.name
         ]

@@ -47,6 +47,13 @@ class Edge(NamedTuple):
     callee: Node
 
 
+class Guess(NamedTuple):
+    function: str
+    address: int
+    callees: list[Node]
+    is_traced: bool
+
+
 class Node:
     """A function with its callbacks; or, with no name, a set of functions that many may call."""
 
@@ -60,7 +67,8 @@ class Node:
         self.assumptions: list[str] = []
         self.limit: Fact[int] | None = None
         self.has_open_call = False
-        self.guessing: list[str] = []  # The functions here that may call less than is counted.
+        # The calls that may reach less than is counted.
+        self.guesses: list[Guess] = []
 
     def copies(self) -> Copies:
         bound = members(dict(self.binding).get(COPIES))
@@ -225,7 +233,7 @@ class CallGraph:
         if fact := fact or self.facts.calls.get(node.start or 0):
             self.add_fact(node, name, site.depth, fact)
         elif ANY not in guess or not self.add_traced(node, name, site):
-            node.guessing.append(name)
+            node.guesses.append(Guess(name, site.address, [self.group(guess)], is_traced=False))
             if ANY in guess:
                 whom = "functions whose address is taken in this file"
                 node.assumptions.append(f"through pointers, {name} calls only {whom}")
@@ -245,8 +253,9 @@ class CallGraph:
         # A constant that is called elsewhere may only happen to equal the address of reset.
         starts = sorted(traced.functions - self.pointers.never_called)
         self.traced.update(starts)
-        node.edges += [Edge(site.depth, self.callee(node, site, start)) for start in starts]
-        node.guessing.append(name)
+        callees = [self.callee(node, site, start) for start in starts]
+        node.edges += [Edge(site.depth, callee) for callee in callees]
+        node.guesses.append(Guess(name, site.address, callees, is_traced=True))
         if traced.is_indexed:
             node.assumptions.append(f"the index of what {name} calls stays within its array")
         return True

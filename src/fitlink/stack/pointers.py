@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from fitlink.diagnostics import error, suggest
-from fitlink.stack.facts import Facts
+from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.flow.calls import Flow, trace_calls
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
@@ -106,7 +106,12 @@ class Pointers:
         if not isinstance(self.source, CrossChecked) or not self.address_taken:
             return None
         functions = self.source.functions
-        return trace_calls(functions, self.roots, self.tasks, self.live, self.mentioned)
+        known = {
+            start: not set(fact.value) <= ARRAYS.keys()
+            for start, fact in self.facts.calls.items()
+            if fact.source != PLAN
+        }
+        return trace_calls(functions, self.roots, self.tasks, self.live, self.mentioned, known)
 
     @cached_property
     def start_up(self) -> set[int]:

@@ -2,40 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import itertools
-from bisect import bisect_right
-from functools import partial
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING
 
-from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
+from fitlink.elf.lines import Ranges, line_rows
 from fitlink.model.handles import SectionHandle, SymbolHandle, contents_of, symbols_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
     from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
 
 LARGEST_FILE = 64 << 20  # Reading the DWARF of a larger object would hold the error up.
-
-Value = TypeVar("Value")
-
-
-class Ranges(Generic[Value]):
-    """Values for ranges of numbers. Where ranges overlap, the one that starts last counts."""
-
-    def __init__(self, rows: Iterable[tuple[int, int, Value]]) -> None:
-        self.rows = sorted(rows, key=itemgetter(0))
-        self.furthest = list(itertools.accumulate(self.rows, partial(max, key=itemgetter(1))))
-
-    def at(self, number: int) -> Value | None:
-        last = bisect_right(self.rows, number, key=itemgetter(0)) - 1
-        candidates = (self.rows[last], self.furthest[last]) if last >= 0 else ()
-        return next((value for _, end, value in candidates if number < end), None)
 
 
 class Locator:
@@ -75,7 +54,7 @@ def _read_lines(data: bytes) -> tuple[dict[int, int], Ranges[str]]:
         return {}, Ranges([])
     try:
         starts, moved = _moved_apart(data)
-        return starts, Ranges(_lines(moved))
+        return starts, Ranges(line_rows(moved))
     except Exception:  # The line is a courtesy, and pyelftools fails in many ways on odd DWARF.
         return {}, Ranges([])
 
@@ -95,18 +74,3 @@ def _moved_apart(data: bytes) -> tuple[dict[int, int], bytes]:
             value_at = table.offset + number * image.layouts.symbol.size + image.word_size
             image.layouts.word.pack_into(moved, value_at, symbol.address + starts[symbol.section])
     return starts, bytes(moved)
-
-
-def _lines(data: bytes) -> Iterator[tuple[int, int, str]]:
-    from elftools.elf.elffile import ELFFile
-
-    dwarf: Any = ELFFile(io.BytesIO(data)).get_dwarf_info(follow_links=False)
-    for unit in dwarf.iter_CUs():
-        program = dwarf.line_program_for_CU(unit)
-        if not program:
-            continue
-        rows = [entry.state for entry in program.get_entries() if entry.state]
-        for row, following in itertools.pairwise(rows):
-            if not row.end_sequence and row.address < following.address:
-                file = program["file_entry"][row.file - (program["version"] < 5)]
-                yield row.address, following.address, f"{show(file.name)}:{row.line}"

@@ -7,7 +7,7 @@ that registers a callback, does not mix what its callers give it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
@@ -48,6 +48,8 @@ class Copy(NamedTuple):
 class CallTargets:
     def __init__(self, functions: Functions, taken: Collection[int], budget: int) -> None:
         self.functions, self.program, self.taken = functions, functions.listing.program, taken
+        # The functions whose callees a library's facts give, and whether those take arguments.
+        self.in_library: Mapping[int | str, bool] = {}
         self.regions = Regions(self.program)
         self.solver = solver = Solver(self.regions, budget)
         self.constraints: dict[int, Constraints] = {}
@@ -190,13 +192,14 @@ class CallTargets:
     def widen_untraced(self) -> bool:
         """A call is traced if it leads to functions, or through a variable that is always null."""
         solver, before = self.solver, len(self.untraced)
-        for (_, base), call in self.indirect:
+        for (start, base), call in self.indirect:
             bits = solver.sets[base + call.pointer]
             is_untraced = bits & UNKNOWN or (bits and not bits & solver.functions)
             if is_untraced and (base, call.site) not in self.untraced:
                 self.untraced.add((base, call.site))
-                self.connect(base, call, self.pool_variables())
-                if any(place.region.kind == "outside" for place in solver.places(bits)):
+                if self.in_library.get(start, True):
+                    self.connect(base, call, self.pool_variables())
+                if bits & solver.bit(NOWHERE) and start not in self.in_library:
                     self.connect(base, call, self.unseen_function())
         return len(self.untraced) > before
 
@@ -260,6 +263,7 @@ def trace_calls(
     tasks: Collection[int],
     live: Collection[int],
     taken: Collection[int],
+    in_library: Mapping[int | str, bool],
 ) -> Flow | None:
     """None if some code cannot be followed, since that code may store any pointer."""
     program = functions.listing.program
@@ -272,6 +276,7 @@ def trace_calls(
     if any(problem.kind == "code" for summary in summaries for problem in summary.problems):
         return None
     found = CallTargets(functions, taken, BUDGET + BUDGET_FOR_EACH * len(live))
+    found.in_library = in_library
     try:
         found.trace(roots, tasks)
     except TooMuchWorkError:

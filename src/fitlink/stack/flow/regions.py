@@ -14,7 +14,6 @@ from fitlink.stack.program import (
     Executable,
     Extent,
     Extents,
-    after,
     merged,
 )
 
