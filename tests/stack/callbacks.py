@@ -189,17 +189,20 @@ def check_calls(path):
     analysis = Analysis(Executable(Image(path.read_bytes())), Plan(), [])
     program, flow = analysis.program, analysis.pointers.flow
     answers = {
-        site.address: flow.targets(start, None, site.address)
+        (start, site.address): flow.targets(start, None, site.address)
         for start in analysis.pointers.live
         for site in analysis.source[start].sites
         if flow and not isinstance(site.target, int)
     }
+    # Outlined code is part of each function that uses it.
+    allowed = {}
+    for (_, site), traced in answers.items():
+        allowed.setdefault(site, set()).update(traced.functions if traced else program.functions)
     missed, previous = set(), None
 
     def watch(machine, address, pointer):
         nonlocal previous
-        traced = answers.get(previous)
-        if traced and address in program.functions and address not in traced.functions:
+        if address in program.functions and address not in allowed.get(previous, [address]):
             missed.add((program.name_at(previous), program.name_at(address)))
         previous = address
 

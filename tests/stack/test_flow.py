@@ -71,3 +71,23 @@ def test_virtual_calls_and_a_std_function():
     flags = ["a.cpp", "-fno-exceptions", "-fno-rtti", *LIBRARIES["newlib"]]
     program = build_firmware("", *flags)
     assert 900 < measured_depth(program) == measure_stack(program)["start"].bytes
+
+
+@pytest.mark.parametrize(
+    ("body", "compiler", "level"),
+    [
+        ("for (Function *p = list + 3; p != list + zero;) sink = (*--p)(0);", "gcc", "-Os"),
+        ("__atomic_exchange_n(&second, list[zero], 0); first = second; second(0);", "clang", "-Oz"),
+    ],
+)
+def test_addresses_that_are_reached_from_another(body, compiler, level):
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[300]; touch(pad); return x; }}
+    static int small(int x) {{ return x; }}
+    Function volatile first, second;
+    Function list[] = {{big, small, small}};
+    void start(void) {{ {body} finish(); }}"""
+    program = build("thumb2", source, level, "-fpie", compiler=compiler, lld=compiler == "clang")
+    measured, bound, missed = check_calls(program)
+    assert not missed
+    assert 300 < measured <= bound

@@ -26,6 +26,7 @@ from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import NOWHERE, Place, Region, Regions
 from fitlink.stack.flow.solver import INDEXED, UNKNOWN, Solver, TooMuchWorkError
 from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.summary import Summary
 
 Copies: TypeAlias = frozenset[int] | None
 
@@ -257,6 +258,15 @@ def either(first: Traced | None, second: Traced | None) -> Traced | None:
     return Traced(first.functions | second.functions, first.is_indexed or second.is_indexed)
 
 
+def is_followed(summary: Summary, start: int) -> bool:
+    """Whether all of a function's paths are known. A computed `goto` may lead to any of its code,
+    which the walk records as an untraced call at its start."""
+    has_hidden = any(block.is_hidden for block in summary.blocks.values())
+    if has_hidden and any(site.address == start and site.target is None for site in summary.sites):
+        return False
+    return all(problem.kind != "code" for problem in summary.problems)
+
+
 def trace_calls(
     functions: Functions,
     roots: Sequence[int],
@@ -272,8 +282,9 @@ def trace_calls(
         return None
     if 0 in program.functions and not program.thumb_bit and roots[0]:
         return None  # A pointer to the function at 0 looks like no pointer.
-    summaries = (functions[start] for start in live if start not in program.outside)
-    if any(problem.kind == "code" for summary in summaries for problem in summary.problems):
+    if not all(
+        is_followed(functions[start], start) for start in live if start not in program.outside
+    ):
         return None
     found = CallTargets(functions, taken, BUDGET + BUDGET_FOR_EACH * len(live))
     found.in_library = in_library

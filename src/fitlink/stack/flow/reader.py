@@ -48,6 +48,7 @@ Point: TypeAlias = tuple[Key, int, int, int]
 MOST_TERMS, MOST_ADDRESSES = 3, 16
 LARGEST_FACTOR = 1 << 12
 LINEAR = ("+", "-", "either")
+VECTOR = "vector"  # Stands for all the vector registers, which are not followed.
 NOTHING: Terms = frozenset()
 
 
@@ -200,14 +201,8 @@ class FunctionReader:
                 state[operation.target] = self.load(point, operation, state)
             case op.Store():
                 self.store(point, operation, state)
-            case op.Clobber(targets, sources):
-                inputs = NOTHING.union(*(self.value(state, name) for name in sources))
-                # What an atomic instruction loads, or one that reads no register, is not seen.
-                is_opaque = not sources or any(isinstance(one, op.Store) for one in path)
-                for target in targets:
-                    is_address = sources and target in (SCRATCH, op.ADDRESS)
-                    unseen = ANYTHING if is_opaque and not is_address else NOTHING
-                    state[target] = self.mix(point, inputs) | unseen
+            case op.Clobber():
+                self.clobber(point, operation, path, state)
             case op.Trap(results):
                 self.hand_over(state)
                 state |= dict.fromkeys(results, ANYTHING)
@@ -324,6 +319,18 @@ class FunctionReader:
         self.give(variable, self.arithmetic.mix(terms))
         return frozenset([Term(variable, 0, 1, "mixed")])
 
+    def clobber(self, point: Point, clobber: op.Clobber, path: op.Path, state: Registers) -> None:
+        inputs = NOTHING.union(*(self.value(state, name) for name in clobber.sources))
+        # What comes from memory atomically, from a coprocessor or from no register is not seen.
+        is_opaque = not inputs or any(isinstance(one, op.Store | op.Signal) for one in path)
+        # The offset of Thumb's `strex` is not shown, and from an anchor it leads to another object.
+        has_anchor = any(one.source == CONSTANT and not is_number(one) for one in inputs)
+        for target in clobber.targets:
+            is_unknown = is_opaque
+            if inputs and target in (SCRATCH, op.ADDRESS):
+                is_unknown = is_opaque and has_anchor and bool(self.program.thumb_bit)
+            state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
+
     def address(self, point: Point, access: op.Load | op.Store, state: Registers) -> Terms:
         base, offset = self.value(state, access.base), self.value(state, access.offset)
         terms = self.compute((point, "address"), base, "+", offset) if access.offset else base
@@ -375,7 +382,7 @@ class FunctionReader:
 
     def store(self, point: Point, store: op.Store, state: Registers) -> None:
         value = ANYTHING if store.source is None else self.value(state, store.source)
-        places = self.address(point, store, state)
+        places = ANYTHING if store.base == VECTOR else self.address(point, store, state)
         slots = frozenset(one for one in places if is_exact(one, FRAME) and one.offset < 0)
         for slot in slots:
             held = value if self.is_whole(slot.offset, store.size) else self.arithmetic.mix(value)

@@ -105,9 +105,9 @@ class Arithmetic:
     def combine(self, left: Term, operator: Operator, right: Term) -> Iterator[Term]:
         if is_exact(left) and is_exact(right):
             modulus = 1 << self.bits
-            yield self.constant(
-                fold(left.offset % modulus, operator, right.offset % modulus, self.bits)
-            )
+            value = fold(left.offset % modulus, operator, right.offset % modulus, self.bits)
+            is_moved = operator in ("+", "-") and is_number(left) != is_number(right)
+            yield self.constant(value, may_be_address=is_moved)
             if operator not in ("+", "-"):
                 yield from {self.mixed(left), self.mixed(right)} - {NUMBER}
         elif operator == "+":
