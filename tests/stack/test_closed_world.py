@@ -46,7 +46,7 @@ def reserved_for(file, *args, **facts):
     return linked.sections[".stack"].size
 
 
-@pytest.mark.parametrize("seed", [*range(10), 33, 117])
+@pytest.mark.parametrize("seed", [*range(10), 33, 117, 1478])
 def test_random_firmware(seed):
     outcome = try_firmware(seed)
     assert outcome.used <= outcome.reserved

@@ -6,6 +6,8 @@
     program, pointers      the image's functions, and where a call through a pointer may go
     facts, graph           summaries to a call graph
     depth, entries         the deepest chain from each entry
+    interrupts/            the handlers, with each function that is left over, and how they nest
+    provenance             what a link knows that its output does not show
     analysis, report       the bounds, and what a link reserves
     check, overrun         `check_stack`, the default check of a firmware link
 

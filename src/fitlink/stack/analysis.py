@@ -24,8 +24,8 @@ from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CallGraph, Guess, Node
-from fitlink.stack.interrupts.handlers import Handler, HandlerSearch
-from fitlink.stack.interrupts.nesting import THREAD, levels_of
+from fitlink.stack.interrupts.handlers import HandlerSearch
+from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.pointers import Pointers

@@ -18,8 +18,6 @@ from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.omissions import Omissions
 from fitlink.stack.program import MOST_VECTORS, Extent
 
-__all__ = ["Handler", "HandlerSearch"]
-
 MEMORY_ALIGNMENT = 1 << 14
 LARGEST_FLASH = 1 << 24
 CORE_VECTORS = 16
@@ -79,7 +77,7 @@ class HandlerSearch:
             table = program.vector_table_at(base)
             yield from ((base, place) for place in table[FIRST_HANDLER:])
             for array in following_arrays(program, table):
-                if not self.is_called_table(array):
+                if not self.is_programs_own(array):
                     yield from ((base, place) for place in range(array.start, array.end, 4))
 
     def copies_at_start_of_ram(self) -> Iterator[int]:
@@ -94,8 +92,12 @@ class HandlerSearch:
             if is_first and end - start in sizes and not program.is_constant(start):
                 yield start
 
+    def is_programs_own(self, array: Extent) -> bool:
+        """Whether it only happens to lie after the vectors: code names it, and calls all of it."""
+        is_named = self.program.tables.at(array.end - 1) in self.pointers.tables_in_use
+        return is_named and self.graph.traced.issuperset(self.pointers.functions_in([array]))
+
     def is_called_table(self, table: Extent) -> bool:
-        """Whether it is the program's own, and only happens to lie after the vectors."""
         functions = set(self.pointers.functions_in([table]))
         return bool(functions & self.graph.traced)
 
