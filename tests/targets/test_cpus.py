@@ -121,7 +121,7 @@ def test_a_cpu_chooses_how_the_marks_of_a_symbol_merge(monkeypatch, order, marke
     sources = {"reference": ".globl _start; _start: bl f", "definition": ".globl f; f: ret"}
     sources[marked] += "; .variant_pcs f"
     objects = [
-        compile_(f"{name}.s", text, compiler="aarch64-linux-gnu-gcc")
+        compile_(f"{name}.s", text, compiler="aarch64-linux-gnu-gcc-12")
         for name, text in sources.items()
     ][::order]
 
