@@ -119,6 +119,18 @@ def test_table_of_arguments_and_functions_is_not_the_vectors():
     assert fitlink.measure_stack("out")["reset"].kind == "start"
 
 
+@pytest.mark.parametrize("const", ["", "const"])
+@pytest.mark.parametrize("call", ["rows[zero].f(0)", "zero = (int)rows"])
+def test_data_that_looks_like_vectors_hides_nothing(const, call):
+    source = f"""int port; void serve(void *port) {{ USE(400); }} void idle(void *port) {{}}
+        __attribute__((aligned(128))) {const} struct {{ void *p; void (*f)(void *); }}
+        rows[] = {{{{&port, serve}}, {{&port, idle}}}};
+        void reset(void) {{ USE(1000); {call}; zero = 0; }}"""
+    compile_("a.c", PRELUDE + source, *M3, compiler="arm-none-eabi-gcc")
+    assert reserved_for("a.o") >= 1400
+    assert fitlink.measure_stack("out")["reset"].kind == "start"
+
+
 TWINS = """KEEP void serve(void) { USE(1000); }
     void one(void) { serve(); } void two(void) { serve(); } void reset(void) {}"""
 

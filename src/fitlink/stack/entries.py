@@ -24,10 +24,14 @@ AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 def find_starts(program: Executable) -> list[int]:
     """What runs on an empty stack. The ELF entry of firmware may be there only for debuggers."""
     image = program.image
+    entry = image.entry & ~program.thumb_bit
     if program.vectors:
+        # An entry that the table also holds counts as a handler, which is on top of any start.
+        handlers = (vector_target(program, place) for place in program.vectors[FIRST_HANDLER:])
+        if program.has_doubtful_vectors and entry not in handlers:
+            return [entry]  # The table's reset must be explained, like any other pointer in data.
         reset = program.read(program.vectors.start + 4, 4)
         return [reset & ~1] if isinstance(reset, int) else []
-    entry = image.entry & ~program.thumb_bit
     # A library's entry is 0, and so is that of firmware which relocates itself, such as OpenSBI.
     is_given = entry or image.type == elf.ET_EXEC or program.labels.get("_start") == 0
     if program.is_executable(entry) and is_given:

@@ -16,11 +16,10 @@ from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.omissions import Omissions
-from fitlink.stack.program import MOST_VECTORS, Extent
+from fitlink.stack.program import CORE_VECTORS, MOST_VECTORS, Extent
 
 MEMORY_ALIGNMENT = 1 << 14
 LARGEST_FLASH = 1 << 24
-CORE_VECTORS = 16
 UNEXPLAINED = "its address is taken, and no call is known to reach it"
 INSTALLED = "its address is taken, and the program can change its vectors"
 OMITTED = "a library may call it, and it calls that library"
