@@ -9,6 +9,7 @@ from stack.callbacks import WAYS, build_callbacks, check_calls
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, build_firmware
 from stack.programs import PRELUDE, build
+from stack.test_closed_world import on_newlib
 
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
@@ -91,3 +92,33 @@ def test_addresses_that_are_reached_from_another(body, compiler, level):
     measured, bound, missed = check_calls(program)
     assert not missed
     assert 300 < measured <= bound
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("biased", ["folded[i] = big; table[zero](0)", "folded[i](0)"])
+def test_biased_base_that_is_the_start_of_another_array(target, biased):
+    """`folded[i]` is what a compiler may make of `table[i - 2]`."""
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[300]; touch(pad); return x; }}
+    static int small(int x) {{ return x; }}
+    extern Function volatile before[2], table[2], folded[] __asm("table-8");
+    __asm(".data; .balign 4; .globl before, table; .type before, %object; .type table, %object;"
+          "before: .space 8; .size before, 8; table: .space 8; .size table, 8; .text");
+    KEEP void run(int i) {{ {biased}; sink = 0; }}
+    void start(void) {{
+      before[zero] = small; table[0] = {"small" if "big" in biased else "big"};
+      run(zero + 2); finish();
+    }}"""
+    measured, bound, missed = check_calls(build(target, source, "-O2"))
+    assert not missed
+    assert 300 < measured <= bound
+
+
+def test_hook_of_a_stream_that_is_also_lent_to_qsort():
+    """The program has no call through a pointer of its own, and `qsort` explains the hook."""
+    on_newlib("""static int put(struct _reent *r, void *c, const char *p, int n)
+        { USE(3000); return n; }
+        void qsort(void *, size_t, size_t, void *);
+        KEEP void say(void) { USE(3000); printf("%d", zero); zero = 0; }
+        void reset(void) { qsort(0, zero, 1, put); stdout->_write = put; say(); }""")
+    assert measure_stack("out").total > 6000

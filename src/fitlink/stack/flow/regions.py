@@ -139,22 +139,24 @@ class Regions:
         """Where an index from `base` may lead, in a function that forms these addresses. `origin`
         is the base without the constant that was seen to be part of the index.
 
-        A compiler folds the constant of `table[i - 4]` into the base. So a base that is not plainly
-        that of an array may be meant for any array near it.
+        A compiler folds the constant of `table[i - 4]` into the base. So a base may be meant for
+        any array near it. Only a constant array is ruled out by a base that is plainly another's.
         """
         yield self.place(base, stride)
         if origin > base:
             yield self.within(origin, base, stride)
         region = self.at(max(base, origin))
+        is_named = False
         for start in (base, origin):
             is_array = region.start <= start < region.end - stride and self.objects.at(start)
             if is_array and (start - region.start < stride or region.start in formed):
-                return
+                is_named = True
         before = bisect_right(self.ends, base)
         nearby = self.objects.between(base + 1, base + LARGEST_BIAS * stride)
         for start, end, _ in (*self.objects.all[max(before - 1, 0) : before], *nearby):
             is_whole = end - start >= 2 * stride and not (end - start) % stride
-            if is_whole and not self.program.code.at(start):
+            is_ruled_out = is_named and self.program.is_constant(start)
+            if is_whole and not is_ruled_out and not self.program.code.at(start):
                 yield self.within(start, base, stride)
 
     def initial_words(self, region: Region) -> list[tuple[int, int]]:
