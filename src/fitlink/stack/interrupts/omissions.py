@@ -11,8 +11,12 @@ from typing import NamedTuple
 
 from fitlink.diagnostics import error
 from fitlink.stack.facts import PLAN, Fact
+from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph, Edge, Node
 from fitlink.stack.report import show_name
+
+# Functions of a C library that call their argument, and do not keep it.
+ONLY_CALLING = ("qsort", "qsort_r", "bsearch", "_fwalk", "_fwalk_reent", "_fwalk_sglue")
 
 
 class Omission(NamedTuple):
@@ -27,12 +31,16 @@ class Omissions:
         self.graph, self.facts = graph, graph.facts
         self.hooks = graph.facts.named_callees()
         self.checked: set[Node] = set()
+        self.checks_libraries = False
         # The program's callbacks that a library calls, and that call the library again.
         self.reentering: set[int] = set()
 
     def add(self) -> None:
         """Check the nodes that the graph has gained."""
         found: list[Omission] = []
+        if not self.checks_libraries and self.library_may_hide_callback():
+            self.checks_libraries = True
+            self.checked.clear()
         while fresh := [node for node in self.nodes() if node not in self.checked]:
             self.checked.update(fresh)
             found += (omission for node in fresh for omission in self.omitted_by(node))
@@ -53,6 +61,40 @@ class Omissions:
                 elif fact.source != PLAN:
                     self.reentering.add(callee.start)
 
+    def library_may_hide_callback(self) -> bool:
+        """Following addresses through a C library takes seconds, and is needless if each callback
+        cannot get there or is unexplained. The search for handlers counts those that are."""
+        graph, pointers, program = self.graph, self.graph.pointers, self.graph.program
+        if pointers.has_indirect_calls or any(one.source == PLAN for one in graph.applied_facts):
+            return True
+        constructors = list(program.start_up_arrays())
+        explained = {*graph.traced, *self.hooks, *pointers.roots, *pointers.tasks}
+        explained.update(pointers.functions_in(constructors))
+        callbacks = {one for one in explained & pointers.address_taken if not self.is_librarys(one)}
+        kept = {
+            start
+            for place, start in program.pointers.items()
+            if place not in program.vectors
+            and not any(array.start <= place < array.end for array in constructors)
+        }
+        return any(
+            not callbacks.isdisjoint(one) for one in (kept, *map(self.kept_by, pointers.live))
+        )
+
+    def kept_by(self, start: int) -> set[int]:
+        """The addresses that a function forms, less those that it only lends to be called."""
+        summary, facts = self.graph.source[start], self.facts
+        callers = {one for name in ONLY_CALLING for one in facts.find(name)}
+        lent, kept = set[int | None](), {function for function, _ in summary.stored_functions}
+        for site in summary.sites:
+            values = (one for value in site.arguments for one in members(value))
+            passed = self.graph.pointers.functions_among(v for v in values if isinstance(v, int))
+            callee = site.target if isinstance(site.target, int) else -1
+            is_lent = callee in callers and facts.may_be_in_c_library(callee)
+            (lent if is_lent else kept).update(passed)
+        formed = self.graph.pointers.functions_among(summary.constants)
+        return {one for one in formed if one in kept or one not in lent}
+
     def nodes(self) -> list[Node]:
         return [node for nodes in self.graph.nodes.values() for node in nodes.values()]
 
@@ -64,6 +106,8 @@ class Omissions:
             owner = graph.program.code.at(site.address)
             caller = owner.start if owner and owner.start in facts.calls else node.start
             if isinstance(site.target, int) or not (fact := facts.calls.get(caller)):
+                continue
+            if fact.source != PLAN and not self.checks_libraries:
                 continue
             flow = graph.pointers.flow
             if not (traced := flow and flow.targets(node.start, node.copies(), site.address)):
