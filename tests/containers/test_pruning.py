@@ -343,6 +343,34 @@ def test_the_input_changes_only_when_asked():
     assert (os.listdir(), Path("whole").read_bytes()) == (["whole"], three_gpus("a"))
 
 
+CUT_SHORT = """
+import os, sys
+from fitlink import LinkError, containers
+from fitlink.containers.pruning import jobs, wheels
+
+def cut_first(*arguments):
+    os.truncate("tree/p/k.fatbin", 0)
+    return step(*arguments)
+
+module = jobs if hasattr(jobs, sys.argv[1]) else wheels
+step = getattr(module, sys.argv[1])
+setattr(module, sys.argv[1], cut_first)
+try:
+    containers.prune("tree", ["sm_90"], "out")
+except LinkError as failure:
+    print(failure)
+"""
+
+
+@pytest.mark.parametrize("step", ["plan_file", "record_fields"])
+@pytest.mark.parametrize("copies", [1, 5])
+def test_an_input_that_is_cut_short_does_not_kill_the_caller(step, copies):
+    for name, data in wheel_files(three_gpus("a") * copies).items():
+        write(f"tree/{name}", data)
+    assert "it changed while it was pruned" in run(sys.executable, "-c", CUT_SHORT, step).stdout
+    assert os.listdir() == ["tree"]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_search_of_code_misses_no_place(seed):
     chance = random.Random(seed)

@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, NamedTuple
 
 from fitlink.containers.pruning.hosts import MAGICS, plan_file
-from fitlink.containers.pruning.pieces import Piece, chunks, length, map_file, send
+from fitlink.containers.pruning.pieces import Piece, chunks, length, load_input, send
 from fitlink.containers.pruning.tally import Tally, refusal
-from fitlink.containers.reading import starts_with
 from fitlink.diagnostics import Diagnostic, error
 from fitlink.files import (
     Outputs,
@@ -54,9 +53,13 @@ class Plan(NamedTuple):
             send(self.draft or source, self.pieces or [range(self.status.st_size)], output)
 
         with reading(self.path), open(self.path, "rb") as source:
-            if version_of(os.fstat(source.fileno())) != version_of(self.status):
-                raise OSError("it changed while it was pruned")
+            check_unchanged(source, self.status)
             outputs.write(path, fill)
+
+
+def check_unchanged(file: BinaryIO, status: os.stat_result) -> None:
+    if version_of(os.fstat(file.fileno())) != version_of(status):
+        raise OSError("it changed while it was pruned")
 
 
 def version_of(status: os.stat_result) -> tuple[int, ...]:
@@ -120,9 +123,11 @@ def plan_path(path: str, tally: Tally, drafts: ExitStack, *, optional: bool) -> 
     if is_special(path):
         raise refusal(name, "not a regular file")
     with reading(path), open(path, "rb") as file:
-        status, data = os.fstat(file.fileno()), map_file(file)
-        if starts_with(data, *MAGICS):
-            return Plan(path, status, plan_file(data, name, tally))
+        status = os.fstat(file.fileno())
+        if file.read(max(map(len, MAGICS))).startswith(MAGICS):
+            pieces = plan_file(load_input(file), name, tally)
+            check_unchanged(file, status)
+            return Plan(path, status, pieces)
         if path.endswith(".whl"):
             from tempfile import TemporaryFile
 
@@ -158,7 +163,8 @@ def with_records(plans: list[Plan]) -> list[Plan]:
     for plan in plans:
         if records and plan.pieces:
             with reading(plan.path), open(plan.path, "rb") as file:
-                fields[plan.path] = record_fields(chunks(map_file(plan.draft or file), plan.pieces))
+                data = load_input(plan.draft or file)
+                fields[plan.path] = record_fields(chunks(data, plan.pieces))
     for plan in records:
         root = os.path.join(plan.path, "..", "..")
         changed = {os.path.relpath(path, root): row for path, row in fields.items()}

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from fitlink import files
 from fitlink.containers.pruning.tally import refusal
 
 CHUNK = 4 << 20
@@ -67,6 +68,25 @@ class MappedFile(mmap.mmap):
 def map_file(file: BinaryIO) -> memoryview:
     is_empty = not file.seek(0, os.SEEK_END)
     return memoryview(b"" if is_empty else MappedFile(file.fileno(), 0, prot=mmap.PROT_READ))
+
+
+def load_input(file: BinaryIO) -> memoryview:
+    """The bytes of a file that another process may cut short, which raises SIGBUS in a mapping.
+
+    Only a command catches that. A library call maps a temporary copy, so that memory stays small.
+    """
+    if files.catches_bus_errors:
+        return map_file(file)
+    if (size := file.seek(0, os.SEEK_END)) < files.SMALLEST_MAPPED:
+        return memoryview(os.pread(file.fileno(), size, 0))
+    from tempfile import TemporaryFile, gettempdir
+
+    try:
+        with TemporaryFile() as copy:
+            send(file, [range(size)], copy)
+            return map_file(copy)
+    except OSError as cause:
+        raise OSError(f"while copying it to {gettempdir()}: {cause.strerror or cause}") from None
 
 
 def release(data: memoryview, passed: int) -> None:
