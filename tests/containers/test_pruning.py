@@ -30,6 +30,8 @@ int show(void) {  /* The size of each fatbin, and a byte of its first entry. */
   return 0;
 }
 """
+# Text and small numbers in the C library look like addresses near the usual 0x400000.
+STATIC = "-static -Wl,-Ttext-segment=0x1d900000"
 SHOWN = f"{SIZE + 64}:a {SIZE + 64}:b {SIZE + 64}:c "
 
 
@@ -159,28 +161,28 @@ def test_a_container_with_nothing_is_reported_and_a_file_with_nothing_is_refused
     [
         "-pie",
         "-no-pie",
-        "-static",
+        STATIC,
         "-Wl,-z,pack-relative-relocs",
         "-Wl,-z,noseparate-code,-z,max-page-size=0x200000,--emit-relocs",
         "-fuse-ld=gold",
     ],
 )
 def test_a_pruned_program_runs_and_can_be_stripped_and_patched(flags):
-    program(flags)
+    program(*flags.split())
     result = containers.prune("whole", ["sm_90"], "pruned")
     assert not result.warnings
     assert result.new_size == os.path.getsize("pruned") < result.size - 0.98 * 6 * SIZE
     assert run("strip", "pruned", "-o", "stripped").stderr == ""
     assert os.path.getsize("stripped") < result.new_size
     assert run("./pruned").stdout == run("./stripped").stdout == SHOWN
-    if flags not in ("-static", "-no-pie"):  # The second needs a later patchelf than Debian 12's.
+    if flags not in (STATIC, "-no-pie"):  # The second needs a later patchelf than Debian 12's.
         run("patchelf", "--set-rpath", "/long" * 50, "pruned")
         assert run("./pruned").stdout == SHOWN
 
 
 def test_an_aarch64_program_runs_and_what_its_code_addresses_stays():
     code = ".text\nadrp x0, fat_b\nadd x0, x0, :lo12:fat_b"
-    program("-static", extra=code, compiler="aarch64-linux-gnu-gcc-12")
+    program(*STATIC.split(), extra=code, compiler="aarch64-linux-gnu-gcc-12")
     result = containers.prune("whole", ["sm_90"], "pruned")
     assert [each.code for each in result.warnings] == ["container-pinned"]
     assert result.new_size < result.size - 3 * SIZE
@@ -255,6 +257,52 @@ def test_a_reference_to_the_inside_of_a_container_is_refused(extra, flags, compi
     program(flags, extra=extra, compiler=compiler)
     for file in ("whole", "host.o"):
         assert "refers to byte 80 of this container" in refusal(file, ["sm_90"], "out")
+
+
+@pytest.mark.parametrize(
+    ("code", "flags"),
+    [
+        ("mov $fat_b+80, %eax; mov (%rax), %al", "-no-pie"),
+        ("movq $fat_b+80, -8(%rsp); mov -8(%rsp), %rax; mov (%rax), %al", "-no-pie"),
+        ("mov 1f, %rax; mov (%rax), %al; .data; .p2align 3; 1: .quad fat_b+80; .text", "-no-pie"),
+        ("mov 1f, %rax; mov (%rax), %al; .data; .byte 1; 1: .quad fat_b+80; .text", "-no-pie"),
+        ("movzbl fat_b+80, %eax", "-no-pie"),
+        ("movabs fat_b+80, %al", "-no-pie"),
+        ("xor %edi, %edi; movzbl fat_b+80(%rdi), %eax", "-no-pie"),
+        ("movzbl fat_b+80(%rip), %eax", "-pie"),
+        ("pinsrb $0, fat_b+80(%rip), %xmm0; movd %xmm0, %eax", "-pie"),
+        ("ret; vpalignr $1, fat_b+80(%rip), %ymm0, %ymm0", "-pie"),
+        ("ret; vmovups fat_b+80(%rip), %zmm0", "-pie"),
+        ("ret; testw $1, fat_b+80(%rip)", "-pie"),
+        ("ret; movabs $fat_b@GOTOFF+80, %rax", "-pie"),
+    ],
+)
+def test_a_container_that_is_used_inside_with_no_relocation_stays_whole(code, flags):
+    main = "char byte(void); int main() { return byte(); }"
+    program(flags, extra=f".text\n.globl byte\nbyte: mov $'x', %al; {code}\nret", main=main)
+    result = containers.prune("whole", ["sm_90"], "pruned")
+    assert "may use its byte 80;" in str(result.warnings[0])
+    assert architectures("pruned") == "sm_90 sm_80 sm_90 sm_100 sm_90"
+    run("./pruned", status=ord("x"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "adrp x0, fat_b+80; ldrb w0, [x0, :lo12:fat_b+80]",
+        "adrp x0, fat_b+80; ldr x1, [x0, :lo12:fat_b+80]",
+        "adr x0, fat_b+80",
+        "ldr x0, fat_b+80",
+    ],
+)
+def test_an_aarch64_load_from_inside_a_container_is_refused(code):
+    program("-pie", extra=f".text\n{code}", compiler="aarch64-linux-gnu-gcc-12")
+    assert "refers to byte 80 of this container" in refusal("whole", ["sm_90"], "out")
+
+
+def test_an_address_among_aarch64_code_keeps_its_container_whole():
+    program("-no-pie", extra=".text\n.xword fat_b+80", compiler="aarch64-linux-gnu-gcc-12")
+    assert "may use its byte 80;" in str(containers.prune("whole", ["sm_90"], "out").warnings[0])
 
 
 def test_an_archive_links_through_its_index():

@@ -6,6 +6,7 @@ import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
 
 from fitlink.containers import hip
@@ -58,19 +59,31 @@ def plan_elf(data: memoryview, name: str, tally: Tally) -> list[Piece] | None:
     try:
         for index, header in enumerate(image.sections):
             if header.name in SECTIONS:
-                origin = Origin(name, printable(header.name))
-                section = PrunedSection(
-                    image.contents(header), origin, header.alignment or 1, tally
-                )
-                if section.changed:
-                    check_host(image)
-                    references = References(image, index)
+                section, references = prune_section(image, index, tally)
+                if references:
                     pieces = section.close_up(pinned_offsets(section, references, tally))
                     shrunk.append(Shrunk(header, shifted(pieces, header.offset)))
                     edits += follow(section, references)
         return GapCloser(image, shrunk, edits).close() if shrunk else None
     except struct.error:
         raise image.damaged("an address or a size is out of range") from None
+
+
+def prune_section(
+    image: Image, index: int, tally: Tally
+) -> tuple[PrunedSection, References | None]:
+    """The references are looked for only once a container has something to lose."""
+
+    @cache
+    def references() -> References:
+        check_host(image)
+        return References(image, index)
+
+    header = image.sections[index]
+    origin = Origin(image.name, printable(header.name))
+    guesses = cache(lambda: sorted(references().guessed))
+    section = PrunedSection(image.contents(header), origin, header.alignment or 1, tally, guesses)
+    return section, references() if section.changed else None
 
 
 def check_host(image: Image) -> None:
@@ -83,11 +96,8 @@ def pinned_offsets(section: PrunedSection, references: References, tally: Tally)
     """A container of a linked file moves only if it is known how the program finds it."""
     if not references.is_linked:
         return set()
-    pinned = {
-        start
-        for start in section.starts
-        if start in references.guessed or start not in references.reached
-    }
+    pinned = set(section.starts) - references.reached
+    pinned |= {each.offset for each in map(section.container_at, references.guessed) if each}
     for offset, address in references.fixed.items():
         if container := section.container_at(offset):
             section.follow(offset, f"the instruction at {address:#x}")  # Only to have it checked.

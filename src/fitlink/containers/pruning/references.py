@@ -2,7 +2,8 @@
 
 An object says it all in symbols and relocations. A linked file has lost the relocations of its
 code, and one that is not position-independent those of its data too, so there the instructions and
-words that can hold an address are searched. What is only a guess pins a container where it is.
+words that can hold an address are searched. What is only a guess pins a container where it is,
+and keeps it whole if it points inside.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from fitlink.containers.entry import printable
 from fitlink.containers.pruning.pieces import CHUNK, release
 from fitlink.containers.pruning.scanning import find_fields, find_operands, find_page_pairs
 from fitlink.containers.pruning.tally import refusal
+from fitlink.containers.pruning.x86_operands import find_targets
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 
@@ -25,13 +27,13 @@ ROW_SIZE = 24  # Of a symbol, of a relocation and of a wrapper record.
 SECTION_AT, VALUE_AT, SIZE_AT = 6, 8, 16  # In a symbol.
 SYMBOL_AT, ADDEND_AT = 12, 16  # In a relocation.
 WRAPPER_SECTIONS = (b".nvFatBinSegment", b".hipFatBinSegment")
+NO_POINTERS = (b".eh_frame", b".gcc_except_table", b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin")
 ANDROID_RELOCATIONS = (0x60000001, 0x60000002, 0x6FFFFF00)
 OVERLAP = 256  # More than any sequence of instructions that is searched for.
 
 # The mask, value and length of x86-64 opcodes that are followed by an address.
 LEA = (0xC7FFFB, 0x058D48, 3)
 MOVABS = (0xF8FE, 0xB848, 2)
-IMMEDIATES = [(0xF8, 0xB8, 1), (0xF8FF, 0xC0C7, 2), (0xFF, 0x68, 1)]
 
 
 class Machine(NamedTuple):
@@ -87,8 +89,9 @@ class References:
         """The file offsets of a table's rows with a field in a range: see `find_fields`."""
         rows, most = self.image.contents(table), CHUNK // step * step
         for start in range(0, len(rows), most):
-            for at in find_fields(rows[start : start + most], step, *field):
-                yield table.offset + start + at
+            for at in find_fields(rows[start : start + most + WORD.size], step, *field):
+                if at < most:
+                    yield table.offset + start + at
             release(rows, min(most, len(rows) - start))
 
     def find_addresses(self, table: SectionHeader, step: int, field: int) -> Iterator[int]:
@@ -210,8 +213,13 @@ class References:
                 chunk = code[start : start + CHUNK + OVERLAP]
                 self.add_code(chunk, section.address + start, section.offset + start)
                 release(code, len(chunk))
-        elif self.image.type == elf.ET_EXEC:
-            for at in self.find_addresses(section, WORD.size, 0):
+            if self.image.type == elf.ET_EXEC and self.image.machine == EM_AARCH64:
+                literals = self.find_addresses(section, 4, 0)
+                self.guessed.update(self.read(WORD, at)[0] - self.address for at in literals)
+        elif self.image.type == elf.ET_EXEC and not section.name.startswith(NO_POINTERS):
+            # A packed structure may hold a pointer at any byte.
+            step = WORD.size if section.name in WRAPPER_SECTIONS else 1
+            for at in self.find_addresses(section, step, 0):
                 if section.name in WRAPPER_SECTIONS and (at - section.offset) % ROW_SIZE:
                     self.add_pointer(at, f"a wrapper in {printable(section.name)}")
                 else:
@@ -229,11 +237,12 @@ class References:
             if 0 <= target < span:
                 user = f"the instruction at {address + at - LEA[2]:#x}"
                 self.add_address(Reference(user, offset + at, target, None, DISPLACEMENT))
+        is_fixed = self.image.type == elf.ET_EXEC
+        for at, target in find_targets(code, address % ADDRESSES, self.address, span, is_fixed):
+            if offset + at not in self.fields:
+                self.guessed.add(target - self.address)
         # The larger code models count from the GOT.
-        got = self.image.section(b".got.plt") or self.image.section(b".got")
-        searches = [(MOVABS, self.address - got.address)] if got else []
-        if self.image.type == elf.ET_EXEC:
-            searches += [(opcode, self.address) for opcode in IMMEDIATES]
-        for opcode, low in searches:
-            for at in find_operands(code, *opcode, low % ADDRESSES, span, 0):
-                self.guessed.add((DISPLACEMENT.unpack_from(code, at)[0] - low) % (1 << 32))
+        if got := self.image.section(b".got.plt") or self.image.section(b".got"):
+            low = self.address - got.address
+            for at in find_operands(code, *MOVABS, low % ADDRESSES, span, 0):
+                self.guessed.add(int.from_bytes(code[at : at + 8], "little", signed=True) - low)

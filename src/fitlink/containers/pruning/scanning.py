@@ -12,6 +12,12 @@ ADRP_MASK = cython.declare(u32, 0x9F000000)
 ADRP = cython.declare(u32, 0x90000000)
 ADD_MASK = cython.declare(u32, 0xFFC00000)
 ADD = cython.declare(u32, 0x91000000)
+ADR = cython.declare(u32, 0x10000000)
+LOAD_MASK = cython.declare(u32, 0x3B000000)
+LOAD = cython.declare(u32, 0x39000000)  # With an unsigned offset.
+LITERAL_LOAD = cython.declare(u32, 0x18000000)
+VECTOR = cython.declare(u32, 0x04000000)
+QUADWORD = cython.declare(u32, 0x04800000)
 FARTHEST_ADD = cython.declare(u64, 128)  # In bytes from its ADRP.
 
 
@@ -75,7 +81,10 @@ def find_operands(
 
 
 def find_page_pairs(code: memoryview, address: u64, low: u64, span: u64) -> list[tuple[int, int]]:
-    """The offset and result of each AArch64 ADRP that an ADD makes into an address in a range."""
+    """The offset and result of each AArch64 instruction that names an address in a range.
+
+    That is an ADRP with its ADD or load, an ADR, or a load of a literal.
+    """
     start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(code).buf)
     size: u64 = len(code)
     at: u64 = 0
@@ -93,11 +102,25 @@ def find_page_pairs(code: memoryview, address: u64, low: u64, span: u64) -> list
             later = at + 4
             while later + 4 <= size and later <= at + FARTHEST_ADD:
                 other = read32(start + later)
-                if other & ADD_MASK == ADD and other >> 5 & 31 == word & 31:
-                    target = ((((address + at) >> 12) + pages) << 12) + (other >> 10 & 0xFFF)
-                    if target - low < span:
-                        found.append((at, target))
-                    break
                 later += 4
+                if other >> 5 & 31 != word & 31:
+                    continue
+                target = other >> 10 & 0xFFF
+                if other & LOAD_MASK == LOAD:
+                    target <<= 4 if other & QUADWORD == QUADWORD else other >> 30
+                elif other & ADD_MASK != ADD:
+                    continue
+                target += (((address + at) >> 12) + pages) << 12
+                if target - low < span:
+                    found.append((at, target))
+                if other & 31 == word & 31 and not other & VECTOR:  # The page is overwritten.
+                    break
+        elif word & ADRP_MASK == ADR or word & LOAD_MASK == LITERAL_LOAD:
+            target = word >> 3 & 0x1FFFFC
+            if word & ADRP_MASK == ADR:
+                target |= word >> 29 & 3
+            target += address + at - ((target & 0x100000) << 1)
+            if target - low < span:
+                found.append((at, target))
         at += 4
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from fitlink.containers import cuda
 from fitlink.containers.entry import ContainerView, Origin
@@ -26,16 +26,26 @@ class Container:
 
 
 class PrunedSection:
-    """Offsets count from the section's start. A bare container is a section too."""
+    """Offsets count from the section's start. A bare container is a section too.
 
-    def __init__(self, data: memoryview, origin: Origin, alignment: int, tally: Tally) -> None:
+    `guesses` gives the sorted offsets that the program may use, in ways that cannot be rewritten.
+    """
+
+    def __init__(
+        self,
+        data: memoryview,
+        origin: Origin,
+        alignment: int,
+        tally: Tally,
+        guesses: Callable[[], list[int]] = list,
+    ) -> None:
         self.origin = origin
         self.size = self.new_size = len(data)
         self.containers: list[Container] = []
         offset = 0
         while (zeros := ZEROS.match(data, offset)) and (offset := zeros.end()) < len(data):
             view = ContainerView(data[offset:], origin._replace(offset=offset))
-            self.containers.append(prune_container(view, alignment, tally))
+            self.containers.append(prune_container(view, alignment, tally, guesses))
             offset += self.containers[-1].size
             release(data, self.containers[-1].size)
         self.starts = [container.offset for container in self.containers]
@@ -79,7 +89,9 @@ class PrunedSection:
         return container.new_offset + inside
 
 
-def prune_container(view: ContainerView, alignment: int, tally: Tally) -> Container:
+def prune_container(
+    view: ContainerView, alignment: int, tally: Tally, guesses: Callable[[], list[int]]
+) -> Container:
     magic = starts_with(view.data, *SHRINKERS)
     if not magic:
         found = view.data[:8].hex(" ")
@@ -90,6 +102,13 @@ def prune_container(view: ContainerView, alignment: int, tally: Tally) -> Contai
     keeps = tally.choose(entries)
     if magic == cuda.MAGIC and any(keeps) and not all(keeps):
         keeps = whole_units(view, keeps)
+    if not all(keeps):
+        offsets = guesses()
+        after = bisect_right(offsets, container.offset)
+        if after < len(offsets) and (inside := offsets[after] - container.offset) < size:
+            message = f"left whole, since the program may use its byte {inside}"
+            tally.warn("not-pruned", f"{message}; link with --keep-gpu to prune it", view.origin)
+            keeps = [True] * len(entries)
     if not all(keeps):
         pieces = SHRINKERS[magic](view, keeps)
         if length(pieces) < size:
