@@ -107,6 +107,32 @@ def test_callback_that_is_also_installed_twice():
     assert needed(UART + source) >= 1000 + 2 * HANDLER
 
 
+SETTERS = """Function volatile moved[32];
+    KEEP void set(int n, Function f) { ((Function *)VTOR)[n] = f; }
+    KEEP void fill(Function volatile *to, Function f) { for (int i = 16; i < zero; i++) to[i] = f; }
+    KEEP void set_uart(int n) { set(n, uart); }"""
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("for (int i = 16; i < 32; i++) moved[i] = uart;", 30),
+        ("for (int i = 16; i < zero; i++) set(i, uart);", 30),
+        ("for (int i = 16; i < zero; i++) set_uart(i);", 30),
+        ("fill(moved, uart);", 30),
+        ("set_uart(16); set_uart(17); set_uart(18);", 3),
+        ("Function volatile *to = (void *)VTOR; to[16] = uart; to[17] = uart;", 2),
+        ("for (;;) moved[16] = uart;", 1),
+    ],
+)
+def test_one_place_installs_a_handler_in_several_vectors(code, count, level):
+    source = UART + SETTERS + "void reset(void) { VTOR = (unsigned)moved; %s }" + BOOT % ""
+    compile_("a.c", PRELUDE + source % code, *M3, level, compiler="arm-none-eabi-gcc")
+    assert reserved_for("a.o", "--gc-sections") // HANDLER == count
+    assert reserved_for("a.o", "--gc-sections", priorities={"uart": 1}) // HANDLER == 1
+
+
 def test_plan_says_that_a_function_never_runs():
     assert needed(UART + ONE_HANDLER["handed to a boot loader"], calls={"<never>": ["uart"]}) < 32
 

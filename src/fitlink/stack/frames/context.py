@@ -45,6 +45,7 @@ class Context:
         self.finds_vector_table = False
         self.vector_tables: set[int | None] = set()
         self.stored_functions: set[tuple[int, int | None]] = set()
+        self.pointer_stores: list[tuple[Value, int | None]] = []  # Those of the current block.
 
     def note_store(self, place: Value, value: Value) -> None:
         """Keep what a store outside the frame says about handlers."""
@@ -55,6 +56,10 @@ class Context:
             self.vector_tables.add(None)
         if (function := self.program.function_at(value)) is not None:
             self.stored_functions.add((function, address))
+        if any(
+            isinstance(one, Argument) or self.program.function_at(one) for one in members(value)
+        ):
+            self.pointer_stores.append((value, address))
 
     def join(self, old: Value, new: Value) -> Value:
         """A value that covers both. Joining again and again soon stops changing it."""

@@ -54,6 +54,8 @@ class Summary:
     vector_tables: set[int | None] = field(default_factory=set)
     # The functions whose addresses it stores outside its frame, each with the place if known.
     stored_functions: set[tuple[int, int | None]] = field(default_factory=set)
+    # Each block's stores of functions and arguments outside the frame, in the same form.
+    pointer_stores: dict[Key, list[tuple[Value, int | None]]] = field(default_factory=dict)
     uses_floating_point: bool = False
     process_stack: int = 0
     returns_twice: bool = False

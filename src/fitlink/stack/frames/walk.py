@@ -86,6 +86,7 @@ class BlockFindings:
         self.unresolved_jumps: list[State] = []
         self.switches: list[State] = []
         self.constants: set[int] = set()
+        self.pointer_stores: list[tuple[Value, int | None]] = []
         self.last = 0  # The address of the instruction that the walk has come to.
         self.exits: list[tuple[int, Key]] = []
         self.uses_other_stack = False
@@ -160,6 +161,7 @@ class FunctionWalk:
             self.queued.remove(key)
             self.found = self.findings[key] = BlockFindings()
             self.context.constants = self.found.constants
+            self.context.pointer_stores = self.found.pointer_stores
             self.helper_link = key[2]
             yield from self.walk_block(key[0], self.states[key].copy())
 
@@ -464,4 +466,7 @@ class FunctionWalk:
         summary.process_stack = context.process_stack
         summary.vector_tables = context.vector_tables
         summary.stored_functions = context.stored_functions
+        summary.pointer_stores = {
+            key: one.pointer_stores for key, one in self.findings.items() if one.pointer_stores
+        }
         return summary

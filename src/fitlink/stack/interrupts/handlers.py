@@ -14,6 +14,7 @@ from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, v
 from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
+from fitlink.stack.interrupts.installation import Installations
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.omissions import Omissions
 from fitlink.stack.program import CORE_VECTORS, MOST_VECTORS, Extent
@@ -121,20 +122,22 @@ class HandlerSearch:
             return not self.program.is_constant(table)
         return table // LARGEST_FLASH != first // LARGEST_FLASH
 
-    def find_installers(self) -> set[int]:
-        """The functions that may write to a vector table, and those that call them."""
+    def find_writers(self) -> set[int]:
+        """The functions that may write to a vector table."""
         program = self.program
         bases = filter(None, {*self.tables, program.vectors.start})
         arrays = {program.objects.at(base) for base in bases if not program.is_constant(base)} - {
             None
         }
-        pending = [
+        return {
             start
             for start, summary in self.summaries.items()
             if None in summary.vector_tables
             or not arrays.isdisjoint(map(program.objects.at, summary.constants))
-        ]
-        found = set(pending)
+        }
+
+    def with_callers(self, functions: set[int]) -> set[int]:
+        found, pending = set(functions), list(functions)
         while pending:
             callers = {caller for caller, _ in self.pointers.callers.get(pending.pop(), ())}
             pending += callers - found
@@ -144,11 +147,36 @@ class HandlerSearch:
     def count_installed(self) -> Counter[int]:
         """How often each function's address is stored by an installer, or passed to one."""
         counts = Counter[int]()
-        for start in self.find_installers():
+        for start in self.with_callers(self.find_writers()):
             counts.update(function for function, _ in self.summaries[start].stored_functions)
             for _, site in self.pointers.callers.get(start, ()):
                 counts.update(self.passed_at(site))
         return counts
+
+    def count_repeated(self) -> Counter[int]:
+        """How many vectors each function may fill, if one place in the code can fill several."""
+        writers = self.find_writers()
+        for start, summary in self.summaries.items():
+            places = (place for _, place in summary.stored_functions if place is not None)
+            if self.program.vectors and any(map(self.may_be_remapped, places)):
+                writers.add(start)
+        installers = self.with_callers(writers)
+        counts = Installations(self.pointers, writers, installers, self.most_vectors()).count()
+        return Counter({start: count for start, count in counts.items() if count > 1})
+
+    def most_vectors(self) -> int:
+        """The handlers that the longest table has room for."""
+        program, first = self.program, self.program.vectors
+        ends = [first.stop, *(array.end for array in following_arrays(program, first))]
+        sizes = [max(ends) - first.start]
+        for base in filter(None, self.tables):
+            if array := program.objects.at(base):
+                sizes.append(array.end - base)
+            elif self.may_be_written(base):
+                sizes.append(4 * MOST_VECTORS)
+        words = max(sizes) // 4
+        # A table with none of the chip's vectors does not show how many the chip has.
+        return (min(words, MOST_VECTORS) if words > CORE_VECTORS else MOST_VECTORS) - FIRST_HANDLER
 
     def passed_at(self, site: Site) -> set[int]:
         values = (one for value in site.arguments for one in members(value))
@@ -167,12 +195,16 @@ class HandlerSearch:
         graph, program = self.graph, self.program
         formed, installs = self.count_formed(), self.changes_vectors()
         installed = self.count_installed() if installs else Counter[int]()
+        repeated = self.count_repeated() if installs else Counter[int]()
         explained = self.entries | graph.facts.named_callees() | self.constructors()
         for start in [*sorted(self.holders), *formed]:
             if start in explained or start in self.pointers.never_called:
                 continue
             explained.add(start)
             count = formed[start] + len(self.holders.get(start, ()))
+            if repeated[start]:
+                count = max(count, repeated[start] + len(self.holders.get(start, ())))
+                installed[start] = max(installed[start], repeated[start])
             is_kept = formed[start] or not all(map(program.is_constant, self.holders[start]))
             may_be_installed = installs and not graph.facts.is_in_c_library(start)
             if may_be_installed and (is_kept or not self.is_in_called_tables(start)):
