@@ -15,6 +15,7 @@ SOME_LINKS = [
     "passes.sections.sort_order",
     "driver.trials",
     "stack.check",
+    "stack.tasks",
     "targets.aarch64.target",
     "targets.amdgpu.target",
     "targets.arm.target",

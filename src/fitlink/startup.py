@@ -107,4 +107,5 @@ class BundleImporter:
         """The usual kind will do."""
 
     def exec_module(self, module: "ModuleType") -> None:
+        module.__file__ = ROOT + self.places[module.__name__][0]
         exec(loads(self.bundle[-self.places[module.__name__][1] :]), vars(module))

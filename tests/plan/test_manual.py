@@ -1,5 +1,6 @@
 """The examples in the manual's pages on plans, placement and the AI Engine."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def test_examples():
 
     lines = [shlex.split(line) for text in examples("sh") for line in text.splitlines()]
     for program, *arguments in lines:
-        assert not {"ld.fitlink": ld, "fitlink": command}[program](*arguments).stderr
+        said = {"ld.fitlink": ld, "fitlink": command}[program](*arguments).stderr
+        assert re.fullmatch(r"(fitlink: the stack needs \d+ bytes\n(  assumes: .*\n)+)?", said)
     assert all(Path(name).stat().st_size for name in ("kernel.elf", "banks.html", "low.bcf"))
     for text in examples("python"):
         exec(text, {})

@@ -21,11 +21,17 @@ CPU_TEST = re.compile(
 def test_only_targets_and_containers_tell_one_cpu_from_another():
     paths = [path.relative_to(SOURCE) for each in ("*.py", "*.pxd") for path in SOURCE.rglob(each)]
     found = {
-        path: match[0] for path in paths if (match := CPU_TEST.search((SOURCE / path).read_text()))
+        path: [match[0] for match in CPU_TEST.finditer((SOURCE / path).read_text())]
+        for path in paths
     }
-    assert Path("targets/cpus.py") in found
+    assert found[Path("targets/cpus.py")]
     shared = {path for path in found if path.parts[0] not in ("targets", "containers")}
-    assert {path: found[path] for path in shared} == {}
+    # A CPU's stack decoder is its own too, and may read that CPU's build attributes.
+    decoders = [cpu for cpu in cpus.CPUS.values() if cpu.decoder]
+    own = {
+        (f"stack/machines/{cpu.decoder}.py", f"fitlink.targets.{cpu.target[0]}") for cpu in decoders
+    }
+    assert {(str(path), each) for path in shared for each in found[path]} <= own
 
 
 @pytest.mark.parametrize("key", cpus.CPUS)

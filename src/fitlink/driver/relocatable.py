@@ -77,7 +77,7 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
     outcome.finished("layout")
 
     hide_excluded(graph, options)
-    restore_default_versions(graph, inputs.resolver.default_versions)
+    restore_default_versions(graph, inputs.resolver.default_versions, False)
     file = OutputFile(layout, inputs.retained_symbols, unscripted)
     finish_object_file(file, groups)
     outcome.finished("tables")

@@ -30,6 +30,7 @@ from fitlink.synthetic.contents import TableContents
 from fitlink.synthetic.eh_frame import EhFrame
 from fitlink.synthetic.notes import merge_properties, properties_note
 from fitlink.synthetic.sections import SyntheticSections
+from fitlink.synthetic.symtab import restore_default_versions
 from fitlink.targets import cpus
 from fitlink.targets.symbol_addresses import tabulate_addresses
 
@@ -229,6 +230,7 @@ def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
     graph, options = inputs.graph, inputs.options
     stop_on_problems(inputs, target, outcome)
     tabulate_addresses(target.relocator)
+    restore_default_versions(inputs.graph, inputs.resolver.default_versions, True)
     file = OutputFile(placed.layout, inputs.retained_symbols, None)
     file.finish(contents.fill(), entry_address(graph, options, inputs.script, outcome))
     outcome.finished("tables")

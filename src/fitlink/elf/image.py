@@ -200,7 +200,7 @@ class Image:
 
     def section_at(self, address: int) -> SectionHeader | None:
         """The loaded section that holds an address. Of several, it is the lowest."""
-        from bisect import bisect_right
+        from _bisect import bisect_right  # `bisect` would add an import to every firmware link.
 
         if not self._loaded:
             self._loaded = sorted(filter(is_loaded, self.sections), key=lambda one: one.address)

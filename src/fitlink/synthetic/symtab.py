@@ -35,14 +35,20 @@ LOCALS = cython.declare(Index, 0)
 GLOBALS = cython.declare(Index, 1)
 
 
-def restore_default_versions(graph: Graph, versioned: dict[tuple[int, int], bytes]) -> None:
-    """Give definitions back their @@VERSION, which is for the final link to act on."""
+def restore_default_versions(
+    graph: Graph, versioned: dict[tuple[int, int], bytes], is_final: bool
+) -> None:
+    """Give definitions back their @@VERSION, for the final link to act on.
+
+    In a final link, only a symbol that was made local has no other record of its version.
+    """
     number: Index
     index: Index
     for number, index in versioned:
         file = graph.objects + number
         symbol = graph.symbols + file.symbol_ids[index]
-        if symbol.file == number and symbol.index == index:
+        is_wanted: cython.bint = not is_final or symbol.flags & kinds.LOCALIZED != 0
+        if is_wanted and symbol.file == number and symbol.index == index:
             symbol.name = file.view.symbol_names.data + file.view.symbols[index].name
             symbol.name_size = text_length(symbol.name)
 

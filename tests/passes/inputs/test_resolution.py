@@ -107,3 +107,9 @@ def test_a_resolver_runs_after_its_own_slots_are_filled(use, flags):
     drive("-shared", user, compile_("f.c", resolver, "-fPIC"), *flags, output="libf.so")
     program("int call(); int main() { return call(); }", "./libf.so")
     assert exit_status() == 2
+
+
+def test_a_version_that_is_made_local_stays_in_the_symbols_name():
+    code = compile_("v.c", 'void f3(void) {} __asm__(".symver f3, f@@V3");', "-fPIC")
+    drive("-shared", code, "-Wl,--version-script=" + write("v.map", "V3 { local: *; };"))
+    assert Elf().symbols["f@@V3"]["st_info"]["bind"] == "STB_LOCAL"

@@ -7,7 +7,7 @@ names.
 
 from __future__ import annotations
 
-import os
+import posix
 
 from fitlink.elf import constants as elf
 
@@ -15,7 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.elf.image import Image
 
-KERNELS = os.path.join(os.path.dirname(__file__), "kernels")
+# Importing `os` for this would slow every firmware link.
+KERNELS = __file__.rpartition("/")[0] + "/kernels"
 
 
 def find_kernel_file(image: Image) -> str | None:
@@ -23,8 +24,8 @@ def find_kernel_file(image: Image) -> str | None:
         if table.type != elf.SHT_SYMTAB:
             continue
         names = bytes(image.contents(image.linked_section(table)))
-        for file in sorted(os.listdir(KERNELS)):
+        for file in sorted(posix.listdir(KERNELS)):
             wanted = {name for name in file.encode().split(b".")[1:-1] if name in names}
             if wanted and any(one.name.partition(b".")[0] in wanted for one in image.symbols):
-                return os.path.join(KERNELS, file)
+                return f"{KERNELS}/{file}"
     return None
