@@ -78,13 +78,16 @@ def load_file(path: Path) -> memoryview:
         with open(path, "rb") as file:
             if (size := file.seek(0, 2)) < SMALLEST_MAPPED:
                 return memoryview(posix.pread(file.fileno(), size, 0))
-            if not catches_bus_errors:
-                return copy_file(file.fileno())
-            import mmap
-
-            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+            return (map_file if catches_bus_errors else copy_file)(file.fileno())
     except OSError as cause:
         raise failure("read", path, cause) from None
+
+
+def map_file(descriptor: int) -> memoryview:
+    """Map a file that is not empty. Reading it raises SIGBUS once the file has been cut short."""
+    import mmap
+
+    return memoryview(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ))
 
 
 def copy_file(descriptor: int) -> memoryview:

@@ -140,3 +140,10 @@ def test_names_stay_text_in_a_csv_file():
     expected = ["'=1+1", "'@SUM(A1)", "'+1", "'-1", "''=1", '"a;=1"', '"a,""b"', "'plain"]
     assert sorted(cells) == sorted(expected)
     assert fitlink.place(write("again.csv", placed.to_csv())).addresses == placed.addresses
+
+
+@pytest.mark.parametrize("map_inputs", [False, True])
+def test_the_output_is_mapped_only_on_request(map_inputs):
+    linked = fitlink.link([compile_("a.s", START)], output="out", map_inputs=map_inputs)
+    assert is_mapped("out") == map_inputs
+    assert bytes(linked.image) == Path("out").read_bytes()

@@ -75,7 +75,8 @@ def link(
 
     An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
     options. They come before the inputs; backward references resolve, so `-l` may be among them.
-    `map_inputs` is quicker for large archives, but an input that is cut short then raises SIGBUS.
+    `map_inputs` maps the inputs and the output file. That is quicker for large links, but a file
+    that is cut short then raises SIGBUS.
     """
     for name, value in (("inputs", inputs), ("args", args)):
         if isinstance(value, (str, bytes, os.PathLike)):

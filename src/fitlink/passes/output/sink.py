@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fitlink.files import copy_file, is_stream
+from fitlink.files import copy_file, is_stream, map_file
 from fitlink.passes.output.write import Writer, rendered
 from fitlink.synthetic.notes import HEADER_SIZE
 
@@ -51,7 +51,9 @@ class Sink:
             writer.to_file(file.fileno(), size)
             render(writer)
             if options.keeps_image:
-                outcome.image = copy_file(file.fileno())
+                outcome.image = (map_file if options.map_inputs and size else copy_file)(
+                    file.fileno()
+                )
 
         if path and not is_stream(path):
             outcome.outputs.write(path, stream, executable=not options.relocatable)
