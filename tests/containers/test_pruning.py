@@ -273,6 +273,7 @@ def test_a_reference_to_the_inside_of_a_container_is_refused(extra, flags, compi
         ("pinsrb $0, fat_b+80(%rip), %xmm0; movd %xmm0, %eax", "-pie"),
         ("ret; vpalignr $1, fat_b+80(%rip), %ymm0, %ymm0", "-pie"),
         ("ret; vmovups fat_b+80(%rip), %zmm0", "-pie"),
+        (".fill 5000, 2, 0xc085; movzbl fat_b+80(%rip), %eax", "-pie"),
         ("ret; testw $1, fat_b+80(%rip)", "-pie"),
         ("ret; movabs $fat_b@GOTOFF+80, %rax", "-pie"),
     ],
@@ -284,6 +285,13 @@ def test_a_container_that_is_used_inside_with_no_relocation_stays_whole(code, fl
     assert "may use its byte 80;" in str(result.warnings[0])
     assert architectures("pruned") == "sm_90 sm_80 sm_90 sm_100 sm_90"
     run("./pruned", status=ord("x"))
+
+
+def test_bytes_that_only_look_like_an_operand_keep_nothing_whole():
+    calls = ".rept 40; mov -256(%rbp), %rdi; .byte 0xe8, 0x56, 0xd4, 0x03, 0x05; .endr"
+    lookalike = ".byte 0x48, 0xb8, 0x8b, 0x05; .long fat_b + 80 - . - 4; .short 0"
+    program("-pie", extra=f".text\n{calls}\n{lookalike}")
+    assert not containers.prune("whole", ["sm_90"], "pruned").warnings
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The `fitlink` command: finds the subcommand and turns its outcome into an exit status."""
 
+from __future__ import annotations
+
 import argparse
 import gc
 import importlib
@@ -11,15 +13,24 @@ from fitlink.cli import commands
 from fitlink.cli.process import run_command
 from fitlink.version import BANNER
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # Without a width, argparse imports shutil and three compressors to ask the terminal for one.
 FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=80)
 
 
+class Parser(argparse.ArgumentParser):
+    """The parsers of subcommands, and of theirs, are of this class too."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(formatter_class=FORMATTER, **settings)
+
+
 def build_parser(wanted: str) -> argparse.ArgumentParser:
     """Import only the subcommand that is wanted, or all of them for the help."""
-    parser = argparse.ArgumentParser(
-        prog="fitlink", description="A linker for hosts and devices.", formatter_class=FORMATTER
-    )
+    parser = Parser(prog="fitlink", description="A linker for hosts and devices.")
     parser.add_argument("--version", action="version", version=BANNER)
     choices = parser.add_subparsers(metavar="COMMAND", required=True)
     files = sorted(os.listdir(commands.__path__[0]))
@@ -28,10 +39,7 @@ def build_parser(wanted: str) -> argparse.ArgumentParser:
         module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         description = module.__doc__ or ""
         command = choices.add_parser(
-            name,
-            help=description.partition("\n")[0],
-            description=description,
-            formatter_class=FORMATTER,
+            name, help=description.partition("\n")[0], description=description
         )
         module.configure(command)
         command.set_defaults(run=module.run)

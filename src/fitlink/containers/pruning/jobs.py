@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from fitlink.containers.pruning.hosts import MAGICS, plan_file
@@ -50,6 +50,8 @@ class Plan(NamedTuple):
         def fill(output: BinaryIO) -> None:
             if not is_stream(path):
                 os.fchmod(output.fileno(), self.status.st_mode & 0o777)
+                with suppress(OSError):  # The writes will report a full disk.
+                    os.posix_fallocate(output.fileno(), 0, self.new_size)
             send(self.draft or source, self.pieces or [range(self.status.st_size)], output)
 
         with reading(self.path), open(self.path, "rb") as source:

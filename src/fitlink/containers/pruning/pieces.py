@@ -11,6 +11,7 @@ from fitlink import files
 from fitlink.containers.pruning.tally import refusal
 
 CHUNK = 4 << 20
+BLOCK = 1 << 20  # What is written at once, which stays in the cache of the CPU.
 
 
 class Zeros:
@@ -111,17 +112,26 @@ def chunks(data: memoryview, pieces: Iterable[Piece]) -> Iterator[bytes | memory
 
 
 def send(source: BinaryIO, pieces: Iterable[Piece], output: BinaryIO) -> None:
-    """Write pieces, leaving the kernel to copy the long ranges."""
+    """Write pieces in whole blocks, for which the page cache can use large pages.
+
+    That beats having the kernel copy each range.
+    """
+    block, filled = memoryview(bytearray(BLOCK)), 0
     for piece in pieces:
-        if not isinstance(piece, range):
-            output.writelines(chunks(memoryview(b""), [piece]))
-            continue
-        while piece:
-            if len(piece) < mmap.PAGESIZE:
-                count = output.write(os.pread(source.fileno(), len(piece), piece.start))
+        done = 0
+        while done < len(piece):
+            room = block[filled : filled + len(piece) - done]
+            if isinstance(piece, range):
+                room = room[: os.preadv(source.fileno(), [room], piece.start + done)]
+                if not room:
+                    raise OSError("the input was cut short while it was read")
+            elif isinstance(piece, Zeros):
+                room[:] = bytes(len(room))
             else:
-                output.flush()
-                count = os.sendfile(output.fileno(), source.fileno(), piece.start, len(piece))
-            if not count:
-                raise OSError("the input was cut short while it was read")
-            piece = piece[count:]
+                room[:] = piece[done : done + len(room)]
+            done, filled = done + len(room), filled + len(room)
+            if filled == BLOCK:
+                output.write(block)
+                filled = 0
+    output.write(block[:filled])
+    output.flush()

@@ -16,7 +16,7 @@ from fitlink.containers.entry import printable
 from fitlink.containers.pruning.pieces import CHUNK, release
 from fitlink.containers.pruning.scanning import find_fields, find_operands, find_page_pairs
 from fitlink.containers.pruning.tally import refusal
-from fitlink.containers.pruning.x86_operands import find_targets
+from fitlink.containers.pruning.x86_operands import targets_of
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 
@@ -34,6 +34,9 @@ OVERLAP = 256  # More than any sequence of instructions that is searched for.
 # The mask, value and length of x86-64 opcodes that are followed by an address.
 LEA = (0xC7FFFB, 0x058D48, 3)
 MOVABS = (0xF8FE, 0xB848, 2)
+FROM_RIP = (0xC7, 0x05, 1)  # The ModRM byte of any instruction.
+ANY = (0, 0, 0)
+LONGEST_IMMEDIATE = 4  # Of those that follow a displacement.
 
 
 class Machine(NamedTuple):
@@ -212,6 +215,8 @@ class References:
             for start in range(0, len(code), CHUNK):
                 chunk = code[start : start + CHUNK + OVERLAP]
                 self.add_code(chunk, section.address + start, section.offset + start)
+                if self.image.machine == EM_X86_64:
+                    self.add_operands(section, start, chunk)
                 release(code, len(chunk))
             if self.image.type == elf.ET_EXEC and self.image.machine == EM_AARCH64:
                 literals = self.find_addresses(section, 4, 0)
@@ -237,12 +242,22 @@ class References:
             if 0 <= target < span:
                 user = f"the instruction at {address + at - LEA[2]:#x}"
                 self.add_address(Reference(user, offset + at, target, None, DISPLACEMENT))
-        is_fixed = self.image.type == elf.ET_EXEC
-        for at, target in find_targets(code, address % ADDRESSES, self.address, span, is_fixed):
-            if offset + at not in self.fields:
-                self.guessed.add(target - self.address)
         # The larger code models count from the GOT.
         if got := self.image.section(b".got.plt") or self.image.section(b".got"):
             low = self.address - got.address
             for at in find_operands(code, *MOVABS, low % ADDRESSES, span, 0):
                 self.guessed.add(int.from_bytes(code[at : at + 8], "little", signed=True) - low)
+
+    def add_operands(self, section: SectionHeader, start: int, chunk: memoryview) -> None:
+        """Only the few places whose bytes would name the section are decoded."""
+        span, is_fixed = self.section.size + 1, self.image.type == elf.ET_EXEC
+        low = self.address - section.address - start - DISPLACEMENT.size - LONGEST_IMMEDIATE
+        places = find_operands(chunk, *FROM_RIP, low % ADDRESSES, span + LONGEST_IMMEDIATE, 1)
+        if is_fixed:
+            places += find_operands(chunk, *ANY, self.address, span, 0)
+        code = self.image.contents(section)
+        for at in places:
+            if section.offset + start + at not in self.fields:
+                for target in targets_of(code, start + at, section.address, is_fixed):
+                    if 0 <= target - self.address < span:
+                        self.guessed.add(target - self.address)

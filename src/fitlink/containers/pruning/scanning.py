@@ -5,9 +5,8 @@ from __future__ import annotations
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.native.bytes import read16, read32, read64
-from cython.cimports.fitlink.native.types import Bytes, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, u8, u32, u64
 
-EACH_BYTE = cython.declare(u64, 0x0101010101010101)
 ADRP_MASK = cython.declare(u32, 0x9F000000)
 ADRP = cython.declare(u32, 0x90000000)
 ADD_MASK = cython.declare(u32, 0xFFC00000)
@@ -44,38 +43,40 @@ def find_fields(
 def find_operands(
     code: memoryview, mask: u32, opcode: u32, length: u64, low: u64, span: u64, relative: u64
 ) -> list[int]:
-    """The offsets of the 32-bit operands in a range that follow an opcode of one to three bytes.
+    """The offsets of the 32-bit operands in a range that follow an opcode of up to three bytes.
 
     If `relative` is 1, an operand counts from its own offset. The range wraps at 32 bits.
     """
     start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(code).buf)
     size: u64 = len(code)
     at: u64 = 0
-    distance: u32
-    unlike: u64
-    # Each byte of the mask and of the opcode, eight times over, to test eight places at once.
-    mask0: u64 = (mask & 0xFF) * EACH_BYTE
-    mask1: u64 = (mask >> 8 & 0xFF) * EACH_BYTE
-    mask2: u64 = (mask >> 16 & 0xFF) * EACH_BYTE
-    byte0: u64 = (opcode & 0xFF) * EACH_BYTE
-    byte1: u64 = (opcode >> 8 & 0xFF) * EACH_BYTE
-    byte2: u64 = (opcode >> 16 & 0xFF) * EACH_BYTE
     stop: u64
+    lane: u64
+    distance: u32
+    # Most places are ruled out by the opcode's first byte and the operand's highest, which the C
+    # compiler tests for 32 places at once.
+    first_mask: u8 = mask & 0xFF
+    first: u8 = opcode & 0xFF
+    lowest: u32 = low - relative * size
+    top: u8 = lowest >> 24
+    tops: u8 = min(((lowest & 0xFFFFFF) + span + relative * size) >> 24, 0xFF)
+    above: u8
+    is_possible: u8
     found = []
     while at + length + 4 <= size:
-        while at + 16 <= size:
-            unlike = (read64(start + at) & mask0) ^ byte0
-            unlike |= (read64(start + at + 1) & mask1) ^ byte1
-            unlike |= (read64(start + at + 2) & mask2) ^ byte2
-            if (unlike - EACH_BYTE) & ~unlike & EACH_BYTE << 7:  # One of its bytes is zero.
+        while at + length + 4 + 32 <= size:
+            is_possible = 0
+            for lane in range(32):
+                above = start[at + lane + length + 3] - top
+                is_possible |= (start[at + lane] & first_mask == first) & (above <= tops)
+            if is_possible:
                 break
-            at += 8
-        stop = min(at + 8, size - length - 3)
+            at += 32
+        stop = min(at + 32, size - length - 3)
         while at < stop:
-            if read32(start + at) & mask == opcode:
-                distance = read32(start + at + length) + relative * (at + length) - low
-                if distance < span:
-                    found.append(at + length)
+            distance = read32(start + at + length) + relative * (at + length) - low
+            if (distance < span) & (read32(start + at) & mask == opcode):
+                found.append(at + length)
             at += 1
     return found
 
