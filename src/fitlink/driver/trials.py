@@ -35,6 +35,7 @@ MOST_TRIALS = 8
 TRIAL_OPTIONS = {
     "output": None,
     "format": "elf",
+    "extra_outputs": (),
     "strip": "",
     "discard": "",
     "far_script": None,
@@ -42,7 +43,7 @@ TRIAL_OPTIONS = {
     "check_sections": False,
 }
 # A trial's sizes are not final. The real link reports these if they still hold.
-PROVISIONAL = ("assertion", "overflow")
+PROVISIONAL = ("assertion", "overflow", "bad-image")
 
 
 class Sizing:

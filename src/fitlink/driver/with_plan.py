@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import Diagnostic, LinkError, error, show, warning
 from fitlink.driver.stages import make_target
 from fitlink.driver.trials import Sizing, Trials, link_and_measure, wants_stack_needed
+from fitlink.model.options.finishing import Checksum, Place
 from fitlink.plan import Plan, Stack, load_plan
 from fitlink.plan.loading import mistakes_in
 from fitlink.plan.planner import Planner
 from fitlink.plan.reports import link_parts
+from fitlink.plan.values import Mistake
 from fitlink.stack import firmware
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ def link_with_plan(inputs: Inputs, outcome: Outcome) -> None:
     options = inputs.options
     source = os.fsdecode(options.plan) if isinstance(options.plan, bytes) else options.plan
     plan = Plan() if source is None else load_plan(source)
+    if plan.checksum or plan.gap_fill is not None:
+        inputs = _with_finishing(plan, inputs, outcome)
     if not (plan.memory or plan.buffer or inputs.lacks_layout):
         link_and_measure(inputs, outcome, plan)
         return
@@ -44,6 +48,27 @@ def link_with_plan(inputs: Inputs, outcome: Outcome) -> None:
             outcome.parts += link_parts(outcome.placement)
         sizing.is_settled = True
         trials.finish(review)
+
+
+def _with_finishing(plan: Plan, inputs: Inputs, outcome: Outcome) -> Inputs:
+    """Turn the plan's keys into options, and load again, since checksums ask for symbols."""
+    options = inputs.finder.options
+    if options.gap_fill is None:
+        options.gap_fill = plan.gap_fill
+    with mistakes_in(plan.path):
+        for name, checksum in plan.checksum.items():
+            try:
+                start, end = _place(checksum.start), _place(checksum.end)
+                options.add_checksum(Checksum(Place(name.encode()), checksum.algorithm, start, end))
+            except ValueError as cause:
+                raise Mistake(("checksum", name), str(cause)) from None
+    outcome.listing.clear()
+    outcome.diagnostics.clear()
+    return inputs.reload(outcome)
+
+
+def _place(limit: int | str | None) -> Place | None:
+    return None if limit is None else Place(str(limit).encode())
 
 
 class PlannedSizing(Sizing):

@@ -61,6 +61,15 @@ class Stack(Constraints):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Checksum:
+    """A sum to store at a symbol. A limit that is left out is that of the image."""
+
+    algorithm: values.Algorithm
+    start: values.Place | None = None
+    end: values.Place | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     version: values.Count = FORMAT_VERSION
     effort: values.Count | None = None
@@ -71,4 +80,8 @@ class Plan:
         default_factory=dict
     )
     stack: Annotated[Stack, record_of(Stack)] | None = None
+    checksum: Annotated[Mapping[str, Checksum], table_of(record_of(Checksum, "algorithm"))] = field(
+        default_factory=dict
+    )
+    gap_fill: values.Byte | None = None
     path: str = field(default="", compare=False)  # For diagnostics; not a key.

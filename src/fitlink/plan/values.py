@@ -14,6 +14,7 @@ from fractions import Fraction
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from fitlink.diagnostics import suggest
+from fitlink.model.options.finishing import ALGORITHMS
 from fitlink.placement.aie import DEVICES
 
 T = TypeVar("T")
@@ -88,6 +89,17 @@ def read_alignment(value: object, key: Key) -> int:
     if number.bit_count() != 1:
         raise expected("a power of two", value, key)
     return number
+
+
+def read_byte(value: object, key: Key) -> int:
+    if (number := read_size(value, key)) > 0xFF:
+        raise expected("a byte, from 0 to 255", value, key)
+    return number
+
+
+def read_place(value: object, key: Key) -> int | str:
+    is_symbol = isinstance(value, str) and not value[:1].isdigit()
+    return read_name(value, key) if is_symbol else read_size(value, key)
 
 
 def read_flag(value: object, key: Key) -> bool:
@@ -182,6 +194,9 @@ def record_of(kind: type[T], *required: str) -> Reader[T]:
 Count: TypeAlias = Annotated[int, read_count]
 Size: TypeAlias = Annotated[int, read_size]
 Alignment: TypeAlias = Annotated[int, read_alignment]
+Byte: TypeAlias = Annotated[int, read_byte]
+Place: TypeAlias = Annotated[int | str, read_place]
+Algorithm: TypeAlias = Annotated[str, one_of("algorithm", ALGORITHMS)]
 Flag: TypeAlias = Annotated[bool, read_flag]
 Name: TypeAlias = Annotated[str, read_name]
 Names: TypeAlias = Annotated[Sequence[str], list_of(read_name)]

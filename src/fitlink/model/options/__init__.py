@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fitlink.files import Buffer
+    from fitlink.model.options.finishing import Checksum
 
 
 class Mode:
@@ -45,7 +46,11 @@ class Options:
     output: bytes | None = None
     default_output: bytes | None = None  # If neither an option nor a script names one.
     emulation: bytes | None = None
-    format = ""  # "binary", "ihex", "srec", or an ELF name that loading checks and makes "elf".
+    format = ""  # "binary", "ihex", "srec", "uf2", or an ELF name that loading makes "elf".
+    extra_outputs: tuple[tuple[str, bytes], ...] = ()  # Formats and paths.
+    checksums: tuple[Checksum, ...] = ()
+    gap_fill: int | None = None
+    uf2_family: int | None = None
     shared = False
     pie = False
     relocatable = False
@@ -203,6 +208,12 @@ class Options:
         vars(options).update(vars(self), **fields)
         return options
 
+    def add_checksum(self, checksum: Checksum) -> None:
+        """Its symbols count as used, so they are loaded, provided and kept."""
+        self.checksums += (checksum,)
+        self.undefined += checksum.symbols()
+        self.unique.append(checksum.place.symbol)
+
     def most_threads(self) -> int:
         return self.threads or len(sched_getaffinity(0))
 
@@ -210,6 +221,11 @@ class Options:
     def wants_reports(self) -> bool:
         listings = self.cross_references or self.print_memory_usage or self.traced_symbols
         return bool(self.map or self.reports or self.why_extract or listings)
+
+    @property
+    def finishes_image(self) -> bool:
+        changes_bytes = self.checksums or self.gap_fill is not None
+        return bool(changes_bytes or self.extra_outputs or self.format == "uf2")
 
     @property
     def checks_permissions(self) -> bool:

@@ -47,10 +47,35 @@ def _input_format(options: Options, name: bytes) -> None:
 
 
 def _output_format(options: Options, name: bytes) -> None:
-    if name in (b"binary", b"ihex", b"srec") or (name.startswith(b"elf") and b"big" not in name):
+    is_elf = name.startswith(b"elf") and b"big" not in name
+    if is_elf or name in (b"binary", b"ihex", b"srec", b"uf2"):
         options.format = name.decode(errors="replace")
     else:
-        raise ValueError("expected binary, ihex, srec or a little-endian ELF format")
+        raise ValueError("expected binary, ihex, srec, uf2 or a little-endian ELF format")
+
+
+def _also_write(options: Options, text: bytes) -> None:
+    from fitlink.model.options.finishing import read_extra_output
+
+    options.extra_outputs += (read_extra_output(text),)
+
+
+def _uf2_family(options: Options, text: bytes) -> None:
+    from fitlink.model.options.finishing import read_uf2_family
+
+    options.uf2_family = read_uf2_family(text)
+
+
+def _gap_fill(options: Options, text: bytes) -> None:
+    from fitlink.model.options.finishing import read_gap_fill
+
+    options.gap_fill = read_gap_fill(text)
+
+
+def _checksum(options: Options, text: bytes) -> None:
+    from fitlink.model.options.finishing import read_checksum
+
+    options.add_checksum(read_checksum(text))
 
 
 def _build_id(options: Options, style: bytes) -> None:
@@ -218,7 +243,11 @@ OPTIONS: dict[str, list[Row]] = {
     "Output": [
         ("o output", "FILE", ("output", bytes), "Write FILE instead of a.out"),
         ("m", "EMULATION", ("emulation", bytes), "The target, which otherwise follows from the inputs"),
-        ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex or srec"),
+        ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex, srec or uf2"),
+        ("also-write", "FILE", _also_write, "Write a .bin, .hex, .srec, .uf2 or .elf too; repeatable"),
+        ("uf2-family", "ID", _uf2_family, "The device that a UF2 file is for, by name or number"),
+        ("gap-fill", "BYTE", _gap_fill, "Fill the gaps between loaded sections, in every format"),
+        ("checksum", "SYMBOL:SUM", _checksum, "Store a CRC or SHA-256 of the image, or add :START:END"),
         ("shared Bshareable", "", ("shared", True), "Make a shared library"),
         ("pie pic-executable", "", ("pie", True), "Make a position-independent executable"),
         ("no-pie no-pic-executable", "", ("pie", False), "Make an executable with fixed addresses"),

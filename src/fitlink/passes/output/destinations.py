@@ -55,7 +55,8 @@ def _is_linkable(path: bytes) -> bool:
 
 
 def _products(options: Options) -> list[bytes]:
-    return [path for path in (options.output, options.out_implib) if path]
+    extras = [path for _, path in options.extra_outputs]
+    return [path for path in (options.output, options.out_implib, *extras) if path]
 
 
 def _reports(options: Options) -> list[bytes]:

@@ -63,7 +63,7 @@ class OutputFile:
     ) -> None:
         self.graph, self.options, self.target = layout.graph, layout.options, layout.target
         self.outputs, self.segments = layout.outputs, layout.segments
-        self.retained_symbols = retained_symbols
+        self.regions, self.retained_symbols = layout.regions, retained_symbols
         self.extra_sections = extra
         self.layouts = layouts_for(self.target.word_size)
         self.sections = [section for section in self.outputs if section.present]

@@ -34,6 +34,9 @@ class Sink:
                 note.contents = note.contents[:HEADER_SIZE] + build_id
                 writer.overwrite(home.offset + note.address - home.address + HEADER_SIZE, build_id)
 
+        if self.options.finishes_image:
+            self._write_finished(file, render)
+            return
         if self.options.format in ("", "elf"):
             self.send(Writer(file.target, file.parts), file.size, render)
             return
@@ -62,6 +65,18 @@ class Sink:
         render(writer)
         if path:
             outcome.outputs.write(path, outcome.image)
+
+    def _write_finished(self, file: OutputFile, render: Callable[[Writer], None]) -> None:
+        from fitlink.passes.output.finishing import finish_image
+
+        writer = Writer(file.target, file.parts)
+        elf_file = writer.to_memory(file.size)
+        render(writer)
+        images = finish_image(file, elf_file, self.outcome)
+        main = images[self.options.format or "elf"]
+        self.send(Writer(file.target, []), len(main), lambda writer: writer.overwrite(0, main))
+        for form, path in self.options.extra_outputs:
+            self.outcome.outputs.write(path, images[form], executable=form == "elf")
 
     def _write_flash_image(self, file: OutputFile, check: Callable[[], None]) -> None:
         from fitlink.passes.output import flash_formats
