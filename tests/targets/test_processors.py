@@ -9,7 +9,7 @@ from targets.aie import peano
 
 import fitlink
 
-TRIPLES = ["x86_64", "aarch64", "thumbv7m-none-eabi", "riscv32", "riscv64", "amdgcn-amd-amdhsa"]
+TRIPLES = ["x86_64", "i386", "aarch64", "thumbv7m-none-eabi", "riscv32", "riscv64"]
 
 
 def assemble(triple, source):
@@ -25,7 +25,7 @@ def with_flag(data, flag):
     return data[:at] + flags.to_bytes(4, "little") + data[at + 4 :]
 
 
-@pytest.mark.parametrize("triple", [*TRIPLES, "aie"])
+@pytest.mark.parametrize("triple", [*TRIPLES, "amdgcn-amd-amdhsa", "aie"])
 def test_an_unknown_flag_in_the_header_is_refused(triple):
     is_aie = triple == "aie"
     data = peano.build([peano.function("f")]) if is_aie else Path(assemble(triple, "")).read_bytes()
@@ -40,7 +40,7 @@ def test_a_librarys_flags_count_too():
         fitlink.link(["a.o", write("b.so", with_flag(bytes(library), 0x40))], shared=True)
 
 
-@pytest.mark.parametrize("triple", TRIPLES[:5])
+@pytest.mark.parametrize("triple", TRIPLES)
 @pytest.mark.parametrize(
     "choices",
     [

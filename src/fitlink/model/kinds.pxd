@@ -68,6 +68,7 @@ cpdef enum:
     GOT_BASE = 6
     PLT_SLOT = 7            # the word that the PLT entry jumps through
     PLT_NUMBER = 8
+    LOAD_DISTANCE = 9       # zero: the dynamic linker adds the distance to the symbol
     TP_OFFSET = 10          # this and all below are for thread-local symbols
     DTP_OFFSET = 11
     TP_SLOT = 12
@@ -92,6 +93,7 @@ cpdef enum:
     PAGE_OFFSET = 0x8       # absolute, but the same wherever the image is loaded
     WHOLE = 0x10            # the field is all of its bytes
     PLAIN = 0x20            # its subject is the symbol or the callee, and the target takes no part
+    REDIRECTABLE = 0x40     # RELAXABLE, but only against an IFUNC or a preemptible symbol
 
 # What can be wrong with a relocation
 cpdef enum:
@@ -119,4 +121,5 @@ cpdef enum:
     DYN_DESCRIPTOR = 7
     DYN_JUMP_SLOT = 8
     DYN_INDIRECT = 9
-    DYN_KINDS = 10
+    DYN_DISTANCE = 10
+    DYN_KINDS = 11

@@ -163,8 +163,11 @@ class Scan(Task):
 
         needs: u32 = 0
         if symbol.type == elf.STT_GNU_IFUNC and not preemptible and symbol.state == kinds.DEFINED:
-            needs = kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT
-        if subject == kinds.SYMBOL:
+            needs = kinds.NEEDS_PLT
+            needs |= kinds.ADDRESS_IS_PLT if self.relocator.has_canonical_plt else 0
+        if subject == kinds.SYMBOL and needs == kinds.NEEDS_PLT:
+            self.refer_to_resolved(site)
+        elif subject == kinds.SYMBOL:
             needs |= self.refer_to_address(site)
         elif subject == kinds.CALLEE:
             needs |= kinds.NEEDS_PLT if preemptible else 0
@@ -174,8 +177,13 @@ class Scan(Task):
                 self.traits[site.symbol_id] |= CALLED
         elif subject == kinds.GOT_SLOT:
             needs |= kinds.NEEDS_GOT
+            self.refer_to_slot(site)
         elif subject == kinds.TP_SLOT:
             needs = kinds.NEEDS_TP_SLOT
+            self.refer_to_slot(site)
+        elif subject == kinds.LOAD_DISTANCE:
+            needs = kinds.NEEDS_DYNAMIC_SYMBOL
+            self.add_dynamic_relocation(site, kinds.DYN_DISTANCE)
         elif subject == kinds.TLS_PAIR:
             needs = kinds.NEEDS_TLS_PAIR
         elif subject == kinds.TLS_DESCRIPTOR:
@@ -234,6 +242,26 @@ class Scan(Task):
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
+    def refer_to_slot(self, site: SiteRef) -> cython.int:
+        """A GOT slot's own address moves too. Only REL CPUs ask for it, so it needs no addend."""
+        if self.relocator.position_independent and is_pointer(self.relocator, site.howto):
+            self.add_dynamic_relocation(site, kinds.DYN_RELATIVE)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_resolved(self, site: SiteRef) -> cython.int:
+        """If its PLT entry cannot stand for an IFUNC, each pointer gets the resolver's answer."""
+        is_writable: cython.bint = site.section.flags & elf.SHF_WRITE
+        if is_pointer(self.relocator, site.howto) and is_writable and not site.addend:
+            return self.add_dynamic_relocation(site, kinds.DYN_INDIRECT)
+        return self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
     def refer_to_address(self, site: SiteRef) -> cython.int:
         """Make the symbol's own address available here, and return what the symbol needs."""
         symbol = site.symbol
@@ -253,6 +281,8 @@ class Scan(Task):
         entry = self.graph.objects[symbol.file].view.symbols + symbol.index
         protected: cython.bint = entry.other & elf.STV_MASK
         if symbol.type == elf.STT_FUNC:
+            if not self.relocator.has_canonical_plt:
+                return self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
             if protected and self.function_addresses_matter:
                 return self.relocator.report(site, kinds.CANNOT_COPY)
             return kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT

@@ -5,6 +5,7 @@ that is relocated.
 
 Relative ones come first, so that the dynamic linker can do them in a loop of their own. Those
 against an IFUNC come last: it calls the resolver, whose own GOT slots must be filled by then.
+A pointer to an IFUNC that cannot be preempted is relocated later still, after the PLT's slots.
 """
 
 import cython
@@ -99,6 +100,19 @@ class DynamicRelocationTables(Task):
             and self.graph.symbols[dynamic_relocation.symbol].type == elf.STT_GNU_IFUNC
         )
 
+    @cython.cfunc
+    def write_indirect(self, is_writing: cython.bint) -> u64:
+        """Put the pointers to IFUNCs after the PLT's rows, and return the count of both."""
+        position: u64 = self.slots.plt_relocations.count
+        for file in range(0 if self.relocator.has_canonical_plt else self.file_count):
+            dynamic_relocations = self.dynamic_relocations_of(file)
+            for i in range(dynamic_relocations.count):
+                if dynamic_relocations.data[i].kind == kinds.DYN_INDIRECT:
+                    if is_writing:
+                        self.write(dynamic_relocations.data + i, position)
+                    position += 1
+        return position
+
     def measure(self) -> None:
         relative: u64 = 0
         other: u64 = 0
@@ -114,13 +128,15 @@ class DynamicRelocationTables(Task):
                     packed = True
                 elif dynamic_relocation.kind == kinds.DYN_RELATIVE:
                     relative += 1
+                elif dynamic_relocation.kind == kinds.DYN_INDIRECT:
+                    continue
                 elif self.calls_resolver(dynamic_relocation):
                     ifuncs += 1
                 else:
                     other += 1
         self.relative_count, self.other_count = relative, other
         self.tables.dynamic_relocations.reserve((relative + other + ifuncs) * self.row_size)
-        self._plt_table().reserve(self.slots.plt_relocations.count * self.row_size)
+        self._plt_table().reserve(self.write_indirect(False) * self.row_size)
         if packed and not self.tables.packed_relocations.size:
             self.tables.packed_relocations.reserve(self.relocator.word_size)
 
@@ -133,6 +149,8 @@ class DynamicRelocationTables(Task):
             dynamic_relocations = self.dynamic_relocations_of(file)
             for i in range(dynamic_relocations.count):
                 dynamic_relocation = dynamic_relocations.data + i
+                if dynamic_relocation.kind == kinds.DYN_INDIRECT:
+                    continue
                 if dynamic_relocation.kind != kinds.DYN_RELATIVE:
                     (ifuncs if self.calls_resolver(dynamic_relocation) else other).append(
                         dynamic_relocation.section
@@ -192,6 +210,7 @@ class DynamicRelocationTables(Task):
         self.contents = self.graph.fill_section(table.id, table.size)
         for i in range(self.slots.plt_relocations.count):
             self.write(self.slots.plt_relocations.data + i, i)
+        self.write_indirect(True)
         self.contents = self.graph.fill_section(
             self.tables.dynamic_relocations.id, self.tables.dynamic_relocations.size
         )
@@ -211,6 +230,8 @@ class DynamicRelocationTables(Task):
                 if not (self.packing and self.is_packed(dynamic_relocation)):
                     self.write(dynamic_relocation, relative)
                     relative += 1
+            elif dynamic_relocation.kind == kinds.DYN_INDIRECT:
+                continue
             elif self.calls_resolver(dynamic_relocation):
                 self.write(dynamic_relocation, ifunc)
                 ifunc += 1

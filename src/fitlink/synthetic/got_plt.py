@@ -3,7 +3,7 @@
 Every word of the GOT is described as a dynamic relocation. If its value is known at link time it is
 simply written; otherwise it also goes to the dynamic linker. An IFUNC is called through a PLT entry
 even in a static program, and that entry is its address everywhere, so that pointers to it compare
-equal.
+equal. Where an entry serves only for calls, the address is what the resolver returns.
 """
 
 import cython
@@ -111,6 +111,8 @@ class GotPltTables:
         row = self.graph.symbols + symbol
         if row.flags & kinds.PREEMPTIBLE:
             return self.add_word(symbol, kinds.DYN_GOT, True)
+        if row.flags & (kinds.NEEDS_PLT | kinds.ADDRESS_IS_PLT) == kinds.NEEDS_PLT:
+            return self.add_word(symbol, kinds.DYN_INDIRECT, True)
         return self.add_word(
             symbol,
             kinds.DYN_RELATIVE,
@@ -241,9 +243,11 @@ class GotPltTables:
         """Write the words of both tables, now that there are addresses."""
         graph, relocator = self.graph, self.relocator
         got = graph.fill_section(relocator.got, graph.sections[relocator.got].size)
+        argument: u64 = self.target.descriptor_addend_word * relocator.word_size
         for i in range(self.words.count):
             word = self.words.data + i
-            _write_word(relocator, got + word.offset, link_time_value(relocator, word))
+            offset: u64 = word.offset + (argument if word.kind == kinds.DYN_DESCRIPTOR else 0)
+            _write_word(relocator, got + offset, link_time_value(relocator, word))
         slots = graph.fill_section(relocator.got_plt, graph.sections[relocator.got_plt].size)
         lazy_offset = self.target.lazy_offset
         for i in range(self.plt_relocations.count):

@@ -97,6 +97,7 @@ class Target:
     # The bytes between the thread pointer and the thread's data, or None if the data lie below it.
     thread_block: int | None = None
     dtp_bias = 0
+    descriptor_addend_word = 0  # Which of a TLS descriptor's two words holds a REL row's addend.
 
     reach = 0  # The size of image within which no short relocation fails, if data can be moved.
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 # The start of a pattern for target triples. These systems have other formats or word sizes.
 _ELF_TRIPLE = r"(?!.*(windows|mingw|cygwin|apple|darwin|ilp32$))"
-_UNSUPPORTED_NAMES = {3: "i386"}
 
 
 class Cpu:
@@ -105,6 +104,16 @@ class X86_64Cpu(Cpu):
     loader_tags = (0x70000000, 0x70000001, 0x70000003)  # Where the PLT is.
     sframe_abi = 3
     decoder, dwarf_stack_pointer = "x86", 7
+
+
+class I386Cpu(Cpu):
+    machine, word_size, name = 3, 4, "i386"
+    target = "i386", "I386"
+    format, emulations = "elf32-i386", (b"elf_i386",)
+    host, triples = "i686", _ELF_TRIPLE + r"i[3-6]86(?!.*iamcu)(-.*)?"
+    implicit_addends = True
+    pointer_type, relative_type = 1, 8
+    properties = X86_64Cpu.properties
 
 
 class AArch64Cpu(Cpu):
@@ -203,7 +212,7 @@ class AieCpu(Cpu):
         return cpu
 
 
-_LINKED = (X86_64Cpu, AArch64Cpu, ArmCpu, Riscv32Cpu, Riscv64Cpu, AmdgpuCpu, AieCpu)
+_LINKED = (X86_64Cpu, I386Cpu, AArch64Cpu, ArmCpu, Riscv32Cpu, Riscv64Cpu, AmdgpuCpu, AieCpu)
 CPUS: dict[tuple[int, int], Cpu] = {(kind.machine, kind.word_size): kind() for kind in _LINKED}
 EMULATIONS = {name: key for key, cpu in CPUS.items() for name in cpu.emulations}
 DEFAULT = EMULATIONS[b"elf_x86_64"]  # When no input or option names a machine.
@@ -223,5 +232,5 @@ def cpu_of(image: Image) -> Cpu:
 
 
 def describe(machine: int, word_size: int) -> str:
-    name = cpu_for(machine, word_size).name or _UNSUPPORTED_NAMES.get(machine, f"machine {machine}")
+    name = cpu_for(machine, word_size).name or f"machine {machine}"
     return f"{8 * word_size}-bit {name}"

@@ -143,6 +143,8 @@ class Relocator:
         self.relocatable = options.relocatable
         self.relax = options.relax
         self.dynamic = self.has_rel_tables = False
+        # Whether a PLT entry can be a function's address. If it relies on a register, it cannot.
+        self.has_canonical_plt = True
         # The linker's tables, once they exist, and the thread-local data, once it is placed.
         self.got = self.got_base = self.plt = self.got_plt = self.module_slot = 0
         self.plt_header_size = self.plt_entry_size = self.slots_header_size = 0
@@ -372,10 +374,21 @@ def _decode(
         return relocator.report(site, kinds.UNKNOWN_TYPE)
     if not fits(site.offset, howto.size, section.size):
         return relocator.report(site, kinds.OUTSIDE_SECTION)
-    if howto.flags & kinds.RELAXABLE and section.flags & elf.SHF_ALLOC:
+    if _may_relax(site) and section.flags & elf.SHF_ALLOC:
         site.following = section.relocation_count - position - 1
         relocator.relax_type(site)
     return site.howto.subject != kinds.NOTHING or site.howto.flags & kinds.PATCHED
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _may_relax(site: SiteRef) -> cython.bint:
+    """A REDIRECTABLE type stays PLAIN: with REL tables, these symbols never take the short way."""
+    if site.howto.flags & kinds.REDIRECTABLE:
+        return site.symbol.flags & kinds.PREEMPTIBLE or site.symbol.type == elf.STT_GNU_IFUNC
+    return site.howto.flags & kinds.RELAXABLE
 
 
 @cython.cfunc

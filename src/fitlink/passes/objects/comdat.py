@@ -9,7 +9,7 @@ from cython.cimports.fitlink.elf.view import HeaderRef, ViewRef, damaged, header
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, SymbolRef
 from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace, prefetch
-from cython.cimports.fitlink.native.bytes import compare_text, read32, text_length
+from cython.cimports.fitlink.native.bytes import compare_text, read32, starts_with, text_length
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
     Slot,
@@ -115,6 +115,8 @@ def _intern_signature(graph: Graph, file: ObjectRef, index: Index) -> Index:
         name = string_in(view, view.symbol_names, entry.name)
         if entry.info & 15 == elf.STT_SECTION:
             name = string_in(view, view.section_names, header_at(view, entry.section).name)
+    elif starts_with(name, b".gnu.linkonce.t.__x86.get_pc_thunk."):
+        name += text_length(b".gnu.linkonce.t.")  # Before 2.32, glibc's are not in gcc's groups.
     size = text_length(name)
     graph.expect_names(1)
     return graph.intern(name, size, hash_bytes(name, size))

@@ -293,14 +293,43 @@ def _is_tls_sequence(site: SiteRef, general: cython.bint) -> cython.bint:
     return expected and fits(start, size, site.section.size)
 
 
-class X86_64(Target):
-    cpu = X86_64Cpu()
-    relocator_class = X86Relocator
-    relocations = _table()
+class X86(Target):
+    """What i386 has too: the conventions of the layout, and the marks of Intel's CET."""
 
     separate_code = True
     stack_needs_note = True
     code_fill = NOP
+    got_base_is_slots = True
+
+    def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
+        if self.options.cet_report != "none":
+            for file in objects:
+                self._report_protection(file)
+        for number, bits in ((FEATURES, FEATURE_BITS), (LEVELS_NEEDED, LEVEL_BITS)):
+            for keyword in self.options.keywords.intersection(bits):
+                properties[number] = properties.get(number, 0) | bits[keyword]
+        if "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
+            self.track_branches()
+
+    def _report_protection(self, file: InputFile) -> None:
+        marks = file.features.get(FEATURES, 0)
+        if missing := [name.upper() for name, mark in FEATURE_BITS.items() if not marks & mark]:
+            message = f"its code is not marked as ready for {' or '.join(missing)}"
+            notes, severity = ["recompile with -fcf-protection"], self.options.cet_report
+            self.diagnostics.append(
+                Diagnostic("no-cet", message, place=str(file), notes=notes, severity=severity)
+            )
+
+    def track_branches(self) -> None:
+        """Choose a PLT in which every indirect jump lands on an endbr instruction."""
+        raise NotImplementedError
+
+
+class X86_64(X86):
+    cpu = X86_64Cpu()
+    relocator_class = X86Relocator
+    relocations = _table()
+
     reach = 1 << 31
     library_paths = system_folders(b"lib/x86_64-linux-gnu", b"lib64", b"lib")
     interpreter = b"/lib64/ld-linux-x86-64.so.2"
@@ -316,7 +345,6 @@ class X86_64(Target):
         kinds.DYN_DESCRIPTOR: 36,
         kinds.DYN_INDIRECT: 37,
     }
-    got_base_is_slots = True
 
     # Version 1, "zR" and 4-byte distances. The frame is %rsp + 8, with the return address below.
     plt_cie = Stub("01 7a5200 01 78 10 01 1b 0c0708 9001", (0, PC32, "symbol", 0))
@@ -339,26 +367,7 @@ class X86_64(Target):
     # lea table(%rip), %rax; mov (%rax), %rdi; mov 8(%rax), %rsi; jmp *16(%rax)
     registration = Stub("488d05 00000000 488b38 488b7008 ff6010", (3, PC32, "symbol", -4))
 
-    def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
-        if self.options.cet_report != "none":
-            for file in objects:
-                self._report_protection(file)
-        for number, bits in ((FEATURES, FEATURE_BITS), (LEVELS_NEEDED, LEVEL_BITS)):
-            for keyword in self.options.keywords.intersection(bits):
-                properties[number] = properties.get(number, 0) | bits[keyword]
-        if "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
-            self._track_branches()
-
-    def _report_protection(self, file: InputFile) -> None:
-        marks = file.features.get(FEATURES, 0)
-        if missing := [name.upper() for name, mark in FEATURE_BITS.items() if not marks & mark]:
-            message = f"its code is not marked as ready for {' or '.join(missing)}"
-            notes, severity = ["recompile with -fcf-protection"], self.options.cet_report
-            self.diagnostics.append(
-                Diagnostic("no-cet", message, place=str(file), notes=notes, severity=severity)
-            )
-
-    def _track_branches(self) -> None:
+    def track_branches(self) -> None:
         """Every indirect jump must land on endbr64, so an unbound slot points at the header.
 
         Tracers take the header to be as long as an entry, so its second half follows the entries.
