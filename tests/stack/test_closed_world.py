@@ -133,6 +133,41 @@ def test_one_place_installs_a_handler_in_several_vectors(code, count, level):
     assert reserved_for("a.o", "--gc-sections", priorities={"uart": 1}) // HANDLER == 1
 
 
+SOURCES = """void idle(void) {} const Function table[] = {uart, idle};
+    Function volatile kept = uart, later; void (*volatile installer)(int, Function) = set;
+    extern void *const boot[20];"""
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("set(16, table[zero]); set(17, table[zero]); set(18, table[zero]);", 3),
+        ("Function f = kept; moved[16] = f; moved[17] = f;", 2),
+        ("later = uart; set(16, later); set(17, later);", 2),
+        ("for (int i = 16; i < 32; i++) moved[i] = table[i & 1];", 30),
+        ("for (int i = 16; i < zero; i++) set(i, kept);", 30),
+        ("fill(moved, table[zero]);", 30),
+        ("for (int i = 16; i < zero; i++) installer(i, uart);", 30),
+        ("for (int n = 0; n < zero; n++) for (int i = 0; i < zero; i++) set(9*n+i, table[i]);", 30),
+        ("set(16, table[zero]);", 1),
+        ("for (int i = 0; i < 20; i++) moved[i] = boot[i]; set(16, uart);", 1),
+    ],
+)
+def test_handler_that_is_read_fills_several_vectors(code, count, level):
+    source = UART + SETTERS + SOURCES + "void reset(void) { VTOR = (unsigned)moved; %s }"
+    flags = [*M3, level, "-fdata-sections"]
+    compile_("a.c", PRELUDE + source % code + BOOT % "", *flags, compiler="arm-none-eabi-gcc")
+    assert reserved_for("a.o", "--gc-sections") // HANDLER in (count, count + (count > 1))
+    assert reserved_for("a.o", "--gc-sections", priorities={"uart": 1}) < 3 * HANDLER
+
+
+def test_loop_through_a_table_of_handlers_installs_each_once():
+    source = """void idle(void) {} struct { int n; Function f; } rows[9] = {{16, uart}, {17, idle}};
+        void reset(void) { for (int i = 0; i < zero; i++) set(rows[i].n, rows[i].f); }"""
+    assert needed(UART + SETTERS + source, "", "--gc-sections") // HANDLER == 1
+
+
 def test_plan_says_that_a_function_never_runs():
     assert needed(UART + ONE_HANDLER["handed to a boot loader"], calls={"<never>": ["uart"]}) < 32
 
@@ -154,7 +189,17 @@ def test_data_that_looks_like_vectors_hides_nothing(const, call):
         void reset(void) {{ USE(1000); {call}; zero = 0; }}"""
     compile_("a.c", PRELUDE + source, *M3, compiler="arm-none-eabi-gcc")
     assert reserved_for("a.o") >= 1400
+    assert fitlink.measure_stack("out").room is None
     assert fitlink.measure_stack("out")["reset"].kind == "start"
+
+
+def test_boot_header_is_not_the_vectors():
+    source = """char buffer[64]; void fault(void) { for (;;); }
+        IN(".first") void *const header[32] = {buffer + 8, reset};
+        IN(".second") void *const table[16] = {stack_top, reset, fault, fault};
+        void reset(void) { USE(1000); }"""
+    compile_("a.c", PRELUDE + source, *M3, compiler="arm-none-eabi-gcc")
+    assert 1000 < reserved_for("a.o") <= fitlink.measure_stack("out").room
 
 
 TWINS = """KEEP void serve(void) { USE(1000); }

@@ -282,7 +282,7 @@ class Analysis:
             yield "no interrupt or signal is handled on this stack"
             return
         if any(handler.other_vectors for handler in self.handlers.values()):
-            yield "a handler that is installed from a variable or a table fills one vector"
+            yield "a vector that is copied from the first table is put in one place"
         if any(handler.is_callback for handler in self.handlers.values()):
             yield "of the callbacks that no call is traced to, one runs at a time"
         shared = (start for start, handler in self.handlers.items() if len(handler.vectors) > 1)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fitlink.elf.image import Image, SectionHeader
 
 VECTORS_ALIGNMENT = 128
+CORE_VECTORS = 16
 # An empty section with one of these in its name only keeps room, and is no loss if overwritten.
 RESERVING_WORDS = (b"stack", b"heap")
 # No data lies this far below a stack in the same memory.
@@ -35,39 +36,65 @@ def has_word(name: bytes, words: tuple[bytes, ...]) -> bool:
 def find_vectors(image: Image) -> int | None:
     """The address of a Cortex-M vector table: a stack pointer, and then a reset handler.
 
-    A table of `{argument, function}` looks the same, so the best is one that leads to the entry
-    point, then one that begins the image, and then one that is aligned as the processor needs.
+    A boot header or a table of `{argument, function}` looks the same. So the best is one that leads
+    to the entry point and has the core's vectors, then any that leads there, then one that begins
+    the image, and then one that is aligned as the processor needs.
     """
     if not cpu_of(image).boots_from_vectors or (image.type, image.word_size) != (elf.ET_EXEC, 4):
         return None
 
     def leads_to_entry(address: int) -> bool:
-        return read_at(image, address + 4, 4) == (image.entry | 1).to_bytes(4, "little")
+        return word_at(image, address + 4) == image.entry | 1
 
     loaded = [section for section in image.sections if is_loaded(section)]
     starts = [section.address for section in sorted(loaded, key=image.load_address)]
-    likely = [*filter(leads_to_entry, starts), *starts[:1]]
-    for address in likely:
-        if starts_like_vectors(image, address):
+    leading = list(filter(leads_to_entry, starts))
+    for address in leading:
+        if starts_like_vectors(image, address) and has_core_vectors(image, address):
             return address
     places = (one.address for one in image.symbols if one.type != elf.STT_FUNC and one.section)
     others = [*starts, *sorted({address for address in places if not address % 4})]
     aligned = [address for address in others if not address % VECTORS_ALIGNMENT]
-    for address in [*filter(leads_to_entry, others), *aligned]:
+    rest = [address for address in others if leads_to_entry(address)]
+    whole = [address for address in rest if has_core_vectors(image, address)]
+    likely = [*sorted(leading, key=lambda address: address not in aligned), *starts[:1]]
+    for address in [*whole, *likely, *rest, *aligned]:
         if starts_like_vectors(image, address):
             return address
     # A program that sets its own stack pointer may leave anything in the first word.
     return next((address for address in likely if has_reset(image, address)), None)
 
 
+def word_at(image: Image, address: int) -> int:
+    return int.from_bytes(read_at(image, address, 4), "little")
+
+
+def is_handler(image: Image, pointer: int) -> bool:
+    code = image.section_at(pointer)
+    return bool(pointer & 1 and code and code.flags & elf.SHF_EXECINSTR)
+
+
 def has_reset(image: Image, vectors: int) -> bool:
-    reset = int.from_bytes(read_at(image, vectors + 4, 4), "little")
-    code = image.section_at(reset)
-    return bool(not vectors % 4 and reset & 1 and code and code.flags & elf.SHF_EXECINSTR)
+    return not vectors % 4 and is_handler(image, word_at(image, vectors + 4))
+
+
+def has_core_vectors(image: Image, vectors: int) -> bool:
+    """Whether there is room for all the core's vectors, with reset, NMI and HardFault filled in."""
+    is_long = len(read_at(image, vectors, 4 * CORE_VECTORS)) == 4 * CORE_VECTORS
+    return is_long and all(is_handler(image, word_at(image, vectors + 4 * n)) for n in (1, 2, 3))
+
+
+def may_be_data(image: Image, vectors: int, words: int = CORE_VECTORS) -> bool:
+    """Whether the entry point is some other function, and the table is not clearly the core's."""
+    if word_at(image, vectors + 4) == image.entry or not is_handler(image, image.entry):
+        return False
+    section = image.section_at(vectors)
+    is_constant = section is not None and not is_variable(image, section)
+    return not (is_constant and words >= CORE_VECTORS and has_core_vectors(image, vectors))
 
 
 def starts_like_vectors(image: Image, address: int) -> bool:
-    top = int.from_bytes(read_at(image, address, 4), "little")
+    top = word_at(image, address)
     if not (top and top % 4 == 0 and has_reset(image, address)):
         return False
     below = image.section_at(top - 1)
@@ -78,9 +105,12 @@ def initial_stack_pointer(image: Image) -> int | None:
     if cpu_of(image).decoder == "riscv" and image.type == elf.ET_EXEC:
         return riscv_stack_pointer(image)
     vectors = find_vectors(image)
-    if vectors is None or not starts_like_vectors(image, vectors):
+    if vectors is None or not starts_like_vectors(image, vectors) or may_be_data(image, vectors):
         return None
-    return int.from_bytes(read_at(image, vectors, 4), "little")
+    # The processor cannot start from a table that is not aligned, so this may be a boot header.
+    if vectors % VECTORS_ALIGNMENT and not has_core_vectors(image, vectors):
+        return None
+    return word_at(image, vectors)
 
 
 def riscv_stack_pointer(image: Image) -> int | None:
@@ -88,7 +118,7 @@ def riscv_stack_pointer(image: Image) -> int | None:
     address, known = image.entry, {0: 0}
     is_whole = False
     for _ in range(START_UP_INSTRUCTIONS):
-        bits = int.from_bytes(read_at(image, address, 4), "little")
+        bits = word_at(image, address)
         target = bits >> 7 & 31
         step = 4 if bits & 3 == 3 else 2
         if bits & 0x5F == 0x17:  # lui or auipc

@@ -23,7 +23,7 @@ WHOLE_MEMORY = re.compile(r"_*(\w+_)?(text|data|rodata|r[ao]m|flash)(_region)?_s
 ARRAYS = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 CONSTANT_ONCE_LOADED = (b".data.rel.ro", b".got", b".ctors", b".dtors")
 UNWINDING = (b".eh_frame", b".gcc_except_table", b".ARM.extab")
-CORE_VECTORS = 16
+CORE_VECTORS = firmware.CORE_VECTORS
 MOST_VECTORS = 512
 # Numbers below this are common, so one that equals an address may well not be one.
 LOWEST_DISTINCT_ADDRESS = 1 << 16
@@ -275,15 +275,8 @@ class Executable:
 
     @cached_property
     def has_doubtful_vectors(self) -> bool:
-        """Whether the table may be ordinary data: the entry point is some other function, and the
-        table lacks the shape of the core's vectors, with handlers for NMI and HardFault."""
-        entry, core = self.image.entry, self.vectors[1:CORE_VECTORS]
-        words = [int.from_bytes(self.bytes_at(place, 4), "little") for place in core]
-        if not words or words[0] == entry or not (entry & 1 and self.is_executable(entry)):
-            return False
-        if len(words) < CORE_VECTORS - 1 or not self.is_constant(core.start):
-            return True
-        return not all(word & 1 and self.is_executable(word) for word in words[:3])
+        table = self.vectors
+        return bool(table) and firmware.may_be_data(self.image, table.start, len(table))
 
     def vector_table_at(self, start: int) -> range:
         """The words up to the next object or function. Further arrays may continue the table."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fitlink.stack.frames.operations import Decoder
+from fitlink.stack.frames.summary import Store
 from fitlink.stack.frames.values import (
     IN_FRAME,
     Argument,
@@ -45,9 +46,10 @@ class Context:
         self.finds_vector_table = False
         self.vector_tables: set[int | None] = set()
         self.stored_functions: set[tuple[int, int | None]] = set()
-        self.pointer_stores: list[tuple[Value, int | None]] = []  # Those of the current block.
+        self.stores: list[Store] = []  # Those of the current block.
+        self.address = 0  # Of the current instruction.
 
-    def note_store(self, place: Value, value: Value) -> None:
+    def note_store(self, register: str, place: Value, value: Value) -> None:
         """Keep what a store outside the frame says about handlers."""
         address = place if isinstance(place, int) else None
         if address in self.program.cpu.vector_registers:
@@ -56,10 +58,8 @@ class Context:
             self.vector_tables.add(None)
         if (function := self.program.function_at(value)) is not None:
             self.stored_functions.add((function, address))
-        if any(
-            isinstance(one, Argument) or self.program.function_at(one) for one in members(value)
-        ):
-            self.pointer_stores.append((value, address))
+        if function is not None or not isinstance(value, int):
+            self.stores.append(Store(self.address, register, value, place))
 
     def join(self, old: Value, new: Value) -> Value:
         """A value that covers both. Joining again and again soon stops changing it."""

@@ -220,7 +220,8 @@ class State:
         place = self.add(base, offset)
         self.escape(value)
         if not points_to_frame(place):
-            self.context.note_store(place, value)
+            if size >= 4 and source is not None:
+                self.context.note_store(source if isinstance(source, str) else "", place, value)
             if isinstance(value, Argument):
                 self.context.returns_twice |= value.register == self.context.machine.link
         if isinstance(place, Frame):

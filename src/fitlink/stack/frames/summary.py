@@ -21,6 +21,15 @@ class Site(NamedTuple):
     stacked: tuple[Value, ...] = ()  # The first words on the stack, where further arguments go.
 
 
+class Store(NamedTuple):
+    """A word that is put outside the frame, and that may be the address of a function."""
+
+    address: int
+    register: str
+    value: Value
+    place: Value
+
+
 class FrameProblem(NamedTuple):
     """A reason why a function has no bound."""
 
@@ -54,8 +63,7 @@ class Summary:
     vector_tables: set[int | None] = field(default_factory=set)
     # The functions whose addresses it stores outside its frame, each with the place if known.
     stored_functions: set[tuple[int, int | None]] = field(default_factory=set)
-    # Each block's stores of functions and arguments outside the frame, in the same form.
-    pointer_stores: dict[Key, list[tuple[Value, int | None]]] = field(default_factory=dict)
+    stores: dict[Key, list[Store]] = field(default_factory=dict)  # By block.
     uses_floating_point: bool = False
     process_stack: int = 0
     returns_twice: bool = False

@@ -24,6 +24,7 @@ from fitlink.stack.frames.summary import (
     Key,
     ProblemKind,
     Site,
+    Store,
     Summary,
 )
 from fitlink.stack.frames.tables import switch_targets
@@ -86,7 +87,7 @@ class BlockFindings:
         self.unresolved_jumps: list[State] = []
         self.switches: list[State] = []
         self.constants: set[int] = set()
-        self.pointer_stores: list[tuple[Value, int | None]] = []
+        self.stores: list[Store] = []
         self.last = 0  # The address of the instruction that the walk has come to.
         self.exits: list[tuple[int, Key]] = []
         self.uses_other_stack = False
@@ -161,7 +162,7 @@ class FunctionWalk:
             self.queued.remove(key)
             self.found = self.findings[key] = BlockFindings()
             self.context.constants = self.found.constants
-            self.context.pointer_stores = self.found.pointer_stores
+            self.context.stores = self.found.stores
             self.helper_link = key[2]
             yield from self.walk_block(key[0], self.states[key].copy())
 
@@ -170,7 +171,7 @@ class FunctionWalk:
         while True:
             instruction = self.listing.at(address)
             self.reached.add(address)
-            self.found.last = address
+            self.found.last = self.context.address = address
             *others, last = instruction.paths
             for path in others:
                 if (yield from self.follow(instruction, path, fork := state.copy())):
@@ -466,7 +467,5 @@ class FunctionWalk:
         summary.process_stack = context.process_stack
         summary.vector_tables = context.vector_tables
         summary.stored_functions = context.stored_functions
-        summary.pointer_stores = {
-            key: one.pointer_stores for key, one in self.findings.items() if one.pointer_stores
-        }
+        summary.stores = {key: one.stores for key, one in self.findings.items() if one.stores}
         return summary

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 
 from fitlink.stack.depth import reach
 from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
@@ -17,6 +18,7 @@ from fitlink.stack.graph import CallGraph
 from fitlink.stack.interrupts.installation import Installations
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.omissions import Omissions
+from fitlink.stack.interrupts.untraced import UntracedFills
 from fitlink.stack.program import CORE_VECTORS, MOST_VECTORS, Extent
 
 MEMORY_ALIGNMENT = 1 << 14
@@ -59,6 +61,8 @@ class HandlerSearch:
             omissions.add()
             self.add_unexplained()
             self.add_omitted(omissions)
+            if program.vectors and self.changes_vectors():
+                self.share_untraced_vectors()
         return self.handlers
 
     def add(self, start: int) -> Handler:
@@ -153,16 +157,35 @@ class HandlerSearch:
                 counts.update(self.passed_at(site))
         return counts
 
-    def count_repeated(self) -> Counter[int]:
-        """How many vectors each function may fill, if one place in the code can fill several."""
+    @cached_property
+    def installations(self) -> Installations:
         writers = self.find_writers()
         for start, summary in self.summaries.items():
             places = (place for _, place in summary.stored_functions if place is not None)
             if self.program.vectors and any(map(self.may_be_remapped, places)):
                 writers.add(start)
-        installers = self.with_callers(writers)
-        counts = Installations(self.pointers, writers, installers, self.most_vectors()).count()
+        return Installations(
+            self.pointers, writers, self.with_callers(writers), self.most_vectors()
+        )
+
+    def count_repeated(self) -> Counter[int]:
+        """How many vectors each function may fill, if one place in the code can fill several."""
+        counts = self.installations.count()
         return Counter({start: count for start, count in counts.items() if count > 1})
+
+    def share_untraced_vectors(self) -> None:
+        bases = {base for base in (*self.tables, self.program.vectors.start) if base is not None}
+        fills = UntracedFills(self.graph, self.installations, bases)
+        vectors = {place for _, place in self.vector_places()}
+        formed, direct = self.count_formed(), fills.direct_uses()
+        for start, handler in self.handlers.items():
+            is_kept = formed[start] > direct[start] or not vectors.issuperset(
+                self.holders.get(start, ())
+            )
+            may_be_read = is_kept and (handler.reason == INSTALLED or bool(handler.vectors))
+            if start in fills.functions or (fills.is_open and may_be_read):
+                # Unless it is a callback, it has a level already for the place that it came from.
+                handler.shared_vectors = fills.count - (start not in self.graph.traced)
 
     def most_vectors(self) -> int:
         """The handlers that the longest table has room for."""

@@ -26,8 +26,8 @@ def count_paths(first: T, steps: Callable[[T], Iterable[tuple[T, int]]], most: i
     return counts
 
 
-def is_in_loop(summary: Summary, block: Key) -> bool:
-    seen, pending = set[Key](), [block]
+def leads_to(summary: Summary, firsts: set[Key], block: Key) -> bool:
+    seen, pending = set(firsts), list(firsts)
     while pending and block not in seen:
         fresh = {key for _, key in summary.blocks[pending.pop()].exits} - seen
         seen |= fresh
@@ -46,7 +46,7 @@ class Installations:
         counts = Counter[int]()
         for start in sorted(self.installers):
             summary = self.source[start]
-            values = [value for stores in summary.pointer_stores.values() for value, _ in stores]
+            values = [store.value for stores in summary.stores.values() for store in stores]
             values += (value for site in summary.sites for value in site.arguments)
             for value in {one for each in values for one in members(each)}:
                 if (function := self.pointers.program.function_at(value)) is not None:
@@ -60,11 +60,12 @@ class Installations:
         for (holder, held), ways in count_paths(first, self.passed_on, self.most).items():
             if holder == start and start not in self.writers:
                 continue
-            for block, stores in self.source[holder].pointer_stores.items():
-                places = [place for stored, place in stores if held in members(stored)]
-                known.update(place for place in places if place is not None)
-                if None in places:
-                    others += ways * places.count(None) * self.turns(holder, block)
+            for block, stores in self.source[holder].stores.items():
+                for store in (one for one in stores if held in members(one.value)):
+                    if isinstance(store.place, int):
+                        known.add(store.place)
+                    else:
+                        others += ways * self.turns(holder, block, store.address)
         return len(known) + (others and others * self.runs(start))
 
     def passed_on(self, held: Held) -> Iterator[tuple[Held, int]]:
@@ -90,9 +91,14 @@ class Installations:
         return sum(counts[one] for one in firsts) or counts[start]
 
     def calls_at(self, start: int, site: Site) -> int:
-        blocks = self.source[start].blocks.items()
-        around = (key for key, block in blocks if key[0] <= site.address <= block.last)
-        return max((self.turns(start, key) for key in around), default=1)
+        return max(self.turns(start, key, site.address) for key in self.blocks_at(start, site))
 
-    def find_turns(self, start: int, block: Key) -> int:
-        return self.most if is_in_loop(self.source[start], block) else 1
+    def blocks_at(self, start: int, site: Site) -> list[Key]:
+        blocks = self.source[start].blocks
+        around = [key for key, block in blocks.items() if key[0] <= site.address <= block.last]
+        return around or list(blocks)
+
+    def find_turns(self, start: int, block: Key, address: int) -> int:
+        summary = self.source[start]
+        later = {key for at, key in summary.blocks[block].exits if at >= address}
+        return self.most if leads_to(summary, later, block) else 1

@@ -9,6 +9,7 @@ from fitlink.stack.facts import Facts
 
 THREAD = "thread"
 CALLBACKS = "callbacks"
+SHARED = "shared"
 FIXED_PRIORITIES = {2, 3}  # NMI and HardFault interrupt all others, whatever a plan says.
 
 
@@ -16,6 +17,8 @@ FIXED_PRIORITIES = {2, 3}  # NMI and HardFault interrupt all others, whatever a 
 class Handler:
     vectors: set[int] = field(default_factory=set)  # By number. Reset is 1.
     other_vectors: int = 0  # How many it may be in whose numbers are not known.
+    # How many more it may be in that any of several handlers may fill, but only one at a time.
+    shared_vectors: int = 0
     reason: str = ""  # Why it counts, if it is not known to be a handler.
     # It is no interrupt's handler, and can at most be the target of a call that was missed.
     is_callback: bool = False
@@ -25,7 +28,8 @@ class Handler:
 def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> set[Hashable]:
     """A level is a priority in the plan, or a vector that has none."""
     beneath_facts: set[Hashable] = {(CALLBACKS, n) for n in range(handler.callback_levels)}
-    if handler.is_callback:
+    shared: list[Hashable] = [(SHARED, number) for number in range(handler.shared_vectors)]
+    if handler.is_callback and not shared:
         return {(CALLBACKS, 0), *beneath_facts}
     # Folding, by the compiler or the linker, leaves several handlers' names at one address.
     names = facts.names_at(start)
@@ -40,12 +44,12 @@ def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> s
         else:
             unknown.append(("vector", vector))
     others = handler.other_vectors
-    if not handler.vectors:
+    if handler.is_callback:
+        beneath_facts.add((CALLBACKS, 0))
+    elif not handler.vectors:
         others = max(others, len(names) if handler.reason else 1, 1)
     unknown += [("installed", start, number) for number in range(others)]
-    if by_name:
-        is_complete = by_name.keys() >= set(names)
-        unknown = [] if is_complete else unknown[len(by_name) :]
-    levels.update(unknown)
+    if not by_name or not by_name.keys() >= set(names):
+        levels.update(unknown[len(by_name) :], shared)
     # The loop in which unused vectors end is the end of the program too.
     return beneath_facts | (levels if returns or len(levels) == 1 else {("stops", start)})
