@@ -74,6 +74,6 @@ def test_a_program_and_its_library(cpu, family):
     for kind in kinds:
         program = moving if kind in ("-pie", "-static-pie") else fixed
         rest = [library] if "static" in kind else ["./libwork.so"]
-        drive(kind, program, *rest, "-pthread", *flags, compiler=compiler)
+        assert not drive(kind, program, *rest, "-pthread", *flags, compiler=compiler).stderr
         assert Elf().file["e_type"] == ("ET_DYN" if program == moving else "ET_EXEC"), kind
         assert run(emulator, "-L", f"/usr/{triple}", "./out").stdout == EXPECTED, kind

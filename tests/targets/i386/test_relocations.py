@@ -142,7 +142,7 @@ def test_loads_from_the_got(source, words, expected):
         ("call chosen", "-pie", "R_386_PC32 against chosen cannot be used"),
         (".data; .long chosen + 4", "-pie", "R_386_32 against chosen cannot be used"),
         ("call other", "-shared -ztext", "makes the loader write to a read-only section"),
-        ("push other@got", "-pie -ztext", "makes the loader write to a read-only section"),
+        ("push other@got", "-pie", "R_386_GOT32 against other cannot be used"),
         (".reloc ., R_386_COPY, other; .long 0", "", "type 5 is not supported"),
     ],
 )

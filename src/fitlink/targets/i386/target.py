@@ -172,12 +172,15 @@ class I386Relocator(Relocator):
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def relax_load(self, site: SiteRef) -> cython.void:
-        """An instruction with no base register wants the slot's address, and not its offset."""
+    @cython.exceptval(-1)
+    def relax_load(self, site: SiteRef) -> cython.int:
+        """An instruction with no base register wants the slot's address, and not its offset.
+
+        The ABI allows that only where the address is fixed.
+        """
         symbol, opcode, modrm = site.symbol, _before(site, 2), _before(site, 1)
         if not site.section.flags & elf.SHF_EXECINSTR and site.howto.type == GOT32:
-            return
+            return 0
         has_index: cython.bint = (opcode | WITH_BASE) & OPERAND == WITH_INDEX
         has_no_base: cython.bint = modrm & OPERAND == NO_BASE and opcode != LEA and not has_index
         may_relax: cython.bint = (
@@ -191,10 +194,13 @@ class I386Relocator(Relocator):
         if may_relax and self.is_call(site):
             retype(self, site, DIRECT_BRANCH)
             site.addend = -4
+        elif has_no_base and self.position_independent:
+            self.report(site, kinds.NOT_POSITION_INDEPENDENT)
         elif may_relax and opcode == MOV:
             retype(self, site, LOAD_TO_ADDRESS if has_no_base else LOAD_TO_LEA)
         elif has_no_base:
             retype(self, site, GOT_ADDRESS)
+        return 0
 
     @cython.cfunc
     @cython.nogil
@@ -432,7 +438,10 @@ class I386(X86):
     relocations = _table()
 
     image_base = 0x8048000
-    library_paths = system_folders(b"lib/i386-linux-gnu", b"lib32", b"lib")
+    library_paths = (
+        *system_folders(b"lib/i386-linux-gnu", b"lib32", b"lib"),
+        b"=/usr/i686-linux-gnu/lib",
+    )
     interpreter = b"/lib/ld-linux.so.2"
     load_types = {
         kinds.DYN_SYMBOL: cpu.pointer_type,
