@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from linking import Elf, drive, ld
+from linking import Elf, drive, ld, write
+from manual import examples, shell
 from support import command, run
 from targets.i386.tools import CLANG, GCC, assemble, build, emulate
 
@@ -156,6 +157,13 @@ def test_a_partial_link_can_be_finished_by_either_linker(flags):
     assert emulate() == "61 2 3 1 65 3 4 2 "
     run(GCC, "-no-pie", "both.o", "-o", "out")
     assert emulate() == "61 2 3 1 65 3 4 2 "
+
+
+def test_the_manuals_example():
+    write("hello.c", '#include <stdio.h>\nint main(void) { puts("hello"); }')
+    shell(*examples("docs/i386.md", "sh"))
+    assert b"Linker: fitlink" in Path("hello").rename("out").read_bytes()
+    assert emulate() == "hello\n"
 
 
 def test_a_packed_blob_registers_itself():

@@ -30,6 +30,7 @@ def gnu(*words, linker=GNU_LD):
     [
         (".word far", -0x10000, 0xFFFF),
         (".word far - .", -0x10000, 0xFFFF),
+        (".word far - . - 2", -0xFFFE, 0xFFFF),
         (".byte far", -0x100, 0xFF),
         (".byte far - .", -0x80, 0x7F),
     ],

@@ -19,7 +19,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.native.bytes import copy_bytes, fits, read16, starts_with
 from cython.cimports.fitlink.native.types import Bytes, Index, u8, u16, u64
-from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, retype
+from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.model.options import Options
 from fitlink.targets.base import Stub, system_folders
@@ -37,6 +37,7 @@ TLS_GOTIE = cython.declare(Index, 16)
 TLS_LE = cython.declare(Index, 17)
 TLS_GD = cython.declare(Index, 18)
 TLS_LDM = cython.declare(Index, 19)
+PC16 = cython.declare(Index, 21)
 TLS_LDO_32 = cython.declare(Index, 32)
 TLS_IE_32 = cython.declare(Index, 33)
 TLS_LE_32 = cython.declare(Index, 34)
@@ -102,7 +103,7 @@ def _table() -> Table:
     add(TLS_LDM, "TLS_LDM", kinds.TLS_MODULE, got, 4, flags=relaxable)
     # Real-mode offsets wrap within their segment, which for a BIOS is the last 64 KiB of memory.
     add(20, "16", kinds.SYMBOL, zero, 2, signed(17))
-    add(21, "PC16", kinds.SYMBOL, place, 2, signed(17))
+    add(PC16, "PC16", kinds.SYMBOL, place, 2, signed(17), flags=patched)
     add(22, "8", kinds.SYMBOL, zero, 1, signed(9))
     add(23, "PC8", kinds.SYMBOL, place, 1, signed(8))
     add(TLS_LDO_32, "TLS_LDO_32", kinds.DTP_OFFSET, zero, 4, flags=relaxable)
@@ -292,7 +293,9 @@ class I386Relocator(Relocator):
         code = contents + site.offset - 2
         if site.relocation.type in (TLS_LE_32, TLS_IE_32) and kind != SUB_TO_ADD:
             site.value = 2 * site.addend - site.value  # These negate the offset, not the addend.
-        if kind in (LEA_TO_LOAD, DESCRIPTOR_TO_IE):
+        if kind == PC16 and not in_range(site.howto, site.value - site.addend):
+            site.value -= site.addend  # A symbol over 64 KiB away is in another segment.
+        elif kind in (LEA_TO_LOAD, DESCRIPTOR_TO_IE):
             code[0] = MOV
         elif kind == LOAD_TO_LEA:
             code[0] = LEA
