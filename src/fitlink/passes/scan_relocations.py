@@ -82,7 +82,7 @@ class Scan(Task):
         self.skippable = self.graph.arena.allocate(relocator.table.public_count)
         for kind in range(relocator.table.public_count):
             howto = relocator.table.rows + kind
-            if howto.flags & kinds.RELAXABLE:
+            if howto.flags & (kinds.RELAXABLE | kinds.PLAIN) == kinds.RELAXABLE:
                 continue
             if howto.subject == kinds.CALLEE:
                 self.skippable[kind] = ORDINARY | CALLED

@@ -40,6 +40,7 @@ class DynamicRelocationTables(Task):
     tables: SyntheticSections
     types: Indices
     packing: cython.bint
+    moves_ifuncs: cython.bint  # Whether the rows of IFUNCs' slots end .rela.dyn instead.
     file_count: Index
     relative_starts: Indices  # For each file, the row of its first dynamic relocation of each sort.
     other_starts: Indices
@@ -57,6 +58,7 @@ class DynamicRelocationTables(Task):
         self.slots = slots
         self.tables = tables
         self.packing = packing
+        self.moves_ifuncs = self.relocator.dynamic and not target.plt_table_takes_ifuncs
         self.row_size = tables.dynamic_relocations.entry_size
         self.relocator.has_rel_tables = target.has_rel_tables
         self.file_count = len(self.graph.files)
@@ -101,9 +103,18 @@ class DynamicRelocationTables(Task):
         )
 
     @cython.cfunc
+    def moved_count(self) -> Index:
+        """How many of the last slots of .got.plt have their rows in .rela.dyn."""
+        rows = self.slots.plt_relocations
+        kept: Index = rows.count
+        while self.moves_ifuncs and kept and rows.data[kept - 1].kind == kinds.DYN_INDIRECT:
+            kept -= 1
+        return rows.count - kept
+
+    @cython.cfunc
     def write_indirect(self, is_writing: cython.bint) -> u64:
         """Put the pointers to IFUNCs after the PLT's rows, and return the count of both."""
-        position: u64 = self.slots.plt_relocations.count
+        position: u64 = self.slots.plt_relocations.count - self.moved_count()
         for file in range(0 if self.relocator.has_canonical_plt else self.file_count):
             dynamic_relocations = self.dynamic_relocations_of(file)
             for i in range(dynamic_relocations.count):
@@ -135,6 +146,7 @@ class DynamicRelocationTables(Task):
                 else:
                     other += 1
         self.relative_count, self.other_count = relative, other
+        ifuncs += self.moved_count()
         self.tables.dynamic_relocations.reserve((relative + other + ifuncs) * self.row_size)
         self._plt_table().reserve(self.write_indirect(False) * self.row_size)
         if packed and not self.tables.packed_relocations.size:
@@ -157,7 +169,7 @@ class DynamicRelocationTables(Task):
                     )
                 elif not (self.packing and self.is_packed(dynamic_relocation)):
                     relative.append(dynamic_relocation.section)
-        return relative + other + ifuncs
+        return relative + other + ifuncs + [self.relocator.got_plt] * self.moved_count()
 
     def _plt_table(self) -> SectionHandle:
         """A static program's start-up code applies its own, between two symbols of the script."""
@@ -208,12 +220,17 @@ class DynamicRelocationTables(Task):
     def finish(self) -> None:
         table = self._plt_table()
         self.contents = self.graph.fill_section(table.id, table.size)
-        for i in range(self.slots.plt_relocations.count):
-            self.write(self.slots.plt_relocations.data + i, i)
+        rows = self.slots.plt_relocations
+        kept: Index = rows.count - self.moved_count()
+        for i in range(kept):
+            self.write(rows.data + i, i)
         self.write_indirect(True)
         self.contents = self.graph.fill_section(
             self.tables.dynamic_relocations.id, self.tables.dynamic_relocations.size
         )
+        end: u64 = self.tables.dynamic_relocations.size // self.row_size
+        for i in range(kept, rows.count):
+            self.write(rows.data + i, end - rows.count + i)
         self.run(self.file_count, self.graph.thread_pool)
 
     @cython.cfunc

@@ -197,6 +197,7 @@ class GotPltTables:
             )
         relocator.plt_header_size = len(target.plt_header.code) if lazy else 0
         relocator.plt_entry_size = len(target.plt_entry.code)
+        relocator.plt_code_bit = target.plt_entry.code_bit
         places = {
             "slots": add_local(self.graph, b"", relocator.got_plt, 0).id,
             "header": add_local(self.graph, b"", relocator.plt, 0).id,
@@ -210,6 +211,11 @@ class GotPltTables:
         plt.relocations = _relocations([target.plt_header] * lazy + [target.plt_entry], places)
         self.graph.sections[relocator.plt].entry_size = relocator.plt_entry_size
         self.graph.sections[cython.cast(Index, tail.id)].entry_size = relocator.plt_entry_size
+        # Mapping symbols tell a disassembler what the code is. Entries hold no data.
+        for offset, label in target.plt_header.labels if lazy else ():
+            add_local(self.graph, label, plt.id, offset)
+        for offset, label in target.plt_entry.labels:
+            add_local(self.graph, label, plt.id, relocator.plt_header_size + offset)
         self.add_entries(len(target.plt_entry.relocations))
 
     def add_entries(self, each: Index) -> cython.int:
@@ -252,7 +258,7 @@ class GotPltTables:
         lazy_offset = self.target.lazy_offset
         for i in range(self.plt_relocations.count):
             word = self.plt_relocations.data + i
-            unbound: u64 = graph.sections[relocator.plt].address
+            unbound: u64 = graph.sections[relocator.plt].address + relocator.plt_code_bit
             if relocator.has_rel_tables and word.kind == kinds.DYN_INDIRECT:
                 unbound = link_time_value(relocator, word)  # The resolver, which is the addend.
             elif lazy_offset is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fitlink.diagnostics import error, foreign_input
 from fitlink.elf import constants as elf
-from fitlink.model.handles import sections_of
+from fitlink.model.files import Library
+from fitlink.model.handles import find_symbol, sections_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     from fitlink.targets.cpus import Cpu
     from fitlink.targets.relocate import Relocator, Table
 
+LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
+
+
+def uses_system_libraries(graph: Graph) -> bool:
+    """Whether the inputs have an operating system's C library, or any shared library."""
+    starts = any(find_symbol(graph, name) for name in LIBC_STARTS)
+    return starts or any(isinstance(file, Library) for file in graph.files)
+
 
 def system_folders(*names: bytes) -> tuple[bytes, ...]:
     """GNU ld's search path: each of these folders under /usr/local, / and /usr in the sysroot."""
@@ -32,7 +41,7 @@ class Stub:
     Each is (offset, type, what it refers to, addend). That is "symbol", for which the stub is made;
     "start", the stub itself; "slots", the start of .got.plt; "header", the start of .plt; or
     "tail". `labels` are mapping symbols. `unwind` is DWARF's call frame instructions for a part of
-    the PLT.
+    the PLT. `code_bit` is what its address has added to it: 1 if it starts in Thumb.
     """
 
     def __init__(
@@ -41,7 +50,9 @@ class Stub:
         *relocations: tuple[int, int, str, int],
         labels: Sequence[tuple[int, bytes]] = (),
         unwind: str = "",
+        code_bit: int = 0,
     ) -> None:
+        self.code_bit = code_bit
         self.unwind = bytes.fromhex(unwind)
         self.code = bytes.fromhex(code)
         self.relocations = relocations
@@ -49,10 +60,13 @@ class Stub:
 
 
 class BranchSite:
-    """A branch that needs a thunk: its relocation's type, its section's flags and where it goes."""
+    """A branch that needs a thunk: its relocation's type, its code, and where it goes."""
 
-    def __init__(self, type: int, section_flags: int, symbol: SymbolHandle, distance: int) -> None:
+    def __init__(
+        self, type: int, instruction: int, section_flags: int, symbol: SymbolHandle, distance: int
+    ) -> None:
         self.type = type
+        self.instruction = instruction
         self.section_flags = section_flags
         self.symbol = symbol
         self.distance = distance
@@ -64,6 +78,8 @@ class Target:
     cpu: Cpu
     relocator_class: type[Relocator]
     relocations: Table
+    # The code, the message and the advice for each problem that only its relocator reports.
+    problems: Mapping[int, tuple[str, str, str]] = {}
 
     known_flags = 0  # In e_flags. An input with any other follows rules that we do not know.
 
@@ -90,6 +106,7 @@ class Target:
     plt_tail: Stub | None = None  # The rest of a header that is longer than an entry.
     plt_cie: Stub | None = None  # With the relocation of an FDE's start, if the PLT has any.
     lazy_offset: int | None = None  # Where in its entry an unbound slot points, if not the header.
+    plt_table_takes_ifuncs = True  # Whether the dynamic linker accepts them in .rela.plt.
     got_header = 0  # Words reserved at the start of .got,
     slots_header = 3  # and of .got.plt.
     got_base_is_slots = False  # Whether _GLOBAL_OFFSET_TABLE_ is .got.plt and not .got.
@@ -103,7 +120,8 @@ class Target:
 
     short_call_reach = 0  # Of the smallest call that relaxation makes.
     has_thunks = False
-    branch_bias = 0  # What a branch's addend lacks because the processor reads ahead.
+    # By type, what a branch's addend lacks because the processor reads ahead.
+    branch_biases: Mapping[int, int] = {}
     thunk_alignment = 4
     attributes_section: tuple[bytes, int] | None = None  # Its name and type.
 
@@ -139,6 +157,11 @@ class Target:
     def is_hosted(cls, graph: Graph, options: Options) -> bool:
         """Whether these inputs are for an operating system or a run time to load."""
         return not cls.always_bare_metal
+
+    @classmethod
+    def defaults_to_bare_metal(cls, options: Options) -> bool:
+        """Whether a link that is not hosted is for bare metal even if nothing places it."""
+        return cls.always_bare_metal
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         """Check that the objects can work together, and set the output's flags and attributes.

@@ -119,7 +119,7 @@ class Islands:
         section.contents, section.output = stub.code, self.output.number
         section.relocations = [(at, kind, 0, addend) for at, kind, _, addend in stub.relocations]
         graph.sections[cython.cast(Index, section.id)].state &= ~kinds.LIVE
-        entry = add_local(graph, b"", section.id, target.cpu.code_bit, elf.STT_FUNC)
+        entry = add_local(graph, b"", section.id, stub.code_bit, elf.STT_FUNC)
         entry.size = section.size
         for offset, label in stub.labels:
             add_local(graph, label, section.id, offset)

@@ -66,10 +66,11 @@ cdef class Relocator:
     cdef PatternSet tombstone_sections
     cdef Words tombstones   # by the number of the pattern
     cdef u8 word_size
+    cdef u64 code_bit
     cdef bint shared, position_independent, relocatable
     cdef public bint relax, dynamic, has_rel_tables, has_canonical_plt
     cdef public Index got, got_base, plt, got_plt, module_slot
-    cdef public u64 plt_header_size, plt_entry_size, slots_header_size
+    cdef public u64 plt_header_size, plt_entry_size, plt_code_bit, slots_header_size
     cdef public u64 thread_pointer, module_start, dtp_bias
 
     cdef int relax_type(self, SiteRef site) except? -1 nogil

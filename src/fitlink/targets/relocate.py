@@ -138,6 +138,8 @@ class Relocator:
         self.addresses: Words = cython.NULL  # See `fitlink.targets.symbol_addresses`.
         self.address_count = 0
         self.word_size = word_size
+        # A PLAIN row leaves the short way if its addend and its address both have this bit.
+        self.code_bit = 0
         self.shared = options.shared
         self.position_independent = options.position_independent
         self.relocatable = options.relocatable
@@ -147,7 +149,7 @@ class Relocator:
         self.has_canonical_plt = True
         # The linker's tables, once they exist, and the thread-local data, once it is placed.
         self.got = self.got_base = self.plt = self.got_plt = self.module_slot = 0
-        self.plt_header_size = self.plt_entry_size = self.slots_header_size = 0
+        self.plt_header_size = self.plt_entry_size = self.plt_code_bit = self.slots_header_size = 0
         self.thread_pointer = self.module_start = self.dtp_bias = 0
         # The values that the user chose for references to dropped code. The last choice wins.
         self.tombstone_sections = PatternSet(graph.arena)
@@ -277,7 +279,7 @@ def _relocate_plain(
     ids, id_count = file.symbol_ids, file.view.symbol_count
     howtos, type_count = relocator.table.rows, relocator.table.public_count
     rows, addresses = section.relocations, relocator.addresses
-    start, size = section.address, section.size
+    start, size, code_bit = section.address, section.size, relocator.code_bit
     while position < end:
         row = rows + position
         if row.type >= type_count or row.symbol >= id_count:
@@ -287,6 +289,7 @@ def _relocate_plain(
         if (
             not howto.flags & kinds.PLAIN
             or known == LONG_WAY
+            or known >> 1 & row.addend & code_bit
             or not fits(row.offset, howto.size, size)
         ):
             break
@@ -347,6 +350,7 @@ def target_address(relocator: Relocator, symbol: SymbolRef, addend: i64) -> u64:
 
 def plt_address(relocator: Relocator, symbol: SymbolRef) -> u64:
     start = relocator.graph.sections[relocator.plt].address + relocator.plt_header_size
+    start += relocator.plt_code_bit
     return start + entries_of(relocator.graph, symbol).plt * relocator.plt_entry_size
 
 

@@ -16,6 +16,14 @@ CORES = {
     "cortex-m23": arm_const.UC_CPU_ARM_CORTEX_M33,  # Unicorn has no model of the smaller core.
     "cortex-m33": arm_const.UC_CPU_ARM_CORTEX_M33,
 }
+A32_CORES = {
+    "arm7tdmi": arm_const.UC_CPU_ARM_TI925T,  # Both are Armv4T.
+    "arm926ej-s": arm_const.UC_CPU_ARM_926,
+    "arm1176jzf-s": arm_const.UC_CPU_ARM_1176,
+    "cortex-r5": arm_const.UC_CPU_ARM_CORTEX_R5,
+    "cortex-a9": arm_const.UC_CPU_ARM_CORTEX_A9,
+    "cortex-a53": arm_const.UC_CPU_ARM_MAX,
+}
 PAGE = 0x1000
 STACK, RETURN = 0x3F00_0000, 0x3F00_0100
 
@@ -29,7 +37,7 @@ def assemble(core, source, name="a", *, llvm=False):
     head = ".macro function name; .globl \\name; .type \\name, %function; \\name:; .endm\n"
     head += "" if core == AARCH64 else f".cpu {core}; .syntax unified; .thumb\n"
     write(f"{name}.s", head.replace("; ", "\n") + source + "\n")
-    triple = "aarch64-linux-gnu" if core == AARCH64 else "thumbv7m-none-eabi"
+    triple = "aarch64-linux-gnu" if core == AARCH64 else f"thumbv7{'m' * (core in CORES)}-none-eabi"
     tool = ["llvm-mc-22", f"-triple={triple}", "-filetype=obj"] if llvm else [prefix(core) + "as"]
     run(*tool, f"{name}.s", "-o", f"{name}.o")
     return f"{name}.o"
@@ -78,7 +86,7 @@ def call(core, elf, function="_start", *, shift=0):
         names = ("SP", "LR", "PC", "X0")
         sp, lr, pc, result = (getattr(arm64_const, f"UC_ARM64_REG_{name}") for name in names)
     else:
-        cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB, CORES[core])
+        cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB, (CORES | A32_CORES)[core])
         names = ("SP", "LR", "PC", "R0")
         sp, lr, pc, result = (getattr(arm_const, f"UC_ARM_REG_{name}") for name in names)
     sections = [(each["sh_addr"] + shift, each) for each in loaded(elf)]

@@ -280,14 +280,6 @@ def test_a32_code_is_refused():
     assert (problem.code, problem.place) == ("foreign-input", "b.o")
 
 
-def test_a_lone_a32_object_links_only_if_its_code_needs_no_change():
-    plain = with_flags("b", "-marm")
-    text = fitlink.link([plain], args=["--entry=0"]).read(".text")
-    assert text == Elf(plain).sections[".text"].data()
-    caller = compile_("c.c", "void d(void) {} void c(void) { d(); }", "-marm", compiler=GCC)
-    assert "A32 code" in refusal(caller).message
-
-
 def test_damaged_attributes_are_refused():
     image = bytearray(Elf(assemble(M4, "nop")).file.stream.getvalue())
     image[image.index(b"aeabi") - 4] += 1

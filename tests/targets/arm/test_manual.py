@@ -10,5 +10,6 @@ def test_examples():
     write("secure.c", "__attribute__((cmse_nonsecure_entry)) void entry(void) {} void start() {}")
     shell(*examples("docs/arm.md", "sh"))
     assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "hello").stdout == "hello\n"
+    assert run("qemu-arm", "-L", "/usr/arm-linux-gnueabihf", "hello32").stdout == "hello\n"
     assert b"fitlink" in Elf("hello.elf").sections[".comment"].data()
     assert Elf("v2.o").address("entry") == Elf("v1.o").address("entry") == 0x10100001

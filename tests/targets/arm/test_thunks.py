@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from linking import write
+from support import run
 from targets.arm.machines import AARCH64, CORES, assemble, call, link, oracle, refusal, veneers
 
 MIB = 1 << 20
@@ -53,22 +54,24 @@ def test_a_call_reaches_4_mib_before_cortex_m(core, distance):
 
 
 @pytest.mark.parametrize("options", [[], ["--pic-veneer"]])
-def test_veneers_for_old_cores_have_only_short_instructions(options):
-    assemble("arm7tdmi", there_and_back())
-    elf = link("a.o", "-Ttext=8000", "--section-start=.far=600000", *options)
-    assert len(veneers(elf)) == 2
-    assert call("cortex-m0", elf) == 210
+def test_thumb_code_for_no_stated_core_gets_veneers_that_any_core_runs(options):
+    write("a.s", ".thumb; .thumb_func; _start: push {lr}; bl far; pop {pc}; .globl _start\n")
+    write("b.s", '.section .far, "ax"; .thumb; .globl far; .thumb_func; far: mov r0, #9; bx lr\n')
+    run("arm-none-eabi-as", "a.s", "b.s", "-o", "a.o")
+    elf = link("a.o", *NEAR_AND_FAR, *options)
+    assert call("cortex-m0", elf) == call("arm7tdmi", elf) == 9
 
 
-def test_a_call_to_a32_code_is_refused():
+def test_a_call_to_a32_code_is_refused_for_cortex_m():
+    assemble("cortex-m4", "nop", "core")
     assemble("arm926ej-s", "function _start; blx label; bl rom")
     assemble("arm926ej-s", ".arm; .globl label; label: bx lr", "label")
     assemble("arm926ej-s", "function label; bx lr", "thumb")
     for name, address in (("even", 0x100), ("odd", 0x101)):
         assemble("arm926ej-s", f".globl rom; .type rom, %function; rom = {address}", name)
-    assert "label is A32" in refusal("a.o", "label.o", "odd.o").message
-    assert "rom is A32" in refusal("a.o", "thumb.o", "even.o").message
-    link("a.o", "thumb.o", "odd.o")
+    assert "label is A32" in refusal("core.o", "a.o", "label.o", "odd.o").message
+    assert "rom is A32" in refusal("core.o", "a.o", "thumb.o", "even.o").message
+    link("core.o", "a.o", "thumb.o", "odd.o")
 
 
 def test_an_assembler_s_guess_does_not_choose_the_veneer():

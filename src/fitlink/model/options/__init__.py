@@ -134,7 +134,11 @@ class Options:
     core: bytes | None = None
     far_script: bytes | None = None
     target1_relative = False
-    target2 = "rel"
+    target2: str | None = None
+    use_blx = False
+    fix_arm1176 = True
+    fix_cortex_a8: bool | None = None
+    fix_v4bx = False
     pic_veneer = False
     merge_exidx = True
     warn_mismatch = True

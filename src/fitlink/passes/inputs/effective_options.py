@@ -19,7 +19,7 @@ def effective_options(
     return options.replace(
         format=_checked_format(options.format, machine),
         strip="debug" if options.strip and options.retained_list else options.strip,
-        bare_metal=kind.always_bare_metal or (is_placed and not hosted),
+        bare_metal=not hosted and (is_placed or kind.defaults_to_bare_metal(options)),
         optimize=options.optimize if hosted else max(options.optimize, 2),
         max_page_size=max_page_size,
         common_page_size=options.common_page_size or min(kind.common_page_size, max_page_size),

@@ -23,7 +23,7 @@ from cython.cimports.fitlink.model.statements import (
 from cython.cimports.fitlink.script.evaluator import Evaluator, address
 
 from fitlink.diagnostics import Diagnostic, error, show
-from fitlink.model.handles import find_symbol
+from fitlink.model.handles import SymbolHandle, find_symbol
 from fitlink.model.statements import DISCARD, DOT
 from fitlink.passes.layout.segments import Segments
 from fitlink.script.evaluator import ABSOLUTE, MASK, MOST_PASSES, align_up, operands
@@ -56,6 +56,7 @@ class Layout:
     bounds: StartStopSymbols
     anywhere: Region  # The whole address space, for sections that are in no region.
     last_in: dict[Region, OutputSection]  # What the next load address in each region follows.
+    code_bits: dict[bytes, int]  # Of each alias of a function.
     homes: dict[bytes, OutputSection]  # The section that each symbol moves with.
     previous: OutputSection  # The last loaded section that this pass has begun.
     fill: bytes
@@ -81,6 +82,7 @@ class Layout:
         self.anywhere = Region(b"*default*", 0, MASK, "")
         self.last_in = {}
         self.homes = {}
+        self.code_bits = {}
         self.previous = ABSOLUTE
         self.fill = b""
         self.thread_zeros_end = 0
@@ -192,6 +194,14 @@ class Layout:
         read = state.symbols_read
         if len(read) == 1 and (original := find_symbol(self.graph, read[0])):
             self.declarations.symbols[name].type = original.type
+            self.code_bits[name] = self._code_bit(read[0], original)
+
+    @cython.cfunc
+    def _code_bit(self, name: bytes, symbol: SymbolHandle) -> int:
+        """What a function's address adds to its place. On Arm, only a Thumb function adds 1."""
+        overridden = self.declarations.overridden.get(name)
+        value = self.code_bits.get(name, overridden[1] if overridden else symbol.value)
+        return value & self.target.cpu.code_bit if symbol.type == elf.STT_FUNC else 0
 
     @cython.cfunc
     def _move_dot(self, value: Value) -> None:
@@ -222,7 +232,7 @@ class Layout:
             if name in declarations.collected:
                 continue
             symbol, place = declarations.symbols[name], address(value)
-            place |= self.target.cpu.code_bit if symbol.type == elf.STT_FUNC else 0
+            place |= self._code_bit(name, symbol)
             home = self.homes[name]
             if name not in declarations.relative:
                 symbol.define(kinds.ABSOLUTE, place)

@@ -1,4 +1,4 @@
-"""Thunks (Arm calls them veneers): stubs that take a branch further than its field can reach.
+"""Thunks (Arm calls them veneers): stubs that take a branch where it cannot go by itself.
 
 A branch that the target says needs one is pointed at a thunk, an ordinary section with relocations.
 Thunks are shared where they are in reach, and never removed, so the layout settles.
@@ -21,6 +21,10 @@ from fitlink.model.handles import SymbolHandle, add_local
 from fitlink.model.statements import OutputSection
 from fitlink.targets.base import BranchSite, Stub, Target
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 SPREAD = cython.declare(u64, 0x9E37_79B9_7F4A_7C15)
 
 
@@ -30,7 +34,7 @@ class Thunks:
     target: Target
     relocator: Relocator
     graph: Graph
-    bias: i64
+    biases: Mapping[int, int]
     outputs: list[OutputSection]
     islands: dict[int, Islands]  # Where this round may put thunks, by output section.
     rows: ThunkVector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
@@ -43,7 +47,7 @@ class Thunks:
         self.target = target
         self.relocator = target.relocator
         self.graph = graph
-        self.bias = target.branch_bias
+        self.biases = target.branch_biases
         self.outputs = outputs
         self.shapes = {}
         self.first_own = self.graph.section_count
@@ -93,14 +97,19 @@ class Thunks:
         """Point a branch at a thunk. If there can be none, writing it will report its range."""
         place: u64 = site.section.address + site.offset
         reach: u64 = site.howto.maximum
-        wanted = Thunk(site.addend + self.bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
-        distance: i64 = site.value
+        kind = site.relocation.type
+        bias: i64 = self.biases.get(kind, 0)
+        wanted = Thunk(site.addend + bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
         if site.symbol.section >= self.first_own and site.symbol.index and not site.symbol.file:
             outgrown = self.row(site.symbol.index)
             wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
-            distance = address_of(self.graph, self.graph.symbols + wanted.symbol) - place
-        symbol = SymbolHandle(self.graph, wanted.symbol)
-        stub = self.target.thunk(BranchSite(site.howto.type, site.section.flags, symbol, distance))
+            site.symbol, site.addend = self.graph.symbols + wanted.symbol, wanted.addend - bias
+        symbol, code = (
+            SymbolHandle(self.graph, wanted.symbol),
+            read32(site.section.data + site.offset),
+        )
+        distance = evaluate(self.relocator, site)
+        stub = self.target.thunk(BranchSite(kind, code, site.section.flags, symbol, distance))
         if stub is None:
             return
         wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
@@ -118,7 +127,7 @@ class Thunks:
             self.graph.symbols[entry].index = self.rows.count
         if entry:
             relocation = own_relocations(self.graph, number, 0) + position
-            relocation.symbol, relocation.addend = entry, -self.bias
+            relocation.symbol, relocation.addend = entry, -bias
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -193,5 +202,5 @@ def _may_divert(site: SiteRef) -> cython.bint:
     """
     symbol = site.symbol
     if not symbol.section:
-        return symbol.flags & kinds.NEEDS_PLT != 0
+        return symbol.flags & (kinds.NEEDS_PLT | kinds.NEEDS_TLS_DESCRIPTOR) != 0
     return symbol.name_size != 0 or symbol.file != 0 or symbol.section == kinds.ABSOLUTE

@@ -90,6 +90,7 @@ class Explainer:
         self.graph = graph
         self.options = options
         self.table = target.relocations
+        self.wording = {**WORDING, **target.problems}
         self.suggestions = 0
         self.locator = Locator(self.graph)
 
@@ -210,7 +211,7 @@ class Explainer:
         symbol = SymbolHandle(self.graph, problem.symbol)
         kind, name = self.table.name(problem.type), self.name(symbol)
         least, greatest, multiple = self.table.limits(problem.applied_type)
-        code, text, advice = WORDING[problem.kind]
+        code, text, advice = self.wording[problem.kind]
         words = {"kind": kind, "name": name, "value": problem.value, "multiple": multiple}
         words |= {"least": least, "greatest": greatest, "obstacle": self._obstacle(symbol)}
         words["pic"] = "-fPIC" if self.options.shared else "-fPIE"

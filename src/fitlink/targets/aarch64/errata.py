@@ -20,6 +20,7 @@ from cython.cimports.fitlink.targets.islands import Islands, own_relocations
 from fitlink.model.handles import SectionHandle, add_local
 from fitlink.model.statements import OutputSection
 from fitlink.targets.base import Stub, Target
+from fitlink.targets.mapping_symbols import DATA, MappingSymbols
 
 JUMP26 = cython.declare(Index, 282)
 BRANCH = cython.declare(u32, 0x1400_0000)
@@ -44,13 +45,13 @@ class Repairs:
     islands: Islands
     pages: cython.bint
     products: cython.bint
-    labels: dict[int, dict[int, list[tuple[int, bool]]]]  # Mapping symbols, by file and section.
+    labels: MappingSymbols
 
     def __init__(self, target: Target, output: OutputSection) -> None:
         self.graph = target.graph
         self.islands = Islands(target, output)
         self.pages, self.products = target.options.fix_843419, target.options.fix_835769
-        self.labels = {}
+        self.labels = MappingSymbols(target.graph)
 
     def run(self) -> bool:
         for i in range(self.islands.code.count):
@@ -69,10 +70,7 @@ class Repairs:
 
     def outside_data(self, number: Index, found: list[tuple[int, int, int]]) -> dict[int, int]:
         """Constants among the code may look like instructions. A $d symbol marks their start."""
-        file: Index = self.graph.sections[number].file
-        if file not in self.labels:
-            self.labels[file] = _mapping_symbols(self.graph, file)
-        labels = self.labels[file].get(number, [])
+        labels = [(offset, letter == DATA) for offset, letter in self.labels.of(number)]
         wanted = {}
         passed, in_data = 0, False
         for first, last, erratum in sorted(found):
@@ -113,25 +111,6 @@ class Repairs:
                 row = (0, rows[i].type, rows[i].symbol, rows[i].addend)
                 home.relocations = [row, *home.relocations]
                 rows[i] = Rela(rows[i].offset, 0, 0, 0)
-
-
-@cython.cfunc
-def _mapping_symbols(graph: Graph, number: Index) -> dict[int, list[tuple[int, bool]]]:
-    """For each section of a file, the offsets where code or data begin, and which is data."""
-    file = graph.objects + number
-    labels: dict[int, list[tuple[int, bool]]] = {}
-    for i in range(1, file.view.first_global):
-        symbol = graph.symbols + file.symbol_ids[i]
-        name = symbol.name
-        if name[0] == ord("$") and name[1] in b"dx" and name[2] in b"\0.":
-            labels.setdefault(symbol.section, []).append((symbol.value, name[1] == ord("d")))
-    for each in labels.values():
-        each.sort(key=_code_last)
-    return labels
-
-
-def _code_last(label: tuple[int, bool]) -> tuple[int, bool]:
-    return label[0], not label[1]
 
 
 @cython.cfunc

@@ -19,16 +19,17 @@ R9_USE, WCHAR_SIZE, NUMBER_MODEL, ENUM_SIZE, FPU_PRECISION, FLOAT_ARGUMENTS = 14
 COMPATIBILITY, HALF_FORMAT, CONFORMANCE = 32, 38, 67
 PLATFORM, WMMX_ARGUMENTS, ALSO_COMPATIBLE = 13, 29, 65
 GOALS = (30, 31)
+EXTENSIONS = 68  # A bit for TrustZone, and one for virtualization.
 
 # Every tag that the ABI defines, with its values.
 KNOWN: attributes.Known = {
     **dict.fromkeys((RAW_NAME, NAME, ALSO_COMPATIBLE, CONFORMANCE)),
-    **dict.fromkeys((ARM_ISA, 19, 21, 22, 34, 42, 46, 66, 74, 76), range(2)),
+    **dict.fromkeys((ARM_ISA, 19, 21, 22, 34, 42, 46, 66, 70, 74, 76), range(2)),
     **dict.fromkeys(
         (11, 16, 17, 20, WMMX_ARGUMENTS, 36, HALF_FORMAT, 44, 48, 50, 52, 72), range(3)
     ),
     **dict.fromkeys(
-        (THUMB_ISA, R9_USE, 15, NUMBER_MODEL, ENUM_SIZE, FLOAT_ARGUMENTS, 68), range(4)
+        (THUMB_ISA, R9_USE, 15, NUMBER_MODEL, ENUM_SIZE, FLOAT_ARGUMENTS, EXTENSIONS), range(4)
     ),
     **dict.fromkeys((24, 25), (0, 1, 2, *range(4, 13))),
     **dict.fromkeys(GOALS, range(7)),
@@ -42,14 +43,15 @@ KNOWN: attributes.Known = {
     COMPATIBILITY: (b"", b"\1gnu"),  # Any other value demands the linker of another toolchain.
 }
 
+V5T, V6KZ, V6K = 3, 7, 9
 V6T2, V7, V6M, V6SM, V7EM, V8M_BASE, V8M_MAIN, V8_1M = 8, 10, 11, 12, 13, 16, 17, 21
-# From Armv8 on, an object may leave its profile to be read from its architecture.
+# An object may leave its profile to be read from one of these architectures.
 PROFILES = {
     **dict.fromkeys((14, 18, 19, 20, 22), "A"),
     15: "R",
-    **dict.fromkeys((V8M_BASE, V8M_MAIN, V8_1M), "M"),
+    **dict.fromkeys((V6M, V6SM, V7EM, V8M_BASE, V8M_MAIN, V8_1M), "M"),
 }
-BEFORE_CORTEX_M = (0, 1, 2, 3, 4, 5, 6, 7, 9)  # Not Armv6T2, which has Thumb-2.
+BEFORE_CORTEX_M = (*range(V6KZ), V6K, V6KZ)  # Not Armv6T2, which has Thumb-2.
 WITHOUT_THUMB2 = (*BEFORE_CORTEX_M, V6M, V6SM, V8M_BASE)
 # The values of a tag from the least demanding, where that is not the order of their numbers.
 ORDERS = {
@@ -59,7 +61,7 @@ ORDERS = {
     24: (0, 2, 1),  # The alignment needed
     44: (1, 0, 2),  # Division
 }
-DEMANDS = (ARM_ISA, THUMB_ISA, 11, 12, 19, 21, 22, NUMBER_MODEL, 34, 36, 42, 46, 48, 50, 52, 66, 68)
+DEMANDS = (ARM_ISA, THUMB_ISA, 11, 12, 19, 21, 22, NUMBER_MODEL, 34, 36, 42, 46, 48, 50, 52, 66, 70)
 PROMISES = (15, 16, 25, 74, 76)
 # Each value of FPU: the version of the architecture, and how many registers it has.
 FPUS = [(0, 0), (1, 16), (2, 16), (3, 32), (3, 16), (4, 32), (4, 16), (8, 32), (8, 16)]
@@ -88,7 +90,6 @@ CHOICES = {
 # Disagreeing on these harms only a program that passes such a value between the two objects.
 RISKS = (WCHAR_SIZE, ENUM_SIZE)
 R_ARM_THM_CALL = 10
-R_ARM_V4BX = 40  # This relocation only marks an instruction.
 
 
 class Attributes:
@@ -97,26 +98,48 @@ class Attributes:
     def __init__(self, target: Target, objects: list[InputFile]) -> None:
         self.graph, self.options = target.graph, target.options
         self.diagnostics = target.diagnostics
+        self.conflicts: set[int] = set()  # The tags that objects disagree on.
         read = {file: self._read(file) for file in attributes.distinct(objects)}
         self.inputs = {file: tags for file, tags in read.items() if tags}
-        by_text = {file.attributes: tags for file, tags in read.items()}
-        for file in objects:
-            stated = by_text[file.attributes]
-            if (stated.get(ARM_ISA) or not stated) and not self._is_trivial(objects):
-                self._refuse_arm_code(file)
-            if stated.get(ARM_ISA):
-                self._refuse_arm_calls(file)
         tags = sorted({tag for tags in self.inputs.values() for tag in tags})
         self.merged = {tag: self._merge(tag) for tag in tags}
         self.hard_float = self.merged.get(FLOAT_ARGUMENTS) == 1
+        self._describe_core()
+        if self.thumb_only:
+            by_text = {file.attributes: tags for file, tags in read.items()}
+            for file in objects:
+                stated = by_text[file.attributes]
+                if stated.get(ARM_ISA) or not stated:
+                    self._refuse_arm_code(file)
+                if stated.get(ARM_ISA):
+                    self._refuse_arm_calls(file)
 
-        # An assembler that is not told the core guesses one, so believe those that were told.
+    def _describe_core(self) -> None:
+        """An assembler that is not told the core guesses one, so believe those that were told."""
+        options = self.options
         told = [tags for tags in self.inputs.values() if tags.get(PROFILE)]
-        cores = {tags.get(ARCHITECTURE, 0) for tags in told or self.inputs.values()}
+        believed = told or list(self.inputs.values())
+        cores = {int(tags.get(ARCHITECTURE, 0)) for tags in believed}
+        profiles = {_profile(tags) for tags in believed} - {0}
+        self.thumb_only = profiles == {ord("M")}
+        self.has_a32 = not self.thumb_only and bool(profiles or self.merged.get(ARM_ISA))
         self.has_thumb2 = not cores.issubset(WITHOUT_THUMB2)
         self.has_long_calls = not cores or not cores.issubset(BEFORE_CORTEX_M)
         self.has_movw = self.has_thumb2 or V8M_BASE in cores
         self.has_trustzone = not cores.isdisjoint((V8M_BASE, V8M_MAIN, V8_1M))
+        self.loads_switch_state = options.use_blx or max(cores, default=0) >= V5T
+        # Code for any core before Armv6T2 may run on an ARM1176, whose BLX has an erratum.
+        avoids_blx = options.fix_arm1176 and not (options.use_blx or self.has_thumb2)
+        self.uses_blx = self.loads_switch_state and not avoids_blx
+        may_be_a8 = self.merged.get(ARCHITECTURE) == V7 and profiles <= {ord("A")}
+        wanted = may_be_a8 if options.fix_cortex_a8 is None else options.fix_cortex_a8
+        self.fixes_cortex_a8 = wanted and not self.thumb_only
+
+    def check_libraries(self, libraries: list[InputFile]) -> None:
+        """A shared library adds nothing to the output's attributes, but must pass floats alike."""
+        tables = {file: attributes.read_attributes(file, VENDOR, form_of) for file in libraries}
+        if tables and FLOAT_ARGUMENTS not in self.conflicts:
+            self._agree(FLOAT_ARGUMENTS, self.inputs | tables)
 
     def to_bytes(self) -> bytes:
         """The version of the ABI that the attributes conform to has to come first."""
@@ -125,15 +148,6 @@ class Attributes:
     def _read(self, file: InputFile) -> dict[int, int | bytes]:
         table = attributes.read_attributes(file, VENDOR, form_of)
         return attributes.check_known(file, table, KNOWN, strict=self.options.warn_mismatch)
-
-    def _is_trivial(self, objects: list[InputFile]) -> bool:
-        """One object whose code needs no change, as when Zephyr tries gcc without -mcpu."""
-        return len(objects) == 1 and all(
-            kind == R_ARM_V4BX
-            for section in sections_of(self.graph, objects[0])
-            if section.flags & elf.SHF_EXECINSTR
-            for _, kind, _, _ in section.relocations
-        )
 
     def _refuse_arm_code(self, file: InputFile) -> None:
         for symbol in symbols_of(self.graph, file):
@@ -162,22 +176,22 @@ class Attributes:
         if tag in GOALS:
             return inputs[0].get(tag, 0)
         if tag in CHOICES:
-            return self._agree(tag)
+            return self._agree(tag, self.inputs)
         values = {each.get(tag, 0) for each in inputs if tag != FPU_PRECISION or each.get(FPU)}
         if len(values) == 1:
             return values.pop()
         return _combine(tag, {value for value in values if isinstance(value, int)})
 
-    def _agree(self, tag: int) -> int | bytes:
+    def _agree(self, tag: int, inputs: dict[InputFile, dict[int, int | bytes]]) -> int | bytes:
         """Return the value that the objects chose, and report the first that chose another."""
         meanings = CHOICES[tag]
         choosers: dict[int, InputFile] = {}
-        for file, tags in self.inputs.items():
+        for file, tags in inputs.items():
             value = _profile(tags) if tag == PROFILE else tags.get(tag, 0)
             if value in meanings and (tag != FLOAT_ARGUMENTS or tags.get(NUMBER_MODEL)):
                 choosers.setdefault(int(value), file)
         if not choosers:
-            return max(tags.get(tag, 0) for tags in self.inputs.values())
+            return max(tags.get(tag, 0) for tags in inputs.values())
         if tag == PROFILE and choosers.keys() & b"AR":
             choosers.pop(ord("S"), None)
         (chosen, first), *others = choosers.items()
@@ -185,6 +199,7 @@ class Attributes:
         checked = {WCHAR_SIZE: options.warn_wchar_size, ENUM_SIZE: options.warn_enum_size}
         if options.warn_mismatch and checked.get(tag, True):
             for value, file in others:
+                self.conflicts.add(tag)
                 self.diagnostics.append(
                     Diagnostic(
                         "incompatible-input",
@@ -198,7 +213,7 @@ class Attributes:
 
 def _arm_code_error(symbol: SymbolHandle, file: InputFile) -> LinkError:
     name = show(symbol.name) or "a label"
-    message = f"{name} is A32 code, and fitlink links only Thumb, for Cortex-M"
+    message = f"{name} is A32 code, which a Cortex-M cannot run"
     return foreign_input(file, message, "give the compiler -mcpu=cortex-m..., when linking as well")
 
 
@@ -217,10 +232,12 @@ def _combine(tag: int, values: set[int]) -> int:
     """The value for objects that differ. A tag with no rule only describes, and is left out."""
     if tag == ARCHITECTURE:
         # Some pairs have in common only an architecture later than both.
-        values |= {V7} if V6T2 in values and values & {7, 9, V6M, V6SM} else set()
+        values |= {V7} if V6T2 in values and values & {V6KZ, V6K, V6M, V6SM} else set()
         values |= {V8M_MAIN} if V8M_BASE in values and values & {V6T2, V7, V7EM} else set()
     if order := ORDERS.get(tag):
         return max(values, key=lambda value: ((*order, value).index(value), value))
+    if tag == EXTENSIONS:
+        return max(values) | min(values - {0})
     if tag == FPU:
         versions, registers = zip(*(FPUS[value] for value in values), strict=True)
         return FPUS.index((max(versions), max(registers)))

@@ -10,11 +10,10 @@ from __future__ import annotations
 
 from fitlink.diagnostics import warning
 from fitlink.model import kinds
-from fitlink.model.files import Library
 from fitlink.model.handles import find_symbol
 from fitlink.model.statements import DOT, Segment
 from fitlink.targets.attributes import write_attributes
-from fitlink.targets.base import Target, system_folders
+from fitlink.targets.base import Target, system_folders, uses_system_libraries
 from fitlink.targets.cpus import Riscv32Cpu, Riscv64Cpu, RiscvCpu
 from fitlink.targets.riscv.attributes import (
     CALLING_CONVENTION,
@@ -49,7 +48,6 @@ SHT_RISCV_ATTRIBUTES = PT_RISCV_ATTRIBUTES = 0x7000_0003
 DT_RISCV_VARIANT_CC = 0x7000_0001
 FEATURES = 0xC000_0000  # GNU_PROPERTY_RISCV_FEATURE_1_AND
 LANDING_PADS, SHADOW_STACK = 0b101, 0b010
-LIBC_STARTS = (b"__libc_start_main", b"__libc_init")
 
 
 def _load_types(cpu: RiscvCpu) -> dict[int, int]:
@@ -91,11 +89,7 @@ class Riscv(Target):
     @classmethod
     def is_hosted(cls, graph: Graph, options: Options) -> bool:
         """Nothing in an object says that it is for Linux, so the C library decides."""
-        return (
-            options.position_independent
-            or any(find_symbol(graph, name) for name in LIBC_STARTS)
-            or any(isinstance(file, Library) for file in graph.files)
-        )
+        return options.position_independent or uses_system_libraries(graph)
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         self.flags = merge_flags(self, objects)
