@@ -1,7 +1,10 @@
-"""The release number, and the banner that build tools parse."""
+"""The release number, and the lines that build tools parse."""
 
 VERSION = "0.1.0"
 
-# libtool needs the "v", and Zephyr and Meson look for GNU ld's name and number.
-BANNER = f"fitlink v{VERSION} (compatible with GNU ld version 2.40)"
+# Linux and GHC want GNU ld's name first, and CMake and Zephyr one pair of brackets after it. Linux
+# and glibc take the last number for GNU ld's and Meson the first, so ours has a line of its own.
+LINKER_LINE = "GNU ld (compatible; this is fitlink) 2.40"
+# Without the "v", a pattern for an ancient GNU ld would match.
+BANNER = f"fitlink v{VERSION}"
 __version__ = VERSION

@@ -13,7 +13,7 @@ from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
 from fitlink.passes.inputs.search_paths import Finder
 from fitlink.passes.output.destinations import remove_results
-from fitlink.version import BANNER
+from fitlink.version import BANNER, LINKER_LINE
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -58,9 +58,11 @@ def _answer_queries(options: Options) -> bool:
     if options.help or options.verbose:
         from fitlink.cli.about import default_script, help_text
 
-        print(help_text() if options.help else f"{BANNER}\n{default_script(options)}")
-    elif options.version or options.banner:
-        print(BANNER)
+        print(help_text() if options.help else f"{LINKER_LINE}\n{default_script(options)}")
+    elif options.version:
+        print(f"{LINKER_LINE}\n{BANNER}")
+    elif options.banner:
+        print(LINKER_LINE)
     has_nothing_to_link = (options.banner or options.verbose) and not options.inputs
     return options.help or options.version or has_nothing_to_link
 

@@ -1,0 +1,35 @@
+"""Each build tool finds in the version line what it looks for, in its own way."""
+
+import re
+from fnmatch import fnmatchcase
+
+import pytest
+from linking import ld
+
+import fitlink
+
+# For each tool, a pattern that means the same as its test. The group is the version that it takes.
+READERS = {
+    "Linux's Kconfig": r"\AGNU ld .* (\S+)$",
+    "glibc's configure": r"GNU ld.* (\d+\.[\d.]*)",
+    "Zephyr": r"(?s)GNU ld (?:\(.+\)|version) (\d+\.\d+\.?\d*)",
+    "CMake": r"GNU ld (?:\([^)]+\)|version) ([\d.]+)",
+    "Meson": r"(?<![\d.])(\d{1,2}(?:\.\d+)+)",
+}
+
+
+@pytest.mark.parametrize("option", ["--version", "-v"])
+def test_tools_take_it_for_a_recent_gnu_ld(option):
+    said = ld(option).stdout
+    found = {tool: re.search(pattern, said, re.M)[1] for tool, pattern in READERS.items()}
+    assert found == dict.fromkeys(READERS, "2.40")
+    assert said.startswith("GNU ld")  # GHC
+    assert not re.search("LLD|gold|mold", said)
+    ancient = ("* [01].*", "* 2.[0-9].*", "* 2.1[01].*")  # libtool
+    assert not any(fnmatchcase(said, pattern) for pattern in ancient)
+
+
+def test_a_person_can_tell_which_linker_it_is():
+    first, second = ld("--version").stdout.splitlines()
+    assert "fitlink" in first
+    assert second == f"fitlink v{fitlink.__version__}"
