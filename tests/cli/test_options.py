@@ -183,10 +183,9 @@ def test_loose_objects_that_are_refused():
     assert "has no --end-lib" in ld("--start-lib", start, status=1).stderr
     assert "has no --start-lib" in ld(start, "--end-lib", status=1).stderr
     assert "inside another" in ld("--start-lib", "--start-lib", status=1).stderr
-    for compiler in ("gcc", "clang-22"):
-        bytecode = compile_("b.c", "int value;", "-flto", compiler=compiler)
-        message = ld(start, "--start-lib", bytecode, "--end-lib", status=1).stderr
-        assert "b.o: only objects with machine code" in message
+    bytecode = compile_("b.c", "int value;", "-flto")
+    message = ld(start, "--start-lib", bytecode, "--end-lib", status=1).stderr
+    assert "b.o: holds only gcc's LTO bytecode" in message
 
 
 def test_fat_loose_objects_are_optimised():

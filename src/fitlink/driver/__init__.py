@@ -77,6 +77,11 @@ def _link_and_record(finder: Finder, outcome: Outcome) -> None:
 
 def _load_and_link(finder: Finder, outcome: Outcome) -> None:
     """A fat object shows its bytecode only in the parse, so other links need not look for it."""
+    if finder.options.ends_in_plugin:
+        from fitlink.lto.plugin_output import write_plugin_output
+
+        write_plugin_output(finder, outcome)
+        return
     try:
         _link(load_inputs(finder, outcome), outcome)
     except BytecodeFound:

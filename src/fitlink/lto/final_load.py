@@ -10,7 +10,7 @@ from functools import partial
 from fitlink.lto.file_rules import compiled_file
 from fitlink.lto.plugins import Product, Unit
 from fitlink.lto.resolutions import WEAK_UNDEFINED, Resolutions, settled_names
-from fitlink.lto.symbol_load import SymbolLoad
+from fitlink.lto.symbol_load import SymbolLoad, stand_in
 from fitlink.model import kinds
 from fitlink.model.files import InputFile, Library
 from fitlink.model.graph import Graph
@@ -41,6 +41,7 @@ class Compiled:
         self.enlarged = inputs.libraries.enlarged
         self.machine, self.machine_chosen_by = inputs.machine, inputs.machine_chosen_by
         self.objects = {file: [(file, source)] for file, source in load.chosen}
+        self.optional = {path: each.entries for path, (each, _) in load.optional.items()}
         self.successors: dict[int, InputFile] = {}  # Of bytecode files, by their old numbers.
         self.compiled: list[InputFile] = []
         self.libraries: list[bytes] = []
@@ -78,6 +79,9 @@ class FinalLoad(LoadHooks):
         loader.graph.kept.append(self.choice)
         if self.choice.machine and self.choice.machine_chosen_by:  # Bitcode has no say.
             loader.choose_machine(self.choice.machine, self.choice.machine_chosen_by)
+
+    def symbols(self, loader: Loader, path: bytes, source: Source) -> Source:
+        return source_of(loader.graph, stand_in(self.choice.optional[path]))
 
     def archive(self, loader: Loader, archive: LazyArchive, mode: Mode) -> None:
         if not mode.whole_archive:

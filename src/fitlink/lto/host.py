@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     Extent: TypeAlias = tuple[bytes, int, int]  # A path, an offset and a size.
     Entry: TypeAlias = tuple[bytes, int, int, int, bool]  # Name, kind, visibility, size, COMDAT.
 
-OK = 0
+OK, NO_SYMBOLS = 0, 1
 INFO, WARNING, ERROR, FATAL = range(4)
 LONGEST_MESSAGE = 1 << 16
 MOST_MESSAGE_ARGUMENTS = 8
@@ -32,6 +32,7 @@ API_VERSION, GOLD_VERSION, LINKER_OUTPUT, OPTION = 1, 2, 3, 4
 HOOKS = CLAIM_FILE, ALL_SYMBOLS_READ, CLEANUP = 5, 6, 7
 ADD_SYMBOLS, ADD_INPUT_FILE, MESSAGE, GET_INPUT_FILE, RELEASE_INPUT_FILE = 8, 10, 11, 12, 13
 ADD_INPUT_LIBRARY, OUTPUT_NAME, SET_EXTRA_LIBRARY_PATH, GET_VIEW = 14, 15, 16, 18
+GET_WRAP_SYMBOLS = 32
 GET_SYMBOLS = (9, 25, 28)  # Plugins insist on the first version, and call the last they know.
 
 
@@ -68,7 +69,8 @@ class Host:
         self.files: list[File] = []
         self.views: dict[int, bytes] = {}
         self.entries: list[Entry] = []
-        self.answers: dict[int, bytes] = {}
+        self.answers: dict[int, bytes | None] = {}
+        self.replaced = (c_char_p * 0)()
         self.claimed: list[int] = []
         self.hooks: dict[int, int] = {}
         self.objects: list[bytes] = []
@@ -91,6 +93,7 @@ class Host:
             *map(self.registrar, HOOKS),
             (ADD_SYMBOLS, callback(self.add_symbols, *table)),
             *((tag, callback(self.get_symbols, *table)) for tag in GET_SYMBOLS),
+            (GET_WRAP_SYMBOLS, callback(self.get_wrap_symbols, *[POINTER(c_uint64)] * 2)),
             (GET_INPUT_FILE, callback(self.get_input_file, c_void_p, POINTER(File))),
             (RELEASE_INPUT_FILE, callback(self.release_input_file, c_void_p)),
             (GET_VIEW, callback(self.get_view, c_void_p, POINTER(c_char_p))),
@@ -114,11 +117,15 @@ class Host:
         self.claimed.append(handle)
         return self.entries
 
-    def compile(self, answers: list[bytes]) -> tuple[list[bytes], list[bytes], list[bytes]]:
-        """`answers` has a resolution for each symbol of each claimed file."""
+    def compile(self, answers: list[bytes | None]) -> tuple[list[bytes], ...]:
+        """`answers` has the resolutions of each claimed file, or None if it is not in the link."""
         self.answers = dict(zip(self.claimed, answers, strict=True))
         self.call(ALL_SYMBOLS_READ)
         return self.objects, self.libraries, self.library_paths
+
+    def replace(self, names: list[bytes]) -> None:
+        """Have the plugin leave alone the calls of these functions."""
+        self.replaced = (c_char_p * len(names))(*names)
 
     def clean_up(self) -> None:
         self.call(CLEANUP)
@@ -156,9 +163,14 @@ class Host:
             for each in symbols[:count]
         ]
 
-    def get_symbols(self, handle: int, count: int, symbols: Any) -> None:
-        for symbol, answer in zip(symbols[:count], self.answers[handle], strict=False):
+    def get_symbols(self, handle: int, count: int, symbols: Any) -> int:
+        answers = self.answers[handle]
+        for symbol, answer in zip(symbols[:count], answers or b"", strict=False):
             symbol.resolution = answer
+        return NO_SYMBOLS if answers is None else OK
+
+    def get_wrap_symbols(self, count: Any, names: Any) -> None:
+        count[0], names[0] = len(self.replaced), ctypes.addressof(self.replaced)
 
     def get_input_file(self, handle: int, file: Any) -> None:
         file[0] = self.open(handle)
@@ -178,12 +190,11 @@ class Host:
         view[0] = self.views[handle]
 
 
-def callback(function: Callable[..., None], *types: Any) -> Any:
+def callback(function: Callable[..., int | None], *types: Any) -> Any:
     """An exception cannot pass through the plugin, so a failure ends the process here."""
 
     def call(*arguments: object) -> int:
-        attempt(function, *arguments)
-        return OK
+        return attempt(function, *arguments) or OK
 
     return ctypes.CFUNCTYPE(c_int, *types)(call)
 

@@ -105,6 +105,10 @@ class Process:
         self.log.seek(0)
         return show(self.log.read()).splitlines()
 
+    def replace(self, names: list[bytes]) -> None:
+        """Say, before any file is claimed, which definitions the final link will replace."""
+        self.ask("link-time optimisation failed", "", "replace", names)
+
     def claim(self, file: InputFile, extent: Extent) -> Bytecode | None:
         entries = self.ask(f"{show(self.path)} cannot read it", str(file), "claim", extent)
         self.offered.append(extent)
@@ -116,6 +120,14 @@ class Process:
         product = Product(list(map(read_file, files)), libraries, paths)
         self.ask(problem, "", "clean_up")
         return product
+
+    def compile_and_exit(self, answers: list[bytes | None]) -> None:
+        """With an option such as thinlto-index-only, LLVM's plugin exits once it has written."""
+        try:
+            self.ask("link-time optimisation failed", "", "compile", answers)
+        except LinkError:
+            if self.child.returncode:
+                raise
 
     def stop(self) -> None:
         """End the plugin, and with it any compiler that an interrupted link leaves running."""

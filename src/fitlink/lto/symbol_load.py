@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import os
 
+from fitlink.diagnostics import foreign_input
 from fitlink.elf import constants as elf
 from fitlink.elf.object_writer import Machine, Wrapper
 from fitlink.lto import resolutions
 from fitlink.lto.entry_functions import may_have_entries
 from fitlink.model import kinds
+from fitlink.model.files import InputFile
 from fitlink.model.graph import Graph
 from fitlink.model.handles import SymbolHandle
-from fitlink.passes.inputs.load import BITCODE_MAGICS, Loader, LoadHooks
+from fitlink.passes.inputs.load import BITCODE_MAGICS, Loader, LoadHooks, only_bytecode
 from fitlink.passes.inputs.mapped_files import bytecode_sections, source_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.lto.host import Entry, Extent
     from fitlink.lto.plugins import Bytecode, Plugins
-    from fitlink.model.files import InputFile
     from fitlink.passes.inputs.mapped_files import Source
 
 # In the order of enum ld_plugin_symbol_visibility.
@@ -40,6 +41,7 @@ class SymbolLoad(LoadHooks):
         self.offers: dict[InputFile, Extent] = {}  # The files of both kinds, in order.
         # The bytecode whose definitions may be needed although nothing refers to them.
         self.preserved: set[InputFile] = set()
+        self.optional: dict[bytes, tuple[Bytecode, Extent]] = {}  # What followed --start-lib.
         self.paths: dict[Source, bytes] = {}
 
     def begin(self, loader: Loader) -> None:
@@ -51,11 +53,26 @@ class SymbolLoad(LoadHooks):
         loader.add_code(file, source)
         self.chosen.append((file, source))
 
+    def symbols(self, loader: Loader, path: bytes, source: Source) -> Source:
+        file, is_bitcode = InputFile(path), source.head(4) in BITCODE_MAGICS
+        if not (is_bitcode or source.elf_kind()):
+            raise foreign_input(file, "not an ELF object, an archive or a linker script")
+        if path not in self.optional:
+            extent = self._extent(loader.finder.sources, file, source)
+            if not (claimed := self.plugins.claim(file, extent, is_bitcode=is_bitcode)):
+                raise only_bytecode(file)
+            self.optional[path] = claimed, extent
+        return source_of(loader.graph, stand_in(self.optional[path][0].entries))
+
     def bytecode(self, loader: Loader, file: InputFile, source: Source) -> None:
         loader.check_machine(file, source)
         is_bitcode = source.head(4) in BITCODE_MAGICS
-        extent = self._extent(loader.finder.sources, file, source)
-        claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)
+        claimed: Bytecode | None
+        if known := self.optional.get(file.label):
+            claimed, extent = known[0]._replace(file=file), known[1]
+        else:
+            extent = self._extent(loader.finder.sources, file, source)
+            claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)
         if claimed and self._is_passed_over(loader.graph, claimed):
             return
         sections = bytecode_sections(loader.graph, source, file.label)

@@ -23,6 +23,8 @@ def mark_exports(inputs: Inputs) -> None:
     # The real link checks what is defined, once all of it is.
     assign_versions(inputs.resolver, inputs.versions(), options.replace(undefined_version=True))
     dynamic = options.position_independent or bool(inputs.libraries.named)
+    # Bytecode does not say which of its symbols are variables, so any of them may be exported.
+    options = options.replace(export_dynamic=options.export_dynamic or options.dynamic_data)
     decide_exports(inputs.graph, options, inputs.listed_symbols(), dynamic)
 
 

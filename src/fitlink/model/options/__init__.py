@@ -19,6 +19,7 @@ class Mode:
     whole_archive = False
     static = False
     binary = False
+    copy_needed = False
 
     def changed(self, **fields: object) -> Mode:
         mode = Mode()
@@ -73,6 +74,10 @@ class Options:
     strip = ""  # "debug" or "all"
     discard = ""  # "locals", "all" or "none"
     retained_list: bytes | None = None
+    section_headers = True
+    read_only_dynamic = False
+    apply_dynamic_relocations = True
+    ends_in_plugin = False  # LLVM's plugin writes all that is wanted, such as ThinLTO's indexes.
 
     # Finding inputs
     default_script: bytes | None = None
@@ -98,6 +103,9 @@ class Options:
     text_relocations: bool | None = None  # None allows them with a warning.
     warn_common = False
     sort_common = ""
+    warn_backward = False
+    dynamic_data = False
+    start_stop_visibility = "protected"
 
     # Sections and segments
     gc_sections = False
@@ -109,6 +117,8 @@ class Options:
     sort_section = ""
     cluster_calls = False
     orphan_handling = "place"
+    unique_orphans = False
+    execute_only = False
     relax = True
     relax_gp = True
     optimize = 0
@@ -164,12 +174,15 @@ class Options:
     scratch_input: bytes | None = None  # A file of our own making, which is always safe to map.
     fatal_warnings = False
     no_warnings = False
+    forces_output = False
+    color = "never"  # "auto" or "always"
     demangle = True
     error_limit = 20
     help = False
     version = False
     banner = False
     verbose = False
+    question = ""  # "output-format" or "sysroot"
     trace = False
     print_gc_sections = False
     print_icf_sections = False
@@ -186,13 +199,20 @@ class Options:
         self.link_paths: list[bytes] = []  # Of -rpath-link.
         self.auxiliaries: list[bytes] = []
         self.filters: list[bytes] = []
+        self.auditors: list[bytes] = []
+        self.dependency_auditors: list[bytes] = []
         self.undefined: list[bytes] = []
+        self.undefined_globs: list[bytes] = []
+        self.backward_exclusions: list[bytes] = []
+        self.unique_sections: list[bytes] = []
+        self.shuffles: list[tuple[bytes, int]] = []  # A pattern and a seed.
         self.required: list[bytes] = []
         self.unique: list[bytes] = []
         self.kept_gpus: list[bytes] = []
         self.wrapped: list[bytes] = []
         self.version_scripts: list[bytes] = []
         self.dynamic_lists: list[bytes] = []
+        self.dynamic_globs: list[bytes] = []  # As if a dynamic list held them.
         self.exported: list[bytes] = []
         self.export_lists: list[bytes] = []
         self.excluded_libraries: list[bytes] = []
@@ -234,7 +254,13 @@ class Options:
     @property
     def checks_permissions(self) -> bool:
         stack = self.refuse_stack or self.warn_stack in ("any", "objects")
-        return bool(stack or self.warn_writable_code or self.refuse_writable_code)
+        code = self.warn_writable_code or self.refuse_writable_code or self.execute_only
+        return bool(stack or code)
+
+    @property
+    def has_dynamic_list(self) -> bool:
+        """Whether a library binds to itself the symbols that no option lists."""
+        return bool(self.dynamic_lists or self.dynamic_globs or self.dynamic_data)
 
     @property
     def own_name(self) -> bytes:

@@ -96,9 +96,10 @@ class LazyArchive:
     def file_of(self, member: Member) -> InputFile:
         return InputFile(self.path, member.name or b"?") if self.path else InputFile(member.name)
 
-    def take_all(self) -> None:
+    def take_all(self, again: bool) -> None:
+        """An archive that is named twice as a whole is linked twice, as an object would be."""
         for member in self.archive.members():
-            if member.header not in self.taken:
+            if again or member.header not in self.taken:
                 self.take(member, 0)
 
     @cython.cfunc

@@ -16,9 +16,16 @@ def effective_options(
     is_placed = bool(script.replaces_default or script.regions or options.section_starts)
     max_page_size = options.max_page_size or max(kind.page_size, options.common_page_size)
     separate_code, relro = options.separate_code, options.relro
+    if options.execute_only and separate_code is None:
+        separate_code = True
+    strip = "debug" if options.strip and options.retained_list else options.strip
+    # Such an image applies its own relocations before any memory is protected.
+    relocates_itself = script.replaces_default and options.pie and options.no_interpreter
+    is_open = options.text_relocations is None and relocates_itself
     return options.replace(
         format=_checked_format(options.format, machine),
-        strip="debug" if options.strip and options.retained_list else options.strip,
+        strip=strip if options.section_headers else "all",
+        text_relocations=True if is_open else options.text_relocations,
         bare_metal=not hosted and (is_placed or kind.defaults_to_bare_metal(options)),
         optimize=options.optimize if hosted else max(options.optimize, 2),
         max_page_size=max_page_size,

@@ -50,6 +50,10 @@ class LoadHooks:
     def bytecode(self, loader: Loader, file: InputFile, source: Source) -> None:
         raise BytecodeFound
 
+    def symbols(self, loader: Loader, path: bytes, source: Source) -> Source:
+        """An object with the symbols of a file that follows --start-lib and has only bytecode."""
+        raise BytecodeFound
+
     def archive(self, loader: Loader, archive: LazyArchive, mode: Mode) -> None:
         loader.search_archive(archive, mode)
 
@@ -72,7 +76,13 @@ def load_inputs(finder: Finder, outcome: Outcome, hooks: LoadHooks | None = None
             outcome.listing += map(str, inputs.graph.files[1:])
     if inputs.machine:
         inputs.options = effective_options(options, inputs.script, inputs.machine, inputs.graph)
+    if loader.globbed:
+        inputs.options = inputs.options.replace(undefined=options.undefined + loader.globbed)
     outcome.options = inputs.options
+    if options.warn_backward:
+        from fitlink.passes.inputs.backward_references import warn_backward
+
+        warn_backward(inputs.graph, loader.first_backward, outcome)
     inputs.reload = lambda other: load_inputs(finder, other)
     return inputs
 
@@ -94,6 +104,10 @@ class Loader:
         self.archives: dict[bytes, LazyArchive] = {}
         self.found_libraries: dict[object, bytes] = {}
         self.given: dict[LazyArchive | Offer, None] = {}  # In the order that their turns came.
+        self.whole_archives: set[LazyArchive] = set()
+        self.copied_from: list[Library] = []  # Under --copy-dt-needed-entries.
+        self.globbed: list[bytes] = []  # The names that --undefined-glob matched.
+        self.first_backward = 0  # The number of the first file that a backward reference took.
         self.groups: list[list[LazyArchive | Offer]] = []
         self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
         self.open_scripts: list[bytes] = []
@@ -115,7 +129,7 @@ class Loader:
         """The archives refer to this loader, and would keep it alive."""
         self.resolver.read_ahead.stop()
         self.inputs.archives = list(self.archives)
-        for each in (self.given, self.groups, self.archives):
+        for each in (self.given, self.groups, self.archives, self.whole_archives):
             each.clear()
 
     def load(self) -> None:
@@ -288,7 +302,9 @@ class Loader:
         if self.optional is None:
             raise error("bad-option", "--end-lib has no --start-lib")
         objects, self.optional = self.optional, None
-        archive = archive_of_objects(self.resolver, objects, self._add_object)
+        archive = archive_of_objects(
+            self.resolver, objects, self._add_object, lambda *file: self.hooks.symbols(self, *file)
+        )
         self.archives[b"\0%d" % len(self.archives)] = archive  # No file has such a path.
         self._give(archive, mode.changed(whole_archive=False))
 
@@ -360,7 +376,8 @@ class Loader:
 
     def search_archive(self, archive: LazyArchive, mode: Mode) -> None:
         if mode.whole_archive:
-            archive.take_all()
+            archive.take_all(archive in self.whole_archives)
+            self.whole_archives.add(archive)
             return
         archive.search()
         if self.groups:
@@ -401,6 +418,7 @@ class Loader:
         if mode.static:
             raise foreign_input(show(path), "a shared library cannot be linked statically")
         library = self.libraries.add(path, soname, source)
+        self.copied_from += [library] if mode.copy_needed else []
         self.library_turns += 1
         self.hooks.library(self, library, self.library_turns, mode)
         if not library.needed:
@@ -482,13 +500,33 @@ class Loader:
             self._add_blobs()
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
+        if self.options.undefined_globs:
+            from fitlink.passes.inputs.undefined_globs import require_matching
+
+            self.globbed = require_matching(self.resolver, self.options.undefined_globs)
+        if self.copied_from:
+            self._offer_dependencies()
+        self.first_backward = len(self.graph.files)
         self.libraries.open_indirect(self._find_needed)
         while self._resolve_backward_references():
             self.libraries.open_indirect(self._find_needed)
         self.resolver.alias_default_versions()
         self.libraries.finish()
         if marker := find_symbol(self.graph, SLIM_MARKER):
-            raise BytecodeFound if self.inputs.awaits_bytecode else _only_bytecode(marker.file)
+            raise BytecodeFound if self.inputs.awaits_bytecode else only_bytecode(marker.file)
+
+    def _offer_dependencies(self) -> None:
+        """Treat what these libraries need as if it followed all inputs, under --as-needed."""
+        users = [library for library in self.copied_from if library.needed]
+        for user in users:
+            for name in user.dependencies:
+                library = self.libraries.dependency(name, user, self._find_needed)
+                if library and library not in users:
+                    users.append(library)
+                    self.library_turns += 1
+                    offer = Offer(self.libraries, library, self.library_turns)
+                    self.given[offer] = None
+                    offer.search()
 
     def _find_needed(self, name: bytes, user: Library) -> tuple[bytes, Source] | None:
         from fitlink.passes.inputs.needed_libraries import NeededSearch
@@ -526,7 +564,7 @@ def _search_repeatedly(archives: list[LazyArchive | Offer]) -> bool:
     return added
 
 
-def _only_bytecode(file: InputFile) -> Exception:
+def only_bytecode(file: InputFile) -> Exception:
     notes = ["link through the gcc that compiled it, which names its plugin, and without -fno-lto"]
     message = "holds only gcc's LTO bytecode, and no plugin has taken it"
     return error("no-plugin", message, place=str(file), notes=notes)

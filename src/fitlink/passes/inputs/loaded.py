@@ -59,7 +59,8 @@ class Inputs:
         if hiding := next((each for each in lists if each.local), None):
             message = "a list of dynamic symbols cannot make any local; use --version-script"
             raise error("script", message, place=hiding.place)
-        return [(glob, False, False) for glob in self.options.exported] + [
+        globs = self.options.exported + self.options.dynamic_globs
+        return [(glob, False, False) for glob in globs] + [
             pattern for each in lists for pattern in each.exported
         ]
 

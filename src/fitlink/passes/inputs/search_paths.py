@@ -136,7 +136,8 @@ class Finder:
         if not path.startswith((b"=", b"$SYSROOT")):
             return path
         rest = path[1:] if path.startswith(b"=") else path.removeprefix(b"$SYSROOT")
-        return self.options.sysroot.rstrip(b"/") + rest
+        root = self.options.sysroot
+        return b"%s/%s" % (root.rstrip(b"/"), rest.lstrip(b"/")) if root else rest
 
     def candidates(self, names: list[bytes]) -> Iterator[bytes]:
         """The files that exist under any of these names, in the order of the search path."""

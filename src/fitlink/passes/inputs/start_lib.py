@@ -5,7 +5,6 @@ Bazel gives each library this way, to save making the archive.
 
 from __future__ import annotations
 
-from fitlink.diagnostics import LinkError, foreign_input, show
 from fitlink.elf.archive import THIN_MAGIC, Archive, Member
 from fitlink.passes.inputs.archives import SLIM_MARKER, LazyArchive
 from fitlink.passes.inputs.mapped_files import source_of
@@ -34,23 +33,29 @@ class FileList(Archive):
 
 
 def archive_of_objects(
-    resolver: Resolver, objects: dict[bytes, Source], add: Callable[[InputFile, Source], None]
+    resolver: Resolver,
+    objects: dict[bytes, Source],
+    add: Callable[[InputFile, Source], None],
+    symbols_of: Callable[[bytes, Source], Source],
 ) -> LazyArchive:
-    files, graph = FileList(objects), resolver.graph
-    lazy_archive = LazyArchive(
-        resolver, b"", source_of(graph, THIN_MAGIC), files, objects.__getitem__, add
-    )
-    lazy_archive.read_index()
+    """`symbols_of` makes an object that stands in for bytecode until the member is taken."""
+    files, graph, indexed = FileList(objects), resolver.graph, dict(objects)
+
+    def add_original(file: InputFile, _: Source) -> None:
+        add(file, objects[file.path])
+
+    def index() -> LazyArchive:
+        source = source_of(graph, THIN_MAGIC)
+        archive = LazyArchive(resolver, b"", source, files, indexed.__getitem__, add_original)
+        archive.read_index()
+        return archive
+
+    archive = index()
     may_be_slim = graph.lookup(SLIM_MARKER)
-    for member in files.members():
-        if not objects[member.name].elf_kind() or (
-            may_be_slim and SLIM_MARKER in lazy_archive.definitions(member, False)
-        ):
-            raise _no_code(member.name)
-    return lazy_archive
-
-
-def _no_code(path: bytes) -> LinkError:
-    message = "only objects with machine code can follow --start-lib"
-    advice = "for LTO bytecode, make an archive with gcc-ar or llvm-ar, or use -ffat-lto-objects"
-    return foreign_input(show(path), message, advice)
+    bytecode = [
+        member.name
+        for member in files.members()
+        if not objects[member.name].elf_kind() or (may_be_slim and archive.is_only_bytecode(member))
+    ]
+    indexed |= {path: symbols_of(path, objects[path]) for path in bytecode}
+    return index() if bytecode else archive
