@@ -60,10 +60,20 @@ def help_text() -> str:
     return "\n".join(lines)
 
 
+def answer(options: Options) -> str:
+    """What --print-sysroot or --print-output-format prints."""
+    if options.question == "sysroot":
+        return show(options.sysroot)
+    return options.format or cpus.CPUS[_machine(options)].format
+
+
+def _machine(options: Options) -> tuple[int, int]:
+    return cpus.EMULATIONS.get(options.emulation or b"", cpus.DEFAULT)
+
+
 def default_script(options: Options) -> str:
     """Build tools cut the script out from between the two rules."""
-    machine = cpus.EMULATIONS.get(options.emulation or b"", cpus.DEFAULT)
-    graph = Graph()
+    machine, graph = _machine(options), Graph()
     options = effective_options(options, Script(), machine, graph)
     target = targets.target_class(*machine)(graph, options)
     script = render_sections(default_statements(options, target))

@@ -63,7 +63,12 @@ def _answer_queries(options: Options) -> bool:
         print(f"{LINKER_LINE}\n{BANNER}")
     elif options.banner:
         print(LINKER_LINE)
-    has_nothing_to_link = (options.banner or options.verbose) and not options.inputs
+    if options.question:
+        from fitlink.cli.about import answer
+
+        print(answer(options))
+    is_asked = options.banner or options.verbose or options.question
+    has_nothing_to_link = bool(is_asked) and not options.inputs
     return options.help or options.version or has_nothing_to_link
 
 
@@ -72,7 +77,9 @@ def _print(outcome: Outcome) -> None:
         print(line)
     for line in outcome.remarks:
         print(f"fitlink: {line}", file=sys.stderr)
-    print_diagnostics(outcome.diagnostics)
+    color = outcome.options.color
+    is_colored = color == "always" or (color == "auto" and sys.stderr.isatty())
+    print_diagnostics(outcome.diagnostics, is_colored=is_colored)
     if outcome.options.time_passes:
         for step, seconds in [*outcome.times.items(), ("total", sum(outcome.times.values()))]:
             print(f"{step:<10}{seconds * 1000:9.2f} ms", file=sys.stderr)

@@ -26,6 +26,7 @@ ENDING_SIGNALS = (
     _signal.SIGXCPU,
 )
 SIGNAL_STATUS = 128  # Shells add the signal's number to this.
+COLORS = {"error": 31, "warning": 35}  # A terminal's red and magenta.
 
 _received: list[int] = []
 
@@ -47,9 +48,12 @@ def run_command(command: Callable[[], int], abandon: Callable[[], None] = lambda
         _received.append(0)  # The work is done, so a late signal has nothing to interrupt.
 
 
-def print_diagnostics(diagnostics: list[Diagnostic]) -> None:
+def print_diagnostics(diagnostics: list[Diagnostic], *, is_colored: bool = False) -> None:
     for diagnostic in diagnostics:
-        print(f"fitlink: {diagnostic}", file=sys.stderr)
+        text, severity = str(diagnostic), diagnostic.severity
+        if is_colored:
+            text = f"\033[1;{COLORS[severity]}m{severity}\033[0m{text.removeprefix(severity)}"
+        print(f"fitlink: {text}", file=sys.stderr)
 
 
 def _run_and_flush(command: Callable[[], int]) -> int:

@@ -37,6 +37,7 @@ TRIAL_OPTIONS = {
     "format": "elf",
     "extra_outputs": (),
     "strip": "",
+    "section_headers": True,
     "discard": "",
     "far_script": None,
     "out_implib": None,

@@ -9,6 +9,8 @@ from fitlink.elf import constants as elf
 
 DT_AUDIT = 0x6FFFFEFC
 DT_DEPAUDIT = 0x6FFFFEFB
+DF_1_LOADFLTR = 0x10
+DF_1_GLOBAUDIT = 0x1000000
 
 READ = (elf.DT_NEEDED, elf.DT_SONAME, elf.DT_RPATH, elf.DT_RUNPATH, DT_AUDIT)
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from fitlink.model.parts import Part
     from fitlink.placement import Solution
 
+# The errors in spite of which --noinhibit-exec writes the output.
+FORCED = "undefined-symbol duplicate-symbol discarded-section out-of-range overlap assertion"
+
 
 class Outcome:
     """The caller makes one and keeps it, so that a failed link's listings are not lost."""
@@ -40,6 +43,8 @@ class Outcome:
 
     def add(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
+            if self.options.forces_output and diagnostic.code in FORCED.split():
+                diagnostic.severity = "warning"
             if diagnostic.severity == "warning" and self.options.no_warnings:
                 continue
             if self.options.fatal_warnings:

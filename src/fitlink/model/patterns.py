@@ -144,9 +144,18 @@ def _match_one(pattern: Bytes, size: u64, letter: u8) -> u64:
         while at < size:
             if pattern[at] == ord("]") and at > first:
                 return at + 1 if found != negated else 0
-            last = at
+            at = last = _unescaped(pattern, size, at)
             if at + 2 < size and pattern[at + 1] == ord("-") and pattern[at + 2] != ord("]"):
-                last += 2
+                last = _unescaped(pattern, size, at + 2)
             found = found or pattern[at] <= letter <= pattern[last]
             at = last + 1
     return 1 if pattern[0] == letter or pattern[0] == ord("?") else 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _unescaped(pattern: Bytes, size: u64, at: u64) -> u64:
+    """The position of the letter that an element of a class stands for."""
+    return at + 1 if pattern[at] == ord("\\") and at + 1 < size else at

@@ -234,6 +234,9 @@ class Scan(Task):
             return self.add_dynamic_relocation(site, kinds.DYN_RELATIVE)
         # What is left is a moving address in a narrow field, or the distance to a fixed one.
         is_fixed: cython.bint = site.symbol.section == kinds.ABSOLUTE and site.symbol_id != 0
+        # Code that relocates itself finds its load address by the distance to a script's number.
+        if site.symbol.flags & kinds.SCRIPTED and not self.relocator.is_call(site):
+            is_fixed = False
         if absolute or (is_fixed and site.howto.origin != kinds.FROM_ZERO):
             self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
         return 0

@@ -68,6 +68,7 @@ def default_layout(
         provide(b"__executable_start", start),
         Assignment(DOT, ("+", start, ("SIZEOF_HEADERS",))),
         *_loader_tables(b"rel" if has_rel_tables else b"rela"),
+        *([section(b".dynamic")] if options.read_only_dynamic else []),
         *code_boundary,
         *_code(),
         *code_boundary,
@@ -137,7 +138,7 @@ def _relocated_data(options: Options) -> list[Statement]:
         kept(b".ctors"),
         kept(b".dtors"),
         section(b".data.rel.ro", *constants),
-        section(b".dynamic"),
+        *([] if options.read_only_dynamic else [section(b".dynamic")]),
         section(b".got"),
         *last,
     ]

@@ -44,7 +44,10 @@ def _read_patterns(scanner: Scanner, version: Version) -> None:
 
 def _read_pattern(scanner: Scanner, *, demangled: bool) -> tuple[bytes, bool, bool]:
     quoted = scanner.sees(b'"')
+    start = scanner.mark()
     glob = scanner.word(VERSIONED, "a symbol")
+    if not (quoted or demangled) and b"[" in glob and b"]" not in glob:
+        raise scanner.error_at(start, f"the [ in the pattern {show(glob)} is never closed")
     if not scanner.sees(b"}"):
         scanner.expect(b";")
     return glob, bool(quoted), demangled

@@ -7,7 +7,7 @@ import posix
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
-from fitlink.elf.dynamic_tags import DT_DEPAUDIT
+from fitlink.elf.dynamic_tags import DF_1_GLOBAUDIT, DF_1_LOADFLTR, DT_AUDIT, DT_DEPAUDIT
 from fitlink.elf.layouts import layouts_for
 from fitlink.model.handles import SectionHandle, find_symbol
 from fitlink.synthetic.dynsym import DynamicSymbols, sysv_hash
@@ -27,7 +27,10 @@ DEFINITION, DEFINITION_NAME = struct.Struct("<4H3I"), struct.Struct("<2I")
 NEED, NEED_NAME = struct.Struct("<2H3I"), struct.Struct("<I2H2I")
 # glibc refuses a file with DT_RELR unless it asks for this version, which older ones lack.
 RELR_VERSION = b"GLIBC_ABI_DT_RELR"
+VER_FLG_WEAK = 2  # The loader starts the program even if the library lacks the version.
 KEYWORD_FLAGS = {
+    "globalaudit": DF_1_GLOBAUDIT,
+    "loadfltr": DF_1_LOADFLTR,
     "global": elf.DF_1_GLOBAL,
     "initfirst": elf.DF_1_INITFIRST,
     "interpose": elf.DF_1_INTERPOSE,
@@ -99,8 +102,11 @@ class Dynamic:
         if folders := options.run_paths or self._run_path_of_environment():
             tag = elf.DT_RUNPATH if options.new_dtags else elf.DT_RPATH
             yield tag, b":".join(dict.fromkeys(folders))
+        if options.auditors:
+            yield DT_AUDIT, b":".join(dict.fromkeys(options.auditors))
         # The loader looks for auditors only in the executable, so each user passes them on.
-        if auditors := dict.fromkeys(each.audit for each in self.libraries if each.audit):
+        inherited = [each.audit for each in self.libraries if each.audit]
+        if auditors := dict.fromkeys(options.dependency_auditors + inherited):
             yield DT_DEPAUDIT, b":".join(auditors)
         yield from ((elf.DT_AUXILIARY, name) for name in options.auxiliaries)
         yield from ((elf.DT_FILTER, name) for name in options.filters)
@@ -134,12 +140,12 @@ class Dynamic:
         """List the versions that imports have, and return our number for each library's."""
         used = self.symbols.versions_used()
         if self.tables.packed_relocations.size:
-            used += [
-                (each.number, number)
+            used |= {
+                (each.number, number): True
                 for each in self.libraries
                 for number, name in each.version_names.items()
                 if name == RELR_VERSION
-            ]
+            }
         by_library: dict[int, list[int]] = {}
         for file, version in used:
             by_library.setdefault(file, []).append(version)
@@ -163,7 +169,9 @@ class Dynamic:
                 number = max(self.definition_count, 1) + len(numbers) + 1
                 numbers[library.number, version] = number
                 step = NEED_NAME.size if version != versions[-1] else 0
-                rows.append(NEED_NAME.pack(sysv_hash(name), 0, number, self._string(name), step))
+                flags = 0 if used[library.number, version] else VER_FLG_WEAK
+                digest = sysv_hash(name)
+                rows.append(NEED_NAME.pack(digest, flags, number, self._string(name), step))
         self.tables.versions_needed.contents = b"".join(rows)
         return numbers
 
@@ -231,14 +239,14 @@ class Dynamic:
         if (
             options.shared
             and options.symbolic == "all"
-            and not (options.dynamic_lists or options.exported or options.export_lists)
+            and not (options.has_dynamic_list or options.exported or options.export_lists)
         ):
             flags |= elf.DF_SYMBOLIC
         more = sum(KEYWORD_FLAGS.get(keyword, 0) for keyword in options.keywords)
         more |= elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (
             options.pie and not options.shared
         )
-        if not options.shared:
+        if not (options.shared or options.read_only_dynamic):
             yield elf.DT_DEBUG, 0
         if flags & elf.DF_TEXTREL:
             yield elf.DT_TEXTREL, 0

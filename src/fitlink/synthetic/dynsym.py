@@ -106,14 +106,18 @@ class DynamicSymbols(Task):
             own_slots(graph, self.ids.data[row]).dynamic = self.positions[row]
         return 0
 
-    def versions_used(self) -> list[tuple[int, int]]:
-        """The file and version number of each versioned import, without repeats."""
-        used = set()
+    def versions_used(self) -> dict[tuple[int, int], bool]:
+        """The file and version number of each import, and whether any use of it is not weak."""
+        used: dict[tuple[int, int], bool] = {}
         for row in range(1, self.ids.count):
             symbol = self.at(row)
             if symbol.state == kinds.IMPORTED and symbol.version > elf.VER_NDX_GLOBAL:
-                used.add((symbol.file, symbol.version))
-        return sorted(used)
+                key = symbol.file, symbol.version
+                if symbol.flags & (kinds.REQUIRED | kinds.NEEDS_COPY):
+                    used[key] = True
+                else:
+                    used.setdefault(key, False)
+        return dict(sorted(used.items()))
 
     def write_versions(self, section: SectionHandle, imported: dict[tuple[int, int], int]) -> None:
         contents = self.graph.fill_section(section.id, 2 * cython.cast(u64, self.ids.count))

@@ -125,7 +125,8 @@ class EhFrame(Task):
         loaded where there is a MEMORY command.
         """
         index = self.graph.sections + cython.cast(Index, self.tables.eh_frame_hdr.id)
-        is_found = index.rule or not script.regions or self.relocator.dynamic
+        has_loader = self.relocator.dynamic and not options.no_interpreter
+        is_found = index.rule or not script.regions or has_loader
         if options.eh_frame_hdr and (options.bare_metal or is_found):
             return True
         readers = [find_symbol(self.graph, name) for name in READERS.split()]

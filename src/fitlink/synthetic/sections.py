@@ -56,7 +56,8 @@ class SyntheticSections:
         self.eh_frame_hdr = add_section(graph, b".eh_frame_hdr", bits, fixed, 4)
         self.sframe = add_section(graph, b".sframe", bits, fixed, 8)
         self.constant_copies = add_section(graph, b".data.rel.ro", bits, writable)
-        self.dynamic = add_section(graph, b".dynamic", elf.SHT_DYNAMIC, writable, word, 2 * word)
+        access = fixed if options.read_only_dynamic else writable
+        self.dynamic = add_section(graph, b".dynamic", elf.SHT_DYNAMIC, access, word, 2 * word)
         self.got = add_section(graph, b".got", bits, writable, word, word)
         self.got_plt = add_section(graph, b".got.plt", bits, writable, word, word)
         self.copies = add_section(graph, b".dynbss", elf.SHT_NOBITS, writable)

@@ -1,4 +1,7 @@
-"""Saying when memory is both writable and executable: the stack, or a segment."""
+"""Saying when memory is both writable and executable: the stack, or a segment.
+
+Also refusing data in a segment that --execute-only makes unreadable.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,8 @@ def check_permissions(layout: Layout, objects: list[InputFile]) -> Iterator[Diag
     asked = options.warn_writable_code
     if asked or (asked is None and options.refuse_writable_code):
         yield from _writable_code(segments, SEVERITIES[options.refuse_writable_code])
+    if options.execute_only:
+        yield from _unreadable_data(segments)
 
 
 def check_stack_notes(
@@ -80,3 +85,16 @@ def _writable_code(segments: Segments, severity: str) -> Iterator[Diagnostic]:
             names = dict.fromkeys(code[:1] + data[:1] or [filled[0].name])
             message = f"the segment with {show(b' and '.join(names))} is writable and executable"
             yield Diagnostic("writable-code", message, place=filled[0].place, severity=severity)
+
+
+def _unreadable_data(segments: Segments) -> Iterator[Diagnostic]:
+    for segment in segments.planned:
+        inputs = [part for each in segment.sections for part in each.inputs() if part.size]
+        is_code = any(each.flags & elf.SHF_EXECINSTR for each in inputs)
+        if segment.type != elf.PT_LOAD or segment.forced_flags is not None or not is_code:
+            continue
+        names = [each.name for each in segment.sections if each is segments.headers]
+        names += [each.name for each in inputs if not each.flags & elf.SHF_EXECINSTR]
+        if names:
+            message = f"--execute-only: code shares a segment with {show(names[0])}"
+            yield Diagnostic("bad-option", message, notes=["give the code pages of its own"])

@@ -287,6 +287,8 @@ class Segments:
                 | elf.PF_W * bool(flags & elf.SHF_WRITE)
                 | elf.PF_X * bool(flags & elf.SHF_EXECINSTR)
             )
+            if self.options.execute_only and segment.flags == elf.PF_R | elf.PF_X:
+                segment.flags = elf.PF_X
             if segment.forced_flags is not None:
                 segment.flags = segment.forced_flags
             if segment.type != elf.PT_LOAD:

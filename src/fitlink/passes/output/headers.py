@@ -67,6 +67,8 @@ class OutputFile:
         self.extra_sections = extra
         self.layouts = layouts_for(self.target.word_size)
         self.sections = [section for section in self.outputs if section.present]
+        if not self.options.section_headers:
+            self.sections = [section for section in self.sections if section.allocated]
         for index, section in enumerate(self.sections, 1):
             section.index = index
         self.relocations: RelocationTables | None = None
@@ -131,12 +133,14 @@ class OutputFile:
     def add_headers(self, table: SectionTable) -> None:
         """End the file with the section headers, and start it with the file and program headers."""
         word = self.target.word_size
-        self._append(self._wrap(table.add_names(self.size)))
-        self.size = align_up(self.size, word)
-        table_offset = self._append(self._wrap(table.pack(word))).offset
+        table_offset = count = 0
+        if self.options.section_headers:
+            self._append(self._wrap(table.add_names(self.size)))
+            self.size = align_up(self.size, word)
+            table_offset, count = self._append(self._wrap(table.pack(word))).offset, len(table)
         self._check_size()
         header = SectionHandle(self.graph, kinds.FILE_HEADER)
-        header.contents = self._file_header(table_offset, len(table)) + self._segment_table()
+        header.contents = self._file_header(table_offset, count) + self._segment_table()
         self.parts.insert(0, self._wrap(header))
 
     def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
@@ -206,9 +210,9 @@ class OutputFile:
             layouts.header.size,
             layouts.segment.size if segment_count else 0,
             segment_count,
-            layouts.section.size,
+            layouts.section.size if count else 0,
             count if count < elf.SHN_LORESERVE else 0,
-            count - 1 if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
+            max(count - 1, 0) if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
         )
 
     def _segment_table(self) -> bytes:

@@ -14,13 +14,19 @@ from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SectionRef
+from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_in
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
 from cython.cimports.fitlink.native.bits import atomic_add
-from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, fill_bytes, span_of
+from cython.cimports.fitlink.native.bytes import (
+    compare_bytes,
+    copy_bytes,
+    fill_bytes,
+    fits,
+    span_of,
+)
 from cython.cimports.fitlink.native.memory import Vector, push, push_index, release_pages
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, u8, u64
@@ -164,6 +170,7 @@ class Writer(Task):
     taken_from_front: Index
     taken_from_back: Index
     buffers: SpanRef  # One for each thread.
+    clears_pointers: cython.bint  # Those that a row with an addend relocates at load time.
     descriptor: cython.int
     memory: Bytes  # NULL when writing to the descriptor.
     digest: "Callable[[memoryview], bytes] | None"
@@ -173,6 +180,9 @@ class Writer(Task):
         self.relocator = target.relocator
         self.graph = graph = self.relocator.graph
         self.chunks = Chunks(graph, parts, target.code_fill)
+        options = target.options
+        needs_values = options.pack_relative or target.has_rel_tables
+        self.clears_pointers = not (options.apply_dynamic_relocations or needs_values)
         size: u64 = graph.thread_pool.size * cython.sizeof(Span)
         self.buffers = cython.cast(SpanRef, graph.arena.allocate(size))
 
@@ -254,6 +264,8 @@ class Writer(Task):
                 continue
             copy_bytes(buffer + start, section.data, section.size)
             relocate(self.relocator, section, buffer + start)
+            if self.clears_pointers:
+                self.clear_pointers(section_ids[i], buffer + start, 0, section.size)
             _release_contents(section, 0, section.size)
             _release_relocations(self.graph, section, 0, section.relocation_count)
         return 0
@@ -270,10 +282,33 @@ class Writer(Task):
             data = self.buffer_for(chunk, worker)
             copy_bytes(data, section.data + start, chunk.size)
             relocate_some(self.relocator, section, data - start, chunk.first, chunk.end)
+            if self.clears_pointers:
+                self.clear_pointers(chunk.section, data, start, chunk.size)
         self.write_chunk(number, data)
         _release_contents(section, start, chunk.size)
         _release_relocations(self.graph, section, chunk.first, chunk.end)
         return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def clear_pointers(self, number: Index, data: Bytes, start: u64, size: u64) -> cython.void:
+        """`data` is a range of a section. A file's dynamic relocations are in order of section."""
+        section, word = self.graph.sections + number, self.relocator.word_size
+        rows = self.graph.objects[section.file].dynamic_relocations
+        low: Index = 0
+        high: Index = rows.count
+        while low < high:
+            middle: Index = low + (high - low) // 2
+            if rows.data[middle].section < number:
+                low = middle + 1
+            else:
+                high = middle
+        while low < rows.count and rows.data[low].section == number:
+            place: u64 = address_in(self.graph, number, rows.data[low].offset) - section.address
+            if fits(place - start, word, size):
+                fill_bytes(data + place - start, 0, word)
+            low += 1
 
     @cython.cfunc
     @cython.nogil

@@ -10,6 +10,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.patterns import PatternSet
 from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.bytes import compare_text, fits, text_length, text_to_bytes
 from cython.cimports.fitlink.native.hashing import (
@@ -47,6 +48,7 @@ class UnscriptedSections:
     first_number: Index
     largest: u64
     shrinks_by: u64
+    unique: PatternSet  # Of --unique, or None.
     rows: OutputRowVector
     shared: HashTable  # A slot's value is a row's position, from 1.
     members = cython.declare(Members, visibility="readonly")
@@ -57,6 +59,11 @@ class UnscriptedSections:
         self.largest = min(1 << 8 * target.word_size, 1 << 63) - 1
         self.shrinks_by = target.shrinks_by
         self.members = Members(self.graph)
+        globs = [b"*"] if target.options.unique_orphans else target.options.unique_sections
+        if globs:
+            self.unique = PatternSet(graph.arena)
+            for glob in globs:
+                self.unique.add(glob)
 
     def __len__(self) -> int:
         return self.rows.count
@@ -103,6 +110,10 @@ class UnscriptedSections:
         section = self.graph.sections + number
         if section.flags & elf.SHF_GROUP or section.type == elf.SHT_GROUP:
             return self.open(number)
+        if self.unique is not None and _can_be_unique(section):
+            size = text_length(section.name)
+            if self.unique.first_match(section.name, size, cython.NULL):
+                return self.open(number)
         make_room(self.graph.arena, cython.address(self.shared), self.rows.count + 1)
         digest: u32 = self.graph.sections[section.parent].output * SPREAD
         if _goes_by_name(section):
@@ -226,3 +237,10 @@ def _is_code(section: SectionRef) -> cython.bint:
 def _goes_by_name(section: SectionRef) -> cython.bint:
     """A processor's index of some code, such as .ARM.exidx, is one table whatever its names."""
     return not section.parent or section.type == elf.SHT_PROGBITS
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _can_be_unique(section: SectionRef) -> cython.bint:
+    """Unwind tables and debug information refer to other parts of themselves by offset."""
+    return section.flags & elf.SHF_ALLOC and not section.state & (kinds.UNWIND | kinds.SYNTHETIC)

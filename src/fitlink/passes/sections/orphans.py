@@ -91,8 +91,9 @@ def report_orphans(orphans: dict[bytes, Members], options: Options) -> list[Diag
 
 
 def place_orphans(
-    script: Script, orphans: dict[bytes, Members], cpu: Cpu, options: Options
+    script: Script, orphans: dict[bytes, Members], cpu: Cpu, options: Options, *apart: Members
 ) -> None:
+    """Each of `apart` is one section, which joins no other."""
     section: OutputSection
     created = [section for section in script.overwrites if section.orphan]
     for section in script.outputs() + created:
@@ -115,6 +116,7 @@ def place_orphans(
         elif section.input_count:
             by_name.setdefault(section.name, section)
             created.append(section)
+    created += [_own_section(each.handles()[0].name, each, cpu, options) for each in apart]
     _insert_by_kind(script, created, heads)
 
 

@@ -237,10 +237,11 @@ def decide_exports(
     look_up_weak: cython.bint = options.dynamic_undefined_weak and (
         shared or not options.no_interpreter
     )
-    symbolic = "all" if options.dynamic_lists else options.symbolic
+    symbolic = "all" if options.has_dynamic_list else options.symbolic
     bind_weak: cython.bint = symbolic in ("all", "functions")
     bind_data: cython.bint = symbolic in ("all", "non-weak")
     bind_any: cython.bint = symbolic != ""
+    lists_data: cython.bint = options.dynamic_data
     excluded = _excluded_files(graph, options)
     is_excluded = span_of(excluded).data
 
@@ -256,7 +257,8 @@ def decide_exports(
         if not dynamic or is_hidden or row.flags & kinds.LOCALIZED:
             continue
         if row.state >= kinds.COMMON:
-            if listed and selection.number_for(symbol) > 0:
+            is_data: cython.bint = row.type in (elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS)
+            if (lists_data and is_data) or (listed and selection.number_for(symbol) > 0):
                 row.flags |= kinds.LISTED
             if export_all or row.flags & (kinds.LISTED | kinds.LIBRARY_KNOWS):
                 row.flags |= kinds.EXPORTED
@@ -271,7 +273,7 @@ def decide_exports(
         elif row.state == kinds.IMPORTED or (
             row.state == kinds.UNDEFINED
             and not visibility
-            and (look_up_weak or row.flags & kinds.REQUIRED)
+            and (export_all if row.flags & kinds.REQUIRED else look_up_weak)
         ):
             row.flags |= kinds.PREEMPTIBLE
 
@@ -289,7 +291,7 @@ def export_bounds(
         is_wanted = options.shared or options.export_dynamic or row.flags & kinds.LIBRARY_KNOWS
         if found == elf.VER_NDX_LOCAL:
             row.flags |= kinds.LOCALIZED
-        elif is_wanted and row.other & elf.STV_MASK == elf.STV_PROTECTED:
+        elif is_wanted and row.other & elf.STV_MASK in (elf.STV_PROTECTED, elf.STV_DEFAULT):
             row.flags |= kinds.EXPORTED
             row.version = max(found, elf.VER_NDX_GLOBAL)
 

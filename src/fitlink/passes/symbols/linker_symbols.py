@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fitlink.targets.base import Target
 
 THREAD_BASE = b"_TLS_MODULE_BASE_"
+VISIBILITIES = ("default", "internal", "hidden", "protected")  # In the order of their numbers.
 
 
 @cython.final
@@ -232,7 +233,13 @@ class StartStopSymbols:
     exportable: list[int] = cython.declare(list, visibility="readonly")
     ends: list[tuple[SymbolHandle, OutputSection]]
 
-    def __init__(self, graph: Graph, outputs: list[OutputSection], dynamic: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: list[OutputSection],
+        dynamic: bool,
+        visibility: str = "protected",
+    ) -> None:
         self.exportable = []
         self.ends = []
         for section in outputs:
@@ -241,7 +248,7 @@ class StartStopSymbols:
             start = define_if_used(graph, b"__start_" + section.name, section.anchor, hidden=False)
             stop = define_if_used(graph, b"__stop_" + section.name, section.anchor, hidden=False)
             for symbol in filter(None, (start, stop)):
-                symbol.restrict(elf.STV_PROTECTED)
+                symbol.restrict(VISIBILITIES.index(visibility))
                 symbol.unmark(kinds.PREEMPTIBLE)
                 self.exportable += [symbol.id] if dynamic else []
             if stop:
