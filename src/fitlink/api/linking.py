@@ -66,6 +66,7 @@ def link(
     pie: bool = False,
     static: bool = False,
     gc_sections: bool = False,
+    shrink: bool | Iterable[str] = False,
     entry: str | None = None,
     script: Path | Buffer | None = None,
     plan: PlanSource | None = None,
@@ -75,14 +76,17 @@ def link(
 
     An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
     options. They come before the inputs; backward references resolve, so `-l` may be among them.
+    `shrink` is true for all the techniques of --shrink, or else lists their names.
     `map_inputs` maps the inputs and the output file. That is quicker for large links, but a file
     that is cut short then raises SIGBUS.
     """
-    for name, value in (("inputs", inputs), ("args", args)):
+    for name, value in (("inputs", inputs), ("args", args), ("shrink", shrink)):
         if isinstance(value, (str, bytes, os.PathLike)):
             raise TypeError(f"{name} must be a list")
     flags = {"-shared": shared, "-pie": pie, "-static": static, "--gc-sections": gc_sections}
     words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
+    techniques = "" if isinstance(shrink, bool) else ",".join(shrink)
+    words += [f"--shrink={techniques}"] if techniques or shrink is True else []
     words += ["-e", entry] if entry is not None else []
     words += ["-o", output] if output is not None else []
     options = make_options(inputs, [*words, *args], script, plan)

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from fitlink.passes.messages.wording import Explainer
     from fitlink.passes.objects.select_sections import SpecialSections
     from fitlink.passes.output.sink import Sink
+    from fitlink.shrink import Shrinker
     from fitlink.targets.base import Target
 
 BYTES_FOR_A_THREAD = 2 << 20  # With less input than this each, threads cost more than they save.
@@ -162,6 +163,7 @@ def select(
 def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     inputs, target = resolved.inputs, resolved.target
     graph, script, options = inputs.graph, inputs.script, inputs.options
+    shrinker = _shrinker(inputs, target, outcome) if options.shrink else None
     selected = select(resolved, join_scripts(script, options, target), outcome)
 
     orphans = gather_members(graph, selected.rules)
@@ -181,11 +183,15 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
 
     # Share what is identical: strings and constants, then code, then unwind records.
     merge_sections(graph, outputs, options.optimize >= 2, options.gc_sections)
-    if options.icf != "none":
+    if shrinker:
+        shrinker.fold(outputs, selected.declarations.roots)
+        shrinker.report()
+        outcome.finished("shrink")
+    elif options.icf != "none":
         from fitlink.passes.sections.icf import fold_identical
 
         outcome.finished("merge")
-        fold_identical(target, outputs, selected.declarations.roots, outcome)
+        fold_identical(target, outputs, selected.declarations.roots, outcome, options.icf)
         outcome.finished("fold")
     selected.eh_frame.rewrite(outputs)
     outcome.finished("merge")
@@ -266,6 +272,12 @@ def stop_on_problems(inputs: Inputs, target: Target, outcome: Outcome) -> None:
         outcome.add(_explainer(inputs, target).relocations(problems))
         problems.clear()
     outcome.stop_on_errors()
+
+
+def _shrinker(inputs: Inputs, target: Target, outcome: Outcome) -> Shrinker:
+    from fitlink.shrink import Shrinker
+
+    return Shrinker(inputs, target, outcome)
 
 
 def _explainer(inputs: Inputs, target: Target) -> Explainer:

@@ -113,6 +113,7 @@ class Options:
     icf = "none"  # "safe" or "all"
     data_addresses_matter = True
     function_addresses_matter = True
+    shrink: tuple[str, ...] = ()  # The techniques.
     start_stop_gc = False
     sort_section = ""
     cluster_calls = False
@@ -186,6 +187,7 @@ class Options:
     trace = False
     print_gc_sections = False
     print_icf_sections = False
+    print_shrink = False
     time_passes = False
 
     def __init__(self) -> None:
@@ -208,6 +210,7 @@ class Options:
         self.shuffles: list[tuple[bytes, int]] = []  # A pattern and a seed.
         self.required: list[bytes] = []
         self.unique: list[bytes] = []
+        self.shrink_exclusions: list[bytes] = []
         self.kept_gpus: list[bytes] = []
         self.wrapped: list[bytes] = []
         self.version_scripts: list[bytes] = []

@@ -63,7 +63,7 @@ RELOCATABLE = Accepted(
             allow_undefined allow_library_undefined warn_unresolved""",
         "nothing is merged or folded": """
             optimize merge_exidx unique data_addresses_matter function_addresses_matter
-            print_icf_sections""",
+            print_icf_sections shrink_exclusions print_shrink""",
     },
 )
 

@@ -94,6 +94,12 @@ def _package_metadata(options: Options, text: bytes) -> None:
     options.package_metadata = text and read_metadata(text)
 
 
+def _shrink(options: Options, text: bytes) -> None:
+    from fitlink.model.options.shrinking import read_techniques
+
+    options.shrink = read_techniques(text)
+
+
 def _packing(options: Options, name: bytes) -> None:
     _only(b"relr", b"none")(options, name)
     options.pack_relative = name == b"relr"
@@ -326,6 +332,9 @@ OPTIONS: dict[str, list[Row]] = {
         ("ignore-data-address-equality", "", ("data_addresses_matter", False), "Fold constants whose addresses may be compared"),
         ("ignore-function-address-equality", "", ("function_addresses_matter", False), "Fold such functions, as --icf=all does"),
         ("keep-unique", "SYMBOL", ("unique", list), "Give SYMBOL an address of its own even so"),
+        ("shrink", "[LIST]", _shrink, "Make Thumb or RISC-V firmware smaller, by all techniques or by these"),
+        ("no-shrink", "", lambda options, _: setattr(options, "shrink", ()), "Do not"),
+        ("shrink-exclude", "PATTERN", ("shrink_exclusions", list), "Leave the sections of these symbols, names or files as they are"),
         ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
         ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
         ("enable-non-contiguous-regions", "", ("spill", True), "Move what overflows a region to the next rule that takes it"),
@@ -404,6 +413,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-print-gc-sections", "", ("print_gc_sections", False), "Do not"),
         ("print-icf-sections", "", ("print_icf_sections", True), "List the sections folded"),
         ("no-print-icf-sections", "", ("print_icf_sections", False), "Do not"),
+        ("print-shrink", "", ("print_shrink", True), "List what each technique of --shrink saved, and what stopped it"),
         ("time-passes stats", "", ("time_passes", True), "Print the time that each pass took"),
         ("plan", "FILE", ("plan", bytes), "Read a plan of memory, buffers and the stack"),
         ("core", "MEMORY", ("core", bytes), "Link for the AI Engine core of this tile of the plan"),

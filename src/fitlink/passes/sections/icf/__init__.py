@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 
 def fold_identical(
-    target: Target, outputs: list[OutputSection], measured: list[int], outcome: Outcome
+    target: Target, outputs: list[OutputSection], measured: list[int], outcome: Outcome, mode: str
 ) -> None:
     """`measured` are the sections whose symbols a script uses. Strings must be merged already."""
-    graph, options = target.graph, outcome.options
+    graph, options = target.graph, outcome.options.replace(icf=mode)
     candidates = Candidates(target, outputs)
     for section in measured:
         candidates.keep_distinct(section)
