@@ -19,6 +19,18 @@ def test_refusals(source, options, message):
     assert message in ld(*words, "-o", "out", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("source", "table"),
+    [("add f@gotpcrel(%rip), %rax", ".got"), ("call f", ".plt"), ("call f", ".got.plt")],
+)
+def test_a_table_may_be_discarded_only_if_nothing_needs_it(source, table):
+    script = write("a.ld", f"SECTIONS {{ /DISCARD/ : {{ *({table}) }} }}")
+    ld(compile_("a.s", "ret"), "-T", script, "-e0", "-o", "out")
+    needy = compile_("a.s", f".type f, @gnu_indirect_function; f: {source}")
+    words = [needy, "-T", script, "-e0", "-o", "out"]
+    assert f"took {table}, which" in ld(*words, status=1).stderr
+
+
 TABLE = '__attribute__((section("table"), used)) static int entry = 42;'
 
 

@@ -256,8 +256,7 @@ class Scan(Task):
     @cython.exceptval(-1)
     def refer_to_resolved(self, site: SiteRef) -> cython.int:
         """If its PLT entry cannot stand for an IFUNC, each pointer gets the resolver's answer."""
-        is_writable: cython.bint = site.section.flags & elf.SHF_WRITE
-        if is_pointer(self.relocator, site.howto) and is_writable and not site.addend:
+        if is_pointer(self.relocator, site.howto) and not site.addend:
             return self.add_dynamic_relocation(site, kinds.DYN_INDIRECT)
         return self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
 

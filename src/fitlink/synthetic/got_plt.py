@@ -29,7 +29,7 @@ from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, plt_address, target_address
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import error, show
 from fitlink.model.handles import add_local
 from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Stub, Target
@@ -82,6 +82,11 @@ class GotPltTables:
         self._build_plt(base_is_used)
         if self.words.count or (base_is_used and not self.target.got_base_is_slots):
             self.tables.got.reserve(self.got_size)
+        used = [self.tables.got] if self.words.count else []
+        for table in used + ([self.tables.plt, self.tables.got_plt] if self.plt_symbols else []):
+            if not table.live:
+                message = f"a /DISCARD/ rule took {show(table.name)}, which the code needs"
+                raise error("discarded-section", message)
 
     def keep_in_got(self, symbol: Index) -> None:
         if not self.graph.symbols[symbol].flags & kinds.NEEDS_GOT:

@@ -26,6 +26,7 @@ from cython.cimports.fitlink.native.bytes import (
     compare_text,
     copy_bytes,
     fits,
+    read32,
     read64,
     text_length,
     to_bytes,
@@ -168,6 +169,8 @@ class Relocator:
 
     def implicit_addend(self, howto: HowtoRef, place: Bytes) -> i64:
         """Read back what `encode` would have written, for relocations without an addend."""
+        if howto.size == 4 and howto.flags & kinds.WHOLE:  # Nearly all of them.
+            return sign_extend(read32(place), 32)
         if howto.size > WIDEST_FIELD:
             return 0  # No ABI keeps an addend in a bundle.
         field: u64 = 0
@@ -391,7 +394,9 @@ def _decode(
 def _may_relax(site: SiteRef) -> cython.bint:
     """A REDIRECTABLE type stays PLAIN: with REL tables, these symbols never take the short way."""
     if site.howto.flags & kinds.REDIRECTABLE:
-        return site.symbol.flags & kinds.PREEMPTIBLE or site.symbol.type == elf.STT_GNU_IFUNC
+        symbol = site.symbol
+        is_elsewhere: cython.bint = symbol.flags & kinds.PREEMPTIBLE or not symbol.section
+        return is_elsewhere or symbol.type == elf.STT_GNU_IFUNC
     return site.howto.flags & kinds.RELAXABLE
 
 

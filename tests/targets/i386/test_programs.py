@@ -106,6 +106,23 @@ def test_a_pointer_to_an_ifunc_works_anywhere(kind):
     assert emulate() == "2 42 42 1"
 
 
+@pytest.mark.parametrize("visibility", ["", ".hidden absent"])
+def test_a_missing_weak_symbol_is_zero_wherever_the_got_is(visibility):
+    source = f""".globl main; .weak absent; {visibility}
+        main: push %ebx; {FIND_GOT}; lea absent@gotoff(%ebx), %eax; pop %ebx
+        test %eax, %eax; sete %al; ret"""
+    drive("-pie", assemble(source), compiler=GCC)
+    emulate(status=1)
+
+
+def test_code_that_is_not_position_independent_points_at_an_ifunc():
+    source = """.globl main; .type chosen, @gnu_indirect_function
+        main: mov $chosen, %eax; jmp *%eax
+        chosen: mov $answer, %eax; ret; answer: mov $42, %eax; ret"""
+    assert "read-only section" in drive("-pie", assemble(source), compiler=GCC).stderr
+    emulate(status=42)
+
+
 LIBRARY = """
 int puts(const char *), counter = 5, table[3] = {1, 2, 3}, *last = table + 2;
 __attribute__((weak)) int hook(void) { return 0; }

@@ -220,8 +220,14 @@ class I386Relocator(Relocator):
     @cython.nogil
     @cython.exceptval(check=False)
     def redirect_address(self, site: SiteRef) -> cython.void:
-        """gcc takes the address of an IFUNC with `lea`, as if it were at a known place."""
-        if self.has_canonical_plt or site.symbol.type != elf.STT_GNU_IFUNC or site.addend:
+        """An IFUNC, or a missing weak symbol, is at no fixed distance from a GOT that moves."""
+        symbol = site.symbol
+        is_missing: cython.bint = symbol.state == kinds.UNDEFINED and not (
+            self.shared and symbol.flags & kinds.PREEMPTIBLE
+        )
+        if not (is_missing or symbol.type == elf.STT_GNU_IFUNC):
+            return
+        if not self.position_independent or site.addend:
             return
         if site.section.flags & elf.SHF_EXECINSTR and _is_based(site, LEA):
             retype(self, site, LEA_TO_LOAD)

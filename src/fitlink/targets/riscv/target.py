@@ -180,4 +180,5 @@ class Riscv64(Riscv):
         *system_folders(b"lib/riscv64-linux-gnu"),
         *(b"=/lib64/lp64d", b"=/usr/lib64/lp64d", b"=/lib64", b"=/usr/lib64"),
         *Riscv32.library_paths,
+        b"=/usr/riscv64-linux-gnu/lib",
     )
