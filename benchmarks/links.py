@@ -26,7 +26,7 @@ PEERS = {
     **dict.fromkeys(["llvm", "debug", "llvm-shared", "fatbin"], LARGE),
     **dict.fromkeys(["hello", "python", "cxx-static", "rust"], HOST),
     "aarch64": [*LARGE, "aarch64-linux-gnu-ld"],
-    **dict.fromkeys(["i386", "riscv64"], LARGE),
+    **dict.fromkeys(["arm", "i386", "riscv64"], LARGE),
     "cortex-m": ["arm-none-eabi-ld"],
     "riscv": ["riscv64-unknown-elf-ld"],
     "amdgpu": ["ld.lld-22"],
