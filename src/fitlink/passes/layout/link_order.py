@@ -14,21 +14,30 @@ def follow_link_order(graph: Graph, outputs: list[OutputSection]) -> bool:
     return any(moved)
 
 
-def _sort(graph: Graph, lists: list[Members]) -> bool:
-    keyed: list[tuple[int, int, int]] = []
-    in_order = True
+def _is_sorted(graph: Graph, lists: list[Members]) -> bool:
     latest: u64 = 0
+    members: Members
+    for members in lists:
+        for i in range(members.ids.count):
+            parent: Index = graph.sections[members.ids.data[i]].parent
+            if parent:
+                if graph.sections[parent].address < latest:
+                    return False
+                latest = graph.sections[parent].address
+    return True
+
+
+def _sort(graph: Graph, lists: list[Members]) -> bool:
+    if _is_sorted(graph, lists):
+        return False
+    keyed: list[tuple[int, int, int]] = []
     members: Members
     for members in lists:
         for i in range(members.ids.count):
             number = members.ids.data[i]
             parent: Index = graph.sections[number].parent
             if parent:
-                in_order &= graph.sections[parent].address >= latest
-                latest = graph.sections[parent].address
-                keyed.append((latest, len(keyed), number))
-    if in_order:
-        return False
+                keyed.append((graph.sections[parent].address, len(keyed), number))
     ordered = iter(sorted(keyed))
     for members in lists:
         ids = members.ids.data

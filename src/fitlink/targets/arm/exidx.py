@@ -11,8 +11,9 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Section, SectionRef, symbol_of
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
-from cython.cimports.fitlink.native.types import Index, Indices, u32, u64
+from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, read32, write32
+from cython.cimports.fitlink.native.memory import Vector, push_index
+from cython.cimports.fitlink.native.types import Index, Indices, Words, u32, u64
 
 from fitlink.model.handles import add_local
 from fitlink.model.statements import OutputSection
@@ -31,28 +32,30 @@ UNIQUE = cython.declare(u32, 0)
 class UnwindIndex:
     graph: Graph
     merging: cython.bint
-    order: list[int]  # Of the code, when the index was last edited.
-    originals: dict[int, int]  # The address of a copy of each edited section's row.
+    order: Vector  # Of the code, when the index was last edited.
+    originals: Words  # By id, the address of a copy of each edited section's row.
     last: Index  # The section of the latest entry,
     action: u32  # and that entry's second word if another entry could have the same.
 
     def __init__(self, graph: Graph, merging: cython.bint) -> None:
         self.graph = graph
         self.merging = merging
-        self.order = []
-        self.originals = {}
 
     def edit(self, outputs: list[OutputSection]) -> bool:
         """Fit the entries to the order that the code is in, and return whether that was new."""
         if not any([section.has_link_order for section in outputs]):
             return False
         order = self.code_in_order(outputs)
-        if order == self.order:
+        size: u64 = order.count * cython.sizeof(Index)
+        if order.count == self.order.count and not compare_bytes(order.data, self.order.data, size):
             return False
+        if not self.originals:  # Only inputs have tables, so no later section needs a place.
+            size = self.graph.section_count * cython.sizeof(u64)
+            self.originals = cython.cast(Words, self.graph.arena.allocate(size))
         self.order = order
         self.last, self.action = 0, UNIQUE
-        code: Index
-        for code in order:
+        for i in range(order.count):
+            code = order.data[i]
             table = self.table_of(code)
             if table:
                 self.rewrite(table)
@@ -61,8 +64,9 @@ class UnwindIndex:
         self.close()
         return True
 
-    def code_in_order(self, outputs: list[OutputSection]) -> list[int]:
-        order = []
+    @cython.cfunc
+    def code_in_order(self, outputs: list[OutputSection]) -> Vector:
+        order = Vector(cython.NULL, 0, 0)
         members: Members
         for _, position in sorted([(each.address, i) for i, each in enumerate(outputs)]):
             if not outputs[position].allocated:
@@ -74,7 +78,7 @@ class UnwindIndex:
                     section = self.graph.sections + number
                     is_code: cython.bint = section.flags & elf.SHF_EXECINSTR or section.dependents
                     if is_code and not section.state & kinds.SYNTHETIC:
-                        order.append(number)
+                        push_index(self.graph.arena, cython.address(order), number)
         return order
 
     @cython.cfunc
@@ -89,10 +93,10 @@ class UnwindIndex:
 
     @cython.cfunc
     def original(self, number: Index) -> SectionRef:
-        if number not in self.originals:
+        if not self.originals[number]:
             copy = self.graph.arena.copy(self.graph.sections + number, cython.sizeof(Section))
             self.originals[number] = cython.cast(u64, copy)
-        return cython.cast(SectionRef, cython.cast(u64, self.originals[number]))
+        return cython.cast(SectionRef, self.originals[number])
 
     @cython.cfunc
     def rewrite(self, number: Index) -> cython.int:
