@@ -63,6 +63,7 @@ class SymbolTable(Task):
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
     keep_undefined: cython.bint
+    entry: SymbolRef  # It is listed even if it is missing, as in GNU ld and lld.
     retained: Bytes  # If only some names are to be listed, whether each symbol has one.
     first_global = cython.declare(Index, visibility="readonly")
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
@@ -73,6 +74,7 @@ class SymbolTable(Task):
         target: Target,
         entries: EntryWriter,
         retained: frozenset[bytes] | None,
+        entry: bytes,
     ) -> None:
         discard = options.discard or ("" if target.keeps_labels else "locals")
         self.graph = graph = entries.graph
@@ -81,6 +83,7 @@ class SymbolTable(Task):
         self.keep_labels = discard in ("", "none")
         self.keep_merged_labels = discard == "none"
         self.keep_undefined = options.relocatable and not options.gc_sections
+        self.entry = graph.symbols + graph.lookup(entry)
         if retained is not None:
             self.retain(retained)
         if self.keep_locals or entries.positions:
@@ -187,7 +190,7 @@ class SymbolTable(Task):
             return False
         if symbol.state < kinds.COMMON:
             return symbol.flags & kinds.IN_DYNAMIC_TABLE or (
-                self.keep_undefined and symbol.flags & kinds.REFERENCED
+                (self.keep_undefined or symbol == self.entry) and symbol.flags & kinds.REFERENCED
             )
         if symbol.type == elf.STT_SECTION or not symbol.name_size:
             return False

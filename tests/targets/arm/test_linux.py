@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from linking import Elf, compile_, drive, ld
+from linking import Elf, compile_, drive, ld, write
 from support import run
 from targets.arm.machines import assemble, call, link, refusal
 
@@ -128,6 +128,21 @@ def test_a_library_must_pass_floats_as_the_program_does():
     elf = link(soft, "-pie")
     assert elf.file["e_flags"] == 0x0500_0200
     assert elf.segments_of("PT_INTERP")[0].get_interp_name() == "/lib/ld-linux.so.3"
+
+
+def test_only_a_link_for_linux_searches_its_folders():
+    assemble("cortex-a9", "function _start; bl exit")
+    assert "cannot find" in refusal("a.o", "-lc").message
+    assert link("a.o", "-lc", "-marmelf_linux_eabi").tags("DT_NEEDED")[0].needed == "libc.so.6"
+
+
+def test_the_unwinder_finds_its_index_whatever_phdrs_lists():
+    assemble("cortex-a9", ".globl _start; .fnstart; bx lr; .cantunwind; .fnend")
+    write("x.ld", "PHDRS { code PT_LOAD; } SECTIONS { .text : { *(.text) } :code }")
+    elf = link("a.o", "-Tx.ld")
+    [index] = elf.segments_of("PT_ARM_EXIDX")
+    assert index["p_vaddr"] == elf.sections[".ARM.exidx"]["sh_addr"]
+    assert elf.symbols["_start"]["st_shndx"] == "SHN_UNDEF"
 
 
 def test_an_absolute_address_in_code_is_refused_in_a_pie():

@@ -149,7 +149,8 @@ class Finder:
     def _search_path(self) -> Iterator[bytes]:
         yield from self.options.search_paths
         if self.options.standard_paths:
-            yield from targets.target_class(*self.machine or cpus.DEFAULT).library_paths
+            kind = targets.target_class(*self.machine or cpus.DEFAULT)
+            yield from () if kind.defaults_to_bare_metal(self.options) else kind.library_paths
 
     def beside_script(self, script: bytes, item: Input) -> Input:
         """A script's files are in the sysroot if it is, or else beside it, if they are there."""

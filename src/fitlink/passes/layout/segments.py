@@ -224,7 +224,10 @@ class Segments:
                     state.problem("there is no room for the ELF headers before the first section")
             if segment.sections:
                 _store_as_segment_says(segment)
-        return segments
+        # As in GNU ld, a script need not list the headers that the processor's ABI asks for.
+        own = self.target.extra_segments([each for each in self.outputs if each.present])
+        listed = {segment.type for segment in segments}
+        return segments + [segment for segment in own if segment.type not in listed]
 
     def assign_offsets(self, start: int) -> int:
         """Give the loaded sections their places in the file, and return where those end."""

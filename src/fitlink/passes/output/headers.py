@@ -13,6 +13,7 @@ from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.members import Members
 from fitlink.passes.output.write import part_of, rendered, replace_contents
+from fitlink.passes.symbols.entry import entry_name
 from fitlink.script.evaluator import align_up
 from fitlink.synthetic.contents import Filled
 from fitlink.synthetic.section_table import SectionTable
@@ -75,7 +76,7 @@ class OutputFile:
         self.filled = Filled()
         self.parts: list[OutputSection] = []
         self.size = 0
-        self.entry = 0
+        self.entry, self.entry_name = 0, entry_name(layout.options, layout.script)
 
     def finish(self, filled: Filled, entry: int) -> None:
         self.filled, self.entry = filled, entry % (1 << 8 * self.target.word_size)
@@ -146,7 +147,9 @@ class OutputFile:
     def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
-        symbols = SymbolTable(self.options, self.target, entries, self.retained_symbols)
+        symbols = SymbolTable(
+            self.options, self.target, entries, self.retained_symbols, self.entry_name
+        )
         sections = symbols.build()
         for index, section in enumerate(sections, entries.last_index + 1):
             section.index = index

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 DEFAULT_ENTRY = b"_start"
 
 
+def entry_name(options: Options, script: Script) -> bytes:
+    return options.entry or script.entry or DEFAULT_ENTRY
+
+
 def named_roots(
     graph: Graph, options: Options, target: Target, script: Script, outcome: Outcome
 ) -> list[int]:
@@ -26,7 +30,7 @@ def named_roots(
         if not symbol or symbol.state == kinds.UNDEFINED:
             message, notes = f"undefined symbol: {show(name)}", ["required by --require-defined"]
             outcome.add([Diagnostic("undefined-symbol", message, notes=notes, symbol=show(name))])
-    names = [options.entry or script.entry or DEFAULT_ENTRY, *script.externs]
+    names = [entry_name(options, script), *script.externs]
     names += [*options.undefined, *options.required]
     names += [options.init, options.fini] if target.relocator.dynamic else []
     named = [symbol.section.id for name in names if (symbol := find_symbol(graph, name))]
@@ -34,7 +38,7 @@ def named_roots(
 
 
 def entry_address(graph: Graph, options: Options, script: Script, outcome: Outcome) -> int:
-    name = options.entry or script.entry or DEFAULT_ENTRY
+    name = entry_name(options, script)
     symbol = find_symbol(graph, name)
     if symbol and symbol.defined:
         return symbol.address

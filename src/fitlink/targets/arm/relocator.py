@@ -79,6 +79,12 @@ class ArmRelocator(Relocator):
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(check=False)
+    def is_call(self, site: SiteRef) -> cython.bint:
+        return site.howto.type != arm.PREL31 and Relocator.is_call(self, site)
+
+    @cython.cfunc
+    @cython.nogil
     @cython.exceptval(-1)
     def relax_type(self, site: SiteRef) -> cython.int:
         kind = site.howto.type

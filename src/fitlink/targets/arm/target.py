@@ -24,7 +24,7 @@ from fitlink.targets.arm.attributes import Attributes
 from fitlink.targets.arm.exidx import PT_ARM_EXIDX, SHT_ARM_EXIDX, UnwindIndex
 from fitlink.targets.arm.relocations import make_table
 from fitlink.targets.arm.relocator import ArmRelocator
-from fitlink.targets.base import BranchSite, Stub, Target, uses_system_libraries
+from fitlink.targets.base import BranchSite, Stub, Target, system_folders, uses_system_libraries
 from fitlink.targets.cpus import ArmCpu
 
 TYPE_CHECKING = False
@@ -67,6 +67,10 @@ class Arm(Target):
     }
 
     known_flags = EABI_VERSION | HAS_ENTRY | SOFT_FLOAT | HARD_FLOAT
+    library_paths = (
+        *system_folders(b"lib/arm-linux-gnueabihf", b"lib"),
+        b"=/usr/arm-linux-gnueabihf/lib",
+    )
     load_types = {
         kinds.DYN_SYMBOL: cpu.pointer_type,
         kinds.DYN_DESCRIPTOR: 13,
@@ -102,7 +106,7 @@ class Arm(Target):
 
     @classmethod
     def defaults_to_bare_metal(cls, options: Options) -> bool:
-        return options.emulation != LINUX
+        return options.emulation != LINUX or options.plan is not None
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         options = self.options
