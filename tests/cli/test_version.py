@@ -30,6 +30,19 @@ def test_tools_take_it_for_a_recent_gnu_ld(option):
 
 
 def test_a_person_can_tell_which_linker_it_is():
-    first, second = ld("--version").stdout.splitlines()
+    first, second = ld("-z", "unheard-of", "--version").stdout.splitlines()
     assert "fitlink" in first
     assert second == f"fitlink v{fitlink.__version__}"
+
+
+def test_questions():
+    assert ld("--print-output-format", "-maarch64linux").stdout == "elf64-littleaarch64\n"
+    assert ld("--sysroot=/there", "--print-sysroot").stdout == "/there\n"
+
+
+@pytest.mark.parametrize(
+    ("when", "is_colored"), [("=always", True), ("=never", False), ("", False)]
+)
+def test_colour(when, is_colored):
+    said = ld(f"--color-diagnostics{when}", "absent.o", status=1).stderr
+    assert said.startswith("fitlink: \033[1;31merror\033[0m: ") == is_colored

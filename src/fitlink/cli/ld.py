@@ -31,7 +31,9 @@ def main(arguments: list[str] | None = None) -> None:
 def _run(arguments: list[str], finder: Finder, outcome: Outcome) -> int:
     options = finder.options
     try:
-        parse_arguments([encode_path(argument) for argument in arguments], options)
+        # A build that asks a compiler for its linker's version passes its own flags too.
+        words = ["--version"] if "--version" in arguments else arguments
+        parse_arguments([encode_path(word) for word in words], options)
         if _answer_queries(options):
             return 0
         if options.plan is None:

@@ -168,10 +168,20 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
 
     orphans = gather_members(graph, selected.rules)
     outcome.add(report_orphans(orphans, options))
-    place_orphans(script, orphans, target.cpu, options)
+    apart = []
+    if options.unique_sections or options.unique_orphans:
+        from fitlink.passes.sections.unique import take_unique
+
+        apart = take_unique(graph, selected.rules, orphans, options)
+    place_orphans(script, orphans, target.cpu, options, *apart)
     sort_members(script, options, target.word_size)
+    if options.shuffles:
+        from fitlink.passes.sections.shuffle import shuffle_sections
+
+        shuffle_sections(script, options.shuffles)
     outputs = number_outputs(graph, script)
-    bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic)
+    visibility = options.start_stop_visibility
+    bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic, visibility)
     if bounds.exportable:
         exports.export_bounds(graph, bounds.exportable, selected.version_nodes, options)
     if options.cluster_calls and target.short_call_reach:

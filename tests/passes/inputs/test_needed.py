@@ -71,12 +71,13 @@ def test_a_library_says_where_its_own_needs_are():
     assert exports_hook()
 
 
-def test_a_script_names_folders_for_needed_libraries_and_dash_l_does_not():
+def test_a_script_or_dash_l_names_folders_for_needed_libraries():
     chain()
     compile_("main.c", MAIN)
     assert exports_hook(write("folders.ld", "SEARCH_DIR(far)"))
+    assert exports_hook("-Lfar")
     with pytest.raises(fitlink.LinkError) as refusal:
-        exports_hook("-Lfar")
+        exports_hook()
     assert [each.code for each in refusal.value.diagnostics] == [
         "library-not-found",
         "undefined-symbol",

@@ -10,11 +10,12 @@ from fitlink.model.options.arguments import parse_arguments
 
 READING_INPUTS = """
     arguments response_files inputs mode saved_modes search_paths standard_paths sysroot chroot
-    chroot_folder map_inputs scratch_input dependency_file reproduce trace
+    chroot_folder map_inputs scratch_input dependency_file reproduce trace warn_backward
+    backward_exclusions
 """
 RUNNING = """
     output default_output threads fatal_warnings no_warnings demangle error_limit banner verbose
-    time_passes keeps_image
+    color question time_passes keeps_image
 """
 
 
@@ -45,6 +46,7 @@ RELOCATABLE = Accepted(
     gc_keep_exported start_stop_gc print_gc_sections sort_section orphan_handling section_starts
     check_sections executable_stack warn_stack refuse_stack
     keywords cet_report bti_report warn_mismatch warn_enum_size warn_wchar_size
+    undefined_globs unique_sections unique_orphans forces_output ends_in_plugin
     kept_gpus plugins llvm_options map why_extract cross_references traced_symbols
     """,
     {
@@ -54,13 +56,15 @@ RELOCATABLE = Accepted(
         "an object has no dynamic tables": """
             soname interpreter no_interpreter init fini run_paths new_dtags hash_style bind_now
             export_dynamic exported export_lists dynamic_lists version_scripts undefined_version
-            default_version link_paths plt_unwind symbolic dynamic_undefined_weak""",
+            default_version link_paths plt_unwind symbolic dynamic_undefined_weak auditors
+            dependency_auditors dynamic_data dynamic_globs read_only_dynamic
+            apply_dynamic_relocations""",
         "an object has no segments": """
             relro separate_code paged writable_text max_page_size common_page_size stack_size
-            eh_frame_hdr warn_writable_code refuse_writable_code
+            eh_frame_hdr warn_writable_code refuse_writable_code execute_only
             stack_check""",
         "undefined symbols are left for the final link": """
-            allow_undefined allow_library_undefined warn_unresolved""",
+            allow_undefined allow_library_undefined warn_unresolved start_stop_visibility""",
         "nothing is merged or folded": """
             optimize merge_exidx unique data_addresses_matter function_addresses_matter
             print_icf_sections shrink_exclusions print_shrink""",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 IGNORED = None
 BUILD_ID_STYLES = (b"fast", b"md5", b"sha1", b"sha256", b"uuid")
+FINAL_PLUGIN_OPTIONS = (b"thinlto-index-only", b"emit-llvm", b"emit-asm", b"disable-output")
 
 
 def _input(kind: str) -> Action:
@@ -184,11 +185,43 @@ def _plugin(options: Options, path: bytes) -> None:
 
 
 def _plugin_option(options: Options, option: bytes) -> None:
+    options.ends_in_plugin |= option.partition(b"=")[0] in FINAL_PLUGIN_OPTIONS
     next(reversed(options.plugins.values()), options.llvm_options).append(option)
 
 
 def _llvm(prefix: bytes) -> Action:
     return lambda options, value: options.llvm_options.append(prefix + value)
+
+
+def _llvm_final(name: bytes) -> Action:
+    def store(options: Options, value: bytes) -> None:
+        options.ends_in_plugin = True
+        options.llvm_options.append(name + b"=" + value if value else name)
+
+    return store
+
+
+def _output(options: Options, path: bytes) -> None:
+    options.output = b"/dev/stdout" if path == b"-" else path
+
+
+def _dynamic_globs(globs: bytes) -> Action:
+    return lambda options, _: options.dynamic_globs.extend(globs.split())
+
+
+def _unique(options: Options, glob: bytes) -> None:
+    options.unique_orphans |= not glob
+    options.unique_sections += [glob] if glob else []
+
+
+def _shuffle(options: Options, choice: bytes) -> None:
+    glob, _, seed = choice.rpartition(b"=")
+    options.shuffles.append((glob or b"*", int(seed or b"0", 0)))
+
+
+def _color(options: Options, when: bytes) -> None:
+    _only(b"auto", b"always", b"never")(options, when or b"auto")
+    options.color = when.decode() or "auto"
 
 
 def _only(*accepted: bytes) -> Action:
@@ -233,6 +266,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-whole-archive", "", ("mode.whole_archive", False), "Take only the members needed"),
         ("as-needed", "", ("mode.as_needed", True), "Depend on later shared libraries only if they are used"),
         ("no-as-needed", "", ("mode.as_needed", False), "Depend on every later shared library"),
+        ("copy-dt-needed-entries add-needed", "", ("mode.copy_needed", True), "Let objects use the libraries that later shared libraries need"),
+        ("no-copy-dt-needed-entries no-add-needed", "", ("mode.copy_needed", False), "Do not"),
         ("static Bstatic dn non_shared", "", ("mode.static", True), "Use no shared libraries from here on"),
         ("Bdynamic dy call_shared", "", ("mode.static", False), "Prefer shared libraries from here on"),
         ("push-state", "", _push_state, "Save the state of the options above"),
@@ -247,7 +282,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("kernel", "NAME", ("kernels", list), "Link this vISA kernel, and not all of them"),
     ],
     "Output": [
-        ("o output", "FILE", ("output", bytes), "Write FILE instead of a.out"),
+        ("o output", "FILE", _output, "Write FILE instead of a.out; - is the standard output"),
         ("m", "EMULATION", ("emulation", bytes), "The target, which otherwise follows from the inputs"),
         ("oformat", "FORMAT", _output_format, "Write ELF, binary, ihex, srec or uf2"),
         ("also-write", "FILE", _also_write, "Write a .bin, .hex, .srec, .uf2 or .elf too; repeatable"),
@@ -287,6 +322,10 @@ OPTIONS: dict[str, list[Row]] = {
         ("disable-new-dtags", "", ("new_dtags", False), "Record that as DT_RPATH"),
         ("f auxiliary", "NAME", ("auxiliaries", list), "Add DT_AUXILIARY"),
         ("F filter", "NAME", ("filters", list), "Add DT_FILTER"),
+        ("audit", "NAME", ("auditors", list), "Add NAME to DT_AUDIT"),
+        ("P depaudit", "NAME", ("dependency_auditors", list), "Add NAME to DT_DEPAUDIT"),
+        ("apply-dynamic-relocs", "", ("apply_dynamic_relocations", True), "Store link-time values in the words that the loader relocates"),
+        ("no-apply-dynamic-relocs", "", ("apply_dynamic_relocations", False), "Store zeros there, unless REL or packed relocations need the values"),
         ("init", "SYMBOL", ("init", bytes), "Call SYMBOL on loading"),
         ("fini", "SYMBOL", ("fini", bytes), "Call SYMBOL on unloading"),
         ("hash-style", "STYLE", ("hash_style", ("sysv", "gnu", "both")), "The symbol hash tables: sysv, gnu or both"),
@@ -296,6 +335,9 @@ OPTIONS: dict[str, list[Row]] = {
         ("export-dynamic-symbol", "GLOB", ("exported", list), "Export these, and let them be interposed"),
         ("export-dynamic-symbol-list", "FILE", ("export_lists", list), "The same, from a file"),
         ("dynamic-list", "FILE", ("dynamic_lists", list), "The same, and bind all others locally"),
+        ("dynamic-list-data", "", ("dynamic_data", True), "The same, for all variables"),
+        ("dynamic-list-cpp-new", "", _dynamic_globs(b"_Zn[aw]* _Zd[al]*"), "The same, for operators new and delete"),
+        ("dynamic-list-cpp-typeinfo", "", _dynamic_globs(b"_ZT[IS]*"), "The same, for C++ type information"),
         ("version-script", "FILE", ("version_scripts", list), "Assign versions and hide symbols"),
         ("default-symver", "", ("default_version", True), "Give exports that have no version one named after the library"),
         ("undefined-version", "", ("undefined_version", True), "Let it name symbols that are not defined"),
@@ -309,7 +351,8 @@ OPTIONS: dict[str, list[Row]] = {
     ],
     "Symbols": [
         ("u undefined", "SYMBOL", ("undefined", list), "Pull SYMBOL from an archive, and keep it"),
-        ("require-defined", "SYMBOL", ("required", list), "The same, and fail if it is not defined"),
+        ("undefined-glob", "GLOB", ("undefined_globs", list), "The same, for each symbol that matches"),
+        ("require-defined", "SYMBOL", ("required", list), "As -u, and fail if it is not defined"),
         ("defsym", "SYMBOL=VALUE", _input("defsym"), "Define a symbol by a script expression"),
         ("wrap", "SYMBOL", ("wrapped", list), "Send references to __wrap_SYMBOL, and __real_SYMBOL to it"),
         ("no-undefined", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
@@ -320,6 +363,10 @@ OPTIONS: dict[str, list[Row]] = {
         ("error-unresolved-symbols", "", ("warn_unresolved", False), "Refuse them"),
         ("allow-multiple-definition", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
         ("no-allow-multiple-definition", "", ("allow_multiple_definitions", False), "Refuse the second"),
+        ("noinhibit-exec", "", ("forces_output", True), "Write the output in spite of undefined or duplicate symbols, values out of range, overlaps and assertions"),
+        ("warn-backrefs", "", ("warn_backward", True), "Warn of a reference to an earlier archive, which GNU ld would refuse"),
+        ("no-warn-backrefs", "", ("warn_backward", False), "Do not"),
+        ("warn-backrefs-exclude", "GLOB", ("backward_exclusions", list), "Do not, for these archives or objects"),
         ("warn-common", "", ("warn_common", True), "Warn when a common symbol meets another definition"),
         ("no-warn-common", "", ("warn_common", False), "Do not"),
         ("sort-common", "[ORDER]", _sort_common, "Sort each file's common symbols by alignment"),
@@ -337,6 +384,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("shrink-exclude", "PATTERN", ("shrink_exclusions", list), "Leave the sections of these symbols, names or files as they are"),
         ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
         ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
+        ("unique", "[GLOB]", _unique, "Give each of these input sections, or each orphan, an output section of its own"),
+        ("shuffle-sections", "[GLOB=SEED]", _shuffle, "Shuffle input sections; a seed of 0 or none is random, and -1 reverses them"),
         ("enable-non-contiguous-regions", "", ("spill", True), "Move what overflows a region to the next rule that takes it"),
         ("section-start", "SECTION=HEX", _section_start, "Put an output section at an address"),
         ("Ttext", "HEX", _start_of(b".text"), "The same, for .text"),
@@ -347,8 +396,11 @@ OPTIONS: dict[str, list[Row]] = {
         ("Tldata-segment", "HEX", _segment(b"ldata-segment"), "The address of the large data"),
         ("n nmagic", "", ("paged", False), "Do not align segments to pages"),
         ("N omagic", "", _omagic, "The same, with writable code and no shared libraries"),
+        ("no-omagic", "", lambda options, _: vars(options).update(paged=True, writable_text=False), "Undo their effect on segments"),
         ("rosegment", "", ("separate_code", True), "As -z separate-code"),
         ("no-rosegment", "", ("separate_code", False), "As -z noseparate-code"),
+        ("execute-only", "", ("execute_only", True), "Make segments of code unreadable"),
+        ("no-execute-only", "", ("execute_only", False), "Do not"),
         ("relax", "", ("relax", True), "Use shorter instruction sequences where they reach"),
         ("no-relax", "", ("relax", False), "Do not"),
         ("write-far-script", "FILE", ("far_script", bytes), "Write the script with which other linkers move large data as fitlink did"),
@@ -401,12 +453,21 @@ OPTIONS: dict[str, list[Row]] = {
         ("thinlto-jobs", "N", _llvm(b"jobs="), "LLVM: run N ThinLTO back ends at once"),
         ("thinlto-cache-dir", "DIR", _llvm(b"cache-dir="), "LLVM: keep ThinLTO's results in DIR"),
         ("thinlto-cache-policy", "POLICY", _llvm(b"cache-policy="), "LLVM: when to prune them"),
+        ("thinlto-index-only", "[FILE]", _llvm_final(b"thinlto-index-only"), "LLVM: write each module's index, list the modules in FILE, and stop"),
+        ("thinlto-emit-imports-files", "", _llvm(b"thinlto-emit-imports-files"), "LLVM: also list the modules that each one imports from"),
+        ("thinlto-prefix-replace", "OLD;NEW", _llvm(b"thinlto-prefix-replace="), "LLVM: write those files under another folder"),
+        ("thinlto-object-suffix-replace", "OLD;NEW", _llvm(b"thinlto-object-suffix-replace="), "LLVM: name the modules with another suffix in them"),
+        ("lto-obj-path", "FILE", _llvm(b"obj-path="), "LLVM: keep the object that full LTO makes"),
+        ("lto-emit-llvm", "", _llvm_final(b"emit-llvm"), "LLVM: write the joined bitcode, and stop"),
+        ("lto-emit-asm", "", _llvm_final(b"emit-asm"), "LLVM: write assembly, and stop"),
         ("save-temps", "", _llvm(b"save-temps"), "LLVM: keep intermediate files beside the output"),
     ],
     "Messages": [
         ("help", "", ("help", True), "Print this help"),
         ("version", "", ("version", True), "Print the version and stop"),
         ("v V", "", ("banner", True), "Print the version and go on"),
+        ("print-output-format", "", ("question", "output-format"), "Print the name of the target's ELF format"),
+        ("print-sysroot", "", ("question", "sysroot"), "Print the sysroot"),
         ("verbose", "", ("verbose", True), "Print the default script and the files opened"),
         ("t trace", "", ("trace", True), "Print each input as it is loaded"),
         ("print-gc-sections", "", ("print_gc_sections", True), "List the sections dropped"),
@@ -431,6 +492,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("error-rwx-segments", "", ("refuse_writable_code", True), "Refuse them, unless --no-warn-rwx-segments is given"),
         ("no-error-rwx-segments", "", ("refuse_writable_code", False), "Do not"),
         ("w no-warnings", "", ("no_warnings", True), "Print no warnings"),
+        ("color-diagnostics", "[WHEN]", _color, "Colour messages: auto, always or never"),
+        ("no-color-diagnostics", "", ("color", "never"), "Do not"),
         ("demangle", "[STYLE]", ("demangle", True), "Show symbols as their source spells them"),
         ("no-demangle", "", ("demangle", False), "Show symbols as they are stored"),
         ("error-limit", "N", ("error_limit", int), "Show at most N errors of a kind, or all for 0"),
@@ -443,19 +506,19 @@ OPTIONS: dict[str, list[Row]] = {
         ("long-plt", "", IGNORED, "Arm's PLT entries reach any address"),
         ("EL", "", IGNORED, "All targets are little-endian"),
         ("lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "LLVM's plugin generates code at the level of --lto-O"),
-        ("no-copy-dt-needed-entries no-add-needed", "", IGNORED, "An object never relies on a library that only another library names"),
         ("g Qy", "", IGNORED, "GNU ld ignores them too"),
         ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
         ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
         ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries", "", IGNORED, "None of these is ever done"),
         ("fork no-fork", "", IGNORED, "mold's. No process outlives a link"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
-        ("no-warn-search-mismatch no-warn-backrefs", "", IGNORED, "There is no such warning"),
+        ("no-warn-search-mismatch", "", IGNORED, "There is no such warning"),
         ("enable-non-contiguous-regions-warnings", "", IGNORED, "The map shows where each section went, and one that fits nowhere is an error"),
         ("warn-once", "", IGNORED, "Each undefined symbol is reported once"),
         ("no-keep-memory reduce-memory-overheads no-mmap-output-file", "", IGNORED, "The output is always streamed"),
-        ("color-diagnostics no-color-diagnostics", "[WHEN]", IGNORED, "Messages are plain text"),
-        ("apply-dynamic-relocs", "", IGNORED, "Link-time values are always written"),
+        ("max-cache-size", "N", IGNORED, "Nothing is cached"),
+        ("warn-multiple-gp warn-constructors warn-alternate-em", "", IGNORED, "These concern other processors and formats"),
+        ("no-accept-unknown-input-arch strip-discarded", "", IGNORED, "That is always so"),
     ],
 }
 
@@ -475,6 +538,10 @@ KEYWORDS: list[Row] = [
     ("pack-relative-relocs", "", ("pack_relative", True), "Store relative relocations as bitmaps, in .relr.dyn"),
     ("nopack-relative-relocs", "", ("pack_relative", False), "Do not"),
     ("nocopyreloc", "", ("copy_relocations", False), "Refuse to copy a library's data into the program"),
+    ("copyreloc", "", ("copy_relocations", True), "Allow that"),
+    ("rodynamic", "", ("read_only_dynamic", True), "Make .dynamic read-only, with no DT_DEBUG"),
+    ("nosectionheader", "", ("section_headers", False), "Write only what is loaded, with no section headers"),
+    ("sectionheader", "", ("section_headers", True), "Write them"),
     ("dynamic-undefined-weak", "", ("dynamic_undefined_weak", True), "Look undefined weak symbols up on loading"),
     ("nodynamic-undefined-weak", "", ("dynamic_undefined_weak", False), "Make them 0"),
     ("separate-code separate-loadable-segments", "", ("separate_code", True), "Keep code in pages of its own"),
@@ -483,9 +550,12 @@ KEYWORDS: list[Row] = [
     ("common-page-size", "N", _page_size("common_page_size"), "The value of CONSTANT(COMMONPAGESIZE)"),
     ("start-stop-gc", "", ("start_stop_gc", True), "__start_ and __stop_ symbols keep nothing alive"),
     ("nostart-stop-gc", "", ("start_stop_gc", False), "They keep their sections alive"),
+    ("start-stop-visibility", "KIND", ("start_stop_visibility", ("default", "internal", "hidden", "protected")), "Make them default, internal, hidden or protected"),
     ("dead-reloc-in-nonalloc", "GLOB=N", _tombstone, "In these sections, if not loaded, give dropped code the address N"),
     ("origin", "", _keyword("origin"), "Set DF_ORIGIN"),
     ("global", "", _keyword("global"), "Set DF_1_GLOBAL"),
+    ("globalaudit", "", _keyword("globalaudit"), "Set DF_1_GLOBAUDIT"),
+    ("loadfltr", "", _keyword("loadfltr"), "Set DF_1_LOADFLTR"),
     ("nodelete", "", _keyword("nodelete"), "Set DF_1_NODELETE"),
     ("nodlopen", "", _keyword("nodlopen"), "Set DF_1_NOOPEN"),
     ("nodump", "", _keyword("nodump"), "Set DF_1_NODUMP"),
@@ -500,6 +570,8 @@ KEYWORDS: list[Row] = [
     ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
     ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
     ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
+    ("nokeep-memory", "", IGNORED, "No effect: the output is always streamed"),
+    ("noextern-protected-data nounique nounique-symbol nomemory-seal", "", IGNORED, "No effect: that is always so"),
     ("combreloc nocombreloc", "", IGNORED, "No effect: only the rules of a script divide the dynamic relocations"),
     ("nomark-plt nokeep-text-section-prefix", "", IGNORED, "No effect: neither is ever done"),
 ]

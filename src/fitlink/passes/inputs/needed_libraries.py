@@ -73,6 +73,8 @@ class NeededSearch:
         yield from map(finder.rooted, finder.script_folders)
         if self.options.standard_paths and finder.machine:
             yield from map(finder.rooted, targets.target_class(*finder.machine).library_paths)
+        # GNU ld gives up here, and so refuses a program whose libraries lie in its build folder.
+        yield from map(finder.rooted, options.search_paths)
 
     def _on_target(self, paths: Iterable[bytes], user: Library) -> Iterator[bytes]:
         """Where the paths that a library holds for its loader are on this machine."""

@@ -29,8 +29,8 @@ def allocate_commons(graph: Graph, number: Index, large_flag: int, options: Opti
     for i in range(file.view.first_global, file.view.symbol_count):
         symbol = graph.symbols + file.symbol_ids[i]
         if symbol.state == kinds.COMMON and symbol.file == number and symbol.index == i:
-            won.append((DIRECTIONS[options.sort_common] * int(symbol.value), i))
-    for _, index in sorted(won):
+            won.append((DIRECTIONS[options.sort_common] * int(symbol.value), file.symbol_ids[i], i))
+    for _, _, index in sorted(won):  # Otherwise in the order of first mention, as in lld.
         _define(graph, file, index)
 
 

@@ -145,7 +145,7 @@ def _table() -> Table:
     table.add(259, "ABS16", kinds.SYMBOL, zero, 2, either(16))
     table.add(260, "PREL64", kinds.SYMBOL, place, 8)
     table.add(261, "PREL32", kinds.SYMBOL, place, 4, signed(32))
-    table.add(262, "PREL16", kinds.SYMBOL, place, 2, signed(16))
+    table.add(262, "PREL16", kinds.SYMBOL, place, 2, signed(16), flags=kinds.PATCHED)
     table.add(307, "GOTREL64", kinds.SYMBOL, kinds.FROM_GOT, 8)
     table.add(308, "GOTREL32", kinds.SYMBOL, kinds.FROM_GOT, 4, signed(32))
     table.add(314, "PLT32", kinds.CALLEE, place, 4, signed(32))

@@ -1,0 +1,73 @@
+"""Options that change which output section an input goes to, its order there, or its access."""
+
+from pathlib import Path
+
+import pytest
+from linking import Elf, compile_, drive, ld, linker_folder, write
+from support import run
+
+HELLO = '#include <stdio.h>\nint main() { puts("hello"); return 42; }'
+
+
+def contents(prefix):
+    found = Elf().file.iter_sections()
+    return [
+        (each.name, each.data()) for each in found if each.name.startswith(prefix) and each.data()
+    ]
+
+
+@pytest.mark.parametrize("kind", ["-shared", "-r"])
+@pytest.mark.parametrize(("option", "name"), [("--unique=.data.x*", ".data.x"), ("--unique", ".x")])
+def test_unique_sections(kind, option, name):
+    objects = [compile_(f"{each}.s", f'.section {name}, "aw"; .ascii "{each}"') for each in "ab"]
+    ld(kind, *objects, option, "-o", "out")
+    assert contents(name) == [(name, b"a"), (name, b"b")]
+
+
+@pytest.mark.parametrize("option", ["--unique", "--unique=*", "--shuffle-sections=3"])
+def test_what_works_only_together_stays_together(option):
+    entry = '__attribute__((section("table"), used)) static int entry = 21;'
+    main = """extern "C" int __start_table[], __stop_table[]; int sum;
+    struct S { S() { for (int *p = __start_table; p < __stop_table; p++) sum += *p; } } s;
+    int main() { try { throw sum; } catch (int caught) { return caught; } }"""
+    drive("-g", write("a.cc", entry), write("b.cc", entry + main), f"-Wl,{option}", compiler="g++")
+    run("./out", status=42)
+
+
+def test_shuffling():
+    source = "".join(
+        f'.section .data.{each}, "aw"; .ascii "{each}"\n' for each in "abcdefghijklmnop"
+    )
+    inputs = compile_("a.s", source)
+
+    def order(choice):
+        ld("-shared", inputs, f"--shuffle-sections={choice}", "-o", "out")
+        return Elf().sections[".data"].data()
+
+    assert order(".data.[a-c]=-1") == b"cbadefghijklmnop"
+    assert order("1") == order("*=1") != order("2")
+    assert bytes(sorted(order("0"))) == b"abcdefghijklmnop"
+
+
+def test_execute_only_code():
+    drive(write("a.c", HELLO), "-Wl,--execute-only")
+    run("./out", status=42)
+    assert sorted(each["p_flags"] for each in Elf().segments_of("PT_LOAD")) == [1, 4, 4, 6]
+    said = drive("a.c", "-Wl,--execute-only,-z,noseparate-code", status=1).stderr
+    assert "code shares a segment with the ELF headers" in said
+
+
+def test_no_section_headers():
+    run("gcc", f"-B{linker_folder()}", "-g", "-Wl,-z,nosectionheader", write("a.c", HELLO))
+    run("./a.out", status=42)
+    out = Elf("a.out")
+    assert not out.sections
+    end = max(each["p_offset"] + each["p_filesz"] for each in out.segments)
+    assert Path("a.out").stat().st_size <= end + 4  # .bss is aligned.
+
+
+def test_the_standard_output():
+    words = ["-shared", compile_("a.s", "nop"), "-o"]
+    ld(*words, "out")
+    assert ld(*words, "-", encoding="latin-1").stdout == Path("out").read_text("latin-1")
+    assert not Path("-").exists()
