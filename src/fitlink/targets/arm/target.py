@@ -19,7 +19,6 @@ from fitlink.diagnostics import foreign_input
 from fitlink.model.files import InputFile, Library
 from fitlink.model.options import Options
 from fitlink.model.statements import OutputSection, Segment
-from fitlink.targets.arm import plt
 from fitlink.targets.arm.attributes import Attributes
 from fitlink.targets.arm.exidx import PT_ARM_EXIDX, SHT_ARM_EXIDX, UnwindIndex
 from fitlink.targets.arm.relocations import make_table
@@ -120,10 +119,8 @@ class Arm(Target):
         self.image_base = 0x8000 if options.bare_metal else 0x10000
         self.interpreter = b"/lib/ld-linux-armhf.so.3" if core.hard_float else b"/lib/ld-linux.so.3"
         self._configure_relocator()
-        if not core.thumb_only:
-            self.plt_header, self.plt_entry = plt.A32_HEADER, plt.A32_ENTRY
-        elif core.has_thumb2:
-            self.plt_header, self.plt_entry = plt.THUMB_HEADER, plt.THUMB_ENTRY
+        if self.relocator.dynamic or not core.thumb_only:
+            self._choose_plt()
         self.index = UnwindIndex(self.graph, options.merge_exidx)
         entries = _secure_entries(self.graph)
         if (entries or options.in_implib or options.out_implib) and not options.relocatable:
@@ -143,6 +140,14 @@ class Arm(Target):
         self.relocator.configure(
             self.relocations, target2, thumb_only=core.thumb_only, uses_blx=core.uses_blx
         )
+
+    def _choose_plt(self) -> None:
+        from fitlink.targets.arm import plt
+
+        if not self.core.thumb_only:
+            self.plt_header, self.plt_entry = plt.A32_HEADER, plt.A32_ENTRY
+        elif self.core.has_thumb2:
+            self.plt_header, self.plt_entry = plt.THUMB_HEADER, plt.THUMB_ENTRY
 
     def _check_abi(self, file: InputFile) -> None:
         """The ABI before the EABI, and FDPIC, call functions in other ways."""
