@@ -173,3 +173,9 @@ def test_mixed_programs_with_newlib(core, model):
     compile_("b.cc", other, f"-mcpu={core}", "-marm", "-O2", compiler=gxx)
     drive("a.o", "b.o", f"-mcpu={core}", "--specs=rdimon.specs", "-Wl,--gc-sections", compiler=gxx)
     assert run("qemu-arm", "-cpu", model, "out").stdout == "42 caught 2.5\n"
+
+
+def test_a_partial_link_leaves_branches_for_the_final_one():
+    assemble("arm7tdmi", "function t; bl a; .arm; function a; bl t; bx lr")
+    partial = link("-r", "a.o", "--fix-v4bx", "--use-blx", "--fix-cortex-a8", "--no-fix-arm1176")
+    assert partial.sections[".text"].data() == Elf("a.o").sections[".text"].data()
