@@ -8,7 +8,7 @@ import pytest
 from linking import compile_
 
 import fitlink
-from fitlink.stack.frames.walk import FunctionWalk
+from fitlink.stack.frames.functions import Functions
 from stack.programs import TARGETS
 
 SOURCE = """
@@ -35,13 +35,13 @@ def compiled(source):
 
 
 def test_only_changed_code_is_walked_again(monkeypatch):
-    walks, run = Counter(), FunctionWalk.run
+    walks, walk = Counter(), Functions.walk
 
-    def counted(walk):
-        walks[walk.function.name] += 1
-        return run(walk)
+    def counted(functions, start):
+        walks[functions.listing.program.name_at(start)] += 1
+        return walk(functions, start)
 
-    monkeypatch.setattr(FunctionWalk, "run", counted)
+    monkeypatch.setattr(Functions, "walk", counted)
     fitlink.link([compiled(SOURCE)], script=(SCRIPT % "").encode())
     assert walks == {"leaf": 1, "middle": 1, "limit": 2, "reset": 1}
 

@@ -6,7 +6,9 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import cython
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
@@ -29,14 +31,22 @@ MOST_VECTORS = 512
 LOWEST_DISTINCT_ADDRESS = 1 << 16
 
 
+# Cython's check for a `range` needs Python 3.12.
+Words: TypeAlias = range
+
+
 class Extent(NamedTuple):
     start: int
     end: int
     name: str
 
 
+@cython.cclass
 class Extents:
     """Ranges of addresses, in order."""
+
+    all = cython.declare(list[Extent], visibility="readonly")
+    starts = cython.declare(list[int], visibility="readonly")
 
     def __init__(self, extents: list[Extent]) -> None:
         self.all = sorted(extents)
@@ -61,7 +71,7 @@ class Executable:
         self.thumb_bit = self.cpu.code_bit
         self.sections = sorted(filter(is_loaded, image.sections), key=lambda s: s.address)
         self.section_starts = [section.address for section in self.sections]
-        self.constant = {section: self.is_read_only(section) for section in self.sections}
+        self.constant = {id(one): self.is_read_only(one) for one in self.sections}
         self.relocated: dict[int, int | Import] = dict(self.read_dynamic_relocations())
         self.addresses: dict[str, list[int]] = {}
         self.functions: dict[int, Extent] = {}
@@ -104,7 +114,7 @@ class Executable:
 
     def is_constant(self, address: int) -> bool:
         section = self.section_at(address)
-        if section is None or self.constant[section]:
+        if section is None or self.constant[id(section)]:
             return section is not None and not self.overlays.at(address)
         function = self.code.at(address)  # One that runs from RAM has its tables with it.
         return function is not None and function.start in self.sized
@@ -269,7 +279,7 @@ class Executable:
 
     # Pointers in data
 
-    def find_vector_table(self) -> range:
+    def find_vector_table(self) -> Words:
         start = firmware.find_vectors(self.image)
         return range(0) if start is None else self.vector_table_at(start)
 
@@ -278,12 +288,13 @@ class Executable:
         table = self.vectors
         return bool(table) and firmware.may_be_data(self.image, table.start, len(table))
 
-    def vector_table_at(self, start: int) -> range:
+    def vector_table_at(self, start: int) -> Words:
         """The words up to the next object or function. Further arrays may continue the table."""
         section = self.section_at(start)
         assert section
         end = min(section.address + section.size, start + 4 * MOST_VECTORS)
-        end = min([end, *after(self.code.starts, start), *after(self.objects.starts, start + 4)])
+        later = after(self.code.starts, start) + after(self.objects.starts, start + 4)
+        end = min(end, min(later, default=end))
         return range(start, end - (end - start) % 4, 4)
 
     @cached_property
@@ -299,7 +310,7 @@ class Executable:
             found.pop(place, None)
             if (function := self.function_at(pointer)) is not None:
                 found[place] = function
-        vectors = range(0) if self.has_doubtful_vectors else self.vectors
+        vectors = () if self.has_doubtful_vectors else self.vectors
         return {place: found[place] for place in sorted(found) if place not in vectors}
 
     def scan(self, start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -367,6 +378,10 @@ class Executable:
             while first and last and last.end - last.start == first.end - first.start:
                 yield Extent(start, last.end, name)
                 last = self.objects.at(last.end)
+
+    @cached_property
+    def labelled(self) -> set[int]:
+        return set(self.labels.values())
 
     @cached_property
     def empty_arrays(self) -> set[int]:

@@ -4,22 +4,16 @@ A missing record means that the frame is unknown, never that it is empty.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from io import BytesIO
-
-from elftools.dwarf.callframe import FDE, CallFrameInfo
-from elftools.dwarf.structs import DWARFStructs
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.stack.facts import Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, Site, Summary
+from fitlink.stack.frames.unwinding import FrameTable
 from fitlink.stack.program import Executable
 
-# Reading more takes longer than the decoding that it checks.
-LARGEST_UNWIND_TABLE = 1 << 18
 # The AI Engine's relocations for calls and branches are its first ones. By generation.
 AIE_JUMP_TYPES = {2: range(9), 3: range(8)}
 
@@ -46,13 +40,29 @@ def read_stack_sizes(program: Executable) -> dict[int, int]:
     return sizes
 
 
+def read_unwinding(program: Executable) -> dict[tuple[int, int], int]:
+    """The frame that call frame information gives each range of code."""
+    image, pointer, found = program.image, program.cpu.dwarf_stack_pointer, {}
+    for name in (b".eh_frame", b".debug_frame"):
+        section = image.section(name)
+        if section and pointer is not None and not section.flags & elf.SHF_COMPRESSED:
+            data, is_eh_frame = bytes(image.contents(section)), name == b".eh_frame"
+            table = FrameTable(
+                data, section.address, program.word, pointer, is_eh_frame=is_eh_frame
+            )
+            for (start, end), frame in table.frames().items():
+                tag = start & program.thumb_bit
+                found[start - tag, end - tag] = frame
+    return found
+
+
 class CrossChecked:
     """Decoded summaries, each raised to the recorded frame if that is larger."""
 
     def __init__(self, functions: Functions) -> None:
         self.functions, self.arguments = functions, functions.arguments
         self.program = functions.listing.program
-        self.sizes, self.unwinding = read_stack_sizes(self.program), UnwindTables(self.program)
+        self.sizes, self.unwinding = read_stack_sizes(self.program), read_unwinding(self.program)
         self.summaries: dict[int, Summary] = {}
 
     def __getitem__(self, start: int) -> Summary:
@@ -61,7 +71,9 @@ class CrossChecked:
         return self.summaries[start]
 
     def check(self, start: int, summary: Summary) -> Summary:
-        recorded = max(self.sizes.get(start, 0), self.unwinding.frame(start))
+        function = self.program.functions.get(start)
+        described = self.unwinding.get((start, function.end), 0) if function else 0
+        recorded = max(self.sizes.get(start, 0), described)
         missed = recorded - summary.frame
         if missed <= 0 or summary.problems:
             return summary
@@ -71,43 +83,6 @@ class CrossChecked:
         )
         sites = [site._replace(depth=site.depth + missed) for site in summary.sites]
         return replace(summary, frame=recorded, sites=sites, remarks=[remark])
-
-
-class UnwindTables:
-    """The frames that call frame information describes, as far as it follows the stack pointer."""
-
-    def __init__(self, program: Executable) -> None:
-        self.program = program
-        self.entries: dict[tuple[int, int], FDE] = {}
-        image = program.image
-        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=program.word)
-        for name in (b".eh_frame", b".debug_frame"):
-            section = image.section(name)
-            if (
-                not section
-                or section.flags & elf.SHF_COMPRESSED
-                or section.size > LARGEST_UNWIND_TABLE
-            ):
-                continue
-            stream = BytesIO(image.contents(section))
-            table = CallFrameInfo(
-                stream, section.size, section.address, structs, name == b".eh_frame"
-            )
-            # pyelftools may raise anything on a damaged table, which is only a cross-check.
-            with suppress(Exception):
-                for entry in table.get_entries():
-                    if isinstance(entry, FDE):
-                        start = entry["initial_location"] & ~program.thumb_bit
-                        self.entries[start, start + entry["address_range"]] = entry
-
-    def frame(self, start: int) -> int:
-        function = self.program.functions.get(start)
-        entry = function and self.entries.get((start, function.end))
-        pointer = self.program.cpu.dwarf_stack_pointer
-        with suppress(Exception):
-            rules = [row["cfa"] for row in entry.get_decoded().table] if entry else []
-            return max((rule.offset for rule in rules if rule.reg == pointer), default=0)
-        return 0
 
 
 class RecordedFunctions:

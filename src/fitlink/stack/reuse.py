@@ -104,7 +104,8 @@ def contract_of(summary: Summary) -> list[object]:
 def shape_of(program: Executable) -> tuple[object, ...]:
     """What any walk may depend on. A trial that changes it is measured afresh."""
     stored = [
-        (one.address, one.size, one.flags, program.constant[one]) for one in with_contents(program)
+        (one.address, one.size, one.flags, program.is_read_only(one))
+        for one in with_contents(program)
     ]
     tables = program.tables.all, program.pointers, program.relocated, program.vectors
     code = program.functions, program.addresses, program.mark_starts, program.marks

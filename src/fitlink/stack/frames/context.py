@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from fitlink.stack.frames.operations import Decoder
-from fitlink.stack.frames.summary import Store
-from fitlink.stack.frames.values import (
-    IN_FRAME,
+import cython
+from cython.cimports.fitlink.stack.frames.values import (
     Argument,
     Biased,
     Field,
@@ -15,13 +13,16 @@ from fitlink.stack.frames.values import (
     TableCursor,
     TableEntry,
     UpperHalf,
-    Value,
     bias_of,
     biased,
     choice,
     members,
     points_to_frame,
 )
+
+from fitlink.stack.frames.operations import Decoder, Number
+from fitlink.stack.frames.summary import Store
+from fitlink.stack.frames.values import IN_FRAME, Value
 from fitlink.stack.program import Executable
 
 MOST_CHOICES = 24
@@ -35,7 +36,9 @@ class Context:
     def __init__(self, program: Executable, machine: Decoder) -> None:
         self.program = program
         self.machine = machine
-        self.bits = 8 * machine.word
+        self.word, self.bits = machine.word, 8 * machine.word
+        self.ones = (1 << self.bits) - 1
+        self.arguments, self.red_zone = machine.arguments, machine.red_zone
         self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
@@ -63,32 +66,36 @@ class Context:
 
     def join(self, old: Value, new: Value) -> Value:
         """A value that covers both. Joining again and again soon stops changing it."""
-        if old == new:
+        if old is new or old == new:
             return old
         if points_to_frame(old) or points_to_frame(new):
             return IN_FRAME
-        for half, number in ((old, new), (new, old)):
-            if isinstance(half, UpperHalf) and half.address == number:
-                return half
+        if isinstance(old, UpperHalf) and old.address == new:
+            return old
+        if isinstance(new, UpperHalf) and new.address == old:
+            return new
         if old is None or isinstance(old, Biased):
             return old and Biased(old.bias, old.first_at_most)
         if isinstance(old, ProcessStack) and isinstance(new, ProcessStack):
             return ProcessStack(min(old.offset, new.offset)) if old.offset > -PAGE else None
         if isinstance(old, Argument) and isinstance(new, Argument) and old.register == new.register:
             return Argument(old.register, None)
-        for series, number in ((old, new), (new, old)):
-            if isinstance(series, Series) and isinstance(number, int) and series.holds(number):
-                return series
+        if isinstance(old, Series) and isinstance(new, int) and old.holds(new):
+            return old
+        if isinstance(new, Series) and isinstance(old, int) and new.holds(old):
+            return new
         if cursor := self.step_through_table(old, new):
             return cursor
-        both = members(old) | members(new)
-        if len(both) <= MOST_CHOICES and all(map(self.may_lead_to_code, both)):
-            return choice(set(both))
+        if self.may_lead_to_code(new) and self.may_lead_to_code(old):
+            both = choice({old, new})
+            if len(members(both)) <= MOST_CHOICES:
+                return both
         return biased(bias_of(old))
 
-    def step_through_table(self, old: Value, new: Value) -> TableCursor | None:
+    def step_through_table(self, old: Value, new: Value) -> Value:
         """Widen two successive addresses of a loop to its whole table."""
-        first, second = (one.base if isinstance(one, Series) else one for one in (old, new))
+        first = old.base if isinstance(old, Series) else old
+        second = new.base if isinstance(new, Series) else new
         if isinstance(second, TableCursor):
             first, second = second, first
         if isinstance(first, TableCursor):
@@ -112,7 +119,7 @@ class Context:
             return None if is_whole else TableCursor(after.start, after.end, after.start - first)
         return TableCursor(after.start, (before or after).end) if first == after.end else None
 
-    def may_be_table(self, address: int) -> bool:
+    def may_be_table(self, address: Number) -> cython.bint:
         """Flash may start at 0, so on Thumb a number's being an address there says little."""
         program = self.program
         if program.tables.at(address):
@@ -121,20 +128,25 @@ class Context:
             return program.code.at(address) is not None and program.mode_at(address) == b"d"
         return program.is_constant(address)
 
-    def may_bound_a_list(self, value: Value) -> bool:
+    def may_bound_a_list(self, value: Value) -> cython.bint:
         """Whether a script has put a label here, as it does at each end of a list."""
         if not isinstance(value, int) or not value:
             return False
-        return value in self.program.empty_arrays or value in self.program.labels.values()
+        return value in self.program.empty_arrays or value in self.program.labelled
 
-    def may_lead_to_code(self, value: Value) -> bool:
+    def may_lead_to_code(self, value: Value) -> cython.bint:
         program = self.program
+        if isinstance(value, frozenset):
+            for one in value:
+                if not self.may_lead_to_code(one):
+                    return False
+            return True
         if isinstance(value, int):
             is_code = value in self.links or program.function_at(value) is not None
             return is_code or value == 0 or program.tables.at(value) is not None
         if isinstance(value, Series):
             return program.tables.at(value.base) is not None
         if isinstance(value, Argument):
-            is_passed = value.register in (*self.machine.arguments, self.machine.link)
+            is_passed = value.register in self.arguments or value.register == self.machine.link
             return is_passed and not value.offset
         return isinstance(value, TableEntry | Field | Import | TableCursor)

@@ -1,6 +1,8 @@
 """The instructions of an image, decoded a run at a time as control reaches them."""
 
-from fitlink.stack.frames.operations import Branch, Decoder, Instruction, Jump, Stop
+from cython.cimports.fitlink.stack.frames.operations import Branch, Instruction, Jump, Stop
+
+from fitlink.stack.frames.operations import Decoder, Number
 from fitlink.stack.program import Executable
 
 # Code with no symbols is decoded in pieces, so that the cost follows what is reached.
@@ -15,7 +17,7 @@ class Disassembly:
         self.instructions: dict[int, Instruction] = {}
         self.labels: set[int] = set()  # Where branches lead, and so where paths meet.
 
-    def at(self, address: int) -> Instruction:
+    def at(self, address: Number) -> Instruction:
         if address not in self.instructions:
             self.decode_run(address)
         return self.instructions[address]
@@ -27,6 +29,7 @@ class Disassembly:
 
     def decode_run(self, start: int) -> None:
         program = self.program
+        instruction: Instruction
         if not program.is_executable(start):
             problem = "no code in this file"
         elif program.overlays.at(start):

@@ -5,9 +5,12 @@ name or a constant. What an instruction does beyond them becomes `Clobber`, whic
 registers that it may write unknown.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Number: TypeAlias = int  # Of any size, so a function that a .pxd declares takes it as an object.
 Operand: TypeAlias = str | int
 Operator: TypeAlias = Literal["+", "-", "*", "&", "|", "<<", ">>", "either", "extend", "truncate"]
 # Of unsigned numbers, unless it says otherwise. A condition that bounds nothing is "".
@@ -19,83 +22,153 @@ SCRATCH = "scratch"
 ADDRESS = "address"
 
 
-class Copy(NamedTuple):
-    target: str
-    source: Operand
-    may_be_address: bool = True
+class Record:
+    """A value that does not change. It equals another of its class whose `fields` are equal."""
+
+    def __init__(self) -> None:
+        self.fields: tuple[object, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return False
+        record: Record = other
+        return self.fields == record.fields
+
+    def __hash__(self) -> int:
+        return hash(self.fields)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.fields)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self.fields}"
 
 
-class Compute(NamedTuple):
+class Copy(Record):
+    __match_args__ = ("target", "source", "may_be_address")
+
+    def __init__(self, target: str, source: Operand, may_be_address: bool = True) -> None:
+        self.target, self.source, self.may_be_address = target, source, may_be_address
+        self.fields = target, source, may_be_address
+
+
+class Compute(Record):
     """`extend` (with sign) and `truncate` keep the low `right` bits; `either` picks one operand."""
 
-    target: str
-    left: Operand
-    operator: Operator
-    right: Operand
+    __match_args__ = ("target", "left", "operator", "right")
+
+    def __init__(self, target: str, left: Operand, operator: Operator, right: Operand) -> None:
+        self.target, self.left, self.operator = target, left, operator
+        self.right = right
+        self.fields = target, left, operator, right
 
 
-class Load(NamedTuple):
-    target: str
-    base: Operand
-    offset: Operand
-    size: int
-    signed: bool = False
-    literal: bool = False  # From a pool among the code, which is constant even in RAM.
+class Load(Record):
+    __match_args__ = ("target", "base", "offset", "size", "signed", "literal")
+
+    def __init__(
+        self,
+        target: str,
+        base: Operand,
+        offset: Operand,
+        size: int,
+        signed: bool = False,
+        literal: bool = False,
+    ) -> None:
+        # A `literal` is from a pool among the code, which is constant even in RAM.
+        self.target, self.base, self.offset = target, base, offset
+        self.size, self.signed, self.literal = size, signed, literal
+        self.fields = target, base, offset, size, signed, literal
 
 
-class Store(NamedTuple):
-    source: Operand | None
-    base: Operand
-    offset: Operand
-    size: int
+class Store(Record):
+    __match_args__ = ("source", "base", "offset", "size")
+
+    def __init__(self, source: Operand | None, base: Operand, offset: Operand, size: int) -> None:
+        self.source, self.base, self.offset = source, base, offset
+        self.size = size
+        self.fields = source, base, offset, size
 
 
-class Clobber(NamedTuple):
-    targets: tuple[str, ...]
-    sources: tuple[str, ...] = ()
+class Clobber(Record):
+    __match_args__ = ("targets", "sources")
+
+    def __init__(self, targets: tuple[str, ...], sources: tuple[str, ...] = ()) -> None:
+        self.targets, self.sources = targets, sources
+        self.fields = targets, sources
 
 
-class Compare(NamedTuple):
+class Compare(Record):
     """Set the flags: from two operands, or with none, to something unknown."""
 
-    left: Operand | None = None
-    right: Operand | None = None
+    __match_args__ = ("left", "right")
+
+    def __init__(self, left: Operand | None = None, right: Operand | None = None) -> None:
+        self.left, self.right = left, right
+        self.fields = left, right
 
 
-class Branch(NamedTuple):
+class Branch(Record):
     """Jump or go on, by the flags."""
 
-    target: int
-    relation: Relation = ""
+    __match_args__ = ("target", "relation")
+
+    def __init__(self, target: int, relation: Relation = "") -> None:
+        self.target, self.relation = target, relation
+        self.fields = target, relation
 
 
-class Jump(NamedTuple):
-    target: Operand
-    returns: bool = False  # Written as a return, so it is one unless the target is known.
+class Jump(Record):
+    __match_args__ = ("target", "returns")
+
+    def __init__(self, target: Operand, returns: bool = False) -> None:
+        # If it `returns`, it was written as a return, so it is one unless the target is known.
+        self.target, self.returns = target, returns
+        self.fields = target, returns
 
 
-class Call(NamedTuple):
-    target: Operand
-    link: str
+class Call(Record):
+    __match_args__ = ("target", "link")
+
+    def __init__(self, target: Operand, link: str) -> None:
+        self.target, self.link = target, link
+        self.fields = target, link
 
 
-class Trap(NamedTuple):
+class Trap(Record):
     """Ask the system or a debugger for a service, which may never come back."""
 
-    results: tuple[str, ...] = ()
+    __match_args__ = ("results",)
+
+    def __init__(self, results: tuple[str, ...] = ()) -> None:
+        self.results = results
+        self.fields = (results,)
 
 
-class Stop(NamedTuple):
+class Stop(Record):
     """Go no further. With a `problem`, that is because the instruction is not understood."""
 
-    problem: str = ""
+    __match_args__ = ("problem",)
+
+    def __init__(self, problem: str = "") -> None:
+        self.problem = problem
+        self.fields = (problem,)
 
 
-class Signal(NamedTuple):
+class Signal(Record):
     """Something that matters to interrupts."""
 
-    kind: Literal["floating-point", "trap-vector", "trap-return", "process-stack", "non-secure"]
-    register: str = ""
+    __match_args__ = ("kind", "register")
+
+    def __init__(
+        self,
+        kind: Literal[
+            "floating-point", "trap-vector", "trap-return", "process-stack", "non-secure"
+        ],
+        register: str = "",
+    ) -> None:
+        self.kind, self.register = kind, register
+        self.fields = kind, register
 
 
 Operation: TypeAlias = (
@@ -106,12 +179,14 @@ Path: TypeAlias = tuple[Operation, ...]
 FORGET_FLAGS = Compare()
 
 
-class Instruction(NamedTuple):
+class Instruction(Record):
     """One instruction, or one block of conditional ones, with each way that it can go."""
 
-    address: int
-    end: int
-    paths: tuple[Path, ...]
+    __match_args__ = ("address", "end", "paths")
+
+    def __init__(self, address: int, end: int, paths: tuple[Path, ...]) -> None:
+        self.address, self.end, self.paths = address, end, paths
+        self.fields = address, end, paths
 
 
 # The paths of an instruction that assemblers pad with.

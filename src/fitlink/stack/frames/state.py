@@ -9,12 +9,17 @@ from __future__ import annotations
 
 import math
 
-from fitlink.stack.frames import operations as op
-from fitlink.stack.frames.context import PAGE, Context
-from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand
-from fitlink.stack.frames.values import (
-    IN_FRAME,
-    LONGEST_RANGE,
+import cython
+from cython.cimports.fitlink.stack.frames.context import Context
+from cython.cimports.fitlink.stack.frames.operations import (
+    Clobber,
+    Compare,
+    Compute,
+    Copy,
+    Load,
+    Store,
+)
+from cython.cimports.fitlink.stack.frames.values import (
     Argument,
     Biased,
     Field,
@@ -27,7 +32,6 @@ from fitlink.stack.frames.values import (
     TableEntry,
     Unknown,
     UpperHalf,
-    Value,
     bias_of,
     choice,
     compute,
@@ -36,67 +40,67 @@ from fitlink.stack.frames.values import (
     points_to_frame,
 )
 
+from fitlink.stack.frames.context import PAGE
+from fitlink.stack.frames.operations import (
+    ADDRESS,
+    SCRATCH,
+    SP,
+    Number,
+    Operand,
+    Operation,
+    Operator,
+    Relation,
+)
+from fitlink.stack.frames.values import IN_FRAME, LONGEST_RANGE, Value
+
 # A constant that an instruction adds is an offset if it is less than this, and never an address.
 LARGEST_OFFSET = 1 << 16
 
 
 class State:
-    __slots__ = ("compared", "context", "escaped", "registers", "slots", "switched")
-
-    def __init__(self, context: Context) -> None:
+    def __init__(
+        self, context: Context, registers: dict[str, Value], slots: dict[int, tuple[int, Value]]
+    ) -> None:
         self.context = context
-        self.registers: dict[str, Value] = {}
-        self.slots: dict[int, tuple[int, Value]] = {}  # Size and value, by offset.
+        self.registers = registers
+        self.slots = slots  # Size and value, by offset.
         self.escaped = False
         self.switched = False  # Whether the stack pointer may have been given an unknown value.
-        self.compared: tuple[op.Compare, Value, Value] | None = None
-
-    @classmethod
-    def on_entry(cls, context: Context) -> State:
-        machine, state = context.machine, cls(context)
-        for name in (*machine.arguments, *machine.preserved, *machine.temporaries, machine.link):
-            state.registers[name] = Argument(name)
-        state.registers |= context.program.fixed_registers
-        state.registers[SP] = Frame(-machine.pushed_by_call)
-        if machine.pushed_by_call:
-            state.slots[-machine.pushed_by_call] = (machine.word, Argument(machine.link))
-        return state
+        self.compared: tuple[Compare, Value, Value] | None = None
 
     def copy(self) -> State:
-        other = State(self.context)
-        other.registers, other.slots = self.registers.copy(), self.slots.copy()
+        other: State = State(self.context, self.registers.copy(), self.slots.copy())
         other.escaped, other.compared = self.escaped, self.compared
         other.switched = self.switched
         return other
 
-    def absorb(self, other: State) -> bool:
+    def absorb(self, other: State) -> cython.bint:
         """Cover another state as well, and say whether that changed anything."""
-        changed = other.escaped > self.escaped or other.switched > self.switched
+        changed = (other.escaped and not self.escaped) or (other.switched and not self.switched)
         self.switched |= other.switched
         self.escaped |= other.escaped
-        join, theirs = self.context.join, other.registers.get
         for name, old in self.registers.items():
-            new = theirs(name)
-            if new is not old and (new := join(old, new)) != old:
+            new = other.registers.get(name)
+            if new is not old and (new := self.context.join(old, new)) != old:
                 self.registers[name] = new
                 changed = True
         if self.slots != other.slots:
             slots: dict[int, tuple[int, Value]] = {}
             for offset, (size, old) in self.slots.items():
                 other_size, new = other.slots.get(offset, (0, None))
-                if size == other_size and (new := join(old, new)) is not None:
+                if size == other_size and (new := self.context.join(old, new)) is not None:
                     slots[offset] = (size, new)
             changed |= slots != self.slots
             self.slots = slots
         return changed
 
-    def depth(self) -> int | None:
+    def depth(self) -> Number | None:
         pointer = self.registers[SP]
         return -pointer.offset if isinstance(pointer, Frame) else None
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, int):
-            return operand % (1 << self.context.bits)
+            return operand & self.context.ones
         return self.registers.get(operand)
 
     def shared_value(self, operand: Operand) -> Value:
@@ -107,7 +111,7 @@ class State:
             value = self.registers[operand] = Unknown(value if isinstance(value, Biased) else None)
         return value
 
-    def assign(self, target: str, value: Value, may_be_address: bool = True) -> None:
+    def assign(self, target: str, value: Value, may_be_address: cython.bint = True) -> None:
         self.registers[target] = value
         if isinstance(value, int):
             if may_be_address and target != SCRATCH and target != ADDRESS:
@@ -119,28 +123,43 @@ class State:
         elif isinstance(value, ProcessStack):
             self.context.process_stack = max(self.context.process_stack, -value.offset)
 
-    def reach(self, offset: int) -> None:
+    def reach(self, offset: Number) -> None:
         """Note the use of the red zone."""
         context = self.context
-        if offset < context.lowest and context.machine.red_zone:
-            floor = -(self.depth() or 0) - context.machine.red_zone
+        if offset < context.lowest and context.red_zone:
+            floor = -(self.depth() or 0) - context.red_zone
             context.lowest = min(context.lowest, max(offset, floor))
 
     # Operations
 
-    def move(self, operation: op.Copy) -> None:
-        target, source, may_be_address = operation
-        self.assign(target, self.shared_value(source), may_be_address)
+    def change_data(self, operation: Operation) -> cython.bint:
+        """Carry out an operation if it is one on data, and say whether it was."""
+        if isinstance(operation, Compute):
+            self.compute(operation)
+        elif isinstance(operation, Compare):
+            self.compare(operation)
+        elif isinstance(operation, Load):
+            self.load(operation)
+        elif isinstance(operation, Copy):
+            value = self.shared_value(operation.source)
+            self.assign(operation.target, value, operation.may_be_address)
+        elif isinstance(operation, Store):
+            self.store(operation)
+        elif isinstance(operation, Clobber):
+            self.clobber(operation)
+        else:
+            return False
+        return True
 
-    def compute(self, operation: op.Compute) -> None:
-        target, left, operator, right = operation
+    def compute(self, operation: Compute) -> None:
+        left, operator, right = operation.left, operation.operator, operation.right
         if operator == "either":
             result = self.context.join(self.value(left), self.value(right))
         elif operator == "+":
             result = self.add(left, right)
         else:
             result = compute(self.value(left), operator, self.value(right), self.context.bits)
-        self.assign(target, result)
+        self.assign(operation.target, result)
 
     def add(self, left: Operand, right: Operand) -> Value:
         if right == 0:
@@ -161,7 +180,7 @@ class State:
                     return Series(base.base, 1, None, base.anchor)
         return total
 
-    def load(self, operation: op.Load) -> None:
+    def load(self, operation: Load) -> None:
         place = self.add(operation.base, operation.offset)
         if isinstance(place, Frame):
             self.reach(place.offset)
@@ -172,19 +191,19 @@ class State:
             value = self.load_memory(place, operation)
         self.assign(operation.target, value)
 
-    def load_slot(self, offset: int, operation: op.Load) -> Value:
-        if operation.size > self.context.machine.word:
+    def load_slot(self, offset: Number, operation: Load) -> Value:
+        if operation.size > self.context.word:
             return None
         size, value = self.slots.get(offset, (0, None))
         if size != operation.size:
             self.store_slot(offset, operation.size, Unknown())
             value = self.slots[offset][1]
-        if operation.size == self.context.machine.word:
+        if operation.size == self.context.word:
             return value
-        widen: op.Operator = "extend" if operation.signed else "truncate"
+        widen: Operator = "extend" if operation.signed else "truncate"
         return compute(value, widen, 8 * operation.size, self.context.bits)
 
-    def load_memory(self, place: Value, operation: op.Load) -> Value:
+    def load_memory(self, place: Value, operation: Load) -> Value:
         program = self.context.program
         size, signed = operation.size, operation.signed
         if isinstance(place, int):
@@ -204,20 +223,22 @@ class State:
         if isinstance(place, TableCursor):
             return TableEntry(place, size, signed)
         if isinstance(place, Series):
-            is_here = program.section_at(place.base) or any(
-                map(program.tables.at, (place.anchor, place.base + place.bias))
+            is_here = (
+                program.section_at(place.base)
+                or program.tables.at(place.anchor)
+                or program.tables.at(place.base + place.bias)
             )
             return TableEntry(place, size, signed) if is_here else None
-        if isinstance(place, Argument) and place.register in self.context.machine.arguments:
+        if isinstance(place, Argument) and place.register in self.context.arguments:
             return Field(place.register, place.offset) if size == program.word else None
         return None
 
-    def store(self, operation: op.Store) -> None:
-        source, base, offset, size = operation
+    def store(self, operation: Store) -> None:
+        source, size = operation.source, operation.size
         value = None if source is None else self.shared_value(source)
         if isinstance(value, int) and isinstance(source, int):
             self.context.constants.add(value)
-        place = self.add(base, offset)
+        place = self.add(operation.base, operation.offset)
         self.escape(value)
         if not points_to_frame(place):
             if size >= 4 and source is not None:
@@ -233,68 +254,71 @@ class State:
         elif self.escaped and not isinstance(place, int):
             self.forget_slots()
 
-    def store_slot(self, offset: int, size: int, value: Value) -> None:
+    def store_slot(self, offset: Number, size: Number, value: Value) -> None:
         slots = self.slots
         if slots.get(offset, (0,))[0] != size:
-            for start in range(offset - self.context.machine.word + 1, offset + size):
+            for start in range(offset - self.context.word + 1, offset + size):
                 if start in slots and start + slots[start][0] > offset:
                     del slots[start]
-        if value is None or size > self.context.machine.word:
+        if value is None or size > self.context.word:
             slots.pop(offset, None)
         else:
             slots[offset] = (size, value)
 
-    def escape(self, value: Value) -> bool:
+    def escape(self, value: Value) -> cython.bint:
         """Note that a value is no longer followed, and say whether it may lead to the frame."""
         if not points_to_frame(value):
             return False
         context, self.escaped = self.context, True
         if not isinstance(value, Frame):
             context.lowest_escape = -math.inf
-        elif -value.offset <= (self.depth() or 0) + context.machine.red_zone:  # Else it is stale.
+        elif -value.offset <= (self.depth() or 0) + context.red_zone:  # Else it is stale.
             context.lowest_escape = min(context.lowest_escape, value.offset)
         return True
 
     def forget_slots(self) -> None:
         """Forget the slots that an escaped pointer may have changed. The compiler's own stay."""
         floor = self.context.lowest_escape
-        self.slots = {
-            offset: (size, value)
-            for offset, (size, value) in self.slots.items()
-            if self.is_private(value) or (isinstance(value, Frame) and offset < floor)
-        }
-        for offset, (size, value) in self.slots.items():
-            if isinstance(value, int) and self.context.program.function_at(value) is not None:
-                self.context.constants.add(value)
-                self.slots[offset] = (size, UpperHalf(value))
+        kept: dict[int, tuple[int, Value]] = {}
+        for offset, slot in self.slots.items():
+            value = slot[1]
+            if self.is_private(value) or (isinstance(value, Frame) and offset < floor):
+                kept[offset] = slot
+                if isinstance(value, int) and self.context.program.function_at(value) is not None:
+                    self.context.constants.add(value)
+                    kept[offset] = (slot[0], UpperHalf(value))
+        self.slots = kept
 
-    def is_private(self, value: Value) -> bool:
+    def is_private(self, value: Value) -> cython.bint:
         """Whether this is something that only the compiler puts in a frame."""
         if isinstance(value, Argument):
-            return value.register not in self.context.machine.arguments
+            return value.register not in self.context.arguments
         if isinstance(value, int):
             program = self.context.program
             is_upper_half = value >= PAGE and not value % PAGE and program.is_executable(value)
             return is_upper_half or program.is_table_of_cases(value)
         return isinstance(value, UpperHalf) or (isinstance(value, Frame) and value.offset >= 0)
 
-    def clobber(self, operation: op.Clobber) -> None:
-        from_frame = any([self.escape(self.registers.get(name)) for name in operation.sources])
+    def clobber(self, operation: Clobber) -> None:
+        from_frame: cython.bint = False
+        for name in operation.sources:
+            from_frame |= self.escape(self.registers.get(name))
         for target in operation.targets:
             self.registers[target] = IN_FRAME if from_frame else None
 
-    def compare(self, operation: op.Compare) -> None:
+    def compare(self, operation: Compare) -> None:
         if operation.left is None or operation.right is None:
             self.compared = None
         else:
             left, right = self.shared_value(operation.left), self.shared_value(operation.right)
             self.compared = (operation, left, right)
 
-    def assume(self, relation: op.Relation) -> bool:
+    def assume(self, relation: Relation) -> cython.bint:
         """Learn from the outcome of a comparison. False if that outcome is impossible."""
         if self.compared is None:
             return True
-        (operand, other), left, right = self.compared
+        comparison, left, right = self.compared
+        operand, other = comparison.left, comparison.right
         if isinstance(left, Frame) and isinstance(right, Frame) and relation in ("==", "!="):
             # The loop that probes a large frame a page at a time.
             self.context.probes_stack |= SP in (operand, other)
@@ -345,7 +369,7 @@ class State:
     def pass_call(self, preserved: frozenset[str]) -> None:
         """Step over a call that keeps these registers."""
         registers = self.registers
-        for name in self.context.machine.arguments:
+        for name in self.context.arguments:
             self.escape(registers.get(name))
         if self.escaped:
             self.forget_slots()
@@ -353,3 +377,15 @@ class State:
             if name != SP and name not in preserved:
                 registers[name] = None
         self.compared = None
+
+
+def entry_state(context: Context) -> State:
+    machine = context.machine
+    names = (*machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
+    registers: dict[str, Value] = {name: Argument(name) for name in names}
+    registers |= context.program.fixed_registers
+    registers[SP] = Frame(-machine.pushed_by_call)
+    state: State = State(context, registers, {})
+    if machine.pushed_by_call:
+        state.slots[-machine.pushed_by_call] = (machine.word, Argument(machine.link))
+    return state

@@ -1,7 +1,7 @@
 """Reading the tables that jumps and calls go through: a switch's cases, and lists of functions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from fitlink.stack.frames.values import (
     LONGEST_RANGE,
@@ -186,5 +186,5 @@ def read_field(program: Executable, pointer: Value, offset: int | None) -> Value
             return table and TableEntry(TableCursor(table.start, table.end), program.word)
         return TableEntry(Series(pointer + offset, program.word, 1), program.word)
     if isinstance(pointer, Series) and offset is not None:
-        return TableEntry(replace(pointer, base=pointer.base + offset), program.word)
+        return TableEntry(pointer.moved(pointer.base + offset, pointer.anchor), program.word)
     return TableEntry(pointer, program.word) if isinstance(pointer, TableCursor) else None

@@ -5,11 +5,13 @@ An `int` is itself, `None` is anything at all, and a `frozenset` is any one of i
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
 from math import gcd
 from typing import TypeAlias
 
-from fitlink.stack.frames.operations import Operator, signed
+import cython
+from cython.cimports.fitlink.stack.frames.operations import Record
+
+from fitlink.stack.frames.operations import Number, Operator, signed
 
 # Masks and shifts that leave more values than this say nothing useful about an index.
 LONGEST_RANGE = 1 << 12
@@ -17,8 +19,6 @@ LONGEST_RANGE = 1 << 12
 
 class Unknown:
     """Anything, but the same thing wherever this object is held, so one test bounds each copy."""
-
-    __slots__ = ("bias", "sum_of")
 
     def __init__(self, like: Biased | None = None) -> None:
         self.bias = like.bias if like else 0
@@ -28,108 +28,147 @@ class Unknown:
 class Foreign(Unknown):
     """Read from memory that is not in the image, such as a ROM's table of functions."""
 
-    __slots__ = ()
 
-
-@dataclass(frozen=True, slots=True)
-class Biased:
+class Biased(Record):
     """Anything, but it began at `bias` or had that added. As an index, that hints at its table."""
 
-    bias: int
-    first_at_most: int | None = None
-    sum_of: tuple[Unknown, int] | None = None  # So a test of `k - 9` can bound `k`.
+    __match_args__ = ("bias", "first_at_most", "sum_of")
+
+    def __init__(
+        self, bias: int, first_at_most: int | None = None, sum_of: tuple[Unknown, int] | None = None
+    ) -> None:
+        # With `sum_of`, a test of `k - 9` can bound `k`.
+        self.bias, self.first_at_most, self.sum_of = bias, first_at_most, sum_of
+        self.fields = bias, first_at_most, sum_of
 
 
-@dataclass(frozen=True, slots=True)
-class UpperHalf:
+class UpperHalf(Record):
     """A slot held this round address of a function, and may since have been written. If a number
     is added to it, it was the compiler's own: the upper half of some address."""
 
-    address: int
+    __match_args__ = ("address",)
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+        self.fields = (address,)
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(Record):
     """The stack pointer on entry, plus `offset`."""
 
-    offset: int
+    __match_args__ = ("offset",)
+
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+        self.fields = (offset,)
 
 
-@dataclass(frozen=True, slots=True)
-class InFrame:
+class InFrame(Record):
     """Perhaps an address in the frame: some index added to the offset `base`, if that is known."""
 
-    base: int | None = field(default=None, compare=False)
+    __match_args__ = ("base",)
+
+    def __init__(self, base: int | None = None) -> None:
+        self.base = base
+        self.fields = ()  # The base is only a hint.
 
 
-@dataclass(frozen=True, slots=True)
-class ProcessStack:
+class ProcessStack(Record):
     """A Cortex-M task's stack pointer as a handler read it, plus `offset`."""
 
-    offset: int
+    __match_args__ = ("offset",)
+
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+        self.fields = (offset,)
 
 
-@dataclass(frozen=True, slots=True)
-class Argument:
+class Argument(Record):
     """What a register held on entry, plus `offset` or some index."""
 
-    register: str
-    offset: int | None = 0
+    __match_args__ = ("register", "offset")
+
+    def __init__(self, register: str, offset: int | None = 0) -> None:
+        self.register, self.offset = register, offset
+        self.fields = register, offset
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
+class Field(Record):
     """The word that an argument points to, at `offset` or at some index."""
 
-    register: str
-    offset: int | None
+    __match_args__ = ("register", "offset")
+
+    def __init__(self, register: str, offset: int | None) -> None:
+        self.register, self.offset = register, offset
+        self.fields = register, offset
 
 
-@dataclass(frozen=True, slots=True)
-class Series:
+class Series(Record):
     """`base + stride * n`, for `n` below `count`, or for any `n` if there is no count.
 
     `anchor` is the largest constant that went into the base. It is a table's own address when the
     base is biased for an index that does not start at 0, and `bias` is a hint of where it starts.
     """
 
-    base: int
-    stride: int
-    count: int | None = None
-    anchor: int = 0
-    bias: int = 0
-    starts_negative: bool = False
+    __match_args__ = ("base", "stride", "count", "anchor", "bias", "starts_negative")
+
+    def __init__(
+        self,
+        base: int,
+        stride: int,
+        count: int | None = None,
+        anchor: int = 0,
+        bias: int = 0,
+        starts_negative: bool = False,
+    ) -> None:
+        self.base, self.stride, self.count = base, stride, count
+        self.anchor, self.bias, self.starts_negative = anchor, bias, starts_negative
+        self.fields = base, stride, count, anchor, bias, starts_negative
+
+    def moved(self, base: int, anchor: int) -> Series:
+        return Series(base, self.stride, self.count, anchor, self.bias, self.starts_negative)
 
     def holds(self, number: int) -> bool:
         steps, rest = divmod(number - self.base, self.stride)
         return self.count is not None and not rest and 0 <= steps < self.count
 
 
-@dataclass(frozen=True, slots=True)
-class TableCursor:
+class TableCursor(Record):
     """An address that steps through tables. A loop may begin some bytes `early`."""
 
-    start: int
-    end: int
-    early: int = 0
+    __match_args__ = ("start", "end", "early")
+
+    def __init__(self, start: int, end: int, early: int = 0) -> None:
+        self.start, self.end, self.early = start, end, early
+        self.fields = start, end, early
 
 
-@dataclass(frozen=True, slots=True)
-class TableEntry:
+class TableEntry(Record):
     """`scale * element + origin`, where the element was loaded from one of `places`."""
 
-    places: Series | TableCursor
-    size: int
-    signed: bool = False
-    scale: int = 1
-    origin: int = 0
+    __match_args__ = ("places", "size", "signed", "scale", "origin")
+
+    def __init__(
+        self,
+        places: Series | TableCursor,
+        size: int,
+        signed: bool = False,
+        scale: int = 1,
+        origin: int = 0,
+    ) -> None:
+        self.places, self.size, self.signed = places, size, signed
+        self.scale, self.origin = scale, origin
+        self.fields = places, size, signed, scale, origin
 
 
-@dataclass(frozen=True, slots=True)
-class Import:
+class Import(Record):
     """An address that the dynamic loader supplies."""
 
-    name: str
+    __match_args__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.fields = (name,)
 
 
 Single: TypeAlias = (
@@ -157,28 +196,29 @@ def members(value: Value) -> frozenset[Single | None]:
 
 
 def choice(values: set[Value]) -> Value:
-    flat = {member for value in values for member in members(value)}
-    known = frozenset(member for member in flat if member is not None)
-    if len(known) < len(flat):
-        return None
-    return known if len(known) > 1 else next(iter(known))
+    known: set[Single] = set()
+    for value in values:
+        if value is None:
+            return None
+        known.update(value if isinstance(value, frozenset) else (value,))
+    return frozenset(known) if len(known) > 1 else known.pop()
 
 
-def points_to_frame(value: Value) -> bool:
+def points_to_frame(value: Value) -> cython.bint:
     return isinstance(value, Frame | InFrame)
 
 
-def is_foreign(value: Value) -> bool:
+def is_foreign(value: Value) -> cython.bint:
     if isinstance(value, Unknown | Biased) and value.sum_of:
         value = value.sum_of[0]
     return isinstance(value, Foreign)
 
 
-def compute(left: Value, operator: Operator, right: Value, bits: int) -> Value:
+def compute(left: Value, operator: Operator, right: Value, bits: Number) -> Value:
     if isinstance(left, int):
         if isinstance(right, int):
             return fold(left, operator, right, bits) % (1 << bits)
-        if (left, operator) == (0, "-") and not points_to_frame(right):
+        if operator == "-" and left == 0 and not points_to_frame(right):
             return Biased(-1)
         if operator in ("+", "*", "&"):
             left, right = right, left
@@ -193,7 +233,7 @@ def compute(left: Value, operator: Operator, right: Value, bits: int) -> Value:
     return add_unknowns(left, right) if operator == "+" else None
 
 
-def fold(left: int, operator: Operator, right: int, bits: int) -> int:
+def fold(left: Number, operator: Operator, right: Number, bits: Number) -> Number:
     match operator:
         case "+":
             return left + right
@@ -214,12 +254,12 @@ def fold(left: int, operator: Operator, right: int, bits: int) -> int:
     return left % (1 << right)
 
 
-def with_constant(value: Value, operator: Operator, constant: int, bits: int) -> Value:
+def with_constant(value: Value, operator: Operator, constant: Number, bits: Number) -> Value:
     if operator == "-":
         operator, constant = "+", -constant
     elif operator == "<<" and 0 <= constant < bits:
         operator, constant = "*", 1 << constant
-    if (operator, constant) in (("+", 0), ("*", 1), ("|", 0)):
+    if (constant == 0 and operator in ("+", "|")) or (constant == 1 and operator == "*"):
         return value
     if isinstance(value, frozenset):
         return choice({compute(one, operator, constant % (1 << bits), bits) for one in value})
@@ -241,36 +281,36 @@ def with_constant(value: Value, operator: Operator, constant: int, bits: int) ->
     return value if (operator, constant) == ("|", 1) and isinstance(value, TableEntry) else None
 
 
-def displace(value: Value, distance: int, bits: int) -> Value:
-    match value:
-        case UpperHalf(address):
-            return address + distance
-        case Frame(offset):
-            return Frame(offset + distance)
-        case Series(base=base, anchor=anchor):
-            anchor = distance % (1 << bits) if abs(distance) > abs(signed(anchor, bits)) else anchor
-            return replace(value, base=(base + distance) % (1 << bits), anchor=anchor)
-        case TableEntry():
-            return replace(value, origin=value.origin + distance)
-        case ProcessStack(offset):
-            return ProcessStack(offset + distance)
-        case Argument(register, int(offset)):
-            return Argument(register, offset + distance)
-        case TableCursor(start, end, early):
-            is_near = abs(distance) <= end - start + early
-            return TableCursor(start, end, max(0, early - max(0, distance))) if is_near else None
-        case Biased(bias, int(most)):
-            return Biased(bias + distance, most + distance)
-        case Unknown() if abs(distance) < LONGEST_RANGE:
-            return Biased(value.bias + distance, sum_of=(value, distance))
-        case InFrame(int(base)):
-            return InFrame(base + distance)
-        case InFrame() | Argument():
-            return value
+def displace(value: Value, distance: Number, bits: Number) -> Value:
+    if isinstance(value, Frame):
+        return Frame(value.offset + distance)
+    if isinstance(value, Unknown) and abs(distance) < LONGEST_RANGE:
+        return Biased(value.bias + distance, None, (value, distance))
+    if isinstance(value, Argument):
+        return value if value.offset is None else Argument(value.register, value.offset + distance)
+    if isinstance(value, Biased) and value.first_at_most is not None:
+        return Biased(value.bias + distance, value.first_at_most + distance)
+    if isinstance(value, InFrame):
+        return value if value.base is None else InFrame(value.base + distance)
+    if isinstance(value, UpperHalf):
+        return value.address + distance
+    if isinstance(value, Series):
+        is_larger = abs(distance) > abs(signed(value.anchor, bits))
+        anchor = distance % (1 << bits) if is_larger else value.anchor
+        return value.moved((value.base + distance) % (1 << bits), anchor)
+    if isinstance(value, TableEntry):
+        origin = value.origin + distance
+        return TableEntry(value.places, value.size, value.signed, value.scale, origin)
+    if isinstance(value, ProcessStack):
+        return ProcessStack(value.offset + distance)
+    if isinstance(value, TableCursor):
+        if abs(distance) > value.end - value.start + value.early:
+            return None
+        return TableCursor(value.start, value.end, max(0, value.early - max(0, distance)))
     return biased(bias_of(value) + distance)
 
 
-def bias_of(value: Value) -> int:
+def bias_of(value: Value) -> Number:
     if isinstance(value, Argument):
         return value.offset or 0
     if isinstance(value, int):
@@ -278,16 +318,18 @@ def bias_of(value: Value) -> int:
     return value.bias if isinstance(value, Unknown | Biased) else 0
 
 
-def biased(bias: int) -> Value:
+def biased(bias: Number) -> Value:
     return Biased(bias) if 0 < abs(bias) < LONGEST_RANGE else None
 
 
 def multiply(value: Value, factor: int) -> Value:
-    match value:
-        case Series(base, stride, count, _, bias):
-            return Series(base * factor, stride * factor, count, 0, bias * factor)
-        case TableEntry():
-            return replace(value, scale=value.scale * factor, origin=value.origin * factor)
+    if isinstance(value, Series):
+        return Series(
+            value.base * factor, value.stride * factor, value.count, 0, value.bias * factor
+        )
+    if isinstance(value, TableEntry):
+        scale, origin = value.scale * factor, value.origin * factor
+        return TableEntry(value.places, value.size, value.signed, scale, origin)
     is_negative = isinstance(value, Biased) and (value.first_at_most or 0) < 0
     return Series(0, factor, bias=bias_of(value) * factor, starts_negative=is_negative)
 
@@ -301,7 +343,7 @@ def mask(value: Value, bits: int) -> Value:
     return Series(0, step, bits // step + 1)
 
 
-def is_below(value: Value, limit: int) -> bool:
+def is_below(value: Value, limit: Number) -> cython.bint:
     if isinstance(value, Series) and value.count is not None:
         return value.base + value.stride * (value.count - 1) < limit
     return False
@@ -313,7 +355,7 @@ def narrow(value: Value, bits: int, sign: bool) -> Value:
         return value
     if isinstance(value, TableEntry) and (value.scale, value.origin) == (1, 0):
         if 8 * value.size == bits:
-            return replace(value, signed=sign)
+            return TableEntry(value.places, value.size, sign)
         return value if 8 * value.size < bits else None
     if bits >= 32:
         unbounded = isinstance(value, Series) and value.count is None
@@ -334,5 +376,5 @@ def add_unknowns(left: Value, right: Value) -> Value:
             if isinstance(pointer, frozenset):
                 bases = {one for one in pointer if isinstance(one, int)}
                 if len(bases) == len(pointer):
-                    return choice({replace(index, base=index.base + base) for base in bases})
+                    return choice({index.moved(index.base + base, index.anchor) for base in bases})
     return None

@@ -9,14 +9,35 @@ from __future__ import annotations
 
 import heapq
 import re
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Generator, Iterator
+from typing import TypeAlias
 
-from fitlink.stack.frames import operations as op
-from fitlink.stack.frames.context import Context
-from fitlink.stack.frames.listing import Disassembly
-from fitlink.stack.frames.operations import SP, Path
-from fitlink.stack.frames.state import State
+import cython
+from cython.cimports.fitlink.stack.frames.context import Context
+from cython.cimports.fitlink.stack.frames.listing import Disassembly
+from cython.cimports.fitlink.stack.frames.operations import (
+    Branch,
+    Call,
+    Instruction,
+    Jump,
+    Signal,
+    Stop,
+    Trap,
+)
+from cython.cimports.fitlink.stack.frames.state import State, entry_state
+from cython.cimports.fitlink.stack.frames.values import (
+    Argument,
+    Field,
+    Frame,
+    Import,
+    InFrame,
+    ProcessStack,
+    TableEntry,
+    Unknown,
+    members,
+)
+
+from fitlink.stack.frames.operations import PADDING, SP, Decoder, Operation, Relation
 from fitlink.stack.frames.summary import (
     UNKNOWN_DEPTH,
     Block,
@@ -28,20 +49,8 @@ from fitlink.stack.frames.summary import (
     Summary,
 )
 from fitlink.stack.frames.tables import switch_targets
-from fitlink.stack.frames.values import (
-    IN_FRAME,
-    Argument,
-    Field,
-    Frame,
-    Import,
-    InFrame,
-    ProcessStack,
-    TableEntry,
-    Unknown,
-    Value,
-    members,
-)
-from fitlink.stack.program import Extent
+from fitlink.stack.frames.values import IN_FRAME, Value
+from fitlink.stack.program import Executable, Extent
 
 # A walk asks for its callees' summaries by address, so that deep programs need no deep recursion.
 Walking: TypeAlias = Generator[int, Summary, None]
@@ -56,7 +65,7 @@ HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
 PART = re.compile(r"\.cold|^__riscv_restore_|^OUTLINED_FUNCTION_")
 PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-OPPOSITES: dict[op.Relation, op.Relation] = {
+OPPOSITES: dict[Relation, Relation] = {
     "<": ">=",
     ">=": "<",
     ">": "<=",
@@ -67,53 +76,65 @@ OPPOSITES: dict[op.Relation, op.Relation] = {
     "signed >": "signed <=",
     "": "",
 }
-ON_DATA: dict[type, Callable[[State, Any], None]] = {
-    op.Copy: State.move,
-    op.Compute: State.compute,
-    op.Load: State.load,
-    op.Store: State.store,
-    op.Clobber: State.clobber,
-    op.Compare: State.compare,
-}
 
 
+@cython.final
+@cython.cclass
 class BlockFindings:
     """What the latest walk of one block found. It covers all that earlier walks did."""
 
+    sites: list[Site]
+    problems: list[FrameProblem]
+    kept_on_return: list[set[str]]
+    unresolved_jumps: list[State]
+    switches: list[State]
+    constants: set[int]
+    stores: list[Store]
+    last: int  # The address of the instruction that the walk has come to.
+    exits: list[tuple[int, Key]]
+    uses_other_stack: cython.bint
+
     def __init__(self) -> None:
-        self.sites: list[Site] = []
-        self.problems: list[FrameProblem] = []
-        self.kept_on_return: list[set[str]] = []
-        self.unresolved_jumps: list[State] = []
-        self.switches: list[State] = []
-        self.constants: set[int] = set()
-        self.stores: list[Store] = []
-        self.last = 0  # The address of the instruction that the walk has come to.
-        self.exits: list[tuple[int, Key]] = []
-        self.uses_other_stack = False
+        self.sites, self.problems, self.kept_on_return = [], [], []
+        self.unresolved_jumps, self.switches, self.stores, self.exits = [], [], [], []
+        self.constants, self.last, self.uses_other_stack = set(), 0, False
 
 
+@cython.final
+@cython.cclass
 class FunctionWalk:
+    listing: Disassembly
+    program: Executable
+    machine: Decoder
+    function: Extent
+    context: Context
+    summary: Summary
+    unknown_callee: Summary
+    states: dict[Key, State]
+    depths_seen: dict[int, set[int]]
+    pending: list[Key]
+    queued: set[Key]
+    findings: dict[Key, BlockFindings]
+    reached: set[int]
+    hidden: set[int]
+    is_guessing: cython.bint  # Whether the depth of the code being walked is only a ceiling.
+    # The block being walked.
+    found: BlockFindings
+    helper_link: int
+
     def __init__(self, listing: Disassembly, start: int) -> None:
         self.listing = listing
         self.program, self.machine = listing.program, listing.machine
         self.function = self.program.functions.get(start) or Extent(start, start, "")
         self.context = Context(self.program, self.machine)
         self.summary = Summary(frame=self.machine.pushed_by_call)
-        self.states: dict[Key, State] = {}
-        self.depths_seen: dict[int, set[int]] = {}
-        self.pending: list[Key] = []
-        self.queued: set[Key] = set()
-        self.findings: dict[Key, BlockFindings] = {}
-        self.reached: set[int] = set()
-        self.hidden: set[int] = set()
-        self.is_guessing = False  # Whether the depth of the code being walked is only a ceiling.
-        # The block being walked.
-        self.found = BlockFindings()
-        self.helper_link = 0
+        self.unknown_callee = Summary(preserved=self.machine.preserved)
+        self.states, self.depths_seen, self.findings = {}, {}, {}
+        self.pending, self.queued, self.reached, self.hidden = [], set(), set(), set()
+        self.found, self.helper_link, self.is_guessing = BlockFindings(), 0, False
 
     def run(self) -> Generator[int, Summary, Summary]:
-        self.flow(self.function.start, State.on_entry(self.context))
+        self.flow(self.function.start, entry_state(self.context))
         yield from self.drain()
         for address, state in self.hidden_blocks():
             self.is_guessing = True
@@ -124,14 +145,16 @@ class FunctionWalk:
             yield from self.drain()
         return self.summarize()
 
+    @cython.cfunc
     def flow(self, address: int, state: State) -> None:
         depth = state.depth()
         is_inside = self.function.start <= address < self.function.end
         link = 0 if is_inside else self.helper_link
         key = (address, UNKNOWN_DEPTH if depth is None else depth, link)
         self.found.exits.append((self.found.last, key))
-        if key in self.states:
-            if not self.states[key].absorb(state):
+        known: State | None = self.states.get(key)
+        if known is not None:
+            if not known.absorb(state):
                 return
         elif depth is not None and self.has_too_many_depths(address, depth):
             self.summary.problems.append(
@@ -143,12 +166,13 @@ class FunctionWalk:
             self.flow(address, state)
             return
         else:
-            self.states[key] = state.copy()
-            self.states[key].compared = None
+            self.states[key] = known = state.copy()
+            known.compared = None
         if key not in self.queued:
             self.queued.add(key)
             heapq.heappush(self.pending, key)
 
+    @cython.cfunc
     def has_too_many_depths(self, address: int, depth: int) -> bool:
         depths = self.depths_seen.setdefault(address, set())
         depths.add(depth)
@@ -164,30 +188,40 @@ class FunctionWalk:
             self.context.constants = self.found.constants
             self.context.stores = self.found.stores
             self.helper_link = key[2]
-            yield from self.walk_block(key[0], self.states[key].copy())
+            state: State = self.states[key]
+            yield from self.walk_block(key[0], state.copy())
 
     def walk_block(self, address: int, state: State) -> Walking:
         may_have_stopped = False
         while True:
-            instruction = self.listing.at(address)
+            instruction: Instruction = self.listing.at(address)
             self.reached.add(address)
             self.found.last = self.context.address = address
-            *others, last = instruction.paths
-            for path in others:
-                if (yield from self.follow(instruction, path, fork := state.copy())):
-                    self.flow(instruction.end, fork)
-            if not (yield from self.follow(instruction, last, state)):
-                return
-            if last:
-                may_have_stopped = isinstance(last[-1], op.Call | op.Trap)
+            ways: cython.int = len(instruction.paths)
+            for way in range(ways):
+                path, is_last = instruction.paths[way], way == ways - 1
+                fork: State = state if is_last else state.copy()
+                for operation in path:
+                    if self.change_data(operation, fork):
+                        continue
+                    if not (yield from self.transfer(instruction, operation, fork)):
+                        if is_last:
+                            return
+                        break
+                else:
+                    if not is_last:
+                        self.flow(instruction.end, fork)
+            if path:
+                may_have_stopped = isinstance(path[-1], Call | Trap)
             address = instruction.end
             if may_have_stopped and self.is_past_code(instruction.address, address):
                 return
-            if others or address in self.listing.labels:
+            if ways > 1 or address in self.listing.labels:
                 if not (may_have_stopped and self.only_pads(address)):
                     self.flow(address, state)
                 return
 
+    @cython.cfunc
     def is_past_code(self, last: int, address: int) -> bool:
         """Whether nothing follows a call, which shows that it does not return."""
         function = self.program.code.at(last)
@@ -197,41 +231,42 @@ class FunctionWalk:
 
     def only_pads(self, address: int) -> bool:
         instruction = self.listing.at(address)
-        return instruction.paths == op.PADDING and self.is_past_code(address, instruction.end)
+        return instruction.paths == PADDING and self.is_past_code(address, instruction.end)
 
-    def follow(
-        self, instruction: op.Instruction, path: Path, state: State
-    ) -> Generator[int, Summary, bool]:
-        """Carry out one path of an instruction, and say whether the next one is reached."""
-        for operation in path:
-            if action := ON_DATA.get(type(operation)):
-                before = state.registers[SP]
-                action(state, operation)
-                if state.registers[SP] is not before:
-                    self.stack_moved(instruction.address, state, before)
-            elif isinstance(operation, op.Branch):
-                taken = state.copy()
-                if taken.assume(operation.relation):
-                    yield from self.jump_to(instruction.address, operation.target, taken)
-                return state.assume(OPPOSITES[operation.relation])
-            elif isinstance(operation, op.Jump):
-                yield from self.jump(instruction.address, operation, state)
-                return False
-            elif isinstance(operation, op.Call):
-                return (yield from self.call(instruction, operation, state))
-            elif isinstance(operation, op.Stop):
-                if operation.problem:
-                    self.add_problem("code", instruction.address, operation.problem)
-                return False
-            elif isinstance(operation, op.Trap):
-                state.pass_call(frozenset(state.registers) - set(operation.results))
-            elif isinstance(operation, op.Signal):
-                yield from self.signal(instruction.address, operation, state)
+    @cython.cfunc
+    def change_data(self, operation: Operation, state: State) -> cython.bint:
+        before = state.registers[SP]
+        if not state.change_data(operation):
+            return False
+        if state.registers[SP] is not before:
+            self.stack_moved(self.found.last, state, before)
         return True
+
+    def transfer(
+        self, instruction: Instruction, operation: Operation, state: State
+    ) -> Generator[int, Summary, bool]:
+        """Carry out an operation on control, and say whether what follows it is reached."""
+        if isinstance(operation, Branch):
+            taken: State = state.copy()
+            if taken.assume(operation.relation):
+                yield from self.jump_to(instruction.address, operation.target, taken)
+            return bool(state.assume(OPPOSITES[operation.relation]))
+        if isinstance(operation, Call):
+            return (yield from self.call(instruction, operation, state))
+        if isinstance(operation, Jump):
+            yield from self.jump(instruction.address, operation, state)
+        elif isinstance(operation, Stop) and operation.problem:
+            self.add_problem("code", instruction.address, operation.problem)
+        elif isinstance(operation, Trap):
+            state.pass_call(frozenset(state.registers) - set(operation.results))
+        elif isinstance(operation, Signal):
+            yield from self.signal(instruction.address, operation, state)
+        return not isinstance(operation, Jump | Stop)
 
     def add_problem(self, kind: ProblemKind, address: int, text: str) -> None:
         self.found.problems.append(FrameProblem(kind, address, text))
 
+    @cython.cfunc
     def stack_moved(self, address: int, state: State, before: Value) -> None:
         pointer = state.registers[SP]
         if isinstance(pointer, Frame):
@@ -252,7 +287,7 @@ class FunctionWalk:
                 state.switched = True
                 self.add_problem("switch", address, "an unknown write to the stack pointer")
 
-    def signal(self, address: int, signal: op.Signal, state: State) -> Walking:
+    def signal(self, address: int, signal: Signal, state: State) -> Walking:
         value = state.value(signal.register)
         if signal.kind == "floating-point":
             self.summary.uses_floating_point = True
@@ -262,12 +297,12 @@ class FunctionWalk:
             self.summary.trap_vectors.add(value)
         elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
             # Start-up code lowers its privilege by returning from a trap that it never took.
-            yield from self.jump(address, op.Jump(signal.register), state.copy())
+            yield from self.jump(address, Jump(signal.register), state.copy())
 
     # Leaving a block
 
     def call(
-        self, instruction: op.Instruction, call: op.Call, state: State
+        self, instruction: Instruction, call: Call, state: State
     ) -> Generator[int, Summary, bool]:
         target = self.destination(call.target, state)
         if isinstance(target, int) and self.is_subroutine(instruction, target, call.link):
@@ -282,7 +317,8 @@ class FunctionWalk:
             state.expect_second_return()
         return callee.returns
 
-    def is_subroutine(self, instruction: op.Instruction, target: int, link: str) -> bool:
+    @cython.cfunc
+    def is_subroutine(self, instruction: Instruction, target: int, link: str) -> bool:
         """Thumb-1 jumps far with `bl`, and libgcc calls parts of the function that it is in."""
         if self.machine.pushed_by_call:
             return False
@@ -297,6 +333,7 @@ class FunctionWalk:
             and home.start in self.program.sized
         )
 
+    @cython.cfunc
     def destination(self, operand: str | int, state: State) -> Value:
         """A null pointer becomes the empty choice: calls to missing weak functions are guarded."""
         target = state.value(operand)
@@ -311,17 +348,17 @@ class FunctionWalk:
     def add_site(
         self, address: int, depth: int, target: Value, state: State
     ) -> Generator[int, Summary, Summary]:
-        arguments = tuple(map(state.value, self.machine.arguments))
+        arguments = tuple([state.value(name) for name in self.machine.arguments])
         word = self.machine.word
-        slots = (state.slots.get(n * word - depth, (0, None)) for n in range(STACKED_ARGUMENTS))
-        stacked = tuple(value if size == word else None for size, value in slots)
+        slots = [state.slots.get(n * word - depth, (0, None)) for n in range(STACKED_ARGUMENTS)]
+        stacked = tuple([value if size == word else None for size, value in slots])
         self.found.sites.append(Site(address, depth, target, arguments, stacked))
         self.found.uses_other_stack |= state.switched
         if isinstance(target, int):
             return (yield target)
-        return Summary(preserved=self.machine.preserved)
+        return self.unknown_callee
 
-    def jump(self, address: int, jump: op.Jump, state: State) -> Walking:
+    def jump(self, address: int, jump: Jump, state: State) -> Walking:
         target = self.destination(jump.target, state)
         if isinstance(target, int):
             if self.program.thumb_bit and target >= EXCEPTION_RETURNS:
@@ -377,6 +414,7 @@ class FunctionWalk:
         else:
             self.flow(target, state)
 
+    @cython.cfunc
     def has_no_frame(self, state: State) -> bool:
         """Whether a jump from here can be a tail call: the frame is gone, or this is a helper."""
         link = state.value(self.machine.link)
@@ -388,7 +426,7 @@ class FunctionWalk:
         callee = yield from self.add_site(address, max(depth, 0), target, state)
         self.context.returns_twice |= callee.returns_twice
         if callee.returns:
-            after = state.copy()
+            after: State = state.copy()
             after.pass_call(callee.preserved)
             links = members(state.value(self.machine.link)) & self.context.links
             for link in sorted(link for link in links if isinstance(link, int)):
@@ -406,16 +444,22 @@ class FunctionWalk:
 
     def hidden_blocks(self) -> Iterator[tuple[int, State]]:
         """Code that no known path reaches, if a computed jump or the unwinder may reach it."""
-        jumps = [
-            one for each in self.findings.values() for one in each.unresolved_jumps + each.switches
-        ]
-        depths = {state.depth() for state in jumps}
-        if any(name in self.program.addresses for name in PERSONALITIES):
-            sites = (site for found in self.findings.values() for site in found.sites)
-            depths |= {max((site.depth for site in sites), default=None)}
+        jumps: list[State] = []
+        deepest_call = -1
+        found: BlockFindings
+        for found in self.findings.values():
+            jumps += found.unresolved_jumps + found.switches
+            for site in found.sites:
+                deepest_call = max(deepest_call, site.depth)
+        state: State
+        depths = set()
+        for state in jumps:
+            depths.add(state.depth())
+        if deepest_call >= 0 and any(name in self.program.addresses for name in PERSONALITIES):
+            depths.add(deepest_call)
         if not depths - {None}:
             return
-        state = State.on_entry(self.context)
+        state = entry_state(self.context)
         state.registers = dict.fromkeys(state.registers) | self.program.fixed_registers
         state.registers[SP] = Frame(-max(depth or 0 for depth in depths))
         state.escaped = True
@@ -427,12 +471,13 @@ class FunctionWalk:
                     address = self.program.run_end(address)
                     continue
                 instruction = self.listing.at(address)
-                if address not in self.reached and instruction.paths != op.PADDING:
+                if address not in self.reached and instruction.paths != PADDING:
                     yield address, state
                 address = instruction.end
 
     def share_frame(self, state: State, others: list[State]) -> None:
         """Hidden code shares the frame, so it has whatever registers and slots describe that."""
+        known: State
         for known in others:
             if known.depth() == state.depth():
                 state.slots |= {
@@ -443,29 +488,35 @@ class FunctionWalk:
                         state.registers[name] = known.registers[name]
 
     def summarize(self) -> Summary:
-        summary, context = self.summary, self.context
-        blocks = [self.findings[key] for key in sorted(self.findings)]
-        summary.sites = list(dict.fromkeys(site for found in blocks for site in found.sites))
-        summary.problems += [problem for found in blocks for problem in found.problems]
-        exits = [kept for found in blocks for kept in found.kept_on_return]
-        summary.resumes &= not any(found.uses_other_stack for found in blocks)
+        summary = self.summary
+        context: Context = self.context
+        exits: list[set[str]] = []
+        has_unresolved_jump = False
+        found: BlockFindings
+        for key in sorted(self.findings):
+            found = self.findings[key]
+            summary.sites += found.sites
+            summary.problems += found.problems
+            summary.constants |= found.constants
+            summary.resumes &= not found.uses_other_stack
+            exits += found.kept_on_return
+            has_unresolved_jump |= bool(found.unresolved_jumps)
+        summary.sites = list(dict.fromkeys(summary.sites))
+        for key, found in self.findings.items():
+            summary.blocks[key] = Block(found.last, found.exits, key[0] in self.hidden)
+            if found.stores:
+                summary.stores[key] = found.stores
         doubts = [one for one in summary.problems if not (summary.resumes and one.kind == "switch")]
         summary.has_exit, summary.returns = bool(exits), bool(exits or doubts)
         summary.returns_twice = context.returns_twice
-        summary.blocks = {
-            key: Block(found.last, found.exits, key[0] in self.hidden)
-            for key, found in self.findings.items()
-        }
         kept = set.intersection(*exits) if exits and not summary.problems else set()
         summary.preserved = self.machine.preserved | kept
         summary.frame = max(summary.frame, -context.lowest)
-        if self.is_guessing and any(found.unresolved_jumps for found in blocks):
+        if self.is_guessing and has_unresolved_jump:
             # The jump may also have led to known code, with other values in the registers.
             unknown = (None,) * len(self.machine.arguments)
             summary.sites.append(Site(self.function.start, summary.frame, None, unknown))
-        summary.constants = {value for found in blocks for value in found.constants}
         summary.process_stack = context.process_stack
         summary.vector_tables = context.vector_tables
         summary.stored_functions = context.stored_functions
-        summary.stores = {key: one.stores for key, one in self.findings.items() if one.stores}
         return summary

@@ -1,0 +1,63 @@
+cimport cython
+
+cdef class Record:
+    cdef tuple fields
+
+@cython.final
+cdef class Copy(Record):
+    cdef readonly str target
+    cdef readonly object source, may_be_address
+
+@cython.final
+cdef class Compute(Record):
+    cdef readonly str target, operator
+    cdef readonly object left, right
+
+@cython.final
+cdef class Load(Record):
+    cdef readonly str target
+    cdef readonly object base, offset, size, signed, literal
+
+@cython.final
+cdef class Store(Record):
+    cdef readonly object source, base, offset, size
+
+@cython.final
+cdef class Clobber(Record):
+    cdef readonly tuple targets, sources
+
+@cython.final
+cdef class Compare(Record):
+    cdef readonly object left, right
+
+@cython.final
+cdef class Branch(Record):
+    cdef readonly object target
+    cdef readonly str relation
+
+@cython.final
+cdef class Jump(Record):
+    cdef readonly object target, returns
+
+@cython.final
+cdef class Call(Record):
+    cdef readonly object target
+    cdef readonly str link
+
+@cython.final
+cdef class Trap(Record):
+    cdef readonly tuple results
+
+@cython.final
+cdef class Stop(Record):
+    cdef readonly str problem
+
+@cython.final
+cdef class Signal(Record):
+    cdef readonly object kind
+    cdef readonly str register
+
+@cython.final
+cdef class Instruction(Record):
+    cdef readonly object address, end
+    cdef readonly tuple paths

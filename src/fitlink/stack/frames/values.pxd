@@ -1,0 +1,68 @@
+cimport cython
+
+from fitlink.stack.frames.operations cimport Record
+
+cdef class Unknown:
+    cdef readonly object bias, sum_of
+
+@cython.final
+cdef class Foreign(Unknown):
+    pass
+
+@cython.final
+cdef class Biased(Record):
+    cdef readonly object bias, first_at_most, sum_of
+
+@cython.final
+cdef class UpperHalf(Record):
+    cdef readonly object address
+
+@cython.final
+cdef class Frame(Record):
+    cdef readonly object offset
+
+@cython.final
+cdef class InFrame(Record):
+    cdef readonly object base
+
+@cython.final
+cdef class ProcessStack(Record):
+    cdef readonly object offset
+
+@cython.final
+cdef class Argument(Record):
+    cdef readonly str register
+    cdef readonly object offset
+
+@cython.final
+cdef class Field(Record):
+    cdef readonly str register
+    cdef readonly object offset
+
+@cython.final
+cdef class Series(Record):
+    cdef readonly object base, stride, count, anchor, bias, starts_negative
+
+@cython.final
+cdef class TableCursor(Record):
+    cdef readonly object start, end, early
+
+@cython.final
+cdef class TableEntry(Record):
+    cdef readonly object places, size, signed, scale, origin
+
+@cython.final
+cdef class Import(Record):
+    cdef readonly str name
+
+cpdef frozenset members(value)
+cpdef choice(set values)
+cpdef bint points_to_frame(value) except -1
+cpdef bint is_foreign(value) except -1
+cpdef compute(left, str operator, right, bits)
+cpdef fold(left, str operator, right, bits)
+cdef with_constant(value, str operator, constant, bits)
+cdef displace(value, distance, bits)
+cpdef bias_of(value)
+cpdef biased(bias)
+cpdef bint is_below(value, limit) except -1
