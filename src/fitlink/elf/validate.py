@@ -44,8 +44,6 @@ class Validator:
         for i in range(self.range_count):
             if self.type_ranges[i][0] <= header.type <= self.type_ranges[i][1]:
                 return 0
-        if header.type == elf.SHT_CREL:
-            refuse_section(view, header, "holds CREL relocations; assemble without --crel", 0)
         if header.type < self.first_user_type or header.flags & elf.SHF_ALLOC:
             refuse_section(view, header, "has the type {:#x}", header.type)
         return 0

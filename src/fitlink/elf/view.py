@@ -7,6 +7,7 @@ a C string.
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf import crel
 from cython.cimports.fitlink.elf.view import (
     ElfSymbol,
     ElfSymbolRef,
@@ -17,6 +18,7 @@ from cython.cimports.fitlink.elf.view import (
     ViewRef,
 )
 from cython.cimports.fitlink.native.bytes import fits, read16, read32, read64, text_to_bytes
+from cython.cimports.fitlink.native.cursor import Cursor, read_number, read_sleb, read_uleb
 from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.types import (
     Bytes,
@@ -100,6 +102,8 @@ def widen_relocations(arena: Arena, view: ViewRef, header: HeaderRef, count: Ind
     """Return a relocation section as `Rela` rows. Implicit addends are left as 0."""
     table = cython.declare(Span)
     contents_of(view, header, cython.address(table))
+    if header.type == elf.SHT_CREL:
+        return _expand_crel(arena, view, table, count)
     explicit: cython.bint = header.type == elf.SHT_RELA
     row_size: u64 = view.word_size * (3 if explicit else 2)
     if table.size % row_size or table.size // row_size > MOST_RECORDS:
@@ -115,6 +119,39 @@ def widen_relocations(arena: Arena, view: ViewRef, header: HeaderRef, count: Ind
         else:
             addend = cython.cast(i32, read32(source + 8)) if explicit else 0
             rows[i] = Rela(read32(source), source[4], read32(source + 4) >> 8, addend)
+    return rows
+
+
+@cython.cfunc
+@cython.nogil
+def _expand_crel(arena: Arena, view: ViewRef, table: Span, count: Indices) -> RelaRef:
+    """Each row is stored as its difference from the one before, and the sums wrap at a word."""
+    stream = Cursor(table.data, 0, table.size, False)
+    cursor = cython.address(stream)
+    head = read_uleb(cursor)
+    if head >> crel.CREL_HEADER_BITS > min(table.size, MOST_RECORDS):
+        damaged(view, "a relocation section has a wrong size")
+    count[0] = head >> crel.CREL_HEADER_BITS
+    rows = cython.cast(RelaRef, arena.allocate(count[0] * cython.sizeof(Rela)))
+    flag_count: u64 = 3 if head & crel.CREL_HAS_ADDENDS else 2
+    row = Rela(0, 0, 0, 0)
+    for i in range(count[0]):
+        first = read_number(cursor, 1)  # The whole number may have more than 64 bits.
+        step: u64 = (first & 0x7F) >> flag_count
+        if first & 0x80:
+            step |= read_uleb(cursor) << (7 - flag_count)
+        row.offset += step << (head & crel.CREL_SHIFT)
+        if first & crel.CREL_NEW_SYMBOL:
+            row.symbol += read_sleb(cursor)
+        if first & crel.CREL_NEW_TYPE:
+            row.type += read_sleb(cursor)
+        if first & crel.CREL_NEW_ADDEND and head & crel.CREL_HAS_ADDENDS:
+            row.addend += read_sleb(cursor)
+        if view.word_size == 4:
+            row.offset, row.addend = cython.cast(Index, row.offset), cython.cast(i32, row.addend)
+        rows[i] = row
+    if cursor.failed:
+        damaged(view, "a relocation section is cut short")
     return rows
 
 

@@ -92,7 +92,7 @@ class SFrame:
         relocations: RelaRef = cython.NULL
         for i in range(1, view.section_count):
             table = view.headers + (index + i) % view.section_count  # It is usually the next.
-            if table.type == elf.SHT_RELA and table.info == index:
+            if table.type in (elf.SHT_RELA, elf.SHT_CREL) and table.info == index:
                 relocations = widen_relocations(
                     self.graph.arena, view, table, cython.address(count)
                 )

@@ -49,12 +49,12 @@ def refusal(*inputs):
 
 @pytest.mark.parametrize(
     "kind",
-    [6, 10, 11, 19, 0x1234, 0x4000_0014, 0x6FFF_FFF5, 0x6FFF_FFFF, 0x7000_0002, 0x8000_0000],
+    [6, 10, 11, 19, 0x1234, 0x6FFF_FFF5, 0x6FFF_FFFF, 0x7000_0002, 0x8000_0000],
     ids=hex,
 )
 def test_an_unknown_section_type_is_refused(kind):
     message = refusal(with_header((TYPE, kind)))
-    assert ".extra" in message and ("CREL" if kind == 0x4000_0014 else hex(kind)) in message
+    assert ".extra" in message and hex(kind) in message
 
 
 @pytest.mark.parametrize(("kind", "flags"), [(0x6000_1234, 2), (0x8000_0001, 0)])

@@ -163,6 +163,7 @@ def is_bookkeeping(view: ViewRef, header: HeaderRef) -> cython.bint:
         elf.SHT_SYMTAB_SHNDX,
         elf.SHT_REL,
         elf.SHT_RELA,
+        elf.SHT_CREL,
         elf.SHT_GROUP,
         elf.SHT_LLVM_ADDRSIG,
     )

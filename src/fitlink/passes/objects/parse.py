@@ -2,10 +2,13 @@
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.crel import has_implicit_addends
 from cython.cimports.fitlink.elf.validate import Validator, check_symbol, refuse_section
 from cython.cimports.fitlink.elf.view import (
     ElfSymbolRef,
     HeaderRef,
+    Rela,
+    RelaRef,
     ViewRef,
     alignment_power,
     contents_of,
@@ -19,6 +22,7 @@ from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
     Graph,
     ObjectRef,
+    Section,
     SectionRef,
     SymbolRef,
     defining_section,
@@ -56,7 +60,7 @@ def parse_objects(
     special = select_sections(target, options, validator, awaits_bytecode)
     drop_lost_groups(graph)
     _number_rows(graph)
-    parser = ObjectParser(graph, target.relocator, validator)
+    parser = ObjectParser(graph, target.relocator, validator, cpu.implicit_addends)
     parser.run(count, graph.thread_pool)
     if resolver.settle(parser.has_discarded_definition):
         for file in range(count):
@@ -66,7 +70,7 @@ def parse_objects(
     for file, index in special.properties:
         known: InputFile = graph.files[file]
         known.properties += bytes(-len(known.properties) % target.word_size)
-        known.properties += _contents(graph.objects + cython.cast(Index, file), index)
+        known.properties += stored_contents(graph, file, index)
     share_debug_groups(graph)
     return special
 
@@ -98,12 +102,16 @@ class ObjectParser(Task):
     graph: Graph
     relocator: Relocator
     validator: Validator
+    expects_rel: cython.bint
     has_discarded_definition: cython.bint
 
-    def __init__(self, graph: Graph, relocator: Relocator, validator: Validator) -> None:
+    def __init__(
+        self, graph: Graph, relocator: Relocator, validator: Validator, expects_rel: bool
+    ) -> None:
         self.graph = graph
         self.relocator = relocator
         self.validator = validator
+        self.expects_rel = expects_rel
         self.has_discarded_definition = False
 
     @cython.cfunc
@@ -128,7 +136,7 @@ class ObjectParser(Task):
         file.common_section = section
         for index in range(1, view.section_count):
             header = view.headers + index
-            if header.type in (elf.SHT_RELA, elf.SHT_REL):
+            if header.type in (elf.SHT_RELA, elf.SHT_REL, elf.SHT_CREL):
                 self.attach_relocations(file, header)
             elif (
                 header.flags & elf.SHF_LINK_ORDER
@@ -221,8 +229,24 @@ class ObjectParser(Task):
         section.relocations = widen_relocations(
             self.graph.arena, view, header, cython.address(section.relocation_count)
         )
-        if header.type == elf.SHT_REL:
+        if has_implicit_addends(header.type, view.image.data + header.offset):
             read_addends(self.relocator, section)
+        elif header.type == elf.SHT_CREL and self.expects_rel:
+            self.check_addends(view, header, section)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def check_addends(self, view: ViewRef, header: HeaderRef, section: SectionRef) -> cython.int:
+        """For Arm, clang 22 gives each row an addend of 0 and leaves the true one in the field."""
+        copy: Section = section[0]
+        size: u64 = section.relocation_count * cython.sizeof(Rela)
+        copy.relocations = cython.cast(RelaRef, self.graph.arena.copy(section.relocations, size))
+        read_addends(self.relocator, cython.address(copy))
+        for i in range(section.relocation_count):
+            if copy.relocations[i].addend not in (0, section.relocations[i].addend):
+                refuse_section(view, header, "has two addends for a field; leave out --crel", 0)
         return 0
 
     @cython.cfunc
@@ -294,17 +318,18 @@ def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) ->
     if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
         known.needs_executable_stack = True
     if file.properties:
-        known.properties = _contents(file, file.properties)
+        known.properties = stored_contents(graph, number, file.properties)
     if file.attributes:
-        known.attributes = _contents(file, file.attributes)
+        known.attributes = stored_contents(graph, number, file.attributes)
     if file.has_commons:
         from fitlink.passes.objects.commons import allocate_commons
 
         allocate_commons(graph, number, large_flag, options)
 
 
-@cython.cfunc
-def _contents(file: ObjectRef, index: Index) -> bytes:
+def stored_contents(graph: Graph, number: Index, index: Index) -> bytes:
+    """The bytes of a file's section that has no row."""
+    file = graph.objects + number
     contents = cython.declare(Span)
     contents_of(cython.address(file.view), file.view.headers + index, cython.address(contents))
     return to_bytes(contents.data, contents.size)
