@@ -38,6 +38,10 @@ TPOFF32 = cython.declare(Index, 23)
 PLTOFF64 = cython.declare(Index, 31)
 GOTPC32_TLSDESC = cython.declare(Index, 34)
 TLSDESC_CALL = cython.declare(Index, 35)
+# APX's instructions have a prefix of 2 bytes (REX2) or more, and these types say how long it is.
+CODE_4_GOTPCRELX = cython.declare(Index, 43)
+CODE_4_GOTTPOFF = cython.declare(Index, 44)
+CODE_4_GOTPC32_TLSDESC = cython.declare(Index, 45)
 # The linker's own types, for its stubs and for what it relaxes.
 PLT_SLOT = cython.declare(Index, 64)
 PLT_NUMBER = cython.declare(Index, 65)
@@ -54,6 +58,7 @@ LEA = cython.declare(u8, 0x8D)
 ADD = cython.declare(u8, 0x03)
 INDIRECT = cython.declare(u8, 0xFF)
 NOP = cython.declare(u8, 0x90)
+REX2 = cython.declare(u8, 0xD5)
 
 FEATURES = 0xC0000002  # GNU_PROPERTY_X86_FEATURE_1_AND
 FEATURE_BITS = {"ibt": 1, "shstk": 2}
@@ -99,8 +104,16 @@ def _table() -> Table:
     add(TLSDESC_CALL, "TLSDESC_CALL", kinds.NOTHING, zero, 2, flags=relaxable)
     add(41, "GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
     add(42, "REX_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
-    add(43, "CODE_4_GOTPCRELX", kinds.GOT_SLOT, place, 4, near, flags=relaxable)
-    add(44, "CODE_4_GOTTPOFF", kinds.TP_SLOT, place, 4, near)
+    for number, name, subject in (
+        (CODE_4_GOTPCRELX, "CODE_4_GOTPCRELX", kinds.GOT_SLOT),
+        (CODE_4_GOTTPOFF, "CODE_4_GOTTPOFF", kinds.TP_SLOT),
+        (CODE_4_GOTPC32_TLSDESC, "CODE_4_GOTPC32_TLSDESC", kinds.TLS_DESCRIPTOR),
+    ):
+        add(number, name, subject, place, 4, near, flags=relaxable)
+    # Types 48 and 51 would be for a descriptor, but `lea` has no form with these longer prefixes.
+    add(46, "CODE_5_GOTPCRELX", kinds.GOT_SLOT, place, 4, near)
+    add(47, "CODE_5_GOTTPOFF", kinds.TP_SLOT, place, 4, near)
+    add(49, "CODE_6_GOTPCRELX", kinds.GOT_SLOT, place, 4, near)
     add(50, "CODE_6_GOTTPOFF", kinds.TP_SLOT, place, 4, near)
 
     add(PLT_SLOT, "PC32", kinds.PLT_SLOT, place, 4, near)
@@ -159,17 +172,16 @@ class X86Relocator(Relocator):
         imported: cython.bint = site.symbol.flags & kinds.PREEMPTIBLE
         if kind in (TLSGD, TLSLD):
             return self.drop_tls_call(site, imported)
+        is_descriptor: cython.bint = site.howto.subject == kinds.TLS_DESCRIPTOR
         if kind in (DTPOFF32, DTPOFF64):
             retype(self, site, TPOFF32 if kind == DTPOFF32 else TPOFF64)
         elif kind == TLSDESC_CALL:
             retype(self, site, DROPPED_CALL)
-        elif kind == GOTPC32_TLSDESC and not _is_wide(site, LEA):
+        elif is_descriptor and not _is_wide(site, LEA):
             self.report(site, kinds.UNEXPECTED_CODE)
-        elif kind == GOTPC32_TLSDESC and imported:
+        elif is_descriptor and imported:
             retype(self, site, DESCRIPTOR_TO_IE)
-        elif not imported and (
-            kind == GOTPC32_TLSDESC or _is_wide(site, MOV) or _is_wide(site, ADD)
-        ):
+        elif not imported and (is_descriptor or _is_wide(site, MOV) or _is_wide(site, ADD)):
             retype(self, site, LOAD_TO_LE)
             site.addend += 4
         return 0
@@ -200,7 +212,7 @@ class X86Relocator(Relocator):
         if kind == DIRECT:
             _make_direct(field - 2)
         elif kind == LOAD_TO_LE:
-            _make_immediate(field - 3)
+            _make_immediate(field - 3, _has_rex2(site))
         elif kind == DESCRIPTOR_TO_IE:
             contents[site.offset - 2] = MOV
         elif kind == DROPPED_CALL:
@@ -229,7 +241,8 @@ def _can_be_direct(site: SiteRef) -> cython.bint:
     if site.addend != -4 or site.offset < 2:
         return False
     code = site.section.data + site.offset - 2
-    return code[0] == MOV or (code[0] == INDIRECT and code[1] in (0x15, 0x25))
+    is_branch: cython.bint = code[0] == INDIRECT and code[1] in (0x15, 0x25)
+    return code[0] == MOV or (is_branch and not _has_rex2(site))
 
 
 @cython.cfunc
@@ -247,18 +260,30 @@ def _make_direct(code: Bytes) -> cython.void:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_wide(site: SiteRef, opcode: u8) -> cython.bint:
-    """Whether the instruction is `opcode offset(%rip), %reg64`."""
-    code = site.section.data + site.offset - 3
-    return site.offset >= 3 and code[0] & 0xFB == 0x48 and code[1] == opcode and code[2] & 0xC7 == 5
+def _has_rex2(site: SiteRef) -> cython.bint:
+    return CODE_4_GOTPCRELX <= site.relocation.type <= CODE_4_GOTPC32_TLSDESC
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _make_immediate(code: Bytes) -> cython.void:
+def _is_wide(site: SiteRef, opcode: u8) -> cython.bint:
+    """Whether the instruction is `opcode offset(%rip), %reg64`."""
+    code = site.section.data + site.offset - 3
+    if _has_rex2(site):  # Its second byte has the opcode map at the top, and W where REX does.
+        has_prefix: cython.bint = site.offset >= 4 and code[-1] == REX2 and code[0] & 0x88 == 8
+    else:
+        has_prefix = site.offset >= 3 and code[0] & 0xFB == 0x48
+    return has_prefix and code[1] == opcode and code[2] & 0xC7 == 5
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _make_immediate(code: Bytes, has_rex2: cython.bint) -> cython.void:
     """Turn `op offset(%rip), %reg` into `mov $value, %reg` or `add $value, %reg`."""
-    code[0] = 0x48 | code[0] >> 2 & 1
+    # The register's high bits move from the prefix's R to its B.
+    code[0] = 0x08 | code[0] >> 2 & 0x11 if has_rex2 else 0x48 | code[0] >> 2 & 1
     code[1] = 0x81 if code[1] == ADD else 0xC7
     code[2] = 0xC0 | code[2] >> 3 & 7
 
