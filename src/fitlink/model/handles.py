@@ -290,12 +290,6 @@ def global_names(graph: Graph, shortest: Index, longest: Index) -> list[bytes]:
     return names
 
 
-def contents_of(graph: Graph, file: InputFile, largest: u64) -> bytes:
-    """A copy of a file's bytes, or nothing if it is too large."""
-    image = graph.objects[cython.cast(Index, file.number)].view.image
-    return to_bytes(image.data, image.size) if image.size <= largest else b""
-
-
 def sections_of(graph: Graph, file: InputFile) -> list[SectionHandle]:
     row = graph.objects + cython.cast(Index, file.number)
     return [SectionHandle(graph, row.first_section + i) for i in range(row.section_count)]

@@ -8,9 +8,9 @@ from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, LinkError, error
+from fitlink.dwarf.lines import Ranges, source_lines
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.elf.lines import Ranges, line_rows
 from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
 from fitlink.stack.collector import without_collection
@@ -413,10 +413,11 @@ class Analysis:
 
     @cached_property
     def lines(self) -> Ranges[str]:
-        image = self.program.image
+        from fitlink.dwarf.images import sections_of
+
         try:
-            return Ranges(line_rows(bytes(image.data)) if image.section(b".debug_line") else ())
-        except Exception:  # The line is a courtesy, and pyelftools fails in many ways on odd DWARF.
+            return source_lines(sections_of(self.program.image))
+        except LinkError:  # The line is a courtesy, and must not hide what it explains.
             return Ranges(())
 
     def line(self, address: int) -> str:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING
 
+from fitlink.diagnostics import LinkError
+from fitlink.dwarf.lines import Ranges, source_lines
 from fitlink.elf import constants as elf
-from fitlink.elf.image import Image
-from fitlink.elf.lines import Ranges, line_rows
-from fitlink.model.handles import SectionHandle, SymbolHandle, contents_of, symbols_of
+from fitlink.model.handles import SectionHandle, SymbolHandle, symbols_of
+from fitlink.passes.messages.object_lines import line_sections
 
 if TYPE_CHECKING:
     from fitlink.model.files import InputFile
-    from fitlink.model.graph import Graph
-
-LARGEST_FILE = 64 << 20  # Reading the DWARF of a larger object would hold the error up.
+    from fitlink.targets.relocate import Relocator
 
 
 class Locator:
     """Reads each object's symbols and lines once, however many errors it has."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, relocator: Relocator) -> None:
+        self.relocator, self.graph = relocator, relocator.graph
         self.symbols: dict[InputFile, dict[int, Ranges[SymbolHandle]]] = {}
         self.lines: dict[InputFile, tuple[dict[int, int], Ranges[str]]] = {}
 
@@ -33,8 +31,7 @@ class Locator:
 
     def source_line(self, section: SectionHandle, offset: int) -> str | None:
         if section.file not in self.lines:
-            data = contents_of(self.graph, section.file, LARGEST_FILE)
-            self.lines[section.file] = _read_lines(data)
+            self.lines[section.file] = _read_lines(self.relocator, section.file)
         starts, ranges = self.lines[section.file]
         return ranges.at(starts[section.index] + offset) if section.index in starts else None
 
@@ -48,29 +45,10 @@ def _by_section(symbols: list[SymbolHandle]) -> dict[int, Ranges[SymbolHandle]]:
     return {section: Ranges(inside) for section, inside in rows.items()}
 
 
-def _read_lines(data: bytes) -> tuple[dict[int, int], Ranges[str]]:
+def _read_lines(relocator: Relocator, file: InputFile) -> tuple[dict[int, int], Ranges[str]]:
     """An address for each section of code, and the line at each address."""
-    if b".debug_line\0" not in data:
-        return {}, Ranges([])
     try:
-        starts, moved = _moved_apart(data)
-        return starts, Ranges(line_rows(moved))
-    except Exception:  # The line is a courtesy, and pyelftools fails in many ways on odd DWARF.
+        sections, starts = line_sections(relocator, file.number)
+        return starts, source_lines(sections)
+    except LinkError:  # The line is a courtesy, and must not hide the error that it belongs to.
         return {}, Ranges([])
-
-
-def _moved_apart(data: bytes) -> tuple[dict[int, int], bytes]:
-    """In an object every section starts at 0, so they are put one after another."""
-    image, moved = Image(data), bytearray(data)
-    sizes = {
-        index: section.size
-        for index, section in enumerate(image.sections)
-        if section.flags & elf.SHF_EXECINSTR
-    }
-    starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
-    table = next(section for section in image.sections if section.type == elf.SHT_SYMTAB)
-    for number, symbol in enumerate(image.read_symbols(table)):
-        if symbol.section in starts:
-            value_at = table.offset + number * image.layouts.symbol.size + image.word_size
-            image.layouts.word.pack_into(moved, value_at, symbol.address + starts[symbol.section])
-    return starts, bytes(moved)

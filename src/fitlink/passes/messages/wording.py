@@ -92,7 +92,7 @@ class Explainer:
         self.table = target.relocations
         self.wording = {**WORDING, **target.problems}
         self.suggestions = 0
-        self.locator = Locator(self.graph)
+        self.locator = Locator(target.relocator)
 
     def name(self, symbol: SymbolHandle) -> str:
         return (demangle if self.options.demangle else show)(symbol.name) or "an unnamed symbol"

@@ -1,0 +1,18 @@
+"""The debug sections of a linked ELF file."""
+
+from fitlink.dwarf.sections import SECTION_NAMES, Sections
+from fitlink.elf import constants as elf
+from fitlink.elf.compression import decompress_section
+from fitlink.elf.image import Image
+
+
+def sections_of(image: Image) -> Sections:
+    contents = {}
+    for section in image.sections:
+        name = section.name.replace(b".zdebug", b".debug")
+        if name in SECTION_NAMES and section.type != elf.SHT_NOBITS:
+            data = bytes(image.contents(section))
+            if section.flags & elf.SHF_COMPRESSED or name != section.name:
+                _, data, _ = decompress_section(section.name, data, image.word_size, image.name)
+            contents[name] = data
+    return Sections(contents, image.name)
