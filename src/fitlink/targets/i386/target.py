@@ -25,7 +25,7 @@ from fitlink.model.options import Options
 from fitlink.targets.base import Stub, system_folders
 from fitlink.targets.cpus import I386Cpu
 from fitlink.targets.relocate import signed
-from fitlink.targets.x86_64.target import X86
+from fitlink.targets.x86_64.target import SPECULATION_TRAP, X86
 
 ABS32 = cython.declare(Index, 1)
 PC32 = cython.declare(Index, 2)
@@ -484,3 +484,20 @@ class I386(X86):
     def track_branches(self) -> None:
         self.plt_header, self.plt_entry = _plt(self.options.position_independent, True)
         self.lazy_offset = 16
+
+    def retpoline_plt(self) -> tuple[Stub, Stub]:
+        """Any register may hold an argument, so %eax is saved while it holds the destination."""
+        is_pic = self.options.position_independent
+        push, load = ("ffb3", "8b83") if is_pic else ("ff35", "8b05")
+        slots = [] if is_pic else [(2, ABS32, "slots", 4), (9, ABS32, "slots", 8)]
+        # push %eax; mov slot, %eax; the trap; add $4, %esp; xchg %eax, (%esp); ret
+        jump = f"50 {load} 08000000 {SPECULATION_TRAP} 83c404 870424 c3"
+        # push slots+4; the jump through slots+8
+        header = Stub(f"{push} 04000000 {jump}" + "cc" * 16, *slots)
+        # the jump; push $row; jmp header
+        return header, Stub(
+            f"{jump} 68 00000000 e9 00000000" + "cc" * 12,
+            (3, PLT_SLOT_OFFSET if is_pic else PLT_SLOT, "symbol", 0),
+            (27, PLT_ROW, "symbol", 0),
+            (32, PC32, "header", -4),
+        )

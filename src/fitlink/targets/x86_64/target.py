@@ -17,7 +17,7 @@ from cython.cimports.fitlink.native.bytes import copy_bytes, fill_bytes, fits, r
 from cython.cimports.fitlink.native.types import Bytes, Index, Text, u8, u32, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, retype
 
-from fitlink.diagnostics import Diagnostic
+from fitlink.diagnostics import Diagnostic, error
 from fitlink.model.files import InputFile
 from fitlink.targets.base import Stub, Target, system_folders
 from fitlink.targets.cpus import X86_64Cpu
@@ -64,6 +64,8 @@ FEATURES = 0xC0000002  # GNU_PROPERTY_X86_FEATURE_1_AND
 FEATURE_BITS = {"ibt": 1, "shstk": 2}
 LEVELS_NEEDED = 0xC0008002  # GNU_PROPERTY_X86_ISA_1_NEEDED
 LEVEL_BITS = {"x86-64-baseline": 1, "x86-64-v2": 2, "x86-64-v3": 4, "x86-64-v4": 8}
+# call 2f; 1: pause; lfence; jmp 1b; 2: ... A return from this call is predicted to go to the loop.
+SPECULATION_TRAP = "e8 07000000 f390 0faee8 ebf9"
 
 
 def _table() -> Table:
@@ -163,7 +165,6 @@ class X86Relocator(Relocator):
     def relax_type(self, site: SiteRef) -> cython.int:
         kind = site.howto.type
         if site.howto.subject == kinds.GOT_SLOT:
-            # A static PIE calls main through the GOT before it has relocated itself.
             if (self.relax or not self.dynamic) and _can_be_direct(site):
                 retype(self, site, DIRECT)
             return 0
@@ -327,13 +328,22 @@ class X86(Target):
     got_base_is_slots = True
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
+        if self.options.no_interpreter and not self.options.shared:
+            # A static PIE loads main's address from the GOT before it has relocated itself.
+            self.relocator.relax = True
         if self.options.cet_report != "none":
             for file in objects:
                 self._report_protection(file)
         for number, bits in ((FEATURES, FEATURE_BITS), (LEVELS_NEEDED, LEVEL_BITS)):
             for keyword in self.options.keywords.intersection(bits):
                 properties[number] = properties.get(number, 0) | bits[keyword]
-        if "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
+        if "retpolineplt" in self.options.keywords and not self.options.relocatable:
+            if clashes := sorted(self.options.keywords & {"ibtplt", *FEATURE_BITS}):
+                raise error("bad-option", f"-z retpolineplt cannot go with -z {clashes[0]}")
+            properties[FEATURES] = properties.get(FEATURES, 0) & ~sum(FEATURE_BITS.values())
+            self.plt_header, self.plt_entry = self.retpoline_plt()
+            self.plt_cie, self.lazy_offset = None, 26
+        elif "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
             self.track_branches()
 
     def _report_protection(self, file: InputFile) -> None:
@@ -347,6 +357,10 @@ class X86(Target):
 
     def track_branches(self) -> None:
         """Choose a PLT in which every indirect jump lands on an endbr instruction."""
+        raise NotImplementedError
+
+    def retpoline_plt(self) -> tuple[Stub, Stub]:
+        """A header and an entry that jump by returning. The entry's lazy part is at offset 26."""
         raise NotImplementedError
 
 
@@ -411,6 +425,20 @@ class X86_64(X86):
             (12, PLT_SLOT, "symbol", -4),
         )
         self.lazy_offset = None
+
+    def retpoline_plt(self) -> tuple[Stub, Stub]:
+        # mov slot(%rip), %r11; the trap; mov %r11, (%rsp); ret
+        jump = f"4c8b1d 00000000 {SPECULATION_TRAP} 4c891c24 c3 cccc"
+        # push slots+8(%rip); the jump through slots+16
+        slots = (2, PC32, "slots", 4), (9, PC32, "slots", 12)
+        header = Stub(f"ff35 00000000 {jump}" + "cc" * 16, *slots)
+        # the jump; push $number; jmp header
+        return header, Stub(
+            f"{jump} 68 00000000 e9 00000000" + "cc" * 12,
+            (3, PLT_SLOT, "symbol", -4),
+            (27, PLT_NUMBER, "symbol", 0),
+            (32, PC32, "header", -4),
+        )
 
     def layout_extras(self) -> dict[str, list[Statement]]:
         """The medium code model's large data lies past all that 32-bit offsets must reach."""
