@@ -97,4 +97,8 @@ def _link(inputs: Inputs, outcome: Outcome) -> None:
     if inputs.gpu_pruner:
         outcome.add(inputs.gpu_pruner.finish())
     outcome.finished("load")
+    if inputs.options.shrink:
+        from fitlink.driver.shrinking import choose_and_reload
+
+        inputs = choose_and_reload(inputs, outcome)
     getattr(__import__(f"{__name__}.{module}", fromlist=[function]), function)(inputs, outcome)

@@ -31,6 +31,8 @@ class Shrinker:
         self.techniques = inputs.options.shrink
         self.savings = Savings(self.techniques)
         self.excluded = excluded_sections(inputs, outcome)  # No technique may change these.
+        if choices := inputs.options.shrink_choices:
+            choices.apply(inputs.graph, self.savings)
 
     def fold(self, outputs: list[OutputSection], measured: list[int]) -> None:
         """After strings are merged. `measured` are the sections whose symbols a script uses."""

@@ -90,6 +90,7 @@ class Options:
     map_inputs = False  # Whatever their size. That risks SIGBUS, which only a command catches.
 
     # Symbols
+    offered: tuple[bytes, ...] = ()  # Loaded from archives as with -u, but no roots.
     export_dynamic = False
     symbolic = ""  # "all", "functions", "non-weak" or "non-weak-functions"
     allow_multiple_definitions = False
@@ -114,6 +115,7 @@ class Options:
     data_addresses_matter = True
     function_addresses_matter = True
     shrink: tuple[str, ...] = ()  # The techniques.
+    shrink_choices: Any = None  # What trial links have decided: a `shrink.choices.Choices`.
     start_stop_gc = False
     sort_section = ""
     cluster_calls = False

@@ -1,7 +1,11 @@
 """The techniques of --shrink, and reading a list of them."""
 
 # In the order in which they are applied and reported.
-TECHNIQUES = ("fold",)
+TECHNIQUES = (
+    "scanf",
+    "printf",
+    "fold",
+)
 
 
 def read_techniques(text: bytes) -> tuple[str, ...]:

@@ -140,7 +140,8 @@ class Loader:
             self.inputs.gpu_pruner = GpuPruner(self.graph, options.kept_gpus)
         self.hooks.begin(self)
         self._choose_emulation()
-        for name in [*options.undefined, *options.required, *filter(None, [options.entry])]:
+        names = [*options.undefined, *options.required, *options.offered]
+        for name in [*names, *filter(None, [options.entry])]:
             self.resolver.require(name)
         if options.retained_list:
             self._retain_symbols(options.retained_list)

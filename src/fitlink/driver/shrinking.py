@@ -1,0 +1,88 @@
+"""The trial links of --shrink, for the techniques that change what is loaded."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fitlink.diagnostics import LinkError
+from fitlink.driver.stages import arrange, emit, make_target, place, resolve
+from fitlink.driver.trials import TRIAL_OPTIONS, Sizing, TrialOutcome
+from fitlink.elf.image import Image
+from fitlink.passes.output.sink import Sink
+from fitlink.shrink.choices import Choices
+from fitlink.shrink.stdio.choosing import Chooser, candidates
+from fitlink.shrink.tracing.program import TrialProgram
+
+if TYPE_CHECKING:
+    from fitlink.model.outcome import Outcome
+    from fitlink.passes.inputs.loaded import Inputs
+
+# Every call keeps its relocation, and every function its own address.
+UNCHANGED_CODE = {"shrink": (), "relax": False, "icf": "none"}
+# The real link may have a plan that defines more, and it reports what is still undefined.
+LENIENT = {"allow_undefined": True, "checksums": (), "gap_fill": None}
+
+
+class TrialLinks:
+    def __init__(self, first: Inputs) -> None:
+        self.first, self.options = first, first.finder.options
+        self.given = self.options.inputs, self.options.undefined
+
+    def load(self, choices: Choices, outcome: Outcome) -> Inputs:
+        """Every later load of this link sees the same choices."""
+        options, (inputs, undefined) = self.options, self.given
+        options.shrink_choices, options.offered = choices, tuple(choices.wanted)
+        options.inputs = [*inputs, *choices.objects]
+        options.undefined = [name for name in undefined if name not in choices.unwanted]
+        return self.first.reload(outcome)
+
+    def _begin(self, choices: Choices, **changes: object) -> tuple[Inputs, Outcome]:
+        outcome = TrialOutcome(self.first.options)
+        inputs = self.load(choices, outcome)
+        Sizing(None, measures_stack=False).extend(inputs, outcome)
+        inputs.options = outcome.options = inputs.options.replace(
+            **TRIAL_OPTIONS | LENIENT | changes
+        )
+        inputs.retained_symbols = None
+        return inputs, outcome
+
+    def resolved(self, choices: Choices) -> Inputs:
+        inputs, outcome = self._begin(choices)
+        resolve(inputs, outcome)
+        return inputs
+
+    def arranged(self, choices: Choices) -> Inputs:
+        inputs, outcome = self._begin(choices)
+        arrange(resolve(inputs, outcome), outcome)
+        return inputs
+
+    def linked(self, choices: Choices, **changes: object) -> tuple[Inputs, Image]:
+        inputs, outcome = self._begin(choices, **changes)
+        emit(place(arrange(resolve(inputs, outcome), outcome), outcome), Sink(outcome), outcome)
+        return inputs, Image(outcome.image or b"")
+
+    def program(self, choices: Choices) -> TrialProgram:
+        return TrialProgram(*self.linked(choices, **UNCHANGED_CODE))
+
+
+def choose_and_reload(inputs: Inputs, outcome: Outcome) -> Inputs:
+    """Return the inputs of the real link."""
+    wanted = candidates(inputs)
+    if not wanted:
+        return inputs
+    target = make_target(inputs)
+    if target.relocator.dynamic or not target.cpu.runs_firmware:
+        return inputs  # The real link refuses these.
+    links, choices = TrialLinks(inputs), Choices()
+    try:
+        choices = Chooser(links, links.program(choices), choices).choose(wanted)
+    except LinkError as failure:  # If the fault is the program's, the real link says so in full.
+        for technique in {each.technique for each in wanted}:
+            reason = (
+                f"{technique} kept whole: a trial link failed: {failure.diagnostics[0].message}"
+            )
+            choices = choices.stopped(technique, reason)
+    outcome.finished("shrink")
+    outcome.listing.clear()  # Loading says the same again.
+    outcome.diagnostics.clear()
+    return links.load(choices, outcome)

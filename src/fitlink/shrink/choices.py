@@ -1,0 +1,61 @@
+"""What trial links have decided, for the link that follows them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from fitlink.model.graph import Graph
+    from fitlink.model.options import Input
+    from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.shrink.savings import Savings
+    from fitlink.shrink.stdio.substitutions import Substitution
+    from fitlink.shrink.tracing.program import TrialProgram
+
+
+@dataclass(frozen=True)
+class Choices:
+    substitutions: tuple[Substitution, ...] = ()
+    objects: tuple[Input, ...] = ()  # Our own routines.
+    saved: tuple[tuple[str, int], ...] = ()  # These two are by technique, for the report.
+    obstacles: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def wanted(self) -> list[bytes]:
+        """What to load from archives. It is kept only if something comes to refer to it."""
+        return [each.substitute for each in self.substitutions if each.substitute]
+
+    @property
+    def unwanted(self) -> set[bytes]:
+        """What not to load, though `-u` asks for it."""
+        return {each.optional_part for each in self.substitutions}
+
+    def apply(self, graph: Graph, savings: Savings) -> None:
+        """Before garbage is collected."""
+        for substitution in self.substitutions:
+            substitution.apply(graph)
+        for technique, count in self.saved:
+            savings.saved(technique, count)
+        for technique, reason in self.obstacles:
+            savings.stopped(technique, reason)
+
+    def stopped(self, technique: str, reason: str) -> Choices:
+        row = technique, reason
+        return self if row in self.obstacles else replace(self, obstacles=(*self.obstacles, row))
+
+    def saving(self, technique: str, count: int) -> Choices:
+        return replace(self, saved=(*self.saved, (technique, count)))
+
+
+class TrialLinker(Protocol):
+    """Links the same inputs again into memory. Each method may raise `LinkError`."""
+
+    def resolved(self, choices: Choices) -> Inputs:
+        """As far as resolving, so that no section has changed."""
+
+    def arranged(self, choices: Choices) -> Inputs:
+        """As far as arranging, so that what is live is known."""
+
+    def program(self, choices: Choices) -> TrialProgram:
+        """The whole link, with no code rewritten."""

@@ -1,0 +1,57 @@
+"""Routines of our own, as an object that goes through the link like any other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from fitlink.elf import constants as elf
+from fitlink.elf.object_writer import Machine, ObjectWriter
+from fitlink.model.options import Input, Mode
+from fitlink.targets.cpus import cpu_of
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from fitlink.elf.image import Image
+
+CODE = elf.SHF_ALLOC | elf.SHF_EXECINSTR
+
+
+class Routine(NamedTuple):
+    """`code` is one number for each instruction, and `words` are the symbols of a pool after it."""
+
+    name: bytes
+    code: tuple[int, ...]
+    words: tuple[bytes, ...] = ()
+
+
+def helper_object(label: bytes, image: Image, routines: Iterable[Routine]) -> Input:
+    """An object that can be linked with those of an image."""
+    cpu = cpu_of(image)
+    machine = Machine(image.machine, image.word_size, image.flags)
+    machine.implicit_addends = cpu.implicit_addends
+    writer = ObjectWriter(machine)
+    width = 2 if cpu.code_bit else 4
+    sections = {}
+    for routine in routines:
+        code = b"".join(each.to_bytes(width, "little") for each in routine.code)
+        code += bytes(-len(code) % 4 if routine.words else 0)
+        data = code + bytes(4 * len(routine.words))
+        section = writer.add_section(b".text." + routine.name, CODE, 4, data)
+        sections[routine] = section, len(code), len(data)
+        marks = [(b"$t", 0), (b"$d", len(code))][: 1 + bool(routine.words)]
+        for mark, offset in marks if cpu.code_bit else []:
+            writer.add_symbol(mark, section, offset, binding=elf.STB_LOCAL)
+    symbols = {
+        routine.name: writer.add_symbol(routine.name, section, cpu.code_bit, size, elf.STT_FUNC)
+        for routine, (section, _, size) in sections.items()
+    }
+    for routine, (section, pool, _) in sections.items():
+        rows = []
+        for number, name in enumerate(routine.words):
+            if name not in symbols:
+                symbols[name] = writer.add_symbol(name, elf.SHN_UNDEF)
+            rows.append((pool + 4 * number, cpu.pointer_type, symbols[name], 0))
+        if rows:
+            writer.add_relocations(section, rows)
+    return Input("file", label, Mode(), writer.to_bytes())

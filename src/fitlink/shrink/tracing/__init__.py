@@ -1,0 +1,1 @@
+"""Reading a trial link with the decoders of `stack`, to prove what its calls pass."""
