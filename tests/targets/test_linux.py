@@ -17,7 +17,11 @@ struct Failure { int code; virtual ~Failure(); };
 struct Guard { int &count; ~Guard() { count++; } };
 extern thread_local int theirs;
 extern int unwound;
-inline int &calls() { static int count; return count; }
+// Both units have a copy of this, with an exception table.
+inline __attribute__((noinline)) int &calls() {
+    static int count;
+    try { throw 0; } catch (int) { return count; }
+}
 extern int (*hook)(int);
 int work(int), step(int);
 """
