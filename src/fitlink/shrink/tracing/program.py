@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.diagnostics import show
+from fitlink.dwarf.lines import Ranges
 from fitlink.elf import constants as elf
-from fitlink.elf.lines import Ranges
 from fitlink.model.handles import SymbolHandle, find_symbol
 from fitlink.passes.messages.source_lines import Locator
 from fitlink.stack.frames.listing import Disassembly
