@@ -33,6 +33,7 @@ ctypedef Howto* HowtoRef
 cdef enum:
     LONG_WAY = 0        # its row must be read
     FOR_CALLS = 1       # added to the address of a PLT entry; alone, it is a merged section
+    DROPPED = -1        # its section is not in the output; this has the bit of FOR_CALLS too
 
 # One relocation on its way through the relocator.
 cdef struct Site:

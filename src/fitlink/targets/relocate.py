@@ -37,6 +37,7 @@ from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import Bytes, Index, Words, i64, u8, u64
 from cython.cimports.fitlink.targets.relocate import (
+    DROPPED,
     FOR_CALLS,
     LONG_WAY,
     Howto,
@@ -246,13 +247,14 @@ def relocate_some(
     site = cython.declare(Site)
     here = cython.address(site)
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
+    dropped: i64 = 0 if loaded else tombstone(relocator, section)
     fetch_pieces(relocator.graph, section, position, end)
     has_short_way: cython.bint = (
         relocator.address_count and not section.state & kinds.DIRECT_SYMBOLS
     )
     while position < end:
         if has_short_way:
-            position = _relocate_plain(relocator, section, contents, position, end)
+            position = _relocate_plain(relocator, section, contents, position, end, dropped)
             if position == end:
                 break
         wanted = _decode(relocator, here, section, position)
@@ -260,7 +262,7 @@ def relocate_some(
         if not wanted:
             continue
         is_live: cython.bint = loaded or _is_described(relocator, here)
-        site.value = _evaluate(relocator, here) if is_live else tombstone(relocator, section)
+        site.value = _evaluate(relocator, here) if is_live else dropped
         if site.howto.flags & kinds.PATCHED and relocator.patch(here, contents):
             continue
         if is_live and not in_range(site.howto, site.value):
@@ -275,14 +277,21 @@ def relocate_some(
 @cython.nogil
 @cython.exceptval(check=False)
 def _relocate_plain(
-    relocator: Relocator, section: SectionRef, contents: Bytes, position: Index, end: Index
+    relocator: Relocator,
+    section: SectionRef,
+    contents: Bytes,
+    position: Index,
+    end: Index,
+    dropped: i64,
 ) -> Index:
     """Apply relocations until one is not plain or is at fault, and return its position."""
     file = relocator.graph.objects + section.file
     ids, id_count = file.symbol_ids, file.view.symbol_count
     howtos, type_count = relocator.table.rows, relocator.table.public_count
     rows, addresses = section.relocations, relocator.addresses
-    start, size, code_bit = section.address, section.size, relocator.code_bit
+    start, size = section.address, section.size
+    loaded: cython.bint = section.flags & elf.SHF_ALLOC
+    code_bit: u64 = relocator.code_bit if loaded else 0
     while position < end:
         row = rows + position
         if row.type >= type_count or row.symbol >= id_count:
@@ -296,6 +305,12 @@ def _relocate_plain(
             or not fits(row.offset, howto.size, size)
         ):
             break
+        if known == DROPPED:
+            if loaded:
+                break
+            _encode(howto, contents + row.offset, dropped)
+            position += 1
+            continue
         address: u64 = (known >> 1) + row.addend
         if known == FOR_CALLS:
             address = _target_address(

@@ -10,7 +10,13 @@ from cython.cimports.fitlink.model.graph import SymbolRef, address_of
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Index, Words, i64, u64
-from cython.cimports.fitlink.targets.relocate import FOR_CALLS, LONG_WAY, Relocator, plt_address
+from cython.cimports.fitlink.targets.relocate import (
+    DROPPED,
+    FOR_CALLS,
+    LONG_WAY,
+    Relocator,
+    plt_address,
+)
 
 LOOK_AHEAD = cython.declare(Index, 16)
 
@@ -49,8 +55,10 @@ class Tabulator(Task):
     @cython.exceptval(check=False)
     def entry_for(self, symbol: SymbolRef) -> i64:
         section = self.relocator.graph.sections + symbol.section
-        if symbol.flags & kinds.FOLDED or not section.state & kinds.LIVE:
+        if symbol.flags & kinds.FOLDED:
             return LONG_WAY
+        if not section.state & kinds.LIVE:
+            return DROPPED
         if self.relocator.has_rel_tables and symbol.flags & kinds.PREEMPTIBLE:
             return LONG_WAY  # A pointer to it holds only its addend.
         if symbol.flags & kinds.NEEDS_PLT:

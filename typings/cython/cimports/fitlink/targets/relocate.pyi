@@ -40,6 +40,7 @@ class Howto(Struct):
 HowtoRef: TypeAlias = Howto
 LONG_WAY: int
 FOR_CALLS: int
+DROPPED: int
 
 class Site(Struct):
     section: SectionRef
