@@ -16,6 +16,7 @@ from fitlink.shrink.tracing.program import TrialProgram
 if TYPE_CHECKING:
     from fitlink.model.outcome import Outcome
     from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.targets.base import Target
 
 # Every call keeps its relocation, and every function its own address.
 UNCHANGED_CODE = {"shrink": (), "relax": False, "icf": "none"}
@@ -56,10 +57,11 @@ class TrialLinks:
         arrange(resolve(inputs, outcome), outcome)
         return inputs
 
-    def linked(self, choices: Choices, **changes: object) -> tuple[Inputs, Image]:
+    def linked(self, choices: Choices, **changes: object) -> tuple[Inputs, Target, Image]:
         inputs, outcome = self._begin(choices, **changes)
-        emit(place(arrange(resolve(inputs, outcome), outcome), outcome), Sink(outcome), outcome)
-        return inputs, Image(outcome.image or b"")
+        placed = place(arrange(resolve(inputs, outcome), outcome), outcome)
+        emit(placed, Sink(outcome), outcome)
+        return inputs, placed.target, Image(outcome.image or b"")
 
     def program(self, choices: Choices) -> TrialProgram:
         return TrialProgram(*self.linked(choices, **UNCHANGED_CODE))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fitlink.elf.image import Image
     from fitlink.model.handles import SectionHandle
     from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.targets.base import Target
 
 THUMB_AHEAD = 4
 SECURE_ENTRY = b"__acle_se_"
@@ -45,12 +46,12 @@ class Reference(NamedTuple):
 class TrialProgram:
     """It is linked without relaxation or folding, so that each call has its relocation."""
 
-    def __init__(self, inputs: Inputs, image: Image) -> None:
+    def __init__(self, inputs: Inputs, target: Target, image: Image) -> None:
         self.inputs, self.graph, self.image = inputs, inputs.graph, image
         self.executable = Executable(image)
         self.machine = machine_for(image)
         self.listing = Disassembly(self.executable, self.machine)
-        self.locator = Locator(self.graph)
+        self.locator = Locator(target.relocator)
         self.outputs = [each for each in inputs.script.outputs() if each.in_memory]
         stored = [section for each in self.outputs if each.stored for section in each.inputs()]
         self.sections = Ranges(
