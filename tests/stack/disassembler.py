@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fitlink.stack.frames import operations as op
-from fitlink.stack.machines import aarch64, riscv, thumb, thumb_forms, x86
+from fitlink.stack.machines import a32, aarch64, riscv, thumb, thumb_forms, x86
 
 ADDRESS = 0x1000_0000
 OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\d+\])?|[^,\s][^,]*")
@@ -185,7 +185,9 @@ def read_thumb(mnemonic: str, operands: list[str]) -> Effect:
     if re.fullmatch(f"b{CONDITION}|cbn?z|le|letp|wls|wlstp", name):
         return Effect(frozenset(words[:1] if name[0] in "lw" else ()), "branch", target)
     if name == "blx":
-        return Effect(frozenset({"lr"}), "call")
+        return Effect(frozenset({"lr"}), "call", target)
+    if name.startswith(("rfe", "srs", "eret", "smc", "hvc")):
+        return read_a32(name, operands)
     if name in ("bx", "bxns", "bxaut", "tbb", "tbh"):
         return Effect(frozenset(), "jump")
     if name in ("svc", "bkpt", "blxns", "udf", "trap", "__brkdiv0"):
@@ -251,6 +253,42 @@ def wide_thumb(generator: random.Random) -> bytes:
 def thumb_profile(triple: str, features: str, profile: int) -> Profile:
     decode = partial(thumb.decode, profile=profile)
     return Profile(triple, features, decode, read_thumb, ARM_REGISTERS, narrow_thumb, wide_thumb)
+
+
+# A32
+
+A32_NAMES = re.compile(
+    r"(bl?x?|svc|smc|udf|eret|pop|push|ld[mr]\w*?|v?(push|pop)|v?(ld|st)m(ia|db|da|ib)?|(add|sub)s?|mov|msr"
+    rf"|[su]mulls?|[su]mlal\w*?|umaal|lda\w*?|swpb?|str\w*?|stl\w*?){CONDITION}?"
+)
+
+
+def read_a32(mnemonic: str, operands: list[str]) -> Effect:
+    name = mnemonic.partition(".")[0]
+    match = A32_NAMES.fullmatch(name)
+    plain = match[1] if match else name
+    if plain in ("b", "bl", "blx") and is_number(operands[0]):
+        flow = "call" if plain != "b" else "jump" if name == plain else "branch"
+        links = frozenset(["lr"] * (flow == "call"))
+        return Effect(links, flow, ADDRESS + 8 + int(operands[0][1:], 0))
+    if plain in ("smc", "hvc"):
+        return Effect(frozenset(), "trap")
+    if plain == "eret" or plain.startswith("rfe"):
+        moved = (word[:-1] for word in operands if word.endswith("!"))
+        return Effect(frozenset(ARM_NAMES.get(one, one) for one in moved), "jump")
+    if plain.startswith("srs"):
+        return Effect(frozenset(["sp"] * operands[0].endswith("!")))
+    is_user = operands[-1:] == ["^"]
+    if plain.startswith(("push", "pop", "ldm", "stm")) and plain.endswith("da"):
+        plain = plain[:-2] + "db"  # It moves the base as far.
+    effect = read_thumb(plain, operands[:-1] if is_user else operands)
+    if is_user and not effect.flow:
+        return effect._replace(written=effect.written - {"sp", "lr"})
+    return effect
+
+
+def wide_a32(generator: random.Random) -> bytes:
+    return (random_word(generator) | generator.choice([0, 0xE000_0000])).to_bytes(4, "little")
 
 
 # RISC-V
@@ -430,6 +468,15 @@ PROFILES = {
         "thumbv8.1m.main", f"+8msecext,+mve.fp,+fp64,+pacbti,{CUSTOM}", thumb_forms.V8_1_M
     ),
     "armv8-a": thumb_profile("thumbv8a", "+neon,+fullfp16,+crc", thumb_forms.APPLICATION),
+    "a32": Profile(
+        "armv8a",
+        "+neon,+fullfp16,+crc,+trustzone,+virtualization",
+        a32.decode,
+        read_a32,
+        ARM_REGISTERS,
+        lambda: iter(()),
+        wide_a32,
+    ),
     "aarch64": Profile(
         "aarch64",
         "+v9.3a,+sve2,+sme,+mte,+mops,+ls64,+crypto",

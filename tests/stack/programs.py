@@ -18,7 +18,7 @@ class Target(NamedTuple):
 
 
 def arm(*flags):
-    flags = ["-mthumb", *flags]
+    flags = [*([] if "-marm" in flags else ["-mthumb"]), *flags]
     clang = ["--target=arm-none-eabi", *flags]
     return Target(["arm-none-eabi-gcc", *flags], clang, ["arm-none-eabi-ld"])
 
@@ -31,6 +31,8 @@ def riscv(bits, *flags):
 TARGETS = {
     "thumb1": arm("-mcpu=cortex-m0"),
     "thumb2": arm("-mcpu=cortex-m4", "-mfloat-abi=hard"),
+    "a32": arm("-marm", "-mcpu=cortex-a7", "-mfloat-abi=hard"),
+    "armv4t": arm("-marm", "-mcpu=arm7tdmi"),
     "riscv32": riscv(32, "-march=rv32imac", "-mabi=ilp32"),
     "riscv64": riscv(64, "-march=rv64imac", "-mabi=lp64", "-mcmodel=medany"),
     "aarch64": Target(

@@ -33,7 +33,7 @@ class Bounds:
             # A compiler numbers its copies of a function anew in each build.
             entry_name = show_name(str(entry["name"]).partition(".")[0])
             key = f"{TOTAL}()" if entry_name == TOTAL else entry_name
-            room = entry.get("room") if entry["kind"] == "task" else data["room"]
+            room = entry.get("room") if entry["kind"] in ("task", "mode") else data["room"]
             self.add(key, entry["bytes"], room)
 
     def add(self, name: str, size: int | None, room: int | None) -> None:

@@ -25,6 +25,7 @@ from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CallGraph, Guess, Node
 from fitlink.stack.interrupts.handlers import HandlerSearch
+from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
@@ -86,12 +87,16 @@ def task_stacks_needed(
 ) -> list[int]:
     """The same for each of some tasks. Of several functions of one name, the largest counts."""
     program, functions = reader.read(image)
-    analysis = Analysis(program, plan or Plan(), names, functions)
+    tasks = [name for name in names if not program.has_modes or name not in MODE_NAMES.values()]
+    analysis = Analysis(program, plan or Plan(), tasks, functions)
     report, margin = analysis.report(), ((plan and plan.stack) or Stack()).margin
     sizes = []
     for name in names:
         entries = [entry for entry in report.entries if entry.name == name]
-        if not entries or any(entry.kind != "task" for entry in entries):
+        if name not in tasks and not entries:  # Nothing runs in this mode.
+            sizes.append(0)
+            continue
+        if not entries or any(entry.kind not in ("task", "mode") for entry in entries):
             message = f"{show_name(name)} is not a task, and runs on the main stack"
             raise error("not-a-task", message, notes=["__stack_needed covers it"], entry=name)
         if unbounded := [entry for entry in entries if entry.bytes is None]:
@@ -193,8 +198,10 @@ class Analysis:
         self.roots |= {start: graph.root(start) for start in self.preempting}
         self.handlers = HandlerSearch(graph, handlers, [*self.starts, *self.tasks, *entered]).run()
         self.roots |= {start: graph.root(start) for start in self.handlers}
-        self.search = ChainSearch([*self.roots.values(), *self.task_roots.values()])
-        self.enables_interrupts = cache(partial(enables_interrupts, program))
+        self.modes = ModeStacks(graph, self.starts, self.handlers) if program.has_modes else None
+        parts = self.modes.nodes() if self.modes else []
+        self.search = ChainSearch([*self.roots.values(), *self.task_roots.values(), *parts])
+        self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
         self.check_frames(plan.path)
 
     def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
@@ -225,12 +232,30 @@ class Analysis:
         for start, handler in self.handlers.items():
             times = len(levels[start])
             bounds[start] = replace(bounds[start], times=times, suspected=handler.reason)
-        return StackReport(
-            tuple(bounds[start] for start in order),
-            self.total(bounds, levels),
-            tuple(self.general_assumptions()),
-            room[0] if room else None,
-        )
+        entries = tuple(bounds[start] for start in order)
+        assumptions = tuple(self.general_assumptions())
+        if self.modes and self.modes.are_several():
+            main, *others = self.mode_bounds(self.modes, levels)
+            total = None if any(one.bytes is None for one in others) else main.bytes
+            return StackReport((*entries, main, *others), total, assumptions, main.room)
+        return StackReport(entries, self.total(bounds, levels), assumptions, room and room[0])
+
+    def mode_bounds(self, modes: ModeStacks, levels: dict[int, set[Hashable]]) -> list[EntryBound]:
+        """The first is the main stack: that of the mode in which the start goes deepest."""
+        deepest: dict[int, dict[Hashable, EntryBound]] = {}
+        for start, parts in modes.parts.items():
+            for mode, part in parts.items():
+                bound = self.bound(start, "start" if start in self.starts else "handler", [], part)
+                found = deepest.setdefault(mode, {})
+                for level in sorted(levels[start], key=repr):
+                    found[level] = max(found.get(level, bound), bound, key=EntryBound.rank)
+        rooms, ranked = modes.rooms(), []
+        for mode, found in sorted(deepest.items()):
+            empty = EntryBound(MODE_NAMES.get(mode, f"mode {mode:#x}"), "mode", 0, (), ())
+            whole = replace(empty.beneath(found.values()), room=rooms.get(mode))
+            ranked.append(((THREAD in found, found.get(THREAD, empty).rank(), whole.rank()), whole))
+        main = max(ranked, key=lambda pair: pair[0])[1]
+        return [main, *(whole for _, whole in ranked if whole is not main)]
 
     # Interrupts
 
@@ -257,7 +282,8 @@ class Analysis:
 
     def reentry(self, start: int) -> str:
         """How a trap's handler lets itself be interrupted, if it does."""
-        if not self.program.cpu.trap_register or self.handlers[start].reason:
+        may_nest = self.modes.is_interrupt(start) if self.modes else self.program.cpu.trap_register
+        if not may_nest or self.handlers[start].reason:
             return ""
         for node in (self.roots[start], *reach(self.roots[start])):
             if node.start is not None and (address := self.enables_interrupts(node.start)):
@@ -289,7 +315,9 @@ class Analysis:
         if stopping := [start for start in shared if not self.source[start].returns]:
             names = " or ".join(show_name(self.program.name_at(start)) for start in stopping)
             yield f"the program ends when it first enters {names}"
-        if self.program.cpu.trap_register:
+        if self.modes:
+            yield "the start is entered in supervisor mode, and a restored status keeps the mode"
+        if self.program.cpu.trap_register or self.modes:
             yield "no handler faults in itself, or enables interrupts by restoring a saved status"
         if self.facts.priorities:
             yield "handlers of one priority do not interrupt each other (the plan)"

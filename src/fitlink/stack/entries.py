@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from fitlink.elf import constants as elf
 from fitlink.stack.firmware import riscv_jump_target
 from fitlink.stack.frames.summary import SummarySource
+from fitlink.stack.interrupts.exception_vectors import handlers_of, target_of
 from fitlink.stack.interrupts.security import secure_entries
 from fitlink.stack.program import MOST_VECTORS, Executable, Extent
 
@@ -32,6 +33,10 @@ def find_starts(program: Executable) -> list[int]:
             return [entry]  # The table's reset must be explained, like any other pointer in data.
         reset = program.read(program.vectors.start + 4, 4)
         return [reset & ~1] if isinstance(reset, int) else []
+    if tables := program.exception_tables:
+        resets = [target_of(image, table) for table in tables]
+        first = target_of(image, entry) if entry in tables else entry
+        return list(filter(program.is_executable, dict.fromkeys([first, *resets])))
     # A library's entry is 0, and so is that of firmware which relocates itself, such as OpenSBI.
     is_given = entry or image.type == elf.ET_EXEC or program.labels.get("_start") == 0
     if program.is_executable(entry) and is_given:
@@ -43,6 +48,10 @@ def find_handlers(program: Executable, source: SummarySource, starts: list[int])
     if program.vectors:
         found = [vector_target(program, place) for place in program.vectors[FIRST_HANDLER:]]
         found += secure_entries(program)
+    elif program.has_modes:
+        tables = sorted({*program.exception_tables, *trap_vectors(source, starts)})
+        found = [start for table in tables for start in entries_of(program, table)]
+        found += ending_exceptions(program, source, [*starts, *filter(None, found)])
     else:
         found = list(returning_from_traps(program))
         if program.cpu.trap_register:
@@ -92,17 +101,36 @@ def returning_from_traps(program: Executable) -> Iterator[int | None]:
 
 def trap_vectors(source: SummarySource, starts: list[int]) -> set[int]:
     """What start-up code, or a function that it calls directly, writes to `mtvec` or `vbar`."""
-    seen, pending, vectors = set(starts), list(starts), set[int]()
+    return {one for start in called_from(source, starts) for one in source[start].trap_vectors}
+
+
+def called_from(source: SummarySource, starts: list[int]) -> set[int]:
+    seen, pending = set(starts), list(starts)
     while pending:
-        summary = source[pending.pop()]
-        vectors |= summary.trap_vectors
-        callees = set(summary.direct_callees()) - seen
+        callees = set(source[pending.pop()].direct_callees()) - seen
         seen |= callees
         pending += callees
-    return vectors
+    return seen
+
+
+def ending_exceptions(program: Executable, source: SummarySource, known: list[int]) -> list[int]:
+    """Arm's handlers that no table is seen to lead to."""
+    reached = called_from(source, known)
+    walked = {key[0] for start in reached for key in source[start].blocks}
+    lasts = {block.last for start in reached for block in source[start].blocks.values()}
+    others = (start for start in program.functions if start not in walked)
+    return [
+        start
+        for start in others
+        if source[start].ends_exception
+        and not lasts.issuperset(block.last for block in source[start].blocks.values())
+    ]
 
 
 def entries_of(program: Executable, vector: int) -> Iterable[int]:
+    if program.has_modes:
+        starts = (start for start, _ in handlers_of(program.image, vector))
+        return filter(program.is_executable, starts)
     if program.cpu.trap_register == "mtvec":
         return vectored(program, vector & ~3) if vector & 1 else [vector & ~3]
     slots = (vector + AARCH64_VECTOR_SIZE * number for number in range(AARCH64_VECTORS))

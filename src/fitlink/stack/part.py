@@ -23,7 +23,7 @@ def stack_part(image: Image, plan: Plan | None) -> Part:
 
 
 def row(entry: EntryBound, room: int | None) -> list[str | int | Bar]:
-    room = entry.room if entry.kind == "task" else room
+    room = entry.room if entry.kind in ("task", "mode") else room
     return [
         show_name(entry.name),
         entry.kind,

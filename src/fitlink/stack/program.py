@@ -15,6 +15,8 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol, is_loaded
 from fitlink.stack import firmware
 from fitlink.stack.frames.values import Import
+from fitlink.stack.interrupts import exception_vectors
+from fitlink.stack.machines import machine_for
 from fitlink.stack.provenance import LinkedImage
 from fitlink.targets.cpus import cpu_of
 
@@ -78,6 +80,8 @@ class Executable:
         self.sized: set[int] = set()
         self.labels: dict[str, int] = {}
         self.has_locals = False
+        # Whether this is Arm's A or R profile, with Arm state and a stack for each mode.
+        self.has_modes = bool(self.thumb_bit and machine_for(image).decode_arm)
         self.read_symbols()
         self.undefined = set(undefined)
         self.outside = dict(self.symbols_outside())
@@ -85,6 +89,7 @@ class Executable:
         pointers = [one.address for one in image.symbols if one.name == b"__global_pointer$"]
         self.fixed_registers = {"gp": pointers[0]} if pointers else {}
         self.vectors = self.find_vector_table()
+        self.exception_tables = exception_vectors.find_tables(image) if self.has_modes else []
         self.has_start = bool(self.vectors) or self.is_executable(image.entry & ~self.thumb_bit)
 
     # Memory
@@ -189,6 +194,9 @@ class Executable:
                     self.labels[show(symbol.name)] = symbol.address
             self.has_locals |= symbol.binding == elf.STB_LOCAL and symbol.type == elf.STT_FUNC
         self.objects = Extents([extent for extent in objects if extent.end > extent.start])
+        if self.has_modes and not marks:  # They are local, so `ld -x` leaves only the functions.
+            typed = (one.address for one in code if one.type == elf.STT_FUNC)
+            marks = {address & ~1: b"t" if address & 1 else b"a" for address in typed}
         self.mark_starts = sorted(marks) if self.thumb_bit else []
         self.marks = [marks[start] for start in self.mark_starts]
         self.add_functions(code)
@@ -260,13 +268,15 @@ class Executable:
             return None
         if self.undefined and self.outside.get(pointer) in self.undefined:
             return pointer
+        start, mode = pointer & ~self.thumb_bit, b"t"
         if pointer & self.thumb_bit < self.thumb_bit:
-            return None
-        start = pointer - self.thumb_bit
+            if not self.has_modes or self.mode_at(start) != b"a":
+                return None
+            mode = b"a"
         if start in self.functions:
             return start
         # `ld -x` leaves static functions without symbols.
-        hidden = not self.has_locals and self.is_executable(start) and self.mode_at(start) == b"t"
+        hidden = not self.has_locals and self.is_executable(start) and self.mode_at(start) == mode
         return start if hidden and not self.code.at(start) and not self.objects.at(start) else None
 
     def is_table_of_cases(self, address: int) -> bool:
@@ -280,7 +290,7 @@ class Executable:
     # Pointers in data
 
     def find_vector_table(self) -> Words:
-        start = firmware.find_vectors(self.image)
+        start = None if self.has_modes else firmware.find_vectors(self.image)
         return range(0) if start is None else self.vector_table_at(start)
 
     @cached_property
@@ -310,7 +320,9 @@ class Executable:
             found.pop(place, None)
             if (function := self.function_at(pointer)) is not None:
                 found[place] = function
-        vectors = () if self.has_doubtful_vectors else self.vectors
+        vectors = set(() if self.has_doubtful_vectors else self.vectors)
+        for table in self.exception_tables:
+            vectors |= exception_vectors.literals_of(self.image, table)
         return {place: found[place] for place in sorted(found) if place not in vectors}
 
     def scan(self, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -39,14 +39,14 @@ class EntryBound:
     """`bytes` is None if there is no bound. `chain` then leads to the first of the obstacles."""
 
     name: str
-    kind: Literal["start", "handler", "task"]
+    kind: Literal["start", "handler", "task", "mode"]
     bytes: int | None
     chain: tuple[ChainStep, ...]
     assumptions: tuple[str, ...]
     obstacles: tuple[Obstacle, ...] = ()
     times: int = 1  # How often a handler may be on the stack at once.
     suspected: str = ""  # Why a function counts as a handler, if it is not known to be one.
-    room: int | None = None  # The smallest stack that a task is seen to be given.
+    room: int | None = None  # The smallest stack that a task or a mode is seen to be given.
 
     def beneath(self, others: Iterable[EntryBound]) -> EntryBound:
         """This with other entries on top of it, on the same stack."""
@@ -61,6 +61,9 @@ class EntryBound:
                 obstacles=tuple(dict.fromkeys((*result.obstacles, *other.obstacles))),
             )
         return result
+
+    def rank(self) -> tuple[bool, int]:
+        return self.bytes is None, self.bytes or 0
 
     def headline(self) -> str:
         text = f"{show_name(self.name)} ({self.kind}): {show_bound(self.bytes)}"

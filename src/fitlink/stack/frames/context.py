@@ -124,6 +124,8 @@ class Context:
         program = self.program
         if program.tables.at(address):
             return True
+        if program.mode_at(address) == b"a":  # The target of `add pc, pc, index`.
+            return address in (self.address + 8, self.address + 12)
         if program.thumb_bit:
             return program.code.at(address) is not None and program.mode_at(address) == b"d"
         return program.is_constant(address)

@@ -23,23 +23,27 @@ class Disassembly:
         return self.instructions[address]
 
     def splits_instruction(self, address: int) -> bool:
+        if self.program.mode_at(address) == b"a":
+            return address % 4 != 0
         earlier = (self.instructions.get(address - back) for back in range(1, LONGEST_INSTRUCTION))
         inside = any(instruction and instruction.end > address for instruction in earlier)
         return inside and address not in self.instructions
 
     def decode_run(self, start: int) -> None:
         program = self.program
+        mode = program.mode_at(start)
+        decode = self.machine.decode if mode == b"t" else self.machine.decode_arm
         instruction: Instruction
         if not program.is_executable(start):
             problem = "no code in this file"
         elif program.overlays.at(start):
             problem = "code in an overlay"
-        elif program.mode_at(start) != b"t":
-            problem = "code in Arm state" if program.mode_at(start) == b"a" else "data"
+        elif mode == b"d" or not decode:
+            problem = "data" if mode == b"d" else "code in Arm state"
         else:
             problem = f"the unknown instruction {program.bytes_at(start, 4).hex(' ')}"
             size = min(program.run_end(start) - start, LONGEST_RUN)
-            for instruction in self.machine.decode(program.bytes_at(start, size), start):
+            for instruction in decode(program.bytes_at(start, size), start):
                 if instruction.address in self.instructions:
                     break
                 self.instructions[instruction.address] = instruction

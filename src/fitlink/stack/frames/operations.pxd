@@ -31,6 +31,10 @@ cdef class Compare(Record):
     cdef readonly object left, right
 
 @cython.final
+cdef class Assume(Record):
+    cdef readonly str relation
+
+@cython.final
 cdef class Branch(Record):
     cdef readonly object target
     cdef readonly str relation

@@ -20,6 +20,11 @@ SP = "sp"
 # Registers that no processor has, for the parts of one instruction.
 SCRATCH = "scratch"
 ADDRESS = "address"
+# On Arm's A and R profiles: the status that a return from an exception restores, and in place of
+# a mode's number, whichever the function was entered in.
+SAVED_STATUS = "spsr"
+AS_ENTERED = 0
+SAME_MODE = frozenset([AS_ENTERED])
 
 
 class Record:
@@ -108,6 +113,16 @@ class Compare(Record):
         self.fields = left, right
 
 
+class Assume(Record):
+    """Go on only if the flags say so."""
+
+    __match_args__ = ("relation",)
+
+    def __init__(self, relation: Relation) -> None:
+        self.relation = relation
+        self.fields = (relation,)
+
+
 class Branch(Record):
     """Jump or go on, by the flags."""
 
@@ -163,7 +178,15 @@ class Signal(Record):
     def __init__(
         self,
         kind: Literal[
-            "floating-point", "trap-vector", "trap-return", "process-stack", "non-secure"
+            "floating-point",
+            "trap-vector",
+            "trap-return",
+            "process-stack",
+            "non-secure",
+            "status",
+            "mode",
+            "interrupts",
+            "exception-return",
         ],
         register: str = "",
     ) -> None:
@@ -172,7 +195,19 @@ class Signal(Record):
 
 
 Operation: TypeAlias = (
-    Copy | Compute | Load | Store | Clobber | Compare | Branch | Jump | Call | Trap | Stop | Signal
+    Copy
+    | Compute
+    | Load
+    | Store
+    | Clobber
+    | Compare
+    | Assume
+    | Branch
+    | Jump
+    | Call
+    | Trap
+    | Stop
+    | Signal
 )
 Path: TypeAlias = tuple[Operation, ...]
 
@@ -204,6 +239,7 @@ class Decoder(NamedTuple):
     temporaries: tuple[str, ...]
     pushed_by_call: int = 0
     red_zone: int = 0
+    decode_arm: Callable[[bytes, int], Iterable[Instruction]] | None = None  # If it has Arm state.
 
 
 def signed(value: int, bits: int) -> int:

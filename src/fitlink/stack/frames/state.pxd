@@ -9,6 +9,7 @@ cdef class State:
     cdef dict registers, slots
     cdef bint escaped, switched
     cdef tuple compared
+    cdef object modes
 
     cdef State copy(self)
     cdef bint absorb(self, State other) except -1

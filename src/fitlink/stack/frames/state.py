@@ -43,6 +43,7 @@ from cython.cimports.fitlink.stack.frames.values import (
 from fitlink.stack.frames.context import PAGE
 from fitlink.stack.frames.operations import (
     ADDRESS,
+    SAME_MODE,
     SCRATCH,
     SP,
     Number,
@@ -66,17 +67,20 @@ class State:
         self.slots = slots  # Size and value, by offset.
         self.escaped = False
         self.switched = False  # Whether the stack pointer may have been given an unknown value.
+        self.modes = SAME_MODE  # Those that the processor may be in.
         self.compared: tuple[Compare, Value, Value] | None = None
 
     def copy(self) -> State:
         other: State = State(self.context, self.registers.copy(), self.slots.copy())
         other.escaped, other.compared = self.escaped, self.compared
-        other.switched = self.switched
+        other.switched, other.modes = self.switched, self.modes
         return other
 
     def absorb(self, other: State) -> cython.bint:
         """Cover another state as well, and say whether that changed anything."""
         changed = (other.escaped and not self.escaped) or (other.switched and not self.switched)
+        if other.modes is not self.modes and not other.modes <= self.modes:
+            self.modes, changed = self.modes | other.modes, True
         self.switched |= other.switched
         self.escaped |= other.escaped
         for name, old in self.registers.items():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from fitlink.stack.frames.operations import SAME_MODE
 from fitlink.stack.frames.values import Value
 
 ProblemKind = Literal["frame", "switch", "code", "call", "hidden call", "import"]
@@ -19,6 +20,7 @@ class Site(NamedTuple):
     target: Value  # A plain `int` is the address of code, and never a pointer to be checked.
     arguments: tuple[Value, ...] = ()
     stacked: tuple[Value, ...] = ()  # The first words on the stack, where further arguments go.
+    modes: frozenset[int] = SAME_MODE
 
 
 class Store(NamedTuple):
@@ -70,6 +72,12 @@ class Summary:
     # It loads the stack pointer only to go back to where that was saved, as `longjmp` does.
     resumes: bool = False
     has_exit: bool = True
+    # On Arm's A and R profiles: the depth of its pushes in each mode, and where it puts each stack.
+    mode_frames: dict[int, int] = field(default_factory=dict)
+    stack_tops: set[tuple[int, int]] = field(default_factory=set)
+    exit_modes: frozenset[int] = SAME_MODE
+    enables_interrupts: int | None = None  # Where it does so.
+    ends_exception: bool = False
     blocks: dict[Key, Block] = field(default_factory=dict)  # The first is the entry.
 
     def direct_callees(self) -> list[int]:

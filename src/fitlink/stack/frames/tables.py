@@ -107,7 +107,7 @@ def read_table(program: Executable, entry: TableEntry, targets: Targets) -> None
 
 
 def is_in_rom(program: Executable, pointer: int) -> bool:
-    is_aligned = pointer & 1 == program.thumb_bit
+    is_aligned = pointer & 1 == program.thumb_bit or (program.has_modes and not pointer % 4)
     is_plausible = LOWEST_DISTINCT_ADDRESS <= pointer < (1 << 8 * program.word) - LONGEST_RANGE
     return is_aligned and is_plausible and program.section_at(pointer) is None
 

@@ -30,6 +30,10 @@ cdef class ProcessStack(Record):
     cdef readonly object offset
 
 @cython.final
+cdef class Status(Record):
+    cdef readonly object modes, keeps, ones
+
+@cython.final
 cdef class Argument(Record):
     cdef readonly str register
     cdef readonly object offset

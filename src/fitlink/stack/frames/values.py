@@ -83,6 +83,16 @@ class ProcessStack(Record):
         self.fields = (offset,)
 
 
+class Status(Record):
+    """The low byte of Arm's status register: the bits of `keeps` as read in `modes`, and `ones`."""
+
+    __match_args__ = ("modes", "keeps", "ones")
+
+    def __init__(self, modes: frozenset[int], keeps: int = 0xFF, ones: int = 0) -> None:
+        self.modes, self.keeps, self.ones = modes, keeps, ones
+        self.fields = modes, keeps, ones
+
+
 class Argument(Record):
     """What a register held on entry, plus `offset` or some index."""
 
@@ -179,6 +189,7 @@ Single: TypeAlias = (
     | Frame
     | InFrame
     | ProcessStack
+    | Status
     | Argument
     | Field
     | Series
@@ -220,7 +231,7 @@ def compute(left: Value, operator: Operator, right: Value, bits: Number) -> Valu
             return fold(left, operator, right, bits) % (1 << bits)
         if operator == "-" and left == 0 and not points_to_frame(right):
             return Biased(-1)
-        if operator in ("+", "*", "&"):
+        if operator in ("+", "*", "&") or (operator == "|" and isinstance(right, Status)):
             left, right = right, left
     if isinstance(right, int):
         return with_constant(left, operator, signed(right, bits), bits)
@@ -265,6 +276,10 @@ def with_constant(value: Value, operator: Operator, constant: Number, bits: Numb
         return choice({compute(one, operator, constant % (1 << bits), bits) for one in value})
     if operator == "+":
         return displace(value, constant, bits)
+    if isinstance(value, Status) and operator == "&":
+        return Status(value.modes, value.keeps & constant, value.ones & constant)
+    if isinstance(value, Status) and operator == "|":
+        return Status(value.modes, value.keeps & ~constant, value.ones | constant & 0xFF)
     if operator in ("extend", "truncate"):
         return narrow(value, constant, operator == "extend")
     if isinstance(value, Frame) and operator == "&" and constant < 0:

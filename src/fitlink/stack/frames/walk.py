@@ -16,10 +16,14 @@ import cython
 from cython.cimports.fitlink.stack.frames.context import Context
 from cython.cimports.fitlink.stack.frames.listing import Disassembly
 from cython.cimports.fitlink.stack.frames.operations import (
+    Assume,
     Branch,
     Call,
+    Compute,
+    Copy,
     Instruction,
     Jump,
+    Load,
     Signal,
     Stop,
     Trap,
@@ -32,12 +36,24 @@ from cython.cimports.fitlink.stack.frames.values import (
     Import,
     InFrame,
     ProcessStack,
+    Series,
+    Status,
     TableEntry,
     Unknown,
     members,
 )
 
-from fitlink.stack.frames.operations import PADDING, SP, Decoder, Operation, Relation
+from fitlink.stack.frames.operations import (
+    AS_ENTERED,
+    PADDING,
+    SAME_MODE,
+    SAVED_STATUS,
+    SP,
+    Decoder,
+    Operation,
+    Path,
+    Relation,
+)
 from fitlink.stack.frames.summary import (
     UNKNOWN_DEPTH,
     Block,
@@ -60,6 +76,8 @@ MOST_DEPTHS = 32
 MOST_PROBES = 4096
 STACKED_ARGUMENTS = 2
 EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
+# Of Arm's status register. User mode and system mode have one stack.
+IRQ_MASK, MODE_BITS, ALWAYS_SET, USER, SYSTEM = 0x80, 0x1F, 0x10, 0x10, 0x1F
 # Helpers that do not keep the calling convention, and are followed as part of their caller.
 HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
@@ -76,6 +94,10 @@ OPPOSITES: dict[Relation, Relation] = {
     "signed >": "signed <=",
     "": "",
 }
+
+
+def ends_straight_code(path: Path) -> bool:
+    return any(isinstance(one, Copy | Compute | Load) and one.target == SP for one in path)
 
 
 @cython.final
@@ -117,6 +139,7 @@ class FunctionWalk:
     findings: dict[Key, BlockFindings]
     reached: set[int]
     hidden: set[int]
+    exit_modes: set[int]
     is_guessing: cython.bint  # Whether the depth of the code being walked is only a ceiling.
     # The block being walked.
     found: BlockFindings
@@ -131,6 +154,7 @@ class FunctionWalk:
         self.unknown_callee = Summary(preserved=self.machine.preserved)
         self.states, self.depths_seen, self.findings = {}, {}, {}
         self.pending, self.queued, self.reached, self.hidden = [], set(), set(), set()
+        self.exit_modes = set()
         self.found, self.helper_link, self.is_guessing = BlockFindings(), 0, False
 
     def run(self) -> Generator[int, Summary, Summary]:
@@ -251,6 +275,8 @@ class FunctionWalk:
             if taken.assume(operation.relation):
                 yield from self.jump_to(instruction.address, operation.target, taken)
             return bool(state.assume(OPPOSITES[operation.relation]))
+        if isinstance(operation, Assume):
+            return bool(state.assume(operation.relation))
         if isinstance(operation, Call):
             return (yield from self.call(instruction, operation, state))
         if isinstance(operation, Jump):
@@ -271,8 +297,11 @@ class FunctionWalk:
         pointer = state.registers[SP]
         if isinstance(pointer, Frame):
             self.summary.frame = max(self.summary.frame, -pointer.offset)
-            if state.switched and isinstance(before, Frame):
-                self.found.uses_other_stack |= pointer.offset < before.offset
+            if isinstance(before, Frame) and pointer.offset < before.offset:
+                self.found.uses_other_stack |= state.switched
+                frames = self.summary.mode_frames
+                for mode in state.modes:
+                    frames[mode] = max(frames.get(mode, 0), -pointer.offset)
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
                 state.registers[SP] = Frame(0)
         elif isinstance(pointer, InFrame):
@@ -283,6 +312,8 @@ class FunctionWalk:
             state.slots.clear()
             if isinstance(pointer, int):
                 self.summary.new_stacks.add(pointer)
+                for mode in state.modes:
+                    self.summary.stack_tops.add((mode, pointer))
             else:
                 state.switched = True
                 self.add_problem("switch", address, "an unknown write to the stack pointer")
@@ -293,11 +324,39 @@ class FunctionWalk:
             self.summary.uses_floating_point = True
         elif signal.kind == "process-stack":
             state.registers[signal.register] = ProcessStack(0)
+        elif signal.kind == "status":
+            state.registers[signal.register] = Status(state.modes)
+        elif signal.kind == "interrupts":
+            self.summary.enables_interrupts = address
+        elif signal.kind == "mode":
+            self.write_status(address, value, state)
+        elif signal.kind == "exception-return":
+            self.summary.ends_exception = True
+            # The handler is over, so the interrupts that this enables do not nest on it.
+            enabled = self.summary.enables_interrupts
+            self.write_status(address, state.value(SAVED_STATUS), state)
+            self.summary.enables_interrupts = enabled
         elif signal.kind == "trap-vector" and isinstance(value, int):
             self.summary.trap_vectors.add(value)
         elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
             # Start-up code lowers its privilege by returning from a trap that it never took.
             yield from self.jump(address, Jump(signal.register), state.copy())
+
+    def write_status(self, address: int, value: Value, state: State) -> None:
+        """A status that was not made here is taken to be one that was saved in the same mode."""
+        status = Status(state.modes, 0, value) if isinstance(value, int) else value
+        if not isinstance(status, Status):
+            return
+        if not (status.keeps | status.ones) & IRQ_MASK:
+            self.summary.enables_interrupts = address
+        modes, mode = status.modes, status.ones & MODE_BITS
+        if not status.keeps & MODE_BITS & ~ALWAYS_SET:
+            modes = frozenset([SYSTEM if mode | ALWAYS_SET == USER else mode | ALWAYS_SET])
+        elif status.keeps & MODE_BITS != MODE_BITS:
+            self.add_problem("code", address, "a change to an unknown mode")
+        if modes != state.modes:
+            state.modes = modes
+            state.slots.clear()
 
     # Leaving a block
 
@@ -312,10 +371,17 @@ class FunctionWalk:
             self.flow(target, state)
             return False
         callee = yield from self.add_site(instruction.address, state.depth() or 0, target, state)
-        state.pass_call(callee.preserved)
+        self.pass_call(callee, state)
         if callee.returns_twice:
             state.expect_second_return()
         return callee.returns
+
+    @cython.cfunc
+    def pass_call(self, callee: Summary, state: State) -> None:
+        state.pass_call(callee.preserved)
+        if callee.exit_modes != SAME_MODE:
+            stays = AS_ENTERED in callee.exit_modes
+            state.modes = callee.exit_modes - SAME_MODE | (state.modes if stays else frozenset())
 
     @cython.cfunc
     def is_subroutine(self, instruction: Instruction, target: int, link: str) -> bool:
@@ -352,7 +418,7 @@ class FunctionWalk:
         word = self.machine.word
         slots = [state.slots.get(n * word - depth, (0, None)) for n in range(STACKED_ARGUMENTS)]
         stacked = tuple([value if size == word else None for size, value in slots])
-        self.found.sites.append(Site(address, depth, target, arguments, stacked))
+        self.found.sites.append(Site(address, depth, target, arguments, stacked, state.modes))
         self.found.uses_other_stack |= state.switched
         if isinstance(target, int):
             return (yield target)
@@ -371,7 +437,7 @@ class FunctionWalk:
             if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
                 self.found.kept_on_return.append(set())
             return
-        if (cases := switch_targets(self.program, target, address)) is not None:
+        if cases := switch_targets(self.program, target, address) or self.landings(target, address):
             self.found.switches.append(state)
             # A table that was read too far gives addresses at random.
             for case in [case for case in cases if not self.listing.splits_instruction(case)]:
@@ -387,6 +453,24 @@ class FunctionWalk:
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
+
+    def landings(self, target: Value, address: int) -> list[int]:
+        """Where A32's `add pc, pc, index` may go: to one of a row of branches, or part of the way
+        through straight code. With no bound on the index, that ends where the frame changes."""
+        function = self.program.code.at(address)
+        if self.program.mode_at(address) != b"a" or function is None:
+            return []
+        if not isinstance(target, Series) or not address < target.base < function.end:
+            return []
+        places = range(target.base, function.end, max(target.stride, 4))[: target.count]
+        found = []
+        for place in places:
+            if self.program.mode_at(place) != b"a":
+                break
+            found.append(place)
+            if target.count is None and any(map(ends_straight_code, self.listing.at(place).paths)):
+                break
+        return found
 
     def is_resuming(self, target: Value, state: State) -> bool:
         """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and
@@ -427,9 +511,10 @@ class FunctionWalk:
         self.context.returns_twice |= callee.returns_twice
         if callee.returns:
             after: State = state.copy()
-            after.pass_call(callee.preserved)
-            links = members(state.value(self.machine.link)) & self.context.links
-            for link in sorted(link for link in links if isinstance(link, int)):
+            self.pass_call(callee, after)
+            # Assembly may set the link register itself, to go on from there.
+            links = [one for one in members(state.value(self.machine.link)) if isinstance(one, int)]
+            for link in sorted(one for one in links if one and self.program.is_executable(one)):
                 self.flow(link & ~self.program.thumb_bit, after)
             self.leave(address, after, 0)
 
@@ -437,6 +522,7 @@ class FunctionWalk:
         self.found.uses_other_stack |= state.switched
         if depth and depth > 0 and not self.is_guessing:
             self.add_problem("code", address, f"a return that leaves {depth} bytes on the stack")
+        self.exit_modes |= state.modes
         kept = {name for name, value in state.registers.items() if value == Argument(name)}
         self.found.kept_on_return.append(kept - {self.machine.link})
 
@@ -463,6 +549,9 @@ class FunctionWalk:
         state.registers = dict.fromkeys(state.registers) | self.program.fixed_registers
         state.registers[SP] = Frame(-max(depth or 0 for depth in depths))
         state.escaped = True
+        known: State
+        for known in self.states.values():
+            state.modes |= known.modes
         self.share_frame(state, [*self.states.values(), *jumps])
         for part in self.program.parts_of(self.function):
             address = part.start
@@ -508,6 +597,7 @@ class FunctionWalk:
                 summary.stores[key] = found.stores
         doubts = [one for one in summary.problems if not (summary.resumes and one.kind == "switch")]
         summary.has_exit, summary.returns = bool(exits), bool(exits or doubts)
+        summary.exit_modes = frozenset(self.exit_modes) or SAME_MODE
         summary.returns_twice = context.returns_twice
         kept = set.intersection(*exits) if exits and not summary.problems else set()
         summary.preserved = self.machine.preserved | kept
@@ -515,7 +605,16 @@ class FunctionWalk:
         if self.is_guessing and has_unresolved_jump:
             # The jump may also have led to known code, with other values in the registers.
             unknown = (None,) * len(self.machine.arguments)
-            summary.sites.append(Site(self.function.start, summary.frame, None, unknown))
+            summary.sites.append(
+                Site(
+                    self.function.start,
+                    summary.frame,
+                    None,
+                    unknown,
+                    (),
+                    frozenset(self.exit_modes | SAME_MODE),
+                )
+            )
         summary.process_stack = context.process_stack
         summary.vector_tables = context.vector_tables
         summary.stored_functions = context.stored_functions

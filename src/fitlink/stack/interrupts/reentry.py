@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.listing import Disassembly
+from fitlink.stack.frames.summary import SummarySource
 from fitlink.stack.machines import machine_for
 from fitlink.stack.program import Executable, Extent
 
@@ -23,8 +24,10 @@ WRITE, SET, WRITE_CONSTANT, SET_CONSTANT = 1, 2, 5, 6
 AARCH64_UNMASK = re.compile(rb"\xff[\x41-\x43\x45-\x47\x49-\x4b\x4d-\x4f]\x03\xd5")
 
 
-def enables_interrupts(program: Executable, start: int) -> int | None:
+def enables_interrupts(program: Executable, source: SummarySource, start: int) -> int | None:
     """The address of an instruction that does so in this function."""
+    if program.has_modes:
+        return source[start].enables_interrupts
     function = program.code.at(start)
     if function is None or not program.cpu.trap_register:
         return None

@@ -15,6 +15,7 @@ from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import Span, i64
 
 from fitlink.elf.image import Image
+from fitlink.stack.firmware import find_vectors
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.operations import FORGET_FLAGS, SP, Operand, Path
 from fitlink.stack.machines import thumb_forms as forms
@@ -25,6 +26,7 @@ from fitlink.targets.arm import attributes as arm
 
 PRESERVED = frozenset(NAMES[4:12])
 ALWAYS = 14
+TO_ARM_STATE = 0x4778  # bx pc
 # `blxns` keeps the return address and part of the status on the secure stack.
 PUSHED_BY_BLXNS = 8
 OPERATORS: dict[int, op.Operator] = {0: "&", 2: "<<", 3: ">>", 12: "|", 13: "*"}
@@ -33,8 +35,13 @@ INDEXED_SIZES = (4, 2, 1, 1, 4, 2, 1, 2)
 
 
 def describe(image: Image) -> op.Decoder:
-    decoder = partial(decode, profile=profile_of(image))
-    return op.Decoder(decoder, 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+    profile = profile_of(image)
+    machine = op.Decoder(partial(decode, profile=profile), 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+    if profile != forms.APPLICATION:
+        return machine
+    from fitlink.stack.machines import a32
+
+    return machine._replace(decode_arm=a32.decode)
 
 
 def profile_of(image: Image) -> int:
@@ -46,7 +53,12 @@ def profile_of(image: Image) -> int:
         return forms.V8_M
     if stated.get(arm.PROFILE) in (*b"ARS",):
         return forms.APPLICATION
-    return forms.V7_M if architecture in (arm.V6M, arm.V6SM, arm.V7, arm.V7EM) else forms.UNSTATED
+    if architecture in (arm.V6M, arm.V6SM, arm.V7EM) or stated.get(arm.PROFILE) == ord("M"):
+        return forms.V7_M
+    # An assembler that is told of no processor names an old one, even for a Cortex-M.
+    if any(one.name.startswith(b"$a") for one in image.symbols) and find_vectors(image) is None:
+        return forms.APPLICATION
+    return forms.V7_M if architecture == arm.V7 else forms.UNSTATED
 
 
 def decode(data: bytes, address: i64, profile: i64) -> list[op.Instruction]:
@@ -102,6 +114,10 @@ def lower_at(code: Span, at: i64, pc: i64, profile: i64, in_block: cython.bint) 
 def lower_once(first: i64, second: i64, pc: i64, profile: i64, in_block: bool) -> Path | None:
     if first >= 0xE800:
         return lower_wide(first, second, pc, profile)
+    if profile == forms.APPLICATION and first == TO_ARM_STATE:
+        return (op.Jump(pc & ~3),)
+    if profile == forms.APPLICATION and first & 0xFFF8 == 0xB660 and first & 3:  # cpsie
+        return (op.Signal("interrupts"),)
     # In a block, narrow arithmetic leaves the flags alone.
     return lower_narrow(first, pc, () if in_block else (FORGET_FLAGS,))
 

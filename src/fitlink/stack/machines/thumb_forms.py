@@ -1,7 +1,7 @@
 """What Thumb's narrow, wide and vector instructions share: registers and ways to address memory."""
 
 from fitlink.stack.frames import operations as op
-from fitlink.stack.frames.operations import ADDRESS, SP, Operand, Operation, Path, Relation
+from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Operand, Operation, Path, Relation
 
 NAMES = (*(f"r{number}" for number in range(9)), "sb", "sl", "fp", "ip", SP, "lr", "pc")
 ARGUMENTS = NAMES[:4]
@@ -30,24 +30,36 @@ def literal(register: str, address: int, size: int = 4, *, signed: bool = False)
     return op.Load(register, address, 0, size, signed, literal=True)
 
 
-def multiple(base: str, mask: int, *, loads: bool, descends: bool, moves: bool) -> Path | None:
-    """`ldm` and `stm`, and so `push` and `pop`."""
+def multiple(
+    base: str, mask: int, *, loads: bool, descends: bool, moves: bool, skips: bool = False
+) -> Path | None:
+    """`ldm` and `stm`, and so `push` and `pop`. A32 can also begin a word higher: it `skips`."""
     registers = [name for number, name in enumerate(NAMES) if mask >> number & 1]
-    if not registers or SP in registers or base == "pc" or (moves and loads and base in registers):
+    if not registers or base == "pc" or (moves and loads and base in registers):
         return None
     total = 4 * len(registers)
     path: list[Operation] = [op.Copy(ADDRESS, base)]
     if moves:
         path.append(op.Compute(base, base, "+", -total if descends else total))
     for number, register in enumerate(registers):
-        path.append(access(register, ADDRESS, 4 * number - total * descends, 4, loads=loads))
+        path.append(
+            access(register, ADDRESS, 4 * (number + skips) - total * descends, 4, loads=loads)
+        )
     if loads and registers[-1] == "pc":
         path.append(op.Jump("pc", returns=moves and base == SP))
     return tuple(path)
 
 
+def conditional_store(base: str, sources: tuple[str, ...], status: int) -> Path | None:
+    """It may fail, so the place is left holding either value."""
+    if status == 15:
+        return None
+    stores = [op.Store(source, SCRATCH, 0, 4) for source in sources]
+    return op.Clobber((SCRATCH,), (base,)), *stores, op.Clobber((NAMES[status],))
+
+
 def access(
-    register: str, base: str, offset: Operand, size: int, *, loads: bool, signed: bool = False
+    register: str, base: Operand, offset: Operand, size: int, *, loads: bool, signed: bool = False
 ) -> Operation:
     if loads:
         return op.Load(register, base, offset, size, signed)

@@ -13,6 +13,7 @@ from fitlink.stack.machines import thumb_forms as forms
 from fitlink.stack.machines.thumb_forms import NAMES, clobber, indexed
 
 USES_FPU = op.Signal("floating-point")
+SETS_VBAR = (0xEE0C, 0x0F10)
 VECTOR_SIZE = 16
 LAZY_FRAME_SIZE = 0x88  # What `vlstm` may store.
 
@@ -30,6 +31,8 @@ def lower_coprocessor(first: i64, second: i64, pc: i64, profile: i64) -> Path | 
         path = lower_floating(first, second, pc)
     elif unit >= 14 and profile == forms.V8_1_M:
         path = lower_helium(first, second) if first & 0x200 else lower_helium_memory(first, second)
+    elif profile == forms.APPLICATION and (first, second & 0xFFF) == SETS_VBAR:
+        return (op.Signal("trap-vector", NAMES[second >> 12]),)
     elif unit < 8 or (unit >= 14 and profile != forms.UNSTATED):
         return lower_generic(first, second, unit < 8 and profile in (forms.V8_M, forms.V8_1_M))
     else:

@@ -6,8 +6,9 @@ from cython.cimports.fitlink.native.types import i64
 
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.operations import ADDRESS, FORGET_FLAGS, SCRATCH, SP, Operand, Path
+from fitlink.stack.machines import arm_modes as modes
 from fitlink.stack.machines import thumb_forms as forms
-from fitlink.stack.machines.thumb_forms import NAMES, access, clobber, indexed
+from fitlink.stack.machines.thumb_forms import NAMES, access, clobber, conditional_store, indexed
 from fitlink.stack.machines.thumb_vector import lower_coprocessor, lower_neon_transfer
 
 AND, BIC, ORR, ORN, EOR, PACK, ADD, ADC, SBC, SUB, RSB = 0, 1, 2, 3, 4, 6, 8, 10, 11, 13, 14
@@ -53,7 +54,14 @@ def lower_list(first: i64, second: i64, profile: i64) -> Path | None:
     if first == 0xE89F and profile == forms.V8_1_M and not second & 0x2000:  # clrm
         cleared = [NAMES[number] for number in range(15) if second >> number & 1]
         return op.Clobber(tuple(cleared)), FORGET_FLAGS
-    if first >> 7 & 3 not in (1, 2):
+    if profile == forms.APPLICATION and first >> 7 & 3 in (0, 3):
+        if first & 0x1F == 0x0D and second & 0xFFE0 == 0xC000:
+            return modes.save_return(
+                second & 31, descends=not first & 0x100, moves=first & 0x20 != 0
+            )
+        step: i64 = (8 if first & 0x100 else -8) if first & 0x20 else 0
+        return modes.load_return(first & 15, step) if first & 0x10 and second == 0xC000 else None
+    if first >> 7 & 3 not in (1, 2) or second & 0x2000:
         return None
     loads, descends, moves = first & 0x10 != 0, first & 0x100 != 0, first & 0x20 != 0
     return forms.multiple(NAMES[first & 15], second, loads=loads, descends=descends, moves=moves)
@@ -109,15 +117,6 @@ def lower_exclusive(first: i64, second: i64, pc: i64) -> Path | None:
     if loads or not kind & 4:
         return (access(register, base, 0, 1 << (kind & 3), loads=loads),)
     return conditional_store(base, (register, other) if kind & 3 == 3 else (register,), second & 15)
-
-
-@cython.cfunc
-def conditional_store(base: str, sources: tuple[str, ...], status: i64) -> Path | None:
-    """It may fail, so the place is left holding either value."""
-    if status == 15:
-        return None
-    stores = [op.Store(source, SCRATCH, 0, 4) for source in sources]
-    return op.Clobber((SCRATCH,), (base,)), *stores, op.Clobber((NAMES[status],))
 
 
 @cython.cfunc
@@ -325,17 +324,19 @@ def lower_product(first: i64, second: i64, profile: i64) -> Path | None:
 @cython.cfunc
 def lower_control(first: i64, second: i64, pc: i64, profile: i64) -> Path | None:
     sign: i64 = first >> 10 & 1
-    if second & 0x1000:
+    changes_state = second & 0x5001 == 0x4000
+    if second & 0x1000 or (changes_state and profile == forms.APPLICATION):
         upper: i64 = (second >> 12 & 2 | second >> 11 & 1) ^ (0 if sign else 3)
         halfwords: i64 = sign << 23 | upper << 21 | (first & 0x3FF) << 11 | second & 0x7FF
-        target = pc + 2 * sign_extend(halfwords, 24)
+        target = (pc & ~3 if changes_state else pc) + 2 * sign_extend(halfwords, 24)
         return (op.Call(target, "lr") if second & 0x4000 else op.Jump(target),)
-    if second & 0x4001 == 0x4000:
+    if changes_state:
         return (op.Stop("a call to code in Arm state"),)
     if second & 0x4000:
         return lower_loop(first, second, pc) if profile == forms.V8_1_M else None
     if first >> 7 & 7 == 7:
-        return lower_system(first, second)
+        path = lower_mode(first, second) if profile == forms.APPLICATION else None
+        return path or lower_system(first, second)
     upper = second >> 10 & 2 | second >> 13 & 1
     halfwords = sign << 19 | upper << 17 | (first & 0x3F) << 11 | second & 0x7FF
     relation = forms.RELATIONS.get(first >> 6 & 15, "")
@@ -358,6 +359,25 @@ def lower_loop(first: i64, second: i64, pc: i64) -> Path | None:
     if first == 0xF02F:  # le, with no count
         return (op.Branch(pc - distance),)
     return (counter, op.Branch(pc - distance)) if first < 0xF020 else None
+
+
+@cython.cfunc
+def lower_mode(first: i64, second: i64) -> Path | None:
+    """The system instructions that the A and R profiles have, or read otherwise."""
+    field, is_saved = second >> 8 & 15, first & 0x10 != 0
+    if second & 0x2000:
+        return None
+    if first >> 5 == 0x79C and second & 0x20:
+        return modes.write_banked(second & 0x10 | field, first & 15, is_saved=is_saved)
+    if first >> 5 == 0x79C:
+        return modes.write_status(NAMES[first & 15], field, is_saved=is_saved)
+    if first >> 5 == 0x79F:
+        return clobber((field,)) if second & 0x20 else modes.read_status(field, is_saved=is_saved)
+    if first == 0xF3AF and field & 7:
+        return modes.change_state(field >> 1 & 3, second >> 5 & 3, second & 31, field & 1 != 0)
+    if first == 0xF3DE and field == 15:
+        return op.Compute("pc", "lr", "-", second & 0xFF), *modes.EXCEPTION_RETURN
+    return (op.Trap(forms.ARGUMENTS),) if first >> 5 == 0x7BF else None  # hvc and smc
 
 
 @cython.cfunc

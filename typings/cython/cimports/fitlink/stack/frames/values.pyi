@@ -8,6 +8,7 @@ from fitlink.stack.frames.values import Import as Import
 from fitlink.stack.frames.values import InFrame as InFrame
 from fitlink.stack.frames.values import ProcessStack as ProcessStack
 from fitlink.stack.frames.values import Series as Series
+from fitlink.stack.frames.values import Status as Status
 from fitlink.stack.frames.values import TableCursor as TableCursor
 from fitlink.stack.frames.values import TableEntry as TableEntry
 from fitlink.stack.frames.values import Unknown as Unknown
