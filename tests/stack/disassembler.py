@@ -189,7 +189,7 @@ def read_thumb(mnemonic: str, operands: list[str]) -> Effect:
     if name.startswith(("rfe", "srs", "eret", "smc", "hvc")):
         return read_a32(name, operands)
     if name in ("bx", "bxns", "bxaut", "tbb", "tbh"):
-        return Effect(frozenset(), "jump")
+        return Effect(frozenset(), "jump", ADDRESS + 4 if words == ["pc"] else None)
     if name in ("svc", "bkpt", "blxns", "udf", "trap", "__brkdiv0"):
         return Effect(frozenset(), "trap" if name[0] in "sb" else "stop")
     written = set(thumb_results(name, words, listed))
@@ -271,6 +271,8 @@ def read_a32(mnemonic: str, operands: list[str]) -> Effect:
         flow = "call" if plain != "b" else "jump" if name == plain else "branch"
         links = frozenset(["lr"] * (flow == "call"))
         return Effect(links, flow, ADDRESS + 8 + int(operands[0][1:], 0))
+    if plain == "bx" and operands == ["pc"]:
+        return Effect(frozenset(), "jump", ADDRESS + 8)
     if plain in ("smc", "hvc"):
         return Effect(frozenset(), "trap")
     if plain == "eret" or plain.startswith("rfe"):

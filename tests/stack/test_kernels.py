@@ -80,12 +80,26 @@ __asm(".text; .align 2; .type trap, @function; trap: addi sp, sp, -128; sw ra, (
 #define CREATE(code, size) thread_create(current, size, 1, 0, code)
 #define RUN for (;;)
 """
+ZEPHYR = r"""
+char z_main_stack[1024], z_interrupt_stacks[2048];
+API void z_thread_entry(Task code) { volatile char pad[40]; touch(pad); code(); for (;;); }
+API void z_setup_new_thread(Task *thread, void *stack, int size, Task code) {
+  thread[0] = code, thread[1] = (Task)z_thread_entry, sink = size;
+}
+API void arch_switch_to_main_thread(Task code) { z_thread_entry(code); }
+__attribute__((naked)) void pendsv(void) { __asm("mrs ip, psp; stm r0, {r4-r11, ip}; bx lr"); }
+void start(void);
+__attribute__((section(".vectors"))) void *const vectors[] = {z_main_stack + 1024, start, pendsv};
+#define CREATE(code, size) z_setup_new_thread(current, current, size, code)
+#define RUN arch_switch_to_main_thread(large)
+"""
 START = "void start(void) { CREATE(small, 400); CREATE(large, SIZE); CREATE(large, 4000); RUN; }"
 # The target, the kernel, and what it adds to each task beside an exception frame.
 KERNELS = {
     "FreeRTOS": ("thumb2", FREERTOS + CORTEX_M, {"(saved context)": 32}),
     "ThreadX": ("thumb2", THREADX + CORTEX_M, {"_tx_thread_shell_entry": 48}),
     "ChibiOS": ("thumb2", CHIBIOS, {"__port_switch": 36}),
+    "Zephyr": ("thumb2", ZEPHYR, {"z_thread_entry": 48}),
     "RIOT": ("riscv32", RIOT, {"(saved context)": 128}),
 }
 
@@ -187,3 +201,16 @@ def test_a_context_that_is_not_seen_is_taken_to_hold_every_register(monkeypatch)
     monkeypatch.setitem(KERNELS, "FreeRTOS", ("thumb2", hidden, {}))
     link("FreeRTOS", "2000")
     assert ("(saved context)", 48) in measure_stack("app.elf")["small"].chain
+
+
+def test_zephyr_has_static_threads_and_a_stack_for_interrupts():
+    extra = """void worker(void) { volatile char pad[600]; for (;;) touch(pad); }
+        struct { void *thread, *stack; int size; Task entry; }
+        const _k_thread_data_work = {0, 0, 512, worker};"""
+    assert "the task worker needs at least 688 bytes of stack and has 512" in link(
+        "Zephyr", "1200", extra=extra
+    )
+    report = measure_stack("app.elf")
+    assert report["worker"].room == 512
+    assert "(saved context)" not in dict(report["worker"].chain)
+    assert report.total < 100 < report.room == 2048

@@ -140,3 +140,8 @@ def test_table_that_vbar_is_given():
     source = """fn reset; ldr r0, =moved; mcr p15, 0, r0, c12, c0, 0; b .; .ltorg
         .balign 32; moved: .rept 6; udf; .endr; push {r0-r3}; b ."""
     assert measure_stack(build(source + "; udf", "-e", "reset"))["irq_mode"].bytes == 16
+
+
+def test_function_that_claims_to_run_past_its_section():
+    source = "fn start; add pc, pc, r0, lsl #2; nop; b .; .word 0; .size start, 4096"
+    assert measure_stack(build(source, "-e", "start")).total == 0

@@ -11,8 +11,18 @@ aie            AI Engine tiles
 checker        an independent check of every layout
 """
 
-from fitlink.placement.checker import check_layout
-from fitlink.placement.model import BankedRegion, Item, PlacementProblem, Solution
-from fitlink.placement.solver import solve
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.placement.checker import check_layout
+    from fitlink.placement.model import BankedRegion, Item, PlacementProblem, Solution
+    from fitlink.placement.solver import solve
 
 __all__ = ["BankedRegion", "Item", "PlacementProblem", "Solution", "check_layout", "solve"]
+
+
+def __getattr__(name: str) -> object:
+    """These are imported on first use, since reading a plan needs only `aie`."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fitlink.placement' has no attribute {name!r}")
+    module = {"check_layout": "checker", "solve": "solver"}.get(name, "model")
+    return getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)

@@ -7,6 +7,7 @@
     facts, graph           summaries to a call graph
     depth, entries         the deepest chain from each entry
     interrupts/            the handlers, with each function that is left over, and how they nest
+    tasks/                 an RTOS's tasks, and what its kernel adds to their stacks
     provenance             what a link knows that its output does not show
     analysis, report       the bounds, and what a link reserves
     check, overrun         `check_stack`, the default check of a firmware link

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, LinkError, error
 from fitlink.dwarf.lines import Ranges, source_lines
@@ -41,11 +41,13 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
-from fitlink.stack.reuse import TrialReader
 from fitlink.stack.tasks import roots as task_roots
 from fitlink.stack.tasks.creation import find_tasks
 from fitlink.stack.tasks.kernel import find_kernel
 from fitlink.targets.cpus import cpu_of
+
+if TYPE_CHECKING:
+    from fitlink.stack.reuse import TrialReader
 
 Kind = Literal["start", "handler", "task"]
 LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
@@ -224,10 +226,6 @@ class Analysis:
         bounds |= {start: self.bound(start, "start", foreign) for start in self.starts}
         order = dict.fromkeys([*self.tasks, *self.starts, *self.handlers])
         top = firmware.initial_stack_pointer(self.program.image)
-        searches = () if top is None else (firmware.find_room, firmware.buffer_below)
-        room = min(
-            filter(None, (one(self.program.image, top or 0) for one in searches)), default=None
-        )
         levels = {start: self.levels(start, top) for start in (*self.starts, *self.handlers)}
         for start, handler in self.handlers.items():
             times = len(levels[start])
@@ -238,7 +236,15 @@ class Analysis:
             main, *others = self.mode_bounds(self.modes, levels)
             total = None if any(one.bytes is None for one in others) else main.bytes
             return StackReport((*entries, main, *others), total, assumptions, main.room)
-        return StackReport(entries, self.total(bounds, levels), assumptions, room and room[0])
+        return StackReport(entries, self.total(bounds, levels), assumptions, self.room(top))
+
+    def room(self, top: int | None) -> int | None:
+        if self.kernel.main_stack:
+            arrays = self.program.objects_named(self.kernel.main_stack)
+            return min((array.end - array.start for array in arrays), default=None)
+        searches = () if top is None else (firmware.find_room, firmware.buffer_below)
+        rooms = (search(self.program.image, top or 0) for search in searches)
+        return min((room[0] for room in rooms if room), default=None)
 
     def mode_bounds(self, modes: ModeStacks, levels: dict[int, set[Hashable]]) -> list[EntryBound]:
         """The first is the main stack: that of the mode in which the start goes deepest."""
@@ -350,7 +356,8 @@ class Analysis:
         self, pushed: list[ChainStep], handlers: dict[int, EntryBound]
     ) -> dict[int, EntryBound]:
         size, kept = self.saved_context(), self.facts.frames.get(task_roots.TASK)
-        if self.kernel.name and not (size or self.preempting):
+        is_elsewhere = self.kernel.saves_context_elsewhere and self.program.vectors
+        if self.kernel.name and not (size or self.preempting or is_elsewhere):
             size = task_roots.largest_context(self.pointers)
         switched = list(pushed) if size or self.kernel.name else []
         switched += [ChainStep("(saved context)", size)] if size else []

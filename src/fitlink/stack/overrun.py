@@ -17,6 +17,7 @@ from fitlink.stack.graph import START_UP, CallGraph, Node
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.report import ChainStep, show_chain, show_name
+from fitlink.stack.tasks.kernel import find_kernel
 
 if TYPE_CHECKING:
     from fitlink.plan import Plan
@@ -27,6 +28,8 @@ def find_overrun(
     image: Image, plan: Plan | None, top: int, room: int, data_below: bytes
 ) -> list[Diagnostic]:
     if not any(section.type == elf.SHT_SYMTAB for section in image.sections):
+        return []
+    if find_kernel(image).main_stack:  # It does not stay where the vectors put it.
         return []
     program = Executable(image)
     facts = Facts(program)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -254,6 +255,10 @@ class Executable:
     def name_at(self, address: int) -> str:
         function = self.code.at(address)
         return function.name if function else f"{address:#x}"
+
+    def objects_named(self, pattern: str) -> list[Extent]:
+        """A compiler adds a number to the name of a static variable inside a function."""
+        return [one for one in self.objects.all if fnmatchcase(one.name.partition(".")[0], pattern)]
 
     def parts_of(self, function: Extent) -> list[Extent]:
         """A function, and the part that gcc moved away because it seldom runs."""

@@ -19,11 +19,8 @@ from cython.cimports.fitlink.stack.frames.operations import (
     Assume,
     Branch,
     Call,
-    Compute,
-    Copy,
     Instruction,
     Jump,
-    Load,
     Signal,
     Stop,
     Trap,
@@ -36,13 +33,13 @@ from cython.cimports.fitlink.stack.frames.values import (
     Import,
     InFrame,
     ProcessStack,
-    Series,
     Status,
     TableEntry,
     Unknown,
     members,
 )
 
+from fitlink.stack.frames import arm
 from fitlink.stack.frames.operations import (
     AS_ENTERED,
     PADDING,
@@ -51,7 +48,6 @@ from fitlink.stack.frames.operations import (
     SP,
     Decoder,
     Operation,
-    Path,
     Relation,
 )
 from fitlink.stack.frames.summary import (
@@ -76,8 +72,6 @@ MOST_DEPTHS = 32
 MOST_PROBES = 4096
 STACKED_ARGUMENTS = 2
 EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
-# Of Arm's status register. User mode and system mode have one stack.
-IRQ_MASK, MODE_BITS, ALWAYS_SET, USER, SYSTEM = 0x80, 0x1F, 0x10, 0x10, 0x1F
 # Helpers that do not keep the calling convention, and are followed as part of their caller.
 HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
@@ -94,10 +88,6 @@ OPPOSITES: dict[Relation, Relation] = {
     "signed >": "signed <=",
     "": "",
 }
-
-
-def ends_straight_code(path: Path) -> bool:
-    return any(isinstance(one, Copy | Compute | Load) and one.target == SP for one in path)
 
 
 @cython.final
@@ -329,32 +319,24 @@ class FunctionWalk:
         elif signal.kind == "interrupts":
             self.summary.enables_interrupts = address
         elif signal.kind == "mode":
-            self.write_status(address, value, state)
+            status = arm.status_of(value, state.modes)
+            if arm.enables_irq(status):
+                self.summary.enables_interrupts = address
+            self.write_status(address, status, state)
         elif signal.kind == "exception-return":
             self.summary.ends_exception = True
-            # The handler is over, so the interrupts that this enables do not nest on it.
-            enabled = self.summary.enables_interrupts
-            self.write_status(address, state.value(SAVED_STATUS), state)
-            self.summary.enables_interrupts = enabled
+            self.write_status(address, arm.status_of(state.value(SAVED_STATUS), state.modes), state)
         elif signal.kind == "trap-vector" and isinstance(value, int):
             self.summary.trap_vectors.add(value)
         elif signal.kind == "trap-return" and (isinstance(value, int) or self.is_pointer(value)):
             # Start-up code lowers its privilege by returning from a trap that it never took.
             yield from self.jump(address, Jump(signal.register), state.copy())
 
-    def write_status(self, address: int, value: Value, state: State) -> None:
-        """A status that was not made here is taken to be one that was saved in the same mode."""
-        status = Status(state.modes, 0, value) if isinstance(value, int) else value
-        if not isinstance(status, Status):
-            return
-        if not (status.keeps | status.ones) & IRQ_MASK:
-            self.summary.enables_interrupts = address
-        modes, mode = status.modes, status.ones & MODE_BITS
-        if not status.keeps & MODE_BITS & ~ALWAYS_SET:
-            modes = frozenset([SYSTEM if mode | ALWAYS_SET == USER else mode | ALWAYS_SET])
-        elif status.keeps & MODE_BITS != MODE_BITS:
+    def write_status(self, address: int, status: Status, state: State) -> None:
+        modes = arm.modes_of(status)
+        if modes is None:
             self.add_problem("code", address, "a change to an unknown mode")
-        if modes != state.modes:
+        elif modes != state.modes:
             state.modes = modes
             state.slots.clear()
 
@@ -437,7 +419,9 @@ class FunctionWalk:
             if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
                 self.found.kept_on_return.append(set())
             return
-        if cases := switch_targets(self.program, target, address) or self.landings(target, address):
+        if cases := switch_targets(self.program, target, address) or arm.landings(
+            self.listing, target, address
+        ):
             self.found.switches.append(state)
             # A table that was read too far gives addresses at random.
             for case in [case for case in cases if not self.listing.splits_instruction(case)]:
@@ -453,24 +437,6 @@ class FunctionWalk:
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
-
-    def landings(self, target: Value, address: int) -> list[int]:
-        """Where A32's `add pc, pc, index` may go: to one of a row of branches, or part of the way
-        through straight code. With no bound on the index, that ends where the frame changes."""
-        function = self.program.code.at(address)
-        if self.program.mode_at(address) != b"a" or function is None:
-            return []
-        if not isinstance(target, Series) or not address < target.base < function.end:
-            return []
-        places = range(target.base, function.end, max(target.stride, 4))[: target.count]
-        found = []
-        for place in places:
-            if self.program.mode_at(place) != b"a":
-                break
-            found.append(place)
-            if target.count is None and any(map(ends_straight_code, self.listing.at(place).paths)):
-                break
-        return found
 
     def is_resuming(self, target: Value, state: State) -> bool:
         """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and
@@ -555,7 +521,7 @@ class FunctionWalk:
         self.share_frame(state, [*self.states.values(), *jumps])
         for part in self.program.parts_of(self.function):
             address = part.start
-            while address < part.end:
+            while address < part.end and self.program.section_at(address):
                 if self.program.mode_at(address) == b"d":
                     address = self.program.run_end(address)
                     continue

@@ -312,7 +312,7 @@ def lower_narrow_transfer(word: i64, pc: i64) -> Path | None:
 
 @cython.cfunc
 def transfer(
-    word: i64, pc: i64, offset: Operand, size: i64, loads: cython.bint, signed: cython.bint
+    word: i64, pc: i64, offset: Operand, size: i64, loads: bool, signed: bool
 ) -> Path | None:
     base, number = NAMES[word >> 16 & 15], word >> 12 & 15
     moves: cython.bint = word & WRITE_BACK != 0 or not word & BEFORE

@@ -9,6 +9,7 @@ from fitlink.stack.facts import Facts
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
 from fitlink.stack.frames.values import Argument, Value, members
+from fitlink.stack.program import Executable
 from fitlink.stack.tasks.kernel import Kernel
 
 Callers: TypeAlias = Mapping[int, Sequence[tuple[int, Site]]]
@@ -28,16 +29,27 @@ def find_tasks(
 ) -> dict[int, int | None]:
     """Each task's function, and the smallest stack that it is seen to be given."""
     program, sizes = facts.program, dict[int, list[int]]()
-    for function, size in traced_creations(kernel, facts, source, callers):
+    traced = traced_creations(kernel, facts, source, callers)
+    for function, size in (*traced, *recorded_creations(kernel, program)):
         for start in call_targets(program, function).functions:
             if start in program.functions:
                 sizes.setdefault(start, []).extend([size] if size else [])
     for name, array in kernel.own_tasks.items():
-        stacks = [one for one in program.objects.all if one.name.partition(".")[0] == array]
+        stacks = program.objects_named(array)
         for start in facts.find(name):
             if not sizes.get(start):
                 sizes[start] = [stack.end - stack.start for stack in stacks]
     return {start: min(sizes[start], default=None) for start in sorted(sizes)}
+
+
+def recorded_creations(kernel: Kernel, program: Executable) -> Iterator[tuple[Value, int | None]]:
+    for pattern, words in kernel.records.items():
+        for record in program.objects_named(pattern):
+            function = program.read(
+                record.start + (words.function - 1) * program.word, program.word
+            )
+            size = program.read(record.start + (words.size - 1) * program.word, 4)
+            yield function, size if isinstance(size, int) else None
 
 
 def traced_creations(

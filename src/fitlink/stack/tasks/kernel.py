@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from fitlink.elf.image import Image
 from fitlink.stack.tasks import find_kernel_file
@@ -20,18 +19,24 @@ class Creator(NamedTuple):
     in_words: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Kernel:
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class Kernel(NamedTuple):
     name: str = ""
-    creators: Mapping[str, Creator] = field(default_factory=dict)
-    own_tasks: Mapping[str, str] = field(default_factory=dict)  # With the array that is the stack.
+    creators: Mapping[str, Creator] = EMPTY
+    records: Mapping[str, Creator] = EMPTY  # Variables that describe a task. It counts their words.
+    own_tasks: Mapping[str, str] = EMPTY  # With the array that is the stack.
     wrapper: str = ""  # Where each task really starts. It calls the task through a pointer.
+    starters: Sequence[str] = ()  # These move to the first task's stack, and call the wrapper.
     # As in a plan's `[stack.calls]`. The wrapper's list leaves out the tasks.
-    calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    calls: Mapping[str, Sequence[str]] = EMPTY
     on_return: str = ""  # Where a task's function returns to, if it has no wrapper.
     preemption: str = ""  # What runs on a task's stack once an interrupt has ended.
     switches: Sequence[str] = ()  # These move to another stack, and count as if they stayed.
     fatal: Sequence[str] = ()  # Functions that the program does not survive.
+    main_stack: str = ""  # The array that start-up code moves the main stack to.
+    saves_context_elsewhere: bool = False  # On a Cortex-M, which has only its own frame to push.
     kept: int = 0  # The most that the kernel takes from the top of a stack.
     keeps_thread_locals: bool = False
     assumptions: Sequence[str] = ()
@@ -42,6 +47,8 @@ def find_kernel(image: Image) -> Kernel:
     path = find_kernel_file(image)
     if path is None:
         return Kernel()
-    table = tomllib.loads(Path(path).read_text(encoding="utf-8"))
-    creators = {name: Creator(**row) for name, row in table.pop("creators").items()}
-    return Kernel(creators=creators, **table)
+    with open(path, "rb") as file:
+        table = tomllib.load(file)
+    for key in ("creators", "records"):
+        table[key] = {name: Creator(**row) for name, row in table.get(key, {}).items()}
+    return Kernel(**table)

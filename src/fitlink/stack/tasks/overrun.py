@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, warning
 from fitlink.elf.image import Image
+from fitlink.stack.collector import without_collection
 from fitlink.stack.depth import Best, deepest_known
 from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
 from fitlink.stack.facts import Facts
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fitlink.plan import Plan
 
 
+@without_collection()
 def find_task_overruns(image: Image, plan: Plan | None) -> list[Diagnostic]:
     """Only what is certain is counted: no guess, no recursion, and the smallest context."""
     program, kernel = Executable(image), find_kernel(image)

@@ -9,6 +9,7 @@ from fitlink.stack.facts import Fact, Facts
 from fitlink.stack.frames.summary import SummarySource
 from fitlink.stack.graph import CallGraph, Edge, Node
 from fitlink.stack.pointers import Pointers
+from fitlink.stack.program import Executable
 from fitlink.stack.tasks.kernel import Kernel
 
 TASK = "<task>"  # In `[stack.frames]`, what is added to each task.
@@ -22,7 +23,12 @@ def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
     """A plan's own facts come first."""
     for name, callees in kernel.calls.items():
         for start in facts.find(name):
-            facts.calls.setdefault(start, Fact(callees, kernel.name))
+            names = [one for callee in callees for one in expand(facts.program, callee)]
+            facts.calls.setdefault(start, Fact(names, kernel.name))
+    for name in kernel.starters:
+        for start in facts.find(name):
+            wrappers = dict.fromkeys(facts.find(kernel.wrapper), kernel.name)
+            facts.barred.setdefault(start, {}).update(wrappers)
     for name in kernel.switches:
         for start in facts.find(name):
             facts.frames.setdefault(start, Fact(0, kernel.name))
@@ -32,6 +38,15 @@ def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
         kept += sum(block.size + block.alignment for block in blocks)
     if kept:
         facts.frames.setdefault(TASK, Fact(kept, kernel.name))
+
+
+def expand(program: Executable, callee: str) -> list[str]:
+    """`<in NAME>` stands for the functions that such variables start out pointing to."""
+    if not callee.startswith("<in "):
+        return [callee]
+    holders = program.objects_named(callee.removeprefix("<in ").removesuffix(">"))
+    places = (at for one in holders for at in program.pointers_between(one.start, one.end))
+    return sorted({program.name_at(program.pointers[at]) for at in places})
 
 
 def kernel_entries(kernel: Kernel, facts: Facts) -> list[int]:
