@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from fitlink.diagnostics import LinkError, error
-from fitlink.model.files import BytecodeFound
+from fitlink.model.files import BytecodeFound, LibrariesFound
 from fitlink.model.handles import find_symbol
 from fitlink.model.options.accepted import ELF, RELOCATABLE, VISA, Accepted
 from fitlink.passes.inputs.load import load_inputs
@@ -61,7 +61,7 @@ def _link_and_record(finder: Finder, outcome: Outcome) -> None:
     """Link, and say what was read. A link that fails is worth reproducing too."""
     options = finder.options
     try:
-        _load_and_link(finder, outcome)
+        _link_with_dependent_libraries(finder, outcome)
         finder.check_unchanged()
     except Exception as failure:
         if options.reproduce:
@@ -73,6 +73,16 @@ def _link_and_record(finder: Finder, outcome: Outcome) -> None:
         from fitlink.passes.output.reproduce import write_manifests
 
         write_manifests(finder, outcome)
+
+
+def _link_with_dependent_libraries(finder: Finder, outcome: Outcome) -> None:
+    """Each round adds a library that the options lacked, so this ends."""
+    while True:
+        try:
+            return _load_and_link(finder, outcome)
+        except LibrariesFound:
+            outcome.listing.clear()
+            outcome.remarks.clear()
 
 
 def _load_and_link(finder: Finder, outcome: Outcome) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # In the order of enum ld_plugin_symbol_visibility.
 VISIBILITIES = (elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_INTERNAL, elf.STV_HIDDEN)
 OFFLOAD_PREFIX = b".gnu.offload_lto_"
+FAT_BITCODE = b".llvm.lto"
 ANY_MACHINE = Machine(0, 8)  # The resolver does not look, and LLVM's plugin does not say.
 
 
@@ -72,10 +73,14 @@ class SymbolLoad(LoadHooks):
             claimed, extent = known[0]._replace(file=file), known[1]
         else:
             extent = self._extent(loader.finder.sources, file, source)
-            claimed = self.plugins.claim(file, extent, is_bitcode=is_bitcode)
+            sections = bytecode_sections(loader.graph, source, file.label)
+        if FAT_BITCODE in sections and loader.options.fat_lto is False:
+            self.code(loader, file, source)
+            return
+        is_for_llvm = is_bitcode or (FAT_BITCODE in sections and bool(loader.options.fat_lto))
+        claimed = self.plugins.claim(file, extent, is_bitcode=is_for_llvm)
         if claimed and self._is_passed_over(loader.graph, claimed):
             return
-        sections = bytecode_sections(loader.graph, source, file.label)
         if self.plugins.gcc() and any(name.startswith(OFFLOAD_PREFIX) for name in sections):
             self.offloaded.add(file)
         if claimed or file in self.offloaded:

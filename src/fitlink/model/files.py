@@ -9,6 +9,10 @@ class BytecodeFound(Exception):
     """An input holds LTO bytecode. The link stops, and `fitlink.lto` loads the inputs anew."""
 
 
+class LibrariesFound(Exception):
+    """An object names libraries, which have been added to the options. The link starts again."""
+
+
 class InputFile:
     """An object, an archive member or a shared library."""
 

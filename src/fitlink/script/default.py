@@ -70,7 +70,7 @@ def default_layout(
         *_loader_tables(b"rel" if has_rel_tables else b"rela"),
         *([section(b".dynamic")] if options.read_only_dynamic else []),
         *code_boundary,
-        *_code(),
+        *_code(options),
         *code_boundary,
         Assignment(DOT, ("SEGMENT_START", b"rodata-segment", DOT)),
         family(b".rodata", b"r"),
@@ -108,13 +108,18 @@ def _loader_tables(rel: bytes) -> list[Statement]:
 
 
 @cython.cfunc
-def _code() -> list[Statement]:
+def _code(options: Options) -> list[Statement]:
     uses = b"unlikely", b"exit", b"startup", b"hot"
     by_use = [take(b".text.%s .text.%s.*" % (use, use)) for use in uses]
+    apart = []
+    if options.keeps_text_prefixes:
+        names = [b".text." + use for use in (b"split", *uses, b"unknown")]
+        apart, by_use = [section(name, take(b"%s %s.*" % (name, name))) for name in names], []
     by_name = take(b".text.sorted.*", sort="name")
     return [
         kept(b".init", sort="none"),
         section(b".plt"),
+        *apart,
         section(b".text", *by_use, by_name, *family(b".text", b"t").commands),
         kept(b".fini", sort="none"),
         *[provide(name) for name in (b"__etext", b"_etext", b"etext")],

@@ -59,6 +59,8 @@ class Options:
     dissolve_groups = False
     emit_relocations = False
     debug_compression = ""  # "zlib" or "zstd"
+    gdb_index = False
+    debug_names = False
     entry: bytes | None = None
     soname: bytes | None = None
     interpreter: bytes | None = None
@@ -83,6 +85,8 @@ class Options:
     default_script: bytes | None = None
     sysroot = b""
     standard_paths = True
+    dependent_libraries = True
+    fat_lto: bool | None = None  # None uses a fat object's bitcode if a plugin is named.
     chroot = b""
     chroot_folder = b"/"
     dependency_file: bytes | None = None
@@ -119,6 +123,11 @@ class Options:
     start_stop_gc = False
     sort_section = ""
     cluster_calls = False
+    symbol_order: bytes | None = None
+    call_graph: bytes | None = None
+    sorts_by_profile = False
+    warn_symbol_order = True
+    keeps_text_prefixes = False
     orphan_handling = "place"
     unique_orphans = False
     execute_only = False

@@ -47,6 +47,7 @@ RELOCATABLE = Accepted(
     check_sections executable_stack warn_stack refuse_stack
     keywords cet_report bti_report warn_mismatch warn_enum_size warn_wchar_size
     undefined_globs unique_sections unique_orphans forces_output ends_in_plugin
+    dependent_libraries fat_lto
     kept_gpus plugins llvm_options map why_extract cross_references traced_symbols
     """,
     {
@@ -68,6 +69,7 @@ RELOCATABLE = Accepted(
             allow_undefined allow_library_undefined warn_unresolved start_stop_visibility""",
         "nothing is merged or folded": """
             optimize merge_exidx unique data_addresses_matter function_addresses_matter
+            keeps_text_prefixes warn_symbol_order
             print_icf_sections shrink_exclusions print_shrink""",
     },
 )

@@ -97,7 +97,8 @@ class Loader:
         self.script = Script()
         self.libraries = Libraries(self.resolver, self.options)
         self.inputs = Inputs(finder, self.resolver, self.libraries, self.script)
-        self.inputs.awaits_bytecode = bool(self.options.plugins) and not hooks.sees_bytecode
+        has_plugin = bool(self.options.plugins or self.options.fat_lto)
+        self.inputs.awaits_bytecode = has_plugin and not hooks.sees_bytecode
         self.library_turns = 0
         self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
@@ -144,7 +145,8 @@ class Loader:
         for name in [*names, *filter(None, [options.entry])]:
             self.resolver.require(name)
         if options.retained_list:
-            self._retain_symbols(options.retained_list)
+            names = self.finder.read_list(options.retained_list).split()
+            self.inputs.retained_symbols = frozenset(names)
         given = options.inputs
         if options.default_script and not any(item.kind == "script" for item in given):
             given = [*given, Input("script", options.default_script, options.mode)]
@@ -172,14 +174,6 @@ class Loader:
             from fitlink.passes.inputs.script_files import check_named_files
 
             check_named_files(self.script.named_files, self.finder)
-
-    def _retain_symbols(self, path: bytes) -> None:
-        source = self.finder.open(path)
-        _, names = split_encoding(source.head(len(source)))
-        if b"\0" in names:
-            message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
-            raise error("bad-option", message, place=show(path))
-        self.inputs.retained_symbols = frozenset(names.split())
 
     def _choose_emulation(self) -> None:
         name = self.options.emulation

@@ -7,7 +7,7 @@ import posix
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive
-from fitlink.files import beside, identity_of
+from fitlink.files import beside, identity_of, split_encoding
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
 from fitlink.passes.inputs.mapped_files import Source, open_source
@@ -106,6 +106,7 @@ class Finder:
         yield from (each for each in (options.plan, options.in_implib) if isinstance(each, bytes))
         lists = [*options.version_scripts, *options.dynamic_lists, *options.export_lists]
         lists += filter(None, [options.default_script, options.retained_list])
+        yield from filter(None, [options.symbol_order, options.call_graph])
         for item in [*options.inputs, *(Input("script", each, options.mode) for each in lists)]:
             if item.kind == "library":
                 if name in (names := library_names(item)):
@@ -116,6 +117,15 @@ class Finder:
             if source.head(len(THIN_MAGIC)) == THIN_MAGIC and name in source.head(len(source)):
                 members = Archive(source.view(), show(path)).members()
                 yield from (beside(path, member.name) for member in members)
+
+    def read_list(self, path: bytes) -> bytes:
+        """The text of a file that lists symbols."""
+        source = self.open(path)
+        _, text = split_encoding(source.head(len(source)))
+        if b"\0" in text:
+            message = "this list of symbols is in UTF-16, or is not text; save it as UTF-8"
+            raise error("bad-option", message, place=show(path))
+        return text
 
     def read_script(self, name: bytes) -> tuple[bytes, bytes] | None:
         """The text and path of a script, found here or in the search path."""

@@ -20,6 +20,7 @@ from fitlink.model.files import BytecodeFound
 from fitlink.model.options import Options
 from fitlink.targets.base import Target
 
+SHT_LLVM_DEPENDENT_LIBRARIES = cython.declare(Index, 0x6FFF4C04)
 NAMES_AHEAD = cython.declare(Index, 24)
 
 
@@ -30,6 +31,7 @@ class SpecialSections:
         self.warnings: list[tuple[int, int]] = []
         self.sframes: list[tuple[int, int]] = []
         self.properties: list[tuple[int, int]] = []  # Those after a file's first.
+        self.libraries: list[tuple[int, int]] = []
 
 
 def select_sections(
@@ -52,6 +54,7 @@ class SectionSelector(Task):
     awaits_bytecode: cython.bint
     relocatable: cython.bint
     keeps_warnings: cython.bint
+    reads_libraries: cython.bint
     attributes_type: Index
     sframe_type: Index
     validator: Validator
@@ -66,6 +69,7 @@ class SectionSelector(Task):
         self.awaits_bytecode = awaits_bytecode
         self.relocatable = options.relocatable
         self.keeps_warnings = options.shared  # They are for whoever links with the library.
+        self.reads_libraries = options.dependent_libraries
         self.attributes_type = attributes[1] if attributes else elf.SHT_NULL
         self.sframe_type = SHT_GNU_SFRAME
         self.validator = validator
@@ -131,6 +135,10 @@ class SectionSelector(Task):
         elif header.type == self.sframe_type or not compare_text(name, b".sframe"):
             with cython.gil:
                 self.special.sframes.append((number, index))
+        elif header.type == SHT_LLVM_DEPENDENT_LIBRARIES and not self.relocatable:
+            if self.reads_libraries:
+                with cython.gil:
+                    self.special.libraries.append((number, index))
         elif header.flags & elf.SHF_ALLOC and name[0] and name[1] not in b"gn":
             return True  # It has none of the names below.
         elif not compare_text(name, b".note.GNU-stack"):
