@@ -10,7 +10,6 @@ from support import run
     [
         ("call rom@PLT", "-pie --defsym=rom=0x1000", "cannot be used in this executable"),
         ("call rom@PLT; .hidden rom", "-shared --defsym=rom=0x1000", "cannot be used in a shared"),
-        (".data; .quad other@SIZE", "-shared", "R_X86_64_SIZE64 is not supported here"),
         (".data; .quad own; .hidden own", "-shared --warn-unresolved-symbols", "undefined hidden"),
     ],
 )

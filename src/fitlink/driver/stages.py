@@ -9,6 +9,7 @@ from fitlink.passes.layout.addresses import Layout
 from fitlink.passes.layout.check_regions import check_layout
 from fitlink.passes.layout.converge import settle_layout
 from fitlink.passes.layout.far_data import FarData
+from fitlink.passes.objects.commons import empty_overridden_commons
 from fitlink.passes.objects.link_warnings import link_warnings
 from fitlink.passes.objects.parse import parse_objects
 from fitlink.passes.output.headers import OutputFile
@@ -98,6 +99,8 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
     graph.thread_pool.size = options.threads or min(options.most_threads(), worthwhile)
     tables = SyntheticSections(graph, options, target)
 
+    if not options.relocatable:
+        empty_overridden_commons(graph, inputs.script)
     special = parse_objects(resolver, target, options, inputs.awaits_bytecode)
     outcome.add(link_warnings(graph, special.warnings))
     clashes = resolver.common_clashes if options.warn_common else []

@@ -65,6 +65,7 @@ class Scan(Task):
     allow_copies: cython.bint
     function_addresses_matter: cython.bint
     warn_text: cython.bint
+    passes_on_sizes: cython.bint
     module_slot: cython.bint
     text_relocations: cython.bint
 
@@ -77,6 +78,7 @@ class Scan(Task):
         self.allow_undefined = options.shared if chosen is None else chosen
         self.allow_copies = options.copy_relocations
         self.function_addresses_matter = options.function_addresses_matter
+        self.passes_on_sizes = relocator.word_size == 8  # The REL rows of ELF32 have no addend.
         self.warn_text = not options.text_relocations
         self.traits = self.graph.arena.allocate(self.graph.symbol_count)
         self.skippable = self.graph.arena.allocate(relocator.table.public_count)
@@ -188,8 +190,8 @@ class Scan(Task):
             needs = kinds.NEEDS_TLS_PAIR
         elif subject == kinds.TLS_DESCRIPTOR:
             needs = kinds.NEEDS_TLS_DESCRIPTOR
-        elif subject == kinds.SYMBOL_SIZE and preemptible:  # Only the dynamic linker would know it.
-            self.relocator.report(site, kinds.UNKNOWN_TYPE)
+        elif subject == kinds.SYMBOL_SIZE and preemptible:
+            needs |= self.refer_to_size(site)
         elif subject == kinds.TLS_MODULE:
             self.module_slot = True
         elif subject == kinds.TP_OFFSET and (
@@ -291,6 +293,16 @@ class Scan(Task):
         if protected or not entry.size or not self.allow_copies:
             return self.relocator.report(site, kinds.CANNOT_COPY)
         return kinds.NEEDS_COPY
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def refer_to_size(self, site: SiteRef) -> cython.int:
+        """Only the dynamic linker knows it, so the relocation is passed on as it is."""
+        if not self.passes_on_sizes:
+            return self.relocator.report(site, kinds.UNKNOWN_TYPE)
+        self.add_dynamic_relocation(site, kinds.DYN_KINDS + site.howto.type)
+        return kinds.NEEDS_DYNAMIC_SYMBOL
 
     @cython.cfunc
     @cython.nogil

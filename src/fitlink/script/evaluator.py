@@ -252,9 +252,9 @@ class Evaluator:
         return self._plain(result) if left_base is right_base else (result, left_base or right_base)
 
     def _definition(self, name: bytes) -> tuple[int, int] | None:
-        """The output section's number and the address of a symbol that an object defines."""
+        """The output section's number and the address of a defined or copied symbol."""
         symbol = find_symbol(self.graph, name)
-        if not symbol or not symbol.defined:
+        if not symbol or not (symbol.defined or symbol.flags & kinds.NEEDS_COPY):
             return None
         place = self.overridden.get(name, (symbol.section, symbol.value))
         if not place or not place[0].live:

@@ -268,12 +268,15 @@ class DynamicRelocationTables(Task):
         index: u64 = entries_of(self.graph, symbol).dynamic if named else 0
         address: u64 = address_in(self.graph, dynamic_relocation.section, dynamic_relocation.offset)
         row = self.contents + self.row_size * position
+        # A kind past the linker's own is the type of an input's relocation that is passed on.
+        kind = dynamic_relocation.kind
+        number: Index = self.types[kind] if kind < kinds.DYN_KINDS else kind - kinds.DYN_KINDS
         if self.relocator.word_size == 8:
             write64(row, address)
-            write64(row + 8, index << 32 | self.types[dynamic_relocation.kind])
+            write64(row + 8, index << 32 | number)
         else:
             write32(row, address)
-            write32(row + 4, index << 8 | self.types[dynamic_relocation.kind])
+            write32(row + 4, index << 8 | number)
         if not self.relocator.has_rel_tables:
             addend = link_time_value(self.relocator, dynamic_relocation)
             if self.relocator.word_size == 8:

@@ -71,3 +71,29 @@ def test_the_standard_output():
     ld(*words, "out")
     assert ld(*words, "-", encoding="latin-1").stdout == Path("out").read_text("latin-1")
     assert not Path("-").exists()
+
+
+@pytest.mark.parametrize(
+    ("statement", "size"),
+    [("pool = 0x8000;", 1), ("PROVIDE(pool = 0x8000);", 65), ("pool = pool + 1;", 65)],
+)
+def test_a_common_symbol_that_a_script_places_takes_no_room(statement, size):
+    script = write("a.ld", "SECTIONS { .bss : { *(COMMON) } %s }" % statement)
+    ld(compile_("a.s", ".comm pool, 64, 1; .comm flag, 1, 1"), "-T", script, "-o", "out")
+    assert Elf().sections[".bss"]["sh_size"] == size
+
+
+def test_marks_for_other_systems():
+    code = compile_("a.s", ".globl _start; _start: ret")
+    ld(code, "--oformat=elf64-x86-64-freebsd", "-zwxneeded", "-o", "out")
+    said = run("readelf", "-hlW", "out").stdout
+    assert "UNIX - FreeBSD" in said
+    assert 0x65A3DBE7.to_bytes(4, "little") in Path("out").read_bytes()[:1024]
+
+
+def test_a_link_of_nothing_but_addresses():
+    code = compile_("a.s", ".globl _start; _start: ret", compiler="aarch64-linux-gnu-gcc")
+    ld(code, "-o", "rom")
+    ld("--just-symbols=rom", "-o", "out")
+    assert Elf().file["e_machine"] == "EM_AARCH64"
+    assert Elf().address("_start") == Elf("rom").address("_start")

@@ -96,3 +96,25 @@ def test_a_program_leaves_an_ignored_symbol_to_the_loader_only_if_it_exports(opt
     drive(main, f"-Wl,{option},--export-dynamic")
     drive("-shared", write("late.c", "int late() { return 7; }"), output="late.so")
     run("./out", "call", env={"LD_PRELOAD": "./late.so"}, status=7)
+
+
+@pytest.mark.parametrize("words", [[], ["-Wl,--no-apply-dynamic-relocs"]])
+def test_the_size_of_a_librarys_variable_is_found_on_loading(words):
+    def release(size):
+        drive("-shared", write("l.c", f"char table[{size}] = {{1}};"), output="libl.so")
+
+    release(1)
+    sizes = """asm(".data; wide: .quad table@SIZE + 1; narrow: .long table@SIZE; last: .long 1; .text");
+    extern long wide; extern int narrow, last; int main() { return wide + narrow + last; }"""
+    drive(write("m.c", sizes), "-Wl,--no-as-needed", "./libl.so", *words)
+    release(20)
+    run("./out", status=42)
+
+
+def test_a_script_can_name_a_copied_variable():
+    drive("-shared", write("l.c", "int value = 21;"), output="libl.so")
+    main = write("m.c", "extern int value, alias; int main() { return value + alias; }")
+    drive("-fno-pie", "-no-pie", main, "./libl.so", "-Wl,--defsym=alias=value")
+    run("./out", status=42)
+    drive("-pie", "-fPIE", main, "./libl.so", "-Wl,--defsym=alias=value")
+    run("./out", status=42)

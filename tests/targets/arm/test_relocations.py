@@ -238,8 +238,13 @@ def test_a_slot_takes_no_addend():
     assert refusal("a.o").code == "unexpected-code"
 
 
-def test_initial_exec_across_registers_is_not_relaxed_silently():
+def test_initial_exec_across_registers_is_relaxed_only_for_a_small_offset():
     code = "adrp x1, :gottprel:local; ldr x0, [x1, :gottprel_lo12:local]"
     assemble(AARCH64, f'{code}; .section .tdata, "awT"; local: .quad 0')
-    assert refusal("a.o").code == "unexpected-code"
-    assert link("a.o", "--no-relax").sections[".got"].data()[8:] == (16).to_bytes(8, "little")
+    relaxed = link("a.o").sections[".text"].data()
+    assert relaxed[:8] == bytes.fromhex(
+        "0100a0d2 20400091"
+    )  # movz x1, #0, lsl #16; add x0, x1, #16
+    assemble(AARCH64, f'{code}; .section .tdata, "awT"; .space 4080; local: .quad 0')
+    assert refusal("a.o").code == "out-of-range"
+    assert link("a.o", "--no-relax").sections[".got"].data()[8:] == (4096).to_bytes(8, "little")

@@ -77,6 +77,7 @@ class Options:
     discard = ""  # "locals", "all" or "none"
     retained_list: bytes | None = None
     section_headers = True
+    for_freebsd = False  # Its kernel runs only a file whose header says so.
     read_only_dynamic = False
     apply_dynamic_relocations = True
     ends_in_plugin = False  # LLVM's plugin writes all that is wanted, such as ThinLTO's indexes.

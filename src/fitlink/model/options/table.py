@@ -532,6 +532,7 @@ KEYWORDS: list[Row] = [
     ("muldefs", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
     ("execstack", "", ("executable_stack", True), "Make the stack executable"),
     ("noexecstack", "", ("executable_stack", False), "Do not, whatever the inputs ask"),
+    ("wxneeded", "", _keyword("wxneeded"), "Add PT_OPENBSD_WXNEEDED, which allows memory that is writable and executable"),
     ("stack-size", "N", ("stack_size", int), "Record a stack size in PT_GNU_STACK"),
     ("text", "", ("text_relocations", False), "Refuse dynamic relocations in read-only sections"),
     ("notext textoff", "", ("text_relocations", True), "Accept them without a warning"),

@@ -7,6 +7,8 @@ from fitlink.model.options import Options
 from fitlink.model.statements import Script
 from fitlink.targets.cpus import CPUS
 
+FREEBSD = "-freebsd"
+
 
 def effective_options(
     options: Options, script: Script, machine: tuple[int, int], graph: Graph
@@ -24,6 +26,7 @@ def effective_options(
     is_open = options.text_relocations is None and relocates_itself
     return options.replace(
         format=_checked_format(options.format, machine),
+        for_freebsd=options.format.endswith(FREEBSD),
         strip=strip if options.section_headers else "all",
         text_relocations=True if is_open else options.text_relocations,
         bare_metal=not hosted and (is_placed or kind.defaults_to_bare_metal(options)),
@@ -40,7 +43,8 @@ def _checked_format(asked: str, machine: tuple[int, int]) -> str:
     if not asked.startswith("elf"):
         return asked
     own = CPUS[machine].format
-    if asked not in ("elf", own, f"elf{8 * machine[1]}-little"):
+    generic, branded = f"elf{8 * machine[1]}-little", own.replace("little", "") + FREEBSD
+    if asked not in ("elf", own, generic, branded):
         notes = ["objcopy -O converts the output"]
         raise error("bad-option", f"cannot write {asked}; this link is {own}", notes=notes)
     return "elf"

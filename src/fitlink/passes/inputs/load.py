@@ -105,6 +105,7 @@ class Loader:
         self.archives: dict[bytes, LazyArchive] = {}
         self.found_libraries: dict[object, bytes] = {}
         self.given: dict[LazyArchive | Offer, None] = {}  # In the order that their turns came.
+        self.symbol_files: list[Source] = []  # Of --just-symbols.
         self.whole_archives: set[LazyArchive] = set()
         self.copied_from: list[Library] = []  # Under --copy-dt-needed-entries.
         self.globbed: list[bytes] = []  # The names that --undefined-glob matched.
@@ -462,7 +463,8 @@ class Loader:
         if isdir(self.finder.located(path)) or (is_dynamic and not self.finder.exists(path)):
             self.options.run_paths.append(path)
             return
-        for symbol in Image(self.finder.open(path).view(), show(path)).symbols:
+        self.symbol_files.append(source := self.finder.open(path))
+        for symbol in Image(source.view(), show(path)).symbols:
             if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
                 handle = global_symbol(self.graph, symbol.name)
                 if not handle.defined:
@@ -490,8 +492,8 @@ class Loader:
             files = [show(self.inputs.visa[0][0]), str(others[0])]
             message = "vISA and ELF cannot be linked together: {} is vISA, {} is not".format(*files)
             raise error("foreign-input", message, files=files)
-        if self.machine is None and (self.blobs or self.archives):
-            self.choose_machine(self._machine_of_archives() or cpus.DEFAULT, "")
+        if self.machine is None and (self.blobs or self.archives or self.symbol_files):
+            self.choose_machine(self._likely_machine() or cpus.DEFAULT, "")
             self._add_blobs()
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
@@ -538,8 +540,8 @@ class Loader:
         ]
         return _search_repeatedly(given)
 
-    def _machine_of_archives(self) -> tuple[int, int] | None:
-        samples = [archive.first_member() for archive in self.archives.values()]
+    def _likely_machine(self) -> tuple[int, int] | None:
+        samples = [*(each.first_member() for each in self.archives.values()), *self.symbol_files]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
         return next((machine for machine in found if machine in cpus.CPUS), None)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.targets.base import Target
 
+PT_OPENBSD_WXNEEDED = 0x65A3DBE7
 MOST_SEGMENTS = 0xFFFE
 
 
@@ -130,6 +131,8 @@ class Segments:
         if not options.bare_metal or options.executable_stack is not None or options.stack_size:
             flags = elf.PF_R | elf.PF_W | elf.PF_X * self.executable_stack
             segments.append(Segment(elf.PT_GNU_STACK, [], flags))
+        if "wxneeded" in options.keywords:
+            segments.append(Segment(PT_OPENBSD_WXNEEDED, [], elf.PF_X))
         start, end = self.state.relro_start or 0, self.state.relro_end or 0
         if protected := [each for each in loaded if start <= each.address < end and each.extent]:
             segments.append(Segment(elf.PT_GNU_RELRO, protected, elf.PF_R))

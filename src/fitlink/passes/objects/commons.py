@@ -9,10 +9,25 @@ from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.bytes import span_of
 from cython.cimports.fitlink.native.types import Index, u64
 
+from fitlink.model.handles import find_symbol
 from fitlink.model.options import Options
+from fitlink.model.statements import Script
+from fitlink.script.evaluator import symbol_assignments, symbols_in
 
 LARGEST = cython.declare(u64, 1 << 60)
 DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
+
+
+def empty_overridden_commons(graph: Graph, script: Script) -> None:
+    """A common symbol needs no room if a script gives it an address, and never reads its own."""
+    if script.insertions or script.overwrites:
+        return
+    assignments = [each for each, _ in symbol_assignments(script.statements)]
+    assigned = [find_symbol(graph, each.name) for each in assignments if not each.provide]
+    if commons := [symbol for symbol in assigned if symbol and symbol.state == kinds.COMMON]:
+        read = {name for each in assignments for name in symbols_in(each.value)}
+        for symbol in commons:
+            symbol.size = symbol.size if symbol.name in read else 0
 
 
 def allocate_commons(graph: Graph, number: Index, large_flag: int, options: Options) -> None:

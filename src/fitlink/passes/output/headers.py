@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         def add_headers(self, table: SectionTable, entries: EntryWriter) -> None: ...
 
 
+ELFOSABI_FREEBSD = 9
 LARGEST_FILE = 1 << 40
 PLT_TABLES = ((elf.SHT_REL, b".rel.plt"), (elf.SHT_RELA, b".rela.plt"))
 # The section that sh_link names, for each type that has one.
@@ -197,7 +198,7 @@ class OutputFile:
     def _file_header(self, table_offset: int, count: int) -> bytes:
         layouts, target = self.layouts, self.target
         segment_count = len(self.segments.planned)
-        os_abi = target.os_abi
+        os_abi = bytes([ELFOSABI_FREEBSD, 0]) if self.options.for_freebsd else target.os_abi
         if self.filled.has_gnu_symbols and not any(os_abi):
             os_abi = bytes([elf.ELFOSABI_GNU, 0])
         final = elf.ET_DYN if self.options.position_independent else elf.ET_EXEC

@@ -306,7 +306,7 @@ class Writer(Task):
                 high = middle
         while low < rows.count and rows.data[low].section == number:
             place: u64 = address_in(self.graph, number, rows.data[low].offset) - section.address
-            if fits(place - start, word, size):
+            if rows.data[low].kind < kinds.DYN_KINDS and fits(place - start, word, size):
                 fill_bytes(data + place - start, 0, word)
             low += 1
 

@@ -48,7 +48,8 @@ TO_NOP = cython.declare(Index, 1036)
 TO_MOVZ = cython.declare(Index, 1037)
 TO_MOVK = cython.declare(Index, 1038)
 TO_ADRP = cython.declare(Index, 1039)
-TO_LDR = cython.declare(Index, 1040)
+TO_ADD = cython.declare(Index, 1040)
+TO_LDR = cython.declare(Index, 1041)
 
 SHT_AARCH64_ATTRIBUTES = 0x7000_0003
 
@@ -59,6 +60,8 @@ ADR = cython.declare(u32, 0x1000_0000)
 ADR_MASK = cython.declare(u32, 0x9F00_0000)
 ADRP = cython.declare(u32, 0x9000_0000)
 LDR = cython.declare(u32, 0xF940_0000)
+ADD = cython.declare(u32, 0x9100_0000)
+BOTH_REGISTERS = cython.declare(u32, 0x3FF)
 KEEPS = cython.declare(u32, 1 << 29)  # The bit that makes a move MOVK,
 ZEROES = cython.declare(u32, 1 << 30)  # and the one that makes it MOVZ rather than MOVN.
 REGISTER = cython.declare(u32, 31)
@@ -224,6 +227,7 @@ def _add_own(rows: _Rows) -> None:
         (CALLEE_ADD, "ADD_ABS_LO12_NC", kinds.CALLEE, zero, _low_12(0)),
         (TO_MOVZ, "TLSLE_MOVW_TPREL_G1", kinds.TP_OFFSET, zero, _group(1, unsigned(32))),
         (TO_MOVK, "TLSLE_MOVW_TPREL_G0_NC", kinds.TP_OFFSET, zero, _group(0)),
+        (TO_ADD, "TLSLE_ADD_TPREL_LO12", kinds.TP_OFFSET, zero, _low_12(0, unsigned(12))),
         (TO_ADRP, "TLSIE_ADR_GOTTPREL_PAGE21", kinds.TP_SLOT, page, PAGE),
         (TO_LDR, "TLSIE_LD64_GOTTPREL_LO12_NC", kinds.TP_SLOT, zero, _low_12(3)),
     ]:
@@ -261,8 +265,9 @@ class AArch64Relocator(Relocator):
         elif kind in (TLSIE_PAGE, TLSIE_LOAD) and self.relax and not (self.shared or imported):
             code = read32(site.section.data + site.offset)
             if kind == TLSIE_LOAD and code & REGISTER != code >> 5 & REGISTER:
-                return self.report(site, kinds.UNEXPECTED_CODE)
-            retype(self, site, TO_MOVZ if kind == TLSIE_PAGE else TO_MOVK)
+                retype(self, site, TO_ADD)  # MOVK cannot take the high half from another register.
+            else:
+                retype(self, site, TO_MOVZ if kind == TLSIE_PAGE else TO_MOVK)
         # A slot holds its symbol's own address or offset, so an addend could only miss the slot.
         if site.addend and site.howto.subject not in (kinds.TP_OFFSET, kinds.NOTHING):
             self.report(site, kinds.UNEXPECTED_CODE)
@@ -275,7 +280,8 @@ class AArch64Relocator(Relocator):
         howto, place = site.howto, contents + site.offset
         if TO_NOP <= howto.type <= TO_LDR:
             from_slot: cython.bint = site.relocation.type in (TLSIE_PAGE, TLSIE_LOAD)
-            write32(place, _relaxed(howto.type) | (read32(place) & REGISTER if from_slot else 0))
+            kept: u32 = BOTH_REGISTERS if howto.type == TO_ADD else REGISTER
+            write32(place, _relaxed(howto.type) | (read32(place) & kept if from_slot else 0))
             return howto.type == TO_NOP
         if howto.slices[0].width == 16:
             _choose_move(site, place)
@@ -296,7 +302,7 @@ def _relaxed(kind: Index) -> u32:
         return MOVZ_HIGH if kind == TO_MOVZ else MOVK
     if kind in (TO_ADRP, TO_LDR):
         return ADRP if kind == TO_ADRP else LDR
-    return NOP
+    return ADD if kind == TO_ADD else NOP
 
 
 @cython.cfunc
