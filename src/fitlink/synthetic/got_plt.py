@@ -214,7 +214,8 @@ class GotPltTables:
             tail.relocations = _relocations([target.plt_tail], places)
         plt.contents = target.plt_header.code * lazy + target.plt_entry.code * len(self.plt_symbols)
         plt.relocations = _relocations([target.plt_header] * lazy + [target.plt_entry], places)
-        self.graph.sections[relocator.plt].entry_size = relocator.plt_entry_size
+        is_table: cython.bint = not relocator.plt_header_size % relocator.plt_entry_size
+        self.graph.sections[relocator.plt].entry_size = relocator.plt_entry_size if is_table else 0
         self.graph.sections[cython.cast(Index, tail.id)].entry_size = relocator.plt_entry_size
         # Mapping symbols tell a disassembler what the code is. Entries hold no data.
         for offset, label in target.plt_header.labels if lazy else ():

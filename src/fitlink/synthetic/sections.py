@@ -36,7 +36,8 @@ class SyntheticSections:
             package = add_section(graph, b".note.package", elf.SHT_NOTE, fixed, 4)
             package.contents = package_note(options.package_metadata)
         self.hash = add_section(graph, b".hash", elf.SHT_HASH, fixed, word, 4)
-        self.gnu_hash = add_section(graph, b".gnu.hash", elf.SHT_GNU_HASH, fixed, word)
+        hash_row = 4 if word == 4 else 0  # In ELF64, its words are of two sizes.
+        self.gnu_hash = add_section(graph, b".gnu.hash", elf.SHT_GNU_HASH, fixed, word, hash_row)
         self.symbols = add_section(graph, b".dynsym", elf.SHT_DYNSYM, fixed, word, 8 + 2 * word)
         self.strings = add_section(graph, b".dynstr", elf.SHT_STRTAB, fixed)
         self.versions = add_section(graph, b".gnu.version", elf.SHT_GNU_VERSYM, fixed, 2, 2)

@@ -113,6 +113,16 @@ def test_a_short_branch_cannot_change_state():
     assert "R_ARM_THM_JUMP11 against a32" in problem.message
 
 
+@pytest.mark.parametrize("core", ["arm7tdmi", "arm926ej-s"])
+@pytest.mark.parametrize("state", ["arm", "thumb"])
+def test_the_plt_enters_either_state(core, state):
+    """Until start-up code has run, an IFUNC's slot leads to its resolver."""
+    ifunc = f".{state}; .balign 4; function f; .type f, %gnu_indirect_function; adds r0, 1; bx lr"
+    assemble(core, f"function _start; movs r0, 6; {CALL.replace('NEXT', 'f')}; {ifunc}")
+    elf = link("a.o")
+    assert (call(core, elf), ".plt" in elf.sections) == (7, True)
+
+
 def test_fix_v4bx():
     assemble("arm7tdmi", ".arm; function _start; bxne r3; bx lr")
     ours, theirs = link("a.o", "--fix-v4bx"), oracle(A9, "a.o", "--fix-v4bx")
@@ -179,3 +189,12 @@ def test_a_partial_link_leaves_branches_for_the_final_one():
     assemble("arm7tdmi", "function t; bl a; .arm; function a; bl t; bx lr")
     partial = link("-r", "a.o", "--fix-v4bx", "--use-blx", "--fix-cortex-a8", "--no-fix-arm1176")
     assert partial.sections[".text"].data() == Elf("a.o").sections[".text"].data()
+
+
+@pytest.mark.parametrize(("body", "folds"), [("adr r0, NAME", False), ("mov r0, 1", True)])
+def test_safe_folding_keeps_a_function_that_takes_its_own_address(body, folds):
+    function = f'.section .text.NAME, "ax"; .type NAME, %function; NAME: {body}; bx lr'
+    function += "; .size NAME, . - NAME"
+    copies = "; ".join(function.replace("NAME", name) for name in "fg")
+    elf = link(assemble(A9, f".arm; function _start; bl f; bl g; {copies}"), "--icf=safe")
+    assert (elf.address("f") == elf.address("g")) == folds

@@ -72,6 +72,7 @@ def test_a_cxx_program_with_a_library(compiler, flags, library_state, program_st
         drive("b.o", "a.o" if kind == "static" else "liba.so", *flags, *options, compiler=compiler)
         assert run(*QEMU, "out").stdout == "15 23 3 6 37 200 1\n", kind
     assert Elf().file["e_flags"] == 0x0500_0400
+    assert run("eu-elflint", "--gnu-ld", "liba.so").stdout == "No errors\n"
 
 
 SEQUENCES = {

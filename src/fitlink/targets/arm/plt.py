@@ -20,6 +20,14 @@ A32_ENTRY = Stub(
     *[(4 * step, arm.SLOT_G0 + step, "symbol", 4 * step - 8) for step in range(4)],
     labels=[(0, b"$a")],
 )
+# On Armv4T only BX enters Thumb code. After the same additions: push {r0}; ldr r0, [ip, #rest]!;
+# tst r0, #1; pop {r0}; ldreq pc, [ip]; ldr ip, [ip]; bx ip
+V4T_ENTRY = Stub(
+    "00c28fe2 00c68ce2 00ca8ce2 04002de5 0000bce5 010010e3 04009de4 00f09c05 00c09ce5 1cff2fe1",
+    *A32_ENTRY.relocations[:3],
+    (16, arm.SLOT_G0 + 3, "symbol", 8),
+    labels=[(0, b"$a")],
+)
 # push {lr}; movw lr, #low; movt lr, #high; add lr, pc; ldr.w pc, [lr, #8]!
 THUMB_HEADER = Stub(
     "00b5 40f2000e c0f2000e fe44 5ef808ff",

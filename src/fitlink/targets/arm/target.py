@@ -145,7 +145,8 @@ class Arm(Target):
         from fitlink.targets.arm import plt
 
         if not self.core.thumb_only:
-            self.plt_header, self.plt_entry = plt.A32_HEADER, plt.A32_ENTRY
+            self.plt_header = plt.A32_HEADER
+            self.plt_entry = plt.A32_ENTRY if self.core.loads_switch_state else plt.V4T_ENTRY
         elif self.core.has_thumb2:
             self.plt_header, self.plt_entry = plt.THUMB_HEADER, plt.THUMB_ENTRY
 
