@@ -78,7 +78,7 @@ def test_the_standard_output():
     [("pool = 0x8000;", 1), ("PROVIDE(pool = 0x8000);", 65), ("pool = pool + 1;", 65)],
 )
 def test_a_common_symbol_that_a_script_places_takes_no_room(statement, size):
-    script = write("a.ld", "SECTIONS { .bss : { *(COMMON) } %s }" % statement)
+    script = write("a.ld", f"SECTIONS {{ .bss : {{ *(COMMON) }} {statement} }}")
     ld(compile_("a.s", ".comm pool, 64, 1; .comm flag, 1, 1"), "-T", script, "-o", "out")
     assert Elf().sections[".bss"]["sh_size"] == size
 

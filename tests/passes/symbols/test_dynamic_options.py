@@ -104,7 +104,8 @@ def test_the_size_of_a_librarys_variable_is_found_on_loading(words):
         drive("-shared", write("l.c", f"char table[{size}] = {{1}};"), output="libl.so")
 
     release(1)
-    sizes = """asm(".data; wide: .quad table@SIZE + 1; narrow: .long table@SIZE; last: .long 1; .text");
+    sizes = """asm(".data; wide: .quad table@SIZE + 1; narrow: .long table@SIZE");
+    asm("last: .long 1; .text");
     extern long wide; extern int narrow, last; int main() { return wide + narrow + last; }"""
     drive(write("m.c", sizes), "-Wl,--no-as-needed", "./libl.so", *words)
     release(20)
