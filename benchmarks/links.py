@@ -23,7 +23,7 @@ MAKE = Path(__file__).resolve().parent / "workloads" / "make.py"
 HOST = ["mold", "ld.lld-22", "ld.bfd"]
 LARGE = ["mold", "ld.lld-22"]
 PEERS = {
-    **dict.fromkeys(["llvm", "debug", "llvm-shared", "fatbin"], LARGE),
+    **dict.fromkeys(["llvm", "debug", "gdb-index", "llvm-shared", "fatbin"], LARGE),
     **dict.fromkeys(["hello", "python", "cxx-static", "rust"], HOST),
     "aarch64": [*LARGE, "aarch64-linux-gnu-ld"],
     **dict.fromkeys(["arm", "i386", "riscv64"], LARGE),
@@ -32,10 +32,16 @@ PEERS = {
     "amdgpu": ["ld.lld-22"],
     **dict.fromkeys(["icu", "openssl", "perl", "sqlite"], HOST),  # Never tuned to.
 }
+# These link another workload with more options.
+VARIANTS = {"gdb-index": ("debug", ["--gdb-index"])}
 OURS = ["--no-stack-check"]
 THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
 WARM_UPS = int(os.environ.get("WARM_UPS", "1"))
 SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 15, 15, 101
+
+
+def workload_of(name):
+    return VARIANTS.get(name, (name, []))
 
 
 def spawn(command):
@@ -75,7 +81,7 @@ def in_process(name, output):
 
 def time_api(name, output):
     times = []
-    words = Path("link.rsp").read_text().split()
+    words = [*Path("link.rsp").read_text().split(), *workload_of(name)[1]]
     objects = [Path(word).read_bytes() for word in words[1:]] if name == "amdgpu" else []
     while len(times) < FEWEST_ROUNDS or sum(times) < 500:
         Path(output).unlink(missing_ok=True)
@@ -89,7 +95,7 @@ def time_api(name, output):
 
 
 def measure(name, linker, output):
-    words = ["@link.rsp", "-o", str(output)]
+    words = ["@link.rsp", *workload_of(name)[1], "-o", str(output)]
     subprocess.run([linker, *words, *OURS], check=True)
     subprocess.run(["./check", output], check=True, stdout=subprocess.DEVNULL)
     commands = {"fitlink": [linker, *words, *OURS], "python": [sys.executable, "-c", "pass"]}
@@ -123,7 +129,8 @@ def serial_share(linker, output):
 
 def main(folder, *names):
     names = names or list(PEERS)
-    subprocess.run([sys.executable, MAKE, folder, *names], check=True, stdout=sys.stderr)
+    workloads = dict.fromkeys(workload_of(name)[0] for name in names)
+    subprocess.run([sys.executable, MAKE, folder, *workloads], check=True, stdout=sys.stderr)
     os.sync()  # So that writing the workloads out does not go on during the races.
     print(f"{len(os.sched_getaffinity(0))} cores. Times in ms, peak memory in MiB.\n")
     print("| Link | fitlink | Fastest peer | Ratio | Net | API | Memory | mold's | lld's |")
@@ -133,7 +140,7 @@ def main(folder, *names):
         make = [sys.executable, "-m", "fitlink", "ld-dir", scratch]
         subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
         for name in names:
-            with chdir(Path(folder, name)):
+            with chdir(Path(folder, workload_of(name)[0])):
                 measure(name, str(scratch / "ld"), scratch / "out")
         if "llvm" in names:
             with chdir(Path(folder, "llvm")):

@@ -33,7 +33,10 @@ def test_the_readme(sources):
     assert run(sys.executable, "-c", examples("README.md", "python")[0]).stdout.split()[0] == "9"
 
 
-@pytest.mark.parametrize(("page", "made"), [("linking", "again/hello"), ("reach", "hello")])
+@pytest.mark.parametrize(
+    ("page", "made"),
+    [("linking", "again/hello"), ("reach", "hello"), ("debugging", "hello"), ("ordering", "hello")],
+)
 def test_shell_examples(sources, page, made):
     for block in examples(f"docs/{page}.md", "sh"):
         shell(block)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from fitlink import targets
 from fitlink.diagnostics import show
 from fitlink.model.graph import Graph
-from fitlink.model.options.table import KEYWORDS, OPTIONS
+from fitlink.model.options.keywords import KEYWORDS
+from fitlink.model.options.table import OPTIONS
 from fitlink.model.statements import Script
 from fitlink.passes.inputs.effective_options import effective_options
 from fitlink.passes.sections.join_scripts import default_statements

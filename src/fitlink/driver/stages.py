@@ -102,6 +102,10 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
     if not options.relocatable:
         empty_overridden_commons(graph, inputs.script)
     special = parse_objects(resolver, target, options, inputs.awaits_bytecode)
+    if special.libraries:
+        from fitlink.passes.objects.dependent_libraries import add_dependent_libraries
+
+        outcome.add(add_dependent_libraries(inputs, special.libraries))
     outcome.add(link_warnings(graph, special.warnings))
     clashes = resolver.common_clashes if options.warn_common else []
     if resolver.duplicates or clashes:
@@ -176,6 +180,10 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
         from fitlink.passes.sections.unique import take_unique
 
         apart = take_unique(graph, selected.rules, orphans, options)
+    if options.gdb_index:
+        from fitlink.passes.debug_info.indexes import reserve_gdb_index
+
+        reserve_gdb_index(graph, orphans)
     place_orphans(script, orphans, target.cpu, options, *apart)
     sort_members(script, options, target.word_size)
     if options.shuffles:
@@ -191,6 +199,10 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
         from fitlink.passes.sections.call_order import cluster_calls
 
         cluster_calls(target, outputs)
+    if target.word_size == 8 and b".debug_info" in [section.name for section in outputs]:
+        from fitlink.passes.debug_info.dwarf64_last import put_dwarf64_last
+
+        put_dwarf64_last(graph, outputs)
     release_tables(graph)
     outcome.finished("arrange")
 
@@ -206,6 +218,10 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
         outcome.finished("merge")
         fold_identical(target, outputs, selected.declarations.roots, outcome, options.icf)
         outcome.finished("fold")
+    if options.symbol_order or options.call_graph or options.sorts_by_profile:
+        from fitlink.passes.sections.ordering import order_sections
+
+        outcome.add(order_sections(inputs, outputs))
     selected.eh_frame.rewrite(outputs)
     outcome.finished("merge")
 
@@ -250,6 +266,12 @@ def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
     stop_on_problems(inputs, target, outcome)
     tabulate_addresses(target.relocator)
     restore_default_versions(inputs.graph, inputs.resolver.default_versions, True)
+    if options.gdb_index or options.debug_names:
+        from fitlink.passes.debug_info.indexes import make_indexes
+
+        outcome.add(make_indexes(target, placed.layout.outputs))
+        stop_on_problems(inputs, target, outcome)
+        outcome.finished("index")
     file = OutputFile(placed.layout, inputs.retained_symbols, None)
     file.finish(contents.fill(), entry_address(graph, options, inputs.script, outcome))
     outcome.finished("tables")

@@ -7,12 +7,32 @@ cdef enum:
     UT_SPLIT_COMPILE = 5
     UT_SPLIT_TYPE = 6
 
+# Tags (section 7.5.3)
+cdef enum:
+    TAG_CLASS_TYPE = 0x02
+    TAG_ENUMERATION_TYPE = 0x04
+    TAG_MEMBER = 0x0D
+    TAG_STRUCTURE_TYPE = 0x13
+    TAG_TYPEDEF = 0x16
+    TAG_UNION_TYPE = 0x17
+    TAG_MODULE = 0x1E
+    TAG_BASE_TYPE = 0x24
+    TAG_CONSTANT = 0x27
+    TAG_ENUMERATOR = 0x28
+    TAG_SUBPROGRAM = 0x2E
+    TAG_VARIABLE = 0x34
+    TAG_NAMESPACE = 0x39
+
 # Attributes (section 7.5.4)
 cdef enum:
+    AT_NAME = 0x03
     AT_LOW_PC = 0x11
     AT_HIGH_PC = 0x12
     AT_LANGUAGE = 0x13
+    AT_DECLARATION = 0x3C
+    AT_SPECIFICATION = 0x47
     AT_RANGES = 0x55
+    AT_ENUM_CLASS = 0x6D
     AT_STR_OFFSETS_BASE = 0x72
     AT_ADDR_BASE = 0x73
     AT_RNGLISTS_BASE = 0x74

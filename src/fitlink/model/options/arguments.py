@@ -5,8 +5,9 @@ from __future__ import annotations
 from fitlink.diagnostics import LinkError, error, show, suggest
 from fitlink.files import read_file, split_encoding
 from fitlink.model.options import Input, Options
+from fitlink.model.options.keywords import KEYWORDS
 from fitlink.model.options.long_options import GNU, GNU_TWO_DASHES, OTHERS, completions
-from fitlink.model.options.table import KEYWORDS, OPTIONS
+from fitlink.model.options.table import OPTIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

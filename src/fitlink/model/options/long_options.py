@@ -50,7 +50,7 @@ export-dynamic-symbol export-dynamic-symbol-list no-omagic oformat omagic output
 """
 # Those of lld, gold and mold that would pass for a short option with an argument.
 OTHERS = b"""
-bp-compression-sort bp-startup-sort branch-to-branch fat-lto-objects fortran-common
+bp-compression-sort bp-startup-sort branch-to-branch fortran-common
 hash-bucket-empty-fraction mmap-output-file use-android-relr-tags
 """
 

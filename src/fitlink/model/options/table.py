@@ -1,4 +1,4 @@
-"""Every link option: its spellings, its argument, its effect and its help.
+"""Every link option but -z: its spellings, its argument, its effect and its help.
 
 A row's effect is one of
 - `(field, value)`: set a field of `Options`, or with "mode." of the current `Mode`;
@@ -144,6 +144,12 @@ def _debug_compression(options: Options, method: bytes) -> None:
     options.debug_compression = methods[method]
 
 
+def _profile_sort(options: Options, method: bytes) -> None:
+    if method not in (b"", b"none", b"hfsort", b"cdsort"):
+        raise ValueError("expected none, hfsort or cdsort")
+    options.sorts_by_profile = method != b"none"
+
+
 def _no_undefined(options: Options, method: bytes) -> None:
     methods = {
         b"report-all": (False, False),
@@ -168,16 +174,6 @@ def _sort_common(options: Options, order: bytes) -> None:
 
 def _threads(options: Options, count: bytes) -> None:
     options.threads = min(max(int(count or 0), 0), 256)
-
-
-def _page_size(field: str) -> Action:
-    def store(options: Options, text: bytes) -> None:
-        size = int(text, 0)
-        if not 0 < size <= 1 << 32 or size & (size - 1):
-            raise ValueError("expected a power of two, at most 2**32")
-        setattr(options, field, size)
-
-    return store
 
 
 def _plugin(options: Options, path: bytes) -> None:
@@ -238,17 +234,6 @@ def _report(options: Options, path: bytes) -> None:
     options.reports.append(path)
 
 
-def _tombstone(options: Options, choice: bytes) -> None:
-    pattern, _, text = choice.partition(b"=")
-    if not text or not 0 <= (value := int(text, 0)) < 1 << 64:
-        raise ValueError("expected dead-reloc-in-nonalloc=GLOB=N, where N has at most 64 bits")
-    options.tombstones.append((pattern, value))
-
-
-def _keyword(name: str) -> Action:
-    return lambda options, _: options.keywords.add(name)
-
-
 # fmt: off
 OPTIONS: dict[str, list[Row]] = {
     "Inputs": [
@@ -274,6 +259,8 @@ OPTIONS: dict[str, list[Row]] = {
         ("pop-state", "", _pop_state, "Restore it"),
         ("sysroot", "DIR", ("sysroot", bytes), "The root for paths that begin with = or $SYSROOT"),
         ("nostdlib", "", ("standard_paths", False), "Search only the folders given with -L"),
+        ("dependent-libraries", "", ("dependent_libraries", True), "Link the libraries that objects name in .deplibs (the default)"),
+        ("no-dependent-libraries", "", ("dependent_libraries", False), "Do not"),
         ("dependency-file", "FILE", ("dependency_file", bytes), "Write a make rule that lists every file read"),
         ("reproduce", "FILE", ("reproduce", bytes), "Write a tar file with which the link can be repeated anywhere"),
         ("chroot", "DIR", ("chroot", bytes), "Look for all inputs under DIR, as that does"),
@@ -297,6 +284,10 @@ OPTIONS: dict[str, list[Row]] = {
         ("force-group-allocation", "", ("dissolve_groups", True), "With -r, treat groups' members as plain sections"),
         ("q emit-relocs", "", ("emit_relocations", True), "Keep the inputs' relocations, for later tools"),
         ("compress-debug-sections", "METHOD", _debug_compression, "none, zlib or zstd"),
+        ("gdb-index", "", ("gdb_index", True), "Add .gdb_index, with which gdb starts sooner; compile with -ggnu-pubnames"),
+        ("no-gdb-index", "", ("gdb_index", False), "Do not"),
+        ("debug-names", "", ("debug_names", True), "Merge the objects' .debug_names into one index"),
+        ("no-debug-names", "", ("debug_names", False), "Put them end to end"),
         ("e entry", "SYMBOL", ("entry", bytes), "Start at a symbol or an address"),
         ("build-id", "[STYLE]", _build_id, "Add a build id: fast, md5, sha1, sha256, uuid, 0xHEX or none"),
         ("package-metadata", "[JSON]", _package_metadata, "Add .note.package, in which distributions name the package"),
@@ -383,6 +374,12 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-shrink", "", lambda options, _: setattr(options, "shrink", ()), "Do not"),
         ("shrink-exclude", "PATTERN", ("shrink_exclusions", list), "Leave the sections of these symbols, names or files as they are"),
         ("sort-section", "KEY", ("sort_section", ("name", "alignment")), "Sort each rule's sections by name or alignment"),
+        ("symbol-ordering-file", "FILE", ("symbol_order", bytes), "Put the sections of the symbols listed first, in that order"),
+        ("call-graph-profile-sort", "[METHOD]", _profile_sort, "Order functions by the profile that clang recorded; hfsort and cdsort both mean hfsort"),
+        ("no-call-graph-profile-sort", "", ("sorts_by_profile", False), "Do not (the default)"),
+        ("call-graph-ordering-file", "FILE", ("call_graph", bytes), "Order them by lines of caller, callee and count instead"),
+        ("warn-symbol-ordering", "", ("warn_symbol_order", True), "Warn of listed symbols that are not in the output (the default)"),
+        ("no-warn-symbol-ordering", "", ("warn_symbol_order", False), "Do not"),
         ("orphan-handling", "MODE", ("orphan_handling", ("place", "warn", "error", "discard")), "For sections that no rule takes: place, warn, error or discard"),
         ("unique", "[GLOB]", _unique, "Give each of these input sections, or each orphan, an output section of its own"),
         ("shuffle-sections", "[GLOB=SEED]", _shuffle, "Shuffle input sections; a seed of 0 or none is random, and -1 reverses them"),
@@ -447,6 +444,8 @@ OPTIONS: dict[str, list[Row]] = {
     "Link-time optimisation": [
         ("plugin", "FILE", _plugin, "Load a compiler's plugin, if an input holds bytecode"),
         ("plugin-opt", "OPTION", _plugin_option, "Give OPTION to the last plugin, or else to LLVM's"),
+        ("fat-lto-objects", "", ("fat_lto", True), "LLVM: use the bitcode of objects that have machine code too, even with no -plugin"),
+        ("no-fat-lto-objects", "", ("fat_lto", False), "LLVM: use their machine code, even with -plugin"),
         ("mllvm", "OPTION", _llvm(b""), "Give OPTION to LLVM"),
         *((f"lto-O{level}", "", _llvm(b"O%d" % level), f"LLVM: optimise at level {level}") for level in range(4)),
         ("lto-partitions", "N", _llvm(b"lto-partitions="), "LLVM: generate code in N parts"),
@@ -509,7 +508,6 @@ OPTIONS: dict[str, list[Row]] = {
         ("g Qy", "", IGNORED, "GNU ld ignores them too"),
         ("flto flto-partition fuse-ld", "[VALUE]", IGNORED, "The same; they are the compiler's"),
         ("warn-textrel warn-shared-textrel", "", IGNORED, "Only -z notext stops that warning"),
-        ("no-gdb-index no-call-graph-profile-sort no-dependent-libraries", "", IGNORED, "None of these is ever done"),
         ("fork no-fork", "", IGNORED, "mold's. No process outlives a link"),
         ("hash-size", "N", IGNORED, "The linker's tables grow as needed"),
         ("no-warn-search-mismatch", "", IGNORED, "There is no such warning"),
@@ -521,60 +519,4 @@ OPTIONS: dict[str, list[Row]] = {
         ("no-accept-unknown-input-arch strip-discarded", "", IGNORED, "That is always so"),
     ],
 }
-
-KEYWORDS: list[Row] = [
-    ("relro", "", ("relro", True), "Make relocated data read-only after loading"),
-    ("norelro", "", ("relro", False), "Do not"),
-    ("now", "", ("bind_now", True), "Bind all functions on loading"),
-    ("lazy", "", ("bind_now", False), "Bind each on its first call"),
-    ("defs", "", ("allow_undefined", False), "Refuse undefined symbols in a shared library too"),
-    ("undefs", "", ("allow_undefined", True), "Accept undefined symbols"),
-    ("muldefs", "", ("allow_multiple_definitions", True), "Take the first of two definitions"),
-    ("execstack", "", ("executable_stack", True), "Make the stack executable"),
-    ("noexecstack", "", ("executable_stack", False), "Do not, whatever the inputs ask"),
-    ("wxneeded", "", _keyword("wxneeded"), "Add PT_OPENBSD_WXNEEDED, which allows memory that is writable and executable"),
-    ("stack-size", "N", ("stack_size", int), "Record a stack size in PT_GNU_STACK"),
-    ("text", "", ("text_relocations", False), "Refuse dynamic relocations in read-only sections"),
-    ("notext textoff", "", ("text_relocations", True), "Accept them without a warning"),
-    ("pack-relative-relocs", "", ("pack_relative", True), "Store relative relocations as bitmaps, in .relr.dyn"),
-    ("nopack-relative-relocs", "", ("pack_relative", False), "Do not"),
-    ("nocopyreloc", "", ("copy_relocations", False), "Refuse to copy a library's data into the program"),
-    ("copyreloc", "", ("copy_relocations", True), "Allow that"),
-    ("rodynamic", "", ("read_only_dynamic", True), "Make .dynamic read-only, with no DT_DEBUG"),
-    ("nosectionheader", "", ("section_headers", False), "Write only what is loaded, with no section headers"),
-    ("sectionheader", "", ("section_headers", True), "Write them"),
-    ("dynamic-undefined-weak", "", ("dynamic_undefined_weak", True), "Look undefined weak symbols up on loading"),
-    ("nodynamic-undefined-weak", "", ("dynamic_undefined_weak", False), "Make them 0"),
-    ("separate-code separate-loadable-segments", "", ("separate_code", True), "Keep code in pages of its own"),
-    ("noseparate-code", "", ("separate_code", False), "Let code share pages with read-only data"),
-    ("max-page-size", "N", _page_size("max_page_size"), "Align segments to N"),
-    ("common-page-size", "N", _page_size("common_page_size"), "The value of CONSTANT(COMMONPAGESIZE)"),
-    ("start-stop-gc", "", ("start_stop_gc", True), "__start_ and __stop_ symbols keep nothing alive"),
-    ("nostart-stop-gc", "", ("start_stop_gc", False), "They keep their sections alive"),
-    ("start-stop-visibility", "KIND", ("start_stop_visibility", ("default", "internal", "hidden", "protected")), "Make them default, internal, hidden or protected"),
-    ("dead-reloc-in-nonalloc", "GLOB=N", _tombstone, "In these sections, if not loaded, give dropped code the address N"),
-    ("origin", "", _keyword("origin"), "Set DF_ORIGIN"),
-    ("global", "", _keyword("global"), "Set DF_1_GLOBAL"),
-    ("globalaudit", "", _keyword("globalaudit"), "Set DF_1_GLOBAUDIT"),
-    ("loadfltr", "", _keyword("loadfltr"), "Set DF_1_LOADFLTR"),
-    ("nodelete", "", _keyword("nodelete"), "Set DF_1_NODELETE"),
-    ("nodlopen", "", _keyword("nodlopen"), "Set DF_1_NOOPEN"),
-    ("nodump", "", _keyword("nodump"), "Set DF_1_NODUMP"),
-    ("initfirst", "", _keyword("initfirst"), "Set DF_1_INITFIRST"),
-    ("interpose", "", _keyword("interpose"), "Set DF_1_INTERPOSE"),
-    ("nodefaultlib", "", _keyword("nodefaultlib"), "Set DF_1_NODEFLIB"),
-    ("ibt", "", _keyword("ibt"), "x86: mark the output as ready for branch tracking"),
-    ("ibtplt", "", _keyword("ibtplt"), "x86: make the PLT ready for it"),
-    ("shstk", "", _keyword("shstk"), "x86: mark the output as ready for a shadow stack"),
-    ("retpolineplt", "", _keyword("retpolineplt"), "x86: make the PLT jump by returning, against Spectre. It then has no unwind records, and the output no CET marks"),
-    ("cet-report", "LEVEL", ("cet_report", ("none", "warning", "error")), "x86: for inputs not ready for both: none, warning or error"),
-    *((f"x86-64-{level}", "", _keyword(f"x86-64-{level}"), "x86-64: have the loader require this level of the processor") for level in ("baseline", "v2", "v3", "v4")),
-    ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),
-    ("bti-report", "LEVEL", ("bti_report", ("none", "warning", "error")), "AArch64: for such inputs: none, warning or error"),
-    ("pac-plt", "", _keyword("pac-plt"), "AArch64: make the PLT authenticate the addresses it loads"),
-    ("nokeep-memory", "", IGNORED, "No effect: the output is always streamed"),
-    ("noextern-protected-data nounique nounique-symbol nomemory-seal", "", IGNORED, "No effect: that is always so"),
-    ("combreloc nocombreloc", "", IGNORED, "No effect: only the rules of a script divide the dynamic relocations"),
-    ("nomark-plt nokeep-text-section-prefix", "", IGNORED, "No effect: neither is ever done"),
-]
 # fmt: on
