@@ -77,3 +77,15 @@ def test_the_plugin_can_stop_at_bitcode():
     ld("-shared", "--lto-emit-llvm", "leaf.o", "part.o", "-o", "out")
     assert Path("out").read_bytes().startswith(b"BC\xc0\xde")
     ld("-shared", "--lto-emit-llvm", "leaf.o", "-o", "absent/out", status=1)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", CLANG])
+def test_a_call_that_the_compiler_makes_up_takes_optional_bytecode(compiler):
+    main = "int main(void) { volatile __int128 a = 84, b = 2; return a / b; }"
+    divide = "__int128 __divti3(__int128 a, __int128 b) { return 7; }"
+    objects = [
+        compile_(*each, "-O2", "-flto", compiler=compiler)
+        for each in (("m.c", main), ("d.c", divide))
+    ]
+    drive("-flto", objects[0], "-Wl,--start-lib", objects[1], "-Wl,--end-lib", compiler=compiler)
+    run("./out", status=7)

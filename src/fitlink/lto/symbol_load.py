@@ -68,17 +68,17 @@ class SymbolLoad(LoadHooks):
     def bytecode(self, loader: Loader, file: InputFile, source: Source) -> None:
         loader.check_machine(file, source)
         is_bitcode = source.head(4) in BITCODE_MAGICS
+        sections = bytecode_sections(loader.graph, source, file.label)
+        if FAT_BITCODE in sections and loader.options.fat_lto is False:
+            self.code(loader, file, source)
+            return
         claimed: Bytecode | None
         if known := self.optional.get(file.label):
             claimed, extent = known[0]._replace(file=file), known[1]
         else:
             extent = self._extent(loader.finder.sources, file, source)
-            sections = bytecode_sections(loader.graph, source, file.label)
-        if FAT_BITCODE in sections and loader.options.fat_lto is False:
-            self.code(loader, file, source)
-            return
-        is_for_llvm = is_bitcode or (FAT_BITCODE in sections and bool(loader.options.fat_lto))
-        claimed = self.plugins.claim(file, extent, is_bitcode=is_for_llvm)
+            is_for_llvm = is_bitcode or (FAT_BITCODE in sections and bool(loader.options.fat_lto))
+            claimed = self.plugins.claim(file, extent, is_bitcode=is_for_llvm)
         if claimed and self._is_passed_over(loader.graph, claimed):
             return
         if self.plugins.gcc() and any(name.startswith(OFFLOAD_PREFIX) for name in sections):
