@@ -10,6 +10,7 @@ from unicorn import arm_const
 
 from fitlink import measure_stack
 from stack.emulator import measured_depth
+from stack.firmware import LIBRARIES, PRINTING, build_firmware
 
 PRELUDE = r""".syntax unified; .cpu cortex-a7; .fpu neon-vfpv4
     .macro fn name, state=arm; .\state; .balign 4; .global \name; .type \name, %function
@@ -48,6 +49,15 @@ def build(source, *options):
 def test_arm_state(case):
     program = build(DEEP + CASES[case], "-e", "start")
     assert measure_stack(program).total == measured_depth(program) >= 256
+
+
+@pytest.mark.parametrize("cpu", ["arm7tdmi", "cortex-r5"])
+def test_printf_needs_no_plan(cpu):
+    """The first calls through stubs and veneers, and the second divides by a computed jump."""
+    source = PRINTING.partition('__attribute__((section(".vectors")')[0]
+    program = build_firmware(source, *LIBRARIES["nano"], cpu=cpu)
+    measured = measured_depth(program)
+    assert measured <= measure_stack(program)["start"].bytes <= 1.6 * measured
 
 
 TOPS = {"irq": 0x9_0100, "svc": 0x9_0500, "sys": 0x9_1500, "fiq": 0x9_1540}

@@ -84,6 +84,13 @@ def has_core_vectors(image: Image, vectors: int) -> bool:
     return is_long and all(is_handler(image, word_at(image, vectors + 4 * n)) for n in (1, 2, 3))
 
 
+def has_clear_vectors(image: Image) -> bool:
+    vectors = find_vectors(image)
+    if vectors is None:
+        return False
+    return word_at(image, vectors + 4) == image.entry or has_core_vectors(image, vectors)
+
+
 def may_be_data(image: Image, vectors: int, words: int = CORE_VECTORS) -> bool:
     """Whether the entry point is some other function, and the table is not clearly the core's."""
     if word_at(image, vectors + 4) == image.entry or not is_handler(image, image.entry):

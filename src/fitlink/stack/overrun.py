@@ -32,6 +32,8 @@ def find_overrun(
     if find_kernel(image).main_stack:  # It does not stay where the vectors put it.
         return []
     program = Executable(image)
+    if program.has_modes:  # It has no Cortex-M's vectors, so data was taken for them.
+        return []
     facts = Facts(program)
     if plan is not None:
         facts.add(plan)

@@ -75,6 +75,7 @@ class Executable:
         self.sections = sorted(filter(is_loaded, image.sections), key=lambda s: s.address)
         self.section_starts = [section.address for section in self.sections]
         self.constant = {id(one): self.is_read_only(one) for one in self.sections}
+        self.contents: dict[int, bytes] = {}
         self.relocated: dict[int, int | Import] = dict(self.read_dynamic_relocations())
         self.addresses: dict[str, list[int]] = {}
         self.functions: dict[int, Extent] = {}
@@ -135,7 +136,10 @@ class Executable:
         section = self.section_at(address)
         if section is None:
             return b""
-        return bytes(self.image.contents(section)[address - section.address :][:size])
+        if id(section) not in self.contents:
+            self.contents[id(section)] = bytes(self.image.contents(section))
+        start = address - section.address
+        return self.contents[id(section)][start : start + size]
 
     def read(self, address: int, size: int, signed: bool = False) -> int | Import | None:
         """What memory holds when the program starts."""

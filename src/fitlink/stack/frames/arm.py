@@ -1,7 +1,7 @@
 """What a walk needs only on Arm's A and R profiles: changes of mode, and computed jumps."""
 
 from fitlink.stack.frames.listing import Disassembly
-from fitlink.stack.frames.operations import SP, Compute, Copy, Load, Path
+from fitlink.stack.frames.operations import SP, Compute, Copy, Jump, Load, Operation
 from fitlink.stack.frames.values import Series, Status, Value
 
 # Of the status register. User mode and system mode have one stack.
@@ -29,23 +29,28 @@ def modes_of(status: Status) -> frozenset[int] | None:
 
 
 def landings(listing: Disassembly, target: Value, address: int) -> list[int]:
-    """Where `add pc, pc, index` may go: to one of a row of branches, or part of the way through
-    straight code. With no bound on the index, that ends where the frame changes."""
+    """Where a jump to `label + index * size` may go: to one of a row of branches, or part of the
+    way through straight code. With no bound on the index, that ends at a return or a pop."""
     program = listing.program
-    if not isinstance(target, Series) or program.mode_at(address) != b"a":
+    function = program.code.at(address) if program.has_modes else None
+    if function is None or not isinstance(target, Series) or target.base <= address:
         return []
-    function = program.code.at(address)
-    if function is None or target.base <= address:
-        return []
-    found = []
-    for place in range(target.base, function.end, max(target.stride, 4))[: target.count]:
-        if program.mode_at(place) != b"a" or not program.is_executable(place):
+    found, mode = [], program.mode_at(address)
+    place = base = target.base & ~1
+    end = function.end if target.count is None else base + target.stride * target.count
+    while place < min(end, function.end) and program.mode_at(place) == mode:
+        instruction = listing.at(place)
+        if not (place - base) % target.stride:
+            found.append(place)
+        operations = [one for path in instruction.paths for one in path]
+        if not program.is_executable(place) or (not target.count and any(map(ends, operations))):
             break
-        found.append(place)
-        if target.count is None and any(map(moves_stack, listing.at(place).paths)):
-            break
+        # A32 may land between neighbours that were decoded as one.
+        place = place + 4 if mode == b"a" else instruction.end
     return found
 
 
-def moves_stack(path: Path) -> bool:
-    return any(isinstance(one, Copy | Compute | Load) and one.target == SP for one in path)
+def ends(operation: Operation) -> bool:
+    if isinstance(operation, Jump):
+        return not isinstance(operation.target, int)
+    return isinstance(operation, Copy | Compute | Load) and operation.target == SP

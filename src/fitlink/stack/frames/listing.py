@@ -1,6 +1,6 @@
 """The instructions of an image, decoded a run at a time as control reaches them."""
 
-from cython.cimports.fitlink.stack.frames.operations import Branch, Instruction, Jump, Stop
+from cython.cimports.fitlink.stack.frames.operations import Branch, Call, Instruction, Jump, Stop
 
 from fitlink.stack.frames.operations import Decoder, Number
 from fitlink.stack.program import Executable
@@ -25,14 +25,30 @@ class Disassembly:
     def splits_instruction(self, address: int) -> bool:
         if self.program.mode_at(address) == b"a":
             return address % 4 != 0
+        if address in self.instructions:
+            return False
         earlier = (self.instructions.get(address - back) for back in range(1, LONGEST_INSTRUCTION))
-        inside = any(instruction and instruction.end > address for instruction in earlier)
-        return inside and address not in self.instructions
+        return any(instruction and instruction.end > address for instruction in earlier)
+
+    def without_stub(self, instruction: Instruction) -> Instruction:
+        """Armv4T's Thumb calls through a register by way of a `bl` to a lone `bx`."""
+        path = instruction.paths[0] if len(instruction.paths) == 1 else ()
+        if len(path) != 1 or not isinstance(call := path[0], Call) or isinstance(call.target, str):
+            return instruction
+        is_thumb = self.program.mode_at(call.target) == b"t"
+        code = self.program.bytes_at(call.target, 2) if is_thumb else b""
+        for stub in self.machine.decode(code, call.target):
+            for jump in stub.paths[0][:1]:
+                if isinstance(jump, Jump) and isinstance(jump.target, str) and not jump.returns:
+                    paths = ((Call(jump.target, call.link),),)
+                    return Instruction(instruction.address, instruction.end, paths)
+        return instruction
 
     def decode_run(self, start: int) -> None:
         program = self.program
         mode = program.mode_at(start)
         decode = self.machine.decode if mode == b"t" else self.machine.decode_arm
+        has_stubs = program.has_modes and mode == b"t"
         instruction: Instruction
         if not program.is_executable(start):
             problem = "no code in this file"
@@ -46,6 +62,8 @@ class Disassembly:
             for instruction in decode(program.bytes_at(start, size), start):
                 if instruction.address in self.instructions:
                     break
+                if has_stubs:
+                    instruction = self.without_stub(instruction)
                 self.instructions[instruction.address] = instruction
                 for path in instruction.paths:
                     last = path[-1] if path else None

@@ -129,6 +129,7 @@ class FunctionWalk:
     findings: dict[Key, BlockFindings]
     reached: set[int]
     hidden: set[int]
+    cases: dict[tuple[Value, int], list[int]]
     exit_modes: set[int]
     is_guessing: cython.bint  # Whether the depth of the code being walked is only a ceiling.
     # The block being walked.
@@ -144,7 +145,7 @@ class FunctionWalk:
         self.unknown_callee = Summary(preserved=self.machine.preserved)
         self.states, self.depths_seen, self.findings = {}, {}, {}
         self.pending, self.queued, self.reached, self.hidden = [], set(), set(), set()
-        self.exit_modes = set()
+        self.exit_modes, self.cases = set(), {}
         self.found, self.helper_link, self.is_guessing = BlockFindings(), 0, False
 
     def run(self) -> Generator[int, Summary, Summary]:
@@ -419,9 +420,7 @@ class FunctionWalk:
             if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
                 self.found.kept_on_return.append(set())
             return
-        if cases := switch_targets(self.program, target, address) or arm.landings(
-            self.listing, target, address
-        ):
+        if cases := self.cases_of(target, address):
             self.found.switches.append(state)
             # A table that was read too far gives addresses at random.
             for case in [case for case in cases if not self.listing.splits_instruction(case)]:
@@ -437,6 +436,13 @@ class FunctionWalk:
             yield from self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
+
+    def cases_of(self, target: Value, address: int) -> list[int]:
+        """A block is walked several times, and its table is read once."""
+        if (target, address) not in self.cases:
+            found = switch_targets(self.program, target, address)
+            self.cases[target, address] = found or arm.landings(self.listing, target, address)
+        return self.cases[target, address]
 
     def is_resuming(self, target: Value, state: State) -> bool:
         """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and

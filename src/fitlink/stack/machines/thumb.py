@@ -15,7 +15,7 @@ from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import Span, i64
 
 from fitlink.elf.image import Image
-from fitlink.stack.firmware import find_vectors
+from fitlink.stack.firmware import has_clear_vectors
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.operations import FORGET_FLAGS, SP, Operand, Path
 from fitlink.stack.machines import thumb_forms as forms
@@ -56,7 +56,8 @@ def profile_of(image: Image) -> int:
     if architecture in (arm.V6M, arm.V6SM, arm.V7EM) or stated.get(arm.PROFILE) == ord("M"):
         return forms.V7_M
     # An assembler that is told of no processor names an old one, even for a Cortex-M.
-    if any(one.name.startswith(b"$a") for one in image.symbols) and find_vectors(image) is None:
+    has_arm_code = any(one.name.startswith(b"$a") for one in image.symbols)
+    if has_arm_code and not has_clear_vectors(image):
         return forms.APPLICATION
     return forms.V7_M if architecture == arm.V7 else forms.UNSTATED
 
