@@ -1,4 +1,4 @@
-"""Arm state, and the stack of each mode on the A and R profiles. GNU ld makes these programs."""
+"""Arm state, and the stack of each mode on the A and R profiles."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 from support import run
 from unicorn import arm_const
 
-from fitlink import measure_stack
+from fitlink import link, measure_stack
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, PRINTING, build_firmware
 
@@ -155,3 +155,14 @@ def test_table_that_vbar_is_given():
 def test_function_that_claims_to_run_past_its_section():
     source = "fn start; add pc, pc, r0, lsl #2; nop; b .; .word 0; .size start, 4096"
     assert measure_stack(build(source, "-e", "start")).total == 0
+
+
+def test_script_reserves_the_stack_of_each_mode():
+    setup = "cps #0x12; ldr sp, =irq_top; cps #0x1F; ldr sp, =top"
+    build(SYSTEM % (setup, HANDLERS["own stack"]), "-e", "table", "--unresolved-symbols=ignore-all")
+    script = b"""ENTRY(table) SECTIONS { .text 0 : { *(.text) } .bss 64K : { *(.bss) }
+        .irq (NOLOAD) : { . += __stack_needed_irq_mode; irq_top = .; }
+        .abort (NOLOAD) : { . += __stack_needed_abt_mode + 8; }
+        .stack (NOLOAD) : { . += __stack_needed; top = .; } }"""
+    sections = link(["a.o"], script=script).sections
+    assert [sections[name].size for name in (".irq", ".abort", ".stack")] == [232, 8, 408]
