@@ -177,7 +177,7 @@ class Bench:
         plain = links.program(Choices())
         choices = with_substitutions(Choices(), [substitution], plain)
         mark = fingerprint(links.resolved(choices).graph, substitution)
-        changed = links.linked(choices, shrink=options.shrink)[2]
+        changed = links.linked(choices)[2]
         if b"__dtoa_engine" in substitution.relies_on:
             check_divisors(plain)
         assert changed.data != plain.image.data

@@ -10,6 +10,7 @@ from fitlink.driver.trials import TRIAL_OPTIONS, Sizing, TrialOutcome
 from fitlink.elf.image import Image
 from fitlink.passes.output.sink import Sink
 from fitlink.shrink.choices import Choices
+from fitlink.shrink.data.choosing import choose_packing, may_pack
 from fitlink.shrink.stdio.choosing import Chooser, candidates
 from fitlink.shrink.tracing.program import TrialProgram
 
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from fitlink.targets.base import Target
 
 # Every call keeps its relocation, and every function its own address.
-UNCHANGED_CODE = {"shrink": (), "relax": False, "icf": "none"}
+UNCHANGED_CODE = {"relax": False, "icf": "none"}
+# The techniques that decide what is live. The others take time, and change no comparison.
+DROPPING = ("scanf", "printf", "dead-code")
 # The real link may have a plan that defines more, and it reports what is still undefined.
 LENIENT = {"allow_undefined": True, "checksums": (), "gap_fill": None}
 
@@ -27,14 +30,15 @@ LENIENT = {"allow_undefined": True, "checksums": (), "gap_fill": None}
 class TrialLinks:
     def __init__(self, first: Inputs) -> None:
         self.first, self.options = first, first.finder.options
-        self.given = self.options.inputs, self.options.undefined
+        self.given = self.options.inputs, self.options.undefined, self.options.entry
 
     def load(self, choices: Choices, outcome: Outcome) -> Inputs:
         """Every later load of this link sees the same choices."""
-        options, (inputs, undefined) = self.options, self.given
+        options, (inputs, undefined, entry) = self.options, self.given
         options.shrink_choices, options.offered = choices, tuple(choices.wanted)
         options.inputs = [*inputs, *choices.objects]
         options.undefined = [name for name in undefined if name not in choices.unwanted]
+        options.entry = (choices.packing and choices.packing.entry) or entry
         return self.first.reload(outcome)
 
     def _begin(self, choices: Choices, **changes: object) -> tuple[Inputs, Outcome]:
@@ -53,7 +57,8 @@ class TrialLinks:
         return inputs
 
     def arranged(self, choices: Choices) -> Inputs:
-        inputs, outcome = self._begin(choices)
+        dropping = tuple(name for name in self.options.shrink if name in DROPPING)
+        inputs, outcome = self._begin(choices, shrink=dropping)
         arrange(resolve(inputs, outcome), outcome)
         return inputs
 
@@ -64,26 +69,30 @@ class TrialLinks:
         return inputs, placed.target, Image(outcome.image or b"")
 
     def program(self, choices: Choices) -> TrialProgram:
-        return TrialProgram(*self.linked(choices, **UNCHANGED_CODE))
+        return TrialProgram(*self.linked(choices, shrink=(), **UNCHANGED_CODE))
 
 
 def choose_and_reload(inputs: Inputs, outcome: Outcome) -> Inputs:
     """Return the inputs of the real link."""
-    wanted = candidates(inputs)
-    if not wanted:
+    wanted, packs = candidates(inputs), may_pack(inputs)
+    if not wanted and not packs:
         return inputs
     target = make_target(inputs)
     if target.relocator.dynamic or not target.cpu.runs_firmware:
         return inputs  # The real link refuses these.
     links, choices = TrialLinks(inputs), Choices()
     try:
-        choices = Chooser(links, links.program(choices), choices).choose(wanted)
+        program = links.program(choices)
+        if wanted:
+            choices = Chooser(links, program, choices).choose(wanted)
+        if packs:
+            program = links.program(choices) if choices.substitutions else program
+            choices = choose_packing(links, program, choices)
     except LinkError as failure:  # If the fault is the program's, the real link says so in full.
-        for technique in {each.technique for each in wanted}:
-            reason = (
-                f"{technique} kept whole: a trial link failed: {failure.diagnostics[0].message}"
+        for technique in dict.fromkeys([*(each.technique for each in wanted), *["data"] * packs]):
+            choices = choices.stopped(
+                technique, f"a trial link failed: {failure.diagnostics[0].message}"
             )
-            choices = choices.stopped(technique, reason)
     outcome.finished("shrink")
     outcome.listing.clear()  # Loading says the same again.
     outcome.diagnostics.clear()

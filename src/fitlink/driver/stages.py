@@ -170,7 +170,8 @@ def select(
 def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     inputs, target = resolved.inputs, resolved.target
     graph, script, options = inputs.graph, inputs.script, inputs.options
-    shrinker = _shrinker(inputs, target, outcome) if options.shrink else None
+    is_shrunk = options.shrink or options.shrink_choices
+    shrinker = _shrinker(inputs, target, outcome) if is_shrunk else None
     selected = select(resolved, join_scripts(script, options, target), outcome)
 
     orphans = gather_members(graph, selected.rules)
@@ -247,6 +248,8 @@ def place(
     def new_layout() -> Layout:
         return Layout(inputs, target, arranged.declarations, arranged.bounds)
 
+    if options.shrink_choices:
+        extra_steps = [*extra_steps, *options.shrink_choices.layout_steps(inputs, target)]
     far_data = FarData(arranged.contents)
     layout = settle_layout(new_layout, far_data, extra_steps)
     outcome.add(check_layout(layout))

@@ -192,6 +192,10 @@ class Trials:
         if not checks and not reports:
             return
         image = self.finished_image()
+        if options.shrink:  # The quick check adds up the frames of code in RAM too.
+            from fitlink.elf.packed_data import with_data_unpacked
+
+            image = with_data_unpacked(image)
         if reports:
             from fitlink.stack.part import stack_part
 

@@ -145,6 +145,9 @@ class Image:
         self._sections = self._sections or self._read_sections()
         return self._sections
 
+    def replace_sections(self, sections: list[SectionHeader]) -> None:
+        self._sections, self._loaded = sections, []
+
     @property
     def segments(self) -> list[ProgramHeader]:
         if not self._segments:

@@ -32,7 +32,8 @@ class Shrinker:
         self.savings = Savings(self.techniques)
         self.excluded = excluded_sections(inputs, outcome)  # No technique may change these.
         if choices := inputs.options.shrink_choices:
-            choices.apply(inputs.graph, self.savings)
+            self.excluded |= choices.apply(inputs)
+            choices.report(self.savings)
 
     def fold(self, outputs: list[OutputSection], measured: list[int]) -> None:
         """After strings are merged. `measured` are the sections whose symbols a script uses."""

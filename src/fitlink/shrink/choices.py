@@ -5,18 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
+from fitlink.model.handles import sections_of
+
 if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
+    from collections.abc import Callable
+
     from fitlink.model.options import Input
     from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.shrink.data.packing import Packing
     from fitlink.shrink.savings import Savings
     from fitlink.shrink.stdio.substitutions import Substitution
     from fitlink.shrink.tracing.program import TrialProgram
+    from fitlink.targets.base import Target
 
 
 @dataclass(frozen=True)
 class Choices:
     substitutions: tuple[Substitution, ...] = ()
+    packing: Packing | None = None
     objects: tuple[Input, ...] = ()  # Our own routines.
     saved: tuple[tuple[str, int], ...] = ()  # These two are by technique, for the report.
     obstacles: tuple[tuple[str, str], ...] = ()
@@ -31,14 +37,28 @@ class Choices:
         """What not to load, though `-u` asks for it."""
         return {each.optional_part for each in self.substitutions}
 
-    def apply(self, graph: Graph, savings: Savings) -> None:
-        """Before garbage is collected."""
+    def apply(self, inputs: Inputs) -> set[int]:
+        """Before garbage is collected. Return the sections that no technique may change."""
         for substitution in self.substitutions:
-            substitution.apply(graph)
+            substitution.apply(inputs.graph)
+        labels = {each.name for each in self.objects}
+        own = (file for file in inputs.objects if file.label in labels)
+        fixed = {section.id for file in own for section in sections_of(inputs.graph, file)}
+        return fixed | (self.packing.redirect(inputs) if self.packing else set())
+
+    def layout_steps(self, inputs: Inputs, target: Target) -> list[tuple[str, Callable[[], bool]]]:
+        return (
+            [("the packed data", self.packing.layout_step(inputs, target))] if self.packing else []
+        )
+
+    def report(self, savings: Savings) -> None:
+        """A trial link may have fewer techniques than made these choices."""
         for technique, count in self.saved:
-            savings.saved(technique, count)
+            if technique in savings.bytes:
+                savings.saved(technique, count)
         for technique, reason in self.obstacles:
-            savings.stopped(technique, reason)
+            if technique in savings.bytes:
+                savings.stopped(technique, reason)
 
     def stopped(self, technique: str, reason: str) -> Choices:
         row = technique, reason

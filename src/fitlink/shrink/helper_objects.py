@@ -23,10 +23,13 @@ class Routine(NamedTuple):
     name: bytes
     code: tuple[int, ...]
     words: tuple[bytes, ...] = ()
+    calls: tuple[tuple[int, int, bytes], ...] = ()  # Offsets, relocation types and symbols.
 
 
-def helper_object(label: bytes, image: Image, routines: Iterable[Routine]) -> Input:
-    """An object that can be linked with those of an image."""
+def helper_object(
+    label: bytes, image: Image, routines: Iterable[Routine], tables: Iterable[bytes] = ()
+) -> Input:
+    """An object that can be linked with those of an image. `tables` are filled in by the link."""
     cpu = cpu_of(image)
     machine = Machine(image.machine, image.word_size, image.flags)
     machine.implicit_addends = cpu.implicit_addends
@@ -46,12 +49,16 @@ def helper_object(label: bytes, image: Image, routines: Iterable[Routine]) -> In
         routine.name: writer.add_symbol(routine.name, section, cpu.code_bit, size, elf.STT_FUNC)
         for routine, (section, _, size) in sections.items()
     }
+    for name in tables:
+        section = writer.add_section(b".rodata." + name, elf.SHF_ALLOC, 4, bytes(4))
+        symbols[name] = writer.add_symbol(name, section, 0, 4, elf.STT_OBJECT)
     for routine, (section, pool, _) in sections.items():
+        words = ((pool + 4 * n, cpu.pointer_type, name) for n, name in enumerate(routine.words))
         rows = []
-        for number, name in enumerate(routine.words):
+        for offset, kind, name in (*routine.calls, *words):
             if name not in symbols:
                 symbols[name] = writer.add_symbol(name, elf.SHN_UNDEF)
-            rows.append((pool + 4 * number, cpu.pointer_type, symbols[name], 0))
+            rows.append((offset, kind, symbols[name], 0))
         if rows:
             writer.add_relocations(section, rows)
     return Input("file", label, Mode(), writer.to_bytes())

@@ -14,6 +14,7 @@ import cython
 from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol, is_loaded
+from fitlink.elf.packed_data import with_data_unpacked
 from fitlink.stack import firmware
 from fitlink.stack.frames.values import Import
 from fitlink.stack.interrupts import exception_vectors
@@ -66,7 +67,7 @@ class Extents:
 class Executable:
     def __init__(self, image: Image, undefined: Iterable[str] = ()) -> None:
         """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
-        self.image = image
+        self.image = image = with_data_unpacked(image)
         self.provenance = image.provenance if isinstance(image, LinkedImage) else None
         self.doubtful: set[int] = set()  # The places in `pointers` that may hold text or numbers.
         self.word = image.word_size

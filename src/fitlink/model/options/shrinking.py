@@ -4,6 +4,7 @@
 TECHNIQUES = (
     "scanf",
     "printf",
+    "data",
     "fold",
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from fitlink.elf import constants as elf
-from fitlink.shrink.tracing.calls import Tracer, Transfer
+from fitlink.shrink.tracing.calls import Tracer, Transfer, neighbours_that_may_enter
 from fitlink.shrink.tracing.program import Reference, TrialProgram, Unproved
 from fitlink.shrink.tracing.values import Argument, Location
 from fitlink.stack.program import Extent
@@ -46,7 +46,7 @@ class ArgumentFinder:
             raise Unproved(
                 f"{callee.name} is named by an option or the script, so others may call it"
             )
-        callers = dict.fromkeys(program.functions_beside(callee))
+        callers = dict.fromkeys(neighbours_that_may_enter(program, callee))
         for reference in program.references_to(callee.start, callee.end):
             caller = program.function_at(reference.site)
             if _is_own_label(reference, callee, caller):

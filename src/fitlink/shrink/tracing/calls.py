@@ -274,6 +274,28 @@ class Tracer:
         raise self._unreadable(call.address, "a call that does not keep the calling convention")
 
 
+def neighbours_that_may_enter(program: TrialProgram, callee: Extent) -> Iterator[Extent]:
+    """Inside one section, an assembler needs no relocation to call a function or to name it."""
+    section = program.sections.at(callee.start)
+    limits = (section.address, section.address + section.size) if section else (0, 0)
+    for function in program.executable.code.between(*limits):
+        named: set[op.Operand] = set()
+        for instruction in program.instructions(function).values():
+            for path in instruction.paths:
+                last = path[-1] if path else None
+                if isinstance(last, op.Stop) and last.problem:
+                    named.add(callee.start)
+                elif isinstance(last, op.Call) or (
+                    isinstance(last, op.Jump | op.Branch) and function != callee
+                ):
+                    named.add(last.target)
+                if instruction.end == callee.start and not isinstance(last, op.Jump | op.Call):
+                    named.add(callee.start)
+                named |= {each.source for each in path if isinstance(each, op.Copy)}
+        if any(isinstance(each, int) and callee.start <= each < callee.end for each in named):
+            yield function
+
+
 def _computes(instruction: Instruction) -> bool:
     return any(isinstance(each, op.Compute) for path in instruction.paths for each in path)
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fitlink.targets.base import Target
 
 THUMB_AHEAD = 4
+NEAR_WITHOUT_REGIONS = 1 << 20
 SECURE_ENTRY = b"__acle_se_"
 
 
@@ -113,13 +114,6 @@ class TrialProgram:
     def function_at(self, address: int) -> Extent | None:
         return self.executable.code.at(address)
 
-    def functions_beside(self, function: Extent) -> list[Extent]:
-        """Those of its input section, which an assembler lets call it with no relocation."""
-        section = self.sections.at(function.start)
-        if section is None:
-            return [function]
-        return self.executable.code.between(section.address, section.address + section.size)
-
     def instructions(self, function: Extent) -> dict[int, Instruction]:
         if function not in self._instructions:
             found, address = {}, function.start
@@ -140,6 +134,21 @@ class TrialProgram:
         return self.executable.bytes_at(
             address, min(size, section.address + section.size - address)
         )
+
+    def script_bytes(self, address: int) -> bytes:
+        """What a script's `LONG` or the like put at an address, in a section that is not copied."""
+        fixed = (each for each in self.outputs if each.stored and each.load_address == each.address)
+        rows = (row for each in fixed for row in each.literals)
+        return next(
+            (data for start, size, data in rows if (start, size) == (address, len(data))), b""
+        )
+
+    def share_memory(self, one: int, other: int) -> bool:
+        regions = self.inputs.script.regions.values()
+        spans = [range(region.origin, region.origin + region.length) for region in regions]
+        if not spans:
+            return abs(one - other) < NEAR_WITHOUT_REGIONS
+        return any(one in span and other in span for span in spans)
 
     def place(self, address: int) -> str:
         """A line of source, or else a function or a section with its file."""

@@ -1,0 +1,101 @@
+"""The changes that packing a section makes to a link."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from fitlink.elf import constants as elf
+from fitlink.elf.packed_data import DESTINATION, PACKED, pack
+from fitlink.model.handles import global_symbol, sections_of
+from fitlink.model.statements import DOT, Assignment, Data, flatten
+from fitlink.passes.output.write import rendered
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fitlink.model.handles import SectionHandle
+    from fitlink.model.statements import OutputSection, Script
+    from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.targets.base import Target
+
+
+class Redirection(NamedTuple):
+    """A relocation that gets another symbol, named in a way that holds for every load."""
+
+    file: bytes
+    section: int
+    offset: int
+    old: bytes
+    new: bytes
+
+
+def script_words(script: Script) -> list[Data]:
+    return [each for each in flatten(script.statements) if isinstance(each, Data)]
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`sections` are the one that is packed, and then any empty ones that were loaded with it."""
+
+    sections: tuple[bytes, ...]
+    redirections: tuple[Redirection, ...] = ()
+    words: tuple[int, ...] = ()  # Those of the script's that held the load address.
+    entry: bytes = b""
+
+    def redirect(self, inputs: Inputs) -> set[int]:
+        """Before garbage is collected. Return the sections whose code the proof rests on."""
+        graph, words = inputs.graph, script_words(inputs.script)
+        address = "ADDR", self.sections[0]
+        inputs.script.statements.append(Assignment(DESTINATION, address))
+        for number in self.words:
+            words[number].value = address
+        changed = set()
+        for each in self.redirections:
+            for section in _sections_at(inputs, each):
+                new = global_symbol(graph, each.new).id
+                old = global_symbol(graph, each.old).id
+                section.relocations = [
+                    (
+                        offset,
+                        kind,
+                        new if (offset, symbol) == (each.offset, old) else symbol,
+                        addend,
+                    )
+                    for offset, kind, symbol, addend in section.relocations
+                ]
+                changed.add(section.id)
+        return changed
+
+    def layout_step(self, inputs: Inputs, target: Target) -> Callable[[], bool]:
+        """Once orphans are placed. The packed copy only grows, so that the layout settles."""
+        outputs = {each.name: each for each in inputs.script.outputs()}
+        for name in self.sections:
+            outputs[name].load_region_name, outputs[name].load_start = None, ("ADDR", name)
+        section, symbol = outputs[self.sections[0]], global_symbol(inputs.graph, PACKED)
+        section.kind = "NOLOAD"
+        # Other techniques may drop variables, and the routine writes whole words.
+        section.align = ("MAX", section.align or 4, 4)
+        section.commands.append(Assignment(DOT, ("ALIGN", 4)))
+
+        def pack_again() -> bool:
+            packed, room = pack(_first_values(target, section)), symbol.section.size
+            symbol.section.contents = packed.ljust(room, b"\0")
+            symbol.size = symbol.section.size
+            return len(packed) > room
+
+        return pack_again
+
+
+def _sections_at(inputs: Inputs, redirection: Redirection) -> list[SectionHandle]:
+    files = (file for file in inputs.objects if file.label == redirection.file)
+    sections = (section for file in files for section in sections_of(inputs.graph, file))
+    return [section for section in sections if section.index == redirection.section]
+
+
+def _first_values(target: Target, section: OutputSection) -> bytes:
+    section.type, section.offset = elf.SHT_PROGBITS, 0
+    try:
+        return rendered(target, [section], section.size)
+    finally:
+        section.type = elf.SHT_NOBITS
