@@ -13,6 +13,7 @@ from support import ROOT, command, run
 
 import fitlink
 from fitlink.reports.formats import to_data
+from fitlink.reports.model import short_paths
 from fitlink.reports.page import to_html
 from reports.programs import GNU_LD, check_sums, compile_arm, firmware, items_of, link_with, sizes
 
@@ -40,6 +41,46 @@ def test_every_byte_has_its_line(linker):
     assert (flash["kinds"]["script data"], ram["kinds"]["reserved"]) == (8, 512)
     glyphs = next(item for item in items_of(report) if item["name"] == "font::glyphs")
     assert (glyphs["size"], glyphs["archive"], glyphs["object"]) == (3000, "libgfx.a", "font.o")
+
+
+NESTED = """
+.text
+.type whole, %function; .type twin, %function; .type _Z5innerv, %function
+.globl whole; .weak twin
+whole: twin: .skip 8
+_Z5innerv: .skip 4
+.size whole, 12; .size twin, 12; .size _Z5innerv, 4
+.type _Z4nextv, %function
+_Z4nextv: .skip 4
+"""
+
+
+def test_symbols_that_share_bytes_are_aliases():
+    ld(compile_arm("a.s", NESTED), "-e0", "-Ttext=0x100", "-o", "out", "--report=r.json")
+    for report in (json.loads(Path("r.json").read_text()), sizes("out")):
+        whole, following = items_of(report)
+        assert (whole["name"], following["name"]) == ("whole", "next()")
+        assert (following["symbol"], following["aliases"]) == ("_Z4nextv", [])
+        assert whole["aliases"] == [
+            {"name": "twin", "symbol": "twin", "address": 0x100, "size": 12},
+            {"name": "inner()", "symbol": "_Z5innerv", "address": 0x108, "size": 4},
+        ]
+
+
+def test_a_plan_s_buffers_have_their_names():
+    plan = "[memory.ram]\norigin = 0x1000\nsize = 4096\n[buffer]\na.size = 100\nb.size = 60"
+    start = compile_arm("a.c", "void _start(void) {}")
+    ld(start, f"--plan={write('plan.toml', plan)}", "-o", "out", "--report=r.json")
+    for report in (json.loads(Path("r.json").read_text()), sizes("out")):
+        check_sums(report)
+        assert {("a", 100), ("b", 60)} <= {(one["name"], one["size"]) for one in items_of(report)}
+
+
+@given(st.sets(st.text("ab/", max_size=6)))
+def test_short_paths_differ(paths):
+    short = short_paths(paths)
+    assert len(set(short.values())) == len(paths)
+    assert all(path.endswith(short[path]) for path in paths)
 
 
 @pytest.mark.parametrize(

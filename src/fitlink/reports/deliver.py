@@ -69,7 +69,9 @@ def _name_largest(overflow: Diagnostic, report: Report) -> None:
             for item in items:
                 source = f"from {item.owner}" if item.owner.file else f"in {item.section.name}"
                 overflow.notes.append(f"largest: {item.name}, {item.size} bytes, {source}")
-            listed = ", ".join(f"{os.path.basename(name)} {size}" for name, size in files)
+            listed = ", ".join(
+                f"{report.short_files.get(name, name)} {size}" for name, size in files
+            )
             overflow.notes.append(f"bytes by file: {listed}")
             overflow.facts["largest"] = [(item.name, item.size, str(item.owner)) for item in items]
             overflow.facts["files"] = files

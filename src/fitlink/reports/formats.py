@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from fitlink.reports.model import KIND_NAMES, item_name
+from fitlink.diagnostics import demangle, show
+from fitlink.reports.model import KIND_NAMES, is_symbol, item_name
 
 if TYPE_CHECKING:
     from fitlink.reports.memories import MemoryUsage, Section
@@ -29,6 +30,7 @@ def to_json(report: Report) -> bytes:
 
 
 def to_data(report: Report) -> dict[str, object]:
+    aliases = report.aliases()
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -37,7 +39,7 @@ def to_data(report: Report) -> dict[str, object]:
         "ram": report.ram.used,
         "totals": [_memory(report, memory) for memory in (report.flash, report.ram)],
         "regions": [_memory(report, memory) for memory in report.regions],
-        "sections": [_section(report, each) for each in report.sections if each.size],
+        "sections": [_section(report, each, aliases) for each in report.sections if each.size],
         **{part.key: part.data for part in report.parts},
     }
 
@@ -63,19 +65,23 @@ def _memory(report: Report, memory: MemoryUsage) -> dict[str, object]:
     }
 
 
-def _section(report: Report, section: Section) -> dict[str, object]:
-    items = []
+def _section(
+    report: Report, section: Section, aliases: dict[int, list[tuple[int, bytes, int]]]
+) -> dict[str, object]:
+    items: list[dict[str, object]] = []
     for position in report.item_rows.positions(section.number):
         _, address, size, name, kind, number = report.item_rows[position]
         owner = report.owners[number]
         items.append(
             {
                 "name": item_name(name, kind),
+                "symbol": show(name) if is_symbol(name, kind) else None,
                 "kind": KIND_NAMES[kind],
                 "address": address,
                 "size": size,
                 "archive": owner.archive or None,
                 "object": owner.object or None,
+                "aliases": [_alias(*each) for each in aliases.get(position, ())],
             }
         )
     return {
@@ -89,3 +95,7 @@ def _section(report: Report, section: Section) -> dict[str, object]:
         "load_region": section.load_region.name if section.load_region else None,
         "items": items,
     }
+
+
+def _alias(address: int, name: bytes, size: int) -> dict[str, object]:
+    return {"name": demangle(name), "symbol": show(name), "address": address, "size": size}

@@ -1,7 +1,8 @@
 """Cutting a section into items that neither overlap nor leave a gap, so that they add up to it.
 
 Input sections say whose the bytes are, and symbols say what they are. Where symbols overlap, as
-aliases and the entry points of assembly routines do, the first gets the bytes.
+aliases and the entry points of assembly routines do, the first gets the bytes, and the others are
+its aliases.
 """
 
 import cython
@@ -25,6 +26,7 @@ class Itemizer:
     is_table: cython.bint
     alignment: u64  # If no inputs are known: the most that padding can have been for.
     done: u64  # The address up to which there are items.
+    input: Index  # In a link, the id of the input section that is being cut.
     symbol: Index
     last_symbol: Index
 
@@ -46,8 +48,25 @@ class Itemizer:
             if row.size and row.address < end:
                 self.add_item(row.address, span_of(NO_NAME), kinds.PADDING, 0)
                 limit = row.address + min(row.size, end - row.address)
+                self.input = row.input
                 self.cut_input(limit, row.name, row.kind, row.owner)
+                self.input = 0
         self.add_item(end, span_of(NO_NAME), kinds.PADDING, 0)
+
+    def aliases(self) -> dict[int, list[tuple[int, bytes, int]]]:
+        """By an item's position, the address, name and size of each other symbol in it."""
+        found: dict[int, list[tuple[int, bytes, int]]] = {}
+        for i in range(self.symbols.vector.count):
+            symbol = row_at(self.symbols, i)
+            position = self.items.position_at(symbol.section, symbol.address)
+            if symbol.kind == kinds.LABEL or position == self.items.vector.count:
+                continue
+            item = row_at(self.items, position)
+            is_inside: cython.bint = symbol.address - item.address <= item.size
+            if item.section == symbol.section and is_inside and item.name.data != symbol.name.data:
+                name = to_bytes(symbol.name.data, symbol.name.size)
+                found.setdefault(position, []).append((symbol.address, name, symbol.size))
+        return found
 
     @cython.cfunc
     def cut_input(self, end: u64, name: Span, kind: u8, owner: Index) -> cython.int:
@@ -107,7 +126,8 @@ class Itemizer:
     def add_item(self, end: u64, name: Span, kind: u8, owner: Index) -> cython.int:
         """Make an item of whatever lies before `end` and is in none yet."""
         if end > self.done:
-            self.items.add(self.section, self.done, end - self.done, name, kind).owner = owner
+            item = self.items.add(self.section, self.done, end - self.done, name, kind)
+            item.owner, item.input = owner, self.input
             self.done = end
         return 0
 

@@ -97,7 +97,7 @@ def find_regions(sections: list[Section], regions: list[ReportRegion]) -> None:
     by_size = sorted(regions, key=lambda region: region.length)
     last, reach = None, 0
     for line in sorted(lines, key=lambda line: line.address):
-        spill = last if _is_alignment(reach, line) else None
+        spill = last if is_alignment(reach, line) else None
         last = next((each for each in by_size if each.origin <= line.address < each.end), spill)
         reach = max(reach, line.address + line.size)
         setattr(line.section, "region" if line.kind == "section" else "load_region", last)
@@ -119,7 +119,7 @@ def region_memories(sections: list[Section], regions: list[ReportRegion]) -> lis
         for region in regions
     ]
     if inside[None]:
-        memories.append(MemoryUsage("(no region)", _with_gaps(inside[None], _is_alignment)))
+        memories.append(MemoryUsage("(no region)", _with_gaps(inside[None], is_alignment)))
     return memories
 
 
@@ -155,7 +155,7 @@ def ram_of(sections: list[Section], flash: MemoryUsage) -> MemoryUsage:
         each for each in zeroed if each.address // FAR in pages and _can_write(each.region)
     }
     lines = [_running(each) for each in loaded if each in writable]
-    return MemoryUsage("ram", _with_gaps(lines, _is_alignment))
+    return MemoryUsage("ram", _with_gaps(lines, is_alignment))
 
 
 def _can_write(region: ReportRegion | None) -> bool:
@@ -195,7 +195,7 @@ def _stored(section: Section) -> MemoryLine:
     return MemoryLine(kind, section.load_address, section.extent, section)
 
 
-def _is_alignment(start: int, line: MemoryLine) -> bool:
+def is_alignment(start: int, line: MemoryLine) -> bool:
     return line.address - start < max(NEAR, line.section.alignment if line.section else 0)
 
 

@@ -41,15 +41,27 @@ class Owner:
     def __init__(self, path: bytes = b"", member: bytes = b"") -> None:
         self.archive = show(path) if member else ""
         self.object = show(member or path)
+        self.short_file = self.file.rpartition("/")[2]  # A report adds folders where two are alike.
 
     @property
     def file(self) -> str:
         return self.archive or self.object
 
     def __str__(self) -> str:
-        """Without the folders."""
-        short = self.file.rpartition("/")[2]
-        return f"{short}({self.object})" if self.archive else short
+        return f"{self.short_file}({self.object})" if self.archive else self.short_file
+
+
+def short_paths(paths: Iterable[str]) -> dict[str, str]:
+    """Each path with as few of its folders as tell it from the others."""
+    short: dict[str, str] = {}
+    pending, length = set(paths), 1
+    while pending:
+        alike: dict[str, list[str]] = {}
+        for path in pending:
+            alike.setdefault("/".join(path.split("/")[-length:]), []).append(path)
+        short |= {found[0]: ending for ending, found in alike.items() if len(found) == 1}
+        pending, length = pending - short.keys(), length + 1
+    return short
 
 
 class ReportItem:
@@ -66,9 +78,13 @@ class ReportItem:
         return item_name(self._name, self._kind)
 
 
-def item_name(name: bytes, kind: int) -> str:
+def is_symbol(name: bytes, kind: int) -> bool:
     is_named_veneer = kind == item_kinds.VENEER and name.startswith(b"__")
-    if kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or is_named_veneer:
+    return kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or is_named_veneer
+
+
+def item_name(name: bytes, kind: int) -> str:
+    if is_symbol(name, kind):
         return demangle(name)
     if kind == item_kinds.RESERVED and name.startswith(b"(. + ") and not name[5:6].isdigit():
         return f"(reserved for {show(name[5:-1])})"  # Its name is the counter's new value.
@@ -96,13 +112,24 @@ class Report:
         self.name = name
         self.sections = sections
         self.owners = owners
+        self.short_files = short_paths(owner.file for owner in owners)
+        for owner in owners:
+            owner.short_file = self.short_files[owner.file]
         self.parts: list[Part] = []
         self.kernels: list[KernelRow] = []
         self.regions = region_memories(sections, regions)
         self.flash = flash_of(sections, regions)
         self.ram = ram_of(sections, self.flash)
         self.memories = self.regions or [self.flash, self.ram]
-        itemizer = Itemizer(inputs, symbols)
+        # A plan's buffers are absolute symbols, over which it lays an empty section.
+        symbols.adopt_absolute(
+            [
+                (number, each.address, each.address + each.extent)
+                for number, each in enumerate(sections)
+                if not each.stored
+            ]
+        )
+        self._itemizer = itemizer = Itemizer(inputs, symbols)
         for number, section in enumerate(sections):
             section.number = number
             if section.allocated:
@@ -113,6 +140,12 @@ class Report:
     def items(self, section: Section) -> list[ReportItem]:
         """All of a section, in the order of their addresses."""
         return [ReportItem(self, position) for position in self.item_rows.positions(section.number)]
+
+    def aliases(self) -> dict[int, list[tuple[int, bytes, int]]]:
+        """By an item's position, the address, name and size of each other symbol in its bytes."""
+        return {
+            position: sorted(set(found)) for position, found in self._itemizer.aliases().items()
+        }
 
     def largest(self, memory: MemoryUsage, count: int) -> list[ReportItem]:
         positions = (

@@ -5,12 +5,16 @@ from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Span, Words, u8, u64
 from fitlink.reports.item_kinds cimport FUNCTION, LABEL, VARIABLE
 
+cdef enum:
+    NO_SECTION = 0x7FFFFFFF     # an absolute symbol's, which sorts last
+
 cdef struct Row:
     u64 address
     u64 size
     Span name
     Index section       # its position in Report.sections
     Index owner         # its position in Report.owners
+    Index input         # in a link, the id of its input section
     u8 kind
     u8 binding          # a symbol's, in the output
     bint mapped         # a map lists the symbols that were global in their objects
@@ -29,6 +33,7 @@ cdef class RowTable:
 
     cdef RowRef add(self, Index section, u64 address, u64 size, Span name, u8 kind) except NULL
     cpdef Index start_of(self, Index section) noexcept
+    cpdef Index position_at(self, Index section, u64 address) noexcept
     cdef Words reorder(self, Words order, int key) except NULL
 
 

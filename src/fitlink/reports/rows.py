@@ -9,7 +9,7 @@ from cython.cimports.fitlink.native.bytes import span_of, to_bytes
 from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import Index, Span, Words, u8, u32, u64
-from cython.cimports.fitlink.reports.rows import Row, RowRef, RowVector, row_at
+from cython.cimports.fitlink.reports.rows import NO_SECTION, Row, RowRef, RowVector, row_at
 
 KEY_COUNT = cython.declare(cython.int, 5)
 
@@ -35,7 +35,7 @@ class RowTable:
         added = push(self.arena, cython.address(self.vector), cython.sizeof(Row))
         row = self.vector.data + added
         row.section, row.address, row.size, row.kind = section, address, size, kind
-        row.name = name
+        row.name, row.input = name, 0
         return row
 
     def append(
@@ -77,6 +77,32 @@ class RowTable:
             else:
                 high = middle
         return low
+
+    def position_at(self, section: Index, address: u64) -> Index:
+        """The last of a section's rows to start at or below an address, or else its first."""
+        low: Index = self.start_of(section)
+        high: Index = self.start_of(section + 1)
+        while low + 1 < high:
+            middle: Index = low + (high - low) // 2
+            if row_at(self, middle).address <= address:
+                low = middle
+            else:
+                high = middle
+        return low
+
+    def adopt_absolute(self, extents: list[tuple[int, int, int]]) -> None:
+        """Move absolute symbols to the sections, given by number, start and end, that hold them."""
+        first = self.start_of(NO_SECTION)
+        for i in range(first, self.vector.count):
+            row = row_at(self, i)
+            for section, start, end in extents:
+                if start <= row.address < end:
+                    row.section = section
+        if first < self.vector.count:
+            self.sort()
+
+    def input_sections(self) -> list[int]:
+        return [row_at(self, i).input for i in range(self.vector.count)]
 
     def positions(self, section: Index) -> range:
         return range(self.start_of(section), self.start_of(section + 1))

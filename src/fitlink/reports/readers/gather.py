@@ -9,7 +9,7 @@ from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.bytes import starts_with, text_length, text_to_bytes
 from cython.cimports.fitlink.native.types import Index, Indices, Span, u8, u64
 from cython.cimports.fitlink.reports import item_kinds
-from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
+from cython.cimports.fitlink.reports.rows import NO_SECTION, RowTable, symbol_kind
 
 
 @cython.final
@@ -74,16 +74,20 @@ class Gatherer:
         if not section.file:
             kind = item_kinds.VENEER if _holds_veneers(section) else item_kinds.TABLE
         name = Span(section.name, text_length(section.name))
-        self.inputs.add(output, address, size, name, kind).owner = section.file
+        row = self.inputs.add(output, address, size, name, kind)
+        row.owner, row.input = section.file, section - self.graph.sections
         return 0
 
     def symbols(self, code_bit: u64) -> RowTable:
-        """The symbols that inputs and the linker define in the output sections."""
+        """The symbols that inputs and the linker define in the output sections, and buffers."""
         graph = self.graph
         found = RowTable(graph)
         for number in range(1, graph.symbol_count):
             symbol = graph.symbols + number
             section = graph.sections + symbol.section
+            if symbol.section == kinds.ABSOLUTE and symbol.type == elf.STT_OBJECT and symbol.size:
+                name = Span(symbol.name, symbol.name_size)
+                found.add(NO_SECTION, symbol.value, symbol.size, name, item_kinds.VARIABLE)
             scripted: cython.bint = symbol.flags & kinds.SCRIPTED != 0 and not section.file
             if not section.output or not section.state & kinds.LIVE or scripted:
                 continue

@@ -6,7 +6,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.native.bytes import find_byte, read16, read32, read64, starts_with
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, u8, u64
 from cython.cimports.fitlink.reports import item_kinds
-from cython.cimports.fitlink.reports.rows import RowTable, symbol_kind
+from cython.cimports.fitlink.reports.rows import NO_SECTION, RowTable, symbol_kind
 
 from fitlink.elf.image import Image
 from fitlink.targets.cpus import cpu_of
@@ -36,6 +36,8 @@ def read_symbols(image: Image) -> RowTable:
         size: u64 = read64(entry + 16) if wide else read32(entry + 8)
         if section == elf.SHN_XINDEX and i < indexes.size // 4:
             section = read32(indexes.data + 4 * i)
+        elif section == elf.SHN_ABS and info & 15 == elf.STT_OBJECT:
+            section = NO_SECTION + 1
         elif section >= elf.SHN_LORESERVE:
             continue
         kind: u8 = symbol_kind(info & 15, size)

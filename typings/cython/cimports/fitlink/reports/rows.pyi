@@ -6,12 +6,15 @@ from cython.cimports.fitlink.native.types import Index, Span
 
 from fitlink.reports.rows import RowTable as RowTable
 
+NO_SECTION: int
+
 class Row(Struct):
     address: int
     size: int
     name: Span
     section: Index
     owner: Index
+    input: Index
     kind: int
     binding: int
     mapped: int
