@@ -157,6 +157,11 @@ def test_function_that_claims_to_run_past_its_section():
     assert measure_stack(build(source, "-e", "start")).total == 0
 
 
+def test_pointer_to_a_function_at_address_zero():
+    program = build(DEEP + "ldr r3, =deep; blx r3; b finish", "-e", "start", "-Ttext=0")
+    assert measure_stack(program).total == 256
+
+
 def test_script_reserves_the_stack_of_each_mode():
     setup = "cps #0x12; ldr sp, =irq_top; cps #0x1F; ldr sp, =top"
     build(SYSTEM % (setup, HANDLERS["own stack"]), "-e", "table", "--unresolved-symbols=ignore-all")

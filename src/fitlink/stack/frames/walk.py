@@ -389,10 +389,12 @@ class FunctionWalk:
         if not isinstance(target, int):
             return target
         program = self.program
-        is_callable = 0 in program.functions and program.image.entry and not program.thumb_bit
+        if target:
+            return target & ~program.thumb_bit
+        is_even = not program.thumb_bit or program.mode_at(0) == b"a"
+        is_callable = 0 in program.functions and program.image.entry and is_even
         is_direct = isinstance(operand, int) and program.is_executable(0)
-        is_null = target == 0 and not (is_callable or is_direct)
-        return frozenset() if is_null else target & ~program.thumb_bit
+        return 0 if is_callable or is_direct else frozenset()
 
     def add_site(
         self, address: int, depth: int, target: Value, state: State
