@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fitlink.api.measuring import link_at, measure, read_section, symbol_map
     from fitlink.api.stack_bounds import measure_stack
     from fitlink.diagnostics import Diagnostic, LinkError
+    from fitlink.jitlink.loading import Loaded, jit
     from fitlink.pack import Module, Target, build, embed, load, save
     from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
     from fitlink.reports.readers.from_file import size
@@ -18,6 +19,7 @@ __all__ = [
     "Diagnostic",
     "LinkError",
     "Linked",
+    "Loaded",
     "Memory",
     "Module",
     "Placement",
@@ -27,6 +29,7 @@ __all__ = [
     "__version__",
     "build",
     "embed",
+    "jit",
     "link",
     "link_at",
     "load",
@@ -46,6 +49,7 @@ _HOMES = {
     **dict.fromkeys(("Diagnostic", "LinkError"), "fitlink.diagnostics"),
     **dict.fromkeys(("Linked", "link"), "fitlink.api.linking"),
     **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.api.measuring"),
+    **dict.fromkeys(("Loaded", "jit"), "fitlink.jitlink.loading"),
     "size": "fitlink.reports.readers.from_file",
     "measure_stack": "fitlink.api.stack_bounds",
     **dict.fromkeys(("Module", "Target", "build", "embed", "load", "save"), "fitlink.pack"),
@@ -58,7 +62,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'fitlink' has no attribute {name!r}")
-    return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    found = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    return found
 
 
 def __dir__() -> list[str]:

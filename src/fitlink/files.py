@@ -1,6 +1,6 @@
 """Reading and writing users' files, with errors that name them.
 
-No other module opens a file for writing. Every output goes through `Outputs.write`.
+No other module opens a file for writing. Every output but a log goes through `Outputs.write`.
 """
 
 from __future__ import annotations
@@ -109,6 +109,16 @@ def copy_file(descriptor: int) -> memoryview:
     if posix.lseek(descriptor, 0, 2) != size:
         raise OSError("its size changed while it was read")
     return copy.toreadonly()
+
+
+def append_to_file(path: Path, text: bytes) -> None:
+    """Add to a log that others write too. It may be in /tmp, so a symbolic link is refused."""
+    flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND | posix.O_NOFOLLOW
+    try:
+        with open(posix.open(path, flags, 0o600), "ab") as file:
+            file.write(text)
+    except OSError as cause:
+        raise failure("write", path, cause) from None
 
 
 def identity_of(path: Path) -> tuple[int, int] | None:

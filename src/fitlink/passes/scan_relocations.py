@@ -172,7 +172,7 @@ class Scan(Task):
         elif subject == kinds.SYMBOL:
             needs |= self.refer_to_address(site)
         elif subject == kinds.CALLEE:
-            needs |= kinds.NEEDS_PLT if preemptible else 0
+            needs |= kinds.NEEDS_PLT if preemptible or symbol.flags & kinds.OUT_OF_REACH else 0
             if symbol.section == kinds.ABSOLUTE and not preemptible:
                 self.refer_to_own(site, False)
             if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):

@@ -138,8 +138,8 @@ def _relocated_data(options: Options) -> list[Statement]:
         section(b".tdata", provide(b"__tdata_start", hidden=True), *thread_data),
         family(b".tbss", b"tb", take(b".tcommon")),
         bounded(b".preinit_array", b"preinit_array", take(b".preinit_array", keep=True)),
-        _function_array(b"init_array", b".ctors"),
-        _function_array(b"fini_array", b".dtors"),
+        function_array(b"init_array", b".ctors"),
+        function_array(b"fini_array", b".dtors"),
         kept(b".ctors"),
         kept(b".dtors"),
         section(b".data.rel.ro", *constants),
@@ -149,8 +149,8 @@ def _relocated_data(options: Options) -> list[Statement]:
     ]
 
 
-@cython.cfunc
-def _function_array(stem: bytes, legacy: bytes) -> OutputSection:
+@cython.ccall
+def function_array(stem: bytes, legacy: bytes) -> OutputSection:
     prioritised = take(b".%s.* %s.*" % (stem, legacy), keep=True, sort="priority")
     plain = [Selector(b"." + stem), Selector(legacy, excluded=START_FILES + END_FILES)]
     return bounded(b"." + stem, stem, prioritised, Rule(plain, keep=True))

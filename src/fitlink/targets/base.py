@@ -127,6 +127,8 @@ class Target:
 
     # For `pack`: code that jumps to the third pointer at "symbol", with the other two as arguments.
     registration: Stub | None = None
+    # For `jit`: code that jumps to "symbol" with its first argument, 0 and the address "handle".
+    at_exit: Stub | None = None
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph

@@ -27,6 +27,7 @@ class Cpu:
     format = ""  # GNU ld's name, as in OUTPUT_FORMAT.
     emulations: tuple[bytes, ...] = ()  # For -m.
     host = ""  # What `uname -m` prints on such a computer.
+    loads_in_process = False  # Whether `fitlink.jit` works there.
     triples = ""  # A pattern for the names that compilers have for it.
 
     implicit_addends = False  # Whether tables of relocations, dynamic ones too, are REL or RELA.
@@ -90,6 +91,7 @@ class X86_64Cpu(Cpu):
     target = "x86_64", "X86_64"
     format, emulations = "elf64-x86-64", (b"elf_x86_64",)
     host, triples = "x86_64", _ELF_TRIPLE + r"(x86[_-]64|amd64)(-.*)?(?<!x32)"
+    loads_in_process = True
     pointer_type, relative_type = 1, 8
     section_types = (0x7000_0001,)  # SHT_X86_64_UNWIND
     large_flag = 0x1000_0000  # SHF_X86_64_LARGE
@@ -121,6 +123,7 @@ class AArch64Cpu(Cpu):
     target = "aarch64", "AArch64"
     format, emulations = "elf64-littleaarch64", (b"aarch64linux", b"aarch64elf")
     host, triples = "aarch64", _ELF_TRIPLE + r"(aarch64|arm64)(-.*)?"
+    loads_in_process = True
     pointer_type, relative_type = 257, 1027
     execute_only_flag = 0x2000_0000  # SHF_AARCH64_PURECODE
     symbol_marks = 0x80  # STO_AARCH64_VARIANT_PCS

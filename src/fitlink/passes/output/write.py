@@ -162,7 +162,7 @@ class Chunks:
 @cython.final
 @cython.cclass
 class Writer(Task):
-    """Renders the parts of a file. Call `to_file` or `to_memory`, and then `render`."""
+    """Renders the parts of a file. Give it a destination, and then call `render`."""
 
     graph: Graph
     relocator: Relocator
@@ -196,6 +196,10 @@ class Writer(Task):
         image = bytes(size)
         self.memory = span_of(image).data
         return image
+
+    def to_address(self, address: u64) -> None:
+        """Write into zeroed memory that the caller owns."""
+        self.memory = cython.cast(Bytes, address)
 
     def render(self, digest: "Callable[[memoryview], bytes] | None") -> list[bytes]:
         """Write everything. Given a hash function, return each chunk's offset and digest."""

@@ -383,6 +383,17 @@ class AArch64(Target):
         (4, ADD_ABS_LO12_NC, "symbol", 0),
         labels=[(0, b"$x")],
     )
+    at_exit = _stub(
+        0xD280_0001,  # mov x1, #0
+        (0x9000_0002, ADR_PREL_PG_HI21, "handle", 0),  # adrp x2, handle
+        (0x9100_0042, ADD_ABS_LO12_NC, "handle", 0),  # add x2, x2, :lo12:handle
+        0x5800_0070,  # ldr x16, symbol
+        BR_X16,
+        NOP,
+        (0, cpu.pointer_type, "symbol", 0),
+        0,
+        data_at=24,
+    )
 
     guarded = False  # Whether every indirect jump must land on BTI.
     signed_slots = False

@@ -405,6 +405,12 @@ class X86_64(X86):
     lazy_offset: int | None = 6
     # lea table(%rip), %rax; mov (%rax), %rdi; mov 8(%rax), %rsi; jmp *16(%rax)
     registration = Stub("488d05 00000000 488b38 488b7008 ff6010", (3, PC32, "symbol", -4))
+    # xor %esi, %esi; lea handle(%rip), %rdx; movabs $symbol, %rax; jmp *%rax
+    at_exit = Stub(
+        "31f6 488d15 00000000 48b8 0000000000000000 ffe0",
+        (5, PC32, "handle", -4),
+        (11, cpu.pointer_type, "symbol", 0),
+    )
 
     def track_branches(self) -> None:
         """Every indirect jump must land on endbr64, so an unbound slot points at the header.
