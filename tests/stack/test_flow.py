@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from fitlink import measure_stack
+from fitlink.stack.flow import answers
+from stack.applications import APPLICATIONS, CORES, build_application
 from stack.callbacks import WAYS, build_callbacks, check_calls
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, build_firmware
@@ -32,6 +34,23 @@ def test_random_program(seed):
     measured, bound, missed = check_calls(program)
     assert not missed, description
     assert bound is None or measured <= bound, description
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(APPLICATIONS)))
+def test_application_that_also_prints(number, name):
+    program = build_application(name, list(CORES)[number % len(CORES)], "-Os", "-DPRINT")
+    measured = measured_depth(program)
+    assert measured <= measure_stack(program, entries=["start"])["start"].bytes <= 1.1 * measured
+
+
+@pytest.mark.parametrize("way", ["copied", "packed"])
+def test_bytes_of_a_callback_are_followed_when_the_flow_is_not_thorough(way, monkeypatch):
+    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
+    program, _ = build_callbacks("thumb1", 0, ["variable", way])
+    measured, bound, missed = check_calls(program)
+    assert not missed
+    assert measured <= bound
+    assert any("taken apart" in text for text in measure_stack(program).caveats())
 
 
 def test_a_fact_is_asked_for_once_and_with_its_line():
@@ -122,3 +141,36 @@ def test_hook_of_a_stream_that_is_also_lent_to_qsort():
         KEEP void say(void) { USE(3000); printf("%d", zero); zero = 0; }
         void reset(void) { qsort(0, zero, 1, put); stdout->_write = put; say(); }""")
     assert measure_stack("out").total > 6000
+
+
+HOOK = """static int put(struct _reent *r, void *c, const char *p, int n) { USE(3000); return n; }
+    void qsort(void *, size_t, size_t, void *);
+    KEEP void say(void) { USE(3000); printf("%d", zero); zero = 0; }"""
+
+
+def test_hook_that_is_lent_to_qsort_and_returned():
+    on_newlib(f"""{HOOK} KEEP void *sorted(void) {{ qsort(0, zero, 1, put); return put; }}
+        void reset(void) {{ stdout->_write = sorted(); say(); }}""")
+    assert measure_stack("out").total > 6000
+
+
+def test_hook_counts_when_the_flow_gives_up(monkeypatch):
+    on_newlib(f"{HOOK} void reset(void) {{ qsort(0, zero, 1, put); stdout->_write = put; say(); }}")
+    monkeypatch.setattr(answers, "BUDGET", -(1 << 30))
+    assert measure_stack("out").total > 6000
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "x86-64"])
+def test_biased_base_that_is_the_start_of_another_constant_table(target):
+    size = 16 if target == "x86-64" else 8
+    source = f"""{PRELUDE}
+    int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    int small(int x) {{ return x; }}
+    extern const Function before[2], table[2], folded[] __asm("table-{size}");
+    __asm(".section .rodata; .balign 8; .globl before, table;"
+          ".type before, %object; before: .dc.a small, small; .size before, . - before;"
+          ".type table, %object; table: .dc.a big, small; .size table, . - table; .text");
+    KEEP void run(long i) {{ volatile char pad[500]; touch(pad); folded[i](0); sink = 0; }}
+    void start(void) {{ before[zero](0); table[zero](0); run(zero + 2); finish(); }}"""
+    program = build(target, source, "-O2", "-fno-pie")
+    assert 1400 < measured_depth(program) <= measure_stack(program).total

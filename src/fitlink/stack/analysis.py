@@ -14,7 +14,7 @@ from fitlink.elf.image import Image
 from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
 from fitlink.stack.collector import without_collection
-from fitlink.stack.depth import ChainSearch, reach, steps_between
+from fitlink.stack.depth import limit_assumed, reach, search_chains, steps_between
 from fitlink.stack.entries import (
     exception_frame,
     find_handlers,
@@ -23,7 +23,7 @@ from fitlink.stack.entries import (
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
-from fitlink.stack.graph import CallGraph, Guess, Node
+from fitlink.stack.graph import CALLS, CallGraph, Node
 from fitlink.stack.interrupts.handlers import HandlerSearch
 from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
@@ -41,6 +41,7 @@ from fitlink.stack.report import (
     show_name,
     show_names,
 )
+from fitlink.stack.requests import CALLEES, DEPTH, CycleRequests
 from fitlink.stack.tasks import roots as task_roots
 from fitlink.stack.tasks.creation import find_tasks
 from fitlink.stack.tasks.kernel import find_kernel
@@ -50,10 +51,6 @@ if TYPE_CHECKING:
     from fitlink.stack.reuse import TrialReader
 
 Kind = Literal["start", "handler", "task"]
-LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
-TRACED_BACK = "calls through a pointer that may lead back to it"
-CALLEES = '["NAME", ...]  # what it calls through pointers'
-DEPTH = "COUNT  # the most calls of it that are under way at once"
 FRAME = "BYTES  # the most that it uses, callees apart"
 WHOLE = "BYTES  # the most that it uses, callees included"
 
@@ -202,7 +199,9 @@ class Analysis:
         self.roots |= {start: graph.root(start) for start in self.handlers}
         self.modes = ModeStacks(graph, self.starts, self.handlers) if program.has_modes else None
         parts = self.modes.nodes() if self.modes else []
-        self.search = ChainSearch([*self.roots.values(), *self.task_roots.values(), *parts])
+        self.search = search_chains(
+            [*self.roots.values(), *self.task_roots.values(), *parts], facts.recursion.get(CALLS)
+        )
         self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
         self.check_frames(plan.path)
 
@@ -389,7 +388,11 @@ class Analysis:
         nodes = list(dict.fromkeys([root, *callers]))
         assumptions = dict.fromkeys(text for node in nodes for text in self.assumptions_of(node))
         blocked = dict(self.obstacles(nodes))
-        if kind == "handler" and not root.limit and (cause := self.reentry(start)):
+        if (
+            kind == "handler"
+            and start not in self.facts.recursion
+            and (cause := self.reentry(start))
+        ):
             reason = f"{cause}, so {show_name(root.name)} may interrupt itself"
             again = [Obstacle(root.name, reason, "recursion", DEPTH)]
         else:
@@ -414,9 +417,8 @@ class Analysis:
 
     def assumptions_of(self, node: Node) -> Iterator[str]:
         yield from node.assumptions
-        if node.limit and self.search.is_on_cycle(node):
-            depth, source = node.limit
-            yield f"the recursion of {node.name} has a depth of at most {depth} ({source})"
+        if node.limit and self.search.is_on_cycle(node) and (text := limit_assumed(node)):
+            yield text
 
     def obstacles(self, nodes: list[Node]) -> Iterator[tuple[Node, list[Obstacle]]]:
         explained: set[Node] = set()
@@ -425,7 +427,7 @@ class Analysis:
             found = [self.explain(node, problem) for problem in reversed(first_of_each.values())]
             if node.name and node in self.search.recursive and node not in explained:
                 explained.update(self.search.unlimited_cycles[node])
-                found += self.explain_recursion(node)
+                found += self.requests.of_cycle(node)
             if found:
                 yield node, found
 
@@ -441,10 +443,9 @@ class Analysis:
             return Obstacle(node.name, reason, "calls", CALLEES)
         return Obstacle(node.name, reason, "frames", WHOLE if problem.kind == "code" else FRAME)
 
-    def explain_guess(self, guess: Guess) -> Obstacle:
-        text = TRACED_BACK if guess.is_traced else LEADS_BACK
-        reason = f"{show_name(guess.function)} {text}{self.line(guess.address)}"
-        return Obstacle(guess.function, reason, "calls", CALLEES)
+    @cached_property
+    def requests(self) -> CycleRequests:
+        return CycleRequests(self.search, self.line)
 
     @cached_property
     def lines(self) -> Ranges[str]:
@@ -458,18 +459,3 @@ class Analysis:
     def line(self, address: int) -> str:
         found = self.lines.at(address)
         return f" ({found})" if found else ""
-
-    def explain_recursion(self, node: Node) -> list[Obstacle]:
-        """A cycle through a guess is likely to be false, and is settled by naming the callees."""
-        members = self.search.unlimited_cycles[node]
-        guesses = (guess for other in members for guess in other.guesses)
-        # One fact covers all the calls of a function, and only those on the cycle need one.
-        inside = set(members)
-        causes = {one.function: one for one in guesses if not inside.isdisjoint(one.callees)}
-        if causes:
-            return [self.explain_guess(guess) for guess in causes.values()]
-        cycle = [
-            show_name(other.name) for other, _ in self.search.cycle_through(node) if other.name
-        ]
-        reason = f"recursion: {' > '.join([*cycle, cycle[0]])}"
-        return [Obstacle(node.name, reason, "recursion", DEPTH)]

@@ -11,18 +11,19 @@ in full instead. No chain is deeper than that.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from fitlink.diagnostics import LinkError, error
-from fitlink.stack.graph import Edge, Node
+from fitlink.stack.facts import Fact
+from fitlink.stack.graph import CALLS, POINTERS, Edge, Node
 
 # The counts that the search of one cycle may hold, and the calls that a chain may have.
 MOST_COUNTS = 500_000
 MOST_CALLS = 500_000
 
-# How often each limited function of the current cycle is on the stack, by address.
-Counts: TypeAlias = frozenset[tuple[int | None, int]]
+# How often each limited function of the current cycle is on the stack.
+Counts: TypeAlias = frozenset[tuple[Hashable, int]]
 Place: TypeAlias = tuple[Node, Counts]
 # Each node of a chain, with the bytes of its own that are on the stack at the deepest point.
 Steps: TypeAlias = list[tuple[Node, int]]
@@ -94,11 +95,16 @@ def steps_between(root: Node, goal: Node, callers: dict[Node, tuple[Node, int]])
 class ChainSearch:
     def __init__(self, roots: list[Node]) -> None:
         # A limit is on a function, so its nodes count as one cycle whatever their callbacks.
-        limited: dict[int | None, list[Edge]] = {}
+        limited: dict[Hashable, list[Node]] = {}
         for node in components(roots, lambda node: node.edges):
             if node.limit:
-                limited.setdefault(node.start, []).append(Edge(0, node))
-        self.cycles = components(roots, lambda node: node.edges + limited.get(node.start, []))
+                limited.setdefault(node.counted_as, []).append(node)
+        ring = {
+            node: [Edge(0, nodes[number - 1])]
+            for nodes in limited.values()
+            for number, node in enumerate(nodes)
+        }
+        self.cycles = components(roots, lambda node: node.edges + ring.get(node, []))
         # The cycles that remain when calls to the limited functions are left out.
         self.unlimited_cycles = components(self.cycles, unlimited_edges)
         self.best: dict[Place, Best] = {}
@@ -174,7 +180,7 @@ class ChainSearch:
                         options.append(Best(total, member, depth, entering(callee)))
             onward |= dict.fromkeys(group, max(options, key=lambda option: option.total))
         by_depth = sorted(cycle, key=lambda node: onward[node].total)
-        rounds = {node.start: (node, node.limit.value) for node in by_depth if node.limit}
+        rounds = {node.counted_as: (node, node.limit.value) for node in by_depth if node.limit}
         steps: Steps = []
         for node, count in [(entry, 0 if entry.limit else 1), *rounds.values()]:
             way = [onward[node]]
@@ -191,8 +197,8 @@ class ChainSearch:
             for depth, callee in node.edges:
                 counts = dict(place[1]) if self.cycles[callee] is self.cycles[node] else {}
                 if callee.limit:
-                    counts[callee.start] = counts.get(callee.start, 0) + 1
-                    if counts[callee.start] > callee.limit.value:
+                    counts[callee.counted_as] = counts.get(callee.counted_as, 0) + 1
+                    if counts[callee.counted_as] > callee.limit.value:
                         continue
                 elif self.unlimited_cycles[callee] is cycle:
                     continue
@@ -208,12 +214,34 @@ class ChainSearch:
             place = best.next
 
 
+def search_chains(roots: list[Node], most_calls: Fact[int] | None) -> ChainSearch:
+    """A limit on all calls is spent only on those that nothing else limits."""
+    search = ChainSearch(roots)
+    if not (most_calls and search.recursive):
+        return search
+    for node in search.recursive:
+        if node.name:
+            node.limit, node.counted_as = most_calls, CALLS
+    return ChainSearch(roots)
+
+
+def limit_assumed(node: Node) -> str:
+    """The gate of a call that is in doubt has no source, and assumes nothing."""
+    assert node.limit
+    most, source = node.limit
+    if node.counted_as in (CALLS, POINTERS):
+        calls = "calls" if node.counted_as == CALLS else "calls through pointers"
+        return f"at most {most} {calls} are under way at once ({source})"
+    return source and f"the recursion of {node.name} has a depth of at most {most} ({source})"
+
+
 def entering(node: Node) -> Place:
-    return node, frozenset([(node.start, 1)] if node.limit else [])
+    return node, frozenset([(node.counted_as, 1)] if node.limit else [])
 
 
 def too_many_calls(node: Node) -> LinkError:
-    message = f"the recursion limits around {node.name} allow a chain of over {MOST_CALLS} calls"
+    name = node.name or node.counted_as
+    message = f"the recursion limits around {name} allow a chain of over {MOST_CALLS} calls"
     notes = ["give the whole depth in [stack.frames], and a limit of 1"]
     return error("recursion-too-deep", message, notes=notes)
 

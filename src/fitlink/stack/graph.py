@@ -8,12 +8,12 @@ charged to another.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from fnmatch import filter as matching
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact
-from fitlink.stack.flow.calls import Copies
+from fitlink.stack.flow.answers import Copies
 from fitlink.stack.frames.summary import FrameProblem, Site
 from fitlink.stack.frames.tables import call_targets, read_field
 from fitlink.stack.frames.values import (
@@ -28,7 +28,7 @@ from fitlink.stack.frames.values import (
     is_foreign,
     members,
 )
-from fitlink.stack.pointers import ANY, Pointers
+from fitlink.stack.pointers import ANY, STORED, Pointers
 
 Binding: TypeAlias = frozenset[tuple[str, Value]]
 
@@ -36,6 +36,8 @@ Binding: TypeAlias = frozenset[tuple[str, Value]]
 OUTER = "outer function"
 # It may also name the copies of the function that the flow of addresses has for this caller.
 COPIES = "copies"
+# In `[stack.recursion]`, these limit all the calls through pointers together, and all calls.
+POINTERS, CALLS = "<pointers>", "<calls>"
 # Start-up code may choose its stack in ways that cannot be followed.
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
@@ -52,10 +54,21 @@ class Guess(NamedTuple):
     address: int
     callees: list[Node]
     is_traced: bool
+    is_certain: bool = False  # The flow of addresses shows no sign of having erred high.
+
+
+class Doubt(NamedTuple):
+    """Calls that nothing shows to be made, and that nothing rules out."""
+
+    node: Node
+    depth: int
+    starts: list[int]
+    reason: str
 
 
 class Node:
-    """A function with its callbacks; or, with no name, a set of functions that many may call."""
+    """A function with its callbacks; or, with no name, a set of functions that many may call,
+    or a gate that counts the calls that pass through it."""
 
     def __init__(self, name: str, start: int | None = None, binding: Binding = frozenset()) -> None:
         self.name = name
@@ -66,6 +79,9 @@ class Node:
         self.problems: list[FrameProblem] = []
         self.assumptions: list[str] = []
         self.limit: Fact[int] | None = None
+        self.counted_as: Hashable = start  # Nodes that have the same share their limit.
+        self.through_pointers: set[Edge] = set()
+        self.gates: dict[tuple[int, Hashable], Node] = {}  # By depth and by what they count.
         self.has_open_call = False
         # The calls that may reach less than is counted.
         self.guesses: list[Guess] = []
@@ -85,6 +101,7 @@ class CallGraph:
         self.unexpanded: list[Node] = []
         # The functions that a call through a pointer was traced to, with no guess and no fact.
         self.traced: set[int] = set()
+        self.doubts: list[Doubt] = []
         self.applied_facts: list[Fact[Sequence[str]]] = []  # Those that stood in for tracing.
 
     def root(self, start: int) -> Node:
@@ -141,6 +158,19 @@ class CallGraph:
         if fact_of_calls and fact_of_calls.source == PLAN and not node.has_open_call:
             self.add_fact(node, node.name, node.frame, fact_of_calls)
         node.edges = [edge for edge in dict.fromkeys(node.edges) if not self.is_barred(node, edge)]
+        if node.through_pointers and (nesting := self.facts.recursion.get(POINTERS)):
+            limited = [edge for edge in node.edges if edge in node.through_pointers]
+            node.edges = [edge for edge in node.edges if edge not in node.through_pointers]
+            for edge in limited:
+                self.add_limited(node, edge, nesting, POINTERS)
+
+    def add_limited(self, node: Node, edge: Edge, limit: Fact[int], counted_as: Hashable) -> None:
+        """Add a call of a kind of which only so many are under way at once."""
+        if (gate := node.gates.get((edge.depth, counted_as))) is None:
+            gate = node.gates[edge.depth, counted_as] = Node("")
+            gate.limit, gate.counted_as = limit, counted_as
+            node.edges.append(Edge(edge.depth, gate))
+        gate.edges.append(Edge(0, edge.callee))
 
     def is_barred(self, node: Node, edge: Edge) -> bool:
         outer = dict(node.binding).get(OUTER)
@@ -169,8 +199,17 @@ class CallGraph:
     def add_site(self, node: Node, site: Site) -> None:
         if isinstance(site.target, int):
             node.edges.append(Edge(site.depth, self.callee(node, site, site.target)))
+            node.through_pointers.discard(node.edges[-1])
             return
-        targets = call_targets(self.program, self.resolve(node, site.target))
+        known = len(node.edges)
+        self.add_indirect_site(node, site)
+        added = node.edges[known:]
+        direct = {one for one in node.edges[:known] if one not in node.through_pointers}
+        node.through_pointers.update(one for one in added if one not in direct)
+
+    def add_indirect_site(self, node: Node, site: Site) -> None:
+        target = self.resolve(node, site.target)
+        targets = call_targets(self.program, target)
         self.traced |= targets.functions
         for start in sorted(targets.functions):
             node.edges.append(Edge(site.depth, self.callee(node, site, start)))
@@ -184,6 +223,12 @@ class CallGraph:
             self.add_open_site(
                 node, site, tuple(f"<table {table.start:#x}>" for table in reachable)
             )
+        in_use = (
+            targets.doubtful.difference(reachable) if node.start not in self.facts.calls else ()
+        )
+        for table, starts in self.pointers.meant_by_a_bias(target, in_use):
+            reason = f"an index in {node.name} does not recurse by way of the table {table.name}"
+            self.doubts.append(Doubt(node, site.depth, starts, reason))
         if tables := " or ".join(sorted(table.name for table in targets.indexed)):
             node.assumptions.append(f"an index in {node.name} stays within the table {tables}")
 
@@ -231,7 +276,12 @@ class CallGraph:
         fact = owner and self.facts.calls.get(owner.start)
         node.has_open_call = True
         if fact := fact or self.facts.calls.get(node.start or 0):
-            self.add_fact(node, name, site.depth, fact)
+            # A library that knows nothing of its hooks leaves them to the flow, if that is needed.
+            is_vague = fact.source != PLAN and STORED in fact.value
+            if not (
+                is_vague and self.pointers.has_indirect_calls and self.add_traced(node, name, site)
+            ):
+                self.add_fact(node, name, site.depth, fact)
         elif ANY not in guess or not self.add_traced(node, name, site):
             node.guesses.append(Guess(name, site.address, [self.group(guess)], is_traced=False))
             if ANY in guess:
@@ -247,15 +297,18 @@ class CallGraph:
         """Add the functions whose addresses can arrive at a call, if they are known."""
         assert node.start is not None
         flow = None if is_foreign(site.target) else self.pointers.flow
-        traced = flow and flow.targets(node.start, node.copies(), site.address)
-        if not traced:
+        if not flow or not (traced := flow.targets(node.start, node.copies(), site.address)):
             return False
         # A constant that is called elsewhere may only happen to equal the address of reset.
         starts = sorted(traced.functions - self.pointers.never_called)
         self.traced.update(starts)
         callees = [self.callee(node, site, start) for start in starts]
         node.edges += [Edge(site.depth, callee) for callee in callees]
-        node.guesses.append(Guess(name, site.address, callees, is_traced=True))
+        node.guesses.append(Guess(name, site.address, callees, True, traced.is_clean))
+        node.assumptions += flow.assumptions
+        if doubted := sorted(traced.doubted - self.pointers.never_called):
+            reason = f"{name} does not recurse by way of a pointer that was passed in pieces"
+            self.doubts.append(Doubt(node, site.depth, doubted, reason))
         if traced.is_indexed:
             node.assumptions.append(f"the index of what {name} calls stays within its array")
         return True

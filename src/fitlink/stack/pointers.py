@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from fitlink.diagnostics import error, suggest
 from fitlink.stack.facts import PLAN, Facts
-from fitlink.stack.flow.calls import Flow, trace_calls
+from fitlink.stack.flow.answers import Flow, only_lends, trace_calls
+from fitlink.stack.flow.calls import Code
+from fitlink.stack.flow.library import find_known
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
-from fitlink.stack.frames.values import Argument, Series, TableEntry, members
+from fitlink.stack.frames.values import Argument, Series, TableEntry, Value, members
 from fitlink.stack.program import Extent
 from fitlink.stack.records import CrossChecked
 
@@ -111,7 +113,8 @@ class Pointers:
             for start, fact in self.facts.calls.items()
             if fact.source != PLAN
         }
-        return trace_calls(functions, self.roots, self.tasks, self.live, self.mentioned, known)
+        code = Code(functions, self.mentioned, known, find_known(self.facts))
+        return trace_calls(code, self.roots, self.tasks, self.live)
 
     @cached_property
     def start_up(self) -> set[int]:
@@ -164,6 +167,38 @@ class Pointers:
         program = self.program
         initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
         return {*initial, *self.functions_among(self.constants)} - self.never_called
+
+    def meant_by_a_bias(
+        self, target: Value, tables: Collection[Extent]
+    ) -> Iterator[tuple[Extent, list[int]]]:
+        """The arrays that `table[i - 4]` may be meant for although its base is another's start,
+        each with the functions that it would then call."""
+        program = self.program
+        entries = (one for one in members(target) if isinstance(one, TableEntry))
+        for places in (one.places for one in entries if isinstance(one.places, Series)):
+            stride = max(places.stride, program.word)
+            for table in sorted(tables):
+                size, first = table.end - table.start, (places.base - table.start) % stride
+                # The base is as far into the first element of either array.
+                own = program.tables.at(places.base)
+                is_in_step = own is None or (table.start - own.start) % stride == 0
+                if table.start < places.base or size % stride or size == stride or not is_in_step:
+                    continue
+                column = range(table.start + first, table.end, stride)
+                if all(
+                    at in program.pointers or not program.read(at, program.word) for at in column
+                ):
+                    yield (
+                        table,
+                        sorted({program.pointers[at] for at in column if at in program.pointers}),
+                    )
+
+    def only_lends(self, start: int, function: int, borrowers: Collection[int]) -> bool:
+        """Whether code does nothing with a function's address but pass it to a borrower."""
+        source = self.source
+        return isinstance(source, CrossChecked) and only_lends(
+            source.functions, start, function, borrowers
+        )
 
     def unreferenced(self, tables: set[Extent]) -> list[Extent]:
         """The tables whose own address no code forms, which only a biased index can reach."""

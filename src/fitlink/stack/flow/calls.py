@@ -7,36 +7,32 @@ that registers a callback, does not mix what its callers give it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache, partial, reduce
+from operator import or_
+from typing import NamedTuple
 
 from fitlink.stack.flow.constraints import (
     ARGUMENTS,
     FIRST_FREE,
     HANDED,
+    INHERITED,
     RESULTS,
-    STACK_ARGUMENTS,
     Access,
     Call,
     Constraints,
     Step,
 )
+from fitlink.stack.flow.library import Known, add_known_call, is_self_contained
+from fitlink.stack.flow.neighbours import lacks_a_load, lacks_a_store
 from fitlink.stack.flow.reader import FunctionReader
-from fitlink.stack.flow.regions import NOWHERE, Place, Region, Regions
-from fitlink.stack.flow.solver import INDEXED, UNKNOWN, Solver, TooMuchWorkError
+from fitlink.stack.flow.regions import NOWHERE, TEXT, Place, Region
+from fitlink.stack.flow.solver import UNKNOWN, Bytes, Solver
 from fitlink.stack.frames.functions import Functions
-from fitlink.stack.frames.summary import Summary
 
-Copies: TypeAlias = frozenset[int] | None
-
-# The decoders that show every load and store of a core register.
-DECODERS = ("thumb", "riscv")
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
-# The steps that the solver may take: some for any program, and more for each function.
-BUDGET, BUDGET_FOR_EACH = 400_000, 500
 
 
 class Copy(NamedTuple):
@@ -46,26 +42,35 @@ class Copy(NamedTuple):
     base: int
 
 
+class Code(NamedTuple):
+    functions: Functions
+    taken: Collection[int]
+    # The functions whose callees a library's facts give, and whether those take arguments.
+    in_library: Mapping[int | str, bool]
+    known: Known
+
+
 class CallTargets:
-    def __init__(self, functions: Functions, taken: Collection[int], budget: int) -> None:
-        self.functions, self.program, self.taken = functions, functions.listing.program, taken
-        # The functions whose callees a library's facts give, and whether those take arguments.
-        self.in_library: Mapping[int | str, bool] = {}
-        self.regions = Regions(self.program)
-        self.solver = solver = Solver(self.regions, budget)
-        self.constraints: dict[int, Constraints] = {}
+    def __init__(self, code: Code, solver: Solver, constraints: dict[int, Constraints]) -> None:
+        self.functions, self.taken, self.in_library, (self.behaviours, self.text) = code
+        self.solver, self.regions, self.program = solver, solver.regions, solver.program
+        self.is_self_contained = cache(partial(is_self_contained, self.functions))
+        self.constraints = constraints
         self.shared: dict[int, int] = {}  # The variables of each function that is not copied.
         self.bases: dict[int, set[int]] = {}  # Those of all the copies of each function.
         self.unread: deque[tuple[Copy, int]] = deque()
         self.room_for_copies = ALL_COPIES
         self.called: set[int] = set()
+        self.given_text: set[int] = set()
         self.copies: dict[tuple[int, int, int], int] = {}  # By the caller's base, site and callee.
         self.indirect: list[tuple[Copy, Call]] = []
         self.untraced: set[tuple[int, int]] = set()  # Calls, by their caller's base and their site.
         self.pool: int | None = None  # The arguments and results of the untraced calls.
-        # What a trap, or the restoring of a context, passes to code that no call leads to.
-        self.handed = solver.allocate(1)
-        solver.add(self.handed, solver.bit(NOWHERE))
+        self.handed = solver.handed
+        self.switches_stacks = False
+        self.started: list[int] = []  # The functions that a scheduler may start.
+        # Places that an address may be meant for, each with whether it is stored or loaded through.
+        self.neighbours: list[tuple[int, Place, set[bool]]] = []
 
     def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
         solver, vectors = self.solver, self.program.vectors
@@ -77,13 +82,46 @@ class CallTargets:
         # How these are entered is not seen.
         for start in sorted({*roots[1:], *tasks, *(set(self.taken) - self.called)} - {roots[0]}):
             base = self.variables_of(start)
-            is_named = start in roots and start not in in_vectors and start not in self.called
-            for argument in ARGUMENTS:
+            is_named = start in roots and start not in {*in_vectors, *self.called, *self.taken}
+            for argument in (*ARGUMENTS, INHERITED):
                 solver.copy(base + argument, self.handed)
-                if is_named or start in tasks or (argument == STACK_ARGUMENTS and start in roots):
-                    solver.add(base + argument, UNKNOWN)
-        while self.solve() or self.widen_untraced() or solver.addresses:
-            solver.settle_addresses()
+                solver.add(base + argument, UNKNOWN if is_named else 0)
+            if start not in in_vectors and (self.switches_stacks or start in tasks):
+                self.started.append(start)
+        while self.solve() or self.widen():
+            pass
+
+    def widen(self) -> bool:
+        """Take the first step that adds anything. Each is a poorer guess than the one before."""
+        steps = (self.solver.settle_differences, self.start_tasks, self.add_neighbours)
+        for step in (*steps, self.solver.settle_addresses, self.widen_untraced):
+            step()
+            if self.unread or self.solver.queue:
+                return True
+        return False
+
+    def start_tasks(self) -> None:
+        """A scheduler keeps a task's first registers in the object that has its address."""
+        solver = self.solver
+        wanted = sum(solver.bit(start) for start in self.started)
+        for region, contents in list(solver.memory.items()) if wanted else ():
+            if contents.is_constant:
+                continue
+            held = reduce(or_, (solver.sets[one] for one in contents.stores.values()), 0)
+            held = reduce(or_, (solver.address(value) for _, value in contents.initial), held)
+            for start in solver.starts(held & wanted):
+                saved = solver.loaded(region, contents, Bytes(0, 1, 1))
+                for argument in (*ARGUMENTS, INHERITED):
+                    solver.copy(self.shared[start] + argument, saved)
+
+    def add_neighbours(self) -> None:
+        solver = self.solver
+        called = {base + call.pointer for (_, base), call in self.indirect}
+        lacks = {True: cache(partial(lacks_a_store, solver, called))}
+        lacks[False] = cache(partial(lacks_a_load, solver))
+        for variable, place, uses in self.neighbours:
+            if any(lacks[is_store](place) for is_store in uses):
+                solver.add(variable, solver.bit(place))
 
     def solve(self) -> bool:
         has_work = bool(self.unread or self.solver.queue)
@@ -93,11 +131,22 @@ class CallTargets:
             self.solver.solve()
         return has_work
 
+    def assumptions(self) -> Iterator[str]:
+        solver = self.solver
+        if not solver.is_thorough:
+            yield "a pointer to data is not taken apart into bytes, except to be copied"
+        if self.started:
+            yield "a task's first arguments are kept in the same object as its address"
+        unused = (one for variable, one, _ in self.neighbours if not solver.has(variable, one))
+        if any(solver.holds_pointers(place.region) for place in unused):
+            yield "no array is indexed both from its own start and from just the start of another"
+
     # Functions
 
     def constraints_of(self, start: int) -> Constraints:
         if start not in self.constraints:
-            self.constraints[start] = FunctionReader(self.functions, self.regions, start).read()
+            reader = FunctionReader(self.functions, self.regions, start, is_text=start in self.text)
+            self.constraints[start] = reader.read()
         return self.constraints[start]
 
     def variables_of(self, start: int) -> int:
@@ -136,7 +185,7 @@ class CallTargets:
             return False
         found = self.constraints_of(start)
         size = len(found.steps) + len(found.accesses) + len(found.addresses) + 8 * len(found.calls)
-        if size > LARGEST_COPIED or size > self.room_for_copies:
+        if found.calls_inherited or size > LARGEST_COPIED or size > self.room_for_copies:
             return False
         self.room_for_copies -= size
         return True
@@ -146,11 +195,13 @@ class CallTargets:
         found, summary = self.constraints_of(start), self.functions[start]
         solver.copy(self.handed, base + HANDED)
         solver.copy(base + HANDED, self.handed)
-        if summary.switches_stack() and not summary.resumes and not self.is_first(start):
-            solver.add(self.handed, UNKNOWN)
+        self.switches_stacks |= summary.switches_stack() or found.uses_process_stack
         frame = Region(-summary.frame, 0, "frame", base)
         for variable, member in found.addresses:
             solver.add(base + variable, solver.bit(member))
+        for variable, place in found.neighbours:
+            uses = {one.is_store for one in found.accesses if one.address == variable}
+            self.neighbours.append((base + variable, place, uses or {False, True}))
         for variable, _, offset, stride in found.in_frame:
             place = Place(frame, offset % stride if stride else offset, stride)
             solver.add(base + variable, solver.bit(place))
@@ -158,12 +209,31 @@ class CallTargets:
             solver.add(base + variable, UNKNOWN)
         for step in found.steps:
             solver.add_step(base, step)
+        for difference in found.differences:
+            solver.add_difference(base, difference)
+        loaded = {one.value for one in found.accesses if not one.is_store}
+        copied = {one.value for one in found.accesses if one.is_store and one.value in loaded}
         for access in found.accesses:
-            solver.add_access(base, access)
+            if solver.is_thorough or access.size >= self.program.word or access.value in copied:
+                solver.add_access(base, access)
+            else:
+                solver.add_access_to_functions(base, access)
         for call in found.calls:
             if call.callee is None:
                 self.indirect.append((copy, call))
                 solver.listen(base + call.pointer, partial(self.call_each, base, call))
+                continue
+            self.called.add(call.callee)
+            if call.callee not in self.program.outside and self.calls_inherited(call.callee):
+                solver.add(self.variables_of(call.callee) + INHERITED, UNKNOWN)
+            if behaviour := self.behaviours.get(call.callee):
+                if start in self.text and call.size is None:
+                    behaviour = behaviour._replace(copies=False)
+                add_known_call(solver, base, call, behaviour)
+                self.run_on_text(call.callee)
+                for argument, variable in call.arguments:
+                    if argument + 1 in behaviour.passes:
+                        solver.copy(self.variables_of(call.callee) + argument, base + variable)
                 continue
             key = (base, call.site, call.callee)
             if key not in self.copies:
@@ -171,11 +241,27 @@ class CallTargets:
                     self.copies[key] = self.new_copy(call.callee, depth + 1)
                 else:
                     self.copies[key] = self.variables_of(call.callee)
-            self.called.add(call.callee)
             self.connect(base, call, self.copies[key])
 
-    def is_first(self, start: int) -> bool:
-        return start == next(iter(self.shared))
+    def run_on_text(self, start: int) -> None:
+        """A known function's code still runs, and may call the program's hooks."""
+        if start in self.given_text or self.is_self_contained(start):
+            return
+        self.given_text.add(start)
+        self.called.add(start)
+        behaviour, summary = self.behaviours.get(start), self.functions[start]
+        is_direct = len(summary.direct_callees()) == len(summary.sites)
+        if behaviour and not behaviour.is_read and is_direct:
+            for callee in summary.direct_callees():
+                self.run_on_text(callee)
+            return
+        text = self.solver.bit(Place(TEXT, 0, 1))
+        for argument in ARGUMENTS:
+            self.solver.add(self.variables_of(start) + argument, text)
+
+    def calls_inherited(self, start: int) -> bool:
+        """Compilers read a caller's register only on paths that never run. Assembly may call it."""
+        return start not in self.behaviours and self.constraints_of(start).calls_inherited
 
     # Calls
 
@@ -190,9 +276,9 @@ class CallTargets:
             self.called.add(start)
             self.connect(base, call, self.variables_of(start))
 
-    def widen_untraced(self) -> bool:
+    def widen_untraced(self) -> None:
         """A call is traced if it leads to functions, or through a variable that is always null."""
-        solver, before = self.solver, len(self.untraced)
+        solver = self.solver
         for (start, base), call in self.indirect:
             bits = solver.sets[base + call.pointer]
             is_untraced = bits & UNKNOWN or (bits and not bits & solver.functions)
@@ -202,7 +288,6 @@ class CallTargets:
                     self.connect(base, call, self.pool_variables())
                 if bits & solver.bit(NOWHERE) and start not in self.in_library:
                     self.connect(base, call, self.unseen_function())
-        return len(self.untraced) > before
 
     def pool_variables(self) -> int:
         if self.pool is None:
@@ -212,84 +297,3 @@ class CallTargets:
                 call = Call(0, start, 0, passed, tuple(RESULTS))
                 self.connect(self.pool, call, self.variables_of(start))
         return self.pool
-
-
-class Traced(NamedTuple):
-    functions: frozenset[int]
-    is_indexed: bool
-
-
-class Flow:
-    """The answers. `copies` picks some copies of a function, and None stands for all of them."""
-
-    def __init__(self, found: CallTargets) -> None:
-        self.callees, self.copies = found.copies, found.bases
-        self.answers: dict[tuple[int, int], Traced | None] = {}
-        for (_, base), call in found.indirect:
-            bits = found.solver.sets[base + call.pointer]
-            traced = Traced(frozenset(found.solver.starts(bits)), bool(bits & INDEXED))
-            earlier = self.answers.get((base, call.site), traced)
-            is_untraced = (base, call.site) in found.untraced
-            self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
-        # The functions whose copies may differ in what they call.
-        self.varied = {copy.start for copy, _ in found.indirect}
-        owners = {base: start for start, bases in self.copies.items() for base in bases}
-        for _ in range(DEEPEST_COPY):
-            self.varied |= {owners[base] for base, _, start in self.callees if start in self.varied}
-
-    def bases(self, start: int, copies: Copies) -> Collection[int]:
-        return self.copies.get(start, set()) if copies is None else copies
-
-    def targets(self, start: int, copies: Copies, site: int) -> Traced | None:
-        answers = [self.answers.get((base, site)) for base in self.bases(start, copies)]
-        return reduce(either, answers) if answers else None
-
-    def copies_called(self, start: int, copies: Copies, site: int, callee: int) -> Copies:
-        if callee not in self.varied:
-            return None
-        bases = self.bases(start, copies)
-        called = frozenset(self.callees.get((base, site, callee), -1) for base in bases)
-        return called if called and called < self.copies[callee] else None
-
-
-def either(first: Traced | None, second: Traced | None) -> Traced | None:
-    if first is None or second is None:
-        return None
-    return Traced(first.functions | second.functions, first.is_indexed or second.is_indexed)
-
-
-def is_followed(summary: Summary, start: int) -> bool:
-    """Whether all of a function's paths are known. A computed `goto` may lead to any of its code,
-    which the walk records as an untraced call at its start."""
-    has_hidden = any(block.is_hidden for block in summary.blocks.values())
-    if has_hidden and any(site.address == start and site.target is None for site in summary.sites):
-        return False
-    return all(problem.kind != "code" for problem in summary.problems)
-
-
-def trace_calls(
-    functions: Functions,
-    roots: Sequence[int],
-    tasks: Collection[int],
-    live: Collection[int],
-    taken: Collection[int],
-    in_library: Mapping[int | str, bool],
-) -> Flow | None:
-    """None if some code cannot be followed, since that code may store any pointer."""
-    program = functions.listing.program
-    is_whole = program.has_start and not program.undefined and not program.relocated
-    if program.cpu.decoder not in DECODERS or not is_whole:
-        return None
-    if 0 in program.functions and not program.thumb_bit and roots[0]:
-        return None  # A pointer to the function at 0 looks like no pointer.
-    if not all(
-        is_followed(functions[start], start) for start in live if start not in program.outside
-    ):
-        return None
-    found = CallTargets(functions, taken, BUDGET + BUDGET_FOR_EACH * len(live))
-    found.in_library = in_library
-    try:
-        found.trace(roots, tasks)
-    except TooMuchWorkError:
-        return None
-    return Flow(found)

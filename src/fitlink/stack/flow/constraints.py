@@ -6,12 +6,13 @@ from typing import NamedTuple
 from fitlink.stack.flow.regions import Place
 
 # A function's first variables are its arguments in registers, then where its other arguments lie,
-# then its results, then what it is handed when a saved context or a landing pad is entered.
+# then its results, then what traps and saved contexts hand over, then its other registers on entry.
 ARGUMENTS = range(9)
 STACK_ARGUMENTS = ARGUMENTS[-1]
 RESULTS = range(9, 13)
 HANDED = 13
-FIRST_FREE = 14
+INHERITED = 14
+FIRST_FREE = 15
 
 
 class Step(NamedTuple):
@@ -21,6 +22,14 @@ class Step(NamedTuple):
     source: int
     offset: int = 0
     stride: int = 0
+
+
+class Difference(NamedTuple):
+    """`target` holds `source - other`, which is an address only if `other` is a number."""
+
+    target: int
+    source: int
+    other: int
 
 
 class Access(NamedTuple):
@@ -40,6 +49,7 @@ class Call(NamedTuple):
     pointer: int  # The variable that is called, if there is no callee.
     arguments: tuple[tuple[int, int], ...]  # The callee's variable, and the caller's.
     results: tuple[int, ...]
+    size: int | None = None  # The third argument, if that is one known number.
 
 
 @dataclass
@@ -47,8 +57,13 @@ class Constraints:
     variables: int = FIRST_FREE
     # A variable, and a function or a place that it holds.
     addresses: list[tuple[int, int | Place]] = field(default_factory=list)
+    # The same, for the other arrays that an index from the start of one may be meant for.
+    neighbours: list[tuple[int, Place]] = field(default_factory=list)
     in_frame: list[Step] = field(default_factory=list)  # The source of each is the frame.
     unknown: list[int] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    uses_process_stack: bool = False
+    calls_inherited: bool = False

@@ -13,21 +13,25 @@ from typing import NamedTuple, TypeAlias
 from fitlink.stack.flow.constraints import (
     FIRST_FREE,
     HANDED,
+    INHERITED,
     RESULTS,
     STACK_ARGUMENTS,
     Access,
     Call,
     Constraints,
+    Difference,
     Step,
 )
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
-from fitlink.stack.flow.regions import Place, Regions
+from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place, Regions
 from fitlink.stack.flow.terms import (
     ANY_NUMBER,
     ANYTHING,
     CONSTANT,
     FRAME,
+    NUMBER,
     SAVED,
+    TEMPORARY,
     UNKNOWN,
     Arithmetic,
     Term,
@@ -64,8 +68,18 @@ def only(source: int, offset: int = 0, stride: int = 0) -> Terms:
     return frozenset([Term(source, offset, stride)])
 
 
+def is_variable(term: Term) -> bool:
+    return term.role == "pointer" and term.source != CONSTANT
+
+
 class FunctionReader:
-    def __init__(self, functions: Functions, regions: Regions, start: int) -> None:
+    """In a function that `is_text`, bytes and what moves by bytes are characters and numbers, and
+    so is all in its frame that it lends to others."""
+
+    def __init__(
+        self, functions: Functions, regions: Regions, start: int, *, is_text: bool = False
+    ) -> None:
+        self.is_text = is_text
         self.functions, self.listing = functions, functions.listing
         self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
         self.summary = summary = functions[start]
@@ -88,18 +102,19 @@ class FunctionReader:
         self.accesses: dict[Hashable, tuple[Terms, Terms, int, bool, bool]] = {}
         self.calls: dict[Point, tuple[Terms, list[Terms], Terms, tuple[int, ...]]] = {}
         self.constraints = Constraints()
+        self.differences: dict[int, tuple[Terms, Terms]] = {}
         self.held: dict[Terms, int] = {}
 
     def read(self) -> Constraints:
         machine = self.machine
-        others = (*machine.preserved, *machine.temporaries, machine.link)
-        entry = dict.fromkeys(others, only(SAVED))
+        entry = dict.fromkeys((*machine.preserved, machine.link), only(SAVED))
+        entry |= dict.fromkeys(machine.temporaries, only(TEMPORARY))
         entry |= {name: only(number) for number, name in enumerate(machine.arguments)}
         entry |= {name: only(CONSTANT, at) for name, at in self.program.fixed_registers.items()}
         entry[SP] = only(FRAME)
         self.flow(next(iter(self.summary.blocks)), entry)
         self.drain()
-        if self.shows_frame():
+        if not self.is_text and self.shows_frame():
             self.frame_escapes = True
             self.pending = {key for keys in self.readers.values() for key in keys}
             self.drain()
@@ -205,11 +220,12 @@ class FunctionReader:
                 self.clobber(point, operation, path, state)
             case op.Trap(results):
                 self.hand_over(state)
-                state |= dict.fromkeys(results, ANYTHING)
+                state |= dict.fromkeys(results, only(HANDED))
             case op.Signal("process-stack", register):
-                state[register] = ANYTHING
-                self.give(HANDED, ANYTHING)
+                self.constraints.uses_process_stack = True
+                state[register] = only(self.variable(SAVED_REGISTERS))
             case op.Signal("trap-return", register):
+                self.hand_over(state)
                 self.leave(point, op.Jump(register), state, exits)
             case op.Call(target) if point[1] in self.callees:
                 self.call(point, target, state)
@@ -301,6 +317,12 @@ class FunctionReader:
         return frozenset([Term(CONSTANT, operand, 0, "index")])
 
     def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
+        if self.is_text:
+            return self.compute_in_text(point, left, operator, right)
+        if operator == "-" and all(map(is_variable, right)) and any(map(is_variable, left)):
+            variable = self.variable((point, "difference"))
+            self.differences[variable] = left, right
+            return only(variable)
         if (
             operator not in LINEAR
             and not any(map(is_exact, left))
@@ -312,8 +334,17 @@ class FunctionReader:
             result if len(result) <= MOST_TERMS else self.join((point, operator), NOTHING, result)
         )
 
+    def compute_in_text(
+        self, point: Hashable, left: Terms, operator: op.Operator, right: Terms
+    ) -> Terms:
+        is_moved = operator in LINEAR and len(right) == 1 and all(map(is_exact, right))
+        if not (is_moved or operator == "either" or all(map(is_exact, left | right))):
+            return ANY_NUMBER
+        terms = self.arithmetic.compute(point, left, operator, right)
+        return frozenset(NUMBER if one.stride else one for one in terms)
+
     def mix(self, point: Hashable, terms: Terms) -> Terms:
-        if all(map(is_number, terms)):
+        if self.is_text or all(map(is_number, terms)):
             return ANY_NUMBER
         variable = self.variable((point, "mix"))
         self.give(variable, self.arithmetic.mix(terms))
@@ -322,7 +353,9 @@ class FunctionReader:
     def clobber(self, point: Point, clobber: op.Clobber, path: op.Path, state: Registers) -> None:
         inputs = NOTHING.union(*(self.value(state, name) for name in clobber.sources))
         # What comes from memory atomically, from a coprocessor or from no register is not seen.
-        is_opaque = not inputs or any(isinstance(one, op.Store | op.Signal) for one in path)
+        is_opaque = any(isinstance(one, op.Store | op.Signal) for one in path)
+        # The other registers of a Cortex-M's core hold only masks and flags.
+        is_opaque |= not inputs and not self.program.thumb_bit
         # The offset of Thumb's `strex` is not shown, and from an anchor it leads to another object.
         has_anchor = any(one.source == CONSTANT and not is_number(one) for one in inputs)
         for target in clobber.targets:
@@ -344,6 +377,8 @@ class FunctionReader:
         return size == self.program.word and not offset % size
 
     def load(self, point: Point, load: op.Load, state: Registers) -> Terms:
+        if self.is_text and load.size < self.program.word:
+            return ANY_NUMBER
         result, elsewhere, slots = set[Term](), set[Term](), set[Term]()
         for term in self.address(point, load, state):
             if is_exact(term) and load.literal:
@@ -381,6 +416,8 @@ class FunctionReader:
         return frozenset(result) or ANY_NUMBER
 
     def store(self, point: Point, store: op.Store, state: Registers) -> None:
+        if self.is_text and (store.size < self.program.word or store.source is None):
+            return
         value = ANYTHING if store.source is None else self.value(state, store.source)
         places = ANYTHING if store.base == VECTOR else self.address(point, store, state)
         slots = frozenset(one for one in places if is_exact(one, FRAME) and one.offset < 0)
@@ -392,9 +429,11 @@ class FunctionReader:
                     self.slots[word] = new
                     self.pending.update(self.readers.get(word, ()))
         # Whoever loads a saved register again gives it back to its owner, who knows its value.
-        value = frozenset(one for one in value if one.source != SAVED and not is_number(one))
+        kept = (one for one in value if one.source not in (SAVED, TEMPORARY))
+        value = frozenset(one for one in kept if not is_number(one))
         for terms, is_direct in ((places - slots, False), (slots, True)):
-            if terms and value:
+            # A store of a number still shows that an array is written by an index.
+            if terms and (value or (not is_direct and store.size == self.program.word)):
                 self.accesses[point, is_direct] = (terms, value, store.size, True, is_direct)
 
     def shows_frame(self) -> bool:
@@ -402,6 +441,7 @@ class FunctionReader:
         values: list[Iterable[Term]] = [*self.arithmetic.inputs.values()]
         for address, value, _, _, is_direct in self.accesses.values():
             values += [value] if is_direct else [value, address]
+        values += (one for operands in self.differences.values() for one in operands)
         values += (one for _, arguments, _, _ in self.calls.values() for one in arguments)
         return any(term.source == FRAME for value in values for term in value)
 
@@ -413,10 +453,18 @@ class FunctionReader:
             pointer = self.hold(address) if not is_direct else self.hold_slots(address)
             found.accesses.append(Access(pointer, self.hold(value), size, is_store, is_direct))
         for point, (target, arguments, stack, results) in self.calls.items():
-            passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, self.hold(stack)))
+            stacked = self.hold_slots(stack) if self.is_text else self.hold(stack)
+            passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, stacked))
+            third = min(arguments[2])
+            length = third.offset if len(arguments[2]) == 1 and is_exact(third) else None
+            found.calls_inherited |= target == only(SAVED)
             for callee in self.callees[point[1]]:
                 pointer = self.hold(target) if callee is None else 0
-                found.calls.append(Call(point[1], callee, pointer, passed, results))
+                found.calls.append(Call(point[1], callee, pointer, passed, results, length))
+        for variable, (left, right) in self.differences.items():
+            found.differences.append(Difference(variable, self.hold(left), self.hold(right)))
+        if found.uses_process_stack:
+            found.addresses.append((self.variable(SAVED_REGISTERS), Place(SAVED_REGISTERS, 0, 1)))
         for variable, terms in self.arithmetic.inputs.items():
             for term in terms:
                 self.constrain(variable, term)
@@ -425,7 +473,7 @@ class FunctionReader:
 
     def hold_slots(self, slots: Terms) -> int:
         variable = self.variable(("slots", slots))
-        self.constraints.in_frame += (Step(variable, FRAME, slot.offset) for slot in slots)
+        self.constraints.in_frame += (Step(variable, FRAME, *slot[1:3]) for slot in slots)
         return variable
 
     def hold(self, terms: Terms) -> int:
@@ -441,8 +489,11 @@ class FunctionReader:
 
     def constrain(self, variable: int, term: Term) -> None:
         found, (source, offset, stride, role, bias, first) = self.constraints, term
-        if source in (UNKNOWN, SAVED):
+        source = INHERITED if source == SAVED else source
+        if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
+        elif self.is_text and self.leads_to_text(term):
+            found.addresses.append((variable, Place(TEXT, 0, 1)))
         elif source >= 0:
             step = (offset, stride) if role == "pointer" else (0, 1)
             found.steps.append(Step(variable, source, *step))
@@ -456,14 +507,23 @@ class FunctionReader:
             functions = {self.program.function_at(at) for at in (offset, offset - bias, first)}
             found.addresses += ((variable, start) for start in functions if start is not None)
             if stride or not (self.program.thumb_bit and self.program.function_at(offset)):
-                found.addresses += ((variable, place) for place in self.places(term))
+                places, neighbours = self.places(term)
+                found.addresses += ((variable, place) for place in places)
+                found.neighbours += ((variable, place) for place in neighbours)
 
-    def places(self, term: Term) -> Iterable[Place]:
+    def leads_to_text(self, term: Term) -> bool:
+        program = self.program
+        if term.source == CONSTANT:
+            is_function = program.function_at(term.offset) is not None
+            return term.role == "pointer" and program.is_constant(term.offset) and not is_function
+        return term.offset < 0 if term.source == FRAME else term.offset % program.word != 0
+
+    def places(self, term: Term) -> tuple[list[Place], list[Place]]:
         regions, (_, offset, stride, _, bias, first) = self.regions, term
         if not stride:
-            return [regions.place(offset)]
+            return [regions.place(offset)], []
         if first:
-            return [regions.place(offset, stride), regions.within(first, offset, stride)]
+            return [regions.place(offset, stride), regions.within(first, offset, stride)], []
         return regions.indexed(offset, offset - bias, stride, self.summary.constants)
 
     def lowest_spilled_argument(self) -> int:

@@ -26,13 +26,16 @@ NOT_A_LIST = re.compile(
 
 
 class Region(NamedTuple):
-    """An object, a list of them, the bytes between two, a frame, all that is outside the image,
-    or all the constants that hold no address."""
+    """An object, a list of them, the bytes between two, a frame, or what one call allocates.
+
+    The other kinds have no offsets: all that is outside the image, all the constants that hold no
+    address, all the text that a library is lent, and all the registers that exceptions have saved.
+    """
 
     start: int
     end: int
-    kind: Literal["image", "frame", "outside", "plain"] = "image"
-    owner: int = 0  # What tells one frame from another.
+    kind: Literal["image", "frame", "heap", "outside", "plain", "text", "saved"] = "image"
+    owner: int = 0  # What tells one frame or allocation from another.
 
 
 class Place(NamedTuple):
@@ -41,9 +44,11 @@ class Place(NamedTuple):
     region: Region
     offset: int
     stride: int = 0
+    may_be_end: bool = False  # It is a constant, and also just past the object before it.
 
 
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")
+TEXT, SAVED_REGISTERS = Region(0, 0, "text"), Region(0, 0, "saved")
 NOWHERE = Place(OUTSIDE, 0, 1)
 
 
@@ -104,11 +109,12 @@ class Regions:
         index = bisect_left(self.ends, address)
         if self.ends[index : index + 1] != [address] or self.is_plain(self.at(address - 1)):
             return None
-        return self.at(address - 1)
+        region = self.at(address - 1)
+        return region if region.end - region.start > self.program.word else None
 
     def is_constant(self, region: Region) -> bool:
         if region.kind != "image":
-            return region.kind == "plain"
+            return region.kind in ("plain", "text")
         return self.program.is_constant(region.start) and self.program.is_constant(region.end - 1)
 
     def is_plain(self, region: Region) -> bool:
@@ -128,23 +134,27 @@ class Regions:
         region = PLAIN if self.is_plain(region) else region
         if region.kind != "image" and (stride or not self.ending_at(address)):
             return Place(region, 0, 1)
-        return Place(region, address % stride if stride else address, stride)
+        if stride:
+            return Place(region, address % stride, stride)
+        return Place(region, address, 0, self.ending_at(address) is not None)
 
     def within(self, address: int, base: int, stride: int) -> Place:
         """The places in step with `base`, in the region of another address."""
         place = self.place(address, stride)
         return place._replace(offset=base % place.stride)
 
-    def indexed(self, base: int, origin: int, stride: int, formed: set[int]) -> Iterator[Place]:
+    def indexed(
+        self, base: int, origin: int, stride: int, formed: set[int]
+    ) -> tuple[list[Place], list[Place]]:
         """Where an index from `base` may lead, in a function that forms these addresses. `origin`
         is the base without the constant that was seen to be part of the index.
 
         A compiler folds the constant of `table[i - 4]` into the base. So a base may be meant for
-        any array near it. Only a constant array is ruled out by a base that is plainly another's.
+        any array near it. If the base is plainly one array's, the others are in the second list.
         """
-        yield self.place(base, stride)
+        found, doubtful = [self.place(base, stride)], list[Place]()
         if origin > base:
-            yield self.within(origin, base, stride)
+            found.append(self.within(origin, base, stride))
         region = self.at(max(base, origin))
         is_named = False
         for start in (base, origin):
@@ -155,9 +165,9 @@ class Regions:
         nearby = self.objects.between(base + 1, base + LARGEST_BIAS * stride)
         for start, end, _ in (*self.objects.all[max(before - 1, 0) : before], *nearby):
             is_whole = end - start >= 2 * stride and not (end - start) % stride
-            is_ruled_out = is_named and self.program.is_constant(start)
-            if is_whole and not is_ruled_out and not self.program.code.at(start):
-                yield self.within(start, base, stride)
+            if is_whole and not self.program.code.at(start):
+                (doubtful if is_named else found).append(self.within(start, base, stride))
+        return found, [place for place in doubtful if place.region.kind == "image"]
 
     def initial_words(self, region: Region) -> list[tuple[int, int]]:
         """The place and value of each word that may be an address when the program starts."""
@@ -181,10 +191,24 @@ class Regions:
                 continue
             is_distinct = value >= LOWEST_DISTINCT_ADDRESS
             if program.section_at(value) or program.section_at(value - 1):
-                if not at % word or is_distinct or self.starts_something(value):  # If packed.
+                if not at % word or self.is_packed(at, value):
                     yield at, value
             elif is_distinct and not at % word and not self.is_constant(region):
                 yield at, value
+
+    def is_packed(self, at: int, value: int) -> bool:
+        """Whether bytes that straddle two words are an address, and not halves of two others."""
+        program = self.program
+        if program.provenance and program.provenance.holds_address(at) is False:
+            return False
+        if program.function_at(value) is not None:
+            return True
+        first = at - at % program.word
+        for place in (first, first + program.word):
+            other = int.from_bytes(program.bytes_at(place, program.word), "little")
+            if other >= LOWEST_DISTINCT_ADDRESS and self.starts_something(other):
+                return False
+        return value >= LOWEST_DISTINCT_ADDRESS or self.starts_something(value)
 
     def starts_something(self, address: int) -> bool:
         holder = self.program.objects.at(address)

@@ -14,8 +14,8 @@ from functools import partial
 from math import gcd
 from typing import NamedTuple, TypeAlias
 
-from fitlink.stack.flow.constraints import Access, Step
-from fitlink.stack.flow.regions import NOWHERE, Place, Region, Regions
+from fitlink.stack.flow.constraints import Access, Difference, Step
+from fitlink.stack.flow.regions import NOWHERE, SAVED_REGISTERS, TEXT, Place, Region, Regions
 
 Listener: TypeAlias = Callable[[int], None]
 
@@ -24,6 +24,9 @@ UNKNOWN, INDEXED = 1, 2
 MARKS = UNKNOWN | INDEXED
 # After this many places in one object, a step is taken to be in a loop.
 MOST_PLACES = 4
+MOST_IN_REGION = 96
+# A list's head is taken for a link in a record, which would begin a little outside its object.
+SLACK = 256
 
 
 class TooMuchWorkError(Exception):
@@ -58,7 +61,11 @@ class Contents:
 
 
 class Solver:
-    def __init__(self, regions: Regions, budget: int) -> None:
+    def __init__(self, regions: Regions, budget: int, *, is_thorough: bool) -> None:
+        self.is_thorough = is_thorough
+        # What a number stands for if it is used as an address. Nothing is kept in text.
+        self.no_object = NOWHERE if is_thorough else Place(TEXT, 0, 1)
+        self.differences: list[Difference] = []  # Those that wait for their operands to settle.
         self.regions, self.program, self.budget = regions, regions.program, budget
         self.sets: list[int] = []
         self.news: dict[int, int] = {}  # What each variable has gained and not yet passed on.
@@ -68,8 +75,14 @@ class Solver:
         self.members: list[int | Place] = [NOWHERE, NOWHERE]  # By bit, after the marks.
         self.bits: dict[int | Place, int] = {}
         self.functions = 0  # The bits that are functions.
+        self.in_region: dict[Region, int] = {}
+        # The places that are any byte or any word of a region, and those that each kind covers.
+        self.wholes = self.narrow = self.aligned = 0
         self.memory: dict[Region, Contents] = {}
         self.stored_anywhere = self.allocate(1)
+        # What a trap, or the restoring of a context, passes to code that no call leads to.
+        self.handed = self.allocate(1)
+        self.add(self.handed, self.bit(NOWHERE) | self.bit(Place(SAVED_REGISTERS, 0, 1)))
         self.addresses: list[int] = []  # The variables that something is accessed through.
 
     # Sets
@@ -84,7 +97,19 @@ class Solver:
             self.members.append(member)
             if isinstance(member, int):
                 self.functions |= self.bits[member]
+            else:
+                self.classify(member, self.bits[member])
         return self.bits[member]
+
+    def classify(self, place: Place, bit: int) -> None:
+        (region, offset, stride, may_be_end), word = place, self.program.word
+        self.in_region[region] = self.in_region.get(region, 0) | bit
+        if stride == 1 or (offset, stride) == (0, word):
+            self.wholes |= bit if region.end != region.start else 0
+        elif not may_be_end and not gcd(offset, stride) % word:
+            self.aligned |= bit
+        if stride != 1 and not may_be_end:
+            self.narrow |= bit
 
     def each(self, bits: int) -> Iterator[int | Place]:
         bits &= ~MARKS
@@ -99,6 +124,12 @@ class Solver:
 
     def starts(self, bits: int) -> Iterator[int]:
         return (one for one in self.each(bits & self.functions) if isinstance(one, int))
+
+    def is_clean(self, bits: int) -> bool:
+        return not bits & ~(self.functions | INDEXED | self.bit(self.no_object))
+
+    def has(self, variable: int, member: Place) -> bool:
+        return bool(self.sets[variable] & self.bits.get(member, 0))
 
     def add(self, variable: int, bits: int) -> None:
         if bits := bits & ~self.sets[variable]:
@@ -124,13 +155,21 @@ class Solver:
     def solve(self) -> None:
         while self.queue:
             variable = self.queue.popleft()
-            news, targets = self.news.pop(variable), self.copies.get(variable, ())
+            news, targets = self.uncovered(variable), self.copies.get(variable, ())
             for target in targets:
                 self.add(target, news)
             for listener in self.listeners.get(variable, ()):
                 listener(news)
                 self.spend(1)
             self.spend(1 + len(targets) // 2)
+
+    def uncovered(self, variable: int) -> int:
+        """Take a variable's news, less the places that it also has as part of a whole region."""
+        news = self.news.pop(variable)
+        if news & self.narrow:
+            for region, _, stride, _ in self.places(self.sets[variable] & self.wholes):
+                news &= ~(self.in_region[region] & (self.narrow if stride == 1 else self.aligned))
+        return news
 
     def spend(self, steps: int) -> None:
         self.budget -= steps
@@ -141,7 +180,7 @@ class Solver:
         """An address that came from no object may still be used twice, for a store and a load."""
         for variable in self.addresses:
             if not self.sets[variable] & ~INDEXED:
-                self.add(variable, self.bit(NOWHERE))
+                self.add(variable, self.bit(self.no_object))
         self.addresses = []
 
     # Arithmetic
@@ -152,6 +191,25 @@ class Solver:
             self.listen(source, partial(self.take_step, target, step, {}))
         else:
             self.copy(target, source)
+
+    def add_difference(self, base: int, difference: Difference) -> None:
+        """Unless this is thorough, two pointers into one object are a number apart."""
+        target, source, other = (base + variable for variable in difference)
+        kept = self.allocate(1)
+        # The pointer may be just past its object, so one step back is as likely as none.
+        for offset in (0, -1):
+            self.add_step(0, Step(target, kept, offset, 1))
+        if self.is_thorough:
+            self.copy(kept, source)
+        else:
+            self.differences.append(Difference(kept, source, other))
+
+    def settle_differences(self) -> None:
+        for target, source, other in self.differences:
+            if bits := self.sets[source] & ~self.sets[target]:
+                shared = {place.region for place in self.places(self.sets[other])}
+                dropped = (self.bits[one] for one in self.places(bits) if one.region in shared)
+                self.add(target, bits - sum(dropped))
 
     def take_step(self, target: int, step: Step, seen: dict[Region, set[Place]], bits: int) -> None:
         found = bits & (MARKS | self.functions)
@@ -166,22 +224,29 @@ class Solver:
                         others -= set(sorted(others)[MOST_PLACES:])
                 others.add(result)
                 self.budget -= 1
-                found |= self.bit(result)
+                found |= self.bit(self.coarsened(result))
         self.add(target, found)
 
     def moved(self, place: Place, step: Step) -> Iterator[Place]:
         region, offset = place.region, place.offset + step.offset
         stride = gcd(place.stride, step.stride)
-        is_back = step.offset < 0 and not place.stride and region.kind != "frame"
+        is_back = step.offset < 0 and place.may_be_end
         before = self.regions.ending_at(place.offset) if is_back else None
-        for one in (region, before) if before and before != region else (region,):
-            if one.kind in ("outside", "plain"):
+        for one in (region, before) if before and before.start <= offset else (region,):
+            if one.kind not in ("image", "frame", "heap"):
                 yield Place(one, 0, 1)
-            elif not stride and one.start <= offset <= one.end:
-                yield Place(one, offset)
+            elif stride or one.start - SLACK <= offset <= one.end + SLACK:
+                yield Place(one, offset % stride if stride else offset, stride)
             else:
-                period = stride or gcd(step.offset, self.program.word)
+                period = gcd(step.offset, self.program.word)
                 yield Place(one, offset % period, period)
+
+    def coarsened(self, place: Place) -> Place:
+        """A region that has many places gets no new ones, but for its words and the whole of it."""
+        if place in self.bits or self.in_region.get(place.region, 0).bit_count() < MOST_IN_REGION:
+            return place
+        word = self.program.word
+        return Place(place.region, 0, 1 if gcd(place.offset, place.stride) % word else word)
 
     # Memory
 
@@ -190,19 +255,31 @@ class Solver:
         self.listen(access.address, partial(self.access, access))
         self.addresses.append(access.address)
 
+    def add_access_to_functions(self, base: int, access: Access) -> None:
+        """An access that moves no address of data."""
+        inner, outer = self.allocate(1), base + access.value
+        source, target = (outer, inner) if access.is_store else (inner, outer)
+        self.listen(source, lambda bits: self.add(target, bits & self.functions))
+        self.add_access(0, access._replace(address=base + access.address, value=inner))
+
     def access(self, access: Access, bits: int) -> None:
         if bits & UNKNOWN and access.is_store:
             self.copy(self.stored_anywhere, access.value)
         elif bits & MARKS and not access.is_store:
             self.add(access.value, bits & MARKS)
-        for region, offset, stride in self.places(bits):
+        for region, offset, stride, _ in self.places(bits):
             contents, touched = (
                 self.contents(region),
                 Bytes(offset, stride, access.size, access.is_direct),
             )
             if region.kind == "outside":
                 touched = Bytes(0, 1, 1)
-            if not access.is_store:
+            if region is SAVED_REGISTERS:
+                ends = (self.handed, access.value)
+                self.copy(*(ends if access.is_store else ends[::-1]))
+            elif region is TEXT:
+                self.add(access.value, 0 if access.is_store else self.bit(Place(TEXT, 0, 1)))
+            elif not access.is_store:
                 self.copy(access.value, self.loaded(region, contents, touched))
             elif not contents.is_constant:
                 self.copy(self.stored(contents, touched), access.value)
@@ -212,6 +289,11 @@ class Solver:
             initial = self.regions.initial_words(region)
             self.memory[region] = Contents(self.regions.is_constant(region), initial)
         return self.memory[region]
+
+    def holds_pointers(self, region: Region) -> bool:
+        contents = self.contents(region)
+        stored = (self.sets[variable] for variable in contents.stores.values())
+        return bool(contents.initial) or any(bits & ~INDEXED for bits in stored)
 
     def stored(self, contents: Contents, touched: Bytes) -> int:
         if touched not in contents.stores:
@@ -239,7 +321,7 @@ class Solver:
         # A constant that is no address in the image may be one outside it.
         may_be_outside = contents.is_constant and touched.size == word and not found
         if region.kind == "outside" or (may_be_outside and not self.is_null(region, touched)):
-            self.add(variable, self.bit(NOWHERE))
+            self.add(variable, self.bit(self.no_object))
         self.add(variable, INDEXED if touched.stride else 0)
         return variable
 

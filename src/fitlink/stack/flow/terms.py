@@ -16,12 +16,13 @@ from fitlink.stack.frames.operations import Operator, signed
 from fitlink.stack.frames.values import fold
 from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS
 
-# The sources that are not variables. SAVED is what the caller left in its own registers.
-CONSTANT, FRAME, UNKNOWN, SAVED = -1, -2, -3, -4
+# The sources that are not variables. SAVED is what the caller left in its own registers, and
+# TEMPORARY what it left in the others, as it does a nested function's static chain.
+CONSTANT, FRAME, UNKNOWN, SAVED, TEMPORARY = -1, -2, -3, -4, -5
 # After this many results from one object, an addition is taken to be in a loop.
 MOST_RESULTS = 6
 MOST_OBJECTS = 64
-BYTE = 0xFF
+BYTE, HALF = 0xFF, 0xFFFF
 
 
 class Term(NamedTuple):
@@ -84,6 +85,8 @@ class Arithmetic:
         if is_number(term) or (is_exact(term) and not self.program.section_at(term.offset)):
             return NUMBER
         source = term.source
+        if source in (SAVED, TEMPORARY):  # The rest of a register of which only a part was set.
+            return NUMBER
         if source in (CONSTANT, FRAME):
             source = self.variable(("held", term))
             self.inputs[source] = {term}
@@ -107,8 +110,13 @@ class Arithmetic:
             modulus = 1 << self.bits
             value = fold(left.offset % modulus, operator, right.offset % modulus, self.bits)
             is_moved = operator in ("+", "-") and is_number(left) != is_number(right)
-            yield self.constant(value, may_be_address=is_moved)
-            if operator not in ("+", "-"):
+            # `movt` clears the upper half of a register, and then sets it.
+            is_movt = left.offset < LOWEST_DISTINCT_ADDRESS and (
+                (operator, right.offset) == ("&", HALF)
+                or (operator == "|" and not right.offset & HALF)
+            )
+            yield self.constant(value, is_moved or (is_movt and not is_number(left)))
+            if operator not in ("+", "-") and not (is_movt and self.is_kept(left, value)):
                 yield from {self.mixed(left), self.mixed(right)} - {NUMBER}
         elif operator == "+":
             yield from self.add(left, right)
@@ -127,11 +135,17 @@ class Arithmetic:
         elif operator == "&" and is_exact(left, FRAME) and is_exact(right) and right.offset < 0:
             # As the walk of the frame has it, so that the two agree on the stack pointer.
             yield Term(FRAME, left.offset + min(0, right.offset + self.program.word))
+        elif operator == "&" and is_exact(left) != is_exact(right):  # A mask is no address.
+            yield self.mixed(right if is_exact(left) else left)
         else:
             yield from (self.mixed(left), self.mixed(right))
             if operator == "|":  # It may add an offset to an address that is outside the image.
                 bases = (one for one in (left, right) if is_exact(one) and not is_number(one))
                 yield from (one._replace(stride=1, first=one.offset) for one in bases)
+
+    def is_kept(self, term: Term, value: int) -> bool:
+        """Whether a constant is still an address, and has not been given a tag."""
+        return value == term.offset or self.program.section_at(value) is not None
 
     def scale(self, term: Term, factor: int) -> Term:
         factor = signed(factor, self.bits)

@@ -1,18 +1,20 @@
 """Checking each list of callees in a fact against the addresses that can arrive at its calls.
 
-A function that a list leaves out is added to the call graph. But the flow of addresses errs high,
-and a plan's list is how its false cycles are broken, so none is added that would make a cycle.
+A function that a list leaves out is added to the call graph, and so is one that a call is only in
+doubt of. If that makes a cycle, then what clearly arrives needs a limit. Anything else may well be
+a false cycle, which the list was written to break, so that function is counted once more instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from fitlink.diagnostics import error
-from fitlink.stack.facts import PLAN, Fact
-from fitlink.stack.frames.values import members
-from fitlink.stack.graph import CallGraph, Edge, Node
+from fitlink.stack.depth import components
+from fitlink.stack.facts import C_LIBRARIES, PLAN, Fact
+from fitlink.stack.graph import CallGraph, Doubt, Edge, Node
 from fitlink.stack.report import show_name
 
 # Functions of a C library that call their argument, and do not keep it.
@@ -22,8 +24,9 @@ ONLY_CALLING = ("qsort", "qsort_r", "bsearch", "_fwalk", "_fwalk_reent", "_fwalk
 class Omission(NamedTuple):
     node: Node
     depth: int
-    fact: Fact[Sequence[str]]
     callees: list[Node]
+    is_traced: bool
+    is_certain: bool = False
 
 
 class Omissions:
@@ -32,34 +35,57 @@ class Omissions:
         self.hooks = graph.facts.named_callees()
         self.checked: set[Node] = set()
         self.checks_libraries = False
-        # The program's callbacks that a library calls, and that call the library again.
+        # The program's callbacks that a list may leave out, and that lead back to its function.
         self.reentering: set[int] = set()
 
     def add(self) -> None:
         """Check the nodes that the graph has gained."""
-        found: list[Omission] = []
+        found, doubts = list[Omission](), list[Doubt]()
         if not self.checks_libraries and self.library_may_hide_callback():
             self.checks_libraries = True
             self.checked.clear()
         while fresh := [node for node in self.nodes() if node not in self.checked]:
             self.checked.update(fresh)
             found += (omission for node in fresh for omission in self.omitted_by(node))
+            doubts += self.graph.doubts
+            self.graph.doubts = []
+            for start in (start for doubt in doubts for start in doubt.starts):
+                self.graph.root(start)
         callers: dict[Node, list[Node]] = {}
-        for node in (*self.nodes(), *self.graph.groups.values()) if found else ():
-            for edge in node.edges:
+        for node in components(self.nodes(), self.firm_edges) if found or doubts else ():
+            for edge in self.firm_edges(node):
                 callers.setdefault(edge.callee, []).append(node)
-        for node, depth, fact, callees in found:
-            above = ancestors(node, callers)
-            for callee in callees:
-                assert callee.start is not None
-                if callee not in above:
-                    node.edges.append(Edge(depth, callee))
-                    callers.setdefault(callee, []).append(node)
-                    self.graph.traced.add(callee.start)
-                    text = f"{node.name} may also call {callee.name}, which a fact leaves out"
-                    node.assumptions.append(text)
-                elif fact.source != PLAN:
-                    self.reentering.add(callee.start)
+        above = cache(lambda node: ancestors(node, callers))
+        for omission in found:
+            self.add_omission(omission, above(omission.node))
+        for node, depth, starts, reason in doubts:
+            callees = [self.graph.root(start) for start in starts]
+            node.assumptions += [reason] if not above(node).isdisjoint(starts) else []
+            self.add_once(node, depth, [one for one in callees if one.start not in above(node)])
+
+    def firm_edges(self, node: Node) -> list[Edge]:
+        return [edge for edge in node.edges if edge.callee.counted_as is not node]
+
+    def add_omission(self, omission: Omission, above: set[int | None]) -> None:
+        node, depth, callees, is_traced, is_certain = omission
+        for callee in callees:
+            assert callee.start is not None
+            if callee.start in above and not is_certain:
+                self.reentering.add(callee.start)
+                continue
+            if is_certain:
+                node.edges.append(Edge(depth, callee))
+            else:
+                self.add_once(node, depth, [callee])
+            if is_traced:
+                self.graph.traced.add(callee.start)
+                text = f"{node.name} may also call {callee.name}, which a fact leaves out"
+                node.assumptions.append(text)
+
+    def add_once(self, node: Node, depth: int, callees: list[Node]) -> None:
+        """Such calls may still make a cycle with each other, and no chain goes round it."""
+        for callee in callees:
+            self.graph.add_limited(node, Edge(depth, callee), Fact(1, ""), node)
 
     def library_may_hide_callback(self) -> bool:
         """Following addresses through a C library takes seconds, and is needless if each callback
@@ -71,29 +97,37 @@ class Omissions:
         explained = {*graph.traced, *self.hooks, *pointers.roots, *pointers.tasks}
         explained.update(pointers.functions_in(constructors))
         callbacks = {one for one in explained & pointers.address_taken if not self.is_librarys(one)}
-        kept = {
+        kept = (self.kept_in_data(), *map(self.kept_by, pointers.live))
+        return any(not callbacks.isdisjoint(one) for one in kept)
+
+    def kept_by(self, start: int) -> set[int]:
+        """The addresses that a function forms, less those that it only lends to be called."""
+        summary, facts, pointers = self.graph.source[start], self.facts, self.graph.pointers
+        named = (one for name in ONLY_CALLING for one in facts.find(name))
+        borrowers = set(filter(facts.may_be_in_c_library, named))
+        formed = set(pointers.functions_among(summary.constants))
+        if borrowers.isdisjoint(summary.direct_callees()):
+            return formed
+        own = (one for one in formed if not self.is_librarys(one))
+        return {one for one in own if not pointers.only_lends(start, one, borrowers)}
+
+    @cached_property
+    def callbacks(self) -> list[int]:
+        """What the program may have given a library as a hook."""
+        pointers, program = self.graph.pointers, self.graph.program
+        found = self.kept_in_data().union(*map(self.kept_by, pointers.live))
+        found &= pointers.address_taken - {*pointers.roots, *pointers.tasks}
+        return sorted(one for one in found - program.outside.keys() if not self.is_librarys(one))
+
+    def kept_in_data(self) -> set[int]:
+        program = self.graph.program
+        constructors = list(program.start_up_arrays())
+        return {
             start
             for place, start in program.pointers.items()
             if place not in program.vectors
             and not any(array.start <= place < array.end for array in constructors)
         }
-        return any(
-            not callbacks.isdisjoint(one) for one in (kept, *map(self.kept_by, pointers.live))
-        )
-
-    def kept_by(self, start: int) -> set[int]:
-        """The addresses that a function forms, less those that it only lends to be called."""
-        summary, facts = self.graph.source[start], self.facts
-        callers = {one for name in ONLY_CALLING for one in facts.find(name)}
-        lent, kept = set[int | None](), {function for function, _ in summary.stored_functions}
-        for site in summary.sites:
-            values = (one for value in site.arguments for one in members(value))
-            passed = self.graph.pointers.functions_among(v for v in values if isinstance(v, int))
-            callee = site.target if isinstance(site.target, int) else -1
-            is_lent = callee in callers and facts.may_be_in_c_library(callee)
-            (lent if is_lent else kept).update(passed)
-        formed = self.graph.pointers.functions_among(summary.constants)
-        return {one for one in formed if one in kept or one not in lent}
 
     def nodes(self) -> list[Node]:
         return [node for nodes in self.graph.nodes.values() for node in nodes.values()]
@@ -111,8 +145,12 @@ class Omissions:
                 continue
             flow = graph.pointers.flow
             if not (traced := flow and flow.targets(node.start, node.copies(), site.address)):
+                if fact.source in C_LIBRARIES and facts.is_closed(fact) and self.callbacks:
+                    hooks = [graph.root(start) for start in self.callbacks]
+                    yield Omission(node, site.depth, hooks, is_traced=False)
                 continue
-            counted = {edge.callee.start for edge in node.edges if edge.depth >= site.depth}
+            edges = (*node.edges, *node.through_pointers)
+            counted = {edge.callee.start for edge in edges if edge.depth >= site.depth}
             listed = graph.pointers.named(fact.value)
             missing = traced.functions - counted - listed - graph.pointers.never_called
             missing -= facts.barred.get(caller, {}).keys()
@@ -121,7 +159,10 @@ class Omissions:
             elif missing and listed and listed.isdisjoint(graph.pointers.mentioned):
                 raise self.contradiction(caller, fact, min(missing))
             if missing:
-                yield Omission(node, site.depth, fact, [graph.root(one) for one in sorted(missing)])
+                callees = [graph.root(one) for one in sorted(missing)]
+                yield Omission(
+                    node, site.depth, callees, True, traced.is_clean and fact.source == PLAN
+                )
 
     def is_librarys(self, start: int) -> bool:
         """A library's facts are right about its own functions."""
@@ -138,10 +179,11 @@ class Omissions:
         )
 
 
-def ancestors(node: Node, callers: dict[Node, list[Node]]) -> set[Node]:
+def ancestors(node: Node, callers: dict[Node, list[Node]]) -> set[int | None]:
+    """The functions that lead to a node, and its own."""
     found, pending = {node}, [node]
     while pending:
         fresh = set(callers.get(pending.pop(), ())) - found
         found |= fresh
         pending += fresh
-    return found
+    return {one.start for one in found}

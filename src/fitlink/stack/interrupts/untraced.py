@@ -118,7 +118,10 @@ class UntracedFills:
         if callee not in self.graph.pointers.address_taken:
             return
         for start, nodes in self.graph.nodes.items():
-            called = {edge.callee for node in nodes.values() for edge in node.edges}
+            edges = (
+                one for node in nodes.values() for one in (*node.edges, *node.through_pointers)
+            )
+            called = {edge.callee for edge in edges}
             called |= {edge.callee for group in called if not group.name for edge in group.edges}
             if isinstance(start, int) and any(node.start == callee for node in called):
                 sites = self.source[start].sites

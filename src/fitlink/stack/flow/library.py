@@ -1,0 +1,91 @@
+"""Calls of the functions that `library.toml` describes, each with constraints of its own."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Sequence
+from fnmatch import translate
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fitlink.stack.facts import Facts
+from fitlink.stack.flow.constraints import Access, Call, Step
+from fitlink.stack.flow.regions import Place, Region
+from fitlink.stack.flow.solver import Solver
+from fitlink.stack.frames.functions import Functions
+
+# A longer copy mixes the fields that it copies.
+LONGEST_EXACT_COPY = 256
+LARGEST_ALLOCATION = 1 << 16
+
+
+class Behaviour(NamedTuple):
+    result: Literal["number", "new", "same", "inside"]
+    argument: int = 0
+    passes: Sequence[int] = ()
+    copies: bool = False
+    is_read: bool = True
+
+
+class Known(NamedTuple):
+    behaviours: dict[int, Behaviour]
+    text: set[int]  # The functions whose bytes are never parts of pointers.
+
+
+def find_known(facts: Facts) -> Known:
+    tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    addresses = facts.program.addresses
+
+    def find(patterns: list[str]) -> list[tuple[str, int]]:
+        names = filter(re.compile("|".join(map(translate, patterns))).match, addresses)
+        return [(name, start) for name in names for start in addresses[name]]
+
+    known = Known({}, {one for _, one in find(tables["text"]) if facts.may_be_in_c_library(one)})
+    for library in ("c", "other"):
+        for row in tables[library]:
+            for name, start in find(row.pop("names")):
+                # A copy such as `free.constprop.0` has other arguments.
+                if "." not in name and (library != "c" or facts.may_be_in_c_library(start)):
+                    known.behaviours[start] = Behaviour(**row)
+    return known
+
+
+def is_self_contained(functions: Functions, start: int) -> bool:
+    """Whether a function and its callees name no variable and call no pointer."""
+    program = functions.listing.program
+    seen, pending = {start}, [start]
+    while pending:
+        summary = functions[pending.pop()]
+        callees = summary.direct_callees()
+        named = filter(program.section_at, summary.constants)
+        if len(callees) < len(summary.sites) or not all(map(program.is_constant, named)):
+            return False
+        pending += set(callees) - seen - program.outside.keys()
+        seen.update(callees)
+    return True
+
+
+def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) -> None:
+    """Give a call its result, and make its copy."""
+    arguments, result = [base + variable for _, variable in call.arguments], base + call.results[0]
+    if behaviour.result == "new":
+        region = Region(0, LARGEST_ALLOCATION, "heap", result)
+        solver.add(result, solver.bit(Place(region, 0)))
+    if behaviour.argument:
+        stride = int(behaviour.result == "inside")
+        solver.add_step(0, Step(result, arguments[behaviour.argument - 1], 0, stride))
+    if behaviour.copies:
+        add_copy(solver, arguments[0], arguments[1], call.size)
+
+
+def add_copy(solver: Solver, target: int, source: int, size: int | None) -> None:
+    word = solver.program.word
+    pieces = [(0, word, word)]
+    if size is not None and 0 <= size <= LONGEST_EXACT_COPY:
+        pieces = [(offset, 0, min(word, size - offset)) for offset in range(0, size, word)]
+    for offset, stride, length in pieces:
+        value = solver.allocate(3)
+        for address, pointer, is_store in ((value + 1, source, False), (value + 2, target, True)):
+            solver.add_step(0, Step(address, pointer, offset, stride))
+            solver.add_access(0, Access(address, value, length, is_store))
