@@ -174,3 +174,27 @@ def test_biased_base_that_is_the_start_of_another_constant_table(target):
     void start(void) {{ before[zero](0); table[zero](0); run(zero + 2); finish(); }}"""
     program = build(target, source, "-O2", "-fno-pie")
     assert 1400 < measured_depth(program) <= measure_stack(program).total
+
+
+def test_exceptions_need_no_facts():
+    source = """
+    #define BURN(n) volatile char pad[n]; pad[sink] = 1
+    volatile int sink;
+    struct Guard { ~Guard() { BURN(100); } };
+    struct Error { virtual void show() { sink = 0; } } mild, *volatile last = &mild;
+    struct Grave : Error { void show() override { BURN(3000); } };
+    [[gnu::noipa]] void report(Error &error) { BURN(500); error.show(); sink = 0; }
+    [[gnu::noipa]] void fail() { BURN(200); if (!sink) throw Grave(); }
+    [[gnu::noipa]] void guarded() { Guard guard; fail(); }
+    extern "C" [[gnu::noinline]] void finish() { for (;;) sink = 0; }
+    extern "C" void start() {
+      report(*last);
+      try { guarded(); } catch (Error &error) { report(error); }
+      finish();
+    }
+    extern char stack_top[];
+    [[gnu::section(".vectors"), gnu::used]] void *const vectors[64] = {stack_top, (void *)start};
+    """
+    Path("a.cpp").write_text(source)
+    program = build_firmware("", "a.cpp", "-lstdc++", *LIBRARIES["newlib"])
+    assert 3500 < measured_depth(program) == measure_stack(program)["start"].bytes

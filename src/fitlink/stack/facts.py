@@ -23,7 +23,10 @@ T = TypeVar("T")
 PLAN = "the plan"
 BENEATH = " > "
 C_LIBRARIES = ("the C library", "newlib", "picolibc")
+# Its lists are whole, since each that a program can add to is a set such as `<argument 1 of f>`.
+CXX_RUNTIME = "libstdc++"
 FREERTOS = (b"xPortStartScheduler", b"pxCurrentTCB")
+LIBSTDCXX = (b"__gnu_Unwind_RaiseException", b"__gxx_personality_v0")
 NEWLIB = (b"_impure_ptr", b"_global_impure_ptr")
 PICOLIBC = (b"__tls_base", b"__file_str_put", b"__d_vfprintf", b"__f_vfprintf", b"__i_vfprintf")
 
@@ -76,6 +79,8 @@ class Facts:
             yield "picolibc"
         if symbols.intersection(FREERTOS):
             yield "freertos"
+        if symbols.issuperset(LIBSTDCXX):
+            yield CXX_RUNTIME
 
     def add(self, plan: Plan, source: str = PLAN) -> None:
         stack = plan.stack

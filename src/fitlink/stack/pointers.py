@@ -19,6 +19,7 @@ from fitlink.stack.records import CrossChecked
 
 ANY, STORED = "<any>", "<stored>"
 ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
+MATCHING = re.compile(r"<any (.+)>")
 TABLE = re.compile(r"<table (0x[0-9a-f]+)>")
 ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("fini_array",)}
 VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
@@ -45,6 +46,8 @@ class Pointers:
         if name in ARRAYS:
             arrays = self.program.start_up_arrays()
             return self.functions_in(array for array in arrays if array.name in ARRAYS[name])
+        if match := MATCHING.fullmatch(name):
+            return self.address_taken.intersection(self.facts.find(match[1]))
         if match := TABLE.fullmatch(name):
             return self.functions_in(filter(None, [self.program.tables.at(int(match[1], 16))]))
         if name.startswith("<"):

@@ -85,6 +85,7 @@ class CallTargets:
             is_named = start in roots and start not in {*in_vectors, *self.called, *self.taken}
             for argument in (*ARGUMENTS, INHERITED):
                 solver.copy(base + argument, self.handed)
+                solver.copy(base + argument, solver.thrown)
                 solver.add(base + argument, UNKNOWN if is_named else 0)
             if start not in in_vectors and (self.switches_stacks or start in tasks):
                 self.started.append(start)
@@ -250,8 +251,7 @@ class CallTargets:
         self.given_text.add(start)
         self.called.add(start)
         behaviour, summary = self.behaviours.get(start), self.functions[start]
-        is_direct = len(summary.direct_callees()) == len(summary.sites)
-        if behaviour and not behaviour.is_read and is_direct:
+        if behaviour and not behaviour.is_read:
             for callee in summary.direct_callees():
                 self.run_on_text(callee)
             return
@@ -284,7 +284,8 @@ class CallTargets:
             is_untraced = bits & UNKNOWN or (bits and not bits & solver.functions)
             if is_untraced and (base, call.site) not in self.untraced:
                 self.untraced.add((base, call.site))
-                if self.in_library.get(start, True):
+                is_lent = start in self.in_library and bits == solver.bit(Place(TEXT, 0, 1))
+                if self.in_library.get(start, True) and not is_lent:
                     self.connect(base, call, self.pool_variables())
                 if bits & solver.bit(NOWHERE) and start not in self.in_library:
                     self.connect(base, call, self.unseen_function())

@@ -21,10 +21,11 @@ LARGEST_ALLOCATION = 1 << 16
 
 
 class Behaviour(NamedTuple):
-    result: Literal["number", "new", "same", "inside"]
+    result: Literal["number", "new", "same", "inside", "caught"]
     argument: int = 0
     passes: Sequence[int] = ()
     copies: bool = False
+    throws: bool = False
     is_read: bool = True
 
 
@@ -75,6 +76,14 @@ def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) 
     if behaviour.argument:
         stride = int(behaviour.result == "inside")
         solver.add_step(0, Step(result, arguments[behaviour.argument - 1], 0, stride))
+    if behaviour.throws:
+        # A handler gets any base of the object, or its value if it is a pointer.
+        value, word = solver.allocate(1), solver.program.word
+        solver.add_access(0, Access(arguments[0], value, word, is_store=False))
+        for thrown in (arguments[0], value):
+            solver.add_step(0, Step(solver.thrown, thrown, 0, word))
+    if behaviour.result == "caught":
+        solver.copy(result, solver.thrown)
     if behaviour.copies:
         add_copy(solver, arguments[0], arguments[1], call.size)
 

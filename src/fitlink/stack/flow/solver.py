@@ -83,6 +83,7 @@ class Solver:
         # What a trap, or the restoring of a context, passes to code that no call leads to.
         self.handed = self.allocate(1)
         self.add(self.handed, self.bit(NOWHERE) | self.bit(Place(SAVED_REGISTERS, 0, 1)))
+        self.thrown = self.allocate(1)
         self.addresses: list[int] = []  # The variables that something is accessed through.
 
     # Sets

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fitlink.diagnostics import error
 from fitlink.stack.depth import components
-from fitlink.stack.facts import C_LIBRARIES, PLAN, Fact
+from fitlink.stack.facts import C_LIBRARIES, CXX_RUNTIME, PLAN, Fact
 from fitlink.stack.graph import CallGraph, Doubt, Edge, Node
 from fitlink.stack.report import show_name
 
@@ -141,7 +141,7 @@ class Omissions:
             caller = owner.start if owner and owner.start in facts.calls else node.start
             if isinstance(site.target, int) or not (fact := facts.calls.get(caller)):
                 continue
-            if fact.source != PLAN and not self.checks_libraries:
+            if fact.source == CXX_RUNTIME or not (fact.source == PLAN or self.checks_libraries):
                 continue
             flow = graph.pointers.flow
             if not (traced := flow and flow.targets(node.start, node.copies(), site.address)):
