@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -23,6 +24,11 @@ MATCHING = re.compile(r"<any (.+)>")
 TABLE = re.compile(r"<table (0x[0-9a-f]+)>")
 ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("fini_array",)}
 VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
+
+
+def indexed_places(target: Value) -> list[Series]:
+    places = (one.places for one in members(target) if isinstance(one, TableEntry))
+    return [one for one in places if isinstance(one, Series)]
 
 
 class Pointers:
@@ -175,26 +181,31 @@ class Pointers:
         self, target: Value, tables: Collection[Extent]
     ) -> Iterator[tuple[Extent, list[int]]]:
         """The arrays that `table[i - 4]` may be meant for although its base is another's start,
-        each with the functions that it would then call."""
+        each with the functions that it would then call. A table that nothing else uses is there
+        for this call."""
         program = self.program
-        entries = (one for one in members(target) if isinstance(one, TableEntry))
-        for places in (one.places for one in entries if isinstance(one.places, Series)):
-            stride = max(places.stride, program.word)
-            for table in sorted(tables):
+        for places in indexed_places(target) if tables else ():
+            stride, own = max(places.stride, program.word), program.tables.at(places.base)
+            if own and self.users[own] < 2:
+                continue
+            for table in sorted(one for one in tables if one.start > places.base):
                 size, first = table.end - table.start, (places.base - table.start) % stride
-                # The base is as far into the first element of either array.
-                own = program.tables.at(places.base)
-                is_in_step = own is None or (table.start - own.start) % stride == 0
-                if table.start < places.base or size % stride or size == stride or not is_in_step:
+                if size % stride or size == stride or (own and (table.start - own.start) % stride):
                     continue
                 column = range(table.start + first, table.end, stride)
-                if all(
-                    at in program.pointers or not program.read(at, program.word) for at in column
-                ):
-                    yield (
-                        table,
-                        sorted({program.pointers[at] for at in column if at in program.pointers}),
-                    )
+                starts = {program.pointers.get(at) for at in column if program.read(at, program.word)}
+                if None not in starts:
+                    yield table, sorted(filter(None, starts))
+
+    @cached_property
+    def users(self) -> Counter[Extent | None]:
+        """For each table, how many calls index it, and how many other functions name it."""
+        counts, table_at = Counter[Extent | None](), self.program.tables.at
+        for summary in (self.source[start] for start in self.live):
+            calls = {(one.address, at) for one in summary.sites for at in indexed_places(one.target)}
+            indexed = [table_at(places.base) for _, places in calls]
+            counts.update([*indexed, *(set(map(table_at, summary.constants)) - set(indexed))])
+        return counts
 
     def only_lends(self, start: int, function: int, borrowers: Collection[int]) -> bool:
         """Whether code does nothing with a function's address but pass it to a borrower."""
@@ -219,8 +230,7 @@ class Pointers:
     def tables_named_by(self, functions: Iterable[int]) -> set[Extent]:
         addresses: set[int] = set()
         for summary in (self.source[start] for start in functions):
-            targets = (one for site in summary.sites for one in members(site.target))
-            places = (one.places for one in targets if isinstance(one, TableEntry))
-            addresses |= {one.base + one.bias for one in places if isinstance(one, Series)}
+            places = (one for site in summary.sites for one in indexed_places(site.target))
+            addresses |= {one.base + one.bias for one in places}
             addresses |= summary.constants
         return set(filter(None, map(self.program.tables.at, addresses)))

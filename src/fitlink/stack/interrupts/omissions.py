@@ -26,13 +26,15 @@ class Omission(NamedTuple):
     depth: int
     callees: list[Node]
     is_traced: bool
-    is_certain: bool = False
+    is_clean: bool = False
 
 
 class Omissions:
     def __init__(self, graph: CallGraph) -> None:
         self.graph, self.facts = graph, graph.facts
         self.hooks = graph.facts.named_callees()
+        in_vectors = (graph.program.pointers.get(place) for place in graph.program.vectors)
+        self.accounted = {*self.hooks, *in_vectors, *graph.pointers.roots}
         self.checked: set[Node] = set()
         self.checks_libraries = False
         # The program's callbacks that a list may leave out, and that lead back to its function.
@@ -67,9 +69,11 @@ class Omissions:
         return [edge for edge in node.edges if edge.callee.counted_as is not node]
 
     def add_omission(self, omission: Omission, above: set[int | None]) -> None:
-        node, depth, callees, is_traced, is_certain = omission
+        node, depth, callees, is_traced, is_clean = omission
         for callee in callees:
             assert callee.start is not None
+            # What a plan lists elsewhere, or a vector holds, may have been mixed in from there.
+            is_certain = is_clean and callee.start not in self.accounted
             if callee.start in above and not is_certain:
                 self.reentering.add(callee.start)
                 continue
@@ -155,7 +159,7 @@ class Omissions:
             missing = traced.functions - counted - listed - graph.pointers.never_called
             missing -= facts.barred.get(caller, {}).keys()
             if fact.source != PLAN:
-                missing = frozenset(one for one in missing if not self.is_librarys(one))
+                missing = missing.intersection(self.callbacks)
             elif missing and listed and listed.isdisjoint(graph.pointers.mentioned):
                 raise self.contradiction(caller, fact, min(missing))
             if missing:
