@@ -158,6 +158,9 @@ def test_hook_counts_when_the_flow_gives_up(monkeypatch):
     on_newlib(f"{HOOK} void reset(void) {{ qsort(0, zero, 1, put); stdout->_write = put; say(); }}")
     monkeypatch.setattr(answers, "BUDGET", -(1 << 30))
     assert measure_stack("out").total > 6000
+    on_newlib(f"""{HOOK} void *volatile kept;
+        void reset(void) {{ qsort(0, zero, 1, kept = put); say(); }}""")
+    assert measure_stack("out").total < 6000
 
 
 @pytest.mark.parametrize("target", [*TARGETS, "x86-64"])

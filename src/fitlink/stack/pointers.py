@@ -193,7 +193,9 @@ class Pointers:
                 if size % stride or size == stride or (own and (table.start - own.start) % stride):
                     continue
                 column = range(table.start + first, table.end, stride)
-                starts = {program.pointers.get(at) for at in column if program.read(at, program.word)}
+                starts = {
+                    program.pointers.get(at) for at in column if program.read(at, program.word)
+                }
                 if None not in starts:
                     yield table, sorted(filter(None, starts))
 
@@ -202,7 +204,9 @@ class Pointers:
         """For each table, how many calls index it, and how many other functions name it."""
         counts, table_at = Counter[Extent | None](), self.program.tables.at
         for summary in (self.source[start] for start in self.live):
-            calls = {(one.address, at) for one in summary.sites for at in indexed_places(one.target)}
+            calls = {
+                (one.address, at) for one in summary.sites for at in indexed_places(one.target)
+            }
             indexed = [table_at(places.base) for _, places in calls]
             counts.update([*indexed, *(set(map(table_at, summary.constants)) - set(indexed))])
         return counts

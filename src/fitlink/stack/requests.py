@@ -97,9 +97,9 @@ class CycleRequests:
     def limit_one(self, cycle: dict[Node, list[Edge]]) -> None:
         callers = Counter(edge.callee for edges in cycle.values() for edge in edges)
 
-        def rank(node: Node) -> tuple[bool, int, int]:
+        def rank(node: Node) -> tuple[bool, int]:
             calls_itself = any(edge.callee is node for edge in cycle[node])
-            return calls_itself, callers[node] * len(cycle[node]), -(node.start or 0)
+            return calls_itself, callers[node] * len(cycle[node])
 
         chosen = max((node for node in cycle if node.name), key=rank)
         steps = steps_between(chosen, chosen, reach(chosen, cycle.__contains__))

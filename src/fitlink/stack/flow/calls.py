@@ -282,10 +282,15 @@ class CallTargets:
         for (start, base), call in self.indirect:
             bits = solver.sets[base + call.pointer]
             is_untraced = bits & UNKNOWN or (bits and not bits & solver.functions)
+            # A stream that a library makes in its frame has the hooks of one that is followed.
+            is_lent = start in self.in_library and solver.has(
+                base + call.pointer, Place(TEXT, 0, 1)
+            )
+            if is_lent and not bits & UNKNOWN:
+                continue
             if is_untraced and (base, call.site) not in self.untraced:
                 self.untraced.add((base, call.site))
-                is_lent = start in self.in_library and bits == solver.bit(Place(TEXT, 0, 1))
-                if self.in_library.get(start, True) and not is_lent:
+                if self.in_library.get(start, True):
                     self.connect(base, call, self.pool_variables())
                 if bits & solver.bit(NOWHERE) and start not in self.in_library:
                     self.connect(base, call, self.unseen_function())

@@ -57,7 +57,7 @@ class HandlerSearch:
                 self.add(start)
         # A part of a program is called from outside, and records do not show what code forms.
         if program.has_start and not program.cpu.frames_are_recorded:
-            omissions = Omissions(self.graph)
+            omissions = Omissions(self.graph, self.handlers)
             omissions.add()
             self.add_unexplained()
             self.add_omitted(omissions)

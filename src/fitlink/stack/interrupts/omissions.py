@@ -7,18 +7,23 @@ a false cycle, which the list was written to break, so that function is counted 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from fitlink.diagnostics import error
 from fitlink.stack.depth import components
 from fitlink.stack.facts import C_LIBRARIES, CXX_RUNTIME, PLAN, Fact
+from fitlink.stack.flow.library import find_known
 from fitlink.stack.graph import CallGraph, Doubt, Edge, Node
 from fitlink.stack.report import show_name
 
 # Functions of a C library that call their argument, and do not keep it.
 ONLY_CALLING = ("qsort", "qsort_r", "bsearch", "_fwalk", "_fwalk_reent", "_fwalk_sglue")
+STREAM_VARIABLES = ("_impure_ptr", "_global_impure_ptr", "_impure_data", "impure_data", "__sf")
+STREAM_FUNCTIONS = ("_f*open*_r", "_open_*stream_r", "_tmpfile_r", "__getreent")
+RESERVED = re.compile(r"__|_[a-z]\w*_r\b|(raise|signal|exit|abort)$")
 
 
 class Omission(NamedTuple):
@@ -30,11 +35,10 @@ class Omission(NamedTuple):
 
 
 class Omissions:
-    def __init__(self, graph: CallGraph) -> None:
+    def __init__(self, graph: CallGraph, handlers: Iterable[int]) -> None:
         self.graph, self.facts = graph, graph.facts
         self.hooks = graph.facts.named_callees()
-        in_vectors = (graph.program.pointers.get(place) for place in graph.program.vectors)
-        self.accounted = {*self.hooks, *in_vectors, *graph.pointers.roots}
+        self.accounted = {*self.hooks, *handlers}
         self.checked: set[Node] = set()
         self.checks_libraries = False
         # The program's callbacks that a list may leave out, and that lead back to its function.
@@ -123,6 +127,22 @@ class Omissions:
         found &= pointers.address_taken - {*pointers.roots, *pointers.tasks}
         return sorted(one for one in found - program.outside.keys() if not self.is_librarys(one))
 
+    @cached_property
+    def has_streams(self) -> bool:
+        """Whether the program's own code can get at one of newlib's streams, to give it a hook."""
+        graph, facts, program = self.graph, self.facts, self.graph.program
+        state = {one.start for one in program.objects.all if one.name in STREAM_VARIABLES}
+        if any(map(facts.find, STREAM_FUNCTIONS)) or not state:
+            return True
+        known = find_known(facts).behaviours
+        for start in graph.pointers.live:
+            named = filter(None, map(program.objects.at, graph.source[start].constants))
+            if state.isdisjoint(one.start for one in named) or facts.is_in_c_library(start):
+                continue
+            if program.provenance or not (start in known or RESERVED.match(program.name_at(start))):
+                return True
+        return False
+
     def kept_in_data(self) -> set[int]:
         program = self.graph.program
         constructors = list(program.start_up_arrays())
@@ -149,7 +169,7 @@ class Omissions:
                 continue
             flow = graph.pointers.flow
             if not (traced := flow and flow.targets(node.start, node.copies(), site.address)):
-                if fact.source in C_LIBRARIES and facts.is_closed(fact) and self.callbacks:
+                if fact.source in C_LIBRARIES and facts.is_closed(fact) and self.has_streams:
                     hooks = [graph.root(start) for start in self.callbacks]
                     yield Omission(node, site.depth, hooks, is_traced=False)
                 continue
