@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from linking import Elf, compile_, write
+from linking import Elf, compile_, drive, write
 from support import run
 
 import fitlink
@@ -86,7 +86,7 @@ class Firmware:
             objects.append(compile_(start_name, text, *flags, compiler=board.compiler))
         write("board.ld", script)
         at = (words := link_words(board)).index("OBJECTS")
-        self.words = [*words[:at], *objects, *words[at + 1 :]]
+        self.objects, self.words = objects, [*words[:at], *objects, *words[at + 1 :]]
 
     def link(self, *options):
         """Write out.elf and out.bin, and return what --print-shrink says."""
@@ -94,6 +94,15 @@ class Firmware:
         listing = fitlink.link(args=[*self.words, *outputs, "--print-shrink", *options]).listing
         self.size, self.symbols = Path("out.bin").stat().st_size, Elf("out.elf").symbols
         return listing
+
+    def link_with_lto(self, *options):
+        """Through the compiler driver. The objects must have been compiled with -flto."""
+        board, words = (
+            self.board,
+            ["--gc-sections", "--also-write=out.bin", "--print-shrink", *options],
+        )
+        flags = [*board.cpu, *board.library, "-Os", "-flto", "-Tboard.ld", f"-Wl,{','.join(words)}"]
+        return drive(*flags, *self.objects, compiler=board.compiler, output="out.elf").stdout
 
     def output(self):
         """Run the flashed image."""

@@ -2,20 +2,23 @@
 
 import re
 import struct
+import zlib
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from linking import Elf
-from shrink.boards import COPY, NANO, NEWLIB, NEWLIB_M0, RV32, START_UP, VENDOR_SCRIPT, Firmware
+from shrink.boards import COPY, NEWLIB, RV32, START_UP, VENDOR_SCRIPT, Firmware, newlib
 
 import fitlink
 from fitlink.elf.packed_data import pack, unpack
 
+NANO, NANO_M0 = (newlib(core, "--specs=nano.specs") for core in ("cortex-m3", "cortex-m0"))
 SHRINK = "--shrink=data"
 PROGRAM = r"""
 APART int deep(void) { volatile char room[3000]; return room[0] = 3; }
-struct { int (*hook)(void); int numbers[700]; char *text; char last; } table = {
+volatile struct { int (*hook)(void); int numbers[700]; char *text; char last; } table = {
     deep, {1, 2, 3, 4, 5, [40] = -1, 7, -1, 7, -1, 7, [690] = 1 << 30}, "text", 9
 };
 char noise[1100] = NOISE;
@@ -77,7 +80,7 @@ def firmware(start_up, *flags, board=NANO, **more):
     ("board", "start_up", "flags"),
     [
         (NEWLIB, in_c(COPY), []),
-        (NEWLIB_M0, in_c(COPY), ["-O0"]),
+        (NANO_M0, in_c(COPY), ["-O0"]),
         (NANO, in_c(COPY), ["-O2", "-mslow-flash-data", "-fno-tree-loop-distribute-patterns"]),
         (NANO, in_c(VECTORS + "copy();", f"APART void copy() {{ {COPY} }}"), []),
         (NANO, in_c(CLOCK + MEMCPY), []),
@@ -96,6 +99,27 @@ def test_start_up_code_that_allows_it(board, start_up, flags):
 
 def test_a_table_of_copies_in_the_script():
     assert firmware(in_c(TABLE), script=TABLE_SCRIPT).compare(SHRINK)[0] > 2500
+
+
+def test_a_pointer_that_starts_before_the_section():
+    loop = """ldr r1, =_sidata - 4; ldr r2, =_sdata; ldr r3, =_edata
+    1: ldr r0, [r1, #4]!; str r0, [r2], #4; cmp r2, r3; bne 1b"""
+    assert firmware(in_assembly(loop)).compare(SHRINK)[0] > 2500
+
+
+def test_a_checksum_covers_the_packed_data():
+    script = VENDOR_SCRIPT[:-1] + ".sum : { sum = .; LONG(0) } >FLASH }"
+    assert firmware(in_c(MEMCPY), script=script).compare(SHRINK, "--checksum=sum:crc32")[0] > 2500
+    image = Path("out.bin").read_bytes()
+    assert image[-4:] == struct.pack("<I", zlib.crc32(image[:-4]))
+
+
+@pytest.mark.parametrize("board", [NANO, RV32])
+def test_after_lto(board):
+    program = firmware(in_c(AFTER), "-flto", board=board)
+    assert "data kept whole" not in program.link_with_lto("--shrink")
+    assert "__shrink_packed_data" in Elf("out.elf").symbols
+    assert program.output().endswith("text\n")
 
 
 def test_a_debugger_starts_at_the_routine():

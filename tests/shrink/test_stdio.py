@@ -54,11 +54,9 @@ INTEGERS, FLOATS = r'-DLAST="%u\n"', r'-DLAST="%u %.2f\n"'
     ("board", "flags", "least"),
     [
         (NEWLIB, ["-Os"], 25000),
-        (NEWLIB, ["-O0"], 25000),
-        (NEWLIB, ["-O2", "-fno-function-sections"], 25000),
+        (NANO, ["-O0"], 15000),
         (NEWLIB_M0, ["-Os"], 25000),
-        (NANO, ["-Os"], 15000),
-        (ARM_PICOLIBC, ["-Os"], 8000),
+        (ARM_PICOLIBC, ["-O2", "-fno-function-sections"], 8000),
         (RV32, ["-Os", "-msave-restore"], 8000),
         (RV32, ["-O2", "-mcmodel=medany"], 8000),
     ],

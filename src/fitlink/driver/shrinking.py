@@ -30,13 +30,13 @@ LENIENT = {"allow_undefined": True, "checksums": (), "gap_fill": None}
 class TrialLinks:
     def __init__(self, first: Inputs) -> None:
         self.first, self.options = first, first.finder.options
-        self.given = self.options.inputs, self.options.undefined, self.options.entry
+        self.given = self.options.undefined, self.options.entry
 
     def load(self, choices: Choices, outcome: Outcome) -> Inputs:
         """Every later load of this link sees the same choices."""
-        options, (inputs, undefined, entry) = self.options, self.given
+        options, (undefined, entry) = self.options, self.given
         options.shrink_choices, options.offered = choices, tuple(choices.wanted)
-        options.inputs = [*inputs, *choices.objects]
+        options.own_objects = choices.objects
         options.undefined = [name for name in undefined if name not in choices.unwanted]
         options.entry = (choices.packing and choices.packing.entry) or entry
         return self.first.reload(outcome)

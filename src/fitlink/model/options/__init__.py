@@ -83,6 +83,7 @@ class Options:
     ends_in_plugin = False  # LLVM's plugin writes all that is wanted, such as ThinLTO's indexes.
 
     # Finding inputs
+    own_objects: tuple[Input, ...] = ()  # Routines that --shrink adds, after any LTO.
     default_script: bytes | None = None
     sysroot = b""
     standard_paths = True

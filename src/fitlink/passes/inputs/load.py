@@ -170,6 +170,8 @@ class Loader:
             self._end_group()
         self.script.statements[:0] = self.definitions
         self.hooks.end(self)
+        for item in options.own_objects:
+            self.add(item)
         self._finish()
         if self.script.named_files:
             from fitlink.passes.inputs.script_files import check_named_files

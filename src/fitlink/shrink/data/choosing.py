@@ -24,12 +24,13 @@ from fitlink.stack import firmware
 from fitlink.stack.frames.operations import Instruction, Load
 
 if TYPE_CHECKING:
+    from fitlink.model.handles import SymbolHandle
     from fitlink.model.statements import OutputSection
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.shrink.choices import Choices, TrialLinker
 
 TECHNIQUE = "data"
-LEAST_GAIN = 128  # The routine is nearly this large.
+LEAST_GAIN = 160  # The routine takes up to 116 bytes.
 SOME_STACK = 0xDEAD_0000  # For a run that does not begin at reset.
 MOST_PADDING = 4096  # That alignment may add to how far a symbol moves.
 
@@ -68,6 +69,10 @@ def _contents(program: TrialProgram, section: OutputSection) -> bytes:
     return program.executable.bytes_at(section.address, section.size) + bytes(-section.size % 4)
 
 
+def _stored_size(program: TrialProgram) -> int:
+    return sum(each.size for each in program.outputs if each.stored)
+
+
 class Packer:
     def __init__(self, program: TrialProgram, section: OutputSection) -> None:
         self.program, self.section = program, section
@@ -97,8 +102,7 @@ class Packer:
         self._check_placing(trial, routine, beside)
         if not is_called:
             self._check_values(trial)
-        added = (each.size for each in trial.image.symbols if each.name in (PACKED, routine.name))
-        return choices.saving(TECHNIQUE, section.size - sum(added))
+        return choices.saving(TECHNIQUE, _stored_size(program) - _stored_size(trial))
 
     def _is_loaded_with(self, other: OutputSection) -> bool:
         """As picolibc's `.tdata` is, whose load address its script checks."""
@@ -126,8 +130,12 @@ class Packer:
             raise Unproved("it is loaded too near to where it runs")
         for name in (name for each in inputs.finder.options.checksums for name in each.symbols()):
             symbol = find_symbol(program.graph, name)
-            address = symbol.address if symbol else -1
-            if address in self.image or 0 <= address - section.address <= section.size:
+            if symbol is None or self._is_bound(symbol):
+                continue
+            if (
+                symbol.address in self.image
+                or 0 <= symbol.address - section.address <= section.size
+            ):
                 raise Unproved(f"a checksum uses {show(name)}")
 
     def _replace_copy(self, packing: Packing, routine: Routine) -> tuple[Packing, Routine, int]:
@@ -195,7 +203,9 @@ class Packer:
         program = self.program
         names = {each.symbol.id for each in self.mentions if each.site in run.used}
         for each in self.mentions:
-            if each.site not in run.used and (each.symbol.id in names or not self._is_bound(each)):
+            if each.site not in run.used and (
+                each.symbol.id in names or not self._is_bound(each.symbol)
+            ):
                 raise Unproved(f"{program.place(each.site)} uses {show(each.symbol.name)} too")
         for word in self.words:
             if word.address not in run.used and word.result in self.image[:-1]:
@@ -204,12 +214,12 @@ class Packer:
             self._check_readers(run, site)
             self._check_runs_once(run, reader)
 
-    def _is_bound(self, reference: Reference) -> bool:
+    def _is_bound(self, symbol: SymbolHandle) -> bool:
         """Whether a symbol only happens to be at the image, as the start or end of a neighbour."""
-        number = reference.symbol.section.output
+        number = symbol.section.output
         homes = (each for each in self.program.outputs if each.number == number)
         home = next(homes, self.section)
-        return home is not self.section and 0 <= reference.target - home.address <= home.size
+        return home is not self.section and 0 <= symbol.address - home.address <= home.size
 
     def _check_readers(self, run: Run, site: int) -> None:
         """No code but that of the run reads the word that holds the load address."""

@@ -79,10 +79,15 @@ class Leftovers:
     def _follow(
         self, instruction: Instruction, path: op.Path, held: set[str], chain: tuple[int, ...]
     ) -> None:
+        is_in_callee = chain[-1:] == (-1,)
         is_push = any(isinstance(each, op.Compute) and each.target == SP for each in path)
         for operation in path:
             read, written = _operands(operation)
-            if isinstance(operation, op.Store) and (is_push or operation.base == SP):
+            if (
+                isinstance(operation, op.Store)
+                and is_in_callee
+                and (is_push or operation.base == SP)
+            ):
                 read = ()  # A callee saves a register, or only keeps the stack aligned.
             if held.intersection(read):
                 raise self._used(instruction.address)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
 from fitlink.elf.packed_data import DESTINATION, PACKED, pack
 from fitlink.model.handles import global_symbol, sections_of
@@ -14,7 +15,6 @@ from fitlink.passes.output.write import rendered
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fitlink.model.handles import SectionHandle
     from fitlink.model.statements import OutputSection, Script
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.targets.base import Target
@@ -45,27 +45,12 @@ class Packing:
 
     def redirect(self, inputs: Inputs) -> set[int]:
         """Before garbage is collected. Return the sections whose code the proof rests on."""
-        graph, words = inputs.graph, script_words(inputs.script)
+        words = script_words(inputs.script)
         address = "ADDR", self.sections[0]
         inputs.script.statements.append(Assignment(DESTINATION, address))
         for number in self.words:
             words[number].value = address
-        changed = set()
-        for each in self.redirections:
-            for section in _sections_at(inputs, each):
-                new = global_symbol(graph, each.new).id
-                old = global_symbol(graph, each.old).id
-                section.relocations = [
-                    (
-                        offset,
-                        kind,
-                        new if (offset, symbol) == (each.offset, old) else symbol,
-                        addend,
-                    )
-                    for offset, kind, symbol, addend in section.relocations
-                ]
-                changed.add(section.id)
-        return changed
+        return {_redirect(inputs, each) for each in self.redirections}
 
     def layout_step(self, inputs: Inputs, target: Target) -> Callable[[], bool]:
         """Once orphans are placed. The packed copy only grows, so that the layout settles."""
@@ -87,10 +72,27 @@ class Packing:
         return pack_again
 
 
-def _sections_at(inputs: Inputs, redirection: Redirection) -> list[SectionHandle]:
-    files = (file for file in inputs.objects if file.label == redirection.file)
-    sections = (section for file in files for section in sections_of(inputs.graph, file))
-    return [section for section in sections if section.index == redirection.section]
+def _redirect(inputs: Inputs, change: Redirection) -> int:
+    old, new = (global_symbol(inputs.graph, name).id for name in (change.old, change.new))
+    files = (file for file in inputs.objects if file.label == change.file)
+    found = [
+        (section, number)
+        for file in files
+        for section in sections_of(inputs.graph, file)
+        if section.index == change.section
+        for number, (offset, _, symbol, _) in enumerate(section.relocations)
+        if (offset, symbol) == (change.offset, old)
+    ]
+    if len(found) != 1:
+        message = (
+            f"{len(found)} files of this name have the start-up code's use of {show(change.old)}"
+        )
+        raise error("shrink", message, place=show(change.file))
+    [(section, number)] = found
+    rows = section.relocations
+    rows[number] = (*rows[number][:2], new, rows[number][3])
+    section.relocations = rows
+    return section.id
 
 
 def _first_values(target: Target, section: OutputSection) -> bytes:

@@ -223,7 +223,10 @@ class Run:
         self.words_read.add(address.old)
         if address.old in self.sources and load.size == self.machine.word:
             self.used[address.old] = self.address
-            return self.source
+            word = int.from_bytes(
+                self.program.executable.bytes_at(address.old, load.size), "little"
+            )
+            return Pair(word, same(word + self.section.address - self.source.old).old)
         if address.old in self.stack:
             return self.stack[address.old] if load.size == self.machine.word else None
         data = self.program.constant_bytes(address.old, load.size)

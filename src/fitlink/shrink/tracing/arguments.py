@@ -54,10 +54,9 @@ class ArgumentFinder:
             if caller is None or reference.site not in self.trace(caller).direct:
                 raise self._address_taken(callee, reference.site)
             callers[caller] = None
-        pointer = callee.start | program.executable.thumb_bit
         for caller in callers:
             tracer = self.trace(caller)
-            if program.executable.thumb_bit and pointer in tracer.computed:
+            if program.executable.thumb_bit and {callee.start, callee.start | 1} & tracer.computed:
                 raise self._address_taken(callee, caller.start)
             for transfer in tracer.transfers.values():
                 if callee.start <= transfer.target < callee.end:

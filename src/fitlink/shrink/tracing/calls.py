@@ -279,21 +279,26 @@ def neighbours_that_may_enter(program: TrialProgram, callee: Extent) -> Iterator
     section = program.sections.at(callee.start)
     limits = (section.address, section.address + section.size) if section else (0, 0)
     for function in program.executable.code.between(*limits):
-        named: set[op.Operand] = set()
-        for instruction in program.instructions(function).values():
-            for path in instruction.paths:
-                last = path[-1] if path else None
-                if isinstance(last, op.Stop) and last.problem:
-                    named.add(callee.start)
-                elif isinstance(last, op.Call) or (
-                    isinstance(last, op.Jump | op.Branch) and function != callee
-                ):
-                    named.add(last.target)
-                if instruction.end == callee.start and not isinstance(last, op.Jump | op.Call):
-                    named.add(callee.start)
-                named |= {each.source for each in path if isinstance(each, op.Copy)}
-        if any(isinstance(each, int) and callee.start <= each < callee.end for each in named):
+        instructions = program.instructions(function).values()
+        if any(_may_enter(each, callee, is_own=function == callee) for each in instructions):
             yield function
+
+
+def _may_enter(instruction: Instruction, callee: Extent, *, is_own: bool) -> bool:
+    inside = range(callee.start, callee.start + 1 if is_own else callee.end)
+    for path in instruction.paths:
+        last = path[-1] if path else None
+        if isinstance(last, op.Call) or (isinstance(last, op.Jump | op.Branch) and not is_own):
+            if isinstance(last.target, int) and last.target in inside:
+                return True
+        elif isinstance(last, op.Stop) and last.problem:
+            return True
+        if instruction.end == callee.start and not isinstance(last, op.Jump | op.Call):
+            return True
+        taken = (each.source for each in path if isinstance(each, op.Copy) and each.may_be_address)
+        if {callee.start, callee.start | 1}.intersection(taken):
+            return True
+    return False
 
 
 def _computes(instruction: Instruction) -> bool:

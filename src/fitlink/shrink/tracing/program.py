@@ -106,6 +106,8 @@ class TrialProgram:
         symbols = filter(None, (find_symbol(self.graph, name) for name in names))
         found = {self.image.entry, *(symbol.address for symbol in symbols)}
         found |= {one.address for one in self.image.symbols if one.name.startswith(SECURE_ENTRY)}
+        if options.gc_keep_exported or options.export_dynamic:
+            found |= {one.address for one in self.image.symbols if one.binding != elf.STB_LOCAL}
         for output in self.outputs:
             words = (data for _, size, data in output.literals if size == len(data) >= 4)
             found |= {int.from_bytes(data, "little") for data in words}
