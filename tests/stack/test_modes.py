@@ -162,6 +162,11 @@ def test_pointer_to_a_function_at_address_zero():
     assert measure_stack(program).total == 256
 
 
+def test_data_is_not_taken_for_the_vectors_of_a_cortex_m():
+    table = "bx lr; .balign 128; rows: .word 0x90100, thumb_deep; .bss; .space 16"
+    assert measure_stack(build(DEEP + table, "-e", "start", "-Tbss=0x90000")).room is None
+
+
 def test_script_reserves_the_stack_of_each_mode():
     setup = "cps #0x12; ldr sp, =irq_top; cps #0x1F; ldr sp, =top"
     build(SYSTEM % (setup, HANDLERS["own stack"]), "-e", "table", "--unresolved-symbols=ignore-all")

@@ -114,8 +114,11 @@ def initial_stack_pointer(image: Image) -> int | None:
     vectors = find_vectors(image)
     if vectors is None or not starts_like_vectors(image, vectors) or may_be_data(image, vectors):
         return None
-    # The processor cannot start from a table that is not aligned, so this may be a boot header.
-    if vectors % VECTORS_ALIGNMENT and not has_core_vectors(image, vectors):
+    # A boot header is not aligned as the processor needs, and other data is inside its section.
+    section = image.section_at(vectors)
+    leads_to_entry = word_at(image, vectors + 4) == image.entry | 1
+    is_placed = leads_to_entry or (section is not None and section.address == vectors)
+    if (vectors % VECTORS_ALIGNMENT or not is_placed) and not has_core_vectors(image, vectors):
         return None
     return word_at(image, vectors)
 
