@@ -9,6 +9,7 @@ from support import run
 from unicorn import arm_const
 
 from fitlink import link, measure_stack
+from stack.callbacks import build_callbacks, check_calls
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, PRINTING, build_firmware
 
@@ -58,6 +59,12 @@ def test_printf_needs_no_plan(cpu):
     program = build_firmware(source, *LIBRARIES["nano"], cpu=cpu)
     measured = measured_depth(program)
     assert measured <= measure_stack(program)["start"].bytes <= 1.6 * measured
+
+
+@pytest.mark.parametrize(("target", "way"), [("a32", "operations"), ("armv4t", "list")])
+def test_callbacks_are_followed(target, way):
+    measured, bound, missed = check_calls(build_callbacks(target, 0, ["variable", way])[0])
+    assert (bound, missed) == (measured, set())
 
 
 TOPS = {"irq": 0x9_0100, "svc": 0x9_0500, "sys": 0x9_1500, "fiq": 0x9_1540}

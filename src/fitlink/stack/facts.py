@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+FOLDER = __file__.rpartition("/")[0]  # `pathlib` is slow to import.
 PLAN = "the plan"
 BENEATH = " > "
 C_LIBRARIES = ("the C library", "newlib", "picolibc")
@@ -59,12 +60,10 @@ class Facts:
         self.elsewhere = {*self.imports, *program.outside.values()}
 
     def add_libraries(self) -> None:
-        from pathlib import Path
-
         from fitlink.plan import load_plan
 
         for name in self.libraries():
-            plan = load_plan(Path(__file__).with_name("libraries") / f"{name}.toml")
+            plan = load_plan(f"{FOLDER}/libraries/{name}.toml")
             self.add(plan, "the C library" if name == "runtime" else name)
 
     def libraries(self) -> Iterator[str]:

@@ -6,7 +6,6 @@ import re
 import tomllib
 from collections.abc import Sequence
 from fnmatch import translate
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fitlink.stack.facts import Facts
@@ -35,7 +34,8 @@ class Known(NamedTuple):
 
 
 def find_known(facts: Facts) -> Known:
-    tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    with open(__file__.rpartition(".")[0] + ".toml", "rb") as file:
+        tables = tomllib.load(file)
     addresses = facts.program.addresses
 
     def find(patterns: list[str]) -> list[tuple[str, int]]:
