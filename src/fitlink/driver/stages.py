@@ -211,6 +211,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     merge_sections(graph, outputs, options.optimize >= 2, options.gc_sections)
     if shrinker:
         shrinker.fold(outputs, selected.declarations.roots)
+        shrinker.rewrite(outputs, selected.declarations)
         shrinker.report()
         outcome.finished("shrink")
     elif options.icf != "none":

@@ -154,6 +154,11 @@ class SectionHandle:
     def mark(self, state: Index) -> None:
         self.row().state |= state
 
+    def drop(self) -> None:
+        """Make it dead. The caller takes it out of its rule."""
+        self.row().state &= ~kinds.LIVE
+        self.row().output = 0
+
 
 @cython.final
 @cython.cclass

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
+from fitlink.model.handles import find_symbol
+from fitlink.model.outcome import Outcome
 from fitlink.passes.sections.icf import fold_identical
-from fitlink.shrink.exclusions import excluded_sections
+from fitlink.passes.symbols.entry import DEFAULT_ENTRY, named_roots
+from fitlink.shrink.code import rewriting
+from fitlink.shrink.data_order import align_data, gather_near_gp
+from fitlink.shrink.exclusions import excluded_sections, measured_sections
 from fitlink.shrink.savings import Savings
 
 if TYPE_CHECKING:
-    from fitlink.model.outcome import Outcome
     from fitlink.model.statements import OutputSection
     from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.passes.symbols.linker_symbols import Declarations
     from fitlink.targets.base import Target
 
 
@@ -46,6 +51,40 @@ class Shrinker:
         fold_identical(self.target, outputs, distinct, self.outcome, mode)
         if "fold" in self.techniques:
             self.savings.saved("fold", before - loaded_bytes(outputs))
+
+    def rewrite(self, outputs: list[OutputSection], declarations: Declarations) -> None:
+        """After folding, and before the unwind records are gathered."""
+        inputs, options = self.inputs, self.inputs.options
+        chosen = [name for name in rewriting.TECHNIQUES if name in self.techniques]
+        if chosen and options.spill:
+            self.savings.stopped(chosen[0], "--enable-non-contiguous-regions may part any sections")
+        if not chosen or options.spill:
+            return
+        if "align" in chosen:
+            self.savings.saved("align", align_data(outputs, self.excluded))
+        if "order" in chosen:
+            self.savings.saved("order", gather_near_gp(self.target, outputs, self.excluded))
+        left = dict.fromkeys(
+            measured_sections(inputs, declarations), "a script computes with its symbols"
+        )
+        if entry := find_symbol(
+            inputs.graph, options.entry or inputs.script.entry or DEFAULT_ENTRY
+        ):
+            left[entry.section.id] = "it holds the entry point, and may run before the rest can"
+        left |= dict.fromkeys(self.excluded, "--shrink-exclude names it")
+        # Its complaints have been made already.
+        roots = named_roots(inputs.graph, options, self.target, inputs.script, Outcome(options))
+        wanted = {*roots, *declarations.roots}
+        rewriter = rewriting.Rewriter(self.target, outputs, self.savings)
+        self.outcome.add(rewriter.run(left, wanted, self._drops_code()))
+
+    def _drops_code(self) -> bool:
+        options = self.inputs.options
+        exports = options.gc_keep_exported or options.export_dynamic or options.exported
+        if "dead-code" in self.techniques and (exports or not options.gc_sections):
+            self.savings.stopped("dead-code", "it needs --gc-sections, with no symbols exported")
+            return False
+        return "dead-code" in self.techniques
 
     def report(self) -> None:
         """Once every technique has been applied."""

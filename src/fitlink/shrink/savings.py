@@ -13,6 +13,7 @@ class Savings:
 
     def __init__(self, techniques: tuple[str, ...]) -> None:
         self.bytes = dict.fromkeys(techniques, 0)
+        self.unread: list[tuple[str, int, str]] = []
         self.obstacles: dict[str, list[str]] = {name: [] for name in techniques}
 
     def saved(self, technique: str, count: int) -> None:
@@ -22,19 +23,25 @@ class Savings:
         """`reason` names what was left as it is, and why: "printf kept whole: log.c:40 ..."."""
         self.obstacles[technique].append(reason)
 
+    def left_alone(self, section: str, size: int, reason: str) -> None:
+        """No technique that edits code may touch this section."""
+        self.unread.append((section, size, reason))
+
     def part(self) -> Part:
         total = sum(self.bytes.values())
         techniques = {
             name: {"saved": count, "obstacles": self.obstacles[name]}
             for name, count in self.bytes.items()
         }
+        unread = [dict(zip(("section", "size", "reason"), row, strict=True)) for row in self.unread]
+        rows = [(name, count, _some(self.obstacles[name])) for name, count in self.bytes.items()]
         return Part(
             "shrink",
             "Shrinking",
-            {"saved": total, "techniques": techniques},
+            {"saved": total, "techniques": techniques, "unread": unread},
             summary=f"--shrink saved {total} bytes.",
             columns=COLUMNS,
-            rows=[(name, count, _some(self.obstacles[name])) for name, count in self.bytes.items()],
+            rows=rows + [("code left as it is", 0, _some(self.unread_lines()))] * bool(unread),
         )
 
     def listing(self) -> list[str]:
@@ -42,7 +49,10 @@ class Savings:
         rows = [(name, str(count)) for name, count in self.bytes.items()]
         rows = [COLUMNS[:2], *rows, ("total", str(sum(self.bytes.values())))]
         reasons = [f"{name}: {each}" for name, found in self.obstacles.items() for each in found]
-        return [*align_columns(rows, (False, True)), *reasons]
+        return [*align_columns(rows, (False, True)), *reasons, *self.unread_lines()]
+
+    def unread_lines(self) -> list[str]:
+        return [f"{name} keeps its {size} bytes: {reason}" for name, size, reason in self.unread]
 
 
 def _some(reasons: list[str]) -> str:

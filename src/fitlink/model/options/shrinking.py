@@ -6,6 +6,14 @@ TECHNIQUES = (
     "printf",
     "data",
     "fold",
+    "dead-code",
+    "order",
+    "tails",
+    "outline",
+    "springboards",
+    "literals",
+    "branches",
+    "align",
 )
 
 

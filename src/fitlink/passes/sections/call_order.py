@@ -18,19 +18,25 @@ from fitlink.targets.base import Target
 LONGEST_RUN = 256  # In sections. It keeps the cost of a join constant.
 
 
-def cluster_calls(target: Target, outputs: list[OutputSection]) -> None:
-    """What a script keeps or sorts stays in its order, and so does each rule's first section."""
+def cluster_calls(
+    target: Target, outputs: list[OutputSection], movable: set[int] | None = None
+) -> None:
+    """What a script keeps or sorts stays in its order, and so does each rule's first section.
+
+    If only some sections are `movable`, the others come first.
+    """
     for output in outputs:
         if not output.flags & elf.SHF_EXECINSTR:
             continue
         for rule in output.rules:
             if not (rule.keep or rule.file_sort or any([each.sort for each in rule.selectors])):
-                _cluster(target, rule)
+                _cluster(target, rule, movable)
 
 
-def _cluster(target: Target, rule: Rule) -> None:
+def _cluster(target: Target, rule: Rule, movable: set[int] | None) -> None:
     members = rule.members.to_list()
-    sizes = {section.id: section.size for section in rule.members.handles()[1:]}
+    others = rule.members.handles()[1:]
+    sizes = {each.id: each.size for each in others if movable is None or each.id in movable}
     runs = {number: [number] for number in sizes}
 
     def gap(first: int, second: int) -> int:
@@ -49,7 +55,7 @@ def _cluster(target: Target, rule: Rule) -> None:
             joined = runs[first] + runs[second]
             runs.update(dict.fromkeys(joined, joined))
     ordered = [each for number, run in runs.items() if number == run[0] for each in run]
-    rule.members.replace(members[:1] + ordered)
+    rule.members.replace([each for each in members if each not in sizes] + ordered)
 
 
 @cython.cfunc

@@ -1,0 +1,12 @@
+"""Rewriting Thumb and RISC-V code, prebuilt libraries included.
+
+    machine, thumb, riscv  what each encoding does, and the encodings that are written
+    items, program         sections as lists of items, in groups that may share code
+    reading, flow          which sections are understood, and what in them is reached
+    liveness, sharing      which items may move, and which mean the same
+    tails, outlining       the techniques that share instructions
+    distances              those that depend on how far apart things are
+    assembly               new bytes, relocations and symbols
+
+This runs once, before any address is assigned. The size of a section is all that the layout learns.
+"""
