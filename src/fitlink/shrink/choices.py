@@ -40,11 +40,12 @@ class Choices:
     def apply(self, inputs: Inputs) -> set[int]:
         """Before garbage is collected. Return the sections that no technique may change."""
         for substitution in self.substitutions:
-            substitution.apply(inputs.graph)
+            substitution.apply(inputs)
+        if self.packing:
+            self.packing.redirect(inputs)
         labels = {each.name for each in self.objects}
         own = (file for file in inputs.objects if file.label in labels)
-        fixed = {section.id for file in own for section in sections_of(inputs.graph, file)}
-        return fixed | (self.packing.redirect(inputs) if self.packing else set())
+        return {section.id for file in own for section in sections_of(inputs.graph, file)}
 
     def layout_steps(self, inputs: Inputs, target: Target) -> list[tuple[str, Callable[[], bool]]]:
         return (

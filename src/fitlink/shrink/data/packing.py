@@ -43,14 +43,15 @@ class Packing:
     words: tuple[int, ...] = ()  # Those of the script's that held the load address.
     entry: bytes = b""
 
-    def redirect(self, inputs: Inputs) -> set[int]:
-        """Before garbage is collected. Return the sections whose code the proof rests on."""
+    def redirect(self, inputs: Inputs) -> None:
+        """Before garbage is collected."""
         words = script_words(inputs.script)
         address = "ADDR", self.sections[0]
         inputs.script.statements.append(Assignment(DESTINATION, address))
         for number in self.words:
             words[number].value = address
-        return {_redirect(inputs, each) for each in self.redirections}
+        for each in self.redirections:
+            _redirect(inputs, each)
 
     def layout_step(self, inputs: Inputs, target: Target) -> Callable[[], bool]:
         """Once orphans are placed. The packed copy only grows, so that the layout settles."""
@@ -72,7 +73,7 @@ class Packing:
         return pack_again
 
 
-def _redirect(inputs: Inputs, change: Redirection) -> int:
+def _redirect(inputs: Inputs, change: Redirection) -> None:
     old, new = (global_symbol(inputs.graph, name).id for name in (change.old, change.new))
     files = (file for file in inputs.objects if file.label == change.file)
     found = [
@@ -92,7 +93,6 @@ def _redirect(inputs: Inputs, change: Redirection) -> int:
     rows = section.relocations
     rows[number] = (*rows[number][:2], new, rows[number][3])
     section.relocations = rows
-    return section.id
 
 
 def _first_values(target: Target, section: OutputSection) -> bytes:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
     from fitlink.model.handles import SymbolHandle
+    from fitlink.passes.inputs.loaded import Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,24 +50,40 @@ class Substitution:
         """The symbols whose objects must be those that were tested."""
         return tuple(filter(None, (self.engine, self.substitute, *self.relies_on)))
 
-    def apply(self, graph: Graph) -> None:
+    def apply(self, inputs: Inputs) -> None:
         """Before garbage is collected."""
-        file = _symbol(graph, self.engine).file
+        graph = inputs.graph
+        home, moved = _symbol(graph, self.engine).file, {}
         for name, other in self.aliases.items():
             symbol, new = find_symbol(graph, name), _symbol(graph, other)
-            if symbol and symbol.defined and symbol.file is file:
+            if not (symbol and symbol.defined and symbol.file is home):
+                continue
+            if symbol.size == symbol.section.size:  # A script may name it too, as picolibc's does.
                 symbol.define(new.section.id, new.value)
                 symbol.size = new.size
+            else:  # The rest of its section may stay, and the symbol says where the dead part is.
+                moved[symbol.id] = new.id
+        for file in inputs.objects if moved else ():
+            _redirect(graph, file, moved)
         for name in self.evidence if self.helpers else ():
-            self._call_helpers(graph, _symbol(graph, name).file)
+            file = _symbol(graph, name).file
+            called = (each for each in symbols_of(graph, file) if each.name in self.helpers)
+            _redirect(
+                graph,
+                file,
+                {each.id: _symbol(graph, self.helpers[each.name]).id for each in called},
+            )
 
-    def _call_helpers(self, graph: Graph, file: InputFile) -> None:
-        replaced = (symbol for symbol in symbols_of(graph, file) if symbol.name in self.helpers)
-        new = {symbol.id: _symbol(graph, self.helpers[symbol.name]).id for symbol in replaced}
-        for section in sections_of(graph, file):
-            rows = section.relocations
-            if section.flags & elf.SHF_EXECINSTR and any(row[2] in new for row in rows):
-                section.relocations = [(*row[:2], new.get(row[2], row[2]), row[3]) for row in rows]
+
+def _redirect(graph: Graph, file: InputFile, new: dict[int, int]) -> None:
+    """Make what a file loads refer to other symbols. Its debugging information is left alone."""
+    if not any(symbol.id in new for symbol in symbols_of(graph, file)):
+        return
+    for section in sections_of(graph, file):
+        describes = section.flags & elf.SHF_LINK_ORDER or section.name == b".eh_frame"
+        rows = section.relocations if section.flags & elf.SHF_ALLOC and not describes else []
+        if any(row[2] in new for row in rows):
+            section.relocations = [(*row[:2], new.get(row[2], row[2]), row[3]) for row in rows]
 
 
 def _symbol(graph: Graph, name: bytes) -> SymbolHandle:
