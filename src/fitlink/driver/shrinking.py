@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 # Every call keeps its relocation, and every function its own address.
 UNCHANGED_CODE = {"relax": False, "icf": "none"}
-# The techniques that decide what is live. The others take time, and change no comparison.
-DROPPING = ("scanf", "printf", "dead-code")
 # The real link may have a plan that defines more, and it reports what is still undefined.
 LENIENT = {"allow_undefined": True, "checksums": (), "gap_fill": None}
 
@@ -56,9 +54,8 @@ class TrialLinks:
         resolve(inputs, outcome)
         return inputs
 
-    def arranged(self, choices: Choices) -> Inputs:
-        dropping = tuple(name for name in self.options.shrink if name in DROPPING)
-        inputs, outcome = self._begin(choices, shrink=dropping)
+    def arranged(self, choices: Choices, techniques: tuple[str, ...] = ()) -> Inputs:
+        inputs, outcome = self._begin(choices, shrink=techniques)
         arrange(resolve(inputs, outcome), outcome)
         return inputs
 

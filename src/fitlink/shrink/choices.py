@@ -75,7 +75,7 @@ class TrialLinker(Protocol):
     def resolved(self, choices: Choices) -> Inputs:
         """As far as resolving, so that no section has changed."""
 
-    def arranged(self, choices: Choices) -> Inputs:
+    def arranged(self, choices: Choices, techniques: tuple[str, ...] = ()) -> Inputs:
         """As far as arranging, so that what is live is known."""
 
     def program(self, choices: Choices) -> TrialProgram:

@@ -53,7 +53,10 @@ class Chooser:
         self.finder = ArgumentFinder(program)
         self.formats = cache(self._read_formats)
         self.excluded = excluded_sections(program.inputs, Outcome(program.inputs.options))
-        self.size = _size(linker.arranged(choices))
+        # Dead code counts in the choice, and is then reported as its own technique's saving.
+        self.dropping = tuple({"dead-code"}.intersection(program.inputs.finder.options.shrink))
+        self.size = _size(linker.arranged(choices, self.dropping))
+        self.whole_size = _size(linker.arranged(choices))
 
     def choose(self, wanted: list[Substitution]) -> Choices:
         live = [each for each in wanted if _output_of(self.program.inputs, each.engine)]
@@ -121,7 +124,7 @@ class Chooser:
         if engines & set(choices.wanted):  # Formats were proved for one step, and not for two.
             return
         try:
-            trial = self.linker.arranged(choices)
+            trial = self.linker.arranged(choices, self.dropping)
         except LinkError as failure:
             self._stop(new[0], f"a smaller one does not link: {failure.diagnostics[0].message}")
             return
@@ -132,7 +135,9 @@ class Chooser:
                     self._stop(each, f"the script would put {show(name)} in another section")
                     return
         if (size := _size(trial)) < self.size:
-            self.choices, self.size = choices.saving(new[0].technique, self.size - size), size
+            whole_size = _size(self.linker.arranged(choices)) if self.dropping else size
+            self.choices = choices.saving(new[0].technique, self.whole_size - whole_size)
+            self.size, self.whole_size = size, whole_size
 
 
 def _defined(inputs: Inputs, name: bytes) -> SymbolHandle | None:
