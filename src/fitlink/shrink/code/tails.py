@@ -1,7 +1,8 @@
 """Tail merging: of two runs of instructions that leave in the same way, one jumps to the other.
 
-A tail holds no call, so no return address ever lies in the wrong function. One that is only a far
-jump is worth sharing too, if a short jump reaches another like it.
+A tail holds no call, so no return address ever lies in the wrong function. Nor does it end in an
+indirect jump, whose targets depend on the function. A tail that is only a far jump is worth sharing
+too, if a short jump reaches another like it.
 """
 
 import cython
@@ -38,7 +39,7 @@ def merge_tails(program: Program) -> None:
             for item in code.items:
                 if item.flags & items.REMOVED:
                     continue
-                if item.token and is_exit(item):
+                if item.token and is_exit(item) and item.kind != items.INDIRECT:
                     run.append(item)
                     _merge_or_add(program, root, run[-LONGEST_TAIL:])
                 if item.token and item.kind in (items.PLAIN, items.LOAD):
