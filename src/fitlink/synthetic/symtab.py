@@ -63,7 +63,7 @@ class SymbolTable(Task):
     keep_labels: cython.bint
     keep_merged_labels: cython.bint
     keep_undefined: cython.bint
-    entry: SymbolRef  # It is listed even if it is missing, as in GNU ld and lld.
+    entry: SymbolRef  # If only declared by an object, it is listed, as in GNU ld and lld.
     retained: Bytes  # If only some names are to be listed, whether each symbol has one.
     first_global = cython.declare(Index, visibility="readonly")
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
@@ -189,8 +189,9 @@ class SymbolTable(Task):
         if self.retained and not self.retained[symbol - self.graph.symbols]:
             return False
         if symbol.state < kinds.COMMON:
+            is_declared_entry: cython.bint = symbol == self.entry and symbol.file
             return symbol.flags & kinds.IN_DYNAMIC_TABLE or (
-                (self.keep_undefined or symbol == self.entry) and symbol.flags & kinds.REFERENCED
+                (self.keep_undefined or is_declared_entry) and symbol.flags & kinds.REFERENCED
             )
         if symbol.type == elf.STT_SECTION or not symbol.name_size:
             return False

@@ -24,6 +24,7 @@ def test_a_glob_takes_members_and_keeps_them(order):
     ld(*[main, members][::order], "--undefined-glob=hook_*", "--gc-sections", "-o", "out")
     names = {"hook_a", "hook_b", "hook_m", "other", "spare"}
     assert names & Elf().symbols.keys() == {"hook_a", "hook_b", "hook_m"}
+    assert "never closed" in ld(main, "--undefined-glob=hook_[ab", status=1).stderr
 
 
 def test_a_backward_reference_is_reported_just_where_gnu_ld_fails():
@@ -93,3 +94,9 @@ def test_an_output_can_be_forced():
     assert said.count("warning:") == 4
     assert "_start" in Elf().symbols
     ld(*words, "--noinhibit-exec", "--fatal-warnings", status=1)
+
+
+def test_an_optional_object_for_another_machine_is_refused():
+    other = compile_("b.s", "", compiler="aarch64-linux-gnu-gcc")
+    said = ld(compile_("m.s", START), "--start-lib", other, "--end-lib", status=1).stderr
+    assert "b.o: built for" in said

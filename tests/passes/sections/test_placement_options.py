@@ -97,3 +97,9 @@ def test_a_link_of_nothing_but_addresses():
     ld("--just-symbols=rom", "-o", "out")
     assert Elf().file["e_machine"] == "EM_AARCH64"
     assert Elf().address("_start") == Elf("rom").address("_start")
+
+
+def test_an_entry_that_is_an_address_is_no_symbol():
+    ld(compile_("a.s", "nop"), "--entry=4096", "-o", "out")
+    assert Elf().file["e_entry"] == 4096
+    assert "4096" not in Elf().symbols

@@ -358,6 +358,7 @@ class Loader:
         elif self.optional is None or mode.whole_archive:
             self._add_object(InputFile(path), source)
         else:
+            self.check_machine(InputFile(path), source)
             self.optional[path] = source
 
     def _open_archive(self, path: bytes, source: Source) -> LazyArchive:

@@ -6,12 +6,16 @@ from cython.cimports.fitlink.model.graph import name_of
 from cython.cimports.fitlink.model.patterns import PatternSet
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 
+from fitlink.diagnostics import error, show
+
 
 def require_matching(resolver: Resolver, globs: list[bytes]) -> list[bytes]:
     """Return the names, which are then treated as if -u had given them."""
     graph = resolver.graph
     patterns: PatternSet = PatternSet(graph.arena)
     for glob in globs:
+        if b"[" in glob and b"]" not in glob:
+            raise error("bad-option", f"the [ in --undefined-glob={show(glob)} is never closed")
         patterns.add(glob)
     names = []
     for number in range(1, graph.symbol_count):
