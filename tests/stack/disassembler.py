@@ -209,7 +209,8 @@ def read_thumb(mnemonic: str, operands: list[str]) -> Effect:
         is_whole = name[0] != "v" or not (len(listed) == 16 or listed[-1][1:] in ("15", "31"))
         stack = (-size if name.endswith(("push", "db")) else size) if is_whole else None
     if re.fullmatch("(add|sub)[sw]?", name) and {*words[:-1]} == {"sp"} and is_number(words[-1]):
-        stack = int(words[-1][1:], 0) * (1 if name[0] == "a" else -1)
+        amount = int(words[-1][1:], 0) % (1 << 32)  # LLVM prints a large one as negative.
+        stack = amount if name[0] == "a" else -amount
     if name == "msr" and words[0] == "msp":
         written.add("sp")
     return Effect(frozenset(written), "jump" if "pc" in written else "", None, stack)
