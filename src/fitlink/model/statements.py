@@ -181,7 +181,7 @@ class OutputSection:
 
     @property
     def in_memory(self) -> bool:
-        return self.present and self.allocated
+        return bool(self.present and self.flags & elf.SHF_ALLOC)
 
     @property
     def stored(self) -> bool:

@@ -25,15 +25,19 @@ START_FILES = (b"*crtbegin.o", b"*crtbegin?.o")
 END_FILES = (b"*crtend.o", b"*crtend?.o")
 
 
-def take(globs: bytes, *, keep: bool = False, sort: str = "") -> Rule:
+@cython.ccall
+def take(globs: bytes, keep: bool = False, sort: str = "") -> Rule:
     order = (sort,) if sort else ()
-    return Rule([Selector(glob, order) for glob in globs.split()], keep=keep)
+    rule = Rule([Selector(glob, order) for glob in globs.split()])
+    rule.keep = keep
+    return rule
 
 
 def section(name: bytes, *commands: Command) -> OutputSection:
     return OutputSection(name, list(commands) or [take(name)])
 
 
+@cython.ccall
 def kept(name: bytes, sort: str = "") -> OutputSection:
     return section(name, take(name, keep=True, sort=sort))
 

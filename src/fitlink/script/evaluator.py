@@ -150,8 +150,9 @@ def layout_expressions(statements: list[Statement]) -> list[Expression]:
         elif isinstance(statement, OutputSection):
             section: OutputSection = statement
             fill = section.fill.value if section.fill is not None else None
-            attributes = section.start, section.load_start, section.align, section.subalign, fill
-            found += filter(None, attributes)
+            for each in (section.start, section.load_start, section.align, section.subalign, fill):
+                if each:
+                    found.append(each)
     return found
 
 

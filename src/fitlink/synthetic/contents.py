@@ -74,9 +74,16 @@ class TableContents:
                 | elf.DF_STATIC_TLS * self.got_plt.static_tls
             )
             self.dynamic = Dynamic(
-                self.graph, self.options, self.target, self.tables, libraries, versions, flags
+                self.graph,
+                self.options,
+                self.target,
+                self.tables,
+                libraries,
+                versions,
+                self.outputs,
+                flags,
             )
-            self.dynamic.write_tags(self.outputs, 0)
+            self.dynamic.write_tags(0)
 
     def keep_in_got(self, symbols: list[int]) -> None:
         """Give GOT slots to the symbols that turn out to be too far for a relaxed load."""
@@ -84,7 +91,7 @@ class TableContents:
             self.got_plt.keep_in_got(symbol)
         self._measure_dynamic_relocations()
         if self.dynamic:
-            self.dynamic.write_tags(self.outputs, 0)
+            self.dynamic.write_tags(0)
 
     def _measure_dynamic_relocations(self) -> None:
         self.dynamic_relocations.measure()
@@ -107,7 +114,7 @@ class TableContents:
             relative_count = 0  # DT_RELACOUNT needs them first, and each part has its own.
         self.eh_frame.finish()
         if dynamic := self.dynamic:
-            dynamic.write_tags(self.outputs, relative_count)
+            dynamic.write_tags(relative_count)
             dynamic.symbols.finish(self.tables.symbols, entries)
             filled.infos[elf.SHT_GNU_VERDEF] = dynamic.definition_count
             filled.infos[elf.SHT_GNU_VERNEED] = dynamic.need_count

@@ -61,16 +61,19 @@ class Dynamic:
         tables: SyntheticSections,
         libraries: list[Library],
         versions: list[Version],
+        outputs: list[OutputSection],
         flags: int,
     ) -> None:
         self.graph, self.options, self.target = graph, options, target
         self.tables = tables
         self.libraries = libraries
+        self.arrays = [section for section in outputs if section.name in ARRAYS]
         self.flags = flags  # What the scan adds to DT_FLAGS.
         self.strings = bytearray(1)
         self.offsets: dict[bytes, int] = {}
         self.symbols = DynamicSymbols(graph, target.word_size, options.gc_sections)
         self.named_tags = [(tag, self._string(name)) for tag, name in self._names()]
+        self.flag_tags = list(self._flag_tags())
         self.definition_count = len(versions) + 1 if versions else 0
         self.need_count = 0
 
@@ -175,28 +178,26 @@ class Dynamic:
         self.tables.versions_needed.contents = b"".join(rows)
         return numbers
 
-    def write_tags(self, outputs: list[OutputSection], relative_count: int) -> None:
+    def write_tags(self, relative_count: int) -> None:
         """Called before layout for the size, and after it for the values."""
         layout = layouts_for(self.target.word_size).dynamic
         tags = [
             *self.named_tags,
-            *self._code_tags(outputs),
+            *self._code_tags(),
             *self._table_tags(relative_count),
-            *self._flag_tags(),
+            *self.flag_tags,
         ]
         tags += [*self.target.dynamic_tags(), (elf.DT_NULL, 0)]
         mask = (1 << 8 * self.target.word_size) - 1
-        self.tables.dynamic.contents = b"".join(
-            layout.pack(tag, value & mask) for tag, value in tags
-        )
+        self.tables.dynamic.contents = b"".join([layout.pack(tag, n & mask) for tag, n in tags])
 
-    def _code_tags(self, outputs: list[OutputSection]) -> Iterator[tuple[int, int]]:
+    def _code_tags(self) -> Iterator[tuple[int, int]]:
         for tag, name in ((elf.DT_INIT, self.options.init), (elf.DT_FINI, self.options.fini)):
             symbol = find_symbol(self.graph, name)
             if symbol and symbol.defined and symbol.section.live:
                 yield tag, symbol.address
-        for section in outputs:
-            if section.present and section.name in ARRAYS:
+        for section in self.arrays:
+            if section.present:
                 yield from zip(ARRAYS[section.name], (section.address, section.size), strict=True)
 
     def _table_tags(self, relative_count: int) -> Iterator[tuple[int, int]]:
@@ -250,6 +251,7 @@ class Dynamic:
             yield elf.DT_DEBUG, 0
         if flags & elf.DF_TEXTREL:
             yield elf.DT_TEXTREL, 0
-        yield from (
-            (tag, value) for tag, value in ((elf.DT_FLAGS, flags), (elf.DT_FLAGS_1, more)) if value
-        )
+        if flags:
+            yield elf.DT_FLAGS, flags
+        if more:
+            yield elf.DT_FLAGS_1, more

@@ -5,11 +5,10 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import ElfSymbol, ElfSymbolRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SymbolRef, address_in, address_of
+from cython.cimports.fitlink.model.statements import OutputSection
 from cython.cimports.fitlink.native.bytes import write16, write32
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, u8, u16, u32, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, plt_address
-
-from fitlink.model.statements import OutputSection
 
 
 class EntryWriter:
@@ -107,5 +106,6 @@ class EntryWriter:
         return index if index >= elf.SHN_LORESERVE else 0
 
 
+@cython.cfunc
 def _can_adopt(section: OutputSection) -> bool:
     return bool(section.index and section.allocated and not section.flags & elf.SHF_TLS)

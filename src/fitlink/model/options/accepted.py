@@ -25,16 +25,18 @@ class Accepted:
     def __init__(self, subject: str, honoured: str, ignored: dict[str, str]) -> None:
         self.subject = subject
         self.names = " ".join([honoured, *ignored.values()])
+        self.fields: set[str] = set()  # Those names, once a link is of this kind.
 
     def check(self, options: Options) -> None:
-        defaults, accepted = Options(), set(self.names.split())
+        accepted = self.fields = self.fields or set(self.names.split())
         for field, value in vars(options).items():
-            if field not in accepted and value != getattr(defaults, field):
+            if field not in accepted and value != getattr(_DEFAULTS, field):
                 message = f"{self.subject} cannot be combined with {_spelling(field, options)}"
                 raise error("bad-option", message)
 
 
-_ALL = {*vars(Options), *vars(Options())}
+_DEFAULTS = Options()
+_ALL = {*vars(Options), *vars(_DEFAULTS)}
 ELF = Accepted("a link of ELF inputs", " ".join(_ALL - {"kernels"}), {})
 
 RELOCATABLE = Accepted(
@@ -83,7 +85,7 @@ VISA = Accepted(
 
 def _spelling(field: str, options: Options) -> str:
     """The word that set a field. Only a refusal needs it, so the arguments are read again."""
-    default = getattr(Options(), field)
+    default = getattr(_DEFAULTS, field)
     start = 0
     for end in range(1, len(options.arguments) + 1):
         words, alone = options.arguments[start:end], Options()

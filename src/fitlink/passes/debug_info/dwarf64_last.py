@@ -7,10 +7,9 @@ long as their part of each section comes first. A section that is small enough k
 import cython
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.statements import OutputSection
 from cython.cimports.fitlink.native.cursor import Cursor, read_number, skip
 from cython.cimports.fitlink.native.types import Index, u64
-
-from fitlink.model.statements import OutputSection
 
 REACH = 1 << 32
 DWARF64_MARK = cython.declare(u64, 0xFFFF_FFFF)

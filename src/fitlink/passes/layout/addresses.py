@@ -20,6 +20,7 @@ from cython.cimports.fitlink.model.statements import (
     Rule,
     Script,
 )
+from cython.cimports.fitlink.native.types import u64
 from cython.cimports.fitlink.script.evaluator import Evaluator, address
 
 from fitlink.diagnostics import Diagnostic, error, show
@@ -53,6 +54,8 @@ class Layout:
     regions = cython.declare(list[Region], visibility="readonly")
     segments: Segments = cython.declare(object, visibility="readonly")  # type: ignore
     declarations: Declarations = cython.declare(object, visibility="readonly")  # type: ignore
+    collected: set[bytes]
+    end_of_memory: int
     bounds: StartStopSymbols
     anywhere: Region  # The whole address space, for sections that are in no region.
     last_in: dict[Region, OutputSection]  # What the next load address in each region follows.
@@ -73,6 +76,8 @@ class Layout:
         self.options = inputs.options
         self.target = target
         self.declarations = declarations
+        self.collected = declarations.collected
+        self.end_of_memory = min(1 << 8 * target.word_size, MASK - 1)
         self.bounds = bounds
         self.state = Evaluator(self.graph, script, self.options, target.cpu.code_bit)
         self.state.overridden = declarations.overridden
@@ -96,6 +101,8 @@ class Layout:
         state = self.state
         self._align_thread_data()
         self.spans = {}
+        if not state.header_size and not self.script.replaces_default:
+            self.segments.guess_header_size()
         before: dict[bytes | OutputSection, object] = {}
         for number in range(MOST_PASSES):
             self._run_pass()
@@ -147,7 +154,10 @@ class Layout:
         for statement in self.script.statements:
             if isinstance(statement, OutputSection):
                 section: OutputSection = statement
-                self._output_section(section)
+                if _is_unused(section) and not self.stated_regions[section.number - 1]:
+                    self._pass_over(section)
+                else:
+                    self._output_section(section)
                 state.placed = section.number
             else:
                 self._run_statement(statement)
@@ -167,17 +177,20 @@ class Layout:
     @cython.cfunc
     def _run_statement(self, statement: Assignment | Assertion) -> None:
         state = self.state
-        state.place = statement.place
         state.symbols_read.clear()
         if isinstance(statement, Assertion):
+            state.place = statement.place
             state.check(statement.condition, statement.message)
-        elif statement.name == DOT:
-            self._move_dot(state.evaluate(statement.value))
-            statement.result = state.dot & MASK
-        elif statement.name in self.declarations.collected:
-            state.assigned[statement.name] = 0, ABSOLUTE  # It is still DEFINED.
-        elif statement.active:
-            self._set_symbol(statement)
+            return
+        assignment: Assignment = statement
+        state.place = assignment.place
+        if assignment.name == DOT:
+            self._move_dot(state.evaluate(assignment.value))
+            assignment.result = state.dot & MASK
+        elif assignment.name in self.collected:
+            state.assigned[assignment.name] = 0, ABSOLUTE  # It is still DEFINED.
+        elif assignment.active:
+            self._set_symbol(assignment)
 
     @cython.cfunc
     def _set_symbol(self, assignment: Assignment) -> None:
@@ -270,6 +283,7 @@ class Layout:
         """
         followed: set[OutputSection] = set()
         uses_dot = False
+        section: OutputSection
         for section in reversed(self.outputs):
             if section.present and section.start is None:
                 uses_dot = section.allocated and not self.stated_regions[section.number - 1]
@@ -280,13 +294,27 @@ class Layout:
         return followed
 
     @cython.cfunc
+    def _pass_over(self, section: OutputSection) -> None:
+        """All that `_output_section` would do with it. Most of the default layout is unused."""
+        start: u64 = min(self.anywhere.next, MASK)
+        section.address = section.load_address = start
+        section.size, section.alignment, section.region = 0, 1, None
+        self.graph.sections[section.anchor].address = start
+        for command in section.commands:
+            if isinstance(command, Rule):
+                rule: Rule = command
+                for i in range(rule.members.ids.count):
+                    self.graph.sections[rule.members.ids.data[i]].address = start
+
+    @cython.cfunc
     def _output_section(self, section: OutputSection) -> None:
         state = self.state
         if section.name == DISCARD:
             return
         section.region = self.stated_regions[section.number - 1]
-        if not section.region and section.start is None and _uses_region(section):
-            suitable = [each for each in self.script.regions.values() if _suits(each, section)]
+        regions = self.script.regions
+        if regions and not section.region and section.start is None and _uses_region(section):
+            suitable = [each for each in regions.values() if _suits(each, section)]
             section.region = suitable[0] if suitable else None
         region: Region = section.region or self.anywhere
         stated = self._alignment(section.align, section)
@@ -347,7 +375,7 @@ class Layout:
         state.section = ABSOLUTE
         if section.size and not section.present:  # Its empty inputs needed aligning.
             section.present = state.looked_ahead = True
-        if state.dot > min(1 << 8 * self.target.word_size, MASK - 1):
+        if state.dot > self.end_of_memory:
             state.place = section.place
             message = f"{show(section.name)} runs past the end of the address space"
             state.problem(message, code="too-large")
@@ -359,7 +387,7 @@ class Layout:
         if not rule.members.ids.count:
             return
         start, span = min(state.dot, MASK), self.spans.get(rule)
-        if span is None or span[:2] != (start, forced_alignment):
+        if span is None or span[0] != start or span[1] != forced_alignment:
             end = rule.members.place(start, forced_alignment)
             span = self.spans[rule] = start, forced_alignment, end
         state.dot = span[2]
@@ -376,7 +404,7 @@ class Layout:
     @cython.cfunc
     def _load_address(self, section: OutputSection, alignment: int, padding: int) -> None:
         """Unless the script says, a section is stored as far from its address as the last was."""
-        region = section.region or self.anywhere
+        region: Region = section.region or self.anywhere
         last: OutputSection | None = self.last_in.get(region)
         place, end = section.address, section.address + section.size
         if section.load_start is not None:
@@ -413,6 +441,23 @@ class Layout:
         stored_in = section.load_region
         if stored_in and stored_in is not region and (section.stored or section.align_with_input):
             stored_in.next = section.load_address + (section.stored_size if section.extent else 0)
+
+
+@cython.cfunc
+def _is_unused(section: OutputSection) -> bool:
+    """Whether it is one of the linker's own statements, and holds and asks for nothing."""
+    if section.input_count or section.present or section.place or section.name == DISCARD:
+        return False
+    if section.start is not None or section.load_start is not None or section.align is not None:
+        return False
+    if section.flags & elf.SHF_ALLOC or section.load_region or section.overlay:
+        return False
+    for command in section.commands:
+        if not isinstance(command, Rule) and (
+            not isinstance(command, Assignment) or cython.cast(Assignment, command).active
+        ):
+            return False
+    return True
 
 
 @cython.cfunc

@@ -141,8 +141,21 @@ def check_regions(contents: dict[Region, list[Occupant]]) -> Iterator[Diagnostic
             yield Diagnostic("overflow", message, place=place, region=name, **sizes)
 
 
+@cython.cfunc
+def _follow_in_turn(sections: list[OutputSection]) -> bool:
+    """Whether each is stored where it runs, past the end of the one before. That is usual."""
+    end: int = 0
+    for section in sections:
+        if section.address < end or section.load_address != section.address:
+            return False
+        end = section.address + section.size
+    return True
+
+
 def check_overlaps(outputs: list[OutputSection]) -> Iterator[Diagnostic]:
     loaded = [section for section in outputs if section.in_memory and section.extent]
+    if _follow_in_turn(loaded):
+        return
     images = [Occupant(section, True) for section in loaded if section.stored]
     addresses = [Occupant(section, False) for section in loaded]
     # Sections that start at one address are overlays. GNU ld then checks no addresses at all, so

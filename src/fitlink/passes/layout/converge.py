@@ -8,7 +8,7 @@ from fitlink.model.handles import find_symbol
 from fitlink.model.statements import OutputSection, Segment
 from fitlink.passes.layout.link_order import follow_link_order
 from fitlink.passes.layout.segments import measure
-from fitlink.passes.sections.output_sections import update_attributes
+from fitlink.passes.sections.output_sections import update_all
 from fitlink.passes.symbols.linker_symbols import THREAD_BASE
 from fitlink.script.evaluator import MASK, align_up
 
@@ -62,8 +62,7 @@ def _thunk_step(target: Target, outputs: list[OutputSection]) -> Step:
 
 
 def _assign(layout: Layout) -> Layout:
-    for section in layout.outputs:
-        update_attributes(section, layout.target.cpu, layout.options)
+    update_all(layout.outputs, layout.target.cpu, layout.options)
     layout.assign()
     _place_thread_data(layout)
     return layout

@@ -7,6 +7,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.statements import OutputSection, Script, Segment
+from cython.cimports.fitlink.native.types import u32
 from cython.cimports.fitlink.script.evaluator import Evaluator
 
 from fitlink.diagnostics import Diagnostic, error
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 PT_OPENBSD_WXNEEDED = 0x65A3DBE7
 MOST_SEGMENTS = 0xFFFE
+WITH_SEGMENTS = {b".interp", b".dynamic", b".note.gnu.property", b".eh_frame_hdr", b".sframe"}
 
 
 @cython.final
@@ -58,6 +60,25 @@ class Segments:
         self.headers = OutputSection(b"the ELF headers", [])
         self.headers.size = self.layouts.header.size
         self.headers.flags, self.headers.type = elf.SHF_ALLOC, elf.SHT_PROGBITS
+
+    def guess_header_size(self) -> None:
+        """Before there are addresses. If the guess is right, one pass of the layout is enough."""
+        options, loads = self.options, 1
+        last: u32 = 0
+        permissions: u32 = elf.SHF_WRITE | (elf.SHF_EXECINSTR if options.separate_code else 0)
+        others: set[object] = set()  # Notes share a segment if they have one alignment.
+        for section in self.outputs:
+            if not section.present or not section.flags & elf.SHF_ALLOC:
+                continue
+            loads += section.flags & permissions != last
+            last = section.flags & permissions
+            if section.type == elf.SHT_NOTE:
+                others.add(section.input_alignment)
+            if section.flags & elf.SHF_TLS or section.name in WITH_SEGMENTS:
+                others.add(b".tdata" if section.flags & elf.SHF_TLS else section.name)
+        count = loads + len(others) + (b".interp" in others) + (not options.bare_metal)
+        count += bool(options.relro and last)
+        self.state.header_size = self.layouts.header.size + count * self.layouts.segment.size
 
     def plan(self, *, may_shrink: bool) -> None:
         """Group the sections, and size the headers tightly: objcopy miscounts a gap after them."""
@@ -123,8 +144,8 @@ class Segments:
         segments += _notes(ordered)
         if local := [section for section in loaded if section.flags & elf.SHF_TLS]:
             segments.append(Segment(elf.PT_TLS, local, elf.PF_R))
-        properties = filter(_properties_in, loaded)
-        segments += [Segment(elf.PT_GNU_PROPERTY, [each]) for each in properties]
+        notes = [each for each in loaded if each.type == elf.SHT_NOTE]
+        segments += [Segment(elf.PT_GNU_PROPERTY, [each]) for each in filter(_properties_in, notes)]
         for kind, name in ((elf.PT_GNU_EH_FRAME, b".eh_frame_hdr"), (PT_GNU_SFRAME, b".sframe")):
             segments += [Segment(kind, [named[name]])] if name in named else []
         segments += self.target.extra_segments([each for each in self.outputs if each.present])
@@ -147,6 +168,7 @@ class Segments:
         # Segments may not overlap, so none spans a section that is stored elsewhere.
         by_address = sorted([each for each in ordered if each.extent], key=_address_of)
         below = dict(zip(by_address[1:], by_address, strict=False))
+        section: OutputSection
         for section in ordered:
             # Zeroed thread-local data takes no room, so it splits a segment only to be writable.
             is_tbss = bool(section.size) and not section.extent
@@ -247,7 +269,7 @@ class Segments:
         if not segment.sections:
             return free
         section: OutputSection
-        first = _first_stored(segment)
+        first: OutputSection = _first_stored(segment)
         segment.offset = free + (first.address - free) % segment.alignment
         if not self.target.loader_copies_zeros and not any(map(_has_bytes, segment.sections)):
             segment.offset %= segment.alignment  # A loader may still map it, so it is in the file.
@@ -380,14 +402,18 @@ def _load_order(section: OutputSection) -> tuple[int, int, bool]:
 
 def measure(segment: Segment) -> None:
     """Make a segment span its sections."""
-    first = min(segment.sections, key=_address_of)
+    first: OutputSection = min(segment.sections, key=_address_of)
     segment.offset = first.offset
     segment.address, segment.load_address = first.address, first.load_address
-    starts = [(section.address - first.address, section) for section in segment.sections]
-    stored_ends = [at + each.stored_size for at, each in starts if each.stored]
-    segment.file_size = max(stored_ends, default=0)
-    segment.size = max([at + each.size for at, each in starts if each.allocated], default=0)
-    segment.alignment = max([section.alignment for section in segment.sections])
+    segment.file_size = segment.size = segment.alignment = 0
+    section: OutputSection
+    for section in segment.sections:
+        start = section.address - first.address
+        if section.stored:
+            segment.file_size = max(segment.file_size, start + section.stored_size)
+        if section.allocated:
+            segment.size = max(segment.size, start + section.size)
+        segment.alignment = max(segment.alignment, section.alignment)
 
 
 @cython.cfunc

@@ -6,12 +6,16 @@ the tables of relocations, and the sections' names.
 
 from __future__ import annotations
 
+import cython
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.model.statements import OutputSection, Region
+
 from fitlink.diagnostics import error, show
-from fitlink.elf import constants as elf
-from fitlink.elf.layouts import MAGIC, layouts_for
-from fitlink.model import kinds
+from fitlink.elf.layouts import MAGIC, Layouts, layouts_for
 from fitlink.model.handles import SectionHandle
-from fitlink.model.members import Members
 from fitlink.passes.output.write import part_of, rendered, replace_contents
 from fitlink.passes.symbols.entry import entry_name
 from fitlink.script.evaluator import align_up
@@ -24,9 +28,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Protocol
 
-    from fitlink.model.statements import OutputSection
+    from fitlink.model.options import Options
     from fitlink.passes.layout.addresses import Layout
+    from fitlink.passes.layout.segments import Segments
     from fitlink.synthetic.emitted_relocations import RelocationTables
+    from fitlink.targets.base import Target
 
     class ExtraSections(Protocol):
         """A list of output sections that are not in the layout, as most of those of -r are not."""
@@ -57,8 +63,27 @@ LINKS = {
 }
 
 
+@cython.final
+@cython.cclass
 class OutputFile:
     """`sections` are the layout's that have headers. `parts` are all that is to be written."""
+
+    graph = cython.declare(Graph, visibility="readonly")
+    options: Options = cython.declare(object, visibility="readonly")  # type: ignore
+    target: Target = cython.declare(object, visibility="readonly")  # type: ignore
+    segments: Segments = cython.declare(object, visibility="readonly")  # type: ignore
+    outputs = cython.declare(list[OutputSection], visibility="readonly")
+    regions = cython.declare(list[Region], visibility="readonly")
+    sections = cython.declare(list[OutputSection], visibility="readonly")
+    parts = cython.declare(list[OutputSection], visibility="readonly")
+    size: int = cython.declare(object, visibility="readonly")  # type: ignore
+    entry: int = cython.declare(object, visibility="readonly")  # type: ignore
+    entry_name: bytes
+    retained_symbols: frozenset[bytes] | None
+    extra_sections: ExtraSections | None
+    relocations: RelocationTables | None
+    layouts: Layouts
+    filled: Filled
 
     def __init__(
         self, layout: Layout, retained_symbols: frozenset[bytes] | None, extra: ExtraSections | None
@@ -71,11 +96,12 @@ class OutputFile:
         self.sections = [section for section in self.outputs if section.present]
         if not self.options.section_headers:
             self.sections = [section for section in self.sections if section.allocated]
+        section: OutputSection
         for index, section in enumerate(self.sections, 1):
             section.index = index
-        self.relocations: RelocationTables | None = None
+        self.relocations = None
         self.filled = Filled()
-        self.parts: list[OutputSection] = []
+        self.parts = []
         self.size = 0
         self.entry, self.entry_name = 0, entry_name(layout.options, layout.script)
 
@@ -119,15 +145,16 @@ class OutputFile:
         self.segments.finish()
         prefix = b".rel" if self.target.cpu.implicit_addends else b".rela"
         table = SectionTable(self.graph, prefix if relocations else b"")
-        indexes = {section.name: section.index for section in self.sections + symbol_tables}
+        listed: list[OutputSection] = self.sections + symbol_tables
+        indexes = {section.name: section.index for section in listed}
         for section in self.sections:
-            table.add(section, *self._flags_link_info(section, indexes, entries))
+            self._add_header(table, section, indexes, entries)
         if self.extra_sections is not None:
             parts, self.size = self.extra_sections.place(self.size)
             self.parts += parts
             self.extra_sections.add_headers(table, entries)
         for section in symbol_tables:
-            table.add(self._append(section), *self._flags_link_info(section, indexes, entries))
+            self._add_header(table, self._append(section), indexes, entries)
         if relocations and rows:
             relocations.add_headers(table, self._append(self._wrap(rows)).offset)
         return table
@@ -145,6 +172,7 @@ class OutputFile:
         header.contents = self._file_header(table_offset, count) + self._segment_table()
         self.parts.insert(0, self._wrap(header))
 
+    @cython.cfunc
     def _symbol_tables(self, entries: EntryWriter) -> list[OutputSection]:
         if self.options.strip == "all" and not self.options.relocatable:
             return []
@@ -162,11 +190,13 @@ class OutputFile:
             replace_contents(self.graph, sections[0], rows)
         return sections
 
+    @cython.cfunc
     def _wrap(self, table: SectionHandle) -> OutputSection:
-        section = part_of(Members(self.graph, table.id), table.address, table.size)
+        section: OutputSection = part_of(Members(self.graph, table.id), table.address, table.size)
         section.name, section.type, section.alignment = table.name, table.type, table.alignment
         return section
 
+    @cython.cfunc
     def _append(self, section: OutputSection) -> OutputSection:
         """Add a part, at the end of the file unless a segment has placed it."""
         if not section.in_segment:
@@ -175,26 +205,34 @@ class OutputFile:
         self.parts.append(section)
         return section
 
+    @cython.cfunc
     def _check_size(self) -> None:
         if self.size < min(LARGEST_FILE, 1 << 8 * self.target.word_size):
             return
-        largest = max(self.parts, key=lambda section: section.size * section.stored)
+        largest = max(self.parts, key=_bytes_in_file)
         notes = [f"largest: {show(largest.name)}, {largest.size} bytes"] if largest.name else []
         message = f"the output would be {self.size} bytes, which is past the limit"
         raise error("too-large", message, notes=notes)
 
-    def _flags_link_info(
-        self, section: OutputSection, indexes: dict[bytes, int], entries: EntryWriter
-    ) -> tuple[int, int, int]:
+    @cython.cfunc
+    def _add_header(
+        self,
+        table: SectionTable,
+        section: OutputSection,
+        indexes: dict[bytes, int],
+        entries: EntryWriter,
+    ) -> None:
         link = indexes.get(LINKS.get(section.type, b""), 0)
         if section.flags & elf.SHF_LINK_ORDER:
             link = entries.index_for(SectionHandle(self.graph, section.first_input).parent)
         is_plt_table = (section.type, section.name) in PLT_TABLES
         if is_plt_table and b".got.plt" in indexes:
             link = link or indexes.get(b".symtab", 0)
-            return section.flags | elf.SHF_INFO_LINK, link, indexes[b".got.plt"]
-        return section.flags, link, self.filled.infos.get(section.type, 0)
+            table.add(section, section.flags | elf.SHF_INFO_LINK, link, indexes[b".got.plt"])
+        else:
+            table.add(section, section.flags, link, self.filled.infos.get(section.type, 0))
 
+    @cython.cfunc
     def _file_header(self, table_offset: int, count: int) -> bytes:
         layouts, target = self.layouts, self.target
         segment_count = len(self.segments.planned)
@@ -219,10 +257,13 @@ class OutputFile:
             max(count - 1, 0) if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
         )
 
+    @cython.cfunc
     def _segment_table(self) -> bytes:
         mask = (1 << 8 * self.target.word_size) - 1
-        fields = self.layouts.segment_fields
-        return b"".join(
-            self.layouts.segment.pack(*(getattr(segment, field) & mask for field in fields))
-            for segment in self.segments.planned
-        )
+        fields, pack = self.layouts.segment_fields, self.layouts.segment.pack
+        rows = [[getattr(each, field) & mask for field in fields] for each in self.segments.planned]
+        return b"".join([pack(*row) for row in rows])
+
+
+def _bytes_in_file(section: OutputSection) -> int:
+    return section.size * section.stored

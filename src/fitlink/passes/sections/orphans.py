@@ -16,7 +16,7 @@ from cython.cimports.fitlink.native.types import u32
 
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.passes.sections.join_scripts import START, point_after, repeat_insertions
-from fitlink.passes.sections.output_sections import update_attributes
+from fitlink.passes.sections.output_sections import update_all, update_attributes
 from fitlink.targets.cpus import Cpu
 
 TYPE_CHECKING = False
@@ -96,13 +96,14 @@ def place_orphans(
     """Each of `apart` is one section, which joins no other."""
     section: OutputSection
     created = [section for section in script.overwrites if section.orphan]
-    for section in script.outputs() + created:
-        update_attributes(section, cpu, options)
+    update_all(script.outputs() + created, cpu, options)
     if script.insertions:
         repeat_insertions(script)
-    by_name = {section.name: section for section in reversed(script.outputs() + created)}
+    outputs: list[OutputSection] = script.outputs() + created
+    by_name: dict[bytes, OutputSection] = {section.name: section for section in reversed(outputs)}
     heads = {name: each for name, each in by_name.items() if not each.is_apart}
     # Most of the linker's own tables will stay empty, so they go last and decide no other's place.
+    candidates: list[OutputSection]
     candidates = [_own_section(name, members, cpu, options) for name, members in orphans.items()]
     filled = [each for each in candidates if each.input_count]
     for section in filled + [each for each in candidates if not each.input_count]:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.model.members import Summary
 from cython.cimports.fitlink.model.statements import Assignment, Data, OutputSection, Rule, Script
 from cython.cimports.fitlink.native.bits import bit
 from cython.cimports.fitlink.native.types import u32
 
-from fitlink.model.handles import SectionHandle, add_section
+from fitlink.model.handles import add_section
 from fitlink.model.statements import DISCARD, DOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.model.graph import Graph
     from fitlink.model.options import Options
     from fitlink.model.statements import Expression
     from fitlink.targets.cpus import Cpu
@@ -36,7 +36,10 @@ def sort_members(script: Script, options: Options, word_size: int) -> None:
                 _reverse_legacy_lists(rule, word_size)
 
 
+@cython.cfunc
 def _takes_legacy_lists(rule: Rule) -> bool:
+    if not rule.members.ids.count:
+        return False
     return any([selector.glob.startswith(LEGACY_LISTS) for selector in rule.selectors])
 
 
@@ -66,30 +69,39 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
     """Number the output sections, tell their members, and give each a row for its symbols."""
     outputs: list[OutputSection] = script.outputs()
     rule: Rule
+    section: OutputSection
     for number, section in enumerate(outputs, 1):
         section.number = number
         section.anchor = section.anchor or add_section(graph, section.name, elf.SHT_NULL, 0).id
-        SectionHandle(graph, section.anchor).output = number
+        graph.sections[section.anchor].output = number
         for rule in section.rules:
             rule.members.claim(number)
     return outputs
 
 
+def update_all(outputs: list[OutputSection], cpu: Cpu, options: Options) -> None:
+    for section in outputs:
+        update_attributes(section, cpu, options)
+
+
+@cython.ccall
 def update_attributes(
-    section: OutputSection, cpu: Cpu, options: Options, *, expect_tables: bool = False
+    section: OutputSection, cpu: Cpu, options: Options, expect_tables: cython.bint = False
 ) -> None:
     """Work out an output section's type, flags and alignment, and whether it exists at all.
 
     The linker's own tables count if they are not empty, or if we `expect_tables` to be filled.
     """
     summary = Summary(0, 0, elf.SHT_NULL, 0, 0, 0, 0, 0, False)
-    has_data = moves_dot = False
+    has_data: cython.bint = False
+    moves_dot: cython.bint = False
     for command in section.commands:
         if isinstance(command, Rule):
             rule: Rule = command
             rule.members.summarize(cython.address(summary), expect_tables)
         elif isinstance(command, Assignment):
-            moves_dot |= command.name == DOT and not _is_idle(command.value)
+            assignment: Assignment = command
+            moves_dot |= assignment.name == DOT and not _is_idle(assignment.value)
         else:
             has_data |= isinstance(command, Data)
     section.input_count, section.first_input = summary.count, summary.first
@@ -107,7 +119,8 @@ def update_attributes(
     if summary.count:
         was_loaded = summary.any_flags & elf.SHF_ALLOC and summary.type != elf.SHT_NOBITS
         section.was_loaded = section.kind == "INFO" and bool(was_loaded)
-        of_any, of_all = FLAGS_OF_ANY | cpu.large_flag, FLAGS_OF_ALL | cpu.execute_only_flag
+        of_any: u32 = FLAGS_OF_ANY | cpu.large_flag
+        of_all: u32 = FLAGS_OF_ALL | cpu.execute_only_flag
         section.flags = summary.any_flags & of_any | summary.all_flags & of_all
         section.type = summary.type
     else:

@@ -32,8 +32,8 @@ class FarData:
 
     def _is_at_risk(self) -> bool:
         reach = self.target.reach
-        ends = (each.address + each.size for each in self.outputs if each.in_memory)
-        return bool(reach) and any(end >= reach for end in ends)
+        loaded = [each for each in self.outputs if each.in_memory] if reach else ()
+        return any([each.address + each.size >= reach for each in loaded])
 
     def move_far_data(self, layout: Layout) -> bool:
         """If the conventional layout will not do, change its statements and return True."""
@@ -42,7 +42,8 @@ class FarData:
         distances = self.measure() if self._is_at_risk() else None
         if distances and all(each.slack >= 0 or each.has_thunks for each in distances.by_kind()):
             distances = None
-        if distances or any(each.flags & self.target.cpu.large_flag for each in self.outputs):
+        large = self.target.cpu.large_flag
+        if distances or (large and [each for each in self.outputs if each.flags & large]):
             from fitlink.passes.layout.far_data.move import move_far_data
 
             self.moved = move_far_data(layout, distances)
