@@ -56,9 +56,9 @@ TABLE = """extern const struct { unsigned *from, *to, size; } copies[], copies_e
   for (typeof(*copies) *row = copies; row < copies_end; row++)
     for (unsigned n = 0; n < row->size; n++) row->to[n] = row->from[n];"""
 TABLE_SCRIPT = VENDOR_SCRIPT.replace(
-    "  .init_array",
-    "  .copies : { copies = .; LONG(_etext) LONG(_sdata) LONG(SIZEOF(.data) / 4) copies_end = .; }"
-    " >FLASH\n  .init_array",
+    "  _sidata",
+    "  .copies : { copies = .; LONG(image) LONG(_sdata) LONG(SIZEOF(.data) / 4) copies_end = .; }"
+    " >FLASH\n  image = .;\n  _sidata",
 )
 
 
@@ -84,6 +84,7 @@ def firmware(start_up, *flags, board=NANO, **more):
         (NANO, in_c(COPY), ["-O2", "-mslow-flash-data", "-fno-tree-loop-distribute-patterns"]),
         (NANO, in_c(VECTORS + "copy();", f"APART void copy() {{ {COPY} }}"), []),
         (NANO, in_c(CLOCK + MEMCPY), []),
+        (NANO, in_c("speed = 25; " + COPY, "volatile int speed = 25;"), ["-fno-builtin"]),
         (NANO, in_assembly(INDEXED), []),
         (NANO, in_assembly(CONDITIONAL), []),
         (NANO, in_assembly(BACKWARDS), []),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -140,12 +141,7 @@ class Packer:
 
     def _replace_copy(self, packing: Packing, routine: Routine) -> tuple[Packing, Routine, int]:
         """Also return the address of code that runs when the routine does."""
-        program, start = self.program, self.image.start
-        sources = {each.site for each in self.mentions if each.target == start}
-        sources |= {each.address for each in self.words if (each.result, each.size) == (start, 4)}
-        if not sources:
-            raise Unproved("no code refers to its load address")
-        run = self._find_call(sources) or self._run_from_reset(sources)
+        program, run = self.program, self._find_copy()
         self.used = set(run.used)
         self._check_other_uses(run)
         moved = [_redirection(each, DESTINATION) for each in self.mentions if each.site in run.used]
@@ -160,6 +156,23 @@ class Packer:
         is_entry = program.image.entry & ~1 == handler.target
         packing = replace(packing, redirections=tuple(moved), entry=routines.RESET * is_entry)
         return packing, routines.unpacker_at_reset(handler.symbol.name), handler.target
+
+    def _find_copy(self) -> Run:
+        """Several symbols may have the load address by chance, so each is tried as the source."""
+        start, candidates = self.image.start, defaultdict[bytes, set[int]](set)
+        for word in self.words:
+            if (word.result, word.size) == (start, 4):
+                candidates[b""].add(word.address)
+        for each in sorted(self.mentions, key=lambda each: self._is_bound(each.symbol)):
+            if each.target == start:
+                candidates[each.symbol.name].add(each.site)
+        failures = []
+        for sources in candidates.values():
+            try:
+                return self._find_call(sources) or self._run_from_reset(sources)
+            except Unproved as failure:
+                failures.append(failure)
+        raise failures[0] if failures else Unproved("no code refers to its load address")
 
     def _find_call(self, sources: set[int]) -> Run | None:
         """A `memcpy` of just this section can be replaced, whatever comes before it."""
@@ -217,7 +230,7 @@ class Packer:
     def _is_bound(self, symbol: SymbolHandle) -> bool:
         """Whether a symbol only happens to be at the image, as the start or end of a neighbour."""
         number = symbol.section.output
-        homes = (each for each in self.program.outputs if each.number == number)
+        homes = (each for each in self.program.inputs.script.outputs() if each.number == number > 0)
         home = next(homes, self.section)
         return home is not self.section and 0 <= symbol.address - home.address <= home.size
 

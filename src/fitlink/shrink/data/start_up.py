@@ -241,6 +241,8 @@ class Run:
         place = address.old if isinstance(address, Pair) else None
         offset = -1 if place is None else place - self.section.address
         if self.from_reset and self.missing and -size < offset < self.section.size and place:
+            if self._is_first_value(place, size, value):  # As CMSIS's SystemInit stores.
+                return
             if not isinstance(value, Initial) or value != (offset, size):
                 raise self._unproved("writes to the section before the copy is over")
             self.missing.difference_update(range(offset, offset + size))
@@ -253,6 +255,11 @@ class Run:
         else:
             self._require_same(value)
             self._require_harmless(place, size)
+
+    def _is_first_value(self, place: int, size: int, value: Value) -> bool:
+        first = int.from_bytes(self.program.executable.bytes_at(place, size), "little")
+        is_number = self.program.by_site.keys().isdisjoint(range(place - 3, place + size))
+        return is_number and isinstance(value, Pair) and value == same(first)
 
     def _require_harmless(self, place: int | None, size: int) -> None:
         """The routine at reset runs first, so nothing before the copy may prepare the memory."""
