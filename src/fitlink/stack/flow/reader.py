@@ -355,7 +355,7 @@ class FunctionReader:
         # What comes from memory atomically, from a coprocessor or from no register is not seen.
         is_opaque = any(isinstance(one, op.Store | op.Signal) for one in path)
         # The other registers of a Cortex-M's core hold only masks and flags.
-        is_opaque |= not inputs and not self.program.thumb_bit
+        is_opaque |= not inputs and not self.program.vectors
         # The offset of Thumb's `strex` is not shown, and from an anchor it leads to another object.
         has_anchor = any(one.source == CONSTANT and not is_number(one) for one in inputs)
         for target in clobber.targets:
