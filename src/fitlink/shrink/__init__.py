@@ -36,8 +36,10 @@ class Shrinker:
         self.techniques = inputs.options.shrink
         self.savings = Savings(self.techniques)
         self.excluded = excluded_sections(inputs, outcome)  # No technique may change these.
+        self.own_routines: set[int] = set()
         if choices := inputs.options.shrink_choices:
-            self.excluded |= choices.apply(inputs)
+            self.own_routines = choices.apply(inputs)
+            self.excluded |= self.own_routines
             choices.report(self.savings)
 
     def fold(self, outputs: list[OutputSection], measured: list[int]) -> None:
@@ -72,6 +74,7 @@ class Shrinker:
         ):
             left[entry.section.id] = "it holds the entry point, and may run before the rest can"
         left |= dict.fromkeys(self.excluded, "--shrink-exclude names it")
+        left |= dict.fromkeys(self.own_routines, "it is a routine that --shrink added")
         # Its complaints have been made already.
         roots = named_roots(inputs.graph, options, self.target, inputs.script, Outcome(options))
         wanted = {*roots, *declarations.roots}

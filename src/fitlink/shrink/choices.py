@@ -38,7 +38,7 @@ class Choices:
         return {each.optional_part for each in self.substitutions}
 
     def apply(self, inputs: Inputs) -> set[int]:
-        """Before garbage is collected. Return the sections that no technique may change."""
+        """Before garbage is collected. Return the sections of our own routines."""
         for substitution in self.substitutions:
             substitution.apply(inputs)
         if self.packing:
