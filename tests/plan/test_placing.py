@@ -240,9 +240,7 @@ def test_command():
     )
     assert (report["peak"], report["conflicts"], report["optimal"]) == (10, 0, True)
     assert place("out.csv").addresses == report["addresses"]
-    page = Path("p.html").read_text()
-    assert "<script>" not in page
-    assert "&lt;script&gt;: 6 bytes at 0x0" in page
+    assert r'["\u003cscript>","0x0",6,' in Path("p.html").read_text()
     assert "peak 10 of 1024 bytes" in command("place", "in.csv", "--capacity=1K").stdout
     assert "1 bytes are missing" in command("place", "in.csv", "--capacity=9", status=1).stderr
     assert "replace an input" in command("place", "in.csv", "--csv=in.csv", status=1).stderr

@@ -20,7 +20,7 @@ def link_image(inputs: Inputs, outcome: Outcome, review: Callable[[], None] | No
         resolved = resolve(inputs, outcome)
         arranged = arrange(resolved, outcome)
         placed = place(arranged, outcome)
-        reports.layout = placed.layout
+        reports.layout, reports.keepers = placed.layout, arranged.keepers
         emit(placed, Sink(outcome), outcome)
         if review:
             review()

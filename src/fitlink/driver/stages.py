@@ -65,6 +65,7 @@ class Selected:
 
     def __init__(self, rules: list[Rule], declarations: Declarations, eh_frame: EhFrame) -> None:
         self.rules, self.declarations, self.eh_frame = rules, declarations, eh_frame
+        self.keepers: dict[int, int] = {}  # For reports: the section that keeps each live one.
         self.version_nodes: list[Version] = []  # As the scripts give them,
         self.versions: list[Version] = []  # and those that the output defines.
 
@@ -76,11 +77,12 @@ class Arranged:
         self,
         inputs: Inputs,
         contents: TableContents,
-        declarations: Declarations,
+        selected: Selected,
         bounds: StartStopSymbols,
     ) -> None:
         self.inputs, self.target, self.contents = inputs, contents.target, contents
-        self.declarations, self.bounds = declarations, bounds
+        self.declarations, self.keepers = selected.declarations, selected.keepers
+        self.bounds = bounds
 
 
 class Placed:
@@ -151,7 +153,7 @@ def select(
     eh_frame.split()
     roots = declarations.begin_collection() if is_final else declarations.roots
     roots = roots + named_roots(graph, options, target, script, outcome)
-    keepers = collect_garbage(graph, options, roots, dynamic)
+    keepers = selected.keepers = collect_garbage(graph, options, roots, dynamic)
     while options.gc_sections and (roots := more_roots()):
         collect_garbage(graph, options, roots, dynamic)
     if options.why_live:
@@ -236,7 +238,7 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     contents = TableContents(graph, options, target, resolved.tables, selected.eh_frame, outputs)
     contents.allocate(needs, inputs.libraries.needed, selected.versions)
     outcome.finished("scan")
-    return Arranged(inputs, contents, selected.declarations, bounds)
+    return Arranged(inputs, contents, selected, bounds)
 
 
 def place(

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import TypeAlias
 
-    Cell: TypeAlias = "str | int | Bar"  # Text, a number of bytes or of things, or a bar.
+    Cell: TypeAlias = "str | int | Bar"  # Text, a number of bytes, a `Count` or a bar.
+
+
+class Count(int):
+    """A number of things other than bytes."""
 
 
 class Bar:
@@ -23,7 +27,12 @@ class Bar:
 
 
 class Part:
-    """`data` is anything that `json` can write. Each row has a cell for each column."""
+    """`data` is anything that `json` can write. Each row has a cell for each column.
+
+    The rest is for the page. It puts `warnings` at the top, and has views of its own for the
+    `drawing` of a stack or a placement. `frames` has each function's stack frame by its address,
+    and whether that is only a least amount.
+    """
 
     def __init__(
         self,
@@ -34,6 +43,7 @@ class Part:
         summary: str = "",
         columns: Sequence[str] = (),
         rows: Sequence[Sequence[Cell]] = (),
+        drawing: object = None,
     ) -> None:
         self.key = key
         self.title = title
@@ -41,6 +51,9 @@ class Part:
         self.summary = summary
         self.columns = columns
         self.rows = rows
+        self.drawing = drawing
+        self.warnings: list[str] = []
+        self.frames: dict[int, tuple[int, bool]] = {}
 
 
 def align_columns(rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> Iterator[str]:

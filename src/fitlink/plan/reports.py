@@ -2,20 +2,18 @@
 
 import io
 import json
-import zlib
+from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fitlink.model.parts import Bar, Part, align_columns
+from fitlink.model.parts import Part, align_columns
 from fitlink.placement import BankedRegion, Solution
 from fitlink.placement.free import free_runs, taken
 from fitlink.plan.spreadsheet import name_cell
 
 JSON_VERSION = 1
-PICTURE_WIDTH, PICTURE_HEIGHT = 860, 520
-LETTER_WIDTH, LINE_HEIGHT = 7.5, 14
-MOST_BANKS_LABELLED = 32
 
 
 class ItemRow(NamedTuple):
@@ -54,7 +52,8 @@ def all_rows(layout: Solution) -> list[ItemRow]:
 
 def usage(layout: Solution, region: BankedRegion) -> str:
     capacity = "" if region.size is None else f" of {region.size}"
-    return f"peak {layout.peaks[region.name]}{capacity} bytes"
+    peak, used = layout.peaks[region.name], sum(bank.used for bank in banks_of(layout, region))
+    return f"peak {peak}{capacity} bytes" + f", {used} of them in use" * (used != peak)
 
 
 def verdict(layout: Solution) -> str:
@@ -108,25 +107,10 @@ def banks_of(layout: Solution, region: BankedRegion) -> Iterator[Bank]:
 def link_parts(layout: Solution) -> list[Part]:
     """What a link's report says of its plan."""
     banks = [bank for region in layout.problem.regions for bank in banks_of(layout, region)]
+    summary, drawn = verdict(layout), drawing(layout)
     return [
-        Part(
-            "banks",
-            "Banks",
-            [bank._asdict() for bank in banks],
-            summary="; ".join([verdict(layout), *conflicts(layout)]),
-            columns=["memory", "bank", "address", "used", "holds"],
-            rows=[
-                [memory, str(bank), f"{address:#x}", Bar(used, size), ", ".join(items)]
-                for memory, bank, address, size, used, items in banks
-            ],
-        ),
-        Part(
-            "placement",
-            "Placement",
-            as_data(layout),
-            columns=ItemRow._fields,
-            rows=[[*row.cells()[:3], row.size, *row.cells()[4:]] for row in all_rows(layout)],
-        ),
+        Part("banks", "Banks", [bank._asdict() for bank in banks]),
+        Part("placement", "Placement", as_data(layout), summary=summary, drawing=drawn),
     ]
 
 
@@ -147,56 +131,46 @@ def as_csv(layout: Solution) -> str:
     return text.getvalue()
 
 
-def picture(layout: Solution, region: BankedRegion) -> dict[str, Any]:
-    """The geometry of one memory, with time running to the right and addresses upward."""
-    rows = list(rows_of(layout, region))
-    start, end = time_range(rows)
-    length = region.size or layout.peaks[region.name] or 1
-    conflicting = {name for pair in layout.conflicting for name in pair}
+def live_bytes(rows: list[ItemRow]) -> list[tuple[int, int]]:
+    """Each time at which they change, with the bytes that are live from then on."""
+    if not any(row.live for row in rows):
+        return []
+    always = time_range(rows)
+    changes: Counter[int] = Counter()
+    for row in rows:
+        start, end = row.live or always
+        changes[start] += row.size
+        changes[end] -= row.size
+    times = sorted(changes)
+    return list(zip(times, accumulate(changes[time] for time in times), strict=True))
 
-    def level(offset: int) -> float:
-        return PICTURE_HEIGHT * (1 - offset / length)
 
-    def box(row: ItemRow) -> dict[str, Any]:
-        first, last = row.live or (start, end)
-        width = PICTURE_WIDTH * (last - first) / (end - start)
-        height = PICTURE_HEIGHT * row.size / length
+def drawing(layout: Solution) -> dict[str, Any]:
+    """What the pages draw. Addresses are text, because JavaScript's numbers have only 53 bits."""
+
+    def memory(region: BankedRegion) -> dict[str, Any]:
+        rows, banks = list(rows_of(layout, region)), list(banks_of(layout, region))
         return {
-            "row": row,
-            "x": PICTURE_WIDTH * (first - start) / (end - start),
-            "y": level(row.address - region.origin + row.size),
-            "width": width,
-            "height": height,
-            "hue": 40 + zlib.crc32(row.name.encode()) % 260,  # Red is kept for conflicts.
-            "labelled": height >= LINE_HEIGHT and width >= LETTER_WIDTH * (len(row.name) + 1),
-            "conflicts": row.name in conflicting,
+            "name": region.name,
+            "origin": hex(region.origin),
+            "length": region.size,
+            "used": sum(bank.used for bank in banks),
+            "extent": layout.peaks[region.name],
+            "banks": [bank.used for bank in banks],
+            "load": live_bytes(rows),
+            "buffers": [
+                (name, hex(address), size, (held[0], held[-1]) if held else None, live)
+                for name, _, address, size, held, live in rows
+            ],
         }
 
-    stride = -(-region.banks // MOST_BANKS_LABELLED)
-    edges = {bank: length // region.banks * bank for bank in range(0, region.banks, stride)}
-    return {
-        "region": region,
-        "usage": usage(layout, region),
-        "boxes": [box(row) for row in rows],
-        "banks": [(bank, level(offset), region.origin + offset) for bank, offset in edges.items()],
-        "top": region.origin + length,
-        "times": (start, end) if any(row.live for row in rows) else None,
-    }
+    return {"memories": [*map(memory, layout.problem.regions)], "conflicts": layout.conflicting}
 
 
 def page(layout: Solution) -> str:
-    import jinja2
+    from fitlink.pages import PLACEMENT_PAGE, render_page
 
-    source = Path(__file__).with_name("layout.html").read_text(encoding="utf-8")
-    template: jinja2.Template = jinja2.Template(
-        source, autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    return template.render(
-        title=Path(layout.problem.source).name or "plan",
-        verdict=verdict(layout),
-        conflicting=layout.conflicting,
-        pictures=[picture(layout, region) for region in layout.problem.regions],
-        headings=ItemRow._fields,
-        width=PICTURE_WIDTH,
-        height=PICTURE_HEIGHT,
+    name = Path(layout.problem.source).name or "plan"
+    return render_page(
+        PLACEMENT_PAGE, {"name": name, "verdict": verdict(layout), **drawing(layout)}
     )

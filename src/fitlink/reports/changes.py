@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fitlink.diagnostics import Diagnostic, error, suggest
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
-from fitlink.model.parts import Bar, Part
+from fitlink.model.parts import Bar, Count, Part
 from fitlink.reports.formats import FORMAT, VERSION, to_data
 from fitlink.reports.gpu import comparing
+from fitlink.reports.gpu.tables import COUNTS
 from fitlink.reports.readers.from_file import size
 
 if TYPE_CHECKING:
@@ -105,13 +106,17 @@ def difference(old: Sizes, new: Sizes) -> Part:
                 old.kernels, new.kernels or []
             )
         )
-    rows = [
-        [f"{each['change']:+}", each["old"], each["new"], place.format_map(each), each["name"]]
+    rows: list[list[str | int]] = [
+        [f"{each['change']:+}", *_amounts(each), place.format_map(each), each["name"]]
         for key, place in PLACES.items()
         for each in changes.get(key, [])
     ]
     columns = ["Change", "Old", "New", "In", "Name"]
     return Part("diff", f"Changes since {old.name}", changes, columns=columns, rows=rows)
+
+
+def _amounts(row: dict[str, Any]) -> list[int]:
+    return [Count(row[key]) if row.get("figure") in COUNTS else row[key] for key in ("old", "new")]
 
 
 def change(name: str, old: int, new: int) -> dict[str, Any]:
@@ -165,19 +170,18 @@ def judge_budgets(
 ) -> tuple[Part, list[Diagnostic]]:
     """Each row is a name, the amount that it uses and its limit."""
     problems = []
+    rows: list[list[str | int | Bar]] = []
     for name, used, limit in checked:
+        scope = (for_kernels or {}).get(name)
+        amount, unit = (Count, "") if scope and scope.figure in COUNTS else (int, " bytes")
+        rows.append([name, amount(used), amount(limit), Bar(used, limit)])
         if used > limit:
-            scope = (for_kernels or {}).get(name)
-            unit = "" if scope and scope.figure in comparing.COUNTS else " bytes"
             message = f"{name} is over its budget by {used - limit}{unit} ({used} of {limit})"
             notes = [f"the most is taken by {scope.largest()}"] if scope else []
             problems.append(
                 Diagnostic("over-budget", message, place=place, notes=notes, excess=used - limit)
             )
     data = [{"name": name, "used": used, "limit": limit} for name, used, limit in checked]
-    rows: list[list[str | int | Bar]] = [
-        [name, used, limit, Bar(used, limit)] for name, used, limit in checked
-    ]
     columns = ["Name", "Used", "Limit", ""]
     return Part("budgets", "Budgets", data, columns=columns, rows=rows), problems
 

@@ -13,6 +13,7 @@ from fitlink.reports.readers.from_link import LinkReport
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.diagnostics import Diagnostic
+    from fitlink.elf.image import Image
     from fitlink.model.outcome import Outcome
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.layout.addresses import Layout
@@ -22,7 +23,11 @@ MOST_NAMED = 5
 
 
 def deliver(
-    inputs: Inputs, layout: Layout | None, diagnostics: list[Diagnostic], outcome: Outcome
+    inputs: Inputs,
+    layout: Layout | None,
+    keepers: dict[int, int],
+    diagnostics: list[Diagnostic],
+    outcome: Outcome,
 ) -> None:
     options = inputs.options
     overflows = [each for each in diagnostics if each.code == "overflow" and "region" in each.facts]
@@ -53,12 +58,31 @@ def deliver(
     if link_report and options.print_memory_usage:
         outcome.listing += memory_usage(link_report.report)
     for path in options.reports:
-        if link_report:
-            from fitlink.reports.formats import render
+        if link_report and path.lower().endswith(b".json"):
+            from fitlink.reports.formats import to_json
 
-            send(path, render(link_report.report, path))
+            send(path, to_json(link_report.report))
+        elif link_report:
+            link_report.report.image = None if diagnostics else _linked_file(outcome)
+            send(path, _page(link_report, inputs, keepers))
         elif not diagnostics:
             raise error("bad-option", "--report needs a final link, with addresses")
+
+
+def _linked_file(outcome: Outcome) -> Image | None:
+    from fitlink.elf.image import Image
+
+    options = outcome.options
+    if options.format not in ("", "elf"):
+        return None
+    return Image(outcome.image) if outcome.image else Image.open(options.output or b"")
+
+
+def _page(link: LinkReport, inputs: Inputs, keepers: dict[int, int]) -> bytes:
+    from fitlink.reports.listings.liveness import Chains
+    from fitlink.reports.page import to_html
+
+    return to_html(link.report, Chains(inputs, keepers, link.layout.target.cpu.code_bit))
 
 
 def _name_largest(overflow: Diagnostic, report: Report) -> None:

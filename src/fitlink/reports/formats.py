@@ -1,4 +1,4 @@
-"""A report as JSON, and the choice between that and a page."""
+"""A report as JSON."""
 
 from __future__ import annotations
 
@@ -15,14 +15,6 @@ if TYPE_CHECKING:
 
 FORMAT = "fitlink-size"
 VERSION = 1
-
-
-def render(report: Report, path: bytes) -> bytes:
-    if path.lower().endswith(b".json"):
-        return to_json(report)
-    from fitlink.reports.page import to_html
-
-    return to_html(report)
 
 
 def to_json(report: Report) -> bytes:

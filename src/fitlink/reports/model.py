@@ -16,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from fitlink.elf.image import Image
     from fitlink.model.parts import Part
     from fitlink.reports.gpu.tables import KernelRow
     from fitlink.reports.memories import ReportRegion
@@ -116,6 +117,7 @@ class Report:
         for owner in owners:
             owner.short_file = self.short_files[owner.file]
         self.parts: list[Part] = []
+        self.image: Image | None = None  # The linked file, if there is one.
         self.kernels: list[KernelRow] = []
         self.regions = region_memories(sections, regions)
         self.flash = flash_of(sections, regions)

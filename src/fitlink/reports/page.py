@@ -1,80 +1,137 @@
-"""A report as one HTML file that needs no network.
-
-The page is fixed text plus one block of JSON, from which its script sets only `textContent`. So no
-name is ever markup, and the policy in its head lets no other script run.
-"""
+"""A report as the data of the size page, whose scripts are in `fitlink.pages`."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
-from pathlib import Path
-from string import Template
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
+from fitlink.diagnostics import demangle, show
 from fitlink.elf import constants as elf
-from fitlink.model.parts import Bar
+from fitlink.model.parts import Bar, Count
+from fitlink.pages import SIZE_PAGE, render_page
+from fitlink.reports import item_details, item_kinds
 from fitlink.reports.gpu.tables import KernelRow, grouped
-from fitlink.reports.model import KIND_NAMES, item_name
+from fitlink.reports.memories import is_alignment
+from fitlink.reports.model import KIND_NAMES, is_symbol, item_name
 
 if TYPE_CHECKING:
-    from fitlink.model.parts import Part
-    from fitlink.reports.memories import MemoryUsage, Section
+    from collections.abc import Iterator
+
+    from fitlink.model.parts import Cell, Part
+    from fitlink.reports.listings.liveness import Chains
+    from fitlink.reports.memories import MemoryLine, MemoryUsage, Section
     from fitlink.reports.model import Report
 
+PLAN_STACK = ".plan.stack"
 
-def to_html(report: Report) -> bytes:
-    markup, style, script = (
-        Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".css", ".js")
-    )
+
+class Items:
+    """A list for each field, which is smaller and quicker to parse than a record for each item.
+
+    A section's items follow one another, so each one's address is the sum of the sizes before it.
+    """
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.symbols: list[str] = []  # Empty where it is the name.
+        self.sizes: list[int] = []
+        self.kinds: list[int] = []
+        self.owners: list[int] = []
+
+    def add(self, name: str, symbol: str, size: int, kind: int, owner: int) -> None:
+        self.names.append(name)
+        self.symbols.append("" if symbol == name else symbol)
+        self.sizes.append(size)
+        self.kinds.append(kind)
+        self.owners.append(owner)
+
+
+def to_html(report: Report, chains: Chains | None = None) -> bytes:
+    """`chains` says why sections are live, which only a link knows."""
+    items = _items(report)
     data: dict[str, Any] = {
         "name": report.name,
-        "flash": report.flash.used,
-        "ram": report.ram.used,
         "kinds": KIND_NAMES,
-        "owners": [[owner.archive, owner.object] for owner in report.owners],
-        "memories": [_memory(memory) for memory in report.memories],
+        "owners": list(_owners(report)),
+        "memories": [_memory(report, memory) for memory in report.memories],
         "sections": [_section(report, section) for section in report.sections],
-        "parts": [_part(part) for part in report.parts],
+        "items": vars(items),
+        "aliases": _aliases(report),
+        "lines": item_details.source_lines(report),
+        "frames": item_details.stack_frames(report),
+        "liveness": item_details.liveness(report, chains),
+        "parts": [_part(part) for part in report.parts if part.summary or part.rows],
     }
     if report.kernels:
-        _add_kernels(data, report.kernels)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    text = msgspec.json.encode(data).replace(b"<", rb"\u003c").decode()
-    page = Template(markup).substitute(style=style, script=script, digest=digest, data=text)
-    return page.encode()
+        _add_kernels(data, items, report.kernels)
+    return render_page(SIZE_PAGE, data).encode()
 
 
-def _add_kernels(data: dict[str, Any], kernels: list[KernelRow]) -> None:
+def _items(report: Report) -> Items:
+    items = Items()
+    for position in range(len(report.item_rows)):
+        section, _, size, name, kind, owner = report.item_rows[position]
+        is_stack = report.sections[section].name == PLAN_STACK
+        shown = "(the stack)" if is_stack else item_name(name, kind)
+        items.add(shown, show(name) if is_symbol(name, kind) else "", size, kind, owner)
+    return items
+
+
+def _aliases(report: Report) -> dict[int, list[tuple[str, str, int, int]]]:
+    """By an item's position: each alias's name, its symbol, its offset in the item and its size."""
+    found: dict[int, list[tuple[str, str, int, int]]] = {}
+    for position, aliases in report.aliases().items():
+        start = report.item_rows[position][1]
+        for address, symbol, size in aliases:
+            name = demangle(symbol)
+            row = name, "" if name == show(symbol) else show(symbol), address - start, size
+            found.setdefault(position, []).append(row)
+    return found
+
+
+def _owners(report: Report) -> Iterator[dict[str, object]]:
+    """`steps` are the names of an owner's groups. An archive may have two members of one name."""
+    seen: Counter[str] = Counter()
+    for owner in report.owners:
+        path = f"{owner.archive}({owner.object})" if owner.archive else owner.object
+        seen[path] += 1
+        steps = [owner.short_file, owner.object] if owner.archive else [owner.short_file]
+        steps[-1] += f" ({seen[path]})" * (seen[path] > 1)
+        yield {"path": path, "steps": steps}
+
+
+def _add_kernels(data: dict[str, Any], items: Items, kernels: list[KernelRow]) -> None:
     """Draw them as one more memory, with architectures for sections and templates for files."""
     templates = grouped(kernels, lambda row: row["template"])
     owners = {name: number for number, name in enumerate(templates, len(data["owners"]))}
-    data["owners"] += [["", name] for name in templates]
-    function = next(kind for kind, name in KIND_NAMES.items() if name == "function")
+    data["owners"] += [{"path": "", "steps": [name]} for name in templates]
     lines = []
     for architecture, rows in grouped(kernels, lambda row: row["architecture"]).items():
         size, number = sum(row["code"] for row in rows), len(data["sections"])
         line = {"kind": "section", "name": architecture, "address": None}
         lines.append({**line, "size": size, "section": number})
-        items = [(row["name"], row["code"], function, owners[row["template"]]) for row in rows]
-        data["sections"].append({"holds": "code", "items": items})
+        first = len(items.names)
+        data["sections"].append({"holds": "code", "first": first, "end": first + len(rows)})
+        for row in rows:
+            owner = owners[row["template"]]
+            items.add(row["name"], row["symbol"], row["code"], item_kinds.FUNCTION, owner)
     used = sum(row["code"] for row in kernels)
-    memory = {"name": "GPU kernels", "origin": None, "length": None, "used": used, "lines": lines}
+    memory = {"name": "GPU kernels", "length": None, "used": used, "extent": used, "lines": lines}
     data["memories"] = [memory, *(each for each in data["memories"] if each["used"])]
 
 
-def _memory(memory: MemoryUsage) -> dict[str, object]:
+def _memory(report: Report, memory: MemoryUsage) -> dict[str, object]:
     """Addresses are text, because JavaScript's numbers have only 53 bits."""
+    free = set(_free_gaps(report, memory))
     return {
         "name": memory.name,
         "origin": hex(memory.region.origin) if memory.region else None,
         "length": memory.length,
-        "used": memory.used,
+        "used": memory.used - sum(line.size for line in free),
+        "extent": memory.used,
         "lines": [
             {
-                "kind": line.kind,
+                "kind": "free" if line in free else line.kind,
                 "name": line.name,
                 "address": hex(line.address),
                 "size": line.size,
@@ -85,11 +142,25 @@ def _memory(memory: MemoryUsage) -> dict[str, object]:
     }
 
 
+def _free_gaps(report: Report, memory: MemoryUsage) -> Iterator[MemoryLine]:
+    """The gaps in a region that neither `flash` nor `ram` counts. An overflow has none."""
+    if memory.length is None or memory.used > memory.length:
+        return
+    programmed = {(line.address, line.size) for line in report.flash.lines}
+    for gap, following in zip(memory.lines, memory.lines[1:], strict=False):
+        is_counted = (gap.address, gap.size) in programmed or is_alignment(gap.address, following)
+        if gap.kind == "padding" and not is_counted:
+            yield gap
+
+
 def _section(report: Report, section: Section) -> dict[str, object]:
-    """Items follow one another, so each one's address is the sum of the sizes before it."""
-    rows = map(report.item_rows.__getitem__, report.item_rows.positions(section.number))
-    items = [(item_name(name, kind), size, kind, owner) for _, _, size, name, kind, owner in rows]
-    return {"holds": _holds(section), "items": items}
+    positions = report.item_rows.positions(section.number)
+    return {
+        "holds": _holds(section),
+        "address": hex(section.address),
+        "first": positions.start,
+        "end": positions.stop,
+    }
 
 
 def _holds(section: Section) -> str:
@@ -101,5 +172,18 @@ def _holds(section: Section) -> str:
 
 
 def _part(part: Part) -> dict[str, object]:
-    rows = [[vars(cell) if isinstance(cell, Bar) else cell for cell in row] for row in part.rows]
-    return {"title": part.title, "summary": part.summary, "columns": part.columns, "rows": rows}
+    return {
+        "key": part.key,
+        "title": part.title,
+        "summary": part.summary,
+        "warnings": part.warnings,
+        "drawing": part.drawing,
+        "columns": part.columns,
+        "rows": [list(map(_cell, row)) for row in part.rows],
+    }
+
+
+def _cell(cell: Cell) -> object:
+    if isinstance(cell, Count):
+        return {"count": int(cell)}
+    return vars(cell) if isinstance(cell, Bar) else cell

@@ -19,6 +19,7 @@ class Reports:
     def __init__(self, inputs: Inputs, outcome: Outcome) -> None:
         self.inputs, self.outcome = inputs, outcome
         self.layout: Layout | None = None
+        self.keepers: dict[int, int] = {}  # The section that keeps each live one.
 
     def __enter__(self) -> Self:
         return self
@@ -29,7 +30,7 @@ class Reports:
             from fitlink.reports.deliver import deliver
 
             try:
-                deliver(self.inputs, self.layout, problems, self.outcome)
+                deliver(self.inputs, self.layout, self.keepers, problems, self.outcome)
             except LinkError as late:
                 raise LinkError(*problems, *late.diagnostics) from None
             self.outcome.finished("reports")

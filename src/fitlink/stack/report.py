@@ -78,12 +78,15 @@ class EntryBound:
 
     def lines(self) -> Iterator[str]:
         yield from show_chain(self.chain)
+        yield from self.notes()
+        for reason in self.reasons:
+            yield f"no bound: {reason}"
+
+    def notes(self) -> Iterator[str]:
         if self.suspected:
             yield f"counted as a handler: {self.suspected}"
         if self.times > 1:
             yield f"may be on the stack {self.times} times at once"
-        for reason in self.reasons:
-            yield f"no bound: {reason}"
 
 
 @dataclass(frozen=True)

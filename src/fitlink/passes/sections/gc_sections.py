@@ -33,7 +33,7 @@ def collect_garbage(
 ) -> dict[int, int]:
     """Mark the live sections. `roots` are those of the symbols that options and scripts use.
 
-    For --why-live, return the section that keeps each one that is not a root.
+    For --why-live and --report, return the section that keeps each one that is not a root.
     """
     if not options.gc_sections:
         _keep_everything(graph)
@@ -47,7 +47,7 @@ def collect_garbage(
     bounds_keep = symbols.has_bounds and not options.start_stop_gc
     sections = SectionRoots(marker, bounds_keep, dynamic)
     sections.run_on_rows(graph.section_count, graph.thread_pool)
-    if options.why_live:
+    if options.why_live or options.reports:
         return marker.trace()
     marker.sweep()
     return {}

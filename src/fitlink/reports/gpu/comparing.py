@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from fitlink.reports.gpu.tables import IS_WHOLE, PEAKS, KernelRow, grouped, is_whole, total
 
 FIGURES = ("code", *PEAKS)
-COUNTS = ("registers", "spills")  # The others are bytes.
 DOUBTS = {"stack": "the stack of {} has no bound", "spills": "the compiler of {} marks no spills"}
 ALL_CODE = "kernels"
 

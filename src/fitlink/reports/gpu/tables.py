@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fitlink.diagnostics import demangle, show
-from fitlink.model.parts import Part
+from fitlink.model.parts import Count, Part
 
 if TYPE_CHECKING:
     from fitlink.containers.kernels import Kernel, Kernels
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 KernelRow = dict[str, Any]  # A kernel as the JSON has it.
 
 PEAKS = ("registers", "shared", "stack", "spills")  # Figures that do not add up between kernels.
+COUNTS = ("kernels", "registers", "spills")  # Figures that are not bytes.
 PEAK_TITLES = [figure.title() for figure in PEAKS]
 # The flag that says whether a figure is whole, for those that may be only a least amount.
 IS_WHOLE = {"stack": "stack_is_bounded", "spills": "spills_are_counted"}
@@ -115,14 +116,18 @@ def _table(
     labels: dict[str, str],
     summary: str = "",
 ) -> Part:
-    cells = [[*_figures(row), *(row[label] for label in labels)] for row in rows]
+    cells = [[*_figures(row), *(_cell(row, label) for label in labels)] for row in rows]
     columns = ["Code", *PEAK_TITLES, *labels.values()]
     return Part(key, title, data, summary=summary, columns=columns, rows=cells)
 
 
 def _figures(row: KernelRow) -> list[Cell]:
-    peaks = (row[figure] if is_whole(row, figure) else f"{row[figure]}+" for figure in PEAKS)
+    peaks = (_cell(row, figure) if is_whole(row, figure) else f"{row[figure]}+" for figure in PEAKS)
     return [row["code"], *peaks]
+
+
+def _cell(row: KernelRow, key: str) -> Cell:
+    return Count(row[key]) if key in COUNTS else row[key]
 
 
 def is_whole(row: KernelRow, figure: str) -> bool:

@@ -36,6 +36,7 @@ class Chains:
         self.code_bit = code_bit
         self.spell = speller(inputs.options)
         self.symbols: dict[int, list[SymbolHandle]] = {}  # By section, for the files met so far.
+        self.uses: dict[int, dict[int, tuple[int, SymbolHandle]]] = {}  # By keeper, then section.
         self.steps: dict[int, tuple[str, str, str]] = {}
 
     def explain(self, symbol: SymbolHandle) -> Iterator[str]:
@@ -57,7 +58,7 @@ class Chains:
                 yield f"  {subject} shares the section {show(section.name)} with {used}"
             yield f"  {used} {verb} {user} in {keeper.file}"
             section, subject = keeper, user
-        yield f"  {self._reason(section)}"
+        yield f"  {self.reason(section)}"
 
     def _name(self, symbol: SymbolHandle) -> str:
         return show(self.spell(symbol.name))
@@ -70,21 +71,29 @@ class Chains:
                     self.symbols.setdefault(symbol.section.id, []).append(symbol)
         return self.symbols[section.id]
 
+    def first_use(self, section: int, keeper: SectionHandle) -> tuple[int, SymbolHandle] | None:
+        """The offset and the symbol of the keeper's first reference to a section."""
+        if keeper.id not in self.uses:
+            uses = self.uses[keeper.id] = {}
+            for offset, _, number, _ in keeper.relocations:
+                used = SymbolHandle(self.graph, number)
+                uses.setdefault(used.section.id, (offset, used))
+        return self.uses[keeper.id].get(section)
+
     def _step(self, section: SectionHandle, keeper: SectionHandle) -> tuple[str, str, str]:
         """Name both ends, since what is used may be another symbol of the same section."""
-        for offset, _, number, _ in keeper.relocations:
-            used = SymbolHandle(self.graph, number)
-            if used.section.id == section.id:
-                users = (each for each in self._defined_in(keeper) if self._covers(each, offset))
-                user = next(map(self._name, users), show(keeper.name))
-                return self._name(used), "is used by", user
+        if use := self.first_use(section.id, keeper):
+            offset, used = use
+            users = (each for each in self._defined_in(keeper) if self._covers(each, offset))
+            return self._name(used), "is used by", next(map(self._name, users), show(keeper.name))
         return show(section.name), "goes with", show(keeper.name)
 
     def _covers(self, symbol: SymbolHandle, offset: int) -> bool:
         start = symbol.value & ~self.code_bit if symbol.type == elf.STT_FUNC else symbol.value
         return start <= offset < start + symbol.size
 
-    def _reason(self, root: SectionHandle) -> str:
+    def reason(self, root: SectionHandle) -> str:
+        """Why a section that nothing keeps is live."""
         options, script, name = self.inputs.options, self.inputs.script, show(root.name)
         if not options.gc_sections:
             return "--gc-sections was not given"
@@ -103,6 +112,8 @@ class Chains:
             return f"{name} lists constructors or destructors"
         if root.state & kinds.KEPT:
             return f"the script says KEEP for {name}"
+        if root.state & kinds.UNWIND:
+            return f"{name} describes the code that is live"
         if root.type == elf.SHT_NOTE or not root.flags & elf.SHF_ALLOC:
             return f"{name} is a note or is not loaded"
         for symbol in self._defined_in(root):

@@ -121,7 +121,9 @@ def _linked(image: Image, map: Path | None, script: Path | None) -> Report:
         regions = read_regions(script, image)
     find_regions(sections, regions)
     name = os.path.basename(image.name)
-    return Report(name, sections, regions, owners, inputs, symbols)
+    report = Report(name, sections, regions, owners, inputs, symbols)
+    report.image = image
+    return report
 
 
 def _sections(image: Image) -> Iterator[Section]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fitlink.diagnostics import demangle, show
 from fitlink.model.handles import SectionHandle
-from fitlink.model.parts import Part
+from fitlink.model.parts import Count, Part
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _part(classes: list[list[SectionHandle]]) -> Part:
         summary=f"{count} sections were folded into {len(classes)}, which saved {saved} bytes.",
         columns=("Kept", "Saved", "Copies", "Folded into it"),
         rows=[
-            (_subject(members[0]), _saving(members), len(members) - 1, _some(members[1:]))
+            (_subject(members[0]), _saving(members), Count(len(members) - 1), _some(members[1:]))
             for members in classes[:MOST_ROWS]
         ],
     )
