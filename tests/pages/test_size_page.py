@@ -123,6 +123,21 @@ def test_the_panel_has_the_line_the_frame_and_the_chain(page):
     assert facts(page)["Source"] == "main.c:4" and "--report" in facts(page)["Why it is live"]
 
 
+def test_an_overlay_has_no_other_s_line(page):
+    source = "".join(
+        f'__attribute__((section(".{name}"))) int {name}(void) {{ return 1; }}\n'
+        for name in ("text", "one", "two")
+    )
+    script = (
+        "SECTIONS { .text 64 : { *(.text) } OVERLAY 256 : { .one { *(.one) } .two { *(.two) } } }"
+    )
+    ld(compile_arm("a.c", source, "-g"), "-T", write("a.ld", script), "-etext", "--report=r.html")
+    visit(page)
+    for name, line in (("text", "a.c:1"), ("one", None), ("two", None)):
+        find(page, name)
+        assert facts(page).get("Source") == line
+
+
 def test_the_chain_names_the_user_among_those_of_one_section(page):
     source = "void leaf(void); void idle(void) {} void user(void) { leaf(); } void last(void) {}"
     files = [

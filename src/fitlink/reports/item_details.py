@@ -6,11 +6,13 @@ offset there, such as "12+0", since an alias may start inside an item.
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, show
 from fitlink.dwarf.images import sections_of
 from fitlink.dwarf.line_program import line_rows
+from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.reports import item_kinds
@@ -19,16 +21,19 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from fitlink.reports.listings.liveness import Chains
+    from fitlink.reports.memories import Section
     from fitlink.reports.model import Report
 
+Aliases = dict[int, list[tuple[int, bytes, int]]]
 
-def source_lines(report: Report) -> dict[str, str]:
+
+def source_lines(report: Report, aliases: Aliases) -> dict[str, str]:
     """The line of each function's first instruction."""
     try:
         rows = line_rows(sections_of(report.image)) if report.image else []
     except LinkError:  # The sizes are right without it.
         return {}
-    functions = dict(_functions(report)) if rows else {}
+    functions = dict(_functions(report, aliases)) if rows else {}
     found, is_dropped, previous_end = {}, False, 0
     for start, end, file, line in rows:
         # The rows of code that the link dropped run on from address 0, over whatever is there.
@@ -38,21 +43,33 @@ def source_lines(report: Report) -> dict[str, str]:
     return found
 
 
-def stack_frames(report: Report) -> dict[str, tuple[int, bool]]:
+def stack_frames(report: Report, aliases: Aliases) -> dict[str, tuple[int, bool]]:
     """Each function's frame, and whether that is only a least amount."""
     frames = next((part.frames for part in report.parts if part.frames), {})
-    functions = _functions(report) if frames else ()
+    functions = _functions(report, aliases) if frames else ()
     return {key: frames[address] for address, key in functions if address in frames}
 
 
-def _functions(report: Report) -> Iterator[tuple[int, str]]:
-    """The address and key of each."""
-    aliases = report.aliases()
-    for position in range(len(report.item_rows)):
-        _, address, _, _, kind, _ = report.item_rows[position]
-        if kind == item_kinds.FUNCTION:
-            for start in (address, *(alias[0] for alias in aliases.get(position, ()))):
-                yield start, f"{position}+{start - address}"
+def _functions(report: Report, aliases: Aliases) -> Iterator[tuple[int, str]]:
+    """The address and key of each. Those of overlays are left out, as an address names several."""
+    for section in _unshared_code(report):
+        for position in report.item_rows.positions(section.number):
+            _, address, _, _, kind, _ = report.item_rows[position]
+            if kind == item_kinds.FUNCTION:
+                yield address, f"{position}+0"
+                for start, _, _ in aliases.get(position, ()):
+                    yield start, f"{position}+{start - address}"
+
+
+def _unshared_code(report: Report) -> Iterator[Section]:
+    code = [each for each in report.sections if each.extent and each.flags & elf.SHF_EXECINSTR]
+    code.sort(key=lambda section: section.address)
+    reach = 0
+    for section, following in zip_longest(code, code[1:]):
+        end = section.address + section.extent
+        if reach <= section.address and (following is None or end <= following.address):
+            yield section
+        reach = max(reach, end)
 
 
 def liveness(report: Report, chains: Chains | None) -> dict[str, object] | str:
@@ -80,7 +97,8 @@ def liveness(report: Report, chains: Chains | None) -> dict[str, object] | str:
         keeper = SectionHandle(graph, chains.keepers[section])
         if held and (use := chains.first_use(section, keeper)):
             return rows.position_at(keeper.output - 1, keeper.address_of(use[0]))
-        return f"{show(keeper.name)} in {keeper.file}"
+        owner = str(report.owners[keeper.file.number])
+        return show(keeper.name) + f" in {owner}" * bool(owner)
 
     handles = (SectionHandle(graph, section) for section in positions)
     own = (each.id for each in handles if each.file.number and not each.state & kinds.SYNTHETIC)

@@ -25,66 +25,62 @@ if TYPE_CHECKING:
 PLAN_STACK = ".plan.stack"
 
 
-class Items:
-    """A list for each field, which is smaller and quicker to parse than a record for each item.
-
-    A section's items follow one another, so each one's address is the sum of the sizes before it.
-    """
-
-    def __init__(self) -> None:
-        self.names: list[str] = []
-        self.symbols: list[str] = []  # Empty where it is the name.
-        self.sizes: list[int] = []
-        self.kinds: list[int] = []
-        self.owners: list[int] = []
-
-    def add(self, name: str, symbol: str, size: int, kind: int, owner: int) -> None:
-        self.names.append(name)
-        self.symbols.append("" if symbol == name else symbol)
-        self.sizes.append(size)
-        self.kinds.append(kind)
-        self.owners.append(owner)
-
-
 def to_html(report: Report, chains: Chains | None = None) -> bytes:
     """`chains` says why sections are live, which only a link knows."""
-    items = _items(report)
+    items, aliases = _items(report), report.aliases()
     data: dict[str, Any] = {
         "name": report.name,
         "kinds": KIND_NAMES,
         "owners": list(_owners(report)),
         "memories": [_memory(report, memory) for memory in report.memories],
         "sections": [_section(report, section) for section in report.sections],
-        "items": vars(items),
-        "aliases": _aliases(report),
-        "lines": item_details.source_lines(report),
-        "frames": item_details.stack_frames(report),
+        "items": items,
+        "aliases": _aliases(report, aliases),
+        "lines": item_details.source_lines(report, aliases),
+        "frames": item_details.stack_frames(report, aliases),
         "liveness": item_details.liveness(report, chains),
         "parts": [_part(part) for part in report.parts if part.summary or part.rows],
     }
     if report.kernels:
-        _add_kernels(data, items, report.kernels)
+        _add_kernels(data, report.kernels)
     return render_page(SIZE_PAGE, data).encode()
 
 
-def _items(report: Report) -> Items:
-    items = Items()
-    for position in range(len(report.item_rows)):
-        section, _, size, name, kind, owner = report.item_rows[position]
-        is_stack = report.sections[section].name == PLAN_STACK
-        shown = "(the stack)" if is_stack else item_name(name, kind)
-        items.add(shown, show(name) if is_symbol(name, kind) else "", size, kind, owner)
-    return items
+def _items(report: Report) -> dict[str, list[Any]]:
+    """A list for each field, which is smaller and quicker to parse than a record for each item.
+
+    A section's items follow one another, so each one's address is the sum of the sizes before it.
+    """
+    names, symbols, sizes, kinds, owners = [], [], [], [], []
+    for _, _, size, name, kind, owner in map(
+        report.item_rows.__getitem__, range(len(report.item_rows))
+    ):
+        names.append(shown := item_name(name, kind))
+        symbols.append(_mangled(name, shown) if is_symbol(name, kind) else "")
+        sizes.append(size)
+        kinds.append(kind)
+        owners.append(owner)
+    for section in (each for each in report.sections if each.name == PLAN_STACK):
+        for position in report.item_rows.positions(section.number):
+            names[position] = "(the stack)"
+    return {"names": names, "symbols": symbols, "sizes": sizes, "kinds": kinds, "owners": owners}
 
 
-def _aliases(report: Report) -> dict[int, list[tuple[str, str, int, int]]]:
+def _mangled(symbol: bytes, name: str) -> str:
+    """Nothing, if that is the name."""
+    return "" if (text := show(symbol)) == name else text
+
+
+def _aliases(
+    report: Report, by_item: item_details.Aliases
+) -> dict[int, list[tuple[str, str, int, int]]]:
     """By an item's position: each alias's name, its symbol, its offset in the item and its size."""
     found: dict[int, list[tuple[str, str, int, int]]] = {}
-    for position, aliases in report.aliases().items():
+    for position, aliases in by_item.items():
         start = report.item_rows[position][1]
         for address, symbol, size in aliases:
             name = demangle(symbol)
-            row = name, "" if name == show(symbol) else show(symbol), address - start, size
+            row = name, _mangled(symbol, name), address - start, size
             found.setdefault(position, []).append(row)
     return found
 
@@ -100,7 +96,7 @@ def _owners(report: Report) -> Iterator[dict[str, object]]:
         yield {"path": path, "steps": steps}
 
 
-def _add_kernels(data: dict[str, Any], items: Items, kernels: list[KernelRow]) -> None:
+def _add_kernels(data: dict[str, Any], kernels: list[KernelRow]) -> None:
     """Draw them as one more memory, with architectures for sections and templates for files."""
     templates = grouped(kernels, lambda row: row["template"])
     owners = {name: number for number, name in enumerate(templates, len(data["owners"]))}
@@ -110,11 +106,13 @@ def _add_kernels(data: dict[str, Any], items: Items, kernels: list[KernelRow]) -
         size, number = sum(row["code"] for row in rows), len(data["sections"])
         line = {"kind": "section", "name": architecture, "address": None}
         lines.append({**line, "size": size, "section": number})
-        first = len(items.names)
+        first = len(data["items"]["names"])
         data["sections"].append({"holds": "code", "first": first, "end": first + len(rows)})
         for row in rows:
-            owner = owners[row["template"]]
-            items.add(row["name"], row["symbol"], row["code"], item_kinds.FUNCTION, owner)
+            symbol, owner = _mangled(row["symbol"].encode(), row["name"]), owners[row["template"]]
+            fields = row["name"], symbol, row["code"], item_kinds.FUNCTION, owner
+            for column, field in zip(data["items"].values(), fields, strict=True):
+                column.append(field)
     used = sum(row["code"] for row in kernels)
     memory = {"name": "GPU kernels", "length": None, "used": used, "extent": used, "lines": lines}
     data["memories"] = [memory, *(each for each in data["memories"] if each["used"])]
