@@ -47,11 +47,12 @@ class Pages:
         stack = getauxval(AT_RANDOM)
         room = highest - lowest - size - PAGE_SIZE
         for _ in range(MOST_PROBES if room > 0 else 0):
-            takes_stack = stack - ROOM_FOR_STACK - size < self.start < stack
-            if lowest <= self.start <= highest - size and not takes_stack:
+            if lowest <= self.start <= highest - size:
                 return
-            self.release()
-            self.map(align_up(lowest + int.from_bytes(posix.urandom(8)) % room, PAGE_SIZE), size)
+            hint = align_up(lowest + int.from_bytes(posix.urandom(8)) % room, PAGE_SIZE)
+            if not stack - ROOM_FOR_STACK - size < hint < stack:
+                self.release()
+                self.map(hint, size)
 
     @cython.cfunc
     def map(self, hint: u64, size: u64) -> None:
