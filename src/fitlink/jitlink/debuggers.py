@@ -13,8 +13,9 @@ from cython.cimports.fitlink.native.bytes import span_of
 from cython.cimports.fitlink.native.types import u32
 
 from fitlink.diagnostics import demangle
-from fitlink.files import append_to_file
+from fitlink.files import append_to_file, read_file
 
+STATUS = "/proc/self/status"
 REGISTER = cython.declare(u32, 1)
 UNREGISTER = cython.declare(u32, 2)
 
@@ -39,8 +40,10 @@ class DebugFile:
         self.entry.file, self.entry.size = span_of(contents).data, len(contents)
         _add(self)
 
-    def withdraw(self) -> None:
+    def withdraw(self) -> bool:
+        """Return whether a debugger is attached, and so may have breakpoints in the code."""
         _remove(self)
+        return posix.access(STATUS, posix.R_OK) and b"TracerPid:\t0\n" not in read_file(STATUS)
 
 
 @cython.cfunc

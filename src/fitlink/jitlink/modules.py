@@ -107,12 +107,13 @@ class Module:
             return
         if image.dso_handle:
             process.run_destructors(image.dso_handle)
-        if self.debug_file is not None:
-            self.debug_file.withdraw()
-            self.debug_file = None
+        is_debugged = self.debug_file is not None and self.debug_file.withdraw()
+        self.debug_file = None
         if self.has_frames:
             process.deregister_frames(image.eh_frame)
-        if image.functions:  # perf's map has no way to say that an address has a new owner.
+        # perf's map cannot say that an address has a new owner, and gdb would not put a
+        # breakpoint back into new code at an old address.
+        if image.functions or is_debugged:
             image.pages.retire()
         image.pages.release()
         _in_memory.remove(self)
