@@ -7,6 +7,8 @@ from shrink.generated import SCRIPT, TARGETS, Machine, link
 from support import run
 from unicorn import arm_const, riscv_const
 
+import fitlink
+
 PRELUDE = """
 .macro function name, section=own
  .ifc \\section,own
@@ -254,3 +256,11 @@ def test_exceptions_are_still_caught():
     firmware.words.insert(firmware.words.index("start.o") + 1, "-lstdc++")
     firmware.words.insert(firmware.words.index("start.o") + 2, "-lm")
     assert firmware.compare("--shrink")[0] > 0
+
+
+def test_a_shared_call_that_ends_a_function_does_not_run_on_into_the_next():
+    """The analysis cannot tell that `stop` never returns, but nothing follows its calls."""
+    ending = "cbnz r4, 2f; bx lr; 2: push {r4, lr}; adds r0, #@"
+    source = main() + functions(f"{ending}; {MIX}; bl stop") + functions("bx lr", ["stop"])
+    assert Program(source, "--shrink=outline").helpers
+    assert fitlink.measure_stack("out", entries=["start"]).entries[0].bytes == 16

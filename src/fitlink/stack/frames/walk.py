@@ -487,10 +487,16 @@ class FunctionWalk:
             after: State = state.copy()
             self.pass_call(callee, after)
             # Assembly may set the link register itself, to go on from there.
-            links = [one for one in members(state.value(self.machine.link)) if isinstance(one, int)]
+            ways = members(state.value(self.machine.link))
+            links = [one for one in ways if isinstance(one, int)]
             for link in sorted(one for one in links if one and self.program.is_executable(one)):
-                self.flow(link & ~self.program.thumb_bit, after)
-            self.leave(address, after, 0)
+                place = link & ~self.program.thumb_bit
+                is_last = self.is_past_code(place - 1, place) or self.only_pads(place)
+                if not (is_last and link in self.context.links):
+                    self.flow(place, after)
+            # A helper's tail call comes back to the function that called the helper.
+            if not ways or ways - self.context.links:
+                self.leave(address, after, 0)
 
     def leave(self, address: int, state: State, depth: int | None) -> None:
         self.found.uses_other_stack |= state.switched
