@@ -1,11 +1,12 @@
 """What --shrink saves, what it costs, and whether programs still do the same.
 
-    PYTHONPATH=src python benchmarks/shrinking.py flash              # benchmarks/firmware, beside GNU ld
-    PYTHONPATH=src python benchmarks/shrinking.py saved FOLDER...    # by technique, and the time it takes
+    PYTHONPATH=src python benchmarks/shrinking.py flash             # beside GNU ld
+    PYTHONPATH=src python benchmarks/shrinking.py saved FOLDER...   # by technique, with the time
     PYTHONPATH=src python benchmarks/shrinking.py growth
     PYTHONPATH=src python benchmarks/shrinking.py generated FIRST_SEED END_SEED
 
-A FOLDER holds a `link.rsp`. Programs run in qemu, and generated ones in Unicorn.
+`flash` builds benchmarks/firmware. A FOLDER holds a `link.rsp`.
+Programs run in qemu, and generated ones in Unicorn.
 """
 
 import contextlib
@@ -15,12 +16,11 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from shrink import generated
 from shrink.boards import NANO, NEWLIB, NEWLIB_M0, RV32, SEMIHOSTING, Firmware, newlib
-from support import run
+from support import ROOT, run
 
 import fitlink
 from fitlink.model.options.shrinking import TECHNIQUES
@@ -39,7 +39,17 @@ def executed(firmware):
     machine = ["qemu-system-arm", "-M", "mps2-an385", "-kernel"]
     if "riscv" in firmware.board.compiler:
         machine = ["qemu-system-riscv32", "-M", "virt", "-bios"]
-    run(*machine, "out.bin", *SEMIHOSTING, "-singlestep", "-d", "exec,nochain", "-D", "trace", input="")
+    run(
+        *machine,
+        "out.bin",
+        *SEMIHOSTING,
+        "-singlestep",
+        "-d",
+        "exec,nochain",
+        "-D",
+        "trace",
+        input="",
+    )
     return Path("trace").read_bytes().count(b"\n")
 
 
@@ -56,12 +66,19 @@ def flash():
             tools = board.compiler.removesuffix("gcc")
             run(f"{tools}ld", *firmware.words, "-o", "out.elf")
             run(f"{tools}objcopy", "-O", "binary", "out.elf", "out.bin")
-            size, output, count = Path("out.bin").stat().st_size, firmware.output(), executed(firmware)
+            size, output, count = (
+                Path("out.bin").stat().st_size,
+                firmware.output(),
+                executed(firmware),
+            )
             firmware.link("--shrink")
             assert firmware.output() == output != ""
             ratios.append(firmware.size / size)
             figures = f"{size:7} {firmware.size:7} {ratios[-1]:6.3f}"
-            print(f"{path.stem:11} {name:14} {figures} {executed(firmware) / count - 1:+9.1%}", flush=True)
+            print(
+                f"{path.stem:11} {name:14} {figures} {executed(firmware) / count - 1:+9.1%}",
+                flush=True,
+            )
     print(f"geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
 
 
@@ -79,10 +96,18 @@ def saved(*folders):
     print("|", " | ".join(["", "Before", "After", *TECHNIQUES, "Seconds"]), "|")
     for folder in folders:
         with contextlib.chdir(folder):
-            links = [fitlink.link(args=["@link.rsp", *more]) for more in ([], ["--shrink", "--print-shrink"])]
+            links = [
+                fitlink.link(args=["@link.rsp", *more])
+                for more in ([], ["--shrink", "--print-shrink"])
+            ]
             seconds = timed(["@link.rsp"], "--shrink") - timed(["@link.rsp"])
-        sizes = [sum(each.file_size for each in linked.elf.segments if each.type == 1) for linked in links]
-        counts = dict(line.split() for line in links[1].listing.splitlines() if len(line.split()) == 2)
+        sizes = [
+            sum(each.file_size for each in linked.elf.segments if each.type == 1)
+            for linked in links
+        ]
+        counts = dict(
+            line.split() for line in links[1].listing.splitlines() if len(line.split()) == 2
+        )
         cells = [folder.name, *sizes, *(counts[name] for name in TECHNIQUES), f"{seconds:.2f}"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -109,7 +134,9 @@ def check_generated(first, end):
     for seed in range(int(first), int(end)):
         for target in generated.TARGETS:
             print(seed, target, end=" ", flush=True)
-            sizes = generated.compare(generated.build(target, seed), ["", "fold", *rewriting.TECHNIQUES])
+            sizes = generated.compare(
+                generated.build(target, seed), ["", "fold", *rewriting.TECHNIQUES]
+            )
             print(sizes[""], sizes["all"])
 
 

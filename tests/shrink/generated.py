@@ -29,6 +29,7 @@ TARGETS = {
 }
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Oz"]
 OPTIONS = ["-fno-omit-frame-pointer", "-fdata-sections", "-funwind-tables", "-fno-inline"]
+OPTIONS += ["-falign-functions=16"]
 DEBUG = ["-g", "-gdwarf-4", "-gdwarf-3", "-g0"]
 FLASH, RAM, SIZE, NOWHERE = 0x1000_0000, 0x2000_0000, 0x10_0000, 0x1008_0000
 SCRIPT = f"""ENTRY(start) EXTERN(handler)

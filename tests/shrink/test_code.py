@@ -88,6 +88,12 @@ def test_a_repeated_run_becomes_one_helper():
     assert [program.saved_in(name) for name in "abc"] == [6, 6, 6]
 
 
+def test_an_aligned_function_is_edited_and_keeps_a_large_alignment():
+    program = Program(main() + functions(f".balign 64; {SAVES_LINK}"))
+    assert [program.saved_in(name) for name in "abc"] == [6, 6, 6]
+    assert {program.symbols[name].address % 64 for name in "abc"} == {1}
+
+
 def test_a_busy_link_register_prevents_outlining():
     assert not Program(main() + functions(f"{MIX}; adds r0, #@; bx lr")).helpers
 
@@ -167,7 +173,7 @@ def test_what_only_a_script_names_is_not_dead():
         ("ldr r1, =1f + 1; bx r1; 1: bx lr", "takes the address of the label"),
         ("b 1f; adds r0, #1; 1: bx lr", "nothing in the link reaches the code at 0x2"),
         ("bx lr; .word 5", "nothing in it loads the data"),
-        (".balign 32; bx lr", "aligned to 32 bytes"),
+        ("adds r0, #1; .balign 32; bx lr", "may need its alignment of 32"),
         ("bx lr; end a; .globl d; d: bx lr", "no function with a type"),
     ],
 )

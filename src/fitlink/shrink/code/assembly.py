@@ -29,6 +29,7 @@ HELPER_SECTION = b".text.shared"
 HELPER_NAME = b"OUTLINED_FUNCTION_shared_%d"
 # In a smaller section, padding before the last constants cannot put them out of a load's reach.
 SMALL_SECTION = cython.declare(i64, 1000)
+MOST_FOR_SPEED = 16  # A function with a greater alignment keeps it.
 
 
 def assemble(program: Program, moves: Moves, realigns: bool) -> dict[str, int]:
@@ -223,7 +224,8 @@ def _relax_alignment(program: Program, code: Code) -> None:
         if item.flags & items.ALIGNED or is_named_entry(item):
             needed = 2
     section = program.graph.sections + code.section
-    section.alignment = min(section.alignment, needed)
+    if code.alignment <= MOST_FOR_SPEED:
+        section.alignment = min(section.alignment, needed)
 
 
 @cython.cfunc

@@ -17,7 +17,7 @@ from cython.cimports.fitlink.shrink.code.program import Program
 
 from fitlink.model.handles import SectionHandle, SymbolHandle
 
-# Code that asks for more may be a table of vectors, or be laid out to suit a cache.
+# A section that asks for more may be a table of vectors, or be laid out to suit a cache.
 MOST_ALIGNMENT = 8
 DATA_PADDING = (b"\0\0", b"\0\xbf", b"\xc0\x46")  # Zeros, or either of Thumb's no-ops.
 
@@ -92,6 +92,8 @@ class Reader:
         self.check_end()
         self.find_targets()
         self.mark_functions()
+        if code.alignment > MOST_ALIGNMENT:
+            self.check_alignment()
 
     @cython.cfunc
     def check_section(self) -> None:
@@ -105,8 +107,20 @@ class Reader:
             raise Unreadable("code may find its bounds by its name")
         if section.flags & (elf.SHF_WRITE | elf.SHF_MERGE) or section.type != elf.SHT_PROGBITS:
             raise Unreadable("it is not plain, read-only code")
-        if code.alignment > MOST_ALIGNMENT:
-            raise Unreadable(f"it is aligned to {code.alignment} bytes")
+
+    @cython.cfunc
+    def check_alignment(self) -> None:
+        """Only its start may be what is so aligned, as with -falign-functions."""
+        item: Item
+        is_padded: cython.bint = False
+        for item in self.code.items:
+            is_aligned = is_padded and item.kind < items.PADDING and not item.offset & 15
+            is_table = item.kind == items.DATA and item.flags & items.ALIGNED
+            is_second = item.flags & items.ENTRY and item.offset
+            # The instructions round a semihosting call must lie in one page.
+            if is_aligned or is_table or is_second or item.flags & items.TRAPS:
+                raise Unreadable(f"parts of it may need its alignment of {self.code.alignment}")
+            is_padded = item.kind == items.PADDING
 
     def stretches(self) -> list[tuple[int, int, bool]]:
         """The start and end of each stretch of code or data, by the mapping symbols."""
