@@ -29,3 +29,8 @@ def shell(*scripts):
         (folder / "ld.fitlink").symlink_to(f"{linker_folder()}/ld")
     setting = {"PATH": f"{folder}:{ENVIRONMENT['PATH']}", "XDG_CACHE_HOME": str(folder.parent)}
     return run("sh", "-ec", "".join(scripts), env=ENVIRONMENT | setting).stdout
+
+
+def python(*scripts):
+    """Run Python text in a fresh interpreter, so that it must import all that it uses."""
+    return run(sys.executable, "-c", "\n".join(scripts)).stdout

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from linking import compile_, ld, write
-from manual import blocks
+from manual import blocks, python
 from support import command
 from targets.aie import peano
 from targets.aie.peano import function
@@ -37,4 +37,4 @@ def test_examples():
         assert re.fullmatch(r"(fitlink: the stack needs \d+ bytes\n(  assumes: .*\n)+)?", said)
     assert all(Path(name).stat().st_size for name in ("kernel.elf", "banks.html", "low.bcf"))
     for text in examples("python"):
-        exec(text, {})
+        python(text)
