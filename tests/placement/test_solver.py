@@ -12,8 +12,10 @@ from support import shared
 
 from fitlink import LinkError
 from fitlink.placement import BankedRegion, Item, PlacementProblem, check_layout, solve
+from fitlink.placement.budget import Budget
 from fitlink.placement.greedy import FirstFit
 from fitlink.placement.line import AddressLine
+from fitlink.placement.packing import Packer
 from fitlink.placement.table import PieceTable
 from fitlink.plan import place
 
@@ -152,6 +154,32 @@ def test_perfect_tilings_are_recovered(seed):
         layout = solve(instances.from_rows(rows))
         assert (layout.peak, layout.optimal) == (instances.HEIGHT, True)
         solve(instances.from_rows(instances.shrunk(rows, seed), instances.HEIGHT))
+
+
+@pytest.mark.parametrize(
+    "rows", [instances.cut_tiling(7105, 450, 0.4), instances.stream_tiling(7103, 330)]
+)
+def test_a_fit_with_little_slack_is_found(rows):
+    problem = instances.from_rows(instances.shrunk(rows, 7100), instances.HEIGHT)
+    assert solve(problem, effort=0.1).peak <= instances.HEIGHT
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_layout_of_blocks_keeps_the_rules_of_their_pieces(seed):
+    rng, budget = random.Random(seed), Budget(1 << 40)
+    rules = [{}] * 20 + [{"align": 8}, {"min_address": 300}, {"banks": [0, 1, 3]}]
+    items = [
+        Item(str(n), size, live=(start, end))._replace(**{"align": 2, **rng.choice(rules)})
+        for n, (start, end, size) in enumerate(
+            instances.shrunk(instances.cut_tiling(seed, 60, 0.3), 0)
+        )
+    ]
+    problem = PlacementProblem([BankedRegion("m", 64, 4096, 4)], items)
+    packer = Packer(AddressLine(problem.regions).shapes(items))
+    packer.aim_at_blocks(4096, 1 << 20, budget)
+    assert len(packer.blocks) < len(items)
+    addresses = {item.name: 64 + start for item, start in zip(items, packer.starts, strict=True)}
+    assert check_layout(problem, addresses, dict.fromkeys(addresses, "m")).peak == packer.peak
 
 
 @settings(max_examples=60)

@@ -21,6 +21,7 @@ cdef struct State:
 cdef struct Slice:
     i64 floor  # The lowest `low` of its unplaced members.
     i64 slack  # The bytes that may still be wasted above the floor.
+    i64 reserve  # The slack held back for its unplaced members, in 1024ths of their bytes.
     i64 activity  # How often it has overflowed, with recent failures counting most.
     Index on_floor
     bint stale

@@ -104,6 +104,7 @@ class StartBounds:
             self.touch(piece)
         for position in range(self.table.slice_count):
             self.slices[position].member_count = self.slices[position].activity = 0
+            self.slices[position].reserve = 0
         for _, piece in sorted(ends):
             shape = self.table.pieces + piece
             for position in range(shape.first_slice, shape.end_slice):
@@ -261,6 +262,8 @@ class StartBounds:
             floor = min(floor, state.low)
             slack = state.last - total - floor
             total += state.room
+            if row.reserve:
+                slack -= (total >> 10) * row.reserve + ((total & 1023) * row.reserve >> 10)
             if slack < 0:
                 for earlier in range(index + 1):
                     state = self.states + row.members[earlier]

@@ -3,13 +3,16 @@
 First fit settles most problems at once. Otherwise two methods take turns, on shares of the budget
 that double: first fit again, with the pieces that stuck out moved up the order, and the exact
 search. The search also aims lower than it needs to, because a tight ceiling shows a bad decision
-sooner, and is often easier to meet than a loose one.
+sooner, and is often easier to meet than a loose one. Most of its turns go to rationed searches,
+which are better at finding a fit with little slack, and most of those to the smaller problem of
+`blocks`.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, cycle
 
+from fitlink.placement.blocks import Block, join_pieces
 from fitlink.placement.budget import Budget
 from fitlink.placement.greedy import FirstFit
 from fitlink.placement.line import ENDLESS, Shape, busiest_slice, peak_bound
@@ -17,6 +20,8 @@ from fitlink.placement.search import FitResult, FitSearch
 from fitlink.placement.table import PieceTable
 
 FIRST_SHARE = 1 << 24
+RATIONS = (55, 30, 70, 45)  # Percentages of the slack.
+STEPS_PER_GROUP = 1 << 18
 STEPS_PER_PIECE = 1000  # For the plain Python round a pass of first fit.
 # Above these the exact search could not finish one descent within a budget.
 MOST_PIECES = 10_000
@@ -38,6 +43,9 @@ class Packer:
         self.order: list[int] = []
         self.ends: list[int] = []
         self.left_out = list(range(len(shapes)))  # By the first fit that came closest.
+        self.blocks: list[Block] = []
+        self.coarse: Packer | None = None  # For the blocks.
+        self.rations = cycle(RATIONS)
 
     @cached_property
     def search(self) -> FitSearch | None:
@@ -58,11 +66,31 @@ class Packer:
             self.aim(capacity, budget.share(steps))
             if self.bound < capacity < self.peak:
                 self.aim(self.bound, budget.share(steps))
+            if self.bound <= capacity < self.peak and self.search:
+                self.aim_at_blocks(capacity, steps, budget)
+                self.aim_rationed(capacity, budget.share(steps))
             self.reorder(capacity, budget.share(steps // 8))
             steps += steps // 2
         if self.peak <= capacity:
             return FitResult.FOUND
         return FitResult.IMPOSSIBLE if self.bound > capacity else FitResult.UNDECIDED
+
+    def aim_rationed(self, ceiling: int, budget: Budget) -> None:
+        if self.bound <= ceiling < self.peak and budget.left > 0:
+            self.aim(ceiling, budget, next(self.rations))
+
+    def aim_at_blocks(self, ceiling: int, steps: int, budget: Budget) -> None:
+        """Give each ration a turn of so many steps."""
+        if self.coarse is None:
+            self.blocks = join_pieces(self.shapes, lambda group: arrange(group, budget), budget)
+            self.coarse = Packer([block.shape for block in self.blocks])
+        for _ in RATIONS:
+            self.coarse.aim_rationed(ceiling, budget.share(steps))
+        if self.coarse.peak <= ceiling:
+            self.peak, self.starts = self.coarse.peak, [0] * len(self.shapes)
+            for block, start in zip(self.blocks, self.coarse.starts, strict=True):
+                for piece, offset in block.offsets.items():
+                    self.starts[piece] = start + offset
 
     def lower(self, enough: int, budget: Budget) -> None:
         """Lower the peak of a layout already found, but not needlessly below `enough`."""
@@ -118,12 +146,21 @@ class Packer:
             self.order = sorted(self.order, key=turns.__getitem__)
             self.ends = self.pack(self.order, budget)
 
-    def aim(self, ceiling: int, budget: Budget) -> None:
-        outcome = self.search.run(ceiling, budget) if self.search else FitResult.UNDECIDED
+    def aim(self, ceiling: int, budget: Budget, ration: int = 0) -> None:
+        outcome = self.search.run(ceiling, budget, ration) if self.search else FitResult.UNDECIDED
         if outcome is FitResult.FOUND:
             self.keep_if_better()
         elif outcome is FitResult.IMPOSSIBLE:
             self.bound = ceiling + 1
+
+
+def arrange(shapes: Sequence[Shape], budget: Budget) -> list[int]:
+    """A low layout of a few pieces, or an empty list."""
+    packer = Packer(shapes)
+    packer.start(packer.bound, budget)
+    if packer.peak > packer.bound:
+        packer.aim(packer.bound, budget.share(STEPS_PER_GROUP))
+    return packer.starts
 
 
 def usual_orders(shapes: Sequence[Shape]) -> Iterator[list[int]]:

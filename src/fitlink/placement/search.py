@@ -5,6 +5,10 @@ slice with the fewest candidates and the least slack goes first, as does one tha
 Of its candidates, a long-lived one that meets the valley's walls is preferred. Since an early
 mistake can be slow to refute, the search restarts with other preferences, keeping its nogoods.
 
+A little slack defeats that: no two floors are level, and a bad start shows only near the top, when
+the slack runs out. So a *rationed* search holds some slack back for the pieces still to be placed,
+and takes floors that nearly agree as level. It may miss a layout, and so it proves nothing.
+
 All arithmetic is on integers, so that every machine makes the same choices.
 """
 
@@ -29,6 +33,11 @@ CANDIDATE_COST = cython.declare(i64, 64)
 SLACK_COST = cython.declare(i64, 1280)  # For a slack of the whole height.
 BASE_ACTIVITY = cython.declare(i64, 128)
 FAILURES_TO_DECAY = cython.declare(i64, 16)
+# For a rationed search.
+TOLERANCE_STEP = cython.declare(i64, 256)  # Floors are level within a few such parts of the height.
+WASTE_COST = cython.declare(i64, 20_000)  # For a hole of the whole height under a candidate.
+RATIONED_SLACK_COST = cython.declare(i64, 400)
+RATIONED_DIVES = 6  # How many times as long they are.
 
 FAILURES_TO_RESTART = cython.declare(i64, 150)
 STEPS_TO_REPORT = cython.declare(i64, 1 << 24)
@@ -67,29 +76,48 @@ class FitSearch:
     restarts: i64
     failures: i64
     random: u64
+    is_rationed: cython.bint
+    tolerance: i64  # Floors that differ by no more are taken as level.
 
     def __init__(self, table: PieceTable) -> None:
         self.table = table
         self.bounds = StartBounds(table)
         self.random = 1
 
-    def run(self, ceiling: int, budget: Budget) -> FitResult:
-        """Seek a layout that ends by `ceiling`, and leave it in the table."""
+    def run(self, ceiling: int, budget: Budget, ration: int = 0) -> FitResult:
+        """Seek a layout that ends by `ceiling`, and leave it in the table.
+
+        `ration` is the percentage of each slice's slack to hold back.
+        """
         self.bounds.reset(ceiling)
+        self.is_rationed = ration > 0
+        if ration:
+            self.hold_back(ceiling, ration)
         self.bounds.steps += STEPS_PER_PIECE * self.table.count
         outcome = FitResult.UNDECIDED if self.is_plausible() else FitResult.IMPOSSIBLE
         self.charge(budget)
         # The lengths of the dives follow Luby's sequence: 1 1 2 1 1 2 4 ...
         cycle = length = 1
+        unit = FAILURES_TO_RESTART * (RATIONED_DIVES if ration else 1)
         while outcome is FitResult.UNDECIDED and budget.left > 0:
             self.restart()
-            outcome = self.dive(self.failures + length * FAILURES_TO_RESTART, budget)
+            outcome = self.dive(self.failures + length * unit, budget)
             self.charge(budget)
             cycle, length = (cycle + 1, 1) if cycle & -cycle == length else (cycle, 2 * length)
         if outcome is FitResult.FOUND:
             for piece in range(self.table.count):
                 self.table.pieces[piece].start = self.bounds.states[piece].low
-        return outcome
+        return FitResult.UNDECIDED if ration and outcome is FitResult.IMPOSSIBLE else outcome
+
+    @cython.cfunc
+    def hold_back(self, ceiling: int, ration: int) -> None:
+        for position in range(self.table.slice_count):
+            row: Slices = self.bounds.slices + position
+            load: i64 = 0
+            for index in range(row.member_count):
+                load += self.bounds.states[row.members[index]].room
+            slack = max(0, min(ceiling - load, load))
+            row.reserve = fraction(slack, max(load, 1), 1024) * ration // 100
 
     @cython.cfunc
     def charge(self, budget: Budget) -> None:
@@ -125,6 +153,9 @@ class FitSearch:
             noise = self.next_random() % NOISE if self.restarts >= 3 else 0
             self.bounds.states[piece].priority = self.priority(piece) + noise
         self.restarts += 1
+        self.tolerance = 0
+        if self.is_rationed:
+            self.tolerance = self.height // TOLERANCE_STEP * (1 + self.next_random() % 3)
 
     @cython.cfunc
     def next_random(self) -> i64:
@@ -143,7 +174,7 @@ class FitSearch:
         for position in range(shape.first_slice, shape.end_slice):
             slack = min(slack, self.bounds.slices[position].slack)
         urgency = -fraction(end, self.height, 64) * URGENCY_WEIGHT
-        load = -fraction(slack, self.height, LOAD_WEIGHT)
+        load = 0 if self.is_rationed else -fraction(slack, self.height, LOAD_WEIGHT)
         life, size = logarithm(shape.end_slice - shape.first_slice), logarithm(shape.room)
         if self.restarts % 3 == 0:
             return urgency + life + size // 64
@@ -208,7 +239,8 @@ class FitSearch:
     @cython.cfunc
     def cost(self, row: Slices) -> i64:
         options: i64 = row.on_floor + (row.slack > 0)
-        cost = CANDIDATE_COST * options + fraction(row.slack, self.height, SLACK_COST)
+        weight = RATIONED_SLACK_COST if self.is_rationed else SLACK_COST
+        cost = CANDIDATE_COST * options + fraction(row.slack, self.height, weight)
         return cost * BASE_ACTIVITY * BASE_ACTIVITY // (BASE_ACTIVITY + row.activity)
 
     @cython.cfunc
@@ -220,15 +252,35 @@ class FitSearch:
         for index in range(row.member_count):
             piece = row.members[index]
             state: States = self.bounds.states + piece
-            if state.placed or state.low != row.floor:
+            if state.placed or state.low > row.floor + self.tolerance:
                 continue
             if state.wait:
-                return piece
-            left = self.floor(cython.cast(i64, self.table.pieces[piece].first_slice) - 1)
-            right = self.floor(self.table.pieces[piece].end_slice)
-            top = state.low + state.room
-            merit = state.priority + WALL_BONUS * ((left != row.floor) + (right != row.floor))
-            merit += LEVEL_BONUS * ((left == top) + (right == top))
-            if merit > highest:
+                if state.low == row.floor:
+                    return piece
+                continue
+            hole: i64 = self.hole_under(piece) if state.low > row.floor else 0
+            merit: i64 = self.merit(piece, hole)
+            if hole <= self.tolerance and merit > highest:
                 best, highest = piece, merit
         return best
+
+    @cython.cfunc
+    def hole_under(self, piece: Index) -> i64:
+        """The most bytes that placing a piece would waste in any slice."""
+        shape: Pieces = self.table.pieces + piece
+        lowest: i64 = nowhere()
+        for position in range(shape.first_slice, shape.end_slice):
+            lowest = min(lowest, self.bounds.slices[position].floor)
+        self.bounds.steps += shape.end_slice - shape.first_slice
+        return self.bounds.states[piece].low - lowest
+
+    @cython.cfunc
+    def merit(self, piece: Index, hole: i64) -> i64:
+        state: States = self.bounds.states + piece
+        left = self.floor(cython.cast(i64, self.table.pieces[piece].first_slice) - 1)
+        right = self.floor(self.table.pieces[piece].end_slice)
+        top, near = state.low + state.room, self.tolerance
+        walls: i64 = (left > state.low + near) + (right > state.low + near)
+        levels: i64 = (top - near <= left <= top + near) + (top - near <= right <= top + near)
+        waste = fraction(hole, self.height, WASTE_COST) if hole else 0
+        return state.priority + WALL_BONUS * walls + LEVEL_BONUS * levels - waste

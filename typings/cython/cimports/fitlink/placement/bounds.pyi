@@ -24,6 +24,7 @@ class State(Struct):
 class Slice(Struct):
     floor: int
     slack: int
+    reserve: int
     activity: int
     on_floor: Index
     stale: int
