@@ -4,6 +4,13 @@ from fitlink import compiled as compiled  # First, so that the compiled modules 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink import containers as containers
+    from fitlink import executorch as executorch
+    from fitlink import pack as pack
+    from fitlink import plan as plan
+    from fitlink import tflite as tflite
+    from fitlink import tvm as tvm
+    from fitlink import visa as visa
     from fitlink.api.linking import Linked, link
     from fitlink.api.measuring import link_at, measure, read_section, symbol_map
     from fitlink.api.stack_bounds import measure_stack
@@ -57,9 +64,12 @@ _HOMES = {
         ("Buffer", "Memory", "Placement", "Plan", "Stack", "load_plan", "place"), "fitlink.plan"
     ),
 }
+_MODULES = ("containers", "executorch", "pack", "plan", "tflite", "tvm", "visa")
 
 
 def __getattr__(name: str) -> object:
+    if name in _MODULES:
+        return __import__(f"fitlink.{name}", fromlist=["__name__"])
     if name not in _HOMES:
         raise AttributeError(f"module 'fitlink' has no attribute {name!r}")
     found = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
@@ -67,4 +77,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_MODULES]

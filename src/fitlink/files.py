@@ -14,11 +14,11 @@ from fitlink.diagnostics import LinkError, error, show
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from os import PathLike
     from typing import BinaryIO, TypeAlias, TypeVar
 
-    Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
-    Buffer: TypeAlias = bytes | bytearray | memoryview
+    from fitlink.parameters import Buffer as Buffer
+    from fitlink.parameters import Path as Path
+
     Contents: TypeAlias = Buffer | Callable[[BinaryIO], object]
     Result = TypeVar("Result")
 
@@ -70,6 +70,13 @@ def read_file(path: Path) -> bytes:
             return file.read()
     except OSError as cause:
         raise failure("read", path, cause) from None
+
+
+def read_named(source: Path | Buffer, label: str = "") -> tuple[bytes, str]:
+    """The contents and the name of a path, or of bytes, which are called `label`."""
+    if isinstance(source, str) or hasattr(source, "__fspath__"):
+        return read_file(source), show_path(source)
+    return bytes(source), label
 
 
 def load_file(path: Path) -> memoryview:

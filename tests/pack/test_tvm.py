@@ -3,11 +3,13 @@
 import ctypes
 import os
 import random
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tvm
+from linking import compile_, write
 from manual import examples
 from support import run
 from tvm import relax
@@ -77,21 +79,32 @@ def test_the_c_target_needs_only_a_compiler(monkeypatch):
     assert "soname: [net]" in run("readelf", "-d", "from_c.so").stdout
 
 
-def test_cross_export_for_aarch64(monkeypatch):
-    """TVM's runtime is not at hand for AArch64, so a small program calls a kernel as it would."""
-    target = tvm.target.Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu"})
+CROSS_TARGETS = {
+    "aarch64-linux-gnu": ("qemu-aarch64", {}),
+    "arm-linux-gnueabihf": ("qemu-arm", {"mcpu": "cortex-a7", "mfloat-abi": "hard"}),
+    "riscv64-linux-gnu": ("qemu-riscv64", {"mattr": ["+m", "+a", "+d", "+c"], "mabi": "lp64d"}),
+}
+
+
+@pytest.mark.parametrize("triple", CROSS_TARGETS)
+def test_cross_export(monkeypatch, triple):
+    """TVM's runtime is not at hand for these, so a small program calls a kernel as it would."""
+    emulator, settings = CROSS_TARGETS[triple]
+    target = tvm.target.Target({"kind": "llvm", "mtriple": triple, **settings})
     compiled = tvm.compile(model(), target=target)
-    fitlink.tvm.export(compiled, "arm.so")
-    assert pack.serialize(pack.load("arm.so")) == tvms_blob(compiled.mod)
+    fitlink.tvm.export(compiled, "cross.so")
+    assert pack.serialize(pack.load("cross.so")) == tvms_blob(compiled.mod)
     monkeypatch.setenv("PATH", PATH)
+    assert "expf@GLIBC" in run("readelf", "-W", "--dyn-syms", "cross.so").stdout
     Path("main.c").write_text(
         """#include <stdio.h>
         _Alignas(64) float x[16] = {1}, y[16];
         struct {
           float *data; int device, id, rank; char code, bits; short lanes;
-          long *shape, *strides, offset;
-        } in = {x, 1, 0, 2, 2, 32, 1, (long[]){2, 8}}, out;
-        struct { int type, padding; void *value; } given[] = {{7, 0, &in}, {7, 0, &out}}, result;
+          long long *shape, *strides, offset;
+        } in = {x, 1, 0, 2, 2, 32, 1, (long long[]){2, 8}}, out;
+        struct { int type, padding; _Alignas(8) void *value; }
+          given[] = {{7, 0, &in}, {7, 0, &out}}, result;
         void TVMFFIErrorSetRaisedFromCStrParts(void) { puts("refused"); }
         int __tvm_ffi_tir_exp(void *, void *, int, void *);
         int main(void) {
@@ -100,8 +113,65 @@ def test_cross_export_for_aarch64(monkeypatch):
           printf("%.3f %.3f", y[0], y[15]);
         }"""
     )
-    run("aarch64-linux-gnu-gcc-12", "main.c", "./arm.so", "-Wl,--no-as-needed", "-lm")
-    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "a.out").stdout == "2.718 1.000"
+    run(f"{triple}-gcc-12", "main.c", "./cross.so")
+    assert run(emulator, "-L", f"/usr/{triple}", "a.out").stdout == "2.718 1.000"
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return tvm.compile(model(), target="llvm")
+
+
+def test_c_is_exported_for_the_machine_of_its_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", PATH)
+    fitlink.tvm.export(tvm.compile(model(), target="c"), "c.so", cc="aarch64-linux-gnu-g++-12")
+    assert "AArch64" in run("readelf", "-h", "c.so").stdout
+    assert pack.load("c.so").kind == "relax.VMExecutable"
+
+
+def test_sources_libraries_and_options_are_found_from_cwd(monkeypatch, compiled):
+    monkeypatch.setenv("PATH", PATH)
+    write("work/include/seven.h", "#define SEVEN 7")
+    write("work/three.S", ".data\n.globl three\n.hidden three\nthree: .long THREE")
+    write(
+        "work/addon.cc",
+        """#include <string>
+        #include "seven.h"
+        static std::string text(SEVEN * 10, 'a');
+        extern "C" int three, hundred();
+        extern "C" int total() {
+          try { throw text; } catch (std::string &s) { return s.size() + three + hundred(); }
+        }""",
+    )
+    run("ar", "rcs", "work/libhundred.a", compile_("h.c", "int hundred() { return 100; }"))
+    options = ("-I", "include", "-DTHREE=3", "three.S", "-L.", "-lhundred", "-Wl,-soname,net")
+    fitlink.tvm.export(compiled, "addons.so", addons=["addon.cc"], options=options, cwd="work")
+    assert ctypes.CDLL(os.path.abspath("work/addons.so")).total() == 173
+    check(tvm.runtime.load_module("work/addons.so"))
+
+
+def test_a_library_that_could_not_be_loaded_is_refused(monkeypatch, compiled):
+    monkeypatch.setenv("PATH", PATH)
+    addon = compile_("addon.c", "int nowhere(void); int f(void) { return nowhere(); }", "-fPIC")
+    for cc in None, "gcc":
+        with pytest.raises(LinkError, match=r"undefined symbol.*nowhere"):
+            fitlink.tvm.export(compiled, "broken.so", addons=[addon], cc=cc)
+        assert not Path("broken.so").exists()
+    fitlink.tvm.export(compiled, "broken.so", addons=[addon], options="-Wl,-z,undefs")
+    assert Path("broken.so").exists()
+
+
+def test_system_libraries_are_found_with_no_compiler(monkeypatch, compiled):
+    fitlink.tvm.export(compiled, "net.so", options=["-O3", "-lm", "-lstdc++"])
+    monkeypatch.setenv("PATH", PATH)
+    assert re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", "net.so").stdout)[0] == "libm.so.6"
+
+
+def test_a_tar_file_is_what_tvm_loads(monkeypatch, compiled):
+    fitlink.tvm.export(compiled, "net.tar", workspace_dir=".")
+    assert Path("lib0.o").exists()
+    monkeypatch.setenv("PATH", PATH)
+    check(tvm.runtime.load_module("net.tar"))
 
 
 def random_graph(chance):
@@ -190,4 +260,4 @@ def test_what_cannot_be_exported_is_refused():
     with pytest.raises(LinkError, match="expected a compiled TVM module, not IRModule"):
         fitlink.tvm.export(model(), "model.so")
     with pytest.raises(LinkError, match="only ELF shared libraries"):
-        fitlink.tvm.export(tvm.compile(model(), target="llvm"), "model.tar")
+        fitlink.tvm.export(tvm.compile(model(), target="llvm"), "model.wasm")

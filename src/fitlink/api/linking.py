@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,14 +15,14 @@ from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.model.options import Input, Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.parameters import Buffer, Path, checked
 from fitlink.passes.inputs.search_paths import Finder
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from fitlink.files import Buffer, Path
+    import fitlink.plan
     from fitlink.placement import Solution
-    from fitlink.plan import PlanSource
+else:
+    fitlink = sys.modules["fitlink"]  # It imports `plan`, which is slow, only when that is used.
 
 
 class Linked:
@@ -32,6 +34,14 @@ class Linked:
         self.image = image
         self.warnings = warnings
         self.listing = listing
+
+    def __repr__(self) -> str:
+        return f"<Linked: {len(self.image)} bytes, {len(self.warnings)} warnings>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what is read from the image on demand, and the memory that it lies in."""
+        kept = {name: getattr(self, name) for name in ("warnings", "listing", "placement")}
+        return {"image": bytes(self.image), **kept}
 
     @cached_property
     def elf(self) -> Image:
@@ -57,6 +67,7 @@ class Linked:
         return bytes(header.size if header.type == elf.SHT_NOBITS else self.elf.contents(header))
 
 
+@checked
 def link(
     inputs: Iterable[Path | Buffer] = (),
     *,
@@ -69,10 +80,13 @@ def link(
     shrink: bool | Iterable[str] = False,
     entry: str | None = None,
     script: Path | Buffer | None = None,
-    plan: PlanSource | None = None,
+    plan: fitlink.plan.PlanSource | None = None,
     map_inputs: bool = False,
 ) -> Linked:
     """Link objects, archives and libraries. Raises `LinkError`.
+
+        linked = fitlink.link([object_bytes, "libgfx.a"], shared=True)
+        print(hex(linked.symbols["draw"].address), len(linked.image))
 
     An input or the script is a path (`str` or `Path`) or the bytes of a file. `args` are GNU ld's
     options. They come before the inputs; backward references resolve, so `-l` may be among them.
@@ -80,9 +94,6 @@ def link(
     `map_inputs` maps the inputs and the output file. That is quicker for large links, but a file
     that is cut short then raises SIGBUS.
     """
-    for name, value in (("inputs", inputs), ("args", args), ("shrink", shrink)):
-        if isinstance(value, (str, bytes, os.PathLike)):
-            raise TypeError(f"{name} must be a list")
     flags = {"-shared": shared, "-pie": pie, "-static": static, "--gc-sections": gc_sections}
     words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
     techniques = "" if isinstance(shrink, bool) else ",".join(shrink)
@@ -103,21 +114,31 @@ def make_options(
     inputs: Iterable[Path | Buffer],
     words: Iterable[Path],
     script: Path | Buffer | None = None,
-    plan: PlanSource | None = None,
+    plan: fitlink.plan.PlanSource | None = None,
 ) -> Options:
     options = Options()
+    if isinstance(plan, (bytes, bytearray, memoryview)):  # To the options, bytes are a path.
+        plan = fitlink.plan.load_plan(plan)
     options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
-    parse_arguments([os.fsencode(word) for word in words], options)
+    add_arguments(words, options)
     for number, each in enumerate(inputs):
-        _add_input("file", b"<input %d>" % number, each, options)
+        add_input("file", b"<input %d>" % number, each, options)
     if script is not None:
-        _add_input("script", b"<script>", script, options)
+        add_input("script", b"<script>", script, options)
     return options
 
 
-def link_with_options(options: Options) -> Outcome:
+def add_arguments(words: Iterable[Path], options: Options) -> None:
+    earlier = list(options.arguments)
+    parse_arguments([os.fsencode(word) for word in words], options)
+    options.arguments[:0] = earlier
+
+
+def link_with_options(
+    options: Options, make_outcome: Callable[[], Outcome] | None = None
+) -> Outcome:
     """Link, and let go of the link's memory, whether it succeeds or fails."""
-    outcome = Outcome(options)
+    outcome = make_outcome() if make_outcome else Outcome(options)
     try:
         run_link(Finder(options), outcome)
         return outcome
@@ -134,7 +155,7 @@ def _forget_frames(failure: BaseException | None) -> None:
         failure.__traceback__, failure = None, failure.__context__
 
 
-def _add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:
+def add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:
     if isinstance(source, (str, os.PathLike)):
         item = Input(kind, os.fsencode(source), options.mode)
     else:

@@ -7,8 +7,8 @@ These functions replace the four that microTVM ran binutils for.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from fitlink.api.linking import Linked, link
 from fitlink.diagnostics import demangle, error, suggest
@@ -16,11 +16,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-
-    from fitlink.files import Buffer, Path
+from fitlink.parameters import Buffer, Path, checked
 
 STACK_POINTER = "_utvm_stack_pointer_init"
 # Whatever is loaded goes into one of these four, by its flags if not by its name. Small data lie
@@ -48,6 +44,7 @@ CONTENTS = {
 UNUSED = "/DISCARD/ : { *(.eh_frame .sframe .ARM.exidx* .ARM.extab* .note.*) }"
 
 
+@checked
 def measure(
     inputs: Iterable[Path | Buffer],
     *,
@@ -57,6 +54,8 @@ def measure(
 ) -> dict[str, int]:
     """The bytes that text, rodata, data and bss need, each from its address, in whole words.
 
+        sizes = fitlink.measure([object_bytes], at={"text": 0x20000000})
+
     One that has no address in `at` follows the one before it, and text starts at 0.
     """
     program = Program(inputs, stack_end, args)
@@ -64,6 +63,7 @@ def measure(
     return {name: _section(linked, name)[1] for name in CONTENTS}
 
 
+@checked
 def link_at(
     inputs: Iterable[Path | Buffer],
     *,
@@ -73,6 +73,8 @@ def link_at(
     args: Iterable[Path] = (),
 ) -> Linked:
     """Link as `measure` does. It is an error to outgrow `room`, or to reach the next address.
+
+        linked = fitlink.link_at([object_bytes], at={"text": 0x20000000}, room={"text": 4096})
 
     With `stack_end`, `_utvm_stack_pointer_init` is one word below it.
     """
@@ -88,15 +90,23 @@ def link_at(
     return program.link(starts, limits)
 
 
+@checked
 def read_section(image: Path | Buffer, name: str) -> bytes:
-    """The bytes of a linked file's section, with or without its dot. Zeroed data has none."""
+    """The bytes of a linked file's section, with or without its dot. Zeroed data has none.
+
+    code = fitlink.read_section("app.elf", "text")
+    """
     file = Image(_contents(image))
     section = file.section(os.fsencode(name)) or file.section(os.fsencode(f".{name}"))
     return bytes(file.contents(section)) if section and section.size else b""
 
 
+@checked
 def symbol_map(image: Path | Buffer) -> dict[str, int]:
-    """The address of each symbol of a linked file, by its demangled name. Globals hide locals."""
+    """The address of each symbol of a linked file, by its demangled name. Globals hide locals.
+
+    address = fitlink.symbol_map("app.elf")["main"]
+    """
     symbols = Linked(_contents(image), [], "").symbols.values()
     return {demangle(each.name): each.address for each in symbols if each.name[:1] not in b"$"}
 
@@ -105,8 +115,6 @@ class Program:
     def __init__(
         self, inputs: Iterable[Path | Buffer], stack_end: int | None, args: Iterable[Path]
     ) -> None:
-        if any(isinstance(each, (str, bytes, os.PathLike)) for each in (inputs, args)):
-            raise TypeError("inputs and args must be lists")
         self.inputs = list(inputs)
         self.args = list(args)
         heads = (bytes(_contents(each)[:5]) for each in self.inputs)
@@ -117,7 +125,7 @@ class Program:
         self.address_space = 1 << 8 * self.word
         if stack_end is not None:
             self._check("stack_end", stack_end, self.word)
-            self.args.append(f"--defsym={STACK_POINTER}={stack_end - self.word}")
+            self.args.append(f"--defsym={STACK_POINTER}={int(stack_end) - self.word}")
 
     def checked(self, argument: str, numbers: Mapping[str, int] | None) -> dict[str, int]:
         for name, number in (numbers or {}).items():
@@ -125,10 +133,10 @@ class Program:
                 message = f"{argument} has {name!r}, but the sections are {', '.join(CONTENTS)}"
                 raise error("bad-option", message, notes=suggest(str(name), CONTENTS))
             self._check(f"{argument}[{name!r}]", number, 0)
-        return dict(numbers or {})
+        return {name: int(number) for name, number in (numbers or {}).items()}
 
     def _check(self, what: str, number: int, least: int) -> None:
-        if not isinstance(number, int) or not least <= number < self.address_space:
+        if not hasattr(number, "__index__") or not least <= number < self.address_space:
             wanted = f"an integer from {least} to {self.address_space - 1:#x}"
             raise error("bad-option", f"{what} is {number!r}, and not {wanted}")
 

@@ -3,38 +3,36 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
-from fitlink.plan import Plan, load_plan
+from fitlink.parameters import Buffer, Path, checked
+from fitlink.plan import Plan, PlanSource, load_plan
 from fitlink.stack.analysis import Analysis
 from fitlink.stack.collector import without_collection
 from fitlink.stack.program import Executable
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from fitlink.files import Buffer, Path
-    from fitlink.plan import PlanSource
-    from fitlink.stack.report import StackReport
+from fitlink.stack.report import StackReport
 
 LINK_OPTIONS = ("--no-stack-check", "--no-demangle", "--error-limit=0")
 # No load from an undefined symbol needs it to be more aligned than this.
 SPACING = 16
 
 
+@checked
 def measure_stack(
     files: Path | Buffer | Iterable[Path | Buffer],
     *,
-    entries: Iterable[str] = (),
+    entries: str | Iterable[str] = (),
     plan: PlanSource | None = None,
     script: Path | Buffer | None = None,
 ) -> StackReport:
     """Bound the stack of a linked ELF file, or of objects and archives. Raises `LinkError`.
+
+        print(fitlink.measure_stack("app.elf").total)
 
     A file is a path or its bytes. `entries` names further functions to bound, such as the tasks of
     an RTOS. With a linker `script`, the objects must make a whole program. Without one they may

@@ -53,7 +53,10 @@ class Cost(NamedTuple):
 
 
 def costs(entries: Iterable[Entry]) -> list[Cost]:
-    """Add up each architecture in each section, the largest first."""
+    """Add up each architecture in each section, the largest first.
+
+    largest = containers.costs(containers.read("libkernels.so"))[0]
+    """
     groups: dict[tuple[str, str], list[Entry]] = {}
     for entry in entries:
         groups.setdefault((entry.architecture, entry.origin.section), []).append(entry)

@@ -5,14 +5,9 @@ from __future__ import annotations
 import os
 import re
 import stat
-from typing import TYPE_CHECKING, TypeAlias
 
 from fitlink.files import load_file, read_file, show_path
-
-if TYPE_CHECKING:
-    from fitlink.files import Buffer
-
-    Source: TypeAlias = str | os.PathLike[str] | Buffer
+from fitlink.parameters import Source as Source
 
 LONGEST_STEM = 100
 

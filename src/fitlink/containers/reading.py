@@ -23,9 +23,9 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 from fitlink.files import Outputs, is_special, load_file, make_folder
+from fitlink.parameters import Source, checked
 
 if TYPE_CHECKING:
-    from fitlink.containers.paths import Source
     from fitlink.files import Buffer
 
 READERS = {
@@ -39,8 +39,12 @@ ZEROS = re.compile(rb"\0*")
 BITCODE_MAGIC = b"BC\xc0\xde"
 
 
+@checked
 def read(source: Source) -> list[Entry]:
-    """List the entries of a container, object, archive, executable or library, in file order."""
+    """List the entries of a container, object, archive, executable or library, in file order.
+
+    targets = [entry.target for entry in containers.read("libkernels.so")]
+    """
     data, name = view_of(source)
     if not is_readable(data):
         raise error("not-a-container", "not a GPU container, ELF file or archive", place=name)
@@ -120,8 +124,11 @@ def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:
         offset += size
 
 
+@checked
 def extract(source: Source, folder: str | os.PathLike[str], only: Iterable[str] = ()) -> list[str]:
     """Write each entry to a file in `folder`, and return their paths.
+
+        paths = containers.extract("libkernels.so", "code/", only=["gfx942"])
 
     `only` picks entries by target, architecture or processor.
     """

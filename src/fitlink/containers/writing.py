@@ -15,15 +15,40 @@ from fitlink.elf import amdgpu
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 from fitlink.files import Outputs
+from fitlink.parameters import Source, checked
 
 if TYPE_CHECKING:
-    from fitlink.containers.paths import Source
+    from typing import overload
+
     from fitlink.files import Buffer
 
 DRIVER_ALIGNMENT = 4096
 LARGEST_ALIGNMENT = 1 << 24
 
 
+if TYPE_CHECKING:
+
+    @overload
+    def create(
+        entries: Mapping[str, Source] | Iterable[tuple[str, Source]],
+        output: None = None,
+        *,
+        compress: bool = False,
+        alignment: int | None = None,
+        host: bool = True,
+    ) -> bytes: ...
+    @overload
+    def create(
+        entries: Mapping[str, Source] | Iterable[tuple[str, Source]],
+        output: str | os.PathLike[str],
+        *,
+        compress: bool = False,
+        alignment: int | None = None,
+        host: bool = True,
+    ) -> None: ...
+
+
+@checked
 def create(
     entries: Mapping[str, Source] | Iterable[tuple[str, Source]],
     output: str | os.PathLike[str] | None = None,
@@ -33,6 +58,8 @@ def create(
     host: bool = True,
 ) -> bytes | None:
     """Bundle code, given as paths or bytes by target. Without an `output`, return the container.
+
+        containers.create({"gfx942": "kernel.co"}, "kernel.hipfb")
 
     As in clang's driver, a HIP bundle aligns its payloads to 4096 and begins with an empty host
     entry, unless one is given or `host` is false.

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
+from ctypes import CDLL
 from typing import TYPE_CHECKING, Self
 
 from fitlink.api.linking import make_options
 from fitlink.jitlink.linking import link_into_memory
 from fitlink.jitlink.modules import Module
+from fitlink.parameters import Buffer, Path, checked
 
 if TYPE_CHECKING:
-    from ctypes import CDLL
-
     from fitlink.diagnostics import Diagnostic
-    from fitlink.files import Buffer, Path
 
 
 class Loaded:
@@ -58,6 +56,7 @@ class Loaded:
         return f"<Loaded: {'closed' if self.closed else shown or 'no symbols'}>"
 
 
+@checked
 def jit(
     inputs: Iterable[Path | Buffer],
     *,
@@ -75,8 +74,6 @@ def jit(
     `symbols`, then in `modules`, then in the process. By default, `modules` is all the loaded code
     that is open, the latest first. `debug` shows the code to gdb, and `perf` to perf.
     """
-    if isinstance(inputs, (str, bytes, bytearray, memoryview, PathLike)):
-        raise TypeError("inputs must be a list")
     given = {} if symbols is None else _addresses(symbols)
     searched = None if modules is None else _searchable(modules)
     options, module = make_options(inputs, ()), Module()
@@ -92,8 +89,6 @@ def jit(
 
 
 def _addresses(symbols: Mapping[str, int]) -> dict[str, int]:
-    if not isinstance(symbols, Mapping):
-        raise TypeError(f"symbols must map names to addresses, not be a {type(symbols).__name__}")
     for name, address in symbols.items():
         if not isinstance(name, str):
             raise TypeError(f"symbols: the name {name!r} must be a str")
@@ -105,16 +100,8 @@ def _addresses(symbols: Mapping[str, int]) -> dict[str, int]:
 
 
 def _searchable(modules: Iterable[Loaded | CDLL]) -> list[Module | int]:
-    from ctypes import CDLL
-
-    # A CDLL has __getitem__, so Python would try to iterate over it.
-    if not isinstance(modules, Iterable):
-        raise TypeError("modules must be a list")
     found: list[Module | int] = []
     for each in modules:
-        if not isinstance(each, Loaded | CDLL):
-            kind = type(each).__name__
-            raise TypeError(f"modules must hold results of jit or ctypes.CDLL, not {kind}")
         if isinstance(each, Loaded) and each.closed:
             raise ValueError("modules holds code that has been closed")
         found.append(each._module if isinstance(each, Loaded) else each._handle)

@@ -10,17 +10,13 @@ from contextlib import suppress
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.files import failure, read_file, show_path
+from fitlink.parameters import Buffer, Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from io import FileIO
-    from typing import BinaryIO, TypeAlias
-
-    from fitlink.files import Buffer
-
-    Source: TypeAlias = str | os.PathLike[str] | Buffer
-    Output: TypeAlias = str | os.PathLike[str] | None
+    from typing import BinaryIO
 
 CHUNK_SIZE = 1 << 20
 

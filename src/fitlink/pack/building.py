@@ -8,16 +8,18 @@ A builder is a function `(source, target) -> Module`. A package adds one with an
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterable
+
 from fitlink.diagnostics import error, suggest
 from fitlink.pack.module import Module
+from fitlink.parameters import checked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
-    from collections.abc import Callable, Iterable
-    from typing import Any, TypeAlias
+    from typing import TypeAlias
 
-    Builder: TypeAlias = Callable[[Any, "Target"], Module]
+Builder: TypeAlias = Callable[..., Module]  # It is given the source and the `Target`.
 
 ENTRY_POINTS = "fitlink.builders"
 BUILT_IN = {
@@ -37,6 +39,7 @@ class Target:
     builder itself. A builder leaves assertions out when `assertions` is false.
     """
 
+    @checked
     def __init__(
         self,
         description: str,
@@ -66,13 +69,21 @@ class Target:
         return f"<Target {' '.join([self.kind, *self.flags])}>"
 
 
+@checked
 def register_builder(kind: str, builder: Builder) -> None:
-    """Use `builder` for a kind of target in this process, in preference to any installed one."""
+    """Use `builder` for a kind of target in this process, in preference to any installed one.
+
+    register_builder("my-npu", lambda source, target: Module("my-npu", assemble(source)))
+    """
     _registered[kind] = builder
 
 
+@checked
 def build(source: object, target: Target | str, *, assertions: bool = True) -> Module:
-    """Build a module. The built-in builders take C as text, a path, or a list of either."""
+    """Build a module. The built-in builders take C as text, a path, or a list of either.
+
+    kernel = fitlink.build("int f(void) { return 1; }", "cortex-m -mcpu=cortex-m4")
+    """
     import copy
 
     target = Target(target) if isinstance(target, str) else copy.copy(target)

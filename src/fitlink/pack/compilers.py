@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fitlink.api.linking import link
@@ -40,6 +40,10 @@ SECTIONS {
 class Compiler:
     """The target's own compiler, or else the first of `candidates` that is installed."""
 
+    folder: str | None = None  # In which it runs.
+    environment: Mapping[str, str] | None = None
+    launcher: Sequence[str] = ()  # Such as ccache.
+
     def __init__(
         self, target: Target, candidates: Sequence[str], flags: Sequence[str], triple: str = ""
     ) -> None:
@@ -56,11 +60,18 @@ class Compiler:
         self.command += ["-O2", *flags, *target.flags, *([] if target.assertions else ["-DNDEBUG"])]
 
     def run(self, *arguments: str, text: bytes = b"") -> str:
-        command = [*self.command, *arguments]
+        command = [*self.launcher, *self.command, *arguments]
         try:
-            result = subprocess.run(command, input=text, capture_output=True, check=False)
+            result = subprocess.run(
+                command,
+                input=text,
+                capture_output=True,
+                check=False,
+                cwd=self.folder,
+                env=self.environment,
+            )
         except OSError as cause:
-            raise error("no-compiler", f"cannot run {self.name}: {cause.strerror}") from None
+            raise error("no-compiler", f"cannot run {command[0]}: {cause.strerror}") from None
         said = result.stderr.decode(errors="backslashreplace")
         if result.returncode:
             raise error("compiler-failed", f"{shlex.join(command)} failed", notes=said.splitlines())
@@ -68,33 +79,48 @@ class Compiler:
 
     def compile(self, source: object) -> list[bytes]:
         units = source if isinstance(source, list | tuple) else [source]
-        objects = []
+        if not units:
+            raise error("bad-source", "there is no source to build")
+        return list(map(self._compile_unit, units))
+
+    def _compile_unit(self, unit: object) -> bytes:
+        if isinstance(unit, os.PathLike) or (isinstance(unit, str) and SOURCE_NAME.fullmatch(unit)):
+            # The dot keeps a name such as "-x.c" from being read as an option.
+            return self.compile_file(os.path.join(".", unit))
+        if not isinstance(unit, str | bytes):
+            raise error("bad-source", f"expected source text or a path, not {unit!r}")
+        language = [] if any(flag.startswith("-x") for flag in self.command) else ["-xc"]
+        return self.compile_file("-", *language, text=os.fsencode(unit))
+
+    def compile_file(self, path: str, *flags: str, text: bytes = b"") -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "unit.o")
-            for unit in units:
-                if isinstance(unit, os.PathLike) or (
-                    isinstance(unit, str) and SOURCE_NAME.fullmatch(unit)
-                ):
-                    # The dot keeps a name such as "-x.c" from being read as an option.
-                    self.run("-c", os.path.join(".", unit), "-o", str(output))
-                elif isinstance(unit, str | bytes):
-                    is_stated = any(flag.startswith("-x") for flag in self.command)
-                    language = [] if is_stated else ["-xc"]
-                    self.run("-c", *language, "-", "-o", str(output), text=os.fsencode(unit))
-                else:
-                    raise error("bad-source", f"expected source text or a path, not {unit!r}")
-                if not output.exists():
-                    raise error("compiler-failed", f"{self.name} wrote no object")
-                objects.append(output.read_bytes())
-                output.unlink()
-        if not objects:
-            raise error("bad-source", "there is no source to build")
-        return objects
+            self.run("-c", *flags, path, "-o", str(output), text=text)
+            if not output.exists():
+                raise error("compiler-failed", f"{self.name} wrote no object")
+            return output.read_bytes()
+
+    def _link_command(self, *arguments: str) -> list[str]:
+        lines = self.run("-###", "-xnone", *arguments).splitlines()
+        return [word for line in lines if line.startswith(" ") for word in shlex.split(line)]
+
+    def link_arguments(self, *flags: str) -> tuple[list[str], list[str]]:
+        """What the compiler would give to its linker before the objects, and after them."""
+        words = self._link_command(*flags, os.devnull)
+        if os.devnull not in words:
+            raise error("compiler-failed", f"{self.name} -### does not show how it would link")
+        objects = words.index(os.devnull)
+        return words[1:objects], [
+            "--push-state",
+            "--as-needed",
+            "-lm",
+            "--pop-state",
+            *words[objects + 1 :],
+        ]
 
     def libraries(self, suffixes: Sequence[str], *flags: str) -> Iterator[str]:
         """The installed ones among the libraries that the compiler would give to its linker."""
-        lines = self.run("-###", "-xnone", os.devnull, *flags).splitlines()
-        words = [word for line in lines if line.startswith(" ") for word in shlex.split(line)]
+        words = self._link_command(os.devnull, *flags)
         folders = [word[2:] for word in words if word.startswith("-L")]
         for word in dict.fromkeys(words):
             if word.startswith("-l") and word != "-lgcc_s":
@@ -122,7 +148,8 @@ def build_host(source: object, target: Target) -> Module:
         target.compiler = os.environ.get("CC")
     compiler = Compiler(target, ["cc", "gcc", *CLANGS], ["-fPIC"])
     objects = compiler.compile(source)
-    return Module(HOST, objects=[*objects, *compiler.libraries([".so", ".a"], "-shared", "-lm")])
+    libraries = compiler.libraries([".so", ".a"], "-shared", "-lstdc++", "-lm")
+    return Module(HOST, objects=[*objects, *libraries])
 
 
 def build_cortex_m(source: object, target: Target) -> Module:

@@ -11,16 +11,49 @@ from fitlink.pack.blob import Blob
 from fitlink.pack.embedding import DEFAULT_ALIGNMENT, Embedding
 from fitlink.pack.machines import machine_named, machine_of
 from fitlink.pack.objects import make_object
+from fitlink.parameters import Output, Source, checked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-    from fitlink.pack.blob import Output, Source
+    from typing import overload
 
 FORMS = {"o": "o", "so": "so", "c": "c", "cc": "c", "cpp": "c", "cxx": "c", "ll": "ll"}
 
 
+if TYPE_CHECKING:
+
+    @overload
+    def embed(
+        source: Source,
+        output: None = None,
+        *,
+        symbol: str,
+        size_symbol: str | None = None,
+        section: str = "",
+        alignment: int = DEFAULT_ALIGNMENT,
+        register: str = "",
+        target: str | None = None,
+        like: Source | None = None,
+        form: str | None = None,
+    ) -> bytes: ...
+    @overload
+    def embed(
+        source: Source,
+        output: str | os.PathLike[str],
+        *,
+        symbol: str,
+        size_symbol: str | None = None,
+        section: str = "",
+        alignment: int = DEFAULT_ALIGNMENT,
+        register: str = "",
+        target: str | None = None,
+        like: Source | None = None,
+        form: str | None = None,
+    ) -> None: ...
+
+
+@checked
 def embed(
     source: Source,
     output: Output = None,
@@ -35,6 +68,8 @@ def embed(
     form: str | None = None,
 ) -> bytes | None:
     """Embed a file or bytes as `symbol`. Without an `output`, return the result.
+
+        fitlink.embed("weights.bin", "weights.o", symbol="weights")
 
     The size is a 64-bit integer called `size_symbol`: by default `<symbol>_size`, and none if
     empty. `register` names a function to call at start-up with the symbol's name and address. The

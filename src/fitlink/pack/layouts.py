@@ -18,6 +18,7 @@ from itertools import accumulate
 from fitlink.diagnostics import error
 from fitlink.pack.blob import Blob
 from fitlink.pack.module import HOST, Module, ModuleRow, number
+from fitlink.parameters import checked
 
 WORD_SIZE = 8
 IMPORT_TREE = "_import_tree"
@@ -50,8 +51,12 @@ def layout_for(tvm: str | None) -> BlobLayout:
     return next(layout for layout in NEWEST_FIRST if layout.since <= release)
 
 
+@checked
 def serialize(root: Module, tvm: str | None = None) -> bytes:
-    """Return the blob of a module and its imports, as that release of TVM would write it."""
+    """Return the blob of a module and its imports, as that release of TVM would write it.
+
+    blob = fitlink.pack.serialize(fitlink.load("model.so"), tvm="0.19")
+    """
     return bytes(make_blob(number(root), layout_for(tvm)))
 
 

@@ -4,17 +4,49 @@ from __future__ import annotations
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import constants as elf
-from fitlink.elf.layouts import MAGIC
 from fitlink.pack import forms, layouts
 from fitlink.pack.embedding import Embedding
+from fitlink.pack.machines import is_elf
 from fitlink.pack.module import HOST, LoadedHost, Module, number
+from fitlink.parameters import Output, Source, checked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import os
+    from typing import overload
+
     from fitlink.elf.image import Image, Symbol
-    from fitlink.pack.blob import Output, Source
 
 
+if TYPE_CHECKING:
+
+    @overload
+    def save(
+        root: Module,
+        output: None = None,
+        *,
+        tvm: str | None = None,
+        system: bool = False,
+        prefix: str = "",
+        target: str | None = None,
+        form: str | None = None,
+        blob_only: bool = False,
+    ) -> bytes: ...
+    @overload
+    def save(
+        root: Module,
+        output: str | os.PathLike[str],
+        *,
+        tvm: str | None = None,
+        system: bool = False,
+        prefix: str = "",
+        target: str | None = None,
+        form: str | None = None,
+        blob_only: bool = False,
+    ) -> None: ...
+
+
+@checked
 def save(
     root: Module,
     output: Output = None,
@@ -27,6 +59,8 @@ def save(
     blob_only: bool = False,
 ) -> bytes | None:
     """Write a module and its imports as `.so`, `.o`, `.c` or `.ll`, or with no `output` return it.
+
+        fitlink.save(fitlink.Module("_lib", objects=[object_bytes]), "model.so")
 
     `tvm` is the release that is to load it. A `system` library registers itself at start-up, under
     `prefix`. Only a library can take in the host objects: for the other forms say `blob_only`,
@@ -58,14 +92,11 @@ def check_host_code_is_kept(hosts: list[Module], form: str) -> None:
         raise error("host-objects", message, notes=[f"set its objects, or {way_out}"])
 
 
-def is_elf(source: Source) -> bool:
-    from fitlink.containers.paths import view_of
-
-    return view_of(source)[0][: len(MAGIC)] == MAGIC
-
-
+@checked
 def load(source: Source, *, prefix: str | None = None) -> Module:
     """Return the root module of a blob, or of a library, executable or object that holds one.
+
+        payload = fitlink.load("model.so").imports[0].payload
 
     No code is run. `prefix` chooses among several system libraries in one file. As for TVM, a
     library without a blob is a lone host module.

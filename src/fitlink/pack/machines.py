@@ -7,12 +7,10 @@ import re
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
+from fitlink.elf.layouts import MAGIC
 from fitlink.elf.object_writer import STACK_NOTE, Machine
+from fitlink.parameters import Source
 from fitlink.targets.cpus import CPUS, cpu_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from fitlink.pack.blob import Source
 
 NAMES = "x86_64, aarch64, arm, cortex-m4, riscv32, riscv32-ilp32f, riscv64, riscv64-lp64"
 OS_ABI_AT = 7
@@ -31,6 +29,12 @@ def machine_named(target: str | None) -> Machine:
         "the .c and .ll forms suit any target",
     ]
     raise error("unknown-target", f"cannot write an object for {name!r}", notes=notes)
+
+
+def is_elf(source: Source) -> bool:
+    from fitlink.containers.paths import view_of
+
+    return view_of(source)[0][: len(MAGIC)] == MAGIC
 
 
 def machine_of(source: Source) -> Machine:

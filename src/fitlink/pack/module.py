@@ -5,14 +5,11 @@ The numbering is TVM's, step for step, so that the same graph gives the same byt
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from fitlink.diagnostics import LinkError, error
 from fitlink.pack.blob import Blob
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from fitlink.pack.blob import Source
+from fitlink.parameters import Source, checked
 
 HOST = "_lib"
 TVM_HOST_KINDS = ("llvm", "c", "static_library")
@@ -25,6 +22,7 @@ class Module:
     `name` only labels the module in errors, and is not stored.
     """
 
+    @checked
     def __init__(
         self,
         kind: str,

@@ -4,6 +4,8 @@ model          the problem and its answer
 solver         the entry point, and the order of the steps
 line           the problem restated on one line of addresses, in independent parts
 packing        finding a fit, or the lowest peak: `greedy` first, then `search` over `bounds`
+blocks         joining pieces, to make a hard fit smaller
+arenas         the same question as ML runtimes ask it
 banks          the fewest bank conflicts
 infeasibility  why nothing fits
 free           the runs of bytes that a layout leaves

@@ -2,28 +2,32 @@
 
 import dataclasses
 import json
-import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
 from fitlink.diagnostics import error
-from fitlink.files import read_file, show_path, split_encoding
+from fitlink.files import read_named, split_encoding
+from fitlink.parameters import Source, checked
 from fitlink.plan.model import FORMAT_VERSION, Plan
 from fitlink.plan.values import Mistake, read_count, record_of, show_key
 
-PlanSource: TypeAlias = Plan | Mapping[str, object] | str | os.PathLike[str]
+PlanSource: TypeAlias = Plan | Mapping[str, object] | Source
 
 
+@checked
 def load_plan(source: PlanSource) -> Plan:
-    """Read a plan from the path of a file, a mapping of the same shape, or a `Plan`."""
+    """Read a plan from a file's path or bytes, a mapping of the same shape, or a `Plan`.
+
+    plan = fitlink.load_plan({"memory": {"ram": {"size": "64K"}}})
+    """
     if isinstance(source, Plan | Mapping):
         path = source.path if isinstance(source, Plan) else ""
     else:
-        path = show_path(source)
+        source, path = read_named(source)
     with mistakes_in(path):
-        data = source if isinstance(source, Plan | Mapping) else parse(read_file(source), path)
+        data = source if isinstance(source, Plan | Mapping) else parse(source, path)
         check_version(data)
         plan = record_of(Plan)(data, ())
     # Order breaks the solver's ties, and tools that write JSON do not keep it.

@@ -1,10 +1,10 @@
 """Placing a plan: the Python form of `fitlink place`, and what a link calls once it has sizes."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fitlink.diagnostics import error
+from fitlink.parameters import checked
 from fitlink.placement import Solution, solve
 from fitlink.placement.budget import MOST_EFFORT, Progress
 from fitlink.placement.free import enlarge
@@ -22,6 +22,11 @@ class Placement(Solution):
     """A checked layout of a plan. `core` names the AI Engine tile to look from, among several."""
 
     plan: Plan
+
+    def __repr__(self) -> str:
+        proof = "optimal" if self.optimal else "not proved optimal"
+        counts = f"{len(self.addresses)} items, peak {self.peak}, {self.conflicts} conflicts"
+        return f"<Placement: {counts}, {proof}>"
 
     def symbols(self, core: str | None = None) -> dict[str, int]:
         """The value of each symbol that the plan defines."""
@@ -47,17 +52,21 @@ class Placement(Solution):
         return reports.page(self)
 
 
+@checked
 def place(
     source: PlanSource,
     *,
-    capacity: int | None = None,
-    stack_needed: int | None = None,
+    capacity: int | str | None = None,
+    stack_needed: int | str | None = None,
     stack_align: int = STACK_ALIGNMENT,
     sections: Sequence[PlacedSection] = (),
     effort: float | None = None,
     progress: Progress | None = None,
 ) -> Placement:
     """Place a plan or a CSV file, or raise `LinkError`.
+
+        placed = fitlink.place("tensors.csv")
+        print(placed.peak, placed.addresses["input"])
 
     `capacity` is the size of a CSV file's memory. A link gives the `stack_needed` that it measured,
     its target's `stack_align`, and the `sections` that need addresses too.
@@ -76,8 +85,8 @@ def place(
     return Placement(**vars(layout), plan=plan)
 
 
-def load(source: PlanSource, capacity: int | None) -> Plan:
-    if isinstance(source, str | os.PathLike) and is_spreadsheet(source):
+def load(source: PlanSource, capacity: int | str | None) -> Plan:
+    if not isinstance(source, Plan | Mapping) and is_spreadsheet(source):
         with mistakes_in(""):
             size = None if capacity is None else read_size(capacity, ("capacity",))
         return load_spreadsheet(source, size)

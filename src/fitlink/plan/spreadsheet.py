@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterator
 
 from fitlink.diagnostics import error, suggest
-from fitlink.files import read_file, show_path
+from fitlink.files import read_named
+from fitlink.parameters import Source
 from fitlink.plan.loading import decode, mistakes_in
 from fitlink.plan.model import Buffer, Memory, Plan
 from fitlink.plan.values import LARGEST, Mistake, parse_size, read_name
@@ -29,14 +30,17 @@ FORMULA = re.compile(r"['\s]*[=+@-]")
 GROUPED_OR_DECIMAL = re.compile(r"\d{1,3}\.\d{3}")
 
 
-def is_spreadsheet(path: str | os.PathLike[str]) -> bool:
-    return os.fspath(path).lower().endswith((".csv", ".tsv"))
+def is_spreadsheet(source: Source) -> bool:
+    """A file is known by its suffix, and bytes by a first line that no plan could have."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source).lower().endswith((".csv", ".tsv"))
+    return re.match(rb"[^\n=#{\[]+[,;\t|]\W*size\b", bytes(source), re.IGNORECASE) is not None
 
 
-def load_spreadsheet(path: str | os.PathLike[str], capacity: int | None = None) -> Plan:
-    shown = show_path(path)
+def load_spreadsheet(source: Source, capacity: int | None = None) -> Plan:
+    data, shown = read_named(source)
     with mistakes_in(shown):
-        lines = io.StringIO(decode(read_file(path))).readlines()
+        lines = io.StringIO(decode(data)).readlines()
         above, separator = find_header(lines)
     rows = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
     buffers: dict[str, Buffer] = {}

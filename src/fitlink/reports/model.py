@@ -139,6 +139,10 @@ class Report:
                 itemizer.cut(number, section.address, end, section.alignment, section.is_table)
         self.item_rows = itemizer.items
 
+    def __repr__(self) -> str:
+        used = [f"{memory.name} {memory.used} bytes" for memory in self.memories]
+        return f"<Report {self.name}: {', '.join(used)}, {len(self.kernels)} kernels>"
+
     def items(self, section: Section) -> list[ReportItem]:
         """All of a section, in the order of their addresses."""
         return [ReportItem(self, position) for position in self.item_rows.positions(section.number)]

@@ -10,20 +10,18 @@ import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from fitlink.diagnostics import Diagnostic, error, show, warning
+from fitlink.parameters import Buffer
 from fitlink.visa.model import Function, Kernel, Linkage, Object, Relocations
 from fitlink.visa.reach import Reachability
 from fitlink.visa.reader import read
 from fitlink.visa.references import Reference, Unit
 from fitlink.visa.symbols import LinkInputs, VisaFile, VisaSymbol, is_definition
 from fitlink.visa.writer import write
-
-if TYPE_CHECKING:
-    from fitlink.files import Buffer
 
 # The format holds more than Intel's run-time compiler is specified to load.
 _MOST_KERNELS = 512
@@ -38,6 +36,9 @@ class Linked:
         self.image = image
         self.warnings = warnings
         self._reach = reach
+
+    def __repr__(self) -> str:
+        return f"<Linked: {len(self.image)} bytes of vISA, {len(self.warnings)} warnings>"
 
     def why_live(self, pattern: str) -> str:
         """Say why each definition whose name is `pattern`, or matches it as a glob, was kept."""
@@ -67,7 +68,10 @@ class Linked:
 
 
 def link(inputs: Iterable[tuple[str, Buffer]], kernels: Iterable[str | bytes] = ()) -> Linked:
-    """Link the named kernels, or all of them, from objects given as (display name, bytes)."""
+    """Link the named kernels, or all of them, from objects given as (display name, bytes).
+
+    image = visa.link([("main.isa", main_bytes), ("lib.isa", lib_bytes)], ["main_k"]).image
+    """
     files = [VisaFile(name, read(name, data)) for name, data in inputs]
     if not files:
         raise error("no-input", "no input files")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import show
+from fitlink.files import read_named
+from fitlink.parameters import Buffer, Source, checked
 from fitlink.visa.model import Function, Linkage
 from fitlink.visa.reader import read
-
-if TYPE_CHECKING:
-    from fitlink.files import Buffer
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,14 @@ class Listing:
     variables: list[ListedVariable]
 
 
-def list_contents(source: str, data: Buffer) -> Listing:
-    """List the object in `data`, in the order of its tables. Errors call it `source`."""
+@checked
+def list_contents(source: Source, data: Buffer | None = None) -> Listing:
+    """List an object, in the order of its tables. The arguments are those of `read`.
+
+    names = [kernel.name for kernel in visa.list_contents("lib.isa").kernels]
+    """
+    if data is None:
+        data, source = read_named(source, "<memory>")
     contents = read(source, data)
     is_index_style = contents.is_index_style()
     return Listing(

@@ -7,9 +7,10 @@ binary. Producers put those in different orders and pad the file, so only the of
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, show
+from fitlink.files import read_named
+from fitlink.parameters import Buffer, Source, checked
 from fitlink.visa.body import read_body
 from fitlink.visa.cursor import Cursor
 from fitlink.visa.model import (
@@ -31,21 +32,25 @@ from fitlink.visa.model import (
     VisaVersion,
 )
 
-if TYPE_CHECKING:
-    from fitlink.files import Buffer
-
 
 def is_visa(data: Buffer) -> bool:
+    """Whether bytes begin as a vISA object does.
+
+    assert visa.is_visa(Path("lib.isa").read_bytes())
+    """
     return data[: len(MAGIC)] == MAGIC
 
 
-def read(source: str, data: Buffer) -> Object:
-    """Read the object in `data`. Errors call it `source`."""
+@checked
+def read(source: Source, data: Buffer | None = None) -> Object:
+    """Read an object, given as a path or as bytes. With `data`, `source` only names it in errors.
+
+    kernels = visa.read("lib.isa").kernels
+    """
+    data, name = read_named(source, "<memory>") if data is None else (data, str(source))
     if not is_visa(data):
-        raise error(
-            "visa-malformed", "not a vISA object: it does not begin with CISA", place=source
-        )
-    return _Reader(source, bytes(data)).read()
+        raise error("visa-malformed", "not a vISA object: it does not begin with CISA", place=name)
+    return _Reader(name, bytes(data)).read()
 
 
 class _Extent(Acyclic, order=True):

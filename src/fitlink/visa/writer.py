@@ -21,6 +21,10 @@ from fitlink.visa.model import (
 
 
 def write(contents: Object) -> bytes:
+    """Encode what `read` returned.
+
+    data = visa.write(visa.read("lib.isa"))
+    """
     writer = _Writer(contents.version)
     # Encoded first, so that an overfull table is reported before a position in it.
     kernel_count, variable_count, function_count = (

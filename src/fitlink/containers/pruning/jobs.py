@@ -22,6 +22,7 @@ from fitlink.files import (
     show_path,
     write_folder,
 )
+from fitlink.parameters import checked
 
 
 class Pruned(NamedTuple):
@@ -76,6 +77,7 @@ def reading(path: str) -> Iterator[None]:
         raise failure("read", cause.filename or path, cause) from None
 
 
+@checked
 def prune(
     source: str | os.PathLike[str],
     keep: Iterable[str],
@@ -85,6 +87,8 @@ def prune(
     dry_run: bool = False,
 ) -> Pruned:
     """Drop the GPU code that the GPUs in `keep` would not load, from a file, a wheel or a folder.
+
+        containers.prune("libkernels.so", ["gfx942"], "pruned.so")
 
     The result goes to `output`, or with `in_place` replaces the source. `dry_run` writes nothing.
     """

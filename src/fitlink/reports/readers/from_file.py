@@ -15,7 +15,8 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file, read_file, show_path
+from fitlink.files import load_file, read_named, show_path
+from fitlink.parameters import Buffer, Path, checked
 from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
@@ -23,8 +24,6 @@ from fitlink.reports.rows import RowTable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
-
-    from fitlink.files import Buffer, Path
 
 SEGMENT_FLAGS = {elf.PF_X: elf.SHF_EXECINSTR, elf.PF_W: elf.SHF_WRITE}
 
@@ -41,14 +40,17 @@ SEARCHED = 1 << 20
 CODE_OR_DATA = elf.SHF_ALLOC | elf.SHF_EXECINSTR
 
 
+@checked
 def size(
     file: Path | Buffer,
     *,
-    map: Path | None = None,
-    script: Path | None = None,
+    map: Path | Buffer | None = None,
+    script: Path | Buffer | None = None,
     kernels: bool | None = None,
 ) -> Report:
     """Report on a linked ELF file or on GPU code, given as a path or as bytes. Raises `LinkError`.
+
+        print(fitlink.size("app.elf", map="app.map").flash.used)
 
     `kernels` says whether to look for GPU kernels. By default, signs of them decide.
     """
@@ -95,7 +97,7 @@ def _has_gpu_section(image: Image) -> bool:
     return any(each.name.startswith(GPU_SECTIONS) for each in image.sections)
 
 
-def _linked(image: Image, map: Path | None, script: Path | None) -> Report:
+def _linked(image: Image, map: Path | Buffer | None, script: Path | Buffer | None) -> Report:
     sections = list(_sections(image) if image.sections else _segments(image))
     symbols = read_symbols(image)
     if _has_gpu_section(image):
@@ -113,7 +115,7 @@ def _linked(image: Image, map: Path | None, script: Path | None) -> Report:
     if map is not None:
         from fitlink.reports.readers.map_reader import MapReader
 
-        reader = MapReader(read_file(map), show_path(map), sections)
+        reader = MapReader(*read_named(map, "<map>"), sections)
         regions, owners, inputs = reader.regions, reader.owners, reader.inputs
     if script is not None:
         from fitlink.reports.readers.script_regions import read_regions

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
-from fitlink.files import read_file, show_path
+from fitlink.files import read_file, read_named, show_path
 from fitlink.model.graph import Graph
 from fitlink.model.options import Options
 from fitlink.model.statements import Assignment, Script
@@ -17,7 +17,7 @@ from fitlink.script.parser import Parser
 
 if TYPE_CHECKING:
     from fitlink.elf.image import Image
-    from fitlink.files import Path
+    from fitlink.files import Buffer, Path
     from fitlink.reports.memories import ReportRegion
 
 
@@ -25,26 +25,29 @@ def included_files(path: Path) -> list[str]:
     return _parse(path, Options())[1]
 
 
-def _parse(path: Path, options: Options) -> tuple[Script, list[str]]:
+def _parse(source: Path | Buffer, options: Options) -> tuple[Script, list[str]]:
     script, included = Script(), []
+    text = read_named(source)[0]
+    path = os.fsencode(source) if isinstance(source, str | os.PathLike) else b"<script>"
 
     def read_include(name: bytes) -> tuple[bytes, bytes] | None:
-        for folder in (b"", os.path.dirname(os.fsencode(path)), *options.search_paths):
+        for folder in (b"", os.path.dirname(path), *options.search_paths):
             if os.path.exists(found := os.path.join(folder, name)):
                 included.append(os.fsdecode(found))
                 return read_file(found), found
         return None
 
-    Parser(script, options, options.mode, read_include).read(read_file(path), os.fsencode(path))
+    Parser(script, options, options.mode, read_include).read(text, path)
     return script, included
 
 
-def read_regions(path: Path, image: Image) -> list[ReportRegion]:
+def read_regions(source: Path | Buffer, image: Image) -> list[ReportRegion]:
     options = Options()
-    script, _ = _parse(path, options)
+    script, _ = _parse(source, options)
     regions = list(dict.fromkeys(script.regions.values()))
     if not regions:
-        raise error("script", "this script has no MEMORY regions", place=show_path(path))
+        place = show_path(source) if isinstance(source, str | os.PathLike) else "<script>"
+        raise error("script", "this script has no MEMORY regions", place=place)
 
     state = Evaluator(Graph(), script, options, 0)
     for symbol in image.symbols:
