@@ -59,6 +59,13 @@ def test_a_build_that_asks_for_another_linker(name):
     run("./out", status=7)
 
 
+@pytest.mark.parametrize("flags", [[], ["-fuse-ld=gold"], ["-fuse-ld=mold"]])
+def test_a_build_that_names_the_system_folder_first(flags):
+    run("gcc", *flags, "-B/usr/bin", f"-B{linker_folder()}", "library.c", "program.c", "-o", "out")
+    linked("out")
+    run("./out", status=7)
+
+
 def test_cmake():
     project = """cmake_minimum_required(VERSION 3.24)
     project(tiny C)

@@ -13,7 +13,9 @@ import fitlink
 from fitlink.diagnostics import error
 from fitlink.files import Outputs, failure, make_folder
 
-NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink")
+# gcc looks for `real-ld` in every folder before it looks for `ld` in any. So this folder wins even
+# if a build names another first, as Bazel does with `-B/usr/bin`.
+NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink", "real-ld")
 LONGEST_SHEBANG = 127
 
 
