@@ -18,7 +18,7 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("option", ["--version", "-v"])
+@pytest.mark.parametrize("option", ["--version", "-v", "-V"])
 def test_tools_take_it_for_a_recent_gnu_ld(option):
     said = ld(option).stdout
     found = {tool: re.search(pattern, said, re.M)[1] for tool, pattern in READERS.items()}
@@ -33,6 +33,11 @@ def test_a_person_can_tell_which_linker_it_is():
     first, second = ld("-z", "unheard-of", "--version").stdout.splitlines()
     assert "fitlink" in first
     assert second == f"fitlink v{fitlink.__version__}"
+
+
+def test_makefile_can_pick_its_emulation():
+    """xv6 passes `-m $(shell $(LD) -V | grep elf_i386 | head -n 1)`."""
+    assert [line for line in ld("-V").stdout.splitlines() if "elf_i386" in line] == ["   elf_i386"]
 
 
 def test_questions():

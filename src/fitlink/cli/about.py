@@ -14,6 +14,7 @@ from fitlink.passes.inputs.effective_options import effective_options
 from fitlink.passes.sections.join_scripts import default_statements
 from fitlink.script.render import render_sections
 from fitlink.targets import cpus
+from fitlink.version import LINKER_LINE
 
 if TYPE_CHECKING:
     from fitlink.model.options import Options
@@ -62,7 +63,10 @@ def help_text() -> str:
 
 
 def answer(options: Options) -> str:
-    """What --print-sysroot or --print-output-format prints."""
+    """What -V, --print-sysroot or --print-output-format prints."""
+    if options.question == "emulations":  # Makefiles search these lines for their value of -m.
+        names = "".join(f"\n   {show(name)}" for name in cpus.EMULATIONS)
+        return f"{LINKER_LINE}\n  Supported emulations:{names}"
     if options.question == "sysroot":
         return show(options.sysroot)
     return options.format or cpus.CPUS[_machine(options)].format

@@ -464,7 +464,8 @@ OPTIONS: dict[str, list[Row]] = {
     "Messages": [
         ("help", "", ("help", True), "Print this help"),
         ("version", "", ("version", True), "Print the version and stop"),
-        ("v V", "", ("banner", True), "Print the version and go on"),
+        ("v", "", ("banner", True), "Print the version and go on"),
+        ("V", "", ("question", "emulations"), "Print the version and the values of -m, and go on"),
         ("print-output-format", "", ("question", "output-format"), "Print the name of the target's ELF format"),
         ("print-sysroot", "", ("question", "sysroot"), "Print the sysroot"),
         ("verbose", "", ("verbose", True), "Print the default script and the files opened"),
