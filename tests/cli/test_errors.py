@@ -26,6 +26,28 @@ def test_an_undefined_symbol_is_placed_and_a_spelling_offered():
     assert "did you mean n::computa(int), defined in b.o?" in message
 
 
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        ["riscv64-unknown-elf-gcc", "-march=rv32imac", "-mabi=ilp32", "-O2"],
+        ["riscv64-unknown-elf-gcc", "-gdwarf-4", "-ffunction-sections"],
+        ["clang-22", "--target=riscv32-unknown-elf", "-O2"],
+    ],
+)
+def test_the_line_is_found_where_relocations_give_the_distances(compiler):
+    source = """void near(void), first(void), second(void);
+        int before(int n) { near(); return n + 1; }
+        int caller(int n) {
+          first();
+          near();
+          second();
+          return n;
+        }"""
+    message = refusal("-e0", compile_("a.c", source, "-g", *compiler[1:], compiler=compiler[0]))
+    assert "first\n  referenced by a.o, in caller, at a.c:4" in message
+    assert "second\n  referenced by a.o, in caller, at a.c:6" in message
+
+
 def test_a_missing_extern_c_is_pointed_out():
     caller = compile_("a.cc", "void f(); void g() { f(); }")
     assert 'extern "C"' in refusal("-e0", caller, compile_("b.c", "void f(void) {}"))

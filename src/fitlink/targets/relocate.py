@@ -21,7 +21,7 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.model.lookahead import fetch_pieces
 from cython.cimports.fitlink.model.patterns import PatternSet
-from cython.cimports.fitlink.native.bits import bit, sign_extend
+from cython.cimports.fitlink.native.bits import bit, prefetch, sign_extend
 from cython.cimports.fitlink.native.bytes import (
     compare_text,
     copy_bytes,
@@ -53,6 +53,7 @@ from fitlink.model.options import Options
 
 PAGE_MASK = cython.declare(u64, 0xFFFF_FFFF_FFFF_F000)
 WIDEST_FIELD = cython.declare(u8, 8)  # Anything longer is a bundle of instructions.
+STRINGS_AHEAD = cython.declare(Index, 12)
 ANY = (-(2**63), 2**63 - 1)
 
 
@@ -170,8 +171,6 @@ class Relocator:
 
     def implicit_addend(self, howto: HowtoRef, place: Bytes) -> i64:
         """Read back what `encode` would have written, for relocations without an addend."""
-        if howto.size == 4 and howto.flags & kinds.WHOLE:  # Nearly all of them.
-            return sign_extend(read32(place), 32)
         if howto.size > WIDEST_FIELD:
             return 0  # No ABI keeps an addend in a bundle.
         field: u64 = 0
@@ -197,6 +196,10 @@ class Relocator:
     def takes_own_address(self, section: SectionRef) -> cython.bint:
         """Whether a local function may load its own address, with no relocation to show it."""
         return False
+
+    def add_label(self, kind: int, field: bytes, label: int) -> bytes | None:
+        """A field after a type that adds or subtracts a label, or None for any other type."""
+        return None
 
     def report(self, site: SiteRef, problem: cython.int) -> cython.int:
         section: Index = site.section - self.graph.sections
@@ -263,8 +266,12 @@ def relocate_some(
             continue
         is_live: cython.bint = loaded or _is_described(relocator, here)
         site.value = _evaluate(relocator, here) if is_live else dropped
-        if site.howto.flags & kinds.PATCHED and relocator.patch(here, contents):
-            continue
+        if site.howto.flags & kinds.PATCHED:
+            site.following, site.consumed = end - position, 0
+            is_done: cython.bint = relocator.patch(here, contents)
+            position += site.consumed
+            if is_done:
+                continue
         if is_live and not in_range(site.howto, site.value):
             relocator.report(here, kinds.OUT_OF_RANGE)
         elif is_live and site.value & site.howto.misalignment:
@@ -313,9 +320,14 @@ def _relocate_plain(
             continue
         address: u64 = (known >> 1) + row.addend
         if known == FOR_CALLS:
-            address = _target_address(
-                relocator, relocator.graph.symbols + ids[row.symbol], row.addend
-            )
+            symbol = relocator.graph.symbols + ids[row.symbol]
+            # Later rows mostly name the same strings, whose map takes two reads that each miss.
+            if end - position > 2 * STRINGS_AHEAD:
+                pieces = relocator.graph.sections[symbol.section].pieces
+                near: u64 = min(cython.cast(u64, row[STRINGS_AHEAD].addend), pieces.input_size)
+                prefetch(pieces.shortcuts + (row[2 * STRINGS_AHEAD].addend >> 6))
+                prefetch(pieces.rows + pieces.shortcuts[near >> 6].row + 1)
+            address = _target_address(relocator, symbol, row.addend)
         elif known & FOR_CALLS and howto.subject != kinds.CALLEE:
             break
         value = _from_origin(relocator, howto, address, start + row.offset)
@@ -328,14 +340,17 @@ def _relocate_plain(
 
 def read_addends(relocator: Relocator, section: SectionRef) -> cython.int:
     """Move the addends of a REL section into its rows. Bad rows are reported when decoded."""
+    howtos, type_count = relocator.table.rows, relocator.table.public_count
+    data, size = section.data, section.size
     for i in range(section.relocation_count):
-        relocation = section.relocations + i
-        if relocation.type < relocator.table.public_count:
-            howto = relocator.table.rows + relocation.type
-            if fits(relocation.offset, howto.size, section.size):
-                relocation.addend = relocator.implicit_addend(
-                    howto, section.data + relocation.offset
-                )
+        row = section.relocations + i
+        if row.type >= type_count or not fits(row.offset, howtos[row.type].size, size):
+            continue
+        howto = howtos + row.type
+        if howto.size == 4 and howto.flags & kinds.WHOLE:  # Nearly all of them.
+            row.addend = sign_extend(read32(data + row.offset), 32)
+        else:
+            row.addend = relocator.implicit_addend(howto, data + row.offset)
     return 0
 
 

@@ -13,7 +13,7 @@ from cython.cimports.fitlink.elf.view import (
     widen_relocations,
 )
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.native.bytes import fits, span_of, text_to_bytes, to_bytes
+from cython.cimports.fitlink.native.bytes import copy_bytes, fits, span_of, text_to_bytes, to_bytes
 from cython.cimports.fitlink.native.types import Index, Span, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, encode, is_absolute
 
@@ -72,7 +72,7 @@ def _contents(view: ViewRef, header: HeaderRef) -> bytes:
 def _relocated(
     relocator: Relocator, view: ViewRef, table: HeaderRef, data: bytes, starts: dict[int, int]
 ) -> bytes:
-    """Return nothing if a relocation is more than a plain address, as RISC-V's differences are."""
+    """Return nothing if a relocation is neither a plain address nor a term of a difference."""
     arena = relocator.graph.arena
     count: Index = 0
     rows = widen_relocations(arena, view, table, cython.address(count))
@@ -81,8 +81,6 @@ def _relocated(
     for i in range(count):
         row = rows + i
         howto = relocator.table.rows + (row.type if row.type < relocator.table.public_count else 0)
-        if howto.subject != kinds.SYMBOL or not howto.flags & kinds.PLAIN or not is_absolute(howto):
-            return b""
         if row.symbol >= view.symbol_count or not fits(row.offset, howto.size, size):
             damaged(view, "a relocation of a line table is malformed")
         addend = row.addend
@@ -92,5 +90,12 @@ def _relocated(
         if symbol.section == elf.SHN_XINDEX:
             return b""
         start: u64 = starts.get(symbol.section, 0)
-        encode(howto, copy + row.offset, start + symbol.value + addend)
+        value: u64 = start + symbol.value + addend
+        place = copy + row.offset
+        if howto.subject == kinds.SYMBOL and howto.flags & kinds.PLAIN and is_absolute(howto):
+            encode(howto, place, value)
+        elif field := relocator.add_label(howto.type, to_bytes(place, howto.size), value):
+            copy_bytes(place, span_of(field).data, howto.size)
+        else:
+            return b""
     return to_bytes(copy, size)

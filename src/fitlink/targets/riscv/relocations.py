@@ -26,9 +26,12 @@ from cython.cimports.fitlink.model.graph import (
     address_of,
     symbol_of,
 )
-from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
+from cython.cimports.fitlink.native.bytes import fits, read32, to_bytes, write32
 from cython.cimports.fitlink.native.types import Bytes, Index, i64, u8, u32, u64
 from cython.cimports.fitlink.targets.relocate import (
+    FOR_CALLS,
+    LONG_WAY,
+    HowtoRef,
     Relocator,
     Site,
     SiteRef,
@@ -203,8 +206,12 @@ class RiscvRelocator(Relocator):
     def patch(self, site: SiteRef, contents: Bytes) -> cython.int:
         kind = site.howto.type
         code = contents + site.offset
-        if rv.ADD8 <= kind <= rv.SUB64 or rv.SUB6 <= kind <= rv.SET32:
-            _accumulate(self, site, code)
+        if _is_label_term(kind):
+            _accumulate(site.howto, code, _label(self, site.symbol_id, site.addend))
+            if site.section.flags & elf.SHF_ALLOC:
+                _check_difference(self, site)
+            else:
+                _accumulate_following(self, site, contents)
             return 1
         if kind in (rv.SET_ULEB128, rv.SUB_ULEB128):
             _subtract_in_uleb128(self, site, code)
@@ -225,6 +232,15 @@ class RiscvRelocator(Relocator):
         elif _is_missing(site.symbol) and not in_range(site.howto, site.value):
             site.value = 0  # A branch to a missing weak function is never taken.
         return 0
+
+    def add_label(self, kind: int, field: bytes, label: int) -> bytes | None:
+        if not _is_label_term(kind):
+            return None
+        howto = self.table.rows + cython.cast(Index, kind)
+        word: u64 = int.from_bytes(field, "little")
+        place = cython.cast(Bytes, cython.address(word))
+        _accumulate(howto, place, label)
+        return to_bytes(place, howto.size)
 
     def report(self, site: SiteRef, problem: cython.int) -> cython.int:
         """Name the place as the input has it, since that is what symbols and DWARF describe."""
@@ -352,24 +368,65 @@ def _is_live(relocator: RiscvRelocator, symbol: SymbolRef) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
-def _accumulate(relocator: RiscvRelocator, site: SiteRef, place: Bytes) -> cython.int:
-    """Set a field to a label, add one or subtract one. Those of dropped code count as 0."""
-    kind, size = site.howto.type, site.howto.size
-    subtracts: cython.bint = rv.SUB8 <= kind <= rv.SUB6
-    label: u64 = 0
-    if _is_live(relocator, site.symbol):
-        label = target_address(relocator, site.symbol, site.addend)
+@cython.exceptval(check=False)
+def _is_label_term(kind: Index) -> cython.bint:
+    return rv.ADD8 <= kind <= rv.SUB64 or rv.SUB6 <= kind <= rv.SET32
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _label(relocator: RiscvRelocator, number: Index, addend: i64) -> u64:
+    """A label of dropped code counts as 0."""
+    known: i64 = relocator.addresses[number] if number < relocator.address_count else LONG_WAY
+    if known != LONG_WAY and not known & FOR_CALLS:
+        return (known >> 1) + addend
+    symbol = relocator.graph.symbols + number
+    return target_address(relocator, symbol, addend) if _is_live(relocator, symbol) else 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _accumulate(howto: HowtoRef, place: Bytes, label: u64) -> cython.void:
+    """Set a field to a label, add one or subtract one."""
+    kind = howto.type
     field: u64 = 0
-    if kind < rv.SET6:
-        copy_bytes(cython.address(field), place, size)
-    field = field - label if subtracts else field + label
+    for i in range(howto.size if kind < rv.SET6 else 0):
+        field |= cython.cast(u64, place[i]) << 8 * i
+    field = field - label if rv.SUB8 <= kind <= rv.SUB6 else field + label
     if kind in (rv.SET6, rv.SUB6):
         field = place[0] & 0xC0 | field & 0x3F
-    copy_bytes(place, cython.address(field), size)
+    for i in range(howto.size):
+        place[i] = field >> 8 * i
 
-    if not site.section.flags & elf.SHF_ALLOC:
-        return 0
+
+@cython.cfunc
+@cython.nogil
+def _accumulate_following(relocator: RiscvRelocator, site: SiteRef, contents: Bytes) -> cython.int:
+    """A line table is mostly runs of these, which need none of the engine's other work."""
+    section = site.section
+    while site.consumed < site.following:
+        row = site.relocation + 1 + site.consumed
+        if not _is_label_term(row.type):
+            break
+        howto = relocator.table.rows + row.type
+        if not fits(row.offset, howto.size, section.size):
+            break
+        label = _label(relocator, symbol_of(relocator.graph, section, row), row.addend)
+        _accumulate(howto, contents + row.offset, label)
+        site.consumed += 1
+    return 0
+
+
+@cython.cfunc
+@cython.nogil
+def _check_difference(relocator: RiscvRelocator, site: SiteRef) -> cython.int:
+    subtracts: cython.bint = rv.SUB8 <= site.howto.type <= rv.SUB6
     if site.symbol.flags & kinds.PREEMPTIBLE and not site.symbol.section:
         return relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
     if subtracts and _find_difference(relocator, site) and not in_range(site.howto, site.value):
