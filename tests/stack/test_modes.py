@@ -159,6 +159,49 @@ def test_table_that_vbar_is_given():
     assert measure_stack(build(source + "; udf", "-e", "reset"))["irq_mode"].bytes == 16
 
 
+def test_table_is_no_handler_for_having_its_address_taken():
+    setup = "ldr r0, =table; mcr p15, 0, r0, c12, c0, 0; cps #0x1F; ldr sp, =0x91500"
+    report = measure_stack(build(SYSTEM % (setup, HANDLERS["ldm"]), "-e", "reset", "-Ttext=10000"))
+    assert (report["irq_mode"].bytes, report.total) == (232, 408)
+
+
+ALIGN = "mov r2, sp; and r2, r2, #4; sub sp, sp, r2"
+
+
+def test_handler_that_aligns_the_stack_and_puts_it_back():
+    call = f"{ALIGN}; push {{r2, lr}}; bl work; pop {{r2, lr}}; add sp, sp, r2"
+    program = system(f"push {{r0-r3, ip}}; {call}; pop {{r0-r3, ip}}; subs pc, lr, #4")
+    assert measure_stack(program)["irq_mode"].bytes == depths_by_mode(program)["irq"] == 240
+
+
+def test_low_bits_of_another_address_do_not_align_the_stack():
+    program = system("and r2, sp, #4; push {r0, r1}; add sp, sp, r2; bl work; b .")
+    assert measure_stack(program).total is None
+
+
+def test_task_holds_what_the_scheduler_calls_before_it_switches():
+    """FreeRTOS's ports save a task in system mode, and choose the next on the same stack."""
+    save = f"srsdb sp!, #0x1F; cps #0x1F; push {{r0-r12, lr}}; str sp, [r4]; {ALIGN}"
+    program = system(
+        f"""{save}; bl work; ldr sp, [r4]; pop {{r0-r12, lr}}; rfeia sp!
+        fn xPortStartScheduler; bx lr
+        fn task; sub sp, #96; b ."""
+    )
+    context, kept, other_handlers = 64 + 4, 16, 16 + 8
+    bound = measure_stack(program, entries=["task"])["task"].bytes
+    assert bound == 96 + context + 208 + kept + other_handlers
+
+
+def test_task_holds_a_handler_as_often_as_it_nests():
+    handler = HANDLERS["srs to system"].replace("bl work", "cpsie i; bl work")
+    program = system(handler + "; fn xPortStartScheduler; bx lr; fn task; b .")
+    once, thrice = (
+        measure_stack(program, entries=["task"], plan={"stack": {"recursion": {"irq": count}}})
+        for count in (1, 3)
+    )
+    assert thrice["task"].bytes - once["task"].bytes == 2 * 240
+
+
 def test_function_that_claims_to_run_past_its_section():
     source = "fn start; add pc, pc, r0, lsl #2; nop; b .; .word 0; .size start, 4096"
     assert measure_stack(build(source, "-e", "start")).total == 0

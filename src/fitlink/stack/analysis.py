@@ -358,14 +358,20 @@ class Analysis:
         is_elsewhere = self.kernel.saves_context_elsewhere and self.program.vectors
         if self.kernel.name and not (size or self.preempting or is_elsewhere):
             size = task_roots.largest_context(self.pointers)
+        schedulers = self.schedulers()
+        if schedulers:
+            size = 0
         switched = list(pushed) if size or self.kernel.name else []
         switched += [ChainStep("(saved context)", size)] if size else []
         switched += [ChainStep("(kept by the scheduler)", kept.value)] if kept else []
         # These run on top of whichever task is interrupted.
         guests = [self.bound(start, "task", pushed) for start in self.preempting]
+        guests += schedulers
         if self.kernel.name and not self.program.vectors:
-            known = (start for start, handler in self.handlers.items() if not handler.reason)
-            guests += [handlers[one] for one in known if not self.source[one].switches_stack()]
+            for start, handler in self.handlers.items():
+                if not handler.reason and not self.source[start].switches_stack():
+                    limit = self.facts.recursion.get(start) if self.reentry(start) else None
+                    guests += [handlers[start]] * (max(limit.value, 1) if limit else 1)
         missed = [handlers[one] for one, handler in self.handlers.items() if handler.is_callback]
         deepest = sorted(missed, key=lambda one: (one.bytes is None, one.bytes))[-1:]
         bounds = {}
@@ -375,8 +381,17 @@ class Analysis:
             bound = self.bound(start, "task", switched, root)
             bounds[start] = bound.beneath([*guests, *(deepest if may_miss else ())])
         plain = (start for start in self.tasks if start not in bounds)
-        bounds |= {start: self.bound(start, "task", switched) for start in plain}
+        bounds |= {one: self.bound(one, "task", switched).beneath(schedulers) for one in plain}
         return {start: replace(one, room=self.rooms.get(start)) for start, one in bounds.items()}
+
+    def schedulers(self) -> list[EntryBound]:
+        """On Arm's A and R profiles, the deepest that a switch of tasks goes on a task's stack."""
+        bounds = [
+            self.bound(start, "task", [], part)
+            for start in self.handlers
+            for part in (self.modes.on_task_stacks(start) if self.modes else ())
+        ]
+        return sorted(bounds, key=EntryBound.rank)[-1:]
 
     # One entry
 

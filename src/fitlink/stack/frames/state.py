@@ -26,6 +26,7 @@ from cython.cimports.fitlink.stack.frames.values import (
     Foreign,
     Frame,
     InFrame,
+    Misalignment,
     ProcessStack,
     Series,
     TableCursor,
@@ -301,7 +302,9 @@ class State:
             program = self.context.program
             is_upper_half = value >= PAGE and not value % PAGE and program.is_executable(value)
             return is_upper_half or program.is_table_of_cases(value)
-        return isinstance(value, UpperHalf) or (isinstance(value, Frame) and value.offset >= 0)
+        if isinstance(value, Frame):
+            return value.offset >= 0
+        return isinstance(value, UpperHalf | Misalignment)
 
     def clobber(self, operation: Clobber) -> None:
         from_frame: cython.bint = False

@@ -26,6 +26,10 @@ cdef class InFrame(Record):
     cdef readonly object base
 
 @cython.final
+cdef class Misalignment(Record):
+    cdef readonly object offset, most
+
+@cython.final
 cdef class ProcessStack(Record):
     cdef readonly object offset
 

@@ -15,6 +15,7 @@ from fitlink.stack.frames.operations import Number, Operator, signed
 
 # Masks and shifts that leave more values than this say nothing useful about an index.
 LONGEST_RANGE = 1 << 12
+LARGEST_ALIGNMENT = 16
 
 
 class Unknown:
@@ -71,6 +72,16 @@ class InFrame(Record):
     def __init__(self, base: int | None = None) -> None:
         self.base = base
         self.fields = ()  # The base is only a hint.
+
+
+class Misalignment(Record):
+    """The low bits of the frame's address at `offset`. Subtracting them aligns that address."""
+
+    __match_args__ = ("offset", "most")
+
+    def __init__(self, offset: int, most: int) -> None:
+        self.offset, self.most = offset, most
+        self.fields = offset, most
 
 
 class ProcessStack(Record):
@@ -188,6 +199,7 @@ Single: TypeAlias = (
     | UpperHalf
     | Frame
     | InFrame
+    | Misalignment
     | ProcessStack
     | Status
     | Argument
@@ -235,6 +247,11 @@ def compute(left: Value, operator: Operator, right: Value, bits: Number) -> Valu
             left, right = right, left
     if isinstance(right, int):
         return with_constant(left, operator, signed(right, bits), bits)
+    if isinstance(left, Frame) and isinstance(right, Misalignment):
+        if operator == "-" and left.offset == right.offset:
+            return Frame(right.offset - right.most)  # At worst.
+        if operator == "+" and left.offset == right.offset - right.most:
+            return Frame(right.offset)
     if points_to_frame(left) or points_to_frame(right):
         is_distance = operator == "-" and isinstance(left, Frame) and isinstance(right, Frame)
         pointer = left if points_to_frame(left) else right
@@ -284,6 +301,9 @@ def with_constant(value: Value, operator: Operator, constant: Number, bits: Numb
         return narrow(value, constant, operator == "extend")
     if isinstance(value, Frame) and operator == "&" and constant < 0:
         return Frame(value.offset + min(0, constant + bits // 8))  # Aligned down, at worst.
+    is_aligned = isinstance(value, Frame) and not value.offset % (bits // 8)
+    if isinstance(value, Frame) and is_aligned and operator == "&" and constant < LARGEST_ALIGNMENT:
+        return Misalignment(value.offset, constant & -(bits // 8))
     if points_to_frame(value):
         return IN_FRAME
     if operator == "*" and constant > 0:

@@ -220,6 +220,9 @@ class HandlerSearch:
         installed = self.count_installed() if installs else Counter[int]()
         repeated = self.count_repeated() if installs else Counter[int]()
         explained = self.entries | graph.facts.named_callees() | self.constructors()
+        if program.has_modes:  # The address of a table of jumps is taken for VBAR.
+            explained.update(*(one.trap_vectors for one in self.summaries.values()))
+            explained.update(program.exception_tables)
         for start in [*sorted(self.holders), *formed]:
             if start in explained or start in self.pointers.never_called:
                 continue

@@ -52,6 +52,11 @@ class ModeStacks:
     def is_interrupt(self, start: int) -> bool:
         return not self.entered[start].isdisjoint((IRQ, FIQ))
 
+    def on_task_stacks(self, start: int) -> list[Node]:
+        """A scheduler's handler saves a task, and may call, before it leaves that stack."""
+        parts = self.parts[start] if self.source[start].switches_stack() else {}
+        return [part for _, part in sorted(parts.items())]
+
     def split(self, start: int, entered: set[int]) -> dict[int, Node]:
         """What an entry puts on each stack."""
         root, summary = self.graph.root(start), self.source[start]

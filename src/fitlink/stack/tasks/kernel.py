@@ -38,6 +38,7 @@ class Kernel(NamedTuple):
     main_stack: str = ""  # The array that start-up code moves the main stack to.
     saves_context_elsewhere: bool = False  # On a Cortex-M, which has only its own frame to push.
     kept: int = 0  # The most that the kernel takes from the top of a stack.
+    kept_on_cortex_m: int = 0  # The same, if it is less there.
     keeps_thread_locals: bool = False
     assumptions: Sequence[str] = ()
 

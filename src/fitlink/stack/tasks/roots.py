@@ -32,7 +32,7 @@ def add_kernel_facts(kernel: Kernel, facts: Facts) -> None:
     for name in kernel.switches:
         for start in facts.find(name):
             facts.frames.setdefault(start, Fact(0, kernel.name))
-    kept = kernel.kept
+    kept = (kernel.kept_on_cortex_m if facts.program.vectors else 0) or kernel.kept
     if kernel.keeps_thread_locals:
         blocks = (one for one in facts.program.image.segments if one.type == elf.PT_TLS)
         kept += sum(block.size + block.alignment for block in blocks)

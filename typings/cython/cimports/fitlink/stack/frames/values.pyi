@@ -6,6 +6,7 @@ from fitlink.stack.frames.values import Foreign as Foreign
 from fitlink.stack.frames.values import Frame as Frame
 from fitlink.stack.frames.values import Import as Import
 from fitlink.stack.frames.values import InFrame as InFrame
+from fitlink.stack.frames.values import Misalignment as Misalignment
 from fitlink.stack.frames.values import ProcessStack as ProcessStack
 from fitlink.stack.frames.values import Series as Series
 from fitlink.stack.frames.values import Status as Status
