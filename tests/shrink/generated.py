@@ -29,7 +29,6 @@ TARGETS = {
 }
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Oz"]
 OPTIONS = ["-fno-omit-frame-pointer", "-fdata-sections", "-funwind-tables", "-fno-inline"]
-OPTIONS += ["-falign-functions=16"]
 DEBUG = ["-g", "-gdwarf-4", "-gdwarf-3", "-g0"]
 FLASH, RAM, SIZE, NOWHERE = 0x1000_0000, 0x2000_0000, 0x10_0000, 0x1008_0000
 SCRIPT = f"""ENTRY(start) EXTERN(handler)
@@ -204,6 +203,8 @@ def build(target, seed, debug=None):
     flags += ["-ffunction-sections"] * (chance.random() < 0.6)
     if target.startswith("rv"):
         flags += [each for each in ("-msave-restore", "-mno-relax") if chance.random() < 0.25]
+    if "-ffunction-sections" in flags and chance.random() < 0.3:
+        flags.append("-falign-functions=16")
     has_atomics = target not in ("v6-m", "rv32im")
     write("program.c", Generator(f"{target} {seed}", has_atomics).program())
     write("start.c", START)

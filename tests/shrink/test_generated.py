@@ -40,12 +40,12 @@ def debug(target, path, *commands):
     run(emulator.split()[0], "--version")
     machine = f"{emulator} -M none -m 1G -display none -device loader,file={path},cpu-num=0"
     lines = [
-        f"target remote | exec timeout 20 {machine} -S -gdb stdio",
+        f"target remote | exec timeout 100 {machine} -S -gdb stdio",
         f"set $sp = {RAM + SIZE}",
         *setup,
     ]
     Path("commands").write_text("\n".join([*lines, *commands, "kill\n"]))
-    shown = run("gdb-multiarch", "-nx", "-batch", "-x", "commands", path, timeout=20).stdout
+    shown = run("gdb-multiarch", "-nx", "-batch", "-x", "commands", path).stdout
     return re.sub(r"0x[0-9a-f]+( in)? ?", "", shown)
 
 

@@ -59,12 +59,13 @@ class Outliner:
 
     def __init__(self, program: Program, number: i64) -> None:
         self.program, self.machine, self.number = program, program.machine, number
-        self.may_insert = self.machine.spare_link != 0 and number not in program.rigid
+        self.may_insert = self.machine.spare_link != 0
         self.line, self.queue, self.after, self.ends = [], [], {}, []
         self.gap = Item(program.groups[number][0], 0, b"", items.PADDING)
         code: Code
         item: Item
-        for code in program.groups[number]:
+        tied = program.tied(number)
+        for index, code in enumerate(program.groups[number]):
             for item in code.items:
                 if item.flags & items.REMOVED:
                     continue
@@ -77,7 +78,7 @@ class Outliner:
                 elif not is_movable and item.flags & items.CONDITIONAL:
                     self.drop_block()
             self.line.append(self.gap)
-            if code.items:
+            if code.items and index not in tied:
                 self.ends.append((cython.cast(Item, code.items[-1]).position, code))
 
     @cython.cfunc
@@ -105,6 +106,8 @@ class Outliner:
             at -= 1
 
     def run(self, runs: bool, springboards: bool) -> None:
+        if not self.ends:
+            return
         self.find_repeats(LONGEST_RUN if runs else 1, runs, springboards and self.may_insert)
         while self.queue:
             _, order, length, starts = heappop(self.queue)

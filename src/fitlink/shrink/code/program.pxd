@@ -1,10 +1,11 @@
 cimport cython
 
 from fitlink.model.graph cimport Graph
+from fitlink.model.kinds cimport FROM_ZERO
 from fitlink.native.types cimport Index, i64
 from fitlink.shrink.code.items cimport Code, Form, Item
 from fitlink.shrink.code.machine cimport Machine
-from fitlink.targets.relocate cimport Relocator
+from fitlink.targets.relocate cimport HowtoRef, Relocator
 
 @cython.final
 cdef class Program:
@@ -26,3 +27,8 @@ cdef class Program:
     cdef int measure(self, object group) except -1
     cdef bint spans(self, Form form, Item start, Item end) except -1
     cdef i64 likely_cost(self, Item item) except -1
+
+
+# Whether a relocation holds a distance, and one that may not span a group.
+cdef inline bint is_short(HowtoRef howto) noexcept:
+    return howto.origin != FROM_ZERO and 0 < howto.maximum < 1 << 19

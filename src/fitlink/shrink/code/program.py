@@ -16,9 +16,11 @@ from cython.cimports.fitlink.native.types import Index, i64
 from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Code, Form, Item, is_named_entry, target_of
 from cython.cimports.fitlink.shrink.code.machine import Machine
+from cython.cimports.fitlink.shrink.code.program import is_short
 from cython.cimports.fitlink.shrink.moves import is_ahead
 from cython.cimports.fitlink.targets.relocate import Relocator, in_range
 
+from fitlink.model.handles import SectionHandle, SymbolHandle
 from fitlink.model.statements import OutputSection, Rule
 from fitlink.targets.base import Target
 
@@ -78,6 +80,20 @@ class Program:
 
     def code_of(self, section: Index) -> Code | None:
         return self.by_section[section] if section < len(self.by_section) else None
+
+    def tied(self, number: int) -> set[int]:
+        """The indexes in a group of the sections whose ends a short branch passes over."""
+        if number not in self.rigid:
+            return set()
+        indexes = {code.section: index for index, code in enumerate(self.groups[number])}
+        table = self.relocator.table
+        passed: set[int] = set()
+        for section, index in indexes.items():
+            for _, kind, symbol, _ in SectionHandle(self.graph, section).relocations:
+                other = indexes.get(SymbolHandle(self.graph, symbol).section.id, index)
+                if kind < table.public_count and is_short(table.rows + cython.cast(Index, kind)):
+                    passed.update(range(min(index, other), max(index, other)))
+        return passed
 
     def bias_of(self, relocation: Index) -> i64:
         """What a relocation's addend lacks, because the program counter is ahead."""
@@ -143,8 +159,8 @@ class Program:
         """Whether a form is sure to reach from one item to another."""
         if start.home.group != end.home.group:
             return False
-        is_short: cython.bint = len(form.code) == 2 or start.kind == items.LOAD
-        if is_short and start.home is not end.home and start.home.group in self.loose:
+        is_narrow: cython.bint = len(form.code) == 2 or start.kind == items.LOAD
+        if is_narrow and start.home is not end.home and start.home.group in self.loose:
             return False
         howto = self.relocator.table.rows + form.relocation
         distance: i64 = end.position + start.inner - start.position
