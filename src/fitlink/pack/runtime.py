@@ -22,7 +22,10 @@ C_LIBRARY = "libc.so.6"
 # In a driver's order. These are the names that a system has even without its development files.
 LIBRARIES = (
     *("libstdc++.so.6", "libm.so.6", "libmvec.so.1", "libgcc.a", "libgcc_s.so.1"),
-    *(C_LIBRARY, "libc_nonshared.a", "libpthread.so.0", "libdl.so.2", "ld-linux*.so*"),
+    *(C_LIBRARY, "libc_nonshared.a", "libpthread.so.0", "libdl.so.2"),
+    # The loader defines `__tls_get_addr`, and on some machines the stack protector's guard.
+    *("ld-linux-x86-64.so.2", "ld-linux.so.2", "ld-linux-aarch64.so.1", "ld-linux-armhf.so.3"),
+    "ld-linux-riscv64-lp64d.so.1",
 )
 COMPILER_FOLDERS = ("/usr/lib/gcc", "/usr/lib64/gcc", "/usr/lib/gcc-cross")
 CLASS_AT, MACHINE_AT = 4, 18  # In the file header.
@@ -53,9 +56,8 @@ class SystemLibraries:
                 if re.fullmatch(self.cpu.triples, archive.split("/")[-3]):
                     yield os.path.dirname(archive)
 
-    def _find(self, pattern: str) -> str | None:
-        paths = (path for folder in self.folders for path in glob.glob(f"{folder}/{pattern}"))
-        return next(filter(self._suits, paths), None)
+    def _find(self, name: str) -> str | None:
+        return next(filter(self._suits, (f"{folder}/{name}" for folder in self.folders)), None)
 
     def _suits(self, path: str) -> bool:
         """A folder such as /usr/lib is searched for every machine, and may hold this computer's."""
