@@ -44,6 +44,7 @@ class LibraryLink:
         self.before: Sequence[str] = ()  # The arguments on each side of the objects.
         self.after: Sequence[str] = ()
         self.start_object = b""
+        self.system_libraries: Sequence[str] = ()  # Every program maps these, so a link may too.
 
     def add_runtime(self, objects: Sequence[Source]) -> None:
         """Stand in for a compiler driver."""
@@ -53,7 +54,8 @@ class LibraryLink:
             return  # The link says what is wrong with them.
         system = SystemLibraries(machine)
         self.after, self.start_object = system.arguments(), start_object(machine)
-        if not system.has_c_library:
+        self.system_libraries = system.paths
+        if not system.paths:
             self.is_provided = None  # Nothing says which names the target's C library has.
 
     def run(self, objects: Sequence[Source], output: Output, scratch: bytes = b"") -> bytes | None:
@@ -71,7 +73,7 @@ class LibraryLink:
             add_arguments(["-o", output], options)
         if self.folder:
             options.chroot, options.chroot_folder = b"/", os.fsencode(os.path.abspath(self.folder))
-        options.scratch_input = scratch
+        options.mapped_inputs = (scratch, *map(os.fsencode, self.system_libraries))
         image = link_with_options(options, lambda: self._outcome(options, objects)).image
         return bytes(image or b"") if output is None else None
 

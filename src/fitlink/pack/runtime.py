@@ -41,14 +41,20 @@ class SystemLibraries:
         self.compiler_folders = sorted(self._compiler_folders(), key=_version, reverse=True)[:1]
         folders = [*self.compiler_folders, *(os.fsdecode(each[1:]) for each in standard)]
         self.folders = list(filter(os.path.isdir, folders))
-        self.has_c_library = self._find(C_LIBRARY) is not None
+        self.paths = list(filter(None, map(self._find, LIBRARIES))) if self._find(C_LIBRARY) else []
 
     def arguments(self) -> list[str]:
         """For the end of a link. Arm's default emulation is for bare metal, so one is named."""
         emulations = [f"-m{name.decode()}" for name in self.cpu.emulations if b"linux" in name]
-        paths = filter(None, map(self._find, LIBRARIES)) if self.has_c_library else []
         folders = [f"-L{folder}" for folder in self.compiler_folders]
-        return [*emulations, *folders, "--as-needed", "--no-whole-archive", "-Bdynamic", *paths]
+        return [
+            *emulations,
+            *folders,
+            "--as-needed",
+            "--no-whole-archive",
+            "-Bdynamic",
+            *self.paths,
+        ]
 
     def _compiler_folders(self) -> Iterator[str]:
         for root in COMPILER_FOLDERS:

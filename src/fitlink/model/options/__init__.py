@@ -185,7 +185,7 @@ class Options:
     # Running
     threads = 0
     keeps_image = False  # In memory, though it goes to a file too.
-    scratch_input: bytes | None = None  # A file of our own making, which is always safe to map.
+    mapped_inputs: tuple[bytes, ...] = ()  # Files that nobody cuts short, and so are safe to map.
     fatal_warnings = False
     no_warnings = False
     forces_output = False

@@ -10,7 +10,7 @@ from fitlink.model.options.arguments import parse_arguments
 
 READING_INPUTS = """
     arguments response_files inputs mode saved_modes search_paths standard_paths sysroot chroot
-    chroot_folder map_inputs scratch_input dependency_file reproduce trace warn_backward
+    chroot_folder map_inputs mapped_inputs dependency_file reproduce trace warn_backward
     backward_exclusions
 """
 RUNNING = """

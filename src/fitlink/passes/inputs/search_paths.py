@@ -80,7 +80,7 @@ class Finder:
         if source is None:
             if path in self.refusals:
                 raise LinkError(*self.refusals[path])
-            may_map = self.options.map_inputs or path == self.options.scratch_input
+            may_map = self.options.map_inputs or path in self.options.mapped_inputs
             try:
                 source = open_source(self.graph, self.located(path), may_map)
             except LinkError as refusal:
