@@ -107,6 +107,10 @@ def _link(inputs: Inputs, outcome: Outcome) -> None:
     if inputs.gpu_pruner:
         outcome.add(inputs.gpu_pruner.finish())
     outcome.finished("load")
+    if inputs.options.plan is not None:
+        from fitlink.driver.with_plan import with_finishing
+
+        inputs = with_finishing(inputs, outcome)
     if inputs.options.shrink:
         from fitlink.driver.shrinking import choose_and_reload
 

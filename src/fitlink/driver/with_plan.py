@@ -25,11 +25,7 @@ if TYPE_CHECKING:
 
 def link_with_plan(inputs: Inputs, outcome: Outcome) -> None:
     """A target that needs a plan gets an empty one."""
-    options = inputs.options
-    source = os.fsdecode(options.plan) if isinstance(options.plan, bytes) else options.plan
-    plan = Plan() if source is None else load_plan(source)
-    if plan.checksum or plan.gap_fill is not None:
-        inputs = _with_finishing(plan, inputs, outcome)
+    options, plan = inputs.options, _plan_of(inputs)
     if not (plan.memory or plan.buffer or inputs.lacks_layout):
         link_and_measure(inputs, outcome, plan)
         return
@@ -50,9 +46,18 @@ def link_with_plan(inputs: Inputs, outcome: Outcome) -> None:
         trials.finish(review)
 
 
-def _with_finishing(plan: Plan, inputs: Inputs, outcome: Outcome) -> Inputs:
+def _plan_of(inputs: Inputs) -> Plan:
+    source = inputs.options.plan
+    if source is None:
+        return Plan()
+    return load_plan(os.fsdecode(source) if isinstance(source, bytes) else source)
+
+
+def with_finishing(inputs: Inputs, outcome: Outcome) -> Inputs:
     """Turn the plan's keys into options, and load again, since checksums ask for symbols."""
-    options = inputs.finder.options
+    options, plan = inputs.finder.options, _plan_of(inputs)
+    if not plan.checksum and plan.gap_fill is None:
+        return inputs
     if options.gap_fill is None:
         options.gap_fill = plan.gap_fill
     with mistakes_in(plan.path):
