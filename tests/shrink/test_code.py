@@ -117,6 +117,14 @@ def test_a_function_that_may_be_copied_stays_whole():
     assert [program.saved_in(name) for name in "abce"] == [0, 6, 6, 6]
 
 
+def test_an_instruction_in_a_table_of_faults_stays_in_its_function():
+    entry = '.pushsection .faults, "aR"; .word 1b; .popsection'
+    body = f"push {{r4, lr}}; 1: ldr r3, [sp]; {MIX}; adds r0, #@; pop {{r4, pc}}; {entry}"
+    program = Program(main() + functions(body))
+    assert not program.helpers
+    assert "a table that it does not use names the label at 0x2" in program.listing
+
+
 def test_code_is_not_shared_across_a_symbol_of_the_script():
     script = SCRIPT.replace("*(.text .text.*)", "from = .; *(.fast) to = .; *(.text .text.*)")
     source = main("abcdef") + functions(SAVES_LINK) + functions(SAVES_LINK, "def", ".fast")

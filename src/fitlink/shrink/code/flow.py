@@ -51,6 +51,7 @@ def _follow_section(program: Program, number: Index, named: list[tuple[Code | No
     graph, table, machine = program.graph, program.relocator.table, program.machine
     section = graph.sections + number
     source = program.code_of(number)
+    reader: Code | None = None  # The last section that was found to use this one as its table.
     for i in range(section.relocation_count):
         row = section.relocations + i
         symbol_id: Index = symbol_of(graph, section, row)
@@ -79,14 +80,29 @@ def _follow_section(program: Program, number: Index, named: list[tuple[Code | No
             item.flags |= items.ENTERED if source is not code else 0
         elif is_relative and row.addend and symbol.type != elf.STT_SECTION:
             code.leave("the distance to it is part of an addend")
-        elif item.flags & items.ENTRY or (
-            not is_relative and _is_in_table(section, source, row.offset)
-        ):
+        elif item.flags & items.ENTRY:
             item.flags |= items.ADDRESSED
+        elif not section.flags & elf.SHF_EXECINSTR and not (
+            code is reader or _refers_to(program, code, number)
+        ):  # A fault handler may look in the table for this very instruction.
+            code.leave(f"a table that it does not use names the label at {offset:#x}")
+        elif not is_relative and _is_in_table(section, source, row.offset):
+            item.flags |= items.ADDRESSED
+            reader = code
         else:  # Code may add distances to such an address, and no relocation would show them.
             code.leave(f"code takes the address of the label at {offset:#x}")
         if source is not code:
             named.append((source, item))
+
+
+@cython.cfunc
+def _refers_to(program: Program, code: Code, table: Index) -> cython.bint:
+    graph = program.graph
+    section = graph.sections + code.section
+    for i in range(section.relocation_count):
+        if graph.symbols[symbol_of(graph, section, section.relocations + i)].section == table:
+            return True
+    return False
 
 
 @cython.cfunc
