@@ -134,6 +134,10 @@ HIDDEN = {
         'int (*volatile p)(const char *, ...) = printf; int main() { p("%f", 1.); }',
         "takes the address of printf",
     ),
+    "a wrapper at a fixed address": (
+        '__attribute__((section(".init"))) void w(char *f) { printf(f, 1.); } int main() {}',
+        "w is named or kept by an option or the script",
+    ),
     "a pointer to a wrapper": (
         "static APART void w(char *f) { printf(f, 1.); }"
         'APART void use(void (*p)(char *)) { p("%f"); }'

@@ -44,7 +44,7 @@ class ArgumentFinder:
         program = self.program
         if callee.start in program.entered_from_outside:
             raise Unproved(
-                f"{callee.name} is named by an option or the script, so others may call it"
+                f"{callee.name} is named or kept by an option or the script, so others may call it"
             )
         callers = dict.fromkeys(neighbours_that_may_enter(program, callee))
         for reference in program.references_to(callee.start, callee.end):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fitlink.diagnostics import show
 from fitlink.dwarf.lines import Ranges
 from fitlink.elf import constants as elf
+from fitlink.model import kinds
 from fitlink.model.handles import SymbolHandle, find_symbol
 from fitlink.passes.messages.source_lines import Locator
 from fitlink.stack.frames.listing import Disassembly
@@ -100,7 +101,7 @@ class TrialProgram:
 
     @cached_property
     def entered_from_outside(self) -> set[int]:
-        """The addresses that an option or the script names, and so other code may call."""
+        """The addresses that an option or the script names or keeps, and so other code may call."""
         options, script = self.inputs.options, self.inputs.script
         names = [*options.undefined, *options.required, *script.externs]
         symbols = filter(None, (find_symbol(self.graph, name) for name in names))
@@ -108,6 +109,9 @@ class TrialProgram:
         found |= {one.address for one in self.image.symbols if one.name.startswith(SECURE_ENTRY)}
         if options.gc_keep_exported or options.export_dynamic:
             found |= {one.address for one in self.image.symbols if one.binding != elf.STB_LOCAL}
+        for start, end, section in self.sections.rows:
+            if section.state & kinds.KEPT or section.flags & elf.SHF_GNU_RETAIN:
+                found |= {each.start for each in self.executable.code.between(start, end)}
         for output in self.outputs:
             words = (data for _, size, data in output.literals if size == len(data) >= 4)
             found |= {int.from_bytes(data, "little") for data in words}
