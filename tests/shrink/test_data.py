@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from linking import Elf
+from linking import Elf, write
 from shrink.boards import COPY, NEWLIB, RV32, START_UP, VENDOR_SCRIPT, Firmware, newlib
 
 import fitlink
@@ -68,6 +68,14 @@ def in_c(body, before=""):
 
 def in_assembly(body):
     return "start.s", ASSEMBLY % body
+
+
+def with_second_entry(before, inside=""):
+    """The third vector leads to `again`, which is before or inside the reset handler."""
+    name, text = in_assembly(inside + INDEXED)
+    kind = ".type again, %function; " * bool(before)
+    text = text.replace(".globl Reset_Handler;", f"{kind}{before}; .globl Reset_Handler;")
+    return name, text.replace(".skip 56", ".word again; .skip 52")
 
 
 def firmware(start_up, *flags, board=NANO, **more):
@@ -131,6 +139,7 @@ def test_a_debugger_starts_at_the_routine():
 
 
 KEEP = "unsigned *volatile kept;"
+FROM_ETEXT = MEMCPY.replace("_sidata", "_etext")
 AFTER = (
     "unsigned *from = _sidata; for (volatile unsigned *to = _sdata; to < _edata;) *to++ = *from++;"
 )
@@ -150,6 +159,13 @@ AFTER = (
         (in_c("copy(); main(); copy();", f"APART copy() {{ {AFTER} }}"), "may copy it again"),
         (in_c(MEMCPY.replace(");", " - 4);")), "does not copy exactly"),
         (in_c(AFTER.replace("= *from++", "= ~*from++")), "writes to the section before"),
+        (in_c(MEMCPY + "other();", f"APART other() {{ {FROM_ETEXT} }}"), "_etext too"),
+        (in_c(MEMCPY + "other();", KEEP + "APART other() { kept = _etext; }"), "_etext too"),
+        (in_c(f"for (int n = 0; n < 99; n++) {{ {AFTER} main(); }}"), "may copy it again"),
+        (in_assembly(INDEXED + "; bl main; b Reset_Handler"), "may copy it again"),
+        (with_second_entry("again: cpsid i; .size again, 2"), "again may enter .* no relocation"),
+        (with_second_entry("again: b 7f; .size again, 2", "7:"), "again may enter"),
+        (with_second_entry("", "nop; again:"), "start.o may enter Reset_Handler"),
         (in_c(""), "no code refers to its load address"),
     ],
 )  # fmt: skip
@@ -163,6 +179,9 @@ def test_start_up_code_that_does_not(start_up, reason):
     ("addition", "reason"),
     [
         ("size = LOADADDR(.data) + SIZEOF(.data) + 64;", "uses size, which its load address sets"),
+        ("size = _etext + SIZEOF(.data) + 4;", "counts its size as part of the image"),
+        ("n = _edata - _sdata; size = SIZEOF(.text) + n + 64K;", "counts its size"),
+        (".header : { size = .; LONG(_etext + SIZEOF(.data)) } >FLASH", "counts its size"),
         (
             ".after 0x20008000 : AT(_sidata + SIZEOF(.data)) { size = .; LONG(1) }",
             "places .after by",
@@ -172,6 +191,36 @@ def test_start_up_code_that_does_not(start_up, reason):
 def test_a_script_that_builds_on_the_load_address(addition, reason):
     start_up = in_c(MEMCPY + "kept = size;", KEEP + "extern unsigned size[];")
     assert reason in firmware(start_up, script=VENDOR_SCRIPT[:-1] + addition + "}").link(SHRINK)
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "used = 0 - (_estack + Reset_Handler + 1);",
+        ".header : { used = .; LONG(Reset_Handler | 1) } >FLASH",
+    ],
+    ids=["a sum of the vectors", "a boot header"],
+)
+def test_a_script_that_computes_with_the_reset_handler(addition):
+    name, text = in_assembly(INDEXED)
+    start_up = name, text.replace(".skip 56", ".word used; .skip 52")
+    listing = firmware(start_up, script=VENDOR_SCRIPT[:-1] + addition + "}").link(SHRINK)
+    assert "uses the address of the reset handler" in listing
+
+
+@pytest.mark.parametrize(("label", "assignment"), [(".globl last; last:", ""), ("", "last = .;")])
+def test_the_end_of_the_vectors_is_not_taken_for_the_handler_after_it(label, assignment):
+    name, text = in_assembly(INDEXED)
+    start_up = name, text.replace(".skip 56", f".skip 52; .word last; {label}")
+    script = VENDOR_SCRIPT.replace("{ *(.text*)", f"{{ {assignment} *(.text.reset) *(.text*)")
+    script = script.replace("} >FLASH\n  .text : {", "")
+    firmware(start_up, script=script).link(SHRINK)
+    assert Elf("out.elf").read(60, 4) == struct.pack("<I", 64)
+
+
+def test_a_checksum_that_a_plan_stores_in_the_section():
+    write("plan.toml", '[checksum.noise]\nalgorithm = "crc32"')
+    assert "a checksum uses noise" in firmware(in_c(MEMCPY)).link(SHRINK, "--plan=plan.toml")
 
 
 def test_start_up_code_may_call_the_routine():

@@ -15,7 +15,9 @@ from fitlink.model.handles import find_symbol
 from fitlink.model.outcome import Outcome
 from fitlink.plan import load_plan
 from fitlink.shrink.data import routines
+from fitlink.shrink.data.formulas import Formulas
 from fitlink.shrink.data.packing import Packing, Redirection, script_words
+from fitlink.shrink.data.reset import ways_in
 from fitlink.shrink.data.start_up import CopiesInALoop, Run
 from fitlink.shrink.exclusions import excluded_sections
 from fitlink.shrink.helper_objects import Routine, helper_object
@@ -103,6 +105,7 @@ class Packer:
         self._check_placing(trial, routine, beside)
         if not is_called:
             self._check_values(trial)
+        Formulas(program).check_lengths(section, self.used)
         return choices.saving(TECHNIQUE, _stored_size(program) - _stored_size(trial))
 
     def _is_loaded_with(self, other: OutputSection) -> bool:
@@ -151,8 +154,7 @@ class Packer:
             call = _redirection(run.copy_call, routine.name)
             return replace(packing, redirections=(*moved, call)), routine, run.copy_call.site
         handler = self._reset_vector()
-        ways_in = program.references_to(handler.target, handler.target + 1)
-        moved += [_redirection(each, routines.RESET) for each in ways_in]
+        moved += [_redirection(each, routines.RESET) for each in ways_in(program, handler, run)]
         is_entry = program.image.entry & ~1 == handler.target
         packing = replace(packing, redirections=tuple(moved), entry=routines.RESET * is_entry)
         return packing, routines.unpacker_at_reset(handler.symbol.name), handler.target
@@ -217,7 +219,7 @@ class Packer:
         names = {each.symbol.id for each in self.mentions if each.site in run.used}
         for each in self.mentions:
             if each.site not in run.used and (
-                each.symbol.id in names or not self._is_bound(each.symbol)
+                each.symbol.id in names or not self._bounds_neighbour(each, run)
             ):
                 raise Unproved(f"{program.place(each.site)} uses {show(each.symbol.name)} too")
         for word in self.words:
@@ -233,6 +235,29 @@ class Packer:
         homes = (each for each in self.program.inputs.script.outputs() if each.number == number > 0)
         home = next(homes, self.section)
         return home is not self.section and 0 <= symbol.address - home.address <= home.size
+
+    def _bounds_neighbour(self, use: Reference, run: Run) -> bool:
+        """Whether code takes a bound only as that. `_etext` may also stand for the image.
+
+        So it must name the neighbour's other end too, and not the section's own ends.
+        """
+        program, section = self.program, self.section
+        if not self._is_bound(use.symbol):
+            return False
+        others = [
+            each.symbol
+            for each in program.references
+            if each.section.id == use.section.id and each.symbol.flags & kinds.SCRIPTED
+            if each.symbol.id != use.symbol.id
+        ]
+        is_start_up = any(0 <= each - use.section.address < use.section.size for each in run.visits)
+        ends = section.address, section.address + section.size
+        if not is_start_up and any(each.address in ends for each in others):
+            return False
+        is_start = use.target == self.image.start
+        return not is_start or any(
+            each.section.output == use.symbol.section.output for each in others
+        )
 
     def _check_readers(self, run: Run, site: int) -> None:
         """No code but that of the run reads the word that holds the load address."""

@@ -52,7 +52,7 @@ class Tracer:
         self.transfers: dict[int, Transfer] = {}
         self.direct: set[int] = set()
         self.computed: set[int] = set()  # The addresses that it takes with no relocation.
-        self.never_returns = cache(lambda function: _never_returns(program, function))
+        self.never_returns = cache(lambda function: never_returns(program, function))
         sites = filter(None, map(program.by_site.get, range(function.start, function.end, 2)))
         self.is_reentered = any(
             REENTERING.fullmatch(one.symbol.name.decode("latin-1")) for one in sites
@@ -315,7 +315,7 @@ def _is_padding(instruction: Instruction) -> bool:
     )
 
 
-def _never_returns(program: TrialProgram, function: Extent) -> bool:
+def never_returns(program: TrialProgram, function: Extent) -> bool:
     """It has no way out but its calls, and its last instruction does not run on."""
     runs_on = True
     for instruction in program.instructions(function).values():
