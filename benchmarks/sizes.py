@@ -1,7 +1,7 @@
 """Time `fitlink size` beside its peers and the link: `python benchmarks/sizes.py WORKLOADS`.
 
-WORKLOADS is a folder with the `cortex-m` and `llvm` workloads. membrowse and puncover must be on
-the PATH, and so must ld.lld-22 and Arm's binutils. Commands take turns, and each figure is the
+WORKLOADS is a folder with the `cortex-m`, `debug` and `llvm` workloads. membrowse and puncover must
+be on the PATH, and so must LLVM 22's and Arm's tools. Commands take turns, and each figure is the
 least of five runs, with the start of the process.
 """
 
@@ -48,8 +48,14 @@ def main(workloads, scratch):
     link = [*FITLINK, "link", "@link.rsp", "-o", other]
     lld = ["ld.lld-22", "@link.rsp", "-o", other]
     report = ["--non-interactive", "--generate-report", "--report-filename", f"{scratch}/puncover"]
+    by_source = {"fitlink size --by source": [*size, "--by=source"]}
     peers = {
+        "debug": {
+            **by_source,
+            "llvm-nm -S -l": ["llvm-nm-22", "-S", "-l", "--defined-only", out],
+        },
         "cortex-m": {
+            **by_source,
             "membrowse": ["membrowse", "report", out, "cortex_m.ld", "--json"],
             "puncover": ["puncover", "--elf", out, *report],
         },

@@ -2,17 +2,18 @@
 
 import re
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
 from linking import compile_, write
-from manual import examples, shell
+from manual import examples, python, shell
 from support import ROOT, run
 
 SCRIPT = """ENTRY(main)
 MEMORY { FLASH (rx) : ORIGIN = 0, LENGTH = 64K }
 SECTIONS { .text : { LONG(0x20001000) LONG(main) *(.text*) } >FLASH }"""
+COPIER = """#include <string.h>
+int main(int size, char **at) { memcpy(at[0], at[1], size); for (;;); }"""
 
 
 def firmware(name, source):
@@ -27,10 +28,11 @@ def sources():
 
 
 def test_the_readme(sources):
+    write("main.c", COPIER)
     shell(examples("README.md", "sh")[1])
     run("./hello")
-    assert "main" in Path("app.html").read_text()
-    assert run(sys.executable, "-c", examples("README.md", "python")[0]).stdout.split()[0] == "9"
+    assert "memcpy" in Path("app.html").read_text()
+    assert python(*examples("README.md", "python")).split()[0] == "9"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_shell_examples(sources, page, made):
 def test_the_api_page(sources):
     firmware("main.c", "void draw(void); int main() { draw(); }")
     run("ar", "rcs", "libgfx.a", firmware("gfx.c", "void draw(void) {}"))
-    shown = run(sys.executable, "-c", "\n".join(examples("docs/api.md", "python"))).stdout
+    shown = python(*examples("docs/api.md", "python"))
     assert shown.startswith("0x9 ")
     assert shown.endswith("\nundefined-symbol draw\n")
 

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from fitlink import visa as visa
     from fitlink.api.linking import Linked, link
     from fitlink.api.measuring import link_at, measure, read_section, symbol_map
+    from fitlink.api.sizing import format_size, size
     from fitlink.api.stack_bounds import measure_stack
     from fitlink.diagnostics import Diagnostic, LinkError
     from fitlink.jitlink.loading import Loaded, jit
     from fitlink.pack import Module, Target, build, embed, load, save
     from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
-    from fitlink.reports.readers.from_file import size
     from fitlink.version import __version__
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "__version__",
     "build",
     "embed",
+    "format_size",
     "jit",
     "link",
     "link_at",
@@ -57,7 +58,7 @@ _HOMES = {
     **dict.fromkeys(("Linked", "link"), "fitlink.api.linking"),
     **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.api.measuring"),
     **dict.fromkeys(("Loaded", "jit"), "fitlink.jitlink.loading"),
-    "size": "fitlink.reports.readers.from_file",
+    **dict.fromkeys(("format_size", "size"), "fitlink.api.sizing"),
     "measure_stack": "fitlink.api.stack_bounds",
     **dict.fromkeys(("Module", "Target", "build", "embed", "load", "save"), "fitlink.pack"),
     **dict.fromkeys(

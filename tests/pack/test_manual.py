@@ -4,7 +4,7 @@ import ctypes
 from pathlib import Path
 
 from linking import compile_, write
-from manual import blocks, shell
+from manual import blocks, python, shell
 from support import need
 
 import fitlink
@@ -14,9 +14,12 @@ from fitlink.elf.object_writer import Machine, Wrapper
 
 
 def run_examples(page, **variables):
+    """A page's Python examples build on one another, so each runs after those before it."""
+    so_far = [f"{name} = {value!r}" for name, value in variables.items()]
     for language, code in blocks(f"docs/{page}"):
         if language == "python":
-            exec(code, variables)
+            so_far.append(code)
+            python(*so_far)
         elif language == "sh":
             shell(code)
 

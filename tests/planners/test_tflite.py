@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import examples
+from manual import examples, python
 
 import fitlink
 from fitlink.tflite import SCHEMA, plan_memory
@@ -128,7 +128,7 @@ def improvable():
 def test_the_example_in_the_manual_keeps_other_metadata(improvable):
     improvable.model.metadata = [record("Metadata", name=b"author", buffer=0)]
     Path("model.tflite").write_bytes(bytes(improvable))
-    exec(examples("docs/memory-planners.md", "python")[1], {})
+    python(examples("docs/memory-planners.md", "python")[1])
     written = schema.ModelT.InitFromPackedBuf(Path("planned.tflite").read_bytes())
     assert [entry.name for entry in written.metadata] == [b"author", b"OfflineMemoryAllocation"]
     with pytest.raises(fitlink.LinkError, match=r"planned.tflite: .* has a memory plan already"):

@@ -50,12 +50,15 @@ def compile_arm(name, source, *flags):
     return compile_(name, source, *ARM, *flags, compiler="arm-none-eabi-gcc")
 
 
-def firmware(flash="16K", pool=1000):
+def firmware(flash="16K", pool=1000, debug=()):
     """Build the inputs and return the arguments that link them."""
-    members = compile_arm("draw.c", DRAW), compile_arm("font.cc", FONT, "-fno-exceptions")
+    members = [
+        compile_arm("draw.c", DRAW, *debug),
+        compile_arm("font.cc", FONT, "-fno-exceptions", *debug),
+    ]
     run("arm-none-eabi-ar", "rcs", "libgfx.a", *members)
     script = write("app.ld", SCRIPT % flash)
-    return ["--gc-sections", "-T", script, compile_arm("main.c", MAIN % pool), "libgfx.a"]
+    return ["--gc-sections", "-T", script, compile_arm("main.c", MAIN % pool, *debug), "libgfx.a"]
 
 
 def link_with(linker, *arguments, **options):

@@ -201,11 +201,39 @@ def test_diff_and_budgets():
         ("RAM=+512", "RAM=+511"),
         (".bss=+52%", ".bss=+51%"),
         ("FLASH=20%", "FLASH=19%"),
+        ("flash=20%", "flash=19%"),
         (".rodata=3K", ".rodata=2K"),
     ]:
         arguments = ["size", "new", "-T", "app.ld", "--diff", "old.json", "--budget"]
         command(*arguments, kept)
         assert "over its budget" in command(*arguments, broken, status=1).stderr
+
+
+POOL = ".bss\n.type pool, %%object\npool: .skip %d\n.size pool, . - pool"
+
+
+@pytest.mark.parametrize("region", ["ram", "RAM"])
+@pytest.mark.parametrize(
+    "rest", [".stack 0x3000 : { . += 512; }", ".heap : { . = ABSOLUTE(0x5000); }"]
+)
+def test_growth_is_not_hidden_by_what_gives_way(region, rest):
+    script = f"MEMORY {{ {region} : o = 0x1000, l = 16K }}"
+    script += f"SECTIONS {{ .bss : {{ *(.bss) }} >{region} {rest} >{region} }}"
+    for output, size in [("old", 100), ("new", 8100)]:
+        ld("-T", write("a.ld", script), compile_arm("a.s", POOL % size), "-e0", "-o", output)
+    for name in (region, "ram", "total:ram"):
+        for limit, count in [(8000, 0), (7999, 1)]:
+            report = fitlink.size("new", script="a.ld", diff="old", budget=f"{name}=+{limit}")
+            assert len(report.problems) == count
+
+
+def test_a_section_is_in_the_overlapping_region_that_holds_it():
+    regions = "whole : o = 0x1000, l = 4K  low : o = 0x1000, l = 2K  high : o = 0x1800, l = 2K"
+    for size, chosen, used in [(3000, "whole", [3008, 0, 0]), (1000, "low", [0, 1008, 0])]:
+        sections = f".bss : {{ *(.bss) }} >{chosen} .stack : {{ . += 8; }} >{chosen}"
+        write("a.ld", f"MEMORY {{ {regions} }} SECTIONS {{ {sections} }}")
+        ld("-T", "a.ld", compile_arm("a.s", POOL % size), "-e0", "-o", "out")
+        assert [each["used"] for each in sizes("out", "-T", "a.ld")["regions"]] == used
 
 
 def test_the_order_of_aliases_makes_no_difference():
@@ -220,11 +248,14 @@ def test_refusals():
     ld(*arguments, "-o", "other", "-Map=other.map", "--no-gc-sections")
     ld(*arguments, "-o", "out")
     write("small.ld", "MEMORY { ROM : o = 0x8000000, l = 32 }")
+    write("cut.map", Path("other.map").read_text().partition("Memory Configuration")[2])
     write("next.json", '{"format": "fitlink-size", "version": 2}')
     for words, status, message in [
         ("absent", 1, "absent: cannot read"),
         ("app.ld", 1, "not an ELF file"),
-        ("main.o", 1, "not a linked file"),
+        ("main.o --map other.map", 1, "not a linked file"),
+        ("out other --diff out", 2, "is for one file"),
+        ("out --map cut.map", 1, "lacks its start or its end"),
         ("out --map app.ld", 1, "app.ld: not a map"),
         ("out --map other.map", 1, "other.map: this map is of another link"),
         ("out -T small.ld", 1, f"ROM overflows by {image_length('out') - 32} bytes"),
@@ -243,7 +274,7 @@ def test_maps_as_people_save_them_and_stripped_files():
     ld(*firmware(), "-o", "out", "-Map=m")
     expected, text = to_data(fitlink.size("out", map="m")), Path("m").read_text()
     for encoding in ("utf-8-sig", "utf-16"):
-        write("saved", text.replace("\n", "\r\n").encode(encoding))
+        write("saved", text.replace("\n", " \t\r\n").encode(encoding))
         assert to_data(fitlink.size("out", map="saved")) == expected
     write("a.ld", "size = 4K; INCLUDE b.ld")
     write("b.ld", "MEMORY { ROM : o = 0x8000000, l = size * 2 }")

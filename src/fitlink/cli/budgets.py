@@ -5,20 +5,19 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
+from fitlink.diagnostics import LinkError
+
 if TYPE_CHECKING:
-    from fitlink.reports.changes import Budget
+    from fitlink.reports.budgets import Budget
 
 
 def budget(text: str) -> Budget:
-    from fitlink.plan.values import parse_size
-    from fitlink.reports.changes import Budget
+    from fitlink.reports.budgets import parse_budget
 
-    name, _, limit = text.rpartition("=")
-    digits, is_share = limit.removeprefix("+").removesuffix("%"), limit.endswith("%")
-    amount = float(digits) if is_share else parse_size(digits)
-    if not name or amount is None or not 0 <= amount < 1 << 64:
-        raise argparse.ArgumentTypeError("expected NAME=LIMIT, such as flash=240K or RAM=90%")
-    return Budget(name, amount, is_share, limit.startswith("+"))
+    try:
+        return parse_budget(text)
+    except LinkError as failure:
+        raise argparse.ArgumentTypeError(failure.diagnostics[0].message) from None
 
 
 def add_budget_options(parser: argparse.ArgumentParser) -> None:

@@ -67,13 +67,18 @@ def starts_with(data: memoryview, *magics: bytes) -> bytes | None:
 
 
 def read_archive(library: archive.Archive) -> Iterator[Entry]:
-    folder = os.path.dirname(os.fsencode(library.name))
     for member in library.members():
-        thin = os.path.join(folder, member.name)
-        if library.thin and (b"\0" in thin or is_special(thin)):
-            raise library.damaged(f"its member {printable(member.name)} is not a file")
-        data = load_file(thin) if library.thin else library.contents(member)
+        data = member_contents(library, member)
         yield from read_host_file(data, f"{library.name}({printable(member.name)})")
+
+
+def member_contents(library: archive.Archive, member: archive.Member) -> memoryview:
+    if not library.thin:
+        return library.contents(member)
+    path = os.path.join(os.path.dirname(os.fsencode(library.name)), member.name)
+    if b"\0" in path or is_special(path):
+        raise library.damaged(f"its member {printable(member.name)} is not a file")
+    return load_file(path)
 
 
 def read_host_file(data: memoryview, name: str) -> Iterator[Entry]:

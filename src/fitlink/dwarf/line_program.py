@@ -3,13 +3,13 @@
 import cython
 from cython.cimports.fitlink.dwarf import constants as dwarf
 from cython.cimports.fitlink.dwarf.forms import Attribute, read_value, string_of
+from cython.cimports.fitlink.dwarf.line_program import LNCT_DIRECTORY_INDEX
 from cython.cimports.fitlink.dwarf.sections import LINE, TO_THE_END, Sections
 from cython.cimports.fitlink.dwarf.units import Unit, open_body, read_header, refuse
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import text_to_bytes
 from cython.cimports.fitlink.native.cursor import (
     Cursor,
-    CursorRef,
     read_bytes,
     read_number,
     read_sleb,
@@ -17,51 +17,42 @@ from cython.cimports.fitlink.native.cursor import (
     read_uleb,
     skip,
 )
-from cython.cimports.fitlink.native.types import Bytes, i64, u64
+from cython.cimports.fitlink.native.types import u64
 
 
 def line_rows(sections: Sections) -> list[tuple[int, int, bytes, int]]:
     """The start and end of each run of addresses, with its file's name and its line."""
-    program = LineProgram(sections)
+    program: LineRows = LineRows(sections)
     while program.unit.end < sections.spans[LINE].size:
-        if read_header(sections, cython.address(program.unit), LINE, program.unit.end):
-            program.read_header()
+        if program.open(program.unit.end):
             program.run()
     return program.rows
 
 
-@cython.final
-@cython.cclass
 class LineProgram:
-    sections: Sections
-    unit: Unit
-    body: Cursor
-    cursor: CursorRef
-    rows: list[tuple[int, int, bytes, int]]
-    # From the header:
-    files: list[bytes]
-    instruction_size: u64
-    line_base: i64
-    line_range: u64
-    opcode_base: u64
-    operand_counts: Bytes
-    # The registers, and what they held at the last row of this sequence:
-    address: u64
-    file: u64
-    line: u64
-    previous: tuple[int, bytes, int] | None
+    """A subclass overrides `add_row` to keep what it needs of the registers."""
 
     def __init__(self, sections: Sections) -> None:
-        self.sections, self.cursor, self.rows = sections, cython.address(self.body), []
+        self.sections, self.cursor = sections, cython.address(self.body)
+        self.body: Cursor
+        self.unit: Unit
+        self.folders: list[tuple[bytes, int]] = []
+        self.files: list[tuple[bytes, int]] = []
 
-    @cython.cfunc
-    def check(self, is_sound: cython.bint) -> None:
+    def add_row(self, is_last: cython.bint) -> cython.int:
+        """A row lasts up to the address of the next. The last of a sequence only marks its end."""
+        raise NotImplementedError
+
+    def check(self, is_sound: cython.bint) -> cython.int:
         if self.cursor.failed or not is_sound:
             refuse(self.sections, cython.address(self.unit), "a line table is malformed")
+        return 0
 
-    @cython.cfunc
-    def read_header(self) -> None:
+    def open(self, offset: u64) -> cython.int:
+        """Read the header of a program, or return 0 if there is only padding."""
         cursor, unit = self.cursor, cython.address(self.unit)
+        if not read_header(self.sections, unit, LINE, offset):
+            return 0
         open_body(self.sections, unit, cursor, TO_THE_END)
         if unit.version == 5:
             unit.address_size = read_number(cursor, 1)
@@ -76,15 +67,15 @@ class LineProgram:
         self.operand_counts = read_bytes(cursor, self.opcode_base - 1)
         self.check(self.line_range != 0)
         if unit.version == 5:
-            self.read_paths()  # The folders.
+            self.folders = self.read_paths()
             self.files = self.read_paths()
         else:
-            self.files = self.read_older_paths()
+            self.read_older_paths()
         cursor.offset = start
         self.check(skip(cursor, length))
+        return 1
 
-    @cython.cfunc
-    def read_paths(self) -> list[bytes]:
+    def read_paths(self) -> list[tuple[bytes, int]]:
         cursor, unit = self.cursor, cython.address(self.unit)
         fields = []
         for _ in range(read_number(cursor, 1)):
@@ -94,47 +85,48 @@ class LineProgram:
         self.check(count <= cursor.end - cursor.offset)
         paths = []
         for _ in range(count):
+            name, folder = b"", 0
             for content, form in fields:
                 attribute = Attribute(0, cython.NULL, content, min(form, 0xFFFF))
                 read_value(self.sections, unit, cursor, cython.address(attribute))
                 self.check(True)
                 if content == dwarf.LNCT_PATH:
                     text = string_of(self.sections, unit, cython.address(attribute))
-                    paths.append(text_to_bytes(text) if text else b"")
+                    name = text_to_bytes(text) if text else b""
+                elif content == LNCT_DIRECTORY_INDEX:
+                    folder = int(attribute.value)
+            paths.append((name, folder))
         return paths
 
-    @cython.cfunc
-    def read_older_paths(self) -> list[bytes]:
-        while read_text(self.cursor)[0]:  # The folders.
-            pass
-        paths = [b""]  # Files are numbered from 1.
+    def read_older_paths(self) -> cython.int:
+        self.folders, self.files = [(b"", 0)], [(b"", 0)]  # Both are numbered from 1.
         while path := text_to_bytes(read_text(self.cursor)):
-            paths.append(path)
-            for _ in range(3):  # Its folder, time and size.
+            self.folders.append((path, 0))
+        while path := text_to_bytes(read_text(self.cursor)):
+            self.files.append((path, read_uleb(self.cursor)))
+            for _ in range(2):  # Its time and size.
                 read_uleb(self.cursor)
-        return paths
+        return 0
 
-    @cython.cfunc
-    def run(self) -> None:
+    def run(self) -> cython.int:
         cursor = self.cursor
-        self.begin_sequence()
+        self.address, self.file, self.line = 0, 1, 1
         while cursor.offset < cursor.end:
             opcode = read_number(cursor, 1)
             if opcode >= self.opcode_base:
                 opcode -= self.opcode_base
                 self.address += opcode // self.line_range * self.instruction_size
                 self.line += self.line_base + opcode % self.line_range
-                self.add_row()
+                self.add_row(False)
             elif opcode:
                 self.run_standard(opcode)
             else:
                 self.run_extended()
-        self.check(True)
+        return self.check(True)
 
-    @cython.cfunc
-    def run_standard(self, opcode: u64) -> None:
+    def run_standard(self, opcode: u64) -> cython.int:
         if opcode == dwarf.LNS_COPY:
-            self.add_row()
+            self.add_row(False)
         elif opcode == dwarf.LNS_ADVANCE_PC:
             self.address += read_uleb(self.cursor) * self.instruction_size
         elif opcode == dwarf.LNS_ADVANCE_LINE:
@@ -148,9 +140,9 @@ class LineProgram:
         else:
             for _ in range(self.operand_counts[opcode - 1]):
                 read_uleb(self.cursor)
+        return 0
 
-    @cython.cfunc
-    def run_extended(self) -> None:
+    def run_extended(self) -> cython.int:
         size = read_uleb(self.cursor)
         opcode = read_number(self.cursor, 1) if size else 0
         if opcode == dwarf.LNE_SET_ADDRESS:
@@ -159,18 +151,27 @@ class LineProgram:
         elif size:
             skip(self.cursor, size - 1)
         if opcode == dwarf.LNE_END_SEQUENCE:
-            self.add_row()
-            self.begin_sequence()
+            self.add_row(True)
+            self.address, self.file, self.line = 0, 1, 1
+        return 0
+
+
+@cython.final
+@cython.cclass
+class LineRows(LineProgram):
+    rows: list[tuple[int, int, bytes, int]]
+    previous: tuple[int, bytes, int] | None
+
+    def __init__(self, sections: Sections) -> None:
+        super().__init__(sections)
+        self.rows = []
 
     @cython.cfunc
-    def begin_sequence(self) -> None:
-        self.address, self.file, self.line, self.previous = 0, 1, 1, None
-
-    @cython.cfunc
-    def add_row(self) -> None:
-        """A row lasts up to the address of the next."""
+    @cython.exceptval(-1, check=False)
+    def add_row(self, is_last: cython.bint) -> cython.int:
         if self.previous is not None and self.previous[0] < self.address:
             start, file, line = self.previous
             self.rows.append((start, self.address, file, line))
-        name = self.files[self.file] if self.file < len(self.files) else b""
-        self.previous = self.address, name, self.line
+        name = self.files[self.file][0] if self.file < len(self.files) else b""
+        self.previous = None if is_last else (self.address, name, self.line)
+        return 0

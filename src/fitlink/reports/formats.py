@@ -29,6 +29,8 @@ def to_data(report: Report) -> dict[str, object]:
         "file": report.name,
         "flash": report.flash.used,
         "ram": report.ram.used,
+        "file_size": report.file_size,
+        "hosted": report.is_hosted,
         "totals": [_memory(report, memory) for memory in (report.flash, report.ram)],
         "regions": [_memory(report, memory) for memory in report.regions],
         "sections": [_section(report, each, aliases) for each in report.sections if each.size],
@@ -61,6 +63,7 @@ def _section(
     report: Report, section: Section, aliases: dict[int, list[tuple[int, bytes, int]]]
 ) -> dict[str, object]:
     items: list[dict[str, object]] = []
+    sources = report.sources_by_item(section) if report.sources_by_item else None
     for position in report.item_rows.positions(section.number):
         _, address, size, name, kind, number = report.item_rows[position]
         owner = report.owners[number]
@@ -76,6 +79,8 @@ def _section(
                 "aliases": [_alias(*each) for each in aliases.get(position, ())],
             }
         )
+        if sources is not None:
+            items[-1]["sources"] = sources.get(position, {})
     return {
         "name": section.name,
         "address": section.address,

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+DEVICE_TOTALS, HOST_TOTALS = ("flash", "ram"), ("file", "memory")
 FAR = 1 << 20  # With no regions to go by, a gap of this size lies between two memories.
 NEAR = 64  # A gap that is smaller is always padding.
 UNWIND_TABLE = 0x7000_0001  # The section type that Arm and x86-64 give to theirs.
@@ -91,14 +92,23 @@ class MemoryUsage:
 
 
 def find_regions(sections: list[Section], regions: list[ReportRegion]) -> None:
-    """Go by addresses. What follows on from the end of a region is part of its overflow."""
+    """Go by addresses. What follows on from the end of a region is part of its overflow.
+
+    Regions may overlap, as when one spans several banks. A section that fits then stays in the
+    region of the one that it follows, or else goes in the smallest that holds all of it.
+    """
     loaded = [section for section in sections if section.extent]
     lines = [*map(_running, loaded), *(_stored(each) for each in loaded if each.copied)]
     by_size = sorted(regions, key=lambda region: region.length)
     last, reach = None, 0
     for line in sorted(lines, key=lambda line: line.address):
         spill = last if is_alignment(reach, line) else None
-        last = next((each for each in by_size if each.origin <= line.address < each.end), spill)
+        around = [each for each in by_size if each.origin <= line.address < each.end]
+        holding = [each for each in around if line.address + line.size <= each.end]
+        if holding:
+            last = spill if spill in holding else holding[0]
+        else:
+            last = max(around, key=lambda region: region.end, default=spill)
         reach = max(reach, line.address + line.size)
         setattr(line.section, "region" if line.kind == "section" else "load_region", last)
 
@@ -156,6 +166,13 @@ def ram_of(sections: list[Section], flash: MemoryUsage) -> MemoryUsage:
     }
     lines = [_running(each) for each in loaded if each in writable]
     return MemoryUsage("ram", _with_gaps(lines, is_alignment))
+
+
+def memory_of(sections: list[Section]) -> MemoryUsage:
+    """Every section that is loaded, with no gaps."""
+    loaded = [each for each in sections if each.allocated and each.size]
+    lines = [MemoryLine("section", each.address, each.size, each) for each in loaded]
+    return MemoryUsage("memory", lines)
 
 
 def _can_write(region: ReportRegion | None) -> bool:

@@ -9,13 +9,24 @@ from __future__ import annotations
 from fitlink.diagnostics import demangle, show
 from fitlink.reports import item_kinds
 from fitlink.reports.itemize import Itemizer
-from fitlink.reports.memories import MemoryUsage, Section, flash_of, ram_of, region_memories
+from fitlink.reports.memories import (
+    DEVICE_TOTALS,
+    HOST_TOTALS,
+    MemoryUsage,
+    Section,
+    flash_of,
+    memory_of,
+    ram_of,
+    region_memories,
+)
 from fitlink.reports.rows import RowTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
+    from typing import Any
 
+    from fitlink.diagnostics import Diagnostic
     from fitlink.elf.image import Image
     from fitlink.model.parts import Part
     from fitlink.reports.gpu.tables import KernelRow
@@ -99,7 +110,10 @@ def kind_of_move(expression: bytes) -> int:
 
 
 class Report:
-    """`memories` are the script's regions if they are known, and else `flash` and `ram`."""
+    """`memories` are the script's regions if they are known, and else `flash` and `ram`.
+
+    A host has no flash, so its one memory is all that is loaded.
+    """
 
     def __init__(
         self,
@@ -118,10 +132,15 @@ class Report:
             owner.short_file = self.short_files[owner.file]
         self.parts: list[Part] = []
         self.image: Image | None = None  # The linked file, if there is one.
+        self.file_size: int | None = None
+        self.is_hosted = False
+        self.problems: list[Diagnostic] = []
+        self.sources_by_item: Callable[[Section], dict[int, dict[str, int]]] | None = None
         self.kernels: list[KernelRow] = []
         self.regions = region_memories(sections, regions)
         self.flash = flash_of(sections, regions)
         self.ram = ram_of(sections, self.flash)
+        self.memory = memory_of(sections)
         self.memories = self.regions or [self.flash, self.ram]
         # A plan's buffers are absolute symbols, over which it lays an empty section.
         symbols.adopt_absolute(
@@ -142,6 +161,24 @@ class Report:
     def __repr__(self) -> str:
         used = [f"{memory.name} {memory.used} bytes" for memory in self.memories]
         return f"<Report {self.name}: {', '.join(used)}, {len(self.kernels)} kernels>"
+
+    def describe_file(self, size: int, is_hosted: bool) -> None:
+        self.file_size, self.is_hosted = size, is_hosted
+        if is_hosted:
+            self.memories = [self.memory]
+
+    def all_totals(self) -> dict[str, int]:
+        totals = {each.name: each.used for each in (self.flash, self.ram, self.memory)}
+        return totals if self.file_size is None else {**totals, "file": self.file_size}
+
+    def totals(self) -> dict[str, int]:
+        """The bytes of `file` and `memory` for a host, and of `flash` and `ram` for a device."""
+        names = HOST_TOTALS if self.is_hosted else DEVICE_TOTALS
+        return {name: self.all_totals()[name] for name in names}
+
+    def data(self, key: str) -> Any:
+        """What an option added to the report's JSON, such as "by_source", "diff" or "budgets"."""
+        return {part.key: part.data for part in self.parts}[key]
 
     def items(self, section: Section) -> list[ReportItem]:
         """All of a section, in the order of their addresses."""

@@ -10,7 +10,8 @@ from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, show_path
 from fitlink.model.parts import Part
-from fitlink.reports.changes import Budget, change, judge_budgets, largest_first
+from fitlink.reports.budgets import Budget, judge_budgets
+from fitlink.reports.changes import change, largest_first
 from fitlink.stack.analysis import measure_stack
 from fitlink.stack.report import FORMAT_VERSION, show_name
 

@@ -28,9 +28,8 @@ class Terminal:
         self.full, self.empty = "█░" if unicode else "#."
 
     def summary(self, report: Report) -> Iterator[str]:
-        totals = f"flash {report.flash.used} bytes, ram {report.ram.used} bytes"
-        name = self._styled(_printable(report.name), BOLD)
-        yield f"{name}: {totals}" if report.sections else name
+        name = self._styled(printable(report.name), BOLD)
+        yield f"{name}: {headline(report)}" if report.sections else name
         rows: list[list[Cell]] = [
             [
                 each.name,
@@ -54,22 +53,34 @@ class Terminal:
         if padding := sum(line.size for line in memory.lines if line.kind == "padding"):
             lines.append([padding, "(padding)", "", Bar(padding, memory.used)])
         yield ""
-        yield f"{self._styled(_printable(memory.name), BOLD)}: {memory.used} bytes"
+        yield f"{self._styled(printable(memory.name), BOLD)}: {memory.used} bytes"
         yield from self._table(["Bytes", "Section", "Address", ""], lines, is_share=True)
         if len(report.owners) > 1:
             files = list(report.by_file(memory).items())[: self.top]
-            rows: list[list[Cell]] = [[size, name.rpartition("/")[2]] for name, size in files]
+            rows: list[list[Cell]] = [
+                [size, report.short_files.get(name, name)] for name, size in files
+            ]
             yield from self._ranking(["Bytes", "File"], rows, memory.used)
         items = report.largest(memory, min(self.top or 1 << 30, len(report.item_rows)))
         rows = [[item.size, item.name, item.section.name, str(item.owner)] for item in items]
         columns = ["Bytes", "Largest", "Section", "File" * (len(report.owners) > 1)]
         yield from self._ranking(columns, rows, memory.used)
 
+    def unloaded(self, report: Report) -> Iterator[str]:
+        """The rest of a host's file: debug information, symbols and headers."""
+        stored = [each for each in report.sections if each.stored and each.size]
+        whole = report.totals()["file"] - sum(each.size for each in stored if each.allocated)
+        rest = sorted((each for each in stored if not each.allocated), key=lambda each: -each.size)
+        yield ""
+        yield f"{self._styled('only in the file', BOLD)}: {whole} bytes"
+        rows: list[list[Cell]] = [[each.size, each.name] for each in rest[: self.top]]
+        yield from self._ranking(["Bytes", "Section"], rows, whole)
+
     def part(self, part: Part, most: int | None = None) -> Iterator[str]:
         yield ""
-        yield self._styled(_printable(part.title), BOLD)
+        yield self._styled(printable(part.title), BOLD)
         if part.summary:
-            yield _printable(part.summary)
+            yield printable(part.summary)
         if part.rows:
             yield from self._table(part.columns, part.rows[:most])
         if most is not None and len(part.rows) > most:
@@ -85,7 +96,7 @@ class Terminal:
         self, columns: Sequence[str], rows: Sequence[Sequence[Cell]], *, is_share: bool = False
     ) -> Iterator[str]:
         texts = [[self._cell(cell, is_share) for cell in row] for row in rows]
-        numeric = [all(map(_is_number, column)) for column in zip(*rows, strict=True)]
+        numeric = [all(map(is_number, filter(None, column))) for column in zip(*rows, strict=True)]
         heading, *lines = (
             f"  {line}".rstrip() for line in align_columns([columns, *texts], numeric)
         )
@@ -95,8 +106,11 @@ class Terminal:
 
     def _cell(self, cell: Cell, is_share: bool) -> str:
         if not isinstance(cell, Bar):
-            text = _printable(str(cell))
-            return text[: WIDEST_NAME - 3] + "..." if self.top and len(text) > WIDEST_NAME else text
+            text = printable(str(cell))
+            if not self.top or len(text) <= WIDEST_NAME:
+                return text
+            is_path = "/" in text and " " not in text
+            return "..." + text[3 - WIDEST_NAME :] if is_path else text[: WIDEST_NAME - 3] + "..."
         share = cell.used / cell.limit if cell.limit else float(cell.used > 0)
         filled = min(max(round(share * BAR_WIDTH), cell.used > 0), BAR_WIDTH)
         if is_share:
@@ -109,10 +123,14 @@ class Terminal:
         return f"\x1b[{style}m{text}\x1b[0m" if self.colour else text
 
 
-def _is_number(cell: Cell) -> bool:
+def headline(report: Report) -> str:
+    return ", ".join(f"{name} {size} bytes" for name, size in report.totals().items())
+
+
+def is_number(cell: Cell) -> bool:
     return isinstance(cell, int) or (isinstance(cell, str) and cell.strip("+-").isdigit())
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name may hold escape sequences, which a terminal would obey."""
     return text if text.isprintable() else text.encode("unicode_escape").decode()

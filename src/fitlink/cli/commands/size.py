@@ -1,10 +1,13 @@
-"""Show what a linked file takes, and what is taking it.
+"""Show what a file takes, and what is taking it.
 
-FILE is an ELF program or library from any linker, GPU code, or a vISA object. It does not record
-its regions or where its bytes came from: --script adds the regions, and --map adds both.
+FILE is an ELF program or library from any linker, an object, an archive, GPU code or a vISA object.
+A linked file does not record its regions or its objects: --script adds the regions, and --map adds
+both. Source files and folders come from its debug information.
+  --by folder    --by symbol --filter source:src/net    --by library --diff base.json --markdown
 
-A budget is for flash, ram, a region or a section, and makes the exit status 1 if it is exceeded:
-  --budget flash=240K    --budget RAM=90%    --diff old.elf --budget .text=+512
+A budget is for a total, a region, a section or a group. The exit status is 1 if it is exceeded:
+  --budget flash=240K    --budget RAM=90%    --budget flash:folder:src/net=20K
+  --diff old.elf --budget .text=+512
 
 GPU kernels have budgets too:
   --budget kernels=40M    --budget sm_90=+2%    --budget spills=0    --budget sm_90.registers=128
@@ -18,21 +21,21 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from fitlink.api.sizing import size
 from fitlink.cli.budgets import add_budget_options, check_budget_options
-from fitlink.diagnostics import Diagnostic, LinkError
-from fitlink.files import Outputs, load_file
+from fitlink.diagnostics import LinkError
+from fitlink.files import Outputs, load_file, show_path
 from fitlink.model.parts import Part
-from fitlink.reports.readers.from_file import size
 from fitlink.reports.terminal import Terminal
+from fitlink.reports.views import render
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
     from fitlink.reports.model import Report
 
 VISA_MAGIC = b"CISA"
-CHANGES_FOR_A_ROW = 4  # A diff is one table, so it gets the room of several rankings.
-KERNEL_RANKINGS = ("templates", "kernels", "spills")
+GROUPINGS = "source, folder, library, object, section, symbol or kind"
 
 
 def count(text: str) -> int:
@@ -43,10 +46,24 @@ def count(text: str) -> int:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE")
+    add("files", nargs="+", metavar="FILE")
     add("--map", metavar="MAP", help="the link's map, from fitlink, GNU ld or lld")
     add("-T", "--script", metavar="SCRIPT", help="the link's script, for its MEMORY")
-    add("--json", action="store_true", help="print JSON, with every symbol")
+    add("--by", action="append", default=[], metavar="GROUPING", help=f"add up by {GROUPINGS}")
+    add(
+        "--filter",
+        action="append",
+        default=[],
+        metavar="[GROUPING:]GLOB",
+        help="count only the groups that match",
+    )
+    forms = parser.add_mutually_exclusive_group()
+    for form, words in [
+        ("json", "print JSON, with every symbol"),
+        ("markdown", "print Markdown, for a pull request's comment"),
+        ("csv", "print every group as CSV"),
+    ]:
+        forms.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=words)
     add("--html", metavar="OUT", help="write a page with a memory map, a treemap and search")
     add(
         "--kernels",
@@ -59,76 +76,52 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     check_budget_options(arguments)
-    if arguments.html == "-" and arguments.json:
-        arguments.refuse("--json and --html cannot both print")
+    if arguments.html == "-" and arguments.form:
+        arguments.refuse(f"--{arguments.form} and --html cannot both print")
+    for option in ("map", "html", "diff"):
+        if getattr(arguments, option) and len(arguments.files) > 1:
+            arguments.refuse(f"--{option} is for one file")
     gc.disable()  # It would walk the items of a large program again and again, and free none.
     terminal = Terminal(
         arguments.top,
         colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"),
         unicode=sys.stdout.encoding.lower() == "utf-8",
     )
-    if load_file(arguments.file)[:4] == VISA_MAGIC:
-        _print(_visa(arguments, terminal))
+    if len(arguments.files) == 1 and load_file(arguments.files[0])[:4] == VISA_MAGIC:
+        _print("".join(f"{line}\n" for line in _visa(arguments, terminal)), sys.stdout.encoding)
         return 0
 
-    report = size(
-        arguments.file, map=arguments.map, script=arguments.script, kernels=arguments.kernels
-    )
-    problems = [*_overflows(report), *_compare(report, arguments)]
+    reports = [_report(file, arguments) for file in arguments.files]
     if arguments.html:
-        _write_page(report, arguments)
-    if arguments.json:
-        from fitlink.reports.formats import to_json
-
-        sys.stdout.buffer.write(to_json(report))
-    elif arguments.html != "-":
-        _print(_text(report, arguments, terminal))
-    if problems:
+        _write_page(reports[0], arguments)
+    if arguments.html != "-":
+        text = render(reports, arguments.form or "text", terminal)
+        _print(text, "utf-8" if arguments.form else sys.stdout.encoding)
+    if problems := [problem for report in reports for problem in report.problems]:
         raise LinkError(*problems)
     return 0
 
 
-def _print(lines: Iterable[str]) -> None:
-    text = "".join(f"{line}\n" for line in lines)
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+def _report(file: str, arguments: argparse.Namespace) -> Report:
+    needs_groups = arguments.form == "csv" or (arguments.form == "markdown" and not arguments.diff)
+    report = size(
+        file,
+        map=arguments.map,
+        script=arguments.script,
+        kernels=arguments.kernels,
+        by=arguments.by or ["section"] * (needs_groups and not arguments.filter),
+        filter=arguments.filter,
+        diff=arguments.diff,
+        budget=[each.text for each in arguments.budget],
+    )
+    if len(arguments.files) > 1:
+        report.name = show_path(file)
+    return report
+
+
+def _print(text: str, encoding: str) -> None:
+    sys.stdout.buffer.write(text.encode(encoding, "backslashreplace"))
     sys.stdout.flush()
-
-
-def _text(report: Report, arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
-    yield from terminal.summary(report)
-    for memory in report.memories:
-        if memory.used and not arguments.diff:
-            yield from terminal.memory(report, memory)
-    for part in report.parts:
-        if part.key not in KERNEL_RANKINGS:
-            yield from terminal.part(part, CHANGES_FOR_A_ROW * arguments.top or None)
-        elif report.kernels and not arguments.diff:
-            yield from terminal.part(part, arguments.top or None)
-
-
-def _overflows(report: Report) -> Iterator[Diagnostic]:
-    for memory in report.regions:
-        if memory.length is not None and (excess := memory.used - memory.length) > 0:
-            usage = f"{memory.used} of {memory.length}"
-            message = f"{memory.name} overflows by {excess} bytes ({usage})"
-            yield Diagnostic("overflow", message, place=report.name, excess=excess)
-
-
-def _compare(report: Report, arguments: argparse.Namespace) -> list[Diagnostic]:
-    if not arguments.diff and not arguments.budget:
-        return []
-    from fitlink.reports.changes import Sizes, check_budgets, difference, read_sizes
-    from fitlink.reports.formats import to_data
-
-    kernels = True if report.kernels else arguments.kernels
-    old = read_sizes(arguments.diff, arguments.script, kernels) if arguments.diff else None
-    if old:
-        report.parts.append(difference(old, Sizes(to_data(report))))
-    if not arguments.budget:
-        return []
-    part, problems = check_budgets(report, arguments.budget, old)
-    report.parts.append(part)
-    return problems
 
 
 def _write_page(report: Report, arguments: argparse.Namespace) -> None:
@@ -137,7 +130,7 @@ def _write_page(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.html == "-":
         sys.stdout.buffer.write(to_html(report))
     else:
-        sources = [arguments.file, arguments.map, arguments.script, arguments.diff]
+        sources = [*arguments.files, arguments.map, arguments.script, arguments.diff]
         if arguments.script:
             from fitlink.reports.readers.script_regions import included_files
 
@@ -152,11 +145,12 @@ def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
     from fitlink.reports.formats import VERSION
     from fitlink.visa import list_contents
 
-    for option in ("map", "script", "html", "diff", "budget"):
-        if getattr(arguments, option):
+    for option in ("map", "script", "html", "diff", "budget", "by", "filter", "markdown", "csv"):
+        if getattr(arguments, option, option == arguments.form):
             arguments.refuse(f"--{option} is for ELF files, and this is a vISA object")
-    listing = list_contents(arguments.file, load_file(arguments.file))
-    if arguments.json:
+    [file] = arguments.files
+    listing = list_contents(file, load_file(file))
+    if arguments.form:
         head = {"format": "fitlink-visa-size", "version": VERSION, "visa": listing.version}
         yield json.dumps({**asdict(listing), **head})
         return
@@ -168,7 +162,7 @@ def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
     rows += [[each.size, f"{each.linkage} function", each.name] for each in listing.functions]
     for variable in listing.variables:
         rows.append([variable.size, f"{variable.linkage} variable, in registers", variable.name])
-    title = f"{os.path.basename(arguments.file)}: vISA {listing.version}, {listing.size} bytes"
+    title = f"{os.path.basename(file)}: vISA {listing.version}, {listing.size} bytes"
     part = Part("visa", title, None, columns=["Bytes", "Kind", "Name"], rows=rows)
     _, *lines = terminal.part(part)
     yield from lines

@@ -1,8 +1,8 @@
 """The report of a linked file, whoever linked it.
 
 The file has its sections and symbols. A script adds the regions, and a map adds both those and
-the archives and objects that the bytes came from. A file that is not linked has a report only if it
-holds GPU code, and then only of its kernels.
+the archives and objects that the bytes came from. If a file that is not linked holds GPU code, its
+report is of the kernels alone.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
 from fitlink.files import load_file, read_named, show_path
-from fitlink.parameters import Buffer, Path, checked
 from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
@@ -24,6 +23,8 @@ from fitlink.reports.rows import RowTable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
+
+    from fitlink.files import Buffer, Path
 
 SEGMENT_FLAGS = {elf.PF_X: elf.SHF_EXECINSTR, elf.PF_W: elf.SHF_WRITE}
 
@@ -40,20 +41,14 @@ SEARCHED = 1 << 20
 CODE_OR_DATA = elf.SHF_ALLOC | elf.SHF_EXECINSTR
 
 
-@checked
-def size(
+def read_report(
     file: Path | Buffer,
     *,
     map: Path | Buffer | None = None,
     script: Path | Buffer | None = None,
     kernels: bool | None = None,
 ) -> Report:
-    """Report on a linked ELF file or on GPU code, given as a path or as bytes. Raises `LinkError`.
-
-        print(fitlink.size("app.elf", map="app.map").flash.used)
-
-    `kernels` says whether to look for GPU kernels. By default, signs of them decide.
-    """
+    """`kernels` says whether to look for GPU kernels. By default, signs of them decide."""
     if isinstance(file, (str, os.PathLike)):
         data, name = load_file(file), show_path(file)
     else:
@@ -72,13 +67,28 @@ def size(
     from fitlink.reports.readers.from_gpu import add_kernels
 
     report = Report(os.path.basename(name), [], [], [Owner()], RowTable(), RowTable())
-    if kernels is not False and map is None and script is None:
+    if map is not None or script is not None:
+        raise error("foreign-input", "not a linked file, so it has no map or script", place=name)
+    if kernels is not False:
         add_kernels(report, data, name)
-    if not report.parts:
-        Image(data, name)  # It refuses what is not ELF.
-        notes = ["fitlink.measure gives the sizes that objects will have once they are linked"]
-        raise error("foreign-input", "not a linked file", place=name, notes=notes)
-    return report
+    if report.parts:
+        return report
+    from fitlink.reports.readers.from_objects import objects_report
+
+    return objects_report(data, name)
+
+
+def _is_hosted(image: Image, sections: list[Section]) -> bool:
+    """Whether a system's loader runs it. Only for one are the file's headers loaded."""
+    if image.data[OS_ABI_AT] in GPU_OS_ABIS or any(each.copied for each in sections):
+        return False
+    is_abi_tagged = any(each.name == ".note.ABI-tag" for each in sections)
+    has_headers = any(each.type == elf.PT_LOAD and not each.offset for each in image.segments)
+    is_dynamic = any(each.type == elf.PT_DYNAMIC for each in image.segments)
+    is_static_host = image.word_size == 8 and any(
+        each.type == elf.PT_GNU_STACK for each in image.segments
+    )
+    return has_headers and (is_dynamic or is_abi_tagged or is_static_host)
 
 
 def _shows_gpu_code(image: Image) -> bool:
@@ -125,6 +135,7 @@ def _linked(image: Image, map: Path | Buffer | None, script: Path | Buffer | Non
     name = os.path.basename(image.name)
     report = Report(name, sections, regions, owners, inputs, symbols)
     report.image = image
+    report.describe_file(len(image.data), not regions and _is_hosted(image, sections))
     return report
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 NUMBER = rb"0x([0-9a-f]{1,16})"
 GNU_HEADING = b"\nLinker script and memory map"
+GNU_REGIONS, GNU_END = b"Memory Configuration\n", b"\nOUTPUT("
 GNU_REGION = re.compile(rb"^(\S+) +%s +%s *(\S*)" % (NUMBER, NUMBER), re.MULTILINE)
 # Either a name, perhaps alone on its line, an address and a size, or a move of the counter.
 GNU_ENTRY = re.compile(
@@ -43,10 +44,12 @@ class MapReader:
         encoding, text = split_encoding(text)
         if encoding != "utf-8":  # PowerShell's `>` writes UTF-16.
             text = text.decode(encoding, "replace").encode()
-        text = text.replace(b"\r\n", b"\n")
+        text = b"\n".join(map(bytes.rstrip, text.split(b"\n")))  # A terminal pads what is copied.
         if LLD_HEADING.match(text):
             self._read_lld(text)
         elif GNU_HEADING in text:
+            if GNU_REGIONS not in text or GNU_END not in text:
+                raise error("damaged-input", "this map lacks its start or its end", place=path)
             self._read_gnu(text)
         else:
             raise error("foreign-input", "not a map from fitlink, GNU ld or lld", place=path)
@@ -60,8 +63,7 @@ class MapReader:
 
     def _read_gnu(self, text: bytes) -> None:
         head, _, body = text.partition(GNU_HEADING)
-        _, found, rest = head.rpartition(b"Memory Configuration\n")
-        table = rest if found else b""
+        _, _, table = head.rpartition(GNU_REGIONS)
         for name, origin, length, attributes in GNU_REGION.findall(table):
             if name != b"*default*":
                 region = ReportRegion(

@@ -6,14 +6,17 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.native.bytes import find_byte, read16, read32, read64, starts_with
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, u8, u64
 from cython.cimports.fitlink.reports import item_kinds
-from cython.cimports.fitlink.reports.rows import NO_SECTION, RowTable, symbol_kind
+from cython.cimports.fitlink.reports.rows import NO_SECTION, RowTable, row_at, symbol_kind
 
 from fitlink.elf.image import Image
 from fitlink.targets.cpus import cpu_of
 
 
 def read_symbols(image: Image) -> RowTable:
-    """A row's section is its index in the file less one. A stripped file has its dynamic ones."""
+    """A row's section is its index in the file less one. A stripped file has its dynamic ones.
+
+    An object's common symbols follow one another in a section after its last.
+    """
     tables = {each.type: each for each in image.sections}
     table = tables.get(elf.SHT_SYMTAB) or tables.get(elf.SHT_DYNSYM)
     if not table:
@@ -28,6 +31,7 @@ def read_symbols(image: Image) -> RowTable:
     width: u64 = 24 if wide else 16
 
     found = RowTable(image)
+    common_size: u64 = 0
     for i in range(entries.size // width):
         entry = entries.data + i * width
         info: u8 = entry[4 if wide else 12]
@@ -38,6 +42,9 @@ def read_symbols(image: Image) -> RowTable:
             section = read32(indexes.data + 4 * i)
         elif section == elf.SHN_ABS and info & 15 == elf.STT_OBJECT:
             section = NO_SECTION + 1
+        elif section == elf.SHN_COMMON:
+            section, address = len(image.sections), common_size
+            common_size += size
         elif section >= elf.SHN_LORESERVE:
             continue
         kind: u8 = symbol_kind(info & 15, size)
@@ -55,6 +62,18 @@ def read_symbols(image: Image) -> RowTable:
         found.add(section - 1, address, size, name, kind).binding = info >> 4
     found.sort()
     return found
+
+
+def move_symbols(
+    symbols: RowTable, places: dict[int, tuple[int, int, int]], moved: RowTable
+) -> None:
+    """Copy an object's symbols. Each section's place is a new section, an address and a size."""
+    for i in range(symbols.vector.count):
+        row = row_at(symbols, i)
+        section, start, size = places.get(row.section, (0, 0, 0))
+        if row.address < size:
+            name = Span(moved.arena.copy(row.name.data, row.name.size + 1), row.name.size)
+            moved.add(section, start + row.address, row.size, name, row.kind).binding = row.binding
 
 
 @cython.cfunc

@@ -1,0 +1,81 @@
+"""The table of one grouping: the bytes of each group, or how they changed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fitlink.diagnostics import error
+from fitlink.model.parts import Part
+from fitlink.reports.groups.groupings import BY_OWNER, BY_SOURCE, add_up
+
+if TYPE_CHECKING:
+    from collections.abc import Collection, Sequence
+
+    from fitlink.model.parts import Cell
+    from fitlink.reports.groups.groupings import Selector
+    from fitlink.reports.groups.pieces import Piece
+
+    Pieces = dict[str, list[Piece]]
+
+KEY_PREFIX = "by_"
+
+
+def check_known(pieces: Pieces, groupings: Collection[str], place: str, *, is_old: bool) -> None:
+    """Refuse a grouping that would have nothing in any group, since no budget on it could fail."""
+    loaded = pieces["memory"]
+    for grouping in groupings if loaded else ():
+        if grouping in BY_SOURCE and not any(piece.source for piece in loaded):
+            note = "compile with -g, link, and do not strip"
+            note += "; a JSON report must be made with --by source" * is_old
+        elif grouping in BY_OWNER and not any(piece.object for piece in loaded):
+            note = "compare with a JSON report that was made with --map" if is_old else "give --map"
+        else:
+            continue
+        message = f"this file does not say which {grouping} its bytes are from"
+        raise error("bad-option", message, place=place, notes=[note])
+
+
+def group_part(
+    grouping: str,
+    filters: Sequence[Selector],
+    measures: Sequence[str],
+    new: Pieces,
+    old: Pieces | None,
+) -> Part:
+    """Largest first. With `old`, only the groups that changed, and the largest change first."""
+    measures = [each for each in measures if old is None or each in old]
+    now, was = (
+        {
+            each: add_up(side.get(each, []), grouping, filters, is_compared=old is not None)
+            for each in measures
+        }
+        for side in (new, old or {})
+    )
+    names = dict.fromkeys(name for side in (now, was) for group in side.values() for name in group)
+    changes = {name: [now[each][name] - was[each][name] for each in measures] for name in names}
+    ranked = sorted(names, key=lambda name: (-max(map(abs, changes[name])), name))
+    data: list[dict[str, Any]] = []
+    rows: list[list[Cell]] = []
+    for name in (name for name in ranked if any(changes[name])):
+        sizes = {each: now[each][name] for each in measures}
+        if old is None:
+            data.append({"name": name, "sizes": sizes})
+            rows.append([*sizes.values(), name])
+        else:
+            before = {each: was[each][name] for each in measures}
+            data.append({"name": name, "sizes": sizes, "old": before})
+            rows.append([*(f"{each:+}" for each in changes[name]), *sizes.values(), name])
+
+    columns = [each.capitalize().replace("Ram", "RAM") for each in measures]
+    title = f"By {grouping}"
+    if old is not None:
+        title = f"Changes by {grouping}"
+        columns = [*(f"{each} change" for each in columns), *columns]
+    if filters:
+        title += ", for " + " ".join(":".join(each) for each in filters)
+    summary = ", ".join(
+        f"{each} {now[each].total() - was[each].total():{'+' if old else ''}} bytes"
+        for each in measures
+    )
+    columns.append(grouping.capitalize())
+    return Part(KEY_PREFIX + grouping, title, data, summary=summary, columns=columns, rows=rows)
