@@ -118,7 +118,7 @@ def test_a_name_that_doubles_at_each_level_stays_mangled():
 
 def test_many_errors_read_their_object_once(monkeypatch):
     reads = []
-    for name in ("symbols_of", "contents_of"):
+    for name in ("symbols_of", "line_sections"):
         real = getattr(source_lines, name)
         monkeypatch.setattr(
             source_lines, name, lambda *all, real=real: reads.append(1) or real(*all)
