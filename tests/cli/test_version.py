@@ -40,6 +40,12 @@ def test_makefile_can_pick_its_emulation():
     assert [line for line in ld("-V").stdout.splitlines() if "elf_i386" in line] == ["   elf_i386"]
 
 
+@pytest.mark.parametrize("words", [["-A", "cortex-r5"], ["-Acortex-r5"], ["--architecture=arm9"]])
+def test_architecture_takes_its_name_with_it(words):
+    """ThreadX's build scripts pass it."""
+    assert ld(*words, "-v").stdout == ld("-v").stdout
+
+
 def test_questions():
     assert ld("--print-output-format", "-maarch64linux").stdout == "elf64-littleaarch64\n"
     assert ld("--sysroot=/there", "--print-sysroot").stdout == "/there\n"

@@ -504,6 +504,7 @@ OPTIONS: dict[str, list[Row]] = {
     "Accepted with no effect": [
         ("flavor", "gnu", _only(b"gnu", b"ld"), "GNU ld's is the only command line"),
         ("long-plt", "", IGNORED, "Arm's PLT entries reach any address"),
+        ("A architecture", "NAME", IGNORED, "The core follows from the inputs"),
         ("EL", "", IGNORED, "All targets are little-endian"),
         ("lto-CGO0 lto-CGO1 lto-CGO2 lto-CGO3", "", IGNORED, "LLVM's plugin generates code at the level of --lto-O"),
         ("g Qy", "", IGNORED, "GNU ld ignores them too"),
