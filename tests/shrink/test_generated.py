@@ -44,8 +44,11 @@ def debug(target, path, *commands):
         f"set $sp = {RAM + SIZE}",
         *setup,
     ]
-    Path("commands").write_text("\n".join([*lines, *commands, "kill\n"]))
-    shown = run("gdb-multiarch", "-nx", "-batch", "-x", "commands", path).stdout
+    Path("commands").write_text("\n".join([*lines, *commands, "echo finished\\n", "kill\n"]))
+    # qemu may exit before gdb has done with it, and then gdb's status is a failure.
+    result = run("gdb-multiarch", "-nx", "-batch", "-x", "commands", path, status=None)
+    shown, finished, _ = result.stdout.partition("finished\n")
+    assert finished, result.stdout + result.stderr
     return re.sub(r"0x[0-9a-f]+( in)? ?", "", shown)
 
 
