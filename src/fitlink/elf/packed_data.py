@@ -3,6 +3,8 @@
 The data is taken as 32-bit words, since most of what packs well is zeros and tables of pointers. A
 header of four bytes says: write this many words, each the word this far back plus this number, and
 then copy this many words that follow. A header of zeros ends the stream.
+
+The first count is even and the distance at least two, so that Thumb code can take words in pairs.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ PACKED, DESTINATION = b"__shrink_packed_data", b"__shrink_data"
 MOST = 0xFF  # Of each field.
 MASK = 0xFFFF_FFFF
 NEAR = 4  # How far back a word is sought that is not equal, but a little less.
-SHORTEST_RUN = 2
+PAIR = 2
 
 
 def pack(data: bytes) -> bytes:
@@ -27,10 +29,11 @@ def pack(data: bytes) -> bytes:
     latest: dict[bytes, int] = {}  # Where each pair of words last began.
     while position < len(words):
         earlier = latest.get(data[4 * position : 4 * position + 8])
-        distances = [*range(1, NEAR + 1), *([] if earlier is None else [position - earlier])]
-        runs = (_run(words, position, back) for back in distances if back <= min(position, MOST))
+        distances = [*range(PAIR, NEAR + 1), *([] if earlier is None else [position - earlier])]
+        farthest = min(position, MOST)
+        runs = (_run(words, position, back) for back in distances if PAIR <= back <= farthest)
         count, distance, addend = max(runs, default=(0, 0, 0))
-        if count >= SHORTEST_RUN:
+        if count:
             header = len(stream)
             stream.append(count | distance << 8 | addend << 16)
         else:
@@ -50,7 +53,7 @@ def _run(words: array[int], start: int, distance: int) -> tuple[int, int, int]:
     end, limit = start, min(len(words), start + MOST) if addend <= MOST else start
     while end < limit and words[end] == words[end - distance] + addend & MASK:
         end += 1
-    return end - start, distance, addend
+    return (end - start) // PAIR * PAIR, distance, addend
 
 
 def unpack(packed: bytes, size: int) -> bytes | None:

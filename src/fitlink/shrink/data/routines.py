@@ -16,12 +16,13 @@ _THUMB_LOOP = (
     0x7885,  #    ldrb r5, [r0, #2]
     0x00A4,  #    lsls r4, r4, #2
     0x1B0C,  #    subs r4, r1, r4
-    0xE002,  #    b    3f
-    0xCC08,  # 2: ldm  r4!, {r3}
+    0xE003,  #    b    3f
+    0xCC48,  # 2: ldm  r4!, {r3, r6}
     0x195B,  #    adds r3, r3, r5
-    0xC108,  #    stm  r1!, {r3}
-    0x3A01,  # 3: subs r2, #1
-    0xD5FA,  #    bpl  2b
+    0x1976,  #    adds r6, r6, r5
+    0xC148,  #    stm  r1!, {r3, r6}
+    0x3A02,  # 3: subs r2, #2
+    0xD5F9,  #    bpl  2b
     0xC810,  #    ldm  r0!, {r4}
     0x0E22,  #    lsrs r2, r4, #24
     0xE001,  #    b    5f
@@ -30,23 +31,23 @@ _THUMB_LOOP = (
     0x3A01,  # 5: subs r2, #1
     0xD5FB,  #    bpl  4b
     0x2C00,  #    cmp  r4, #0
-    0xD1EB,  #    bne  1b
+    0xD1EA,  #    bne  1b
 )
 _THUMB = (
-    0xB431,  # push {r0, r4, r5}
+    0xB471,  # push {r0, r4-r6}
     0x480C,  # ldr  r0, =stream
     0x490C,  # ldr  r1, =destination
     *_THUMB_LOOP,
-    0xBC31,  # pop  {r0, r4, r5}
+    0xBC71,  # pop  {r0, r4-r6}
     0x4770,  # bx   lr
 )
 _THUMB_RESET = (
     0xB580,  # push {r7, lr}
-    0xB43F,  # push {r0-r5}, in case a boot loader passes something
-    0x480C,  # ldr  r0, =stream
-    0x490D,  # ldr  r1, =destination
+    0xB47F,  # push {r0-r6}, in case a boot loader passes something
+    0x480D,  # ldr  r0, =stream
+    0x490E,  # ldr  r1, =destination
     *_THUMB_LOOP,
-    0xBC3F,  # pop  {r0-r5}
+    0xBC7F,  # pop  {r0-r6}
     0xF7FF,  # bl   handler, since Armv6-M has no long jump
     0xFFFE,
     0xBD80,  # pop  {r7, pc}
