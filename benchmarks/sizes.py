@@ -48,12 +48,12 @@ def main(workloads, scratch):
     link = [*FITLINK, "link", "@link.rsp", "-o", other]
     lld = ["ld.lld-22", "@link.rsp", "-o", other]
     report = ["--non-interactive", "--generate-report", "--report-filename", f"{scratch}/puncover"]
-    by_source = {"fitlink size --by source": [*size, "--by=source"]}
+    by_source = {
+        "fitlink size --by source": [*size, "--by=source"],
+        "llvm-nm -S -l": ["llvm-nm-22", "-S", "-l", "--defined-only", out],
+    }
     peers = {
-        "debug": {
-            **by_source,
-            "llvm-nm -S -l": ["llvm-nm-22", "-S", "-l", "--defined-only", out],
-        },
+        "debug": by_source,
         "cortex-m": {
             **by_source,
             "membrowse": ["membrowse", "report", out, "cortex_m.ld", "--json"],

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -62,3 +63,10 @@ def test_every_link_between_pages_leads_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_visa_page():
+    shutil.copytree(ROOT / "tests/visa/samples", ".", dirs_exist_ok=True)
+    given = "kernel_bytes = open('kernel.isa', 'rb').read()"
+    shown = python(given, *examples("docs/visa.md", "python"), "print(bytes(linked.image[:4]))")
+    assert shown == "b'CISA'\n"

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import zstandard
 from linking import Elf, compile_, drive, ld, write
+from manual import examples, python, shell
 from support import command, run
 
 from fitlink import LinkError, containers
@@ -433,3 +434,15 @@ def test_the_search_of_code_misses_no_place(seed):
     code = b"".join(chance.choices([b"\x48\x8d\x05", b"\0", b"\x48", b"\x8d"], k=seed * 4))
     expected = [at + 3 for at in range(len(code) - 6) if code.startswith(b"\x48\x8d\x05", at)]
     assert find_operands(memoryview(code), 0xFFFFFF, 0x058D48, 3, 0, 1 << 32, 0) == expected
+
+
+def test_the_examples_in_the_manual():
+    run("gcc", "-shared", host(), "-o", "libcurand.so.10")
+    run("ar", "rcs", "libcurand_static.a", "host.o")
+    compile_("main.c", MAIN + "int main() { return show(); }")
+    Path("site-packages").mkdir()
+    write("site-packages/k.hipfb", containers.create({"gfx942": b"kept", "gfx90a": b"dropped"}))
+    shell("export LIBRARY_PATH=.\n", *examples("docs/pruning.md", "sh"))
+    assert architectures("pruned.so") == architectures("a.out") == "sm_90 sm_90 sm_90"
+    assert b"dropped" not in Path("site-packages/k.hipfb").read_bytes()
+    python(*examples("docs/pruning.md", "python"))
