@@ -34,7 +34,7 @@ RV_MIX = "addi a0, a0, 3; slli a1, a0, 2; xor a0, a0, a1; addi a0, a0, 77; not a
 class Program:
     """Some assembly with a `main`, which must return the same with and without the option."""
 
-    def __init__(self, source, *options, target="v7-m", script=SCRIPT):
+    def __init__(self, source, *options, target="v7-m", script=SCRIPT, other=""):
         compiler, *flags = TARGETS[target].gcc
         start = STARTS["riscv" if target.startswith("rv") else "arm"]
         code = compile_("code.s", f"{PRELUDE}{start}\n{source}", *flags, compiler=compiler)
@@ -44,6 +44,7 @@ class Program:
             write("board.ld", script.replace("EXTERN(handler)", "")),
             "--gc-sections",
         ]
+        words += [compile_("other.s", other, *flags, compiler=compiler)] if other else []
         self.plain = link(words)
         self.shrunk = link(words, "--print-shrink", "-o", "out", *options or ["--shrink"])
         self.listing, self.symbols = self.shrunk.listing, self.shrunk.symbols
@@ -209,6 +210,22 @@ def test_a_value_that_is_kept_in_t0_across_a_call_survives(callee):
     source += "function d; tail a; end d\n"
     source += f"function e; addi a0, a0, 9; {RV_MIX}; addi a0, a0, 1; ret; end e\n"
     assert Program(source, "--shrink=tails,outline", target="rv32imac").helpers
+
+
+@pytest.mark.parametrize(("after", "helpers"), [("add a0, a0, t0", 0), ("li t0, 1; mv a1, t0", 1)])
+def test_t0_is_kept_for_a_caller_that_is_left_as_it_is(after, helpers):
+    calls = "call a; call b; call c; j 1f; nop; 1:"
+    other = f".globl user; user: mv s1, ra; li t0, 5; {calls} {after}; jr s1"
+    source = "function main; tail user; end main\n" + functions(f"{RV_MIX}; addi a0, a0, @; ret")
+    program = Program(source, "--shrink=outline", target="rv32imac", other=other)
+    assert len(program.helpers) == helpers
+
+
+def test_t0_is_kept_for_a_jump_to_code_that_is_left_as_it_is():
+    source = rv_main() + functions(f"li t0, @; {RV_MIX}; addi a0, a0, @; tail user")
+    assert not Program(
+        source, target="rv32imac", other=".globl user; user: add a0, a0, t0; ret"
+    ).helpers
 
 
 def test_far_calls_share_a_springboard():

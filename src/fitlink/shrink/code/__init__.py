@@ -4,6 +4,7 @@
     items, program         sections as lists of items, in groups that may share code
     reading, flow          which sections are understood, and what in them is reached
     liveness, sharing      which items may move, and which mean the same
+    unread                 what the other sections need of registers
     tails, outlining       the techniques that share instructions
     distances              those that depend on how far apart things are
     assembly               new bytes, relocations and symbols

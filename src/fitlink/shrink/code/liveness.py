@@ -14,6 +14,7 @@ from cython.cimports.fitlink.shrink.code.machine import Machine
 from cython.cimports.fitlink.shrink.code.program import Program
 
 from fitlink.model.handles import SectionHandle
+from fitlink.shrink.code.unread import note_spare_link_uses
 
 LONGEST_LOOP = cython.declare(i64, 200)  # In bytes. A call adds little to a round of a longer one.
 
@@ -31,6 +32,8 @@ def find_limits(program: Program) -> None:
                 function.append(item)
         if function:
             _limit_function(program.machine, function)
+    if program.machine.spare_link:
+        note_spare_link_uses(program)
     _find_busy_links(program)
     if program.machine.spare_link:
         _reserve_spare_link(program)
@@ -137,6 +140,7 @@ def _propagate(machine: Machine, code: Code) -> u32:
             busy |= links if is_beside or not item.shape.kills & machine.link else 0
             if not is_beside and item.kind != items.CALL:
                 busy = busy & ~machine.spare_link | (0 if is_exit(item) else after)
+            busy |= item.busy & machine.spare_link
         busy &= ~item.shape.kills
         after = (busy | item.shape.reads | (after if item.flags & items.CONDITIONAL else 0)) & links
         if after & ~item.busy:
