@@ -134,6 +134,12 @@ HIDDEN = {
         'int (*volatile p)(const char *, ...) = printf; int main() { p("%f", 1.); }',
         "takes the address of printf",
     ),
+    "a member before the one that escapes": (
+        'struct m { char *f; int n; }; APART void set(int *n) { n[-1] = (int)"%f"; }'
+        "APART void w(long long a, long long b, long long c, long long d, struct m m)"
+        '{ set(&m.n); printf(m.f, 1.); } int main() { w(1, 2, 3, 4, (struct m){"%d"}); }',
+        NOT_CONSTANT,
+    ),
     "a wrapper at a fixed address": (
         '__attribute__((section(".init"))) void w(char *f) { printf(f, 1.); } int main() {}',
         "w is named or kept by an option or the script",

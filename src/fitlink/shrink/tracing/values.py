@@ -3,7 +3,7 @@
 A value is a small set of possibilities, and a register or slot that is absent may hold anything.
 Once the address of a part of the frame has escaped, any call or any store through an unknown
 pointer may change that part. The saved return address divides the frame in two, since no object
-spans it: below are the locals, of unknown sizes, and above are the arguments.
+spans it: below are the locals and above are the arguments, both of unknown sizes.
 """
 
 from __future__ import annotations
@@ -137,9 +137,7 @@ class State:
     def _reaches(self, pointer: int, slot: int) -> bool:
         if self.return_slot is None:
             return True
-        if pointer > self.return_slot:
-            return slot + self.machine.word > pointer
-        return slot < self.return_slot
+        return slot > self.return_slot if pointer > self.return_slot else slot < self.return_slot
 
     def compute(self, left: Value, name: str, right: Value) -> Value:
         if left and right and name == "either":
