@@ -78,7 +78,8 @@ class State:
 
     def copy(self) -> State:
         other = State(self.machine, is_lost=True)
-        vars(other).update(vars(self), values=self.values.copy())
+        other.values, other.escaped = self.values.copy(), self.escaped
+        other.is_lost, other.return_slot = self.is_lost, self.return_slot
         return other
 
     def get(self, operand: Operand) -> Value:
@@ -102,19 +103,21 @@ class State:
 
     def join(self, other: State) -> bool:
         """Take in another way of getting here, and say whether that changed anything."""
-        before = vars(self.copy())
-        for location in [*{**self.values, **other.values}]:
+        before = self.escaped, self.is_lost, self.return_slot
+        has_changed = False
+        for location in {each for each, _ in self.values.items() ^ other.values.items()}:
             ours, theirs = self.values.get(location), other.values.get(location)
             if ours and theirs and len(ours | theirs) <= MOST_POSSIBILITIES:
                 self.values[location] = ours | theirs
             else:
                 self.escape([ours, theirs])
                 self.set(location, None)
+            has_changed |= self.values.get(location) != ours
         self.escaped |= other.escaped
         self.is_lost |= other.is_lost
         if self.return_slot != other.return_slot:
             self.return_slot = None
-        return vars(self) != before
+        return has_changed or before != (self.escaped, self.is_lost, self.return_slot)
 
     def escape(self, values: Iterable[Value]) -> None:
         found = (each for value in values if value for each in value)
