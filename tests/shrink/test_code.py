@@ -169,6 +169,18 @@ def test_dead_code_goes_with_what_only_it_uses():
     assert {"dead", "only", "table"} <= program.plain.symbols.keys() - program.symbols.keys()
 
 
+@pytest.mark.parametrize(
+    ("called", "holder", "stays"),
+    [("a", "", False), ("ab", "", True), ("a", '.section .held, "aR"; .word cases', True)],
+)
+def test_the_cases_of_a_switch_live_as_long_as_its_table(called, holder, stays):
+    switch = f"ldr r1, =cases; ldr r1, [r1]; mov pc, r1; 1: {MIX}; bx lr; .ltorg"
+    source = functions("bx lr", "a", ".text") + functions(switch, "b", ".text")
+    table = f".section .rodata; .balign 4; cases: .word 1b; {holder}\n"
+    program = Program(main(called) + source + table, "--shrink=dead-code")
+    assert ("b" in program.symbols, "cases" in program.symbols) == (stays, stays)
+
+
 def test_what_only_a_script_names_is_not_dead():
     source = main(["a", "alias"]) + functions("adds r0, #@; bx lr", ["a", "b"], ".text")
     assert "b" in Program(source, script=SCRIPT + "alias = b;").symbols

@@ -75,9 +75,10 @@ def test_a_program_that_prints_floats_gains_too(board, least):
     assert Firmware(board, WRAPPERS, FLOATS).compare("--shrink=printf")[0] > least
 
 
-def test_the_integer_printf_is_dropped_beside_the_full_one():
+@pytest.mark.parametrize("board", [NEWLIB, NEWLIB_M0])
+def test_the_integer_printf_is_dropped_beside_the_full_one(board):
     firmware = Firmware(
-        NEWLIB, 'int main(void) { printf("%.2f", 0.5); fiprintf(stdout, "%x", 26); return 0; }'
+        board, 'int main(void) { printf("%.2f", 0.5); fiprintf(stdout, "%x", 26); return 0; }'
     )
     saved, listing = firmware.compare("--shrink")
     assert "_vfiprintf_r" not in firmware.symbols

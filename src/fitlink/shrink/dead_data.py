@@ -30,7 +30,7 @@ def drop_unused(
     while pending:
         number = pending.pop()
         is_new = number in loaded and number not in unused and number not in wanted
-        if is_new and _is_plain_data(loaded[number]):
+        if is_new and is_plain_data(loaded[number]):
             unused.add(number)
             pending += named_by(number)
     pending = [number for number in loaded if number not in unused]
@@ -46,7 +46,7 @@ def drop_unused(
     return saved
 
 
-def _is_plain_data(section: SectionHandle) -> bool:
+def is_plain_data(section: SectionHandle) -> bool:
     """Garbage collection keeps such a section only for the relocations that name it."""
     is_root = section.state & (kinds.KEPT | kinds.SYNTHETIC | kinds.UNWIND)
     is_plain = (

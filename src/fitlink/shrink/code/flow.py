@@ -13,12 +13,20 @@ from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Code, Item, is_data, is_exit, target_of
 from cython.cimports.fitlink.shrink.code.program import Program
 
+from fitlink.model.handles import SectionHandle
+from fitlink.shrink.dead_data import is_plain_data
+
 SHORT_REACH = cython.declare(i64, 1 << 19)  # A field that holds less may not span a group.
 INDEX_ENTRY_SIZE = 8  # In .ARM.exidx.
 
 
-def follow_references(program: Program, wanted: set[int]) -> list[Item]:
-    """Return the functions of `wanted` sections, and what is named by those left as they are."""
+def follow_references(
+    program: Program, wanted: set[int], tables: dict[int, list[Item]]
+) -> list[Item]:
+    """Return the functions of `wanted` sections, and what is named by those left as they are.
+
+    The cases of a `switch` go in `tables` instead, by the section of data that lists them.
+    """
     graph = program.graph
     named: list[tuple[Code | None, Item]] = []  # Each with the section that names it.
     for number in range(kinds.FIRST_SECTION, graph.section_count):
@@ -29,7 +37,7 @@ def follow_references(program: Program, wanted: set[int]) -> list[Item]:
             if section.parent and section.type in program.unwind_types:
                 _check_index(program, section)
             else:
-                _follow_section(program, number, named)
+                _follow_section(program, number, named, tables)
     code: Code
     item: Item
     for code in program.codes:
@@ -43,11 +51,37 @@ def follow_references(program: Program, wanted: set[int]) -> list[Item]:
             code.leave(obstacle)
     for code in program.codes:
         _link_branches(program, code)
+    for table in _used_otherwise(program, tables, wanted) if tables else ():
+        named += [(None, each) for each in tables.pop(table)]
     return [item for source, item in named if item.home.items and not (source and source.items)]
 
 
 @cython.cfunc
-def _follow_section(program: Program, number: Index, named: list[tuple[Code | None, Item]]) -> None:
+def _used_otherwise(program: Program, tables: dict[int, list[Item]], wanted: set[int]) -> set[int]:
+    """The tables that are kept, or that something names whose flow is not known."""
+    graph = program.graph
+    found = wanted.intersection(tables)
+    for number in range(kinds.FIRST_SECTION, graph.section_count):
+        section, code = graph.sections + number, program.code_of(number)
+        is_loaded = section.state & kinds.LIVE and section.flags & elf.SHF_ALLOC
+        if not is_loaded or (code is not None and code.items):
+            continue
+        if number in tables and not is_plain_data(SectionHandle(graph, number)):
+            found.add(number)
+        for i in range(section.relocation_count):
+            named = graph.symbols[symbol_of(graph, section, section.relocations + i)].section
+            if named in tables:
+                found.add(named)
+    return found
+
+
+@cython.cfunc
+def _follow_section(
+    program: Program,
+    number: Index,
+    named: list[tuple[Code | None, Item]],
+    tables: dict[int, list[Item]],
+) -> None:
     graph, table, machine = program.graph, program.relocator.table, program.machine
     section = graph.sections + number
     source = program.code_of(number)
@@ -89,6 +123,9 @@ def _follow_section(program: Program, number: Index, named: list[tuple[Code | No
         elif not is_relative and _is_in_table(section, source, row.offset):
             item.flags |= items.ADDRESSED
             reader = code
+            if not section.flags & elf.SHF_EXECINSTR:
+                tables.setdefault(number, []).append(item)
+                continue
         else:  # Code may add distances to such an address, and no relocation would show them.
             code.leave(f"code takes the address of the label at {offset:#x}")
         if source is not code:
@@ -214,7 +251,9 @@ def all_entries(program: Program) -> list[Item]:
     return ways
 
 
-def remove_unreached(program: Program, roots: list[Item], drops_padding: bool) -> set[int]:
+def remove_unreached(
+    program: Program, roots: list[Item], tables: dict[int, list[Item]], drops_padding: bool
+) -> set[int]:
     """Return the sections that the dead code named."""
     pending = list(roots)
     opened: set[Code] = set()
@@ -229,7 +268,7 @@ def remove_unreached(program: Program, roots: list[Item], drops_padding: bool) -
             # An unwind entry for no code would share its address with the next, and might hide it.
             opened.add(code)
             pending += [each for each in code.items if cython.cast(Item, each).flags & items.ENTRY]
-        _reach_from(program, item, pending)
+        _reach_from(program, item, pending, tables)
     for code in program.codes:
         _sweep(code, drops_padding)
         for item in code.items:
@@ -241,7 +280,9 @@ def remove_unreached(program: Program, roots: list[Item], drops_padding: bool) -
 
 
 @cython.cfunc
-def _reach_from(program: Program, item: Item | None, pending: list[Item]) -> None:
+def _reach_from(
+    program: Program, item: Item | None, pending: list[Item], tables: dict[int, list[Item]]
+) -> None:
     machine = program.machine
     while item is not None and not item.flags & items.REACHED:
         item.flags |= items.REACHED
@@ -252,6 +293,7 @@ def _reach_from(program: Program, item: Item | None, pending: list[Item]) -> Non
                 is_label = machine.label_rows_from <= row[1] <= machine.label_rows_to
                 if not is_label and (named := program.item_named(row)) is not None:
                     pending.append(named)
+                pending += tables.pop(program.graph.symbols[cython.cast(Index, row[2])].section, ())
         if item.cases is not None:
             pending += item.cases
         if is_data(item) or is_exit(item):

@@ -26,6 +26,7 @@ from fitlink.stack.collector import without_collection
 
 if TYPE_CHECKING:
     from fitlink.model.statements import OutputSection
+    from fitlink.shrink.code.items import Item
     from fitlink.shrink.code.machine import Machine
     from fitlink.shrink.savings import Savings
     from fitlink.targets.base import Target
@@ -58,9 +59,10 @@ class Rewriter:
             return []
         with without_collection(), closing(Program(target, machine, self.outputs)) as program:
             read_program(program, left)
-            roots = flow.follow_references(program, wanted)
+            tables: dict[int, list[Item]] = {}
+            roots = flow.follow_references(program, wanted, tables)
             roots += [] if drops_code else flow.all_entries(program)
-            suspects = flow.remove_unreached(program, roots, "align" in self.chosen)
+            suspects = flow.remove_unreached(program, roots, tables, "align" in self.chosen)
             self.edit(program)
             warnings = self.write(program, machine)
             self.report_obstacles(program)
