@@ -313,7 +313,7 @@ def read_riscv(name: str, words: list[str], *, word: int) -> Effect:
         link = words[0] if name == plain else "ra" if "l" in plain else "zero"
         target = None if plain[-1] == "r" else ADDRESS + int(words[-1], 0)
         return Effect(frozenset({link}), "jump" if link == "zero" else "call", target)
-    if plain in ("ecall", "ebreak", "mret", "sret", "mnret", "dret", "unimp"):
+    if name == "sf.cease" or plain in ("ecall", "ebreak", "mret", "sret", "mnret", "dret", "unimp"):
         return Effect(frozenset(), "trap" if plain[0] == "e" else "stop")
     written = [] if RISCV_NO_RESULT.match(name) else words[:1]
     is_double = re.fullmatch(r"f(?!eq|lt|le|class)\w+\.d(\.\w+)?|(c\.)?ld(sp)?|amocas\.d.*", name)

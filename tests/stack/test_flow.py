@@ -133,6 +133,41 @@ def test_biased_base_that_is_the_start_of_another_array(target, biased):
     assert 300 < measured <= bound
 
 
+@pytest.mark.parametrize("flags", [[], ["-g"]])
+def test_array_that_is_indexed_from_its_own_start_and_from_another(flags):
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    static int small(int x) {{ return x; }}
+    extern Function volatile before[2], table[2], folded[] __asm("table-8");
+    __asm(".data; .balign 4; .globl before, table; .type before, %object; .type table, %object;"
+          "before: .space 8; .size before, 8; table: .space 8; .size table, 8; .text");
+    KEEP void run(int i) {{ volatile char pad[500]; touch(pad); table[i](0); sink = 0; }}
+    void start(void) {{
+      before[zero] = small; table[zero] = small; folded[zero + 2] = big;
+      before[zero](0); run(zero); finish();
+    }}"""
+    program = build("thumb2", source, "-O2", *flags)
+    assert 1400 < measured_depth(program) <= measure_stack(program).total
+
+
+def test_a_list_that_leaves_out_a_callback_of_another_list():
+    """The union mixes the callbacks with a pointer to data, and the one left out leads back."""
+    source = f"""{PRELUDE}
+    #define USE(n) volatile char pad[n]; touch(pad)
+    volatile union {{ Function call; char *text; }} inbox;
+    char text[8];
+    KEEP void deliver(void) {{ USE(400); inbox.call(0); sink = 0; }}
+    int blink(int x) {{ USE(300); return x; }}
+    int flush(int x) {{ USE(500); inbox.call = blink; deliver(); return x; }}
+    KEEP void expire(void) {{ hook(0); sink = 0; }}
+    void start(void) {{
+      inbox.text = text; hook = flush; expire(); inbox.call = flush; deliver(); finish();
+    }}"""
+    program = build("thumb2", source, "-O2")
+    plan = {"stack": {"calls": {"deliver": ["blink"], "expire": ["flush"]}}}
+    assert 1600 < measured_depth(program) <= measure_stack(program, plan=plan).total
+
+
 def test_hook_of_a_stream_that_is_also_lent_to_qsort():
     """The program has no call through a pointer of its own, and `qsort` explains the hook."""
     on_newlib("""static int put(struct _reent *r, void *c, const char *p, int n)

@@ -42,6 +42,7 @@ from fitlink.stack.report import (
     show_names,
 )
 from fitlink.stack.requests import CALLEES, DEPTH, CycleRequests
+from fitlink.stack.signatures.cycles import narrow_by_types
 from fitlink.stack.tasks import roots as task_roots
 from fitlink.stack.tasks.creation import find_tasks
 from fitlink.stack.tasks.kernel import find_kernel
@@ -199,9 +200,10 @@ class Analysis:
         self.roots |= {start: graph.root(start) for start in self.handlers}
         self.modes = ModeStacks(graph, self.starts, self.handlers) if program.has_modes else None
         parts = self.modes.nodes() if self.modes else []
-        self.search = search_chains(
-            [*self.roots.values(), *self.task_roots.values(), *parts], facts.recursion.get(CALLS)
-        )
+        searched = [*self.roots.values(), *self.task_roots.values(), *parts]
+        self.search = search_chains(searched, facts.recursion.get(CALLS))
+        if narrow_by_types(graph, self.search):
+            self.search = search_chains(searched, None)
         self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
         self.check_frames(plan.path)
 
@@ -347,7 +349,8 @@ class Analysis:
     def least_frame(self, start: int) -> int:
         """A loop that pushes is followed for more turns than it may make."""
         summary = self.source[start]
-        return 0 if any("loop" in problem.text for problem in summary.problems) else summary.frame
+        fixed = summary.frame - sum(summary.arrays.values())
+        return 0 if any("loop" in problem.text for problem in summary.problems) else fixed
 
     # Tasks
 
@@ -369,7 +372,10 @@ class Analysis:
         guests += schedulers
         if self.kernel.name and not self.program.vectors:
             for start, handler in self.handlers.items():
-                if not handler.reason and not self.source[start].switches_stack():
+                summary = self.source[start]
+                # One that only restores a context as it ends has stayed on the task's stack.
+                stays = summary.resumes and not (summary.new_stacks or schedulers)
+                if not handler.reason and (stays or not summary.switches_stack()):
                     limit = self.facts.recursion.get(start) if self.reentry(start) else None
                     guests += [handlers[start]] * (max(limit.value, 1) if limit else 1)
         missed = [handlers[one] for one, handler in self.handlers.items() if handler.is_callback]

@@ -42,6 +42,7 @@ POINTERS, CALLS = "<pointers>", "<calls>"
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
 MOST_BINDINGS = 1000
+NO_CAST_NEIGHBOUR = "no array of cast functions is indexed from just the start of another array"
 
 
 class Edge(NamedTuple):
@@ -52,6 +53,7 @@ class Edge(NamedTuple):
 class Guess(NamedTuple):
     function: str
     address: int
+    depth: int
     callees: list[Node]
     is_traced: bool
     is_certain: bool = False  # The flow of addresses shows no sign of having erred high.
@@ -82,7 +84,7 @@ class Node:
         self.counted_as: Hashable = start  # Nodes that have the same share their limit.
         self.through_pointers: set[Edge] = set()
         self.gates: dict[tuple[int, Hashable], Node] = {}  # By depth and by what they count.
-        self.has_open_call = False
+        self.has_open_call = self.has_listed_call = False
         # The calls that may reach less than is counted.
         self.guesses: list[Guess] = []
 
@@ -144,16 +146,18 @@ class CallGraph:
                 node.assumptions.append(f"{node.name} sets up the stack that it runs on")
             elif problem.kind == "hidden call" or not self.frame_fact(node, problem.address):
                 node.problems.append(problem)
-        least = 0
+        # An array counts at its largest, unless a fact knows better or only the least is wanted.
+        least, arrays = 0, sum(summary.arrays.values())
+        unused = 0 if self.guess else arrays
         for address in (node.start, *(problem.address for problem in summary.problems)):
             if fact := self.frame_fact(node, address):
-                least = max(least, fact.value)
+                least, unused = max(least, fact.value), arrays
                 node.assumptions.append(
                     f"{node.name} has a frame of {fact.value} bytes ({fact.source})"
                 )
-        node.frame = max(node.frame, least)
+        node.frame = max(node.frame - unused, least)
         for site in summary.sites:
-            self.add_site(node, site._replace(depth=max(site.depth, least)))
+            self.add_site(node, site._replace(depth=max(site.depth - unused, least)))
         fact_of_calls = self.facts.calls.get(node.start)
         if fact_of_calls and fact_of_calls.source == PLAN and not node.has_open_call:
             self.add_fact(node, node.name, node.frame, fact_of_calls)
@@ -283,7 +287,8 @@ class CallGraph:
             ):
                 self.add_fact(node, name, site.depth, fact)
         elif ANY not in guess or not self.add_traced(node, name, site):
-            node.guesses.append(Guess(name, site.address, [self.group(guess)], is_traced=False))
+            callees = [self.group(guess)]
+            node.guesses.append(Guess(name, site.address, site.depth, callees, is_traced=False))
             if ANY in guess:
                 whom = "functions whose address is taken in this file"
                 node.assumptions.append(f"through pointers, {name} calls only {whom}")
@@ -304,17 +309,31 @@ class CallGraph:
         self.traced.update(starts)
         callees = [self.callee(node, site, start) for start in starts]
         node.edges += [Edge(site.depth, callee) for callee in callees]
-        node.guesses.append(Guess(name, site.address, callees, True, traced.is_clean))
+        node.guesses.append(Guess(name, site.address, site.depth, callees, True, traced.is_clean))
         node.assumptions += flow.assumptions
         if doubted := sorted(traced.doubted - self.pointers.never_called):
             reason = f"{name} does not recurse by way of a pointer that was passed in pieces"
             self.doubts.append(Doubt(node, site.depth, doubted, reason))
+        if nearby := sorted(traced.nearby - self.pointers.never_called):
+            self.doubt_neighbours(node, name, site, nearby)
         if traced.is_indexed:
             node.assumptions.append(f"the index of what {name} calls stays within its array")
         return True
 
+    def doubt_neighbours(self, node: Node, name: str, site: Site, starts: list[int]) -> None:
+        """Count what is kept in an array that an index may have been meant for."""
+        assert node.start is not None
+        if types := self.pointers.types:
+            call = types.of_call(node.start, site.address)
+            fitting = [start for start in starts if types.may_fit(call, start)]
+            node.assumptions += [NO_CAST_NEIGHBOUR] if fitting != starts else []
+            starts = fitting
+        reason = f"{name} does not recurse by way of a function that is kept in a nearby array"
+        self.doubts.append(Doubt(node, site.depth, starts, reason))
+
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
         self.applied_facts.append(fact)
+        node.has_listed_call = True
         group = self.group(tuple(fact.value))
         node.edges.append(Edge(depth, group))
         callees = ", ".join(sorted({edge.callee.name for edge in group.edges}))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from fitlink.diagnostics import error, suggest
+from fitlink.diagnostics import LinkError, error, suggest
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.flow.answers import Flow, only_lends, trace_calls
 from fitlink.stack.flow.calls import Code
@@ -17,6 +19,9 @@ from fitlink.stack.frames.tables import call_targets
 from fitlink.stack.frames.values import Argument, Series, TableEntry, Value, members
 from fitlink.stack.program import Extent
 from fitlink.stack.records import CrossChecked
+
+if TYPE_CHECKING:
+    from fitlink.stack.signatures.matching import Types
 
 ANY, STORED = "<any>", "<stored>"
 ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
@@ -124,6 +129,16 @@ class Pointers:
         }
         code = Code(functions, self.mentioned, known, find_known(self.facts))
         return trace_calls(code, self.roots, self.tasks, self.live)
+
+    @cached_property
+    def types(self) -> Types | None:
+        """What DWARF declares. Without it, or if it is damaged, types narrow nothing."""
+        from fitlink.stack.signatures.matching import Types
+
+        with suppress(LinkError):
+            if isinstance(self.source, CrossChecked):
+                return Types(self.facts, self.source.functions)
+        return None
 
     @cached_property
     def start_up(self) -> set[int]:

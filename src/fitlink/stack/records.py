@@ -82,7 +82,7 @@ class CrossChecked:
             f"{name} has a frame of {recorded} bytes as recorded, not {summary.frame} as decoded"
         )
         sites = [site._replace(depth=site.depth + missed) for site in summary.sites]
-        return replace(summary, frame=recorded, sites=sites, remarks=[remark])
+        return replace(summary, frame=recorded, sites=sites, remarks=[*summary.remarks, remark])
 
 
 class RecordedFunctions:

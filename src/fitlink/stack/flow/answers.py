@@ -31,6 +31,7 @@ DECODERS = ("thumb", "riscv")
 # The steps that the solver may take: some for any program, and more for each function.
 BUDGET, BUDGET_FOR_EACH = 400_000, 1_000
 THOROUGH_SHARE = 10  # The thorough flow gets this fraction of them.
+ONE_BASE = "no array is indexed both from its own start and from just the start of another"
 
 
 class Traced(NamedTuple):
@@ -38,6 +39,7 @@ class Traced(NamedTuple):
     is_indexed: bool
     is_clean: bool  # Nothing but functions arrives, which shows that no fields were mixed up.
     doubted: frozenset[int] = frozenset()  # These arrive only if any byte may be part of a pointer.
+    nearby: frozenset[int] = frozenset()  # And these, if an index is meant for another array.
 
 
 class Flow:
@@ -75,6 +77,20 @@ class Flow:
                 doubted = frozenset(more.get(key[1], ())) - traced.functions
                 self.answers[key] = traced._replace(doubted=doubted)
         return self
+
+    def doubt_neighbours(self, found: CallTargets) -> None:
+        """No instruction tells `before[i]` from `table[i - 4]` if `before` has four elements."""
+        try:
+            is_wider = found.add_all_neighbours()
+        except TooMuchWorkError:
+            self.assumptions.append(ONE_BASE)
+            return
+        for (_, base), call in found.indirect if is_wider else ():
+            if traced := self.answers.get((base, call.site)):
+                nearby = traced.nearby.union(
+                    found.solver.starts(found.solver.sets[base + call.pointer])
+                )
+                self.answers[base, call.site] = traced._replace(nearby=nearby - traced.functions)
 
     def paired(self) -> tuple[set[int], set[int]]:
         answers = [(site, one.functions) for (_, site), one in self.answers.items() if one]
@@ -124,7 +140,8 @@ def either(first: Traced | None, second: Traced | None) -> Traced | None:
         return None
     is_indexed, is_clean = first.is_indexed or second.is_indexed, first.is_clean and second.is_clean
     functions = first.functions | second.functions
-    return Traced(functions, is_indexed, is_clean, (first.doubted | second.doubted) - functions)
+    doubted, nearby = first.doubted | second.doubted, first.nearby | second.nearby
+    return Traced(functions, is_indexed, is_clean, doubted - functions, nearby - functions)
 
 
 def is_followed(summary: Summary, start: int) -> bool:
@@ -175,7 +192,9 @@ def trace_calls(
         with suppress(TooMuchWorkError):
             found.trace(roots, tasks)
             flows.append(Flow(found))
-            if not has_doubtful_cycle(found):
+            is_settled = not has_doubtful_cycle(found)
+            flows[-1].doubt_neighbours(found)
+            if is_settled:
                 break
     if len(flows) > 1 and flows[1].explains(flows[0]):
         return flows[1].doubting(flows[0])

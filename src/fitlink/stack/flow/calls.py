@@ -138,9 +138,20 @@ class CallTargets:
             yield "a pointer to data is not taken apart into bytes, except to be copied"
         if self.started:
             yield "a task's first arguments are kept in the same object as its address"
-        unused = (one for variable, one, _ in self.neighbours if not solver.has(variable, one))
-        if any(solver.holds_pointers(place.region) for place in unused):
-            yield "no array is indexed both from its own start and from just the start of another"
+
+    def add_all_neighbours(self) -> bool:
+        """Go on as if each index were also meant for the arrays near its base. False if none of
+        those holds a pointer."""
+        solver = self.solver
+        unused = [one[:2] for one in self.neighbours if not solver.has(*one[:2])]
+        wanted = [
+            (variable, place) for variable, place in unused if solver.holds_pointers(place.region)
+        ]
+        for variable, place in wanted:
+            solver.add(variable, solver.bit(place))
+        while wanted and (self.solve() or self.widen()):
+            pass
+        return bool(wanted)
 
     # Functions
 

@@ -23,14 +23,19 @@ class Functions:
         walks: list[tuple[int, Generator[int, Summary, Summary]]] = []
         wanted: int | None = start
         answer: Any = None
+        # For each function that is being walked, the callers that took it to return.
+        hasty: dict[int, list[int]] = {}
+        misled: list[int] = []
         while walks or wanted is not None:
             if wanted in self.summaries:
                 answer = self.summaries[wanted]
+                if wanted in hasty and wanted != walks[-1][0]:
+                    hasty[wanted].append(walks[-1][0])
             elif wanted is not None:
                 # Until it is done, a function that is called again is taken to keep the convention.
                 self.summaries[wanted] = Summary(preserved=self.listing.machine.preserved)
                 walks.append((wanted, self.walk(wanted)))
-                answer = None
+                answer, hasty[wanted] = None, []
             if not walks:
                 break
             try:
@@ -39,6 +44,11 @@ class Functions:
                 wanted = walks.pop()[0]
                 self.summaries[wanted] = done.value
                 self.find_called_arguments(done.value)
+                misled += (one for one in hasty.pop(wanted) if not done.value.returns)
+        # A call that does not return may be followed by any code at all.
+        for caller in dict.fromkeys(misled):
+            del self.summaries[caller]
+            self.__getitem__(caller)
         return self.summaries[start]
 
     def walk(self, start: int) -> Generator[int, Summary, Summary]:

@@ -7,7 +7,7 @@ registers that it may write unknown.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Number: TypeAlias = int  # Of any size, so a function that a .pxd declares takes it as an object.
@@ -15,6 +15,17 @@ Operand: TypeAlias = str | int
 Operator: TypeAlias = Literal["+", "-", "*", "&", "|", "<<", ">>", "either", "extend", "truncate"]
 # Of unsigned numbers, unless it says otherwise. A condition that bounds nothing is "".
 Relation: TypeAlias = Literal["<", "<=", ">", ">=", "==", "!=", "signed <=", "signed >", ""]
+OPPOSITES: dict[Relation, Relation] = {
+    "<": ">=",
+    ">=": "<",
+    ">": "<=",
+    "<=": ">",
+    "==": "!=",
+    "!=": "==",
+    "signed <=": "signed >",
+    "signed >": "signed <=",
+    "": "",
+}
 
 SP = "sp"
 # Registers that no processor has, for the parts of one instruction.
@@ -240,6 +251,7 @@ class Decoder(NamedTuple):
     pushed_by_call: int = 0
     red_zone: int = 0
     decode_arm: Callable[[bytes, int], Iterable[Instruction]] | None = None  # If it has Arm state.
+    numbered: Sequence[str] = ()  # The registers, in the order that DWARF gives them.
 
 
 def signed(value: int, bits: int) -> int:

@@ -53,6 +53,8 @@ class Summary:
     frame: int = 0
     sites: list[Site] = field(default_factory=list)
     problems: list[FrameProblem] = field(default_factory=list)
+    # The largest size of each variable array, by where it is made. The frame has room for it.
+    arrays: dict[int, int] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     returns: bool = True
     preserved: frozenset[str] = frozenset()

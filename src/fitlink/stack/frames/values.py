@@ -308,6 +308,13 @@ def with_constant(value: Value, operator: Operator, constant: Number, bits: Numb
         return IN_FRAME
     if operator == "*" and constant > 0:
         return multiply(value, constant)
+    if isinstance(value, Series) and 0 <= value.base < 256 and is_below(value, 1 << 16):
+        # The size of a variable array is rounded in these ways. No table has so low an address.
+        most = value.base + value.stride * ((value.count or 1) - 1)
+        if operator == "&" and (constant < 0 or (constant > most and not constant & 1)):
+            return Series(0, constant & -constant, most // (constant & -constant) + 1)
+        if operator == ">>" and 0 < constant < bits:
+            return Series(0, 1, (most >> constant) + 1)
     if operator == "&":
         return mask(value, constant)
     if operator == ">>" and 0 < constant < bits and 1 << bits - constant <= LONGEST_RANGE:

@@ -19,6 +19,7 @@ from cython.cimports.fitlink.stack.frames.operations import (
     Assume,
     Branch,
     Call,
+    Compute,
     Instruction,
     Jump,
     Signal,
@@ -28,27 +29,28 @@ from cython.cimports.fitlink.stack.frames.operations import (
 from cython.cimports.fitlink.stack.frames.state import State, entry_state
 from cython.cimports.fitlink.stack.frames.values import (
     Argument,
-    Field,
     Frame,
     Import,
     InFrame,
     ProcessStack,
     Status,
     TableEntry,
-    Unknown,
+    is_foreign,
     members,
 )
 
 from fitlink.stack.frames import arm
+from fitlink.stack.frames.hidden import hidden_state, instructions_of
+from fitlink.stack.frames.idioms import array_size, is_resuming, unstack_own_frame
 from fitlink.stack.frames.operations import (
     AS_ENTERED,
+    OPPOSITES,
     PADDING,
     SAME_MODE,
     SAVED_STATUS,
     SP,
     Decoder,
     Operation,
-    Relation,
 )
 from fitlink.stack.frames.summary import (
     UNKNOWN_DEPTH,
@@ -77,17 +79,6 @@ HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
 # Code with a name of its own that works on the frame of whoever jumps to it.
 PART = re.compile(r"\.cold|^__riscv_restore_|^OUTLINED_FUNCTION_")
 PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-OPPOSITES: dict[Relation, Relation] = {
-    "<": ">=",
-    ">=": "<",
-    ">": "<=",
-    "<=": ">",
-    "==": "!=",
-    "!=": "==",
-    "signed <=": "signed >",
-    "signed >": "signed <=",
-    "": "",
-}
 
 
 @cython.final
@@ -105,11 +96,17 @@ class BlockFindings:
     last: int  # The address of the instruction that the walk has come to.
     exits: list[tuple[int, Key]]
     uses_other_stack: cython.bint
+    # Since the stack pointer last moved: the address of a variable array, and its largest size.
+    array: tuple[Value, int]
+    # Whether that took an empty stack to a constant, and its problem if it was to a foreign word.
+    has_new_stack: cython.bint
+    foreign_switch: object
 
     def __init__(self) -> None:
         self.sites, self.problems, self.kept_on_return = [], [], []
         self.unresolved_jumps, self.switches, self.stores, self.exits = [], [], [], []
         self.constants, self.last, self.uses_other_stack = set(), 0, False
+        self.array, self.has_new_stack, self.foreign_switch = (None, 0), False, None
 
 
 @cython.final
@@ -251,8 +248,11 @@ class FunctionWalk:
     @cython.cfunc
     def change_data(self, operation: Operation, state: State) -> cython.bint:
         before = state.registers[SP]
+        size = array_size(operation, state) if isinstance(operation, Compute) else 0
         if not state.change_data(operation):
             return False
+        if size and isinstance(operation, Compute):
+            self.found.array = (state.registers[operation.target], size)
         if state.registers[SP] is not before:
             self.stack_moved(self.found.last, state, before)
         return True
@@ -274,6 +274,8 @@ class FunctionWalk:
             yield from self.jump(instruction.address, operation, state)
         elif isinstance(operation, Stop) and operation.problem:
             self.add_problem("code", instruction.address, operation.problem)
+        elif isinstance(operation, Stop) and state.switched and self.program.cpu.trap_register:
+            self.resume(state)  # A return from a trap.
         elif isinstance(operation, Trap):
             state.pass_call(frozenset(state.registers) - set(operation.results))
         elif isinstance(operation, Signal):
@@ -285,7 +287,13 @@ class FunctionWalk:
 
     @cython.cfunc
     def stack_moved(self, address: int, state: State, before: Value) -> None:
-        pointer = state.registers[SP]
+        pointer, found = state.registers[SP], self.found
+        (array, size), is_new = found.array, found.has_new_stack
+        found.array, found.foreign_switch = (None, 0), None
+        found.has_new_stack = isinstance(pointer, int) and before == Frame(0)
+        if size and pointer is array and isinstance(before, Frame) and not is_new:
+            pointer = state.registers[SP] = Frame(before.offset - size)
+            self.summary.arrays[address] = max(size, self.summary.arrays.get(address, 0))
         if isinstance(pointer, Frame):
             self.summary.frame = max(self.summary.frame, -pointer.offset)
             if isinstance(before, Frame) and pointer.offset < before.offset:
@@ -295,7 +303,9 @@ class FunctionWalk:
                     frames[mode] = max(frames.get(mode, 0), -pointer.offset)
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
                 state.registers[SP] = Frame(0)
-        elif isinstance(pointer, InFrame):
+        elif (
+            isinstance(pointer, InFrame) and not is_new
+        ):  # Else it chooses among the cores' stacks.
             self.add_problem("frame", address, "a frame of variable size")
         else:
             # Counting on from the old depth covers both a fresh start and a second stack.
@@ -308,6 +318,7 @@ class FunctionWalk:
             else:
                 state.switched = True
                 self.add_problem("switch", address, "an unknown write to the stack pointer")
+                found.foreign_switch = found.problems[-1] if is_foreign(pointer) else None
 
     def signal(self, address: int, signal: Signal, state: State) -> Walking:
         value = state.value(signal.register)
@@ -353,7 +364,11 @@ class FunctionWalk:
             state.registers[call.link] = link
             self.flow(target, state)
             return False
-        callee = yield from self.add_site(instruction.address, state.depth() or 0, target, state)
+        callee = self.unknown_callee
+        if not self.hands_over(target):
+            callee = yield from self.add_site(
+                instruction.address, state.depth() or 0, target, state
+            )
         self.pass_call(callee, state)
         if callee.returns_twice:
             state.expect_second_return()
@@ -412,15 +427,17 @@ class FunctionWalk:
     def jump(self, address: int, jump: Jump, state: State) -> Walking:
         target = self.destination(jump.target, state)
         if isinstance(target, int):
-            if self.program.thumb_bit and target >= EXCEPTION_RETURNS:
-                self.leave(address, state, state.depth())
-            else:
+            if not self.program.thumb_bit or target < EXCEPTION_RETURNS:
                 yield from self.jump_to(address, target, state)
+            elif (following := unstack_own_frame(target, state)) is not None:
+                self.flow(following, state)
+            else:
+                self.leave(address, state, state.depth())
             return
-        if self.is_resuming(target, state):
-            self.summary.resumes = True
-            if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
-                self.found.kept_on_return.append(set())
+        if self.hands_over(target):
+            return
+        if is_resuming(target, state):
+            self.resume(state)
             return
         if cases := self.cases_of(target, address):
             self.found.switches.append(state)
@@ -446,16 +463,21 @@ class FunctionWalk:
             self.cases[target, address] = found or arm.landings(self.listing, target, address)
         return self.cases[target, address]
 
-    def is_resuming(self, target: Value, state: State) -> bool:
-        """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and
-        a switch of coroutines. The code that it leads to is counted where the context was saved."""
-        if not state.switched or not (target is None or isinstance(target, Field | Unknown)):
+    def resume(self, state: State) -> None:
+        """The code that a restored context leads to is counted where the context was saved."""
+        self.summary.resumes = True
+        if state.escaped:  # It saved its own stack pointer, so it may be resumed in turn.
+            self.found.kept_on_return.append(set())
+
+    def hands_over(self, target: Value) -> bool:
+        """Whether a Cortex-M is given a stack pointer and a reset from outside the image."""
+        switch = self.found.foreign_switch
+        if not (isinstance(switch, FrameProblem) and is_foreign(target) and self.program.vectors):
             return False
-        preserved = self.machine.preserved
-        loaded = [
-            name for name in preserved if isinstance(state.value(name), Field | Unknown | None)
-        ]
-        return 2 * len(loaded) > len(preserved)
+        self.found.problems = [one for one in self.found.problems if one is not switch]
+        name = self.program.name_at(switch.address)
+        self.summary.remarks.append(f"{name} starts another program, which has a stack of its own")
+        return True
 
     def is_pointer(self, value: Value) -> bool:
         """Whether a return to this is really an indirect jump, as a retpoline's is."""
@@ -525,36 +547,11 @@ class FunctionWalk:
             depths.add(deepest_call)
         if not depths - {None}:
             return
-        state = entry_state(self.context)
-        state.registers = dict.fromkeys(state.registers) | self.program.fixed_registers
-        state.registers[SP] = Frame(-max(depth or 0 for depth in depths))
-        state.escaped = True
-        known: State
-        for known in self.states.values():
-            state.modes |= known.modes
-        self.share_frame(state, [*self.states.values(), *jumps])
-        for part in self.program.parts_of(self.function):
-            address = part.start
-            while address < part.end and self.program.section_at(address):
-                if self.program.mode_at(address) == b"d":
-                    address = self.program.run_end(address)
-                    continue
-                instruction = self.listing.at(address)
-                if address not in self.reached and instruction.paths != PADDING:
-                    yield address, state
-                address = instruction.end
-
-    def share_frame(self, state: State, others: list[State]) -> None:
-        """Hidden code shares the frame, so it has whatever registers and slots describe that."""
-        known: State
-        for known in others:
-            if known.depth() == state.depth():
-                state.slots |= {
-                    at: slot for at, slot in known.slots.items() if known.is_private(slot[1])
-                }
-                for name in self.machine.preserved:
-                    if isinstance(known.registers[name], Frame):
-                        state.registers[name] = known.registers[name]
+        deepest = max(depth or 0 for depth in depths)
+        state = hidden_state(self.context, deepest, list(self.states.values()), jumps)
+        for address in instructions_of(self.listing, self.function):
+            if address not in self.reached:
+                yield address, state
 
     def summarize(self) -> Summary:
         summary = self.summary

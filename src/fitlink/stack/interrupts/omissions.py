@@ -79,10 +79,7 @@ class Omissions:
             # What a plan lists elsewhere, or a vector holds, may have been mixed in from there.
             is_certain = is_clean and callee.start not in self.accounted
             if callee.start in above and not is_certain:
-                # A flow that has mixed up its objects says nothing against a plan that knows both.
-                is_planned = self.facts.calls.get(node.start or 0, Fact((), "")).source == PLAN
-                if is_clean or not is_planned or callee.start not in self.accounted:
-                    self.reentering.add(callee.start)
+                self.reentering.add(callee.start)
                 continue
             if is_certain:
                 node.edges.append(Edge(depth, callee))

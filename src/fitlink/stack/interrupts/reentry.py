@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.listing import Disassembly
@@ -50,6 +52,7 @@ def riscv_enables(program: Executable, function: Extent, code: bytes) -> Iterato
     listing, address = Disassembly(program, machine_for(program.image)), function.start
     status = StatusValues()
     while address <= max(accesses):
+        status.arrive(address)
         if bits := accesses.get(address):
             kind, source, bit = bits >> 12 & 7, bits >> 15 & 31, ENABLE_BITS[bits >> 20]
             if kind in (WRITE_CONSTANT, SET_CONSTANT) and source & bit:
@@ -73,6 +76,15 @@ class StatusValues:
     def __init__(self) -> None:
         self.ones: dict[str, int] = {}
         self.added = 0  # All that it has joined to other values, which may since have been spilled.
+        self.at_labels: dict[int, list[dict[str, int]]] = {}
+        self.has_left = False
+
+    def arrive(self, address: int) -> None:
+        """Code that follows a jump has the values of the branches that lead to it."""
+        if self.has_left and (ways := self.at_labels.get(address)):
+            names = set(ways[0]).intersection(*ways)
+            self.ones = {name: reduce(or_, (way[name] for way in ways)) for name in names}
+        self.has_left = False
 
     def of(self, operand: op.Operand) -> int | None:
         return operand if isinstance(operand, int) else self.ones.get(operand)
@@ -96,6 +108,10 @@ class StatusValues:
         elif isinstance(operation, op.Clobber):
             for target in operation.targets:
                 self.assign(target, None)
+        elif isinstance(operation, op.Branch | op.Jump):
+            self.has_left = isinstance(operation, op.Jump)
+            if isinstance(operation.target, int):
+                self.at_labels.setdefault(operation.target, []).append(self.ones.copy())
 
     def assign(self, register: str, ones: int | None) -> None:
         if ones is None:

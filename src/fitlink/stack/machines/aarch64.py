@@ -34,7 +34,8 @@ LARGEST_VECTOR_STORE = 64
 
 
 def describe(image: Image) -> op.Decoder:
-    return op.Decoder(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES)
+    numbered = [f"x{number}" for number in range(31)]
+    return op.Decoder(decode, 8, LINK, ARGUMENTS, PRESERVED, TEMPORARIES, numbered=numbered)
 
 
 def decode(code: bytes, address: int) -> Iterator[op.Instruction]:

@@ -31,10 +31,10 @@ STORE, STORE_FLOAT, ATOMIC, REGISTER, LUI, REGISTER_32 = 0x23, 0x27, 0x2F, 0x33,
 FLOAT, VECTOR, BRANCH, JALR, JAL, SYSTEM = 0x53, 0x57, 0x63, 0x67, 0x6F, 0x73
 MULTIPLY_ADD = (0x43, 0x47, 0x4B, 0x4F)
 NOP, ECALL, EBREAK = 0x13, 0x73, 0x100073
-# sret, mret, mnret, dret and unimp.
-LAST_INSTRUCTIONS = (0x10200073, 0x30200073, 0x70200073, 0x7B200073, 0xC0001073)
-# wfi, the waits of Zawrs, the fences of Svinval that name no register, and SiFive's cease.
-WAITS = (0x10500073, 0x00D00073, 0x01D00073, 0x18000073, 0x18100073, 0x30500073)
+# sret, mret, mnret, dret, unimp and SiFive's cease.
+LAST_INSTRUCTIONS = (0x10200073, 0x30200073, 0x70200073, 0x7B200073, 0xC0001073, 0x30500073)
+# wfi, the waits of Zawrs, and the fences of Svinval that name no register.
+WAITS = (0x10500073, 0x00D00073, 0x01D00073, 0x18000073, 0x18100073)
 # The funct7 of the fences on address translation, and of SiFive's on the data cache.
 SYSTEM_FENCES = (0x09, 0x0B, 0x11, 0x13, 0x31, 0x33, 0x7E)
 FIRST_TABLE_CALL = 32
@@ -114,7 +114,8 @@ class Extensions(NamedTuple):
 def describe(image: Image) -> op.Decoder:
     preserved = frozenset({*SAVED, "gp", "tp"})
     decoder = partial(decode, extensions=extensions_of(image))
-    return op.Decoder(decoder, image.word_size, "ra", ARGUMENTS, preserved, TEMPORARIES)
+    word = image.word_size
+    return op.Decoder(decoder, word, "ra", ARGUMENTS, preserved, TEMPORARIES, numbered=NAMES)
 
 
 def extensions_of(image: Image) -> Extensions:

@@ -37,6 +37,7 @@ INDEXED_SIZES = (4, 2, 1, 1, 4, 2, 1, 2)
 def describe(image: Image) -> op.Decoder:
     profile = profile_of(image)
     machine = op.Decoder(partial(decode, profile=profile), 4, "lr", ARGUMENTS, PRESERVED, ("ip",))
+    machine = machine._replace(numbered=forms.NAMES)
     if profile != forms.APPLICATION:
         return machine
     from fitlink.stack.machines import a32
