@@ -1,6 +1,7 @@
 """AArch64 code is loaded into this process as if it were native, and Unicorn runs those pages."""
 
 import ctypes
+import mmap
 
 import pytest
 import unicorn
@@ -8,7 +9,7 @@ from linking import compile_
 from unicorn import arm64_const as arm64
 
 import fitlink
-from fitlink.jitlink import linking
+from fitlink.jitlink import linking, process
 
 # Only the emulator has these. They are more than 4 GiB from the loaded code's usual place.
 OUTSIDE, STACK = 0x2345_0000_0000, 0x2345_0001_0000
@@ -25,6 +26,18 @@ MODELS = [
     ("aarch64-linux-gnu-gcc-12", "-fno-pic", "-mcmodel=tiny"),
     ("clang-22", "--target=aarch64-linux-gnu", "-fno-pic", "-mcmodel=large"),
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reserve_outside():
+    """Code that must be near those addresses could otherwise be loaded over them."""
+    library = ctypes.CDLL(None)
+    library.mmap.restype = ctypes.c_void_p
+    extent = ctypes.c_void_p(OUTSIDE), ctypes.c_long(STACK - OUTSIDE)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    assert library.mmap(*extent, 0, flags, -1, ctypes.c_long(0)) == OUTSIDE
+    yield
+    library.munmap(*extent)
 
 
 def copy_page(emulator, access, address, size, value, context):
@@ -59,3 +72,13 @@ def test_far_functions_and_variables_are_reached(model, monkeypatch):
         assert emulate(loaded.address("f"), 5)[0] == 16 + 1000 + ord("b")
         handle = emulate(loaded.address("h"), 0)[0]
         assert emulate(loaded.address("g"), 0) == [loaded.address("g"), 0, handle]
+
+
+def test_fragments_of_init_make_a_function_that_returns(monkeypatch):
+    results = []
+    monkeypatch.setattr(linking, "HOST", "aarch64")
+    monkeypatch.setattr(process, "construct", lambda address: results.append(emulate(address, 5)))
+    monkeypatch.setattr(process, "add_destructor", lambda address, handle: None)
+    made = compile_("a.s", '.section .init, "ax"; bl triple', compiler=MODELS[0][0])
+    fitlink.jit([made, made], symbols={"triple": TRIPLE}).close()
+    assert [registers[0] for registers in results] == [45]

@@ -237,7 +237,8 @@ def test_exceptions_unwind_through_loaded_code(compiler):
         ("a.c", "static __thread int depth; int f() { return depth++; }", "depth is thread-local"),
         ("a.c", "extern __thread int errno; int f() { return errno; }", "errno is thread-local"),
         ("a.s", '.section .both, "awx"; ret', ".both is both writable and executable"),
-        ("a.s", '.section .init, "ax"; nop', ".init is a part of a function"),
+        ("a.c", "extern int errno; int f() { return errno; }", "errno is thread-local"),
+        ("a.c", '__attribute__((section(".init"))) void f() {}', ".init has a function of its own"),
         ("a.s", '.section .preinit_array, "aw"; .quad 0', "only a program may have"),
         ("a.s", '.section .note.GNU-stack, "x"', "needs an executable stack"),
         ("a.s", '.section z, "ax", @nobits; .zero 4', "no place for z"),
@@ -245,6 +246,42 @@ def test_exceptions_unwind_through_loaded_code(compiler):
 )
 def test_what_cannot_work_is_refused(name, source, complaint):
     assert complaint in refusal(code(source, name=name)).message
+
+
+def test_a_librarys_thread_local_variable_is_not_taken_for_a_plain_one():
+    source = write("l.c", "__thread int first, depth; int plain = 7;")
+    run("gcc", "-shared", "-fPIC", source, "-o", "l.so")
+    modules = [ctypes.CDLL(Path("l.so").resolve())]
+    user = "extern int NAME; long f(void) { return NAME; }"
+    assert refusal(code(user, "-DNAME=depth"), modules=modules).facts["symbol"] == "depth"
+    with fitlink.jit([code(user, "-DNAME=plain")], modules=modules) as loaded:
+        assert call(loaded, "f") == 7
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_init_and_fini_run_outside_the_arrays(debug):
+    source = r"""extern char *next;
+    void init(void) { *next++ = (long)__builtin_frame_address(0) % 16 ? '!' : 'i'; }
+    void fini(void) { *next++ = 'f'; }
+    __attribute__((constructor)) void construct(void) { *next++ = 'c'; }
+    __attribute__((destructor)) void destroy(void) { *next++ = 'd'; }
+    asm(".section .init; call init; .section .fini; call fini; .text");"""
+    inputs = [code(source), code(".section .init; .p2align 5; call init", name="b.s")]
+    steps = ctypes.create_string_buffer(8)
+    pointer = ctypes.c_void_p(ctypes.addressof(steps))
+    with fitlink.jit(inputs, symbols={"next": ctypes.addressof(pointer)}, debug=debug):
+        assert steps.value == b"iic"
+    assert steps.value == b"iicdf"
+
+
+def test_require_takes_members_from_an_archive():
+    members = [compile_(f"{name}.c", f"long {name}(void) {{ return 7; }}") for name in "fg"]
+    run("ar", "rc", "l.a", *members)
+    with fitlink.jit(["l.a"], require=["f"]) as loaded:
+        assert (call(loaded, "f"), list(loaded.symbols)) == (7, ["f"])
+    assert refusal("l.a", require=["puts"]).message == "undefined symbol: puts"
+    with pytest.raises(TypeError, match="require"):
+        fitlink.jit(["l.a"], require="f")
 
 
 def test_other_inputs_are_refused():
@@ -361,6 +398,22 @@ os.remove(path)"""
     assert first != second
     assert [row[0] for row in rows if row[2] == "f"] == [first, second]
     assert [int(row[1], 16) > 0 for row in rows if row[2] == "own(int)"] == [True, True]
+
+
+def test_perfs_map_is_not_written_through_a_symbolic_link():
+    compile_("a.c", "int f(void) { return 1; }")
+    write("mine", "kept")
+    steps = """import os
+path = f"/tmp/perf-{os.getpid()}.map"
+os.symlink(os.path.abspath("mine"), path)
+try:
+    fitlink.jit(["a.o"], perf=True)
+except fitlink.LinkError as failure:
+    print(path in str(failure))
+finally:
+    os.remove(path)"""
+    assert python(steps).stdout == "True\n"
+    assert Path("mine").read_text().strip() == "kept"
 
 
 @pytest.mark.parametrize(

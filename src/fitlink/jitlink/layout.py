@@ -20,7 +20,11 @@ from fitlink.script.default import function_array, provide
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import TypeAlias
+
     from fitlink.model.statements import Statement
+
+    Frame: TypeAlias = tuple[str, str]
 
 # Selectors do not change, so every link shares these. A section whose name has no leading dot is
 # left an orphan, which gives it its __start_ and __stop_ symbols.
@@ -30,6 +34,7 @@ RECORDS = [Selector(b".eh_frame")]
 RELOCATED = [Selector(glob) for glob in b".got .got.plt .data.rel.ro .data.rel.ro.*".split()]
 DATA = [Selector(glob) for glob in b".data .data.* .ldata*".split()]
 ZEROS = [Selector(glob) for glob in b".bss .bss.* .dynbss .lbss* COMMON LARGE_COMMON".split()]
+FUNCTION_ALIGNMENT = 16
 PADDING = 3 * PAGE_SIZE  # The most that the layout adds to the sizes of its sections.
 
 
@@ -44,9 +49,16 @@ class MemoryLayout:
     end_of_constants = cython.declare(Assignment, visibility="readonly")
     eh_frame = cython.declare(OutputSection, visibility="readonly")
     arrays = cython.declare(list[OutputSection], visibility="readonly")
+    init_and_fini = cython.declare(list[OutputSection], visibility="readonly")
     constants: OutputSection
 
-    def __init__(self, has_arrays: bool, has_handle: bool, keeps_unloaded: bool) -> None:
+    def __init__(
+        self, has_arrays: bool, frame: Frame | None, has_handle: bool, keeps_unloaded: bool
+    ) -> None:
+        """With a `frame`, the fragments of .init and .fini are made into functions."""
+        self.init_and_fini = []
+        if frame:
+            self.init_and_fini = [_function(b".init", frame), _function(b".fini", frame)]
         self.start = Assignment(DOT, 0)
         self.end_of_code = Assignment(DOT, ("ALIGN", PAGE_SIZE))
         self.end_of_constants = Assignment(DOT, ("ALIGN", PAGE_SIZE))
@@ -63,6 +75,7 @@ class MemoryLayout:
         self.statements = [
             self.start,
             OutputSection(DISCARD, [Rule(UNREAD), *unloaded]),
+            *self.init_and_fini,
             OutputSection(b".text", [_by_flags(DOTTED, elf.SHF_ALLOC | elf.SHF_EXECINSTR, 0)]),
             self.end_of_code,
             self.eh_frame,
@@ -89,6 +102,16 @@ class MemoryLayout:
                 raise error("unsupported", message)
             section.offset = section.address - self.start.result
         return loaded
+
+
+@cython.cfunc
+def _function(name: bytes, frame: Frame) -> OutputSection:
+    """In a file, crti.o and crtn.o put these instructions round the fragments."""
+    prologue, epilogue = [[Data(1, byte, "") for byte in bytes.fromhex(code)] for code in frame]
+    fragments = _by_flags([Selector(name)], elf.SHF_ALLOC, 0)
+    function = OutputSection(name, [*prologue, fragments, *epilogue])
+    function.align = FUNCTION_ALIGNMENT
+    return function
 
 
 @cython.cfunc

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import posix
 
-from fitlink.diagnostics import Diagnostic, LinkError, error, foreign_input
+from fitlink.diagnostics import Diagnostic, LinkError, error, foreign_input, show
 from fitlink.driver.stages import arrange, emit, place, resolve, stop_on_problems
 from fitlink.jitlink.layout import PADDING, MemoryLayout
 from fitlink.jitlink.pages import Pages
-from fitlink.jitlink.survey import Survey, check_loadable, has_function_arrays
+from fitlink.jitlink.survey import Survey, check_loadable, has_fragments, has_function_arrays
 from fitlink.jitlink.symbols import (
     DSO_HANDLE,
     Definitions,
@@ -50,6 +50,10 @@ class MemoryImage:
         arrays = [pages.read_pointers(each.address, each.size) for each in layout.arrays]
         self.constructors: list[int] = arrays[0] if arrays else []
         self.destructors: list[int] = arrays[1] if arrays else []
+        if layout.init_and_fini:
+            init, fini = layout.init_and_fini
+            self.constructors.insert(0, init.address)
+            self.destructors.insert(0, fini.address)
         # What its destructors are registered under, if it can have any.
         handle = find_symbol(placed.inputs.graph, DSO_HANDLE)
         self.dso_handle = handle.address if handle else pages.start * bool(self.destructors)
@@ -83,6 +87,7 @@ def _link(
     graph, script = inputs.graph, inputs.script
     _check_inputs(inputs)
     resolved = resolve(inputs, outcome)
+    _check_required(inputs)
     target = resolved.target
     target.reach = 0  # Far data is moved only in an image that starts near address 0.
     check_loadable(graph)
@@ -90,7 +95,8 @@ def _link(
     bind_imports(graph, find)
 
     has_handle = find_symbol(graph, DSO_HANDLE) is not None
-    layout = MemoryLayout(has_function_arrays(graph), has_handle, debug)
+    frame = target.cpu.init_frame if has_fragments(graph) else None
+    layout = MemoryLayout(has_function_arrays(graph), frame, has_handle, debug)
     script.statements, script.replaces_default, script.segments = layout.statements, True, []
     arranged = arrange(resolved, outcome)
 
@@ -119,6 +125,15 @@ def _link(
         pages.release()
         raise
     return image
+
+
+def _check_required(inputs: Inputs) -> None:
+    """The inputs themselves must define these, even if the process does."""
+    for name in inputs.options.required:
+        symbol = find_symbol(inputs.graph, name)
+        if symbol is None or not symbol.defined:
+            message, notes = f"undefined symbol: {show(name)}", ["it is named in `require`"]
+            raise error("undefined-symbol", message, notes=notes, symbol=show(name))
 
 
 def _check_inputs(inputs: Inputs) -> None:

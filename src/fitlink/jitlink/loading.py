@@ -60,6 +60,7 @@ class Loaded:
 def jit(
     inputs: Iterable[Path | Buffer],
     *,
+    require: Iterable[str] = (),
     symbols: Mapping[str, int] | None = None,
     modules: Iterable[Loaded | CDLL] | None = None,
     debug: bool = False,
@@ -70,13 +71,15 @@ def jit(
         with fitlink.jit([object_bytes], symbols={"bias": address}) as loaded:
             f = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int)(loaded.address("f"))
 
-    An input is a path (`str` or `Path`) or the bytes of a file. An undefined name is looked for in
-    `symbols`, then in `modules`, then in the process. By default, `modules` is all the loaded code
-    that is open, the latest first. `debug` shows the code to gdb, and `perf` to perf.
+    An input is a path (`str` or `Path`) or the bytes of a file. An archive gives only the members
+    that the objects need, and those that define the names in `require`. An undefined name is looked
+    for in `symbols`, then in `modules`, then in the process. By default, `modules` is all the
+    loaded code that is open, the latest first. `debug` shows the code to gdb, and `perf` to perf.
     """
     given = {} if symbols is None else _addresses(symbols)
     searched = None if modules is None else _searchable(modules)
     options, module = make_options(inputs, ()), Module()
+    options.required = [name.encode("utf-8", "surrogateescape") for name in require]
     try:
         image = link_into_memory(
             options, lambda name: module.find(name, given, searched), debug=debug, perf=perf

@@ -13,8 +13,11 @@ from cython.cimports.fitlink.jitlink.process import (
     dlvsym,
     environ,
     getauxval,
+    is_thread_local,
 )
 from cython.cimports.fitlink.native.types import Text, u64
+
+from fitlink.jitlink.survey import thread_local_error
 
 EVERYWHERE = 0  # RTLD_DEFAULT
 UNWINDER = b"libgcc_s.so.1"
@@ -33,6 +36,9 @@ def find_in_library(handle: u64, name: bytes) -> int:
     version: bytes
     plain, _, version = name.partition(b"@")
     found = dlvsym(library, plain, version) if version else dlsym(library, plain)
+    # For a thread-local name, that is the address of the calling thread's copy.
+    if found and is_thread_local(found):
+        raise thread_local_error(name)
     return cython.cast(u64, found)
 
 

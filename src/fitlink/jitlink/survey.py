@@ -17,15 +17,20 @@ LONG_REACH = cython.declare(i64, 1 << 46)
 PAGE_ROUNDING = cython.declare(i64, 4096)  # Of a distance between pages.
 
 
+def thread_local_error(name: bytes, place: str = "") -> LinkError:
+    message = f"{demangle(name)} is thread-local, which fitlink.jit cannot load"
+    notes = ["link a shared library instead, or use pthread_getspecific"]
+    return error("unsupported", message, place=place, notes=notes, symbol=show(name))
+
+
 def check_loadable(graph: Graph) -> None:
     for number in range(graph.symbol_count):
         symbol = graph.symbols + number
         if symbol.type == elf.STT_TLS:
-            name = name_of(symbol)
-            message = f"{demangle(name)} is thread-local, which fitlink.jit cannot load"
-            notes = ["link a shared library instead, or use pthread_getspecific"]
-            place = str(graph.files[symbol.file])
-            raise error("unsupported", message, place=place, notes=notes, symbol=show(name))
+            raise thread_local_error(name_of(symbol), str(graph.files[symbol.file]))
+        is_function: cython.bint = symbol.type == elf.STT_FUNC and symbol.state == kinds.DEFINED
+        if is_function and _is_fragment(graph, symbol.section):
+            raise _refusal(graph, symbol.section, "has a function of its own")
     for number in range(kinds.FIRST_SECTION, graph.section_count):
         section = graph.sections + number
         if not section.size or not section.flags & elf.SHF_ALLOC:
@@ -34,8 +39,6 @@ def check_loadable(graph: Graph) -> None:
             raise _refusal(graph, number, "is thread-local")
         if section.flags & elf.SHF_WRITE and section.flags & elf.SHF_EXECINSTR:
             raise _refusal(graph, number, "is both writable and executable")
-        if not compare_text(section.name, b".init") or not compare_text(section.name, b".fini"):
-            raise _refusal(graph, number, "is a part of a function of the start files")
         if section.type == elf.SHT_PREINIT_ARRAY:
             raise _refusal(graph, number, "has constructors that only a program may have")
     for file in graph.files:
@@ -48,6 +51,23 @@ def _refusal(graph: Graph, number: int, trait: str) -> LinkError:
     section = graph.sections + cython.cast(u64, number)
     message = f"{show(text_to_bytes(section.name))} {trait}, which fitlink.jit cannot load"
     return error("unsupported", message, place=str(graph.files[section.file]))
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_fragment(graph: Graph, number: u64) -> cython.bint:
+    section = graph.sections + number
+    if number < kinds.FIRST_SECTION or not section.size or not section.flags & elf.SHF_ALLOC:
+        return False
+    return not compare_text(section.name, b".init") or not compare_text(section.name, b".fini")
+
+
+def has_fragments(graph: Graph) -> bool:
+    """Whether there are pieces of the functions .init and .fini, as OpenSSL has."""
+    for number in range(kinds.FIRST_SECTION, graph.section_count):
+        if _is_fragment(graph, number):
+            return True
+    return False
 
 
 def has_function_arrays(graph: Graph) -> bool:

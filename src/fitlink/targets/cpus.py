@@ -28,6 +28,7 @@ class Cpu:
     emulations: tuple[bytes, ...] = ()  # For -m.
     host = ""  # What `uname -m` prints on such a computer.
     loads_in_process = False  # Whether `fitlink.jit` works there.
+    init_frame = ("", "")  # For it, the prologue and epilogue of .init and .fini, in hexadecimal.
     triples = ""  # A pattern for the names that compilers have for it.
 
     implicit_addends = False  # Whether tables of relocations, dynamic ones too, are REL or RELA.
@@ -92,6 +93,7 @@ class X86_64Cpu(Cpu):
     format, emulations = "elf64-x86-64", (b"elf_x86_64",)
     host, triples = "x86_64", _ELF_TRIPLE + r"(x86[_-]64|amd64)(-.*)?(?<!x32)"
     loads_in_process = True
+    init_frame = "4883ec08", "4883c408 c3"  # sub $8, %rsp; and then add $8, %rsp; ret
     pointer_type, relative_type = 1, 8
     section_types = (0x7000_0001,)  # SHT_X86_64_UNWIND
     large_flag = 0x1000_0000  # SHF_X86_64_LARGE
@@ -124,6 +126,8 @@ class AArch64Cpu(Cpu):
     format, emulations = "elf64-littleaarch64", (b"aarch64linux", b"aarch64elf")
     host, triples = "aarch64", _ELF_TRIPLE + r"(aarch64|arm64)(-.*)?"
     loads_in_process = True
+    # stp x29, x30, [sp, -16]!; mov x29, sp; and then ldp x29, x30, [sp], 16; ret
+    init_frame = "fd7bbfa9 fd030091", "fd7bc1a8 c0035fd6"
     pointer_type, relative_type = 257, 1027
     execute_only_flag = 0x2000_0000  # SHF_AARCH64_PURECODE
     symbol_marks = 0x80  # STO_AARCH64_VARIANT_PCS
