@@ -235,6 +235,47 @@ def test_markdown_and_csv():
     assert fitlink.format_size(report, "markdown") == text
 
 
+@pytest.mark.parametrize("name", ["=SUM(1)", "+a", "-a", "@a", " =a", "'a"])
+def test_csv_has_no_formulas(name):
+    made = compile_arm("a.s", f'.data\n"{name}": .skip 8\n.size "{name}", 8')
+    Path(made).rename("=a.o")
+    text = fitlink.format_size(fitlink.size("=a.o", by="symbol"), "csv")
+    assert ["'=a.o", "symbol", f"'{name}", "ram", "8", ""] in csv.reader(text.splitlines())
+
+
+def test_markdown_has_names_only_as_code():
+    old = "@team #1 www.a.example"
+    Path(old).write_bytes(Path(made := compile_arm("a.c", "int a = 1;")).read_bytes())
+    text = fitlink.format_size(fitlink.size(made, diff=old), "markdown")
+    assert "**Changes since `@team` `#1` `www.a.example`**" in text
+    both = [fitlink.size(made), fitlink.size(compile_("b.c", "int b = 1;"))]
+    assert "| 4 | 4 |  |  | `a.o` |" in fitlink.format_size(both, "markdown")
+
+
+def test_a_report_that_does_not_name_buffers_shows_no_change_in_them():
+    def link(size):
+        memory = {"ram": fitlink.Memory(origin=0x1000, size=8192)}
+        plan = fitlink.Plan(memory=memory, buffer={"input": fitlink.Buffer(size=size)})
+        return fitlink.link([compile_arm("a.c", "void f() {}")], plan=plan, entry="f").image
+
+    old = json.loads(fitlink.format_size(fitlink.size(link(64)), "json"))
+    [section] = [each for each in old["sections"] if each["name"] == ".plan.buffers"]
+    run_of_bytes = {"name": "(no symbol)", "kind": "unnamed", "archive": None, "object": None}
+    section["items"] = [run_of_bytes | {"address": section["address"], "size": 64}]
+    saved = json.dumps(old).encode()
+    same = fitlink.size(link(64), diff=saved, by=["symbol", "kind"], budget="symbol:input=+0")
+    assert same.data("diff")["symbols"] == same.data("by_symbol") == same.data("by_kind") == []
+    assert not same.problems
+    assert fitlink.size(link(128), diff=saved, budget="ram=+0").problems
+
+
+def test_kinds_are_compared_only_if_both_sides_or_neither_have_a_map():
+    ld(compile_arm("a.c", "int a = 1;"), "-e0", "-Map=a.map", "-o", "out")
+    assert fitlink.size("out", diff="out", by="kind").data("by_kind") == []
+    with pytest.raises(fitlink.LinkError, match="only one of the two reports has a map"):
+        fitlink.size("out", map="a.map", diff="out", by="kind")
+
+
 def test_damaged_debug_information_and_objects_are_read_or_refused():
     build("out", "-flto")
     image = Image.open("out")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from fitlink.diagnostics import error
@@ -76,8 +77,12 @@ def read_sizes(
     script: Path | Buffer | None,
     kernels: bool | None,
     groupings: Collection[str],
+    new: dict[str, Any],
 ) -> Sizes:
-    """Of a file that `size` reads, or of the JSON report that was kept of it."""
+    """Of a file that `size` reads, or of the JSON report that was kept of it.
+
+    `new` is the report that it will be compared with, in its JSON form.
+    """
     if isinstance(file, (str, os.PathLike)):
         contents, place = load_file(file), show_path(file)
     else:
@@ -94,6 +99,7 @@ def read_sizes(
         if (data["format"], data["version"]) == (FORMAT, VERSION):
             if kernels is False:
                 data.pop("kernels", None)
+            _name_buffers(data, new)
             return Sizes(data, bool(groupings))
         message = (
             f"this is {data['format']} version {data['version']}, not {FORMAT} version {VERSION}"
@@ -101,6 +107,22 @@ def read_sizes(
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         message = "neither a linked ELF file nor the JSON of `fitlink size`"
     raise error("foreign-input", message, place=place)
+
+
+def _name_buffers(old: dict[str, Any], new: dict[str, Any]) -> None:
+    """A report whose items have no `aliases` has a plan's buffers as one run with no symbol.
+
+    Where that run has kept its place and size, it is taken to hold the same buffers.
+    """
+    extent = itemgetter("name", "address", "size")
+    zeroed = {extent(each): each["items"] for each in new["sections"] if not each["stored"]}
+    for section in old["sections"]:
+        items = zeroed.get(extent(section), [])
+        had_names = any(
+            "aliases" in each or each["kind"] in NAMED_KINDS for each in section["items"]
+        )
+        if not had_names and any(each["kind"] == "variable" for each in items):
+            section["items"] = items
 
 
 def is_container_or_archive(contents: memoryview) -> bool:

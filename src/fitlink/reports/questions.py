@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import error
 from fitlink.reports.groups.groupings import BY_SOURCE, Selector, check_grouping
 from fitlink.reports.groups.pieces import Cutter, pieces_of_report
-from fitlink.reports.groups.tables import check_known, group_part
+from fitlink.reports.groups.tables import check_kinds_agree, check_known, group_part
 
 if TYPE_CHECKING:
     from fitlink.files import Buffer, Path
@@ -51,10 +51,13 @@ def answer(
         from fitlink.reports.changes import Sizes, difference, read_sizes
         from fitlink.reports.formats import to_data
 
-        old = read_sizes(diff, script, kernels, compared)
+        new = to_data(report)
+        old = read_sizes(diff, script, kernels, compared, new)
         if compared:
             check_known(old.pieces, sorted(compared), old.name, is_old=True)
-        report.parts.append(difference(old, Sizes(to_data(report)), is_brief=bool(by)))
+        if "kind" in compared:
+            check_kinds_agree(old.pieces, pieces, old.name)
+        report.parts.append(difference(old, Sizes(new), is_brief=bool(by)))
     for grouping in by:
         before = old.pieces if old else None
         report.parts.append(group_part(grouping, filters, [*report.totals()], pieces, before))

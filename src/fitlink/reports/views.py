@@ -112,7 +112,7 @@ def _markdown(reports: Sequence[Report], top: int | None) -> Iterator[str]:
         ]
         yield from _markdown_table(["Region", "Used", "Size", "Free", "Share"], regions)
         for part, most in _shown_parts(report, top):
-            title = re.sub(r"[\\`*_<>\[\]&@#~]", r"\\\g<0>", printable(part.title))
+            title = " ".join(map(_markdown_word, part.title.split()))
             yield from ("", f"**{title}**" + f": {part.summary}" * bool(part.summary))
             yield from _markdown_table(part.columns, part.rows[:most])
             if most is not None and len(part.rows) > most:
@@ -135,7 +135,12 @@ def _markdown_table(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> I
 def _markdown_cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
         return f"{cell.used / cell.limit:.1%}" if cell.limit else ""
-    return str(cell) if is_number(cell) else _code(str(cell)).replace("|", r"\|")
+    return str(cell) if is_number(cell) or not cell else _code(str(cell)).replace("|", r"\|")
+
+
+def _markdown_word(word: str) -> str:
+    """A title may hold a file's name. A backslash would not stop a mention or a link."""
+    return word if word.removesuffix(",").isalpha() else _code(word)
 
 
 def _code(text: str) -> str:
@@ -160,5 +165,12 @@ def _csv(reports: Sequence[Report]) -> str:
             for row in report.data(part.key):
                 for total, size in row["sizes"].items():
                     change = size - row["old"][total] if "old" in row else ""
-                    writer.writerow([report.name, grouping, row["name"], total, size, change])
+                    file, name = _csv_text(report.name), _csv_text(row["name"])
+                    writer.writerow([file, grouping, name, total, size, change])
     return text.getvalue()
+
+
+def _csv_text(name: str) -> str:
+    """After an apostrophe, a spreadsheet does not take a name for a formula."""
+    name = printable(name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "'")) else name

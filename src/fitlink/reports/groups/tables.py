@@ -35,6 +35,15 @@ def check_known(pieces: Pieces, groupings: Collection[str], place: str, *, is_ol
         raise error("bad-option", message, place=place, notes=[note])
 
 
+def check_kinds_agree(old: Pieces, new: Pieces, place: str) -> None:
+    """Only a map tells what is reserved from what is unnamed, so both sides need one or neither."""
+    had_map, has_map = (any(piece.object for piece in side["memory"]) for side in (old, new))
+    if had_map != has_map and old["memory"] and new["memory"]:
+        message = "kinds cannot be compared, since only one of the two reports has a map"
+        note = "give --map" if had_map else "leave out --map"
+        raise error("bad-option", message, place=place, notes=[note])
+
+
 def group_part(
     grouping: str,
     filters: Sequence[Selector],
