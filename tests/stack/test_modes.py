@@ -165,6 +165,17 @@ def test_table_is_no_handler_for_having_its_address_taken():
     assert (report["irq_mode"].bytes, report.total) == (232, 408)
 
 
+def test_row_of_endless_handlers_is_not_a_table():
+    source = """.global table; table: b reset; b stop; b stop + 4; b stop + 8; b stop + 12; nop
+        b irq; b stop + 16
+        stop: .rept 5; b .; .endr
+        fn reset; b .
+        fn irq; push {r0-r3}; pop {r0-r3}; subs pc, lr, #4"""
+    report = measure_stack(build(source, "-e", "table", "-Ttext=0"))
+    assert [entry.name for entry in report.entries if entry.kind == "start"] == ["reset"]
+    assert (report["irq_mode"].bytes, report["fiq_mode"].bytes) == (16, 0)
+
+
 ALIGN = "mov r2, sp; and r2, r2, #4; sub sp, sp, r2"
 
 
@@ -181,7 +192,8 @@ def test_low_bits_of_another_address_do_not_align_the_stack():
 
 def test_task_holds_what_the_scheduler_calls_before_it_switches():
     """FreeRTOS's ports save a task in system mode, and choose the next on the same stack."""
-    save = f"srsdb sp!, #0x1F; cps #0x1F; push {{r0-r12, lr}}; str sp, [r4]; {ALIGN}"
+    own = "sub sp, #512; add sp, #512"
+    save = f"{own}; srsdb sp!, #0x1F; cps #0x1F; push {{r0-r12, lr}}; str sp, [r4]; {ALIGN}"
     program = system(
         f"""{save}; bl work; ldr sp, [r4]; pop {{r0-r12, lr}}; rfeia sp!
         fn xPortStartScheduler; bx lr
@@ -200,6 +212,25 @@ def test_task_holds_a_handler_as_often_as_it_nests():
         for count in (1, 3)
     )
     assert thrice["task"].bytes - once["task"].bytes == 2 * 240
+
+
+def test_context_that_is_restored_past_a_label():
+    """ThreadX's scheduler has plain labels, which could be functions."""
+    source = """fn start; bl yield; b .
+        fn yield; push {r4-r11, lr}; str sp, [r0]; b schedule
+        fn schedule; ldr sp, [r1]; cmp r2, #0; beq solicited; ldm sp!, {r0-r12, lr, pc}^
+        solicited: pop {r4-r11, lr}; bx lr"""
+    report = measure_stack(build(source, "-e", "start"), entries=["schedule"])
+    assert (report["start"].bytes, report["schedule"].bytes) == (36, 0)
+
+
+def test_task_has_room_for_a_context_that_no_handler_is_seen_to_save():
+    program = system(
+        """ldr sp, [r4]; ldm sp!, {r0-r12, lr, pc}^
+        fn xPortStartScheduler; bx lr
+        fn task; b ."""
+    )
+    assert dict(measure_stack(program, entries=["task"])["task"].chain)["(saved context)"] >= 64
 
 
 def test_function_that_claims_to_run_past_its_section():

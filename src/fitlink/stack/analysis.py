@@ -148,7 +148,7 @@ def read_functions(facts: Facts, functions: Functions | None) -> SummarySource:
         return RecordedFunctions(facts)
     if not cpu.decoder:
         message = f"cannot measure the stack of code for ELF machine {image.machine}"
-        notes = ["fitlink knows Thumb, RISC-V, AArch64, x86-64 and the AI Engine"]
+        notes = ["fitlink knows 32-bit Arm, RISC-V, AArch64, x86-64 and the AI Engine"]
         raise error("no-decoder", message, place=image.name, notes=notes)
     return CrossChecked(functions or Functions(facts.program))
 
@@ -361,7 +361,7 @@ class Analysis:
         is_elsewhere = self.kernel.saves_context_elsewhere and self.program.vectors
         if self.kernel.name and not (size or self.preempting or is_elsewhere):
             size = task_roots.largest_context(self.pointers)
-        schedulers = self.schedulers()
+        schedulers = self.schedulers() if self.saved_context() else []
         if schedulers:
             size = 0
         switched = list(pushed) if size or self.kernel.name else []

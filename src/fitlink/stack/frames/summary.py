@@ -77,6 +77,7 @@ class Summary:
     # On Arm's A and R profiles: the depth of its pushes in each mode, and where it puts each stack.
     mode_frames: dict[int, int] = field(default_factory=dict)
     stack_tops: set[tuple[int, int]] = field(default_factory=set)
+    switch_modes: set[int] = field(default_factory=set)  # Those in which it loads any other.
     exit_modes: frozenset[int] = SAME_MODE
     enables_interrupts: int | None = None  # Where it does so.
     ends_exception: bool = False

@@ -149,8 +149,7 @@ class FunctionWalk:
         self.flow(self.function.start, entry_state(self.context))
         yield from self.drain()
         for address, state in self.hidden_blocks():
-            self.is_guessing = True
-            self.helper_link = 0
+            self.is_guessing, self.helper_link = True, 0
             self.found = BlockFindings()
             self.hidden.add(address)
             self.flow(address, state)
@@ -317,6 +316,7 @@ class FunctionWalk:
                     self.summary.stack_tops.add((mode, pointer))
             else:
                 state.switched = True
+                self.summary.switch_modes |= state.modes
                 self.add_problem("switch", address, "an unknown write to the stack pointer")
                 found.foreign_switch = found.problems[-1] if is_foreign(pointer) else None
 
@@ -486,9 +486,10 @@ class FunctionWalk:
         return isinstance(value, TableEntry | Import) or self.program.function_at(value) is not None
 
     def jump_to(self, address: int, target: int, state: State) -> Walking:
-        callee = self.program.functions.get(target)
-        is_inside = self.function.start <= target < self.function.end
-        is_whole = callee and not is_inside and not PART.search(callee.name)
+        is_label = state.switched and target not in self.program.sized  # As in a scheduler.
+        is_inside = is_label or self.function.start <= target < self.function.end
+        callee = None if is_inside else self.program.functions.get(target)
+        is_whole = callee and not PART.search(callee.name)
         if (is_whole and self.has_no_frame(state)) or target in self.program.outside:
             yield from self.tail_call(address, target, state)
         else:

@@ -16,7 +16,10 @@ MODES = {1: UNDEFINED, 2: SUPERVISOR, 3: ABORT, 4: ABORT, 6: IRQ, 7: FIQ}
 def find_tables(image: Image) -> list[int]:
     places = {image.entry & ~1, *(one.address & ~1 for one in image.symbols if one.section)}
     places.update(one.address for one in image.sections if one.flags & elf.SHF_ALLOC)
-    return [one for one in sorted(places) if not one % ALIGNMENT and is_table(image, one)]
+    tables = [one for one in sorted(places) if not one % ALIGNMENT and is_table(image, one)]
+    # A row of handlers that each loop for ever looks like a table, if it happens to be aligned.
+    handlers = {start for table in tables for start, _ in handlers_of(image, table)}
+    return [one for one in tables if one not in handlers or branch_at(image, one) != one]
 
 
 def is_table(image: Image, address: int) -> bool:

@@ -53,9 +53,11 @@ class ModeStacks:
         return not self.entered[start].isdisjoint((IRQ, FIQ))
 
     def on_task_stacks(self, start: int) -> list[Node]:
-        """A scheduler's handler saves a task, and may call, before it leaves that stack."""
-        parts = self.parts[start] if self.source[start].switches_stack() else {}
-        return [part for _, part in sorted(parts.items())]
+        """A scheduler's handler saves a task, and may call, in the mode whose stack it changes."""
+        summary = self.source[start]
+        modes = summary.switch_modes if summary.switches_stack() else set()
+        modes = modes | self.entered[start] if AS_ENTERED in modes else modes
+        return [part for mode, part in sorted(self.parts[start].items()) if mode in modes]
 
     def split(self, start: int, entered: set[int]) -> dict[int, Node]:
         """What an entry puts on each stack."""
