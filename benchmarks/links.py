@@ -34,7 +34,6 @@ PEERS = {
 }
 # These link another workload with more options.
 VARIANTS = {"gdb-index": ("debug", ["--gdb-index"])}
-OURS = ["--no-stack-check"]
 THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
 WARM_UPS = int(os.environ.get("WARM_UPS", "1"))
 SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 15, 15, 101
@@ -89,16 +88,16 @@ def time_api(name, output):
         if objects:
             fitlink.link(objects, shared=True)
         else:
-            fitlink.link(args=[*words, *OURS], output=output, map_inputs=True)
+            fitlink.link(args=words, output=output, map_inputs=True)
         times.append((time.perf_counter() - start) * 1000)
     return median(times)
 
 
 def measure(name, linker, output):
     words = ["@link.rsp", *workload_of(name)[1], "-o", str(output)]
-    subprocess.run([linker, *words, *OURS], check=True)
+    subprocess.run([linker, *words], check=True)
     subprocess.run(["./check", output], check=True, stdout=subprocess.DEVNULL)
-    commands = {"fitlink": [linker, *words, *OURS], "python": [sys.executable, "-c", "pass"]}
+    commands = {"fitlink": [linker, *words], "python": [sys.executable, "-c", "pass"]}
     commands |= {peer: [peer, *words] for peer in PEERS[name]}
     commands |= {"memory": ["mold", "--no-fork", *words]} if "mold" in commands else {}
     results = race(commands, output)

@@ -103,3 +103,9 @@ def test_an_entry_that_is_an_address_is_no_symbol():
     ld(compile_("a.s", "nop"), "--entry=4096", "-o", "out")
     assert Elf().file["e_entry"] == 4096
     assert "4096" not in Elf().symbols
+
+
+def test_a_static_program_with_writable_code_finds_its_headers():
+    drive("-static", write("a.c", "int main() { return 42; }"), "-Wl,--omagic")
+    run("./out", status=42)
+    assert [each["p_flags"] for each in Elf().segments_of("PT_LOAD")] == [7]

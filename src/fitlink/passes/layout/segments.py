@@ -118,8 +118,11 @@ class Segments:
     def _wants_headers(self, first: OutputSection) -> bool:
         """Firmware gets none: in front of its first section there may be a bootloader."""
         options, dynamic = self.options, self.target.relocator.dynamic
-        if not options.paged or (options.bare_metal and not dynamic):
+        if options.bare_metal and not dynamic:
             return False
+        if not options.paged:  # The default layout leaves room for them at the start of a page.
+            is_aligned = not self._start_of_headers(first) % options.max_page_size
+            return bool(self.header_reader) and is_aligned and not self.script.replaces_default
         if self.script.regions or self.script.memories:
             region, start = first.region, self._start_of_headers(first)
             is_inside = region is not None and start >= region.origin
