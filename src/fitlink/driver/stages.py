@@ -144,6 +144,7 @@ def select(
     if is_final:
         define_table_symbols(graph, options, target, tables)
         nodes = selected.version_nodes = inputs.versions()
+        exports.mark_versioned(inputs.resolver, list(declarations.symbols))
         selected.versions = exports.assign_versions(inputs.resolver, nodes, options)
         if dynamic:
             exports.define_version_symbols(graph, selected.versions)

@@ -117,6 +117,24 @@ def test_a_program_keeps_the_version_that_it_was_linked_with():
     run("./new", status=2)
 
 
+@pytest.mark.parametrize("flags", [[], ["-Wl,--gc-sections"], ["-flto"]])
+def test_a_script_defines_an_old_version(flags):
+    library = ("-shared", "-fPIC", "-Wl,--version-script=v")
+    write("v", "V1 { f; local: *; };")
+    drive(write("l.c", "int f(void) { return 1; }"), *library, output="libl.so")
+    drive(write("m.c", "int f(void); int main() { return f(); }"), "./libl.so", output="old")
+    write("l.c", "int kept(void) { return 5; }")
+    drive("l.c", write("old.lds", '"f@V1" = kept;'), *library, *flags, output="libl.so")
+    run("./old", status=5)
+    assert " f@V1\n" in run("nm", "-D", "libl.so").stdout
+
+
+def test_a_script_cannot_define_a_default_version():
+    code = compile_("l.c", "int kept(void) { return 5; }")
+    said = ld("-shared", code, write("new.lds", '"f@@V1" = kept;'), "-o", "out", status=1).stderr
+    assert "a script cannot assign f@@V1" in said
+
+
 def test_wrap_and_defsym():
     source = """int f(void), __real_f(void), alias(void);
         int __wrap_f(void) { return __real_f() + 10; } int main() { return f() + alias(); }"""

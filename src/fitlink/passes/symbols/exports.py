@@ -74,6 +74,20 @@ def is_exact(pattern: Pattern) -> bool:
     return pattern[1] or not any([wildcard in pattern[0] for wildcard in b"*?[\\"])
 
 
+def mark_versioned(resolver: Resolver, assigned: list[bytes]) -> None:
+    """A script can do what `.symver` does: `"name@VERSION" = other;` defines an old version."""
+    graph = resolver.graph
+    for name in assigned:
+        if b"@@" in name:
+            message = f"a script cannot assign {show(name)}; give the name a default version"
+            raise error("script", f"{message} by listing it in a version script")
+        if b"@" in name:
+            symbol = graph.lookup(name)
+            if not graph.symbols[symbol].flags & kinds.VERSIONED:
+                graph.symbols[symbol].flags |= kinds.VERSIONED
+                resolver.versioned.append(symbol)
+
+
 def assign_versions(resolver: Resolver, versions: list[Version], options: Options) -> list[Version]:
     """Apply version scripts and @VERSION suffixes. Return the versions to define."""
     named = [version for version in versions if version.name]
@@ -171,7 +185,8 @@ def _apply_suffixes(
             # `.symver name, name@VERSION` renames the symbol, but leaves both names in the file.
             plain = graph.symbols + graph.lookup(name)
             if (
-                (plain.section, plain.value) == (row.section, row.value)
+                not row.flags & kinds.SCRIPTED
+                and (plain.section, plain.value) == (row.section, row.value)
                 and (plain.file, plain.index) not in resolver.default_versions
                 and plain.version in (elf.VER_NDX_GLOBAL, numbers.get(version))
             ):
