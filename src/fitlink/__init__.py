@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from fitlink.api.measuring import link_at, measure, read_section, symbol_map
     from fitlink.api.sizing import format_size, size
     from fitlink.api.stack_bounds import measure_stack
-    from fitlink.diagnostics import Diagnostic, LinkError
+    from fitlink.diagnostics import ArgumentError, Diagnostic, LinkError
     from fitlink.jitlink.loading import Loaded, jit
     from fitlink.pack import Module, Target, build, embed, load, save
     from fitlink.plan import Buffer, Memory, Placement, Plan, Stack, load_plan, place
     from fitlink.version import __version__
 
 __all__ = [
+    "ArgumentError",
     "Buffer",
     "Diagnostic",
     "LinkError",
@@ -54,7 +55,7 @@ __all__ = [
 # Each name's module is imported on first use, so that a plain link pays for none of the others.
 _HOMES = {
     "__version__": "fitlink.version",
-    **dict.fromkeys(("Diagnostic", "LinkError"), "fitlink.diagnostics"),
+    **dict.fromkeys(("ArgumentError", "Diagnostic", "LinkError"), "fitlink.diagnostics"),
     **dict.fromkeys(("Linked", "link"), "fitlink.api.linking"),
     **dict.fromkeys(("link_at", "measure", "read_section", "symbol_map"), "fitlink.api.measuring"),
     **dict.fromkeys(("Loaded", "jit"), "fitlink.jitlink.loading"),

@@ -56,6 +56,17 @@ class LinkError(Exception):
         return "\n".join(map(str, self.diagnostics))
 
 
+class ArgumentError(LinkError, ValueError):
+    """A function was given a wrong value, in one of the `arguments` that this names."""
+
+    def __init__(self, *diagnostics: Diagnostic, arguments: Iterable[str] = ()) -> None:
+        super().__init__(*diagnostics)
+        self.arguments = list(arguments)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n  check the argument {' or '.join(self.arguments)}"
+
+
 def error(
     code: str, message: str, *, place: str = "", notes: Iterable[str] = (), **facts: object
 ) -> LinkError:

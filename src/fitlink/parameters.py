@@ -3,6 +3,9 @@
 A wrong one is then a `TypeError` that names it, and not a failure somewhere deep in a link. An
 annotation is evaluated when its parameter is first used, so it may name a module that is slow to
 import, as `fitlink.plan.PlanSource` does.
+
+Values are checked by code that the commands share, which knows no parameter's name. Its `LinkError`
+becomes an `ArgumentError` here.
 """
 
 from __future__ import annotations
@@ -11,6 +14,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from types import GenericAlias, NoneType, UnionType
+
+from fitlink.diagnostics import ArgumentError, LinkError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +39,22 @@ WORDS: dict[object, str] = {
     NoneType: "None",
     int: "an int",
 }
+# The codes of diagnostics that a wrong value causes, and the parameters that can hold such a value.
+CAUSES = {
+    "bad-alignment": "alignment",
+    "bad-module": "root kind",
+    "bad-option": "args shrink entry output in_place at room stack_end by filter budget format top",
+    "bad-prefix": "prefix",
+    "bad-section": "section",
+    "bad-source": "source",
+    "bad-symbol": "symbol size_symbol prefix",
+    "bad-target": "target description entries keep",
+    "bad-version": "tvm",
+    "unknown-form": "form output",
+    "unknown-function": "entries plan",
+    "unknown-option": "args",
+    "unknown-target": "target",
+}
 
 
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -50,9 +71,21 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
         given = [_check(n, value, choices(n)) for n, value in zip(positional, values, strict=False)]
         for name, value in keywords.items():
             keywords[name] = _check(name, value, choices(name))
-        return function(*given, *values[len(given) :], **keywords)
+        try:
+            return function(*given, *values[len(given) :], **keywords)
+        except LinkError as failure:
+            if names := _at_fault(failure, dict(zip(positional, given, strict=False)) | keywords):
+                raise ArgumentError(*failure.diagnostics, arguments=names) from None
+            raise
 
     return call
+
+
+def _at_fault(failure: LinkError, arguments: Mapping[str, object]) -> list[str]:
+    """The arguments that were given and may have caused the failure."""
+    errors = (each for each in failure.diagnostics if each.severity == "error")
+    causes = {name for each in errors for name in CAUSES.get(each.code, "").split()}
+    return [name for name, value in arguments.items() if name in causes and value is not None]
 
 
 def _choices(hint: Any) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from fitlink import pack
-from fitlink.diagnostics import error
+from fitlink.diagnostics import ArgumentError, Diagnostic, error
 from fitlink.files import Outputs
 from fitlink.pack.compilers import Compiler
 from fitlink.pack.linking import LibraryLink, link_code_object
@@ -49,7 +49,8 @@ def export(
         fitlink.tvm.export(tvm.compile(model, target="llvm"), "model.so", addons=["extra.cc"])
     """
     if not isinstance(module, _tvm().runtime.Module | _tvm().runtime.Executable):
-        raise error("bad-module", f"expected a compiled TVM module, not {type(module).__name__}")
+        message = f"expected a compiled TVM module, not {type(module).__name__}"
+        raise ArgumentError(Diagnostic("bad-module", message), arguments=["module"])
     if isinstance(addons, str | bytes | os.PathLike):
         raise TypeError("addons must be a list")
     module.export_library(
@@ -81,7 +82,10 @@ def fcompile(
         module.export_library("model.so", fcompile=fitlink.tvm.fcompile, options=["-lz"])
     """
     if path.endswith(OTHER_FORMATS):
-        raise error("unknown-form", "fitlink exports only ELF shared libraries", place=path)
+        problem = Diagnostic(
+            "unknown-form", "fitlink exports only ELF shared libraries", place=path
+        )
+        raise ArgumentError(problem, arguments=["path"])
     folder = os.fspath(cwd or "")
     path, *files = (os.path.join(folder, each) for each in [path, *_as_list(files)])
     if path.endswith(".tar"):
@@ -96,6 +100,7 @@ def fcompile(
         for source in map(os.path.abspath, sources):
             # Some of the C that TVM writes is valid only as C++.
             language = ["-xc++"] if GENERATED_SOURCE.fullmatch(os.path.basename(source)) else []
+            link.labels[len(objects)] = b"<object of %s>" % os.fsencode(source)
             objects.append(compiler.compile_file(source, *language))
         link.before, link.after = compiler.link_arguments("-shared", *_for_linker(arguments))
     else:

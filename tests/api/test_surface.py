@@ -75,6 +75,46 @@ def test_a_wrong_argument_is_named(call, message):
         call()
 
 
+@pytest.mark.parametrize(
+    ("call", "names"),
+    [
+        (lambda code: fitlink.link([code], shared=True, pie=True), "shared or pie"),
+        (lambda code: fitlink.link([code], args=["--no-such-option"]), "args"),
+        (lambda code: fitlink.link([code], shrink=["everything"], output=None), "shrink"),
+        (lambda code: fitlink.measure([code], at={"txet": 0}), "at"),
+        (lambda code: fitlink.measure([code], stack_end=-1), "stack_end"),
+        (lambda code: fitlink.measure_stack([code], entries=["f", "g"]), "entries"),
+        (lambda code: fitlink.size(code, by="colour"), "by"),
+        (lambda code: fitlink.size(code, budget="flash"), "budget"),
+        (lambda code: fitlink.format_size(fitlink.size(code), "pdf"), "format"),
+        (lambda code: fitlink.format_size(fitlink.size(code), top=-1), "top"),
+        (lambda code: fitlink.embed(code, symbol="s", alignment=3), "alignment"),
+        (lambda code: fitlink.embed(code, symbol="s", section="a b"), "section"),
+        (lambda code: fitlink.embed(code, symbol="s", target="vax"), "target"),
+        (lambda code: fitlink.embed(code, symbol="int", form="c"), "symbol"),
+        (lambda code: fitlink.embed(code, "blob.txt", symbol="s"), "output"),
+        (lambda code: fitlink.save(fitlink.Module("cuda", code), tvm="new"), "tvm"),
+        (lambda code: fitlink.Target(""), "description"),
+        (lambda code: fitlink.containers.create({"z80": code}), "entries"),
+        (
+            lambda code: fitlink.containers.prune(write("f.o", code), keep=["z80"], dry_run=True),
+            "keep",
+        ),
+    ],
+)
+def test_a_wrong_value_is_named(code, call, names):
+    with pytest.raises(ValueError, match=f"check the argument {names}$") as caught:
+        call(code)
+    assert isinstance(caught.value, fitlink.LinkError)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_bad_input_is_not_a_wrong_value(code):
+    with pytest.raises(fitlink.LinkError) as caught:
+        fitlink.link([code[:100]], args=["-shared"])
+    assert not isinstance(caught.value, ValueError)
+
+
 def test_iterators_and_arrays_are_taken(code):
     linked = fitlink.link(iter([np.frombuffer(code, "u1")]), args=iter(["-shared"]))
     assert repr(linked) == f"<Linked: {len(linked.image)} bytes, 0 warnings>"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from fitlink.diagnostics import Diagnostic, LinkError
+from fitlink.diagnostics import ArgumentError, Diagnostic, LinkError
 from fitlink.driver import run_link
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol
@@ -94,6 +94,9 @@ def link(
     `map_inputs` maps the inputs and the output file. That is quicker for large links, but a file
     that is cut short then raises SIGBUS.
     """
+    if shared and pie:
+        problem = Diagnostic("bad-option", "the output cannot be both a shared library and a PIE")
+        raise ArgumentError(problem, arguments=["shared", "pie"])
     flags = {"-shared": shared, "-pie": pie, "-static": static, "--gc-sections": gc_sections}
     words: list[Path] = [flag for flag, wanted in flags.items() if wanted]
     techniques = "" if isinstance(shrink, bool) else ",".join(shrink)
@@ -115,14 +118,16 @@ def make_options(
     words: Iterable[Path],
     script: Path | Buffer | None = None,
     plan: fitlink.plan.PlanSource | None = None,
+    labels: Mapping[int, bytes] | None = None,
 ) -> Options:
+    """`labels` has the names that messages give to inputs in memory, by their positions."""
     options = Options()
     if isinstance(plan, (bytes, bytearray, memoryview)):  # To the options, bytes are a path.
         plan = fitlink.plan.load_plan(plan)
     options.plan = os.fsencode(plan) if isinstance(plan, (str, os.PathLike)) else plan
     add_arguments(words, options)
     for number, each in enumerate(inputs):
-        add_input("file", b"<input %d>" % number, each, options)
+        add_input("file", (labels or {}).get(number, b"<input %d>" % number), each, options)
     if script is not None:
         add_input("script", b"<script>", script, options)
     return options

@@ -44,6 +44,7 @@ class LibraryLink:
         self.before: Sequence[str] = ()  # The arguments on each side of the objects.
         self.after: Sequence[str] = ()
         self.start_object = b""
+        self.labels: dict[int, bytes] = {}  # What messages call the objects at these positions.
         self.system_libraries: Sequence[str] = ()  # Every program maps these, so a link may too.
 
     def add_runtime(self, objects: Sequence[Source]) -> None:
@@ -63,7 +64,8 @@ class LibraryLink:
         check = REPORT_UNDEFINED if self.is_provided else ()
         if self.folder:
             objects = [os.path.abspath(each) if isinstance(each, str) else each for each in objects]
-        options = make_options(objects, [*LIBRARY_ARGUMENTS, *check, *self.before])
+        words = [*LIBRARY_ARGUMENTS, *check, *self.before]
+        options = make_options(objects, words, labels=self.labels)
         add_arguments(self.after, options)
         if self.start_object:
             add_arguments(["--start-lib"], options)
