@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tvm
 from linking import compile_, write
-from manual import examples
+from manual import examples, python
 from support import run
 from tvm import relax
 
@@ -56,7 +56,8 @@ def test_an_exported_model_gives_numpys_result():
 
 def test_the_example_in_the_manual():
     [example] = examples("docs/tvm.md", "python")
-    exec(example, {"model": model()})
+    write("model.json", tvm.ir.save_json(model()))
+    python("from tvm.ir import load_json", "model = load_json(open('model.json').read())", example)
     check(tvm.runtime.load_module("model.so"))
 
 
@@ -159,6 +160,14 @@ def test_a_library_that_could_not_be_loaded_is_refused(monkeypatch, compiled):
         assert not Path("broken.so").exists()
     fitlink.tvm.export(compiled, "broken.so", addons=[addon], options="-Wl,-z,undefs")
     assert Path("broken.so").exists()
+
+
+def test_an_undefined_symbol_is_blamed_on_its_source(monkeypatch, compiled):
+    monkeypatch.setenv("PATH", PATH)
+    write("sound.c", "int g(void) { return 1; }")
+    write("faulty.c", "int nowhere(void); int f(void) { return nowhere(); }")
+    with pytest.raises(LinkError, match=r"referenced by .*<object of \S*/faulty\.c>"):
+        fitlink.tvm.export(compiled, "broken.so", addons=["sound.c", "faulty.c"])
 
 
 def test_system_libraries_are_found_with_no_compiler(monkeypatch, compiled):

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from linking import write
-from manual import blocks
+from manual import blocks, python
 from support import command, run
 
 FILES = {"c": "app.c", "ld": "app.ld", "toml": "plan.toml"}
@@ -19,7 +19,7 @@ def test_examples(page):
         if language in FILES:
             write(FILES[language], text)
         elif language == "python":
-            exec(text, {})
+            python(text)
         else:
             for line, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
                 program, *words = shlex.split(line)
