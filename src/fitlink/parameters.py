@@ -50,6 +50,8 @@ CAUSES = {
     "bad-symbol": "symbol size_symbol prefix",
     "bad-target": "target description entries keep",
     "bad-version": "tvm",
+    "no-builder": "target",
+    "no-input": "inputs files",
     "unknown-form": "form output",
     "unknown-function": "entries plan",
     "unknown-option": "args",

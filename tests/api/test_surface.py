@@ -94,6 +94,8 @@ def test_a_wrong_argument_is_named(call, message):
         (lambda code: fitlink.embed(code, symbol="int", form="c"), "symbol"),
         (lambda code: fitlink.embed(code, "blob.txt", symbol="s"), "output"),
         (lambda code: fitlink.save(fitlink.Module("cuda", code), tvm="new"), "tvm"),
+        (lambda code: fitlink.link([]), "inputs"),
+        (lambda code: fitlink.build("int x;", "vax"), "target"),
         (lambda code: fitlink.Target(""), "description"),
         (lambda code: fitlink.containers.create({"z80": code}), "entries"),
         (
