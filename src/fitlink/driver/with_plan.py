@@ -56,8 +56,10 @@ def _plan_of(inputs: Inputs) -> Plan:
 def with_finishing(inputs: Inputs, outcome: Outcome) -> Inputs:
     """Turn the plan's keys into options, and load again, since checksums ask for symbols."""
     options, plan = inputs.finder.options, _plan_of(inputs)
-    if not plan.checksum and plan.gap_fill is None:
+    # A dependent library or a fat object starts the link again, with the same options.
+    if options.has_plan_finishing or (not plan.checksum and plan.gap_fill is None):
         return inputs
+    options.has_plan_finishing = True
     if options.gap_fill is None:
         options.gap_fill = plan.gap_fill
     with mistakes_in(plan.path):

@@ -208,6 +208,21 @@ def test_a_plan_asks_for_the_same():
         fitlink.link(args=words, plan={"checksum": {"sum+x": {"algorithm": "crc32"}}})
 
 
+def test_a_plan_asks_once_though_a_dependent_library_restarts_the_link():
+    run("ar", "rc", "libextra.a", assemble("", "extra.o"))
+    naming = '.section .deplibs,"MS",%0x6fff4c04,1; .asciz "extra"'
+    words = [assemble(PROGRAM + naming), "-L.", "-T", write("app.ld", SCRIPT), "--no-stack-check"]
+    plan = {"checksum": {"sum": {"algorithm": "crc32"}}}
+    image = fitlink.link(args=[*words, "--oformat=binary"], plan=plan).image
+    assert image == binary("--checksum=sum:crc32", "-L.")
+
+
+def test_gaps_are_filled_in_a_file_with_no_section_headers():
+    Path("out").write_bytes(link(SCRIPT, "--gap-fill=0xff", "-z", "nosectionheader").image)
+    assert not Elf().sections
+    assert by_segments("out") == [(START, binary("--gap-fill=0xff"))]
+
+
 def test_a_plan_that_lays_out_the_program():
     memory = {
         "flash": {"origin": START, "size": "1K", "holds": ["code", "rodata"]},

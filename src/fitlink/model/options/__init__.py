@@ -51,6 +51,7 @@ class Options:
     extra_outputs: tuple[tuple[str, bytes], ...] = ()  # Formats and paths.
     checksums: tuple[Checksum, ...] = ()
     gap_fill: int | None = None
+    has_plan_finishing = False  # The plan's checksums and fill are among those above.
     uf2_family: int | None = None
     shared = False
     pie = False

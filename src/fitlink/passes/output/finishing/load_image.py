@@ -84,7 +84,8 @@ class LoadImage:
             return bytes(self.data)
         data, layout = self.data.copy(), self.headers.layouts.header
         header = list(layout.unpack_from(data))
-        header[6], header[12] = self._append_section_table(data, header[6], header[13])
+        if self.file.options.section_headers:
+            header[6], header[12] = self._append_section_table(data, header[6], header[13])
         if self.new_segments:
             header[5], header[10] = self._append_segment_table(data)
         layout.pack_into(data, 0, *header)
