@@ -3,17 +3,21 @@
 import contextlib
 import random
 import re
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from manual import examples, python
+from support import missing
 
 import fitlink
 from fitlink.tflite import SCHEMA, plan_memory
 
-runtime = pytest.importorskip("tflite_micro").runtime  # It has no wheel for some machines.
-flatbuffers, schema = pytest.importorskip("flatbuffers"), pytest.importorskip(SCHEMA)
+find_spec("tflite_micro") or missing("tflite-micro")  # It has no wheel for some machines.
+runtime = import_module("tflite_micro").runtime
+flatbuffers, schema = import_module("flatbuffers"), import_module(SCHEMA)
 
 OPERATORS = ["FULLY_CONNECTED", "CONCATENATION", "IF"]
 WIDTH = 8  # Of each subgraph's input and output.

@@ -97,6 +97,6 @@ def test_an_output_can_be_forced():
 
 
 def test_an_optional_object_for_another_machine_is_refused():
-    other = compile_("b.s", "", compiler="aarch64-linux-gnu-gcc")
+    other = compile_("b.s", "", compiler="aarch64-linux-gnu-gcc-12")
     said = ld(compile_("m.s", START), "--start-lib", other, "--end-lib", status=1).stderr
     assert "b.o: built for" in said

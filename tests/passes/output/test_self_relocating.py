@@ -4,7 +4,7 @@ import pytest
 from linking import Elf, compile_, drive, ld, write
 from support import run
 
-AARCH64 = "aarch64-linux-gnu-gcc"
+AARCH64 = "aarch64-linux-gnu-gcc-12"
 SCRIPT = "SECTIONS { . = 0xe000000; .text : { *(.text) } .rodata : { *(.rodata) } }"
 
 

@@ -92,7 +92,7 @@ def test_marks_for_other_systems():
 
 
 def test_a_link_of_nothing_but_addresses():
-    code = compile_("a.s", ".globl _start; _start: ret", compiler="aarch64-linux-gnu-gcc")
+    code = compile_("a.s", ".globl _start; _start: ret", compiler="aarch64-linux-gnu-gcc-12")
     ld(code, "-o", "rom")
     ld("--just-symbols=rom", "-o", "out")
     assert Elf().file["e_machine"] == "EM_AARCH64"
