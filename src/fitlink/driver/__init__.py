@@ -10,6 +10,7 @@ from fitlink.model.files import BytecodeFound, LibrariesFound
 from fitlink.model.handles import find_symbol
 from fitlink.model.options.accepted import ELF, RELOCATABLE, VISA, Accepted
 from fitlink.passes.inputs.load import load_inputs
+from fitlink.passes.inputs.loaded import STACK_NEEDED
 from fitlink.passes.output.destinations import check_destinations, remove_results
 
 TYPE_CHECKING = False
@@ -26,7 +27,7 @@ def _needs_plan(inputs: Inputs) -> bool:
 
 
 def _measures_stack(inputs: Inputs) -> bool:
-    return inputs.script.replaces_default or bool(find_symbol(inputs.graph, b"__stack_needed"))
+    return inputs.script.replaces_default or bool(find_symbol(inputs.graph, STACK_NEEDED))
 
 
 # A link is of the first kind whose test it passes. A row has that test, the options that the kind

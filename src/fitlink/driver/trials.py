@@ -15,6 +15,7 @@ from fitlink.driver.stages import arrange, emit, place, resolve
 from fitlink.model.handles import find_symbol
 from fitlink.model.outcome import Outcome
 from fitlink.model.statements import Assignment, flatten
+from fitlink.passes.inputs.loaded import STACK_NEEDED
 from fitlink.passes.output.sink import Sink
 from fitlink.targets.cpus import CPUS, Cpu
 
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from fitlink.plan import Plan
     from fitlink.stack.reuse import TrialReader
 
-STACK_NEEDED = b"__stack_needed"
 TASK_NEEDS = STACK_NEEDED + b"_"  # Then the name of the task's function.
 MOST_TRIALS = 8
 # The analysis reads an ELF file with all its symbols, and a trial must leave no file behind.

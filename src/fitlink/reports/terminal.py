@@ -30,18 +30,7 @@ class Terminal:
     def summary(self, report: Report) -> Iterator[str]:
         name = self._styled(printable(report.name), BOLD)
         yield f"{name}: {headline(report)}" if report.sections else name
-        rows: list[list[Cell]] = [
-            [
-                each.name,
-                each.used,
-                each.length,
-                each.length - each.used,
-                Bar(each.used, each.length),
-            ]
-            for each in report.regions
-            if each.length is not None
-        ]
-        if rows:
+        if rows := region_rows(report):
             yield from self._table(["Region", "Used", "Size", "Free", ""], rows)
 
     def memory(self, report: Report, memory: MemoryUsage) -> Iterator[str]:
@@ -125,6 +114,15 @@ class Terminal:
 
 def headline(report: Report) -> str:
     return ", ".join(f"{name} {size} bytes" for name, size in report.totals().items())
+
+
+def region_rows(report: Report) -> list[list[Cell]]:
+    """The name, bytes used, size, bytes free and share of each region that has a size."""
+    return [
+        [each.name, each.used, each.length, each.length - each.used, Bar(each.used, each.length)]
+        for each in report.regions
+        if each.length is not None
+    ]
 
 
 def is_number(cell: Cell) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
 from fitlink.model.parts import Bar, Part
-from fitlink.reports.terminal import Terminal, headline, is_number, printable
+from fitlink.reports.terminal import Terminal, headline, is_number, printable, region_rows
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -99,18 +99,7 @@ def _markdown(reports: Sequence[Report], top: int | None) -> Iterator[str]:
         yield from ("", f"### {_code(report.name)}: {headline(report)}")
         for problem in report.problems:
             yield from ("", f"**Error:** {_code(problem.message)}")
-        regions: list[list[Cell]] = [
-            [
-                each.name,
-                each.used,
-                each.length,
-                each.length - each.used,
-                Bar(each.used, each.length),
-            ]
-            for each in report.regions
-            if each.length is not None
-        ]
-        yield from _markdown_table(["Region", "Used", "Size", "Free", "Share"], regions)
+        yield from _markdown_table(["Region", "Used", "Size", "Free", "Share"], region_rows(report))
         for part, most in _shown_parts(report, top):
             title = " ".join(map(_markdown_word, part.title.split()))
             yield from ("", f"**{title}**" + f": {part.summary}" * bool(part.summary))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.model.handles import find_symbol
+from fitlink.model.options.shrinking import CODE_TECHNIQUES
 from fitlink.model.outcome import Outcome
 from fitlink.passes.sections.icf import fold_identical
 from fitlink.passes.symbols.entry import DEFAULT_ENTRY, named_roots
@@ -57,7 +58,7 @@ class Shrinker:
     def rewrite(self, outputs: list[OutputSection], declarations: Declarations) -> None:
         """After folding, and before the unwind records are gathered."""
         inputs, options = self.inputs, self.inputs.options
-        chosen = [name for name in rewriting.TECHNIQUES if name in self.techniques]
+        chosen = [name for name in CODE_TECHNIQUES if name in self.techniques]
         if chosen and options.spill:
             self.savings.stopped(chosen[0], "--enable-non-contiguous-regions may part any sections")
         if not chosen or options.spill:

@@ -1,11 +1,7 @@
 """The techniques of --shrink, and reading a list of them."""
 
 # In the order in which they are applied and reported.
-TECHNIQUES = (
-    "scanf",
-    "printf",
-    "data",
-    "fold",
+CODE_TECHNIQUES = (
     "dead-code",
     "order",
     "tails",
@@ -15,6 +11,7 @@ TECHNIQUES = (
     "branches",
     "align",
 )
+TECHNIQUES = ("scanf", "printf", "data", "fold", *CODE_TECHNIQUES)
 
 
 def read_techniques(text: bytes) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from fitlink.passes.inputs.search_paths import Finder
     from fitlink.passes.inputs.shared_libraries import Libraries
 
+STACK_NEEDED = b"__stack_needed"  # A link that names this symbol measures its stack to define it.
+
 
 class Inputs:
     """The files that were chosen, with every name resolved. `options` do not change from here."""

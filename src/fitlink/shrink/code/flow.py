@@ -11,12 +11,11 @@ from cython.cimports.fitlink.model.graph import SectionRef, symbol_of
 from cython.cimports.fitlink.native.types import Index, i64
 from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Code, Item, is_data, is_exit, target_of
-from cython.cimports.fitlink.shrink.code.program import Program
+from cython.cimports.fitlink.shrink.code.program import Program, is_short
 
 from fitlink.model.handles import SectionHandle
 from fitlink.shrink.dead_data import is_plain_data
 
-SHORT_REACH = cython.declare(i64, 1 << 19)  # A field that holds less may not span a group.
 INDEX_ENTRY_SIZE = 8  # In .ARM.exidx.
 
 
@@ -95,8 +94,7 @@ def _follow_section(
             continue
         howto = table.rows + row.type
         is_relative: cython.bint = howto.origin != kinds.FROM_ZERO
-        is_short: cython.bint = is_relative and 0 < howto.maximum < SHORT_REACH
-        if is_short and source is not None and source is not code:
+        if is_short(howto) and source is not None and source is not code:
             program.rigid.update((code.group, source.group))
         if source is not None and symbol.file == section.file and row.type in machine.branch_rows:
             source.neighbours.append(code)

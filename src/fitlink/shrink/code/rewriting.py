@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.model.handles import SectionHandle
+from fitlink.model.options.shrinking import CODE_TECHNIQUES
 from fitlink.shrink.code import flow
 from fitlink.shrink.code.assembly import assemble
 from fitlink.shrink.code.distances import share_literals, shorten_branches
@@ -31,22 +32,11 @@ if TYPE_CHECKING:
     from fitlink.shrink.savings import Savings
     from fitlink.targets.base import Target
 
-TECHNIQUES = (
-    "dead-code",
-    "order",
-    "tails",
-    "outline",
-    "springboards",
-    "literals",
-    "branches",
-    "align",
-)
-
 
 class Rewriter:
     def __init__(self, target: Target, outputs: list[OutputSection], savings: Savings) -> None:
         self.target, self.outputs, self.savings = target, outputs, savings
-        self.chosen = [name for name in TECHNIQUES if name in savings.bytes]
+        self.chosen = [name for name in CODE_TECHNIQUES if name in savings.bytes]
 
     def run(self, left: dict[int, str], wanted: set[int], drops_code: bool) -> list[Diagnostic]:
         """`left` says why some sections must not change. Those `wanted` are used by their names."""
