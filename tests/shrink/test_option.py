@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from linking import Elf, compile_, ld
+from linking import Elf, compile_, ld, write
+from shrink.boards import NEWLIB_M0, RV32, Firmware
 
 import fitlink
 
@@ -55,6 +56,16 @@ def test_the_api_takes_a_flag_or_a_list(twins):
     for shrink, count in [(True, 1), (["fold"], 1), (["no-fold"], 2), (False, 2), ([], 2)]:
         symbols = fitlink.link([twins], shrink=shrink).symbols
         assert len({symbols["left"].address, symbols["right"].address}) == count
+
+
+@pytest.mark.parametrize("board", [NEWLIB_M0, RV32], ids=["thumb", "riscv"])
+def test_a_given_order_is_kept_and_short_branches_still_reach(board):
+    firmware = Firmware(board, 'int main(void) { return printf("%s %f\\n", "x", 2.5) < 0; }')
+    names = ["strlen", "exit", "printf"]
+    order = write("order.txt", "\n".join(names))
+    saved, _ = firmware.compare("--shrink", f"--symbol-ordering-file={order}")
+    assert saved > 0
+    assert names == sorted(names, key=lambda name: firmware.symbols[name]["st_value"])
 
 
 def test_other_kinds_of_link_are_refused(twins):

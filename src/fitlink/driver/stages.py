@@ -214,19 +214,20 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     merge_sections(graph, outputs, options.optimize >= 2, options.gc_sections)
     if shrinker:
         shrinker.fold(outputs, selected.declarations.roots)
-        shrinker.rewrite(outputs, selected.declarations)
-        shrinker.report()
-        outcome.finished("shrink")
     elif options.icf != "none":
         from fitlink.passes.sections.icf import fold_identical
 
         outcome.finished("merge")
         fold_identical(target, outputs, selected.declarations.roots, outcome, options.icf)
         outcome.finished("fold")
-    if options.symbol_order or options.call_graph or options.sorts_by_profile:
+    if options.orders_sections:
         from fitlink.passes.sections.ordering import order_sections
 
         outcome.add(order_sections(inputs, outputs))
+    if shrinker:  # It relies on the distances between sections, so none may move after this.
+        shrinker.rewrite(outputs, selected.declarations)
+        shrinker.report()
+        outcome.finished("shrink")
     selected.eh_frame.rewrite(outputs)
     outcome.finished("merge")
 

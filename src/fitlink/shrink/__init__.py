@@ -56,14 +56,17 @@ class Shrinker:
             self.savings.saved("fold", before - loaded_bytes(outputs))
 
     def rewrite(self, outputs: list[OutputSection], declarations: Declarations) -> None:
-        """After folding, and before the unwind records are gathered."""
+        """After folding and ordering, and before the unwind records are gathered."""
         inputs, options = self.inputs, self.inputs.options
         chosen = [name for name in CODE_TECHNIQUES if name in self.techniques]
+        if "order" in chosen and options.orders_sections:
+            self.savings.stopped("order", "another option gives the order")
+            chosen.remove("order")
         if chosen and options.spill:
             self.savings.stopped(chosen[0], "--enable-non-contiguous-regions may part any sections")
         if not chosen or options.spill:
             return
-        if "align" in chosen:
+        if "align" in chosen and not options.orders_sections:
             self.savings.saved("align", align_data(outputs, self.excluded))
         if "order" in chosen:
             self.savings.saved("order", gather_near_gp(self.target, outputs, self.excluded))
@@ -79,7 +82,7 @@ class Shrinker:
         # Its complaints have been made already.
         roots = named_roots(inputs.graph, options, self.target, inputs.script, Outcome(options))
         wanted = {*roots, *declarations.roots}
-        rewriter = rewriting.Rewriter(self.target, outputs, self.savings)
+        rewriter = rewriting.Rewriter(self.target, outputs, chosen, self.savings)
         self.outcome.add(rewriter.run(left, wanted, self._drops_code()))
 
     def _drops_code(self) -> bool:

@@ -264,6 +264,10 @@ class Options:
         return bool(self.map or self.reports or self.why_extract or listings)
 
     @property
+    def orders_sections(self) -> bool:
+        return bool(self.symbol_order or self.call_graph or self.sorts_by_profile)
+
+    @property
     def finishes_image(self) -> bool:
         changes_bytes = self.checksums or self.gap_fill is not None
         return bool(changes_bytes or self.extra_outputs or self.format == "uf2")

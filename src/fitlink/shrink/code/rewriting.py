@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, show
 from fitlink.model.handles import SectionHandle
-from fitlink.model.options.shrinking import CODE_TECHNIQUES
 from fitlink.shrink.code import flow
 from fitlink.shrink.code.assembly import assemble
 from fitlink.shrink.code.distances import share_literals, shorten_branches
@@ -34,9 +33,11 @@ if TYPE_CHECKING:
 
 
 class Rewriter:
-    def __init__(self, target: Target, outputs: list[OutputSection], savings: Savings) -> None:
+    def __init__(
+        self, target: Target, outputs: list[OutputSection], chosen: list[str], savings: Savings
+    ) -> None:
         self.target, self.outputs, self.savings = target, outputs, savings
-        self.chosen = [name for name in CODE_TECHNIQUES if name in savings.bytes]
+        self.chosen = chosen
 
     def run(self, left: dict[int, str], wanted: set[int], drops_code: bool) -> list[Diagnostic]:
         """`left` says why some sections must not change. Those `wanted` are used by their names."""
