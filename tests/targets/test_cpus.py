@@ -25,10 +25,12 @@ def test_only_targets_and_containers_tell_one_cpu_from_another():
     }
     assert found[Path("targets/cpus.py")]
     shared = {path for path in found if path.parts[0] not in ("targets", "containers")}
-    # A CPU's stack decoder is its own too, and may read that CPU's build attributes.
+    # A CPU's decoder and its rewriter are its own too, and may read its build attributes.
     decoders = [cpu for cpu in cpus.CPUS.values() if cpu.decoder]
     own = {
-        (f"stack/machines/{cpu.decoder}.py", f"fitlink.targets.{cpu.target[0]}") for cpu in decoders
+        (f"{folder}/{cpu.decoder}.py", f"fitlink.targets.{cpu.target[0]}")
+        for cpu in decoders
+        for folder in ("stack/machines", "shrink/code")
     }
     assert {(str(path), each) for path in shared for each in found[path]} <= own
 

@@ -14,7 +14,6 @@ from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, SymbolHandle
 from fitlink.model.statements import Assignment, OutputSection, Rule
 from fitlink.script.evaluator import align_up
-from fitlink.targets.riscv.target import GLOBAL_POINTER
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 PREFIXES = (b".rodata", b".srodata", b".data", b".sdata", b".bss", b".sbss")
 CATCH_ALLS = {prefix + ending for prefix in PREFIXES for ending in (b"*", b".*")}
 NEAR = 4096  # The bytes that gp reaches.
-HIGH_PARTS = (23, 26)  # R_RISCV_PCREL_HI20 and HI20. Each is an instruction that gp makes needless.
 
 
 def align_data(outputs: list[OutputSection], excluded: set[int]) -> int:
@@ -46,7 +44,7 @@ def gather_near_gp(target: Target, outputs: list[OutputSection], excluded: set[i
     """Put the variables with the most uses for their size first in each rule that follows gp."""
     uses: Counter[int] | None = None
     saved = 0
-    for rule in _rules_after_gp(outputs):
+    for rule in _rules_after(target.cpu.global_pointer, outputs):
         fixed, movable = _divide(rule, excluded)
         members = rule.members.handles()
         if len(movable) < 2 or _extent(members) < NEAR // 2:
@@ -102,12 +100,12 @@ def _near_uses(sections: list[SectionHandle], uses: Counter[int]) -> int:
     return count
 
 
-def _rules_after_gp(outputs: list[OutputSection]) -> Iterator[Rule]:
+def _rules_after(symbol: bytes, outputs: list[OutputSection]) -> Iterator[Rule]:
     has_passed = False
     for output in outputs:
         for command in output.commands:
             if isinstance(command, Assignment):
-                has_passed |= command.name == GLOBAL_POINTER
+                has_passed |= command.name == symbol
             elif isinstance(command, Rule) and has_passed and output.flags & elf.SHF_WRITE:
                 yield command
 
@@ -120,5 +118,5 @@ def _count_uses(target: Target, outputs: list[OutputSection]) -> Counter[int]:
         for section in rule.members.handles()
         if section.flags & elf.SHF_EXECINSTR
         for _, kind, symbol, _ in section.relocations
-        if kind in HIGH_PARTS
+        if kind in target.cpu.high_parts
     )

@@ -50,9 +50,12 @@ class Cpu:
     sframe_abi = 0
     # gcc's option and LLVM's attribute for functions that only another image calls.
     entry_option = entry_attribute = b""
+    # The symbol that a register holds, and the relocations that data near it does not need.
+    global_pointer = b""
+    high_parts: tuple[int, ...] = ()
 
     # For the analysis of stacks.
-    decoder = ""  # Its module in `stack.machines`.
+    decoder = ""  # Its module in `stack.machines`, and in `shrink.code` if it has one.
     frames_are_recorded = False  # Whether the compiler's records stand in for a decoder.
     runtime_library = "runtime"  # The plan in stack/libraries for its compiler's helpers.
     dwarf_stack_pointer: int | None = None
@@ -171,6 +174,7 @@ class RiscvCpu(Cpu):
     symbol_marks = 0x80  # STO_RISCV_VARIANT_CC
     properties = ((0xC000_0000, 0xC000_0000, "and"),)
     loader_tags = (0x70000001,)  # DT_RISCV_VARIANT_CC
+    global_pointer, high_parts = b"__global_pointer$", (23, 26)  # R_RISCV_PCREL_HI20 and HI20
     decoder, dwarf_stack_pointer = "riscv", 2
     runs_firmware = True
     trap_register = "mtvec"

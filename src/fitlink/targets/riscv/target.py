@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Statement
 
-GLOBAL_POINTER = b"__global_pointer$"
+GLOBAL_POINTER = RiscvCpu.global_pointer
 GP_REACH = 0x800
 AS_GLOBAL_POINTER = 1
 SHT_RISCV_ATTRIBUTES = PT_RISCV_ATTRIBUTES = 0x7000_0003
