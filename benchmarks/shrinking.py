@@ -23,8 +23,7 @@ from shrink.boards import NANO, NEWLIB, NEWLIB_M0, RV32, SEMIHOSTING, Firmware, 
 from support import ROOT, run
 
 import fitlink
-from fitlink.model.options.shrinking import TECHNIQUES
-from fitlink.shrink.code import rewriting
+from fitlink.model.options.shrinking import CODE_TECHNIQUES, TECHNIQUES
 
 BOARDS = {
     "M0 newlib": NEWLIB_M0,
@@ -134,9 +133,7 @@ def check_generated(first, end):
     for seed in range(int(first), int(end)):
         for target in generated.TARGETS:
             print(seed, target, end=" ", flush=True)
-            sizes = generated.compare(
-                generated.build(target, seed), ["", "fold", *rewriting.TECHNIQUES]
-            )
+            sizes = generated.compare(generated.build(target, seed), ["", "fold", *CODE_TECHNIQUES])
             print(sizes[""], sizes["all"])
 
 

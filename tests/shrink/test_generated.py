@@ -9,14 +9,14 @@ from stack.emulator import measured_depth
 from support import run
 
 import fitlink
-from fitlink.shrink.code.rewriting import TECHNIQUES
+from fitlink.model.options.shrinking import CODE_TECHNIQUES
 
 GCC_O2, CLANG_O2, GCC_OS, CLANG_OS = 4, 5, 8, 9  # Seeds.
 
 
 @pytest.mark.parametrize(("seed", "target"), list(enumerate(TARGETS, 4)))
 def test_results_are_the_same_with_each_technique(seed, target):
-    sizes = compare(build(target, seed), ["", *TECHNIQUES])
+    sizes = compare(build(target, seed), ["", *CODE_TECHNIQUES])
     assert sizes["all"] < sizes[""]
 
 
