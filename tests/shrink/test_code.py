@@ -233,10 +233,11 @@ def test_t0_is_kept_for_a_caller_that_is_left_as_it_is(after, helpers):
     assert len(program.helpers) == helpers
 
 
-def test_t0_is_kept_for_a_jump_to_code_that_is_left_as_it_is():
+@pytest.mark.parametrize("onward", ["", 'tail more; .section .text.more, "ax"; more:'])
+def test_t0_is_kept_for_a_jump_to_code_that_is_left_as_it_is(onward):
     source = rv_main() + functions(f"li t0, @; {RV_MIX}; addi a0, a0, @; tail user")
     assert not Program(
-        source, target="rv32imac", other=".globl user; user: add a0, a0, t0; ret"
+        source, target="rv32imac", other=f".globl user; user: {onward} add a0, a0, t0; ret"
     ).helpers
 
 

@@ -21,17 +21,20 @@ def note_spare_link_uses(program: Program) -> None:
     code: Code
     item: Item
     walk: Walk
-    walks = {}
+    walks: dict[Code, Walk] = {}
     for code in program.codes:
-        if not code.items and code.section_flags & elf.SHF_EXECINSTR:
-            walks[code] = walk = Walk(program, code)
+        if code.section_flags & elf.SHF_EXECINSTR:
+            walks[code] = Walk(program, code, walks)
+    for code, walk in walks.items():
+        if not code.items:
             walk.reserve_callees()
-    for code in program.codes:
         for item in code.items:
-            if item.rows and item.callee in walks and not item.shape.kills & spare:
+            is_unread = item.callee in walks and not cython.cast(Code, item.callee).items
+            if item.rows and is_unread and not item.shape.kills & spare:
+                walk = walks[cython.cast(Code, item.callee)]
                 _, kind, symbol, addend = item.rows[0]
-                walk = walks[item.callee]
                 item.busy |= spare if walk.is_needed(program.place_of(symbol, kind, addend)) else 0
+    walks.clear()  # Each refers back to it.
 
 
 @cython.final
@@ -42,8 +45,10 @@ class Walk:
     data: bytes
     branches: dict[int, tuple[int, int, int, int]]  # Their relocations, by offset.
     answers: dict[int, bool]
+    walks: dict[Code, "Walk"]  # Of all sections, since a path may lead through several.
 
-    def __init__(self, program: Program, code: Code) -> None:
+    def __init__(self, program: Program, code: Code, walks: dict[Code, "Walk"]) -> None:
+        self.walks = walks
         section, kinds = SectionHandle(program.graph, code.section), program.machine.branch_rows
         self.program, self.code, self.data, self.answers = program, code, section.contents, {}
         self.branches = {row[0]: row for row in section.relocations if row[1] in kinds}
@@ -62,32 +67,34 @@ class Walk:
     def is_needed(self, start: i64) -> cython.bint:
         """Whether a path from here reads the register before it writes it, or cannot be read."""
         spare: u32 = self.program.machine.spare_link
-        pending, seen = [start], set()
+        walk: Walk
+        pending, seen = [(self, start)], set()
         while pending:
-            offset = pending.pop()
-            if offset in seen or not self.answers.get(offset, 0 <= offset < len(self.data)):
+            walk, offset = place = pending.pop()
+            if place in seen or not walk.answers.get(offset, 0 <= offset < len(walk.data)):
                 continue
-            seen.add(offset)
-            shape = self.shape_at(offset)
-            if offset in self.answers or shape is None or shape.reads & spare:
+            seen.add(place)
+            shape = walk.shape_at(offset)
+            if offset in walk.answers or shape is None or shape.reads & spare:
                 self.answers[start] = True
                 return True
             if not shape.kills & spare:
-                pending += self.successors(offset, shape)
-        self.answers.update(dict.fromkeys(seen, False))
+                pending += walk.successors(offset, shape)
+        for walk, offset in seen:
+            walk.answers[offset] = False
         return False
 
     @cython.cfunc
-    def successors(self, offset: i64, shape: Shape) -> list[int]:
+    def successors(self, offset: i64, shape: Shape) -> list[tuple["Walk", int]]:
         ends = shape.kind in (items.JUMP, items.RETURN, items.INDIRECT, items.STOP)
-        following = [] if ends else [offset + len(shape.code)]
+        following = [] if ends else [(self, offset + len(shape.code))]
         if not shape.forms:
             return following
         if offset not in self.branches:
-            return [*following, offset + shape.distance]
+            return [*following, (self, offset + shape.distance)]
         _, kind, symbol, addend = self.branches[offset]
-        if self.callee_at(offset) is self.code:
-            following.append(self.program.place_of(symbol, kind, addend))
+        if (callee := self.callee_at(offset)) in self.walks:
+            following.append((self.walks[callee], self.program.place_of(symbol, kind, addend)))
         return following
 
     @cython.cfunc
