@@ -1,6 +1,7 @@
 """Against Apache TVM itself, with nothing on the PATH."""
 
 import ctypes
+import inspect
 import os
 import random
 import re
@@ -56,8 +57,9 @@ def test_an_exported_model_gives_numpys_result():
 
 def test_the_example_in_the_manual():
     [example] = examples("docs/tvm.md", "python")
-    write("model.json", tvm.ir.save_json(model()))
-    python("from tvm.ir import load_json", "model = load_json(open('model.json').read())", example)
+    np.save("weights.npy", WEIGHTS)
+    setup = "import numpy; from tvm import relax; WEIGHTS = numpy.load('weights.npy')"
+    python(setup, inspect.getsource(model), "model = model()", example)
     check(tvm.runtime.load_module("model.so"))
 
 
