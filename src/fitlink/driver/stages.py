@@ -149,6 +149,10 @@ def select(
         if dynamic:
             exports.define_version_symbols(graph, selected.versions)
         exports.decide_exports(graph, options, inputs.listed_symbols(), dynamic)
+        if not options.ifunc_plt:
+            from fitlink.passes.symbols.ifunc_noplt import export_ifuncs
+
+            export_ifuncs(graph, target, dynamic)
         outcome.finished("exports")
 
     eh_frame.split()

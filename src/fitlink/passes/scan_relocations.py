@@ -65,7 +65,8 @@ class Scan(Task):
     allow_copies: cython.bint
     function_addresses_matter: cython.bint
     warn_text: cython.bint
-    passes_on_sizes: cython.bint
+    has_addends: cython.bint
+    passes_on_ifuncs: cython.bint
     module_slot: cython.bint
     text_relocations: cython.bint
 
@@ -78,7 +79,8 @@ class Scan(Task):
         self.allow_undefined = options.shared if chosen is None else chosen
         self.allow_copies = options.copy_relocations
         self.function_addresses_matter = options.function_addresses_matter
-        self.passes_on_sizes = relocator.word_size == 8  # The REL rows of ELF32 have no addend.
+        self.has_addends = relocator.word_size == 8  # The REL rows of ELF32 have none.
+        self.passes_on_ifuncs = not options.ifunc_plt
         self.warn_text = not options.text_relocations
         self.traits = self.graph.arena.allocate(self.graph.symbol_count)
         self.skippable = self.graph.arena.allocate(relocator.table.public_count)
@@ -164,10 +166,14 @@ class Scan(Task):
             return self.relocator.report(site, kinds.TLS_MISMATCH)
 
         needs: u32 = 0
-        if symbol.type == elf.STT_GNU_IFUNC and not preemptible and symbol.state == kinds.DEFINED:
+        is_ifunc: cython.bint = symbol.type == elf.STT_GNU_IFUNC and symbol.state == kinds.DEFINED
+        if is_ifunc and not preemptible:
             needs = kinds.NEEDS_PLT
             needs |= kinds.ADDRESS_IS_PLT if self.relocator.has_canonical_plt else 0
-        if subject == kinds.SYMBOL and needs == kinds.NEEDS_PLT:
+        is_direct: cython.bint = subject in (kinds.SYMBOL, kinds.CALLEE)
+        if is_ifunc and preemptible and is_direct and self.passes_on_ifuncs:
+            needs = self.pass_on(site)
+        elif subject == kinds.SYMBOL and needs == kinds.NEEDS_PLT:
             self.refer_to_resolved(site)
         elif subject == kinds.SYMBOL:
             needs |= self.refer_to_address(site)
@@ -184,14 +190,13 @@ class Scan(Task):
             needs = kinds.NEEDS_TP_SLOT
             self.refer_to_slot(site)
         elif subject == kinds.LOAD_DISTANCE:
-            needs = kinds.NEEDS_DYNAMIC_SYMBOL
-            self.add_dynamic_relocation(site, kinds.DYN_DISTANCE)
+            needs = self.pass_on(site)
         elif subject == kinds.TLS_PAIR:
             needs = kinds.NEEDS_TLS_PAIR
         elif subject == kinds.TLS_DESCRIPTOR:
             needs = kinds.NEEDS_TLS_DESCRIPTOR
         elif subject == kinds.SYMBOL_SIZE and preemptible:
-            needs |= self.refer_to_size(site)
+            needs |= self.pass_on(site)
         elif subject == kinds.TLS_MODULE:
             self.module_slot = True
         elif subject == kinds.TP_OFFSET and (
@@ -297,11 +302,15 @@ class Scan(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def refer_to_size(self, site: SiteRef) -> cython.int:
-        """Only the dynamic linker knows it, so the relocation is passed on as it is."""
-        if not self.passes_on_sizes:
+    def pass_on(self, site: SiteRef) -> cython.int:
+        """Leave a relocation to the dynamic linker, if the row or the field keeps its addend."""
+        if site.howto.subject == kinds.LOAD_DISTANCE:
+            kind = site.relocation.type
+        elif self.has_addends and site.howto.origin != kinds.FROM_GOT:
+            kind = site.howto.type
+        else:
             return self.relocator.report(site, kinds.UNKNOWN_TYPE)
-        self.add_dynamic_relocation(site, kinds.DYN_KINDS + site.howto.type)
+        self.add_dynamic_relocation(site, kinds.DYN_KINDS + kind)
         return kinds.NEEDS_DYNAMIC_SYMBOL
 
     @cython.cfunc

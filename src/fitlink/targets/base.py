@@ -107,6 +107,7 @@ class Target:
     plt_cie: Stub | None = None  # With the relocation of an FDE's start, if the PLT has any.
     lazy_offset: int | None = None  # Where in its entry an unbound slot points, if not the header.
     plt_table_takes_ifuncs = True  # Whether the dynamic linker accepts them in .rela.plt.
+    allows_ifunc_noplt = False  # Whether a loader can redo a call's relocation.
     got_header = 0  # Words reserved at the start of .got,
     slots_header = 3  # and of .got.plt.
     got_base_is_slots = False  # Whether _GLOBAL_OFFSET_TABLE_ is .got.plt and not .got.

@@ -108,6 +108,7 @@ class Options:
     default_version = False
     dynamic_undefined_weak = True
     copy_relocations = True
+    ifunc_plt = True
     text_relocations: bool | None = None  # None allows them with a warning.
     warn_common = False
     sort_common = ""

@@ -56,7 +56,7 @@ RELOCATABLE = Accepted(
         "an object keeps all its relocations, unapplied": """
             emit_relocations relax relax_gp target1_relative target2 pic_veneer fix_843419
             fix_835769 fix_cortex_a8 fix_arm1176 fix_v4bx use_blx
-            cmse_implib tombstones text_relocations copy_relocations pack_relative""",
+            cmse_implib tombstones text_relocations copy_relocations ifunc_plt pack_relative""",
         "an object has no dynamic tables": """
             soname interpreter no_interpreter init fini run_paths new_dtags hash_style bind_now
             export_dynamic exported export_lists dynamic_lists version_scripts undefined_version

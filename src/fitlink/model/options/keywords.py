@@ -79,6 +79,7 @@ KEYWORDS: list[Row] = [
     ("ibtplt", "", _keyword("ibtplt"), "x86: make the PLT ready for it"),
     ("shstk", "", _keyword("shstk"), "x86: mark the output as ready for a shadow stack"),
     ("retpolineplt", "", _keyword("retpolineplt"), "x86: make the PLT jump by returning, against Spectre. It then has no unwind records, and the output no CET marks"),
+    ("ifunc-noplt", "", ("ifunc_plt", False), "x86: leave each use of a global IFUNC for the loader to relocate, as FreeBSD's kernel does. It goes with -z notext"),
     ("cet-report", "LEVEL", ("cet_report", ("none", "warning", "error")), "x86: for inputs not ready for both: none, warning or error"),
     *((f"x86-64-{level}", "", _keyword(f"x86-64-{level}"), "x86-64: have the loader require this level of the processor") for level in ("baseline", "v2", "v3", "v4")),
     ("force-bti", "", _keyword("force-bti"), "AArch64: mark the output as ready for BTI, and warn of inputs that are not"),

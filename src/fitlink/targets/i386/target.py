@@ -16,7 +16,7 @@ As on x86-64, the linker rewrites code in place when it knows where a symbol is:
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, symbol_of
+from cython.cimports.fitlink.model.graph import Graph, SymbolRef, symbol_of
 from cython.cimports.fitlink.native.bytes import copy_bytes, fits, read16, starts_with
 from cython.cimports.fitlink.native.types import Bytes, Index, u8, u16, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
@@ -90,10 +90,10 @@ def _table() -> Table:
     zero, place, got = kinds.FROM_ZERO, kinds.FROM_PLACE, kinds.FROM_GOT
     relaxable, patched = kinds.RELAXABLE, kinds.PATCHED
     add(0, "NONE", kinds.NOTHING)
-    add(ABS32, "32", kinds.SYMBOL, zero, 4)
+    add(ABS32, "32", kinds.SYMBOL, zero, 4, flags=kinds.REDIRECTABLE)
     add(PC32, "PC32", kinds.SYMBOL, place, 4, flags=kinds.REDIRECTABLE)
     add(GOT32, "GOT32", kinds.GOT_SLOT, got, 4, flags=relaxable)
-    add(PLT32, "PLT32", kinds.CALLEE, place, 4)
+    add(PLT32, "PLT32", kinds.CALLEE, place, 4, flags=kinds.REDIRECTABLE)
     add(GOTOFF, "GOTOFF", kinds.SYMBOL, got, 4, flags=kinds.REDIRECTABLE)
     add(10, "GOTPC", kinds.GOT_BASE, place, 4)
     add(TLS_IE, "TLS_IE", kinds.TP_SLOT, zero, 4, flags=relaxable)
@@ -136,6 +136,12 @@ def _table() -> Table:
 @cython.final
 @cython.cclass
 class I386Relocator(Relocator):
+    passes_on_ifuncs: cython.bint
+
+    def __init__(self, graph: Graph, options: Options, word_size: u8, table: Table) -> None:
+        super().__init__(graph, options, word_size, table)
+        self.passes_on_ifuncs = not options.ifunc_plt
+
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
@@ -155,6 +161,10 @@ class I386Relocator(Relocator):
         kind = site.howto.type
         if kind in (GOT32, GOT32X):
             self.relax_load(site)
+        elif kind in (ABS32, PC32, PLT32) and self.is_left_to_loader(site.symbol):
+            retype(self, site, LOAD_DISTANCE)
+        elif kind in (ABS32, PLT32):
+            return 0
         elif kind == PC32:
             self.redirect_distance(site)
         elif kind == GOTOFF:
@@ -170,6 +180,13 @@ class I386Relocator(Relocator):
         else:
             self.drop_descriptor(site)
         return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def is_left_to_loader(self, symbol: SymbolRef) -> cython.bint:
+        is_own: cython.bint = symbol.type == elf.STT_GNU_IFUNC and symbol.state == kinds.DEFINED
+        return self.passes_on_ifuncs and is_own and symbol.flags & kinds.PREEMPTIBLE != 0
 
     @cython.cfunc
     @cython.nogil
@@ -454,7 +471,6 @@ class I386(X86):
     interpreter = b"/lib/ld-linux.so.2"
     load_types = {
         kinds.DYN_SYMBOL: cpu.pointer_type,
-        kinds.DYN_DISTANCE: PC32,
         kinds.DYN_COPY: 5,
         kinds.DYN_GOT: 6,
         kinds.DYN_JUMP_SLOT: 7,

@@ -326,6 +326,7 @@ class X86(Target):
     stack_needs_note = True
     code_fill = NOP
     got_base_is_slots = True
+    allows_ifunc_noplt = True
 
     def inspect(self, objects: list[InputFile], properties: dict[int, int]) -> None:
         if self.options.no_interpreter and not self.options.shared:
