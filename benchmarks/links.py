@@ -4,8 +4,8 @@
 
 Run it with the Python that fitlink is installed in; `make benchmark` does. The linkers take turns,
 each link is a fresh process that writes a new file, and each figure is a median. "Net" takes the
-time of `python -c pass` off fitlink's. Each timed link follows an untimed one by the same linker,
-unless WARM_UPS=0; docs/performance.md says why.
+time of `python -c pass` off fitlink's. No link follows one by the same linker, since a user's
+follows a compiler.
 """
 
 import os
@@ -35,8 +35,7 @@ PEERS = {
 # These link another workload with more options.
 VARIANTS = {"gdb-index": ("debug", ["--gdb-index"])}
 THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
-WARM_UPS = int(os.environ.get("WARM_UPS", "1"))
-SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 15, 15, 101
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 4, 9, 101
 
 
 def workload_of(name):
@@ -62,12 +61,10 @@ def race(commands, output):
         if round_ >= FEWEST_ROUNDS and time.monotonic() - started > SECONDS:
             break
         for name, command in commands.items():
-            for _ in range(1 + WARM_UPS):
-                output.unlink(missing_ok=True)
-                result = spawn(command)
-                # mold returns while a child is still tidying up, which would slow what follows.
-                time.sleep(result[0] / 4000 if name == "mold" else 0)
-            results[name].append(result)
+            output.unlink(missing_ok=True)
+            results[name].append(spawn(command))
+            # mold returns while a child is still tidying up, which would slow what follows.
+            time.sleep(results[name][-1][0] / 4000 if name == "mold" else 0)
     return {name: [*map(median, zip(*rows, strict=True))] for name, rows in results.items()}
 
 
@@ -99,8 +96,9 @@ def measure(name, linker, output):
     subprocess.run(["./check", output], check=True, stdout=subprocess.DEVNULL)
     commands = {"fitlink": [linker, *words], "python": [sys.executable, "-c", "pass"]}
     commands |= {peer: [peer, *words] for peer in PEERS[name]}
-    commands |= {"memory": ["mold", "--no-fork", *words]} if "mold" in commands else {}
     results = race(commands, output)
+    if "mold" in commands:
+        results["memory"] = spawn(["mold", "--no-fork", *words])
     peer = min(PEERS[name], key=results.get)
     (ours, memory), theirs = results["fitlink"], results[peer][0]
     net, api = ours - results["python"][0], in_process(name, output)
@@ -126,6 +124,16 @@ def serial_share(linker, output):
     return median(shares)
 
 
+def two_threads(linker, output):
+    """The time on two threads over that on one. A peer runs before each."""
+    words = ["@link.rsp", "-o", str(output)]
+    commands = {}
+    for count, peer in enumerate(LARGE, 1):
+        commands |= {peer: [peer, *words], count: [linker, *words, f"--threads={count}"]}
+    results = race(commands, output)
+    return results[2][0] / results[1][0]
+
+
 def main(folder, *names):
     names = names or list(PEERS)
     workloads = dict.fromkeys(workload_of(name)[0] for name in names)
@@ -143,9 +151,9 @@ def main(folder, *names):
                 measure(name, str(scratch / "ld"), scratch / "out")
         if "llvm" in names:
             with chdir(Path(folder, "llvm")):
-                print(
-                    f"\nSerial share of llvm: {serial_share(scratch / 'ld', scratch / 'out'):.2f}"
-                )
+                link = str(scratch / "ld"), scratch / "out"
+                print(f"\nSerial share of llvm: {serial_share(*link):.2f}")
+                print(f"Two threads over one: {two_threads(*link):.2f}")
 
 
 if __name__ == "__main__":
