@@ -8,7 +8,7 @@ from linking import write
 from support import command, run
 
 from fitlink import measure_stack
-from stack.programs import PRELUDE, TARGETS
+from stack.programs import PRELUDE, TARGETS, build
 
 SCRIPT = """
 MEMORY { FLASH : ORIGIN = 0x8000, LENGTH = 64K  RAM : ORIGIN = 0x20000000, LENGTH = 64K }
@@ -214,3 +214,38 @@ def test_zephyr_has_static_threads_and_a_stack_for_interrupts():
     assert report["worker"].room == 512
     assert "(saved context)" not in dict(report["worker"].chain)
     assert report.total < 100 < report.room == 2048
+
+
+SHELL = """
+API void shell_handle_input_line(int words) { char *argv[words + 1]; touch((char *)argv); %s }
+API void shell_run_once(void *commands, char *line, int size) {
+  for (;;) shell_handle_input_line(sink);
+}
+API void run_shell(int size) { shell_run_once(0, 0, size); }
+void start(void) { %s; }
+"""
+
+
+def shell(start, more=""):
+    return measure_stack(build("riscv32", PRELUDE + TASKS + RIOT + SHELL % (more, start), "-Os"))
+
+
+def test_riots_shell_has_room_for_the_words_of_its_longest_line():
+    report = shell("if (zero) shell_run_once(0, 0, 128); run_shell(1000)")
+    frame = dict(report["start"].chain)["shell_handle_input_line"]
+    assert 4 * 501 < frame <= 4 * 501 + 64
+    assert "is given at most 1000 bytes" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("start", "more"),
+    [
+        ("run_shell(sink)", ""),
+        ("run_shell(0)", ""),
+        ("shell_handle_input_line(sink); run_shell(128)", ""),
+        ("hook = (Function)run_shell; run_shell(128)", ""),
+        ("run_shell(128)", "char other[sink]; touch(other);"),
+    ],
+)
+def test_riots_shell_with_a_line_of_unknown_length(start, more):
+    assert shell(start, more).total is None

@@ -29,6 +29,7 @@ from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
 from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
+from fitlink.stack.limits.arrays import add_array_facts
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -190,6 +191,7 @@ class Analysis:
         self.tasks = {start: program.name_at(start) for start in self.rooms} | self.tasks
         entered = task_roots.kernel_entries(kernel, facts)
         self.pointers.tasks = [*self.rooms, *entered]
+        add_array_facts(kernel, self.pointers)
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
         wrapped = [start for start in self.tasks if kernel.name and start not in self.starts]
@@ -204,6 +206,11 @@ class Analysis:
         self.search = search_chains(searched, facts.recursion.get(CALLS))
         if narrow_by_types(graph, self.search):
             self.search = search_chains(searched, None)
+        if self.search.recursive:
+            from fitlink.stack.limits.guards import limit_guarded_calls
+
+            if limit_guarded_calls(graph, self.search):
+                self.search = search_chains(searched, None)
         self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
         self.check_frames(plan.path)
 

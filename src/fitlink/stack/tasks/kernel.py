@@ -19,6 +19,15 @@ class Creator(NamedTuple):
     in_words: bool = False
 
 
+class Array(NamedTuple):
+    """A variable array of words, whose length follows from an argument of its only caller."""
+
+    caller: str
+    size: int  # Which argument is the size of a buffer, counted from 1.
+    bytes_per_word: int
+    more_words: int
+
+
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -40,6 +49,7 @@ class Kernel(NamedTuple):
     kept: int = 0  # The most that the kernel takes from the top of a stack.
     kept_on_cortex_m: int = 0  # The same, if it is less there.
     keeps_thread_locals: bool = False
+    arrays: Mapping[str, Array] = EMPTY  # By the function that has each.
     assumptions: Sequence[str] = ()
 
 
@@ -52,4 +62,5 @@ def find_kernel(image: Image) -> Kernel:
         table = tomllib.load(file)
     for key in ("creators", "records"):
         table[key] = {name: Creator(**row) for name, row in table.get(key, {}).items()}
+    table["arrays"] = {name: Array(**row) for name, row in table.get("arrays", {}).items()}
     return Kernel(**table)

@@ -1,0 +1,77 @@
+"""A kernel's variable array whose length follows from a size that the program gives it."""
+
+from __future__ import annotations
+
+from fitlink.stack.facts import Fact
+from fitlink.stack.frames import operations as op
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.hidden import instructions_of
+from fitlink.stack.frames.values import Argument, members
+from fitlink.stack.pointers import Pointers
+from fitlink.stack.records import CrossChecked
+from fitlink.stack.tasks.kernel import Array, Kernel
+
+
+def add_array_facts(kernel: Kernel, pointers: Pointers) -> None:
+    """A plan's own facts come first."""
+    facts, program = pointers.facts, pointers.program
+    for name, array in kernel.arrays.items():
+        for start in pointers.live.intersection(program.addresses.get(name, ())):
+            if (size := buffer_size(array, start, pointers)) is None:
+                continue
+            words = size // array.bytes_per_word + array.more_words
+            # A compiler rounds the size up, and may leave room to align the array as well.
+            most = words * program.word + 2 * program.cpu.stack_alignment
+            source = f"{kernel.name}, as {array.caller} is given at most {size} bytes"
+            facts.frames.setdefault(start, Fact(pointers.source[start].frame + most, source))
+
+
+def buffer_size(array: Array, start: int, pointers: Pointers) -> int | None:
+    """None unless the function has just that array, and every call of it is the expected one."""
+    source, kinds = pointers.source, {one.kind for one in pointers.source[start].problems}
+    if kinds != {"frame"} or start in pointers.mentioned or not isinstance(source, CrossChecked):
+        return None
+    if count_arrays(source.functions, start) != 1:
+        return None
+    callers = {caller for caller, _ in pointers.callers.get(start, ())}
+    if not callers <= set(pointers.program.addresses.get(array.caller, ())):
+        return None
+    return largest_argument(pointers, callers, array.size - 1)
+
+
+def count_arrays(functions: Functions, start: int) -> int:
+    """How often the stack pointer is given the result of subtracting a register."""
+    listing, count, differences = functions.listing, 0, set[str]()
+    for address in instructions_of(listing, listing.program.functions[start]):
+        for operation in listing.at(address).paths[0]:
+            match operation:
+                case op.Compute(target, _, "-", str()):
+                    differences.add(target)
+                case op.Copy(target, source) | op.Compute(target, source) if source in differences:
+                    differences.add(target)
+                case op.Copy(target) | op.Compute(target) | op.Load(target):
+                    differences.discard(target)
+        count += op.SP in differences
+        differences.discard(op.SP)
+    return count
+
+
+def largest_argument(pointers: Pointers, starts: set[int], index: int) -> int | None:
+    """None unless each call passes a positive constant, or hands one on."""
+    positions = {Argument(name): n for n, name in enumerate(pointers.source.arguments)}
+    pending, sizes = [(start, index) for start in starts], []
+    seen = set(pending)
+    while pending:
+        start, index = pending.pop()
+        if start in pointers.mentioned or start in pointers.roots:
+            return None
+        for caller, site in pointers.callers.get(start, ()):
+            for value in members(site.arguments[index]):
+                if isinstance(value, Argument) and value in positions:
+                    pending += {(caller, positions[value])} - seen
+                    seen.add((caller, positions[value]))
+                elif isinstance(value, int) and 0 < value < 1 << 31:
+                    sizes.append(value)
+                else:
+                    return None
+    return max(sizes, default=None)

@@ -1,0 +1,125 @@
+"""Recursion that a flag stops, as in `if (!crashed) { crashed = 1; report(); }`.
+
+A call is guarded if every path to it has stored a number in a variable, and has found the variable
+not to hold that number. If no code stores anything else there, then nothing beneath the call passes
+the test again. So all the calls that one flag guards go through a gate that a chain passes once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from fitlink.elf import constants as elf
+from fitlink.stack.depth import ChainSearch
+from fitlink.stack.facts import Fact
+from fitlink.stack.frames.functions import Functions
+from fitlink.stack.graph import CallGraph, Edge, Node
+from fitlink.stack.limits.variables import Event, Variable, VariableUses
+from fitlink.stack.machines.zero_tests import ZERO_TESTS
+from fitlink.stack.records import CrossChecked
+
+LARGEST_FLAG = 127  # It reads the same at any width, with or without a sign.
+
+
+def limit_guarded_calls(graph: CallGraph, search: ChainSearch) -> bool:
+    """Whether the graph has changed."""
+    if not isinstance(graph.source, CrossChecked) or graph.program.cpu.decoder not in ZERO_TESTS:
+        return False
+    guards = Guards(graph, graph.source.functions)
+    on_cycles = (node for node in search.unlimited_cycles if node in search.recursive)
+    return bool([node for node in on_cycles if guards.limit(node)])
+
+
+class Guards:
+    def __init__(self, graph: CallGraph, functions: Functions) -> None:
+        self.graph, self.program, self.functions = graph, graph.program, functions
+        self.uses, self.is_never_cleared = cache(self.read), cache(self.check_stores)
+
+    def read(self, start: int, *given: tuple[str, int]) -> VariableUses:
+        return VariableUses(self.functions, start, dict(given))
+
+    def limit(self, node: Node) -> bool:
+        if node.start is None or node.has_listed_call or self.functions[node.start].problems:
+            return False
+        uses = self.uses(node.start)
+        guarded: dict[Event, set[int]] = {}
+        for address in uses.callees.keys() & uses.points.keys():
+            for setting in settings_after_a_test(uses.points[address].events):
+                guarded.setdefault(setting, set()).add(address)
+        for setting, addresses in sorted(guarded.items()):
+            if self.is_never_cleared(setting):
+                others = (uses.callees[at] for at in uses.callees.keys() - addresses)
+                self.add_gate(node, setting.variable, set[int | None]().union(*others))
+                return True
+        return False
+
+    def add_gate(self, node: Node, flag: Variable, unguarded: set[int | None]) -> None:
+        """`unguarded` has the functions that are called elsewhere, and None for a pointer."""
+        if None in unguarded:
+            unguarded |= self.graph.pointers.mentioned
+        gated = [edge for edge in node.edges if edge.callee.start not in unguarded]
+        node.edges = [edge for edge in node.edges if edge.callee.start in unguarded]
+        for depth, callee in gated:
+            self.graph.add_limited(node, Edge(depth, callee), Fact(1, ""), flag)
+        variable = self.program.objects.at(flag.address)
+        assert variable is not None
+        node.assumptions.append(
+            f"{variable.name} is cleared only at start-up, so it guards {node.name}"
+        )
+
+    def check_stores(self, setting: Event) -> bool:
+        flag, program = setting.variable, self.program
+        variable = program.objects.at(flag.address)
+        if variable is None or (variable.start, variable.end) != (flag.address, sum(flag)):
+            return False
+        pointer = flag.address.to_bytes(program.word, "little")
+        if self.has_unread_code or any(pointer in data for data in self.data()):
+            return False
+        pending = [self.uses(start) for start in self.graph.pointers.live]
+        seen: set[tuple[int, str, int]] = set()
+        while pending:
+            uses = pending.pop()
+            if may_clear(uses, setting):
+                return False
+            fresh = {one for one in uses.passed - seen if flag.overlaps(one[2], 1)}
+            seen |= fresh
+            pending += [self.uses(callee, (name, address)) for callee, name, address in fresh]
+        return True
+
+    @cached_property
+    def has_unread_code(self) -> bool:
+        summaries = (self.functions[start] for start in self.graph.pointers.live)
+        has_gaps = any(problem.kind == "code" for one in summaries for problem in one.problems)
+        return has_gaps or bool(self.graph.facts.imports) or not self.program.has_start
+
+    def data(self) -> Iterator[bytes]:
+        """All that is loaded but the code, whose pools are seen when they are read."""
+        program = self.program
+        for section in program.sections:
+            gaps = [(section.address, section.address + section.size)]
+            if section.flags & elf.SHF_EXECINSTR:
+                gaps = list(program.gaps_between_functions(section))
+            yield from (program.bytes_at(start, end - start) for start, end in gaps)
+
+
+def settings_after_a_test(events: set[Event]) -> Iterator[Event]:
+    for setting in events:
+        if setting.relation == "=" and 0 <= setting.number <= LARGEST_FLAG:
+            tests = (one for one in events if one.variable == setting.variable)
+            if any(
+                one.relation == ("!=" if one.number == setting.number else "==") for one in tests
+            ):
+                yield setting
+
+
+def may_clear(uses: VariableUses, setting: Event) -> bool:
+    """A compiler reaches a variable from a nearby address, which may be the one that was lost."""
+    flag = setting.variable
+    stores = {store for store in uses.stores if flag.overlaps(*store[0])}
+    bases = {
+        flag.address - offset + n
+        for offset, size in uses.offsets
+        for n in range(1 - size, flag.size)
+    }
+    return bool(stores - {(flag, setting.number)}) or not bases.isdisjoint(uses.lost)
