@@ -4,7 +4,6 @@ A missing record means that the frame is unknown, never that it is empty.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
@@ -74,15 +73,13 @@ class CrossChecked:
         function = self.program.functions.get(start)
         described = self.unwinding.get((start, function.end), 0) if function else 0
         recorded = max(self.sizes.get(start, 0), described)
-        missed = recorded - summary.frame
-        if missed <= 0 or summary.problems:
+        if recorded <= summary.frame or summary.problems:
             return summary
         name = self.program.name_at(start)
         remark = (
             f"{name} has a frame of {recorded} bytes as recorded, not {summary.frame} as decoded"
         )
-        sites = [site._replace(depth=site.depth + missed) for site in summary.sites]
-        return replace(summary, frame=recorded, sites=sites, remarks=[*summary.remarks, remark])
+        return summary.with_frame(recorded, remark)
 
 
 class RecordedFunctions:

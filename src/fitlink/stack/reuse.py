@@ -5,7 +5,7 @@ if nothing has changed at any of them, and if the functions that changed look th
 """
 
 from bisect import bisect_left
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import starmap
 
 from fitlink.elf import constants as elf
@@ -60,19 +60,13 @@ class TracedFunctions(Functions):
         self.asked: dict[int, set[tuple[int, int]]] = {}
         self.shape = shape_of(program)
 
-    def walk(self, start: int) -> Generator[int, Summary, Summary]:
-        asked = self.program.asked = self.asked[start] = set()
-        steps = super().walk(start)
+    def walk(self, start: int) -> Summary:
+        of_caller = self.program.asked
+        self.program.asked = self.asked[start] = set()
         try:
-            callee = next(steps)
-            while True:
-                summary = yield callee
-                self.program.asked = asked
-                callee = steps.send(summary)
-        except StopIteration as done:
-            self.program.asked = set()
-            result: Summary = done.value
-            return result
+            return super().walk(start)
+        finally:
+            self.program.asked = of_caller
 
     def inherit(self, earlier: "TracedFunctions") -> None:
         old, new = earlier.program, self.program

@@ -7,9 +7,11 @@ cdef class Context:
     cdef tuple arguments
     cdef set constants, links, vector_tables, stored_functions
     cdef list stores
+    cdef dict entry_registers, private_numbers
     cdef bint probes_stack, returns_twice, finds_vector_table
 
     cdef note_store(self, str register, place, value)
+    cdef bint is_private_number(self, number) except -1
     cdef join(self, old, new)
     cdef step_through_table(self, old, new)
     cdef bint may_be_table(self, address) except -1

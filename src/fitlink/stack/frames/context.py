@@ -13,6 +13,7 @@ from cython.cimports.fitlink.stack.frames.values import (
     TableCursor,
     TableEntry,
     UpperHalf,
+    are_equal,
     bias_of,
     biased,
     choice,
@@ -39,6 +40,8 @@ class Context:
         self.word, self.bits = machine.word, 8 * machine.word
         self.ones = (1 << self.bits) - 1
         self.arguments, self.red_zone = machine.arguments, machine.red_zone
+        names = (*machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
+        self.entry_registers = {name: Argument(name) for name in names}
         self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
@@ -50,6 +53,7 @@ class Context:
         self.vector_tables: set[int | None] = set()
         self.stored_functions: set[tuple[int, int | None]] = set()
         self.stores: list[Store] = []  # Those of the current block.
+        self.private_numbers: dict[int, bool] = {}
         self.address = 0  # Of the current instruction.
 
     def note_store(self, register: str, place: Value, value: Value) -> None:
@@ -64,9 +68,17 @@ class Context:
         if function is not None or not isinstance(value, int):
             self.stores.append(Store(self.address, register, value, place))
 
+    def is_private_number(self, number: Number) -> cython.bint:
+        """Whether only the compiler keeps this in a frame: the upper half or a switch's table."""
+        if number not in self.private_numbers:
+            program = self.program
+            is_upper_half = number >= PAGE and not number % PAGE and program.is_executable(number)
+            self.private_numbers[number] = is_upper_half or program.is_table_of_cases(number)
+        return self.private_numbers[number]
+
     def join(self, old: Value, new: Value) -> Value:
         """A value that covers both. Joining again and again soon stops changing it."""
-        if old is new or old == new:
+        if are_equal(old, new):
             return old
         if points_to_frame(old) or points_to_frame(new):
             return IN_FRAME

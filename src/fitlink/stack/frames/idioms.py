@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import cython
 from cython.cimports.fitlink.stack.frames.operations import Compute
 from cython.cimports.fitlink.stack.frames.state import State
 from cython.cimports.fitlink.stack.frames.values import Field, Frame, Series, Unknown, is_below
 
-from fitlink.stack.frames.operations import SP
+from fitlink.stack.frames.operations import SP, Number
 from fitlink.stack.frames.values import Value
 
 LARGEST_ARRAY = 1 << 16
@@ -15,7 +16,7 @@ LARGEST_ARRAY = 1 << 16
 TO_MAIN_THREAD, BASIC_FRAME, WAS_ALIGNED = 0xFFFF_FFF9, 32, 1 << 9
 
 
-def array_size(operation: Compute, state: State) -> int:
+def array_size(operation: Compute, state: State) -> Number:
     """The most that this takes from the stack pointer, if a mask or a comparison limits a variable
     size. Otherwise 0."""
     if operation.operator != "-":
@@ -27,7 +28,7 @@ def array_size(operation: Compute, state: State) -> int:
     return size.base + size.stride * (size.count - 1) if is_stack else 0
 
 
-def is_resuming(target: Value, state: State) -> bool:
+def is_resuming(target: Value, state: State) -> cython.bint:
     """Whether a jump ends the restoring of a saved context, as in `longjmp`, the unwinder and a
     switch of coroutines."""
     if not state.switched or not (target is None or isinstance(target, Field | Unknown)):
@@ -37,7 +38,7 @@ def is_resuming(target: Value, state: State) -> bool:
     return 2 * len(loaded) > len(preserved)
 
 
-def unstack_own_frame(exception_return: int, state: State) -> int | None:
+def unstack_own_frame(exception_return: Number, state: State) -> Number | None:
     """A Cortex-M's code leaves handler mode by returning through a frame that it has made itself.
     Pop that frame, and give the address at which the code goes on."""
     depth, machine = state.depth(), state.context.machine

@@ -2,7 +2,7 @@
 
 from cython.cimports.fitlink.stack.frames.operations import Branch, Call, Instruction, Jump, Stop
 
-from fitlink.stack.frames.operations import Decoder, Number
+from fitlink.stack.frames.operations import Decoder, Number, Operation
 from fitlink.stack.program import Executable
 
 # Code with no symbols is decoded in pieces, so that the cost follows what is reached.
@@ -18,8 +18,9 @@ class Disassembly:
         self.labels: set[int] = set()  # Where branches lead, and so where paths meet.
 
     def at(self, address: Number) -> Instruction:
-        if address not in self.instructions:
-            self.decode_run(address)
+        if (known := self.instructions.get(address)) is not None:
+            return known
+        self.decode_run(address)
         return self.instructions[address]
 
     def splits_instruction(self, address: int) -> bool:
@@ -50,6 +51,7 @@ class Disassembly:
         decode = self.machine.decode if mode == b"t" else self.machine.decode_arm
         has_stubs = program.has_modes and mode == b"t"
         instruction: Instruction
+        path: tuple[Operation, ...]
         if not program.is_executable(start):
             problem = "no code in this file"
         elif program.overlays.at(start):

@@ -1,7 +1,7 @@
 cimport cython
 
 cdef class Record:
-    cdef tuple fields
+    cdef tuple fields(self)
 
 @cython.final
 cdef class Copy(Record):

@@ -39,25 +39,25 @@ SAME_MODE = frozenset([AS_ENTERED])
 
 
 class Record:
-    """A value that does not change. It equals another of its class whose `fields` are equal."""
+    """A value that does not change. It equals another of its class whose fields are equal."""
 
-    def __init__(self) -> None:
-        self.fields: tuple[object, ...] = ()
+    def fields(self) -> tuple[object, ...]:
+        return tuple([getattr(self, name) for name in self.__match_args__])  # type: ignore[attr-defined]
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return False
         record: Record = other
-        return self.fields == record.fields
+        return self.fields() == record.fields()
 
     def __hash__(self) -> int:
-        return hash(self.fields)
+        return hash(self.fields())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.fields)
+        return iter(self.fields())
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{self.fields}"
+        return f"{type(self).__name__}{self.fields()}"
 
 
 class Copy(Record):
@@ -65,7 +65,6 @@ class Copy(Record):
 
     def __init__(self, target: str, source: Operand, may_be_address: bool = True) -> None:
         self.target, self.source, self.may_be_address = target, source, may_be_address
-        self.fields = target, source, may_be_address
 
 
 class Compute(Record):
@@ -74,9 +73,7 @@ class Compute(Record):
     __match_args__ = ("target", "left", "operator", "right")
 
     def __init__(self, target: str, left: Operand, operator: Operator, right: Operand) -> None:
-        self.target, self.left, self.operator = target, left, operator
-        self.right = right
-        self.fields = target, left, operator, right
+        self.target, self.left, self.operator, self.right = target, left, operator, right
 
 
 class Load(Record):
@@ -94,16 +91,13 @@ class Load(Record):
         # A `literal` is from a pool among the code, which is constant even in RAM.
         self.target, self.base, self.offset = target, base, offset
         self.size, self.signed, self.literal = size, signed, literal
-        self.fields = target, base, offset, size, signed, literal
 
 
 class Store(Record):
     __match_args__ = ("source", "base", "offset", "size")
 
     def __init__(self, source: Operand | None, base: Operand, offset: Operand, size: int) -> None:
-        self.source, self.base, self.offset = source, base, offset
-        self.size = size
-        self.fields = source, base, offset, size
+        self.source, self.base, self.offset, self.size = source, base, offset, size
 
 
 class Clobber(Record):
@@ -111,7 +105,6 @@ class Clobber(Record):
 
     def __init__(self, targets: tuple[str, ...], sources: tuple[str, ...] = ()) -> None:
         self.targets, self.sources = targets, sources
-        self.fields = targets, sources
 
 
 class Compare(Record):
@@ -121,7 +114,6 @@ class Compare(Record):
 
     def __init__(self, left: Operand | None = None, right: Operand | None = None) -> None:
         self.left, self.right = left, right
-        self.fields = left, right
 
 
 class Assume(Record):
@@ -131,7 +123,6 @@ class Assume(Record):
 
     def __init__(self, relation: Relation) -> None:
         self.relation = relation
-        self.fields = (relation,)
 
 
 class Branch(Record):
@@ -141,7 +132,6 @@ class Branch(Record):
 
     def __init__(self, target: int, relation: Relation = "") -> None:
         self.target, self.relation = target, relation
-        self.fields = target, relation
 
 
 class Jump(Record):
@@ -150,7 +140,6 @@ class Jump(Record):
     def __init__(self, target: Operand, returns: bool = False) -> None:
         # If it `returns`, it was written as a return, so it is one unless the target is known.
         self.target, self.returns = target, returns
-        self.fields = target, returns
 
 
 class Call(Record):
@@ -158,7 +147,6 @@ class Call(Record):
 
     def __init__(self, target: Operand, link: str) -> None:
         self.target, self.link = target, link
-        self.fields = target, link
 
 
 class Trap(Record):
@@ -168,7 +156,6 @@ class Trap(Record):
 
     def __init__(self, results: tuple[str, ...] = ()) -> None:
         self.results = results
-        self.fields = (results,)
 
 
 class Stop(Record):
@@ -178,7 +165,6 @@ class Stop(Record):
 
     def __init__(self, problem: str = "") -> None:
         self.problem = problem
-        self.fields = (problem,)
 
 
 class Signal(Record):
@@ -202,7 +188,6 @@ class Signal(Record):
         register: str = "",
     ) -> None:
         self.kind, self.register = kind, register
-        self.fields = kind, register
 
 
 Operation: TypeAlias = (
@@ -232,7 +217,6 @@ class Instruction(Record):
 
     def __init__(self, address: int, end: int, paths: tuple[Path, ...]) -> None:
         self.address, self.end, self.paths = address, end, paths
-        self.fields = address, end, paths
 
 
 # The paths of an instruction that assemblers pad with.
@@ -254,7 +238,9 @@ class Decoder(NamedTuple):
     numbered: Sequence[str] = ()  # The registers, in the order that DWARF gives them.
 
 
-def signed(value: int, bits: int) -> int:
+def signed(value: Number, bits: Number) -> Number:
     """The low `bits` of a value, read as two's complement."""
+    if not value >> bits - 1:
+        return value
     half = 1 << bits - 1
     return (value + half) % (2 * half) - half

@@ -13,7 +13,9 @@ cdef class State:
 
     cdef State copy(self)
     cdef bint absorb(self, State other) except -1
+    cdef bint absorb_slots(self, State other) except -1
     cdef depth(self)
+    cdef set unchanged_registers(self)
     cdef value(self, operand)
     cdef shared_value(self, operand)
     cdef assign(self, str target, value, bint may_be_address=*)

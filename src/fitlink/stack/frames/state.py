@@ -33,6 +33,7 @@ from cython.cimports.fitlink.stack.frames.values import (
     TableEntry,
     Unknown,
     UpperHalf,
+    are_equal,
     bias_of,
     choice,
     compute,
@@ -41,7 +42,6 @@ from cython.cimports.fitlink.stack.frames.values import (
     points_to_frame,
 )
 
-from fitlink.stack.frames.context import PAGE
 from fitlink.stack.frames.operations import (
     ADDRESS,
     SAME_MODE,
@@ -86,22 +86,41 @@ class State:
         self.escaped |= other.escaped
         for name, old in self.registers.items():
             new = other.registers.get(name)
-            if new is not old and (new := self.context.join(old, new)) != old:
+            if new is not old and not are_equal(new := self.context.join(old, new), old):
                 self.registers[name] = new
                 changed = True
-        if self.slots != other.slots:
-            slots: dict[int, tuple[int, Value]] = {}
-            for offset, (size, old) in self.slots.items():
-                other_size, new = other.slots.get(offset, (0, None))
-                if size == other_size and (new := self.context.join(old, new)) is not None:
-                    slots[offset] = (size, new)
-            changed |= slots != self.slots
-            self.slots = slots
-        return changed
+        return self.absorb_slots(other) or changed
+
+    def absorb_slots(self, other: State) -> cython.bint:
+        changed: cython.bint = False
+        lost = []
+        for offset, slot in self.slots.items():
+            other_slot = other.slots.get(offset)
+            if other_slot is slot:
+                continue
+            size, old = slot
+            other_size, new = other_slot or (0, None)
+            new = self.context.join(old, new) if other_size == size else None
+            if new is None:
+                lost.append(offset)
+            elif new is not old:
+                self.slots[offset] = (size, new)
+                changed |= not are_equal(new, old)
+        for offset in lost:
+            del self.slots[offset]
+        return changed or len(lost) > 0
 
     def depth(self) -> Number | None:
         pointer = self.registers[SP]
-        return -pointer.offset if isinstance(pointer, Frame) else None
+        if not isinstance(pointer, Frame):
+            return None
+        frame: Frame = pointer
+        return -frame.offset
+
+    def unchanged_registers(self) -> set[str]:
+        """Those that hold what they held on entry."""
+        entered = self.context.entry_registers
+        return {name for name, one in entered.items() if are_equal(self.registers[name], one)}
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, int):
@@ -121,7 +140,7 @@ class State:
         if isinstance(value, int):
             if may_be_address and target != SCRATCH and target != ADDRESS:
                 self.context.constants.add(value)
-        elif isinstance(value, Frame):
+        elif isinstance(value, Frame) and self.context.red_zone:
             self.reach(value.offset)
         elif isinstance(value, InFrame):
             self.reach(value.base or 0)
@@ -146,8 +165,8 @@ class State:
         elif isinstance(operation, Load):
             self.load(operation)
         elif isinstance(operation, Copy):
-            value = self.shared_value(operation.source)
-            self.assign(operation.target, value, operation.may_be_address)
+            copy: Copy = operation
+            self.assign(copy.target, self.shared_value(copy.source), copy.may_be_address)
         elif isinstance(operation, Store):
             self.store(operation)
         elif isinstance(operation, Clobber):
@@ -188,8 +207,9 @@ class State:
     def load(self, operation: Load) -> None:
         place = self.add(operation.base, operation.offset)
         if isinstance(place, Frame):
-            self.reach(place.offset)
-            value = self.load_slot(place.offset, operation)
+            frame: Frame = place
+            self.reach(frame.offset)
+            value = self.load_slot(frame.offset, operation)
         elif isinstance(place, frozenset):
             value = choice({self.load_memory(one, operation) for one in place})
         else:
@@ -251,8 +271,9 @@ class State:
             if isinstance(value, Argument):
                 self.context.returns_twice |= value.register == self.context.machine.link
         if isinstance(place, Frame):
-            self.context.lowest = min(self.context.lowest, place.offset)
-            self.store_slot(place.offset, size, value)
+            frame: Frame = place
+            self.context.lowest = min(self.context.lowest, frame.offset)
+            self.store_slot(frame.offset, size, value)
         elif isinstance(place, InFrame):
             self.context.lowest_escape = -math.inf
             self.forget_slots()
@@ -262,9 +283,11 @@ class State:
     def store_slot(self, offset: Number, size: Number, value: Value) -> None:
         slots = self.slots
         if slots.get(offset, (0,))[0] != size:
-            for start in range(offset - self.context.word + 1, offset + size):
+            start, end = offset - self.context.word + 1, offset + size
+            while start < end:
                 if start in slots and start + slots[start][0] > offset:
                     del slots[start]
+                start += 1
         if value is None or size > self.context.word:
             slots.pop(offset, None)
         else:
@@ -284,24 +307,23 @@ class State:
     def forget_slots(self) -> None:
         """Forget the slots that an escaped pointer may have changed. The compiler's own stay."""
         floor = self.context.lowest_escape
-        kept: dict[int, tuple[int, Value]] = {}
-        for offset, slot in self.slots.items():
-            value = slot[1]
-            if self.is_private(value) or (isinstance(value, Frame) and offset < floor):
-                kept[offset] = slot
-                if isinstance(value, int) and self.context.program.function_at(value) is not None:
-                    self.context.constants.add(value)
-                    kept[offset] = (slot[0], UpperHalf(value))
-        self.slots = kept
+        lost = []
+        for offset, (size, value) in self.slots.items():
+            if not (self.is_private(value) or (isinstance(value, Frame) and offset < floor)):
+                lost.append(offset)
+            elif isinstance(value, int) and self.context.program.function_at(value) is not None:
+                self.context.constants.add(value)
+                self.slots[offset] = (size, UpperHalf(value))
+        for offset in lost:
+            del self.slots[offset]
 
     def is_private(self, value: Value) -> cython.bint:
         """Whether this is something that only the compiler puts in a frame."""
         if isinstance(value, Argument):
-            return value.register not in self.context.arguments
+            argument: Argument = value
+            return argument.register not in self.context.arguments
         if isinstance(value, int):
-            program = self.context.program
-            is_upper_half = value >= PAGE and not value % PAGE and program.is_executable(value)
-            return is_upper_half or program.is_table_of_cases(value)
+            return self.context.is_private_number(value)
         if isinstance(value, Frame):
             return value.offset >= 0
         return isinstance(value, UpperHalf | Misalignment)
@@ -324,16 +346,17 @@ class State:
         """Learn from the outcome of a comparison. False if that outcome is impossible."""
         if self.compared is None:
             return True
+        comparison: Compare
         comparison, left, right = self.compared
         operand, other = comparison.left, comparison.right
         if isinstance(left, Frame) and isinstance(right, Frame) and relation in ("==", "!="):
             # The loop that probes a large frame a page at a time.
             self.context.probes_stack |= SP in (operand, other)
             return SP not in (operand, other) or (left == right) == (relation == "==")
-        if left == right and self.context.may_bound_a_list(left):
+        if are_equal(left, right) and self.context.may_bound_a_list(left):
             return relation not in ("<", ">", "!=")
-        is_plain = isinstance(left, Unknown) and self.registers.get(str(operand)) is left
-        is_upper_bound = is_plain and relation == "signed <="
+        is_bounded = relation == "signed <=" and isinstance(left, Unknown)
+        is_upper_bound = is_bounded and self.registers.get(str(operand)) is left
         if is_upper_bound and isinstance(right, int) and right < LONGEST_RANGE:
             self.registers[str(operand)] = Biased(bias_of(left), right)
         if relation in (">", ">="):
@@ -362,10 +385,10 @@ class State:
 
     def substitute(self, value: Value, known: Series) -> None:
         for name, held in self.registers.items():
-            if held == value:
+            if are_equal(held, value):
                 self.registers[name] = known
         for offset, (size, held) in self.slots.items():
-            if held == value:
+            if are_equal(held, value):
                 self.slots[offset] = (size, known)
 
     def expect_second_return(self) -> None:
@@ -380,16 +403,15 @@ class State:
             self.escape(registers.get(name))
         if self.escaped:
             self.forget_slots()
-        for name in registers:
-            if name != SP and name not in preserved:
+        for name, value in registers.items():
+            if value is not None and name not in preserved and name != SP:
                 registers[name] = None
         self.compared = None
 
 
 def entry_state(context: Context) -> State:
     machine = context.machine
-    names = (*machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
-    registers: dict[str, Value] = {name: Argument(name) for name in names}
+    registers: dict[str, Value] = dict(context.entry_registers)
     registers |= context.program.fixed_registers
     registers[SP] = Frame(-machine.pushed_by_call)
     state: State = State(context, registers, {})

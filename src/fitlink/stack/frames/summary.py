@@ -1,6 +1,5 @@
 """What the call graph needs to know about one function."""
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from fitlink.stack.frames.operations import SAME_MODE
@@ -48,40 +47,48 @@ class Block(NamedTuple):
     is_hidden: bool  # Only a computed jump or the unwinder leads here.
 
 
-@dataclass
 class Summary:
-    frame: int = 0
-    sites: list[Site] = field(default_factory=list)
-    problems: list[FrameProblem] = field(default_factory=list)
-    # The largest size of each variable array, by where it is made. The frame has room for it.
-    arrays: dict[int, int] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)
-    returns: bool = True
-    preserved: frozenset[str] = frozenset()
-    # The arguments that are called, or that lead to something that is.
-    called_arguments: frozenset[str] = frozenset()
-    constants: set[int] = field(default_factory=set)
-    new_stacks: set[int] = field(default_factory=set)
-    trap_vectors: set[int] = field(default_factory=set)
-    # Where it moves a Cortex-M's vector table. None is anywhere, or a write to the table in use.
-    vector_tables: set[int | None] = field(default_factory=set)
-    # The functions whose addresses it stores outside its frame, each with the place if known.
-    stored_functions: set[tuple[int, int | None]] = field(default_factory=set)
-    stores: dict[Key, list[Store]] = field(default_factory=dict)  # By block.
-    uses_floating_point: bool = False
-    process_stack: int = 0
-    returns_twice: bool = False
-    # It loads the stack pointer only to go back to where that was saved, as `longjmp` does.
-    resumes: bool = False
-    has_exit: bool = True
-    # On Arm's A and R profiles: the depth of its pushes in each mode, and where it puts each stack.
-    mode_frames: dict[int, int] = field(default_factory=dict)
-    stack_tops: set[tuple[int, int]] = field(default_factory=set)
-    switch_modes: set[int] = field(default_factory=set)  # Those in which it loads any other.
-    exit_modes: frozenset[int] = SAME_MODE
-    enables_interrupts: int | None = None  # Where it does so.
-    ends_exception: bool = False
-    blocks: dict[Key, Block] = field(default_factory=dict)  # The first is the entry.
+    def __init__(self, frame: int = 0, preserved: frozenset[str] = frozenset()) -> None:
+        self.frame = frame
+        self.sites: list[Site] = []
+        self.problems: list[FrameProblem] = []
+        # The largest size of each variable array, by where it is made. The frame has room for it.
+        self.arrays: dict[int, int] = {}
+        self.remarks: list[str] = []
+        self.returns = True
+        self.preserved = preserved
+        # The arguments that are called, or that lead to something that is.
+        self.called_arguments: frozenset[str] = frozenset()
+        self.constants: set[int] = set()
+        self.new_stacks: set[int] = set()
+        self.trap_vectors: set[int] = set()
+        # Where it moves a Cortex-M's vectors. None is anywhere, or a write to the table in use.
+        self.vector_tables: set[int | None] = set()
+        # The functions whose addresses it stores outside its frame, each with the place if known.
+        self.stored_functions: set[tuple[int, int | None]] = set()
+        self.stores: dict[Key, list[Store]] = {}  # By block.
+        self.uses_floating_point = False
+        self.process_stack = 0
+        self.returns_twice = False
+        # It loads the stack pointer only to go back to where that was saved, as `longjmp` does.
+        self.resumes = False
+        self.has_exit = True
+        # On Arm's A and R profiles: its pushes' depth in each mode, and where it puts each stack.
+        self.mode_frames: dict[int, int] = {}
+        self.stack_tops: set[tuple[int, int]] = set()
+        self.switch_modes: set[int] = set()  # Those in which it loads any other.
+        self.exit_modes = SAME_MODE
+        self.enables_interrupts: int | None = None  # Where it does so.
+        self.ends_exception = False
+        self.blocks: dict[Key, Block] = {}  # The first is the entry.
+
+    def with_frame(self, frame: int, remark: str) -> "Summary":
+        """A copy whose frame is larger, and whose calls are all deeper by as much."""
+        other = Summary()
+        vars(other).update(vars(self))
+        other.sites = [one._replace(depth=one.depth + frame - self.frame) for one in self.sites]
+        other.frame, other.remarks = frame, [*self.remarks, remark]
+        return other
 
     def direct_callees(self) -> list[int]:
         return [site.target for site in self.sites if isinstance(site.target, int)]

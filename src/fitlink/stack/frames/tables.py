@@ -1,7 +1,6 @@
 """Reading the tables that jumps and calls go through: a switch's cases, and lists of functions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from fitlink.stack.frames.values import (
     LONGEST_RANGE,
@@ -18,16 +17,15 @@ from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Executable, Extent
 LARGEST_BIAS = 256
 
 
-@dataclass
 class Targets:
     """Where a call may go."""
 
-    functions: set[int] = field(default_factory=set)
-    # Tables that may or may not be the one that was indexed.
-    doubtful: set[Extent] = field(default_factory=set)
-    imports: set[str] = field(default_factory=set)
-    indexed: set[Extent] = field(default_factory=set)
-    is_open: bool = False  # It may also go to any function whose address is taken.
+    def __init__(self) -> None:
+        self.functions: set[int] = set()
+        self.doubtful: set[Extent] = set()  # Tables that may or may not be the one that is indexed.
+        self.imports: set[str] = set()
+        self.indexed: set[Extent] = set()
+        self.is_open = False  # It may also go to any function whose address is taken.
 
 
 def read_entry(program: Executable, entry: TableEntry, place: int) -> int | Import | None:

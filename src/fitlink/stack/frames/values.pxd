@@ -9,21 +9,24 @@ cdef class Unknown:
 cdef class Foreign(Unknown):
     pass
 
-@cython.final
 cdef class Biased(Record):
     cdef readonly object bias, first_at_most, sum_of
+
+    cdef tuple fields(self)
 
 @cython.final
 cdef class UpperHalf(Record):
     cdef readonly object address
 
-@cython.final
 cdef class Frame(Record):
     cdef readonly object offset
 
-@cython.final
+    cdef tuple fields(self)
+
 cdef class InFrame(Record):
     cdef readonly object base
+
+    cdef tuple fields(self)
 
 @cython.final
 cdef class Misalignment(Record):
@@ -37,19 +40,21 @@ cdef class ProcessStack(Record):
 cdef class Status(Record):
     cdef readonly object modes, keeps, ones
 
-@cython.final
 cdef class Argument(Record):
     cdef readonly str register
     cdef readonly object offset
+
+    cdef tuple fields(self)
 
 @cython.final
 cdef class Field(Record):
     cdef readonly str register
     cdef readonly object offset
 
-@cython.final
 cdef class Series(Record):
     cdef readonly object base, stride, count, anchor, bias, starts_negative
+
+    cdef tuple fields(self)
 
 @cython.final
 cdef class TableCursor(Record):
@@ -65,6 +70,7 @@ cdef class Import(Record):
 
 cpdef frozenset members(value)
 cpdef choice(set values)
+cdef bint are_equal(one, other) except -1
 cpdef bint points_to_frame(value) except -1
 cpdef bint is_foreign(value) except -1
 cpdef compute(left, str operator, right, bits)

@@ -40,7 +40,9 @@ class Biased(Record):
     ) -> None:
         # With `sum_of`, a test of `k - 9` can bound `k`.
         self.bias, self.first_at_most, self.sum_of = bias, first_at_most, sum_of
-        self.fields = bias, first_at_most, sum_of
+
+    def fields(self) -> tuple[object, ...]:
+        return self.bias, self.first_at_most, self.sum_of
 
 
 class UpperHalf(Record):
@@ -51,7 +53,6 @@ class UpperHalf(Record):
 
     def __init__(self, address: int) -> None:
         self.address = address
-        self.fields = (address,)
 
 
 class Frame(Record):
@@ -61,7 +62,9 @@ class Frame(Record):
 
     def __init__(self, offset: int) -> None:
         self.offset = offset
-        self.fields = (offset,)
+
+    def fields(self) -> tuple[object, ...]:
+        return (self.offset,)
 
 
 class InFrame(Record):
@@ -71,7 +74,9 @@ class InFrame(Record):
 
     def __init__(self, base: int | None = None) -> None:
         self.base = base
-        self.fields = ()  # The base is only a hint.
+
+    def fields(self) -> tuple[object, ...]:
+        return ()  # The base is only a hint.
 
 
 class Misalignment(Record):
@@ -81,7 +86,6 @@ class Misalignment(Record):
 
     def __init__(self, offset: int, most: int) -> None:
         self.offset, self.most = offset, most
-        self.fields = offset, most
 
 
 class ProcessStack(Record):
@@ -91,7 +95,6 @@ class ProcessStack(Record):
 
     def __init__(self, offset: int) -> None:
         self.offset = offset
-        self.fields = (offset,)
 
 
 class Status(Record):
@@ -101,7 +104,6 @@ class Status(Record):
 
     def __init__(self, modes: frozenset[int], keeps: int = 0xFF, ones: int = 0) -> None:
         self.modes, self.keeps, self.ones = modes, keeps, ones
-        self.fields = modes, keeps, ones
 
 
 class Argument(Record):
@@ -111,7 +113,9 @@ class Argument(Record):
 
     def __init__(self, register: str, offset: int | None = 0) -> None:
         self.register, self.offset = register, offset
-        self.fields = register, offset
+
+    def fields(self) -> tuple[object, ...]:
+        return self.register, self.offset
 
 
 class Field(Record):
@@ -121,7 +125,6 @@ class Field(Record):
 
     def __init__(self, register: str, offset: int | None) -> None:
         self.register, self.offset = register, offset
-        self.fields = register, offset
 
 
 class Series(Record):
@@ -144,7 +147,9 @@ class Series(Record):
     ) -> None:
         self.base, self.stride, self.count = base, stride, count
         self.anchor, self.bias, self.starts_negative = anchor, bias, starts_negative
-        self.fields = base, stride, count, anchor, bias, starts_negative
+
+    def fields(self) -> tuple[object, ...]:
+        return self.base, self.stride, self.count, self.anchor, self.bias, self.starts_negative
 
     def moved(self, base: int, anchor: int) -> Series:
         return Series(base, self.stride, self.count, anchor, self.bias, self.starts_negative)
@@ -161,7 +166,6 @@ class TableCursor(Record):
 
     def __init__(self, start: int, end: int, early: int = 0) -> None:
         self.start, self.end, self.early = start, end, early
-        self.fields = start, end, early
 
 
 class TableEntry(Record):
@@ -179,7 +183,6 @@ class TableEntry(Record):
     ) -> None:
         self.places, self.size, self.signed = places, size, signed
         self.scale, self.origin = scale, origin
-        self.fields = places, size, signed, scale, origin
 
 
 class Import(Record):
@@ -189,7 +192,6 @@ class Import(Record):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.fields = (name,)
 
 
 Single: TypeAlias = (
@@ -225,6 +227,11 @@ def choice(values: set[Value]) -> Value:
             return None
         known.update(value if isinstance(value, frozenset) else (value,))
     return frozenset(known) if len(known) > 1 else known.pop()
+
+
+def are_equal(one: Value, other: Value) -> cython.bint:
+    """Most values that differ are of different kinds, which `==` is slow to find out."""
+    return one is other or (type(one) is type(other) and one == other)
 
 
 def points_to_frame(value: Value) -> cython.bint:
@@ -325,9 +332,13 @@ def with_constant(value: Value, operator: Operator, constant: Number, bits: Numb
 
 def displace(value: Value, distance: Number, bits: Number) -> Value:
     if isinstance(value, Frame):
-        return Frame(value.offset + distance)
+        frame: Frame = value
+        return Frame(frame.offset + distance)
+    if value is None:
+        return biased(distance)
     if isinstance(value, Unknown) and abs(distance) < LONGEST_RANGE:
-        return Biased(value.bias + distance, None, (value, distance))
+        unknown: Unknown = value
+        return Biased(unknown.bias + distance, None, (unknown, distance))
     if isinstance(value, Argument):
         return value if value.offset is None else Argument(value.register, value.offset + distance)
     if isinstance(value, Biased) and value.first_at_most is not None:

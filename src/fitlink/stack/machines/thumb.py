@@ -13,6 +13,7 @@ import cython
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import Span, i64
+from cython.cimports.fitlink.stack.frames.operations import Instruction
 
 from fitlink.elf.image import Image
 from fitlink.stack.firmware import has_clear_vectors
@@ -63,17 +64,17 @@ def profile_of(image: Image) -> int:
     return forms.V7_M if architecture == arm.V7 else forms.UNSTATED
 
 
-def decode(data: bytes, address: i64, profile: i64) -> list[op.Instruction]:
+def decode(data: bytes, address: i64, profile: i64) -> list[Instruction]:
     """The instructions up to the first that is not known."""
     code: Span = span_of(data)
-    instructions: list[op.Instruction] = []
+    instructions: list[Instruction] = []
     at: i64 = 0
     while at + 2 <= len(data):
         start: i64 = at
         first: i64 = read16(code.data + at)
         is_block: cython.bint = first >> 8 == 0xBF and first & 15 != 0
         at += 2 * is_block
-        lowered = []
+        paths: tuple[Path, ...] = ()
         for _ in range(block_length(first) if is_block else 1):
             size: i64 = 4 if at + 2 <= len(data) and read16(code.data + at) >= 0xE800 else 2
             if at + size > len(data):
@@ -81,12 +82,11 @@ def decode(data: bytes, address: i64, profile: i64) -> list[op.Instruction]:
             path = lower_at(code, at, address + at + 4, profile, is_block)
             if path is None:
                 return instructions
-            lowered.append(path)
+            paths += (path,)
             at += size
-        paths = lower_block(first, lowered) if is_block else tuple(lowered)
-        if not paths:
+        if is_block and not (paths := lower_block(first, paths)):
             break
-        instructions.append(op.Instruction(address + start, address + at, paths))
+        instructions.append(Instruction(address + start, address + at, paths))
     return instructions
 
 
@@ -102,20 +102,32 @@ def lower_at(code: Span, at: i64, pc: i64, profile: i64, in_block: cython.bint) 
     if first >= 0xE800:
         second: i64 = read16(code.data + at + 2)
         reads_pc = first & 15 == 15 or (first >> 11 == 0x1E and second >> 15 != 0)
-        return lower_once(first, second, pc if reads_pc else 0, profile, False)
+        if reads_pc:
+            return lower_wide(first, second, pc, profile)
+        return lower_once(first | second << 16 | profile << 32)
     reads_pc = (
         first >= 0xD000
         or first >> 11 in (0x09, 0x14)
         or first & 0xF500 == 0xB100
         or (first >> 10 == 0x11 and (first & 0x78 == 0x78 or first & 0x87 == 0x87))
     )
-    return lower_once(first, 0, pc if reads_pc else 0, profile, in_block)
+    if reads_pc:
+        return lower_short(first, pc, profile, in_block)
+    return lower_once(first | (in_block != 0) << 16 | profile << 32)
 
 
 @lru_cache(maxsize=1 << 15)
-def lower_once(first: i64, second: i64, pc: i64, profile: i64, in_block: bool) -> Path | None:
+def lower_once(key: i64) -> Path | None:
+    """One number is the quickest key: two halfwords, and then the profile. For a narrow
+    instruction, the second says whether it is in a block."""
+    first, second, profile = key & 0xFFFF, key >> 16 & 0xFFFF, key >> 32
     if first >= 0xE800:
-        return lower_wide(first, second, pc, profile)
+        return lower_wide(first, second, 0, profile)
+    return lower_short(first, 0, profile, second != 0)
+
+
+@cython.cfunc
+def lower_short(first: i64, pc: i64, profile: i64, in_block: cython.bint) -> Path | None:
     if profile == forms.APPLICATION and first == TO_ARM_STATE:
         return (op.Jump(pc & ~3),)
     if profile == forms.APPLICATION and first & 0xFFF8 == 0xB660 and first & 3:  # cpsie
@@ -124,7 +136,8 @@ def lower_once(first: i64, second: i64, pc: i64, profile: i64, in_block: bool) -
     return lower_narrow(first, pc, () if in_block else (FORGET_FLAGS,))
 
 
-def lower_block(head: i64, block: list[Path]) -> tuple[Path, ...]:
+@cython.cfunc
+def lower_block(head: i64, block: tuple[Path, ...]) -> tuple[Path, ...]:
     condition: i64 = head >> 4 & 15
     if condition > ALWAYS:
         return ()
@@ -141,8 +154,11 @@ def lower_block(head: i64, block: list[Path]) -> tuple[Path, ...]:
             else:
                 outcomes = (True, False) if sets_flags else (holds,)
                 ways += [(outcome, path + operations) for outcome in outcomes]
-    # Operations of different kinds may be equal as tuples.
-    return tuple({(path, *map(type, path)): path for _, path in ways}.values())
+    paths: list[Path] = []
+    for _, path in ways:
+        if path not in paths:
+            paths.append(path)
+    return tuple(paths)
 
 
 @cython.cfunc

@@ -14,6 +14,7 @@ from fitlink.stack.frames.values import TableCursor as TableCursor
 from fitlink.stack.frames.values import TableEntry as TableEntry
 from fitlink.stack.frames.values import Unknown as Unknown
 from fitlink.stack.frames.values import UpperHalf as UpperHalf
+from fitlink.stack.frames.values import are_equal as are_equal
 from fitlink.stack.frames.values import bias_of as bias_of
 from fitlink.stack.frames.values import biased as biased
 from fitlink.stack.frames.values import choice as choice
