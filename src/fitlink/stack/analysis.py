@@ -30,6 +30,7 @@ from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.limits.arrays import add_array_facts
+from fitlink.stack.limits.sdks import add_sdk_facts
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -192,6 +193,7 @@ class Analysis:
         entered = task_roots.kernel_entries(kernel, facts)
         self.pointers.tasks = [*self.rooms, *entered]
         add_array_facts(kernel, self.pointers)
+        add_sdk_facts(self.pointers)
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
         wrapped = [start for start in self.tasks if kernel.name and start not in self.starts]

@@ -43,6 +43,7 @@ class Pointers:
         self.facts, self.program, self.source, self.roots = facts, facts.program, source, roots
         # What a scheduler starts. It is found from `callers`, before any pointer is followed.
         self.tasks: list[int] = []
+        self.only_called: set[int] = set()  # Their addresses are formed only to call them there.
 
     def named(self, names: Sequence[str]) -> set[int]:
         """The functions in one of a plan's lists."""
@@ -180,10 +181,11 @@ class Pointers:
     @cached_property
     def never_called(self) -> set[int]:
         """What starts on a stack of its own: reset, whose address is often that of the flash,
-        and the tasks that never return."""
+        and the tasks that never return. No pointer leads to `only_called` either."""
         start = self.roots[0]
         resets = {start} if self.program.vectors or self.source[start].new_stacks else set()
-        return resets | {task for task in self.tasks if not self.source[task].returns}
+        endless = {task for task in self.tasks if not self.source[task].returns}
+        return resets | endless | self.only_called
 
     @cached_property
     def stored(self) -> set[int]:

@@ -1,0 +1,110 @@
+"""The facts for a chip maker's SDK, whose code is built with the program and calls a ROM.
+
+Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and these:
+
+- `symbols` are all in a program that uses it.
+- `files` are its sources. A fact about a static function applies only if that is from one of them.
+- `called_from_afar` are called through a register by its assembly, and so have their addresses
+  taken. If nothing else takes them, no other pointer leads to them.
+- `rom.tables` are the variables in which it keeps the addresses of the ROM's routines. Code that
+  names one calls those routines, which use at most `rom.bytes`, or the `rom.substitutes`. Those may
+  go to parts of the routines, at fixed addresses below `rom.end`.
+- `rom.lookups` find such routines. They have no fact if other code calls them too, since that code
+  may look up a routine that goes deeper.
+"""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+from fitlink.diagnostics import show
+from fitlink.elf import constants as elf
+from fitlink.stack.facts import FOLDER, Fact
+from fitlink.stack.pointers import Pointers
+from fitlink.stack.program import Executable
+
+# Each by one of its symbols, so that other programs need not read its file.
+SDKS = {"hold_non_core0_in_bootrom": "pico-sdk"}
+
+
+def add_sdk_facts(pointers: Pointers) -> None:
+    """A plan's own facts come first."""
+    program = pointers.program
+    for name in (SDKS[symbol] for symbol in SDKS if symbol in program.addresses):
+        with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
+            sdk = tomllib.load(file)
+        if all(symbol in program.addresses for symbol in sdk["symbols"]):
+            add_listed_facts(pointers, sdk, name)
+            add_rom(pointers, sdk["rom"], name)
+            add_jumps_into_rom(pointers, sdk["rom"], name)
+            starts = (one for far in sdk["called_from_afar"] for one in pointers.facts.find(far))
+            pointers.only_called |= {one for one in starts if is_only_called(pointers, one)}
+
+
+def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
+    facts = pointers.facts
+    own = facts.globals.union(statics_of(pointers.program, sdk["files"]))
+    tables: dict[str, dict[int | str, Fact[Any]]] = {
+        "frames": facts.frames,
+        "calls": facts.calls,
+        "recursion": facts.recursion,
+    }
+    for key, table in tables.items():
+        for name, value in sdk[key].items():
+            for start in own.intersection(facts.find(name)):
+                table.setdefault(start, Fact(value, source))
+
+
+def statics_of(program: Executable, files: list[str]) -> Iterator[int]:
+    """A file's symbol comes before its local ones."""
+    is_listed = False
+    for symbol in program.image.symbols:
+        if symbol.type == elf.STT_FILE:
+            is_listed = os.path.basename(show(symbol.name)) in files
+        elif is_listed and symbol.binding == elf.STB_LOCAL:
+            yield symbol.address & ~program.thumb_bit
+
+
+def add_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
+    facts, program = pointers.facts, pointers.program
+    tables = {program.labels[name] for name in rom["tables"] if name in program.labels}
+    tables |= {table.start for name in rom["tables"] for table in program.objects_named(name)}
+    users = {one for one in pointers.live if not tables.isdisjoint(pointers.source[one].constants)}
+    facts.elsewhere.add(rom["name"])
+    facts.frames[rom["name"]] = Fact(rom["bytes"], source)
+    for start in users:
+        facts.calls.setdefault(start, Fact([rom["name"], *rom["substitutes"]], source))
+    facts.jumps_by_returning |= users
+    lookups = {start for name in rom["lookups"] for start in facts.find(name)}
+    callers = {caller for start in lookups for caller, _ in pointers.callers.get(start, ())}
+    if callers <= users | lookups:
+        for start in lookups:
+            facts.calls.setdefault(start, Fact([rom["name"]], source))
+
+
+def add_jumps_into_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
+    facts = pointers.facts
+    substitutes = pointers.live & {one for name in rom["substitutes"] for one in facts.find(name)}
+    for start in substitutes:
+        summary = pointers.source[start]
+        if summary.problems and all(one.address < rom["end"] for one in summary.problems):
+            facts.frames.setdefault(start, Fact(summary.frame + rom["bytes"], source))
+    for start, calls in pointers.callers.items():
+        if start < rom["end"] and substitutes.issuperset(caller for caller, _ in calls):
+            facts.frames.setdefault(start, Fact(rom["bytes"], source))
+
+
+def is_only_called(pointers: Pointers, function: int) -> bool:
+    """Whether each use of an address is by assembly, which has no size, and which calls it."""
+    program, pointer = pointers.program, function | pointers.program.thumb_bit
+    users = [one for one in pointers.live if pointer in pointers.source[one].constants]
+    if any(
+        one in program.sized or function not in pointers.source[one].direct_callees()
+        for one in users
+    ):
+        return False
+    places = (place for place, start in program.pointers.items() if start == function)
+    return all(program.is_executable(at) and not program.objects.at(at) for at in places)

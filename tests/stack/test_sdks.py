@@ -1,0 +1,76 @@
+"""pico-sdk's facts. These programs have only as much of it as the analysis reads."""
+
+from pathlib import Path
+
+import pytest
+
+from fitlink import measure_stack
+from stack.firmware import build_firmware
+
+START_UP = """
+.syntax unified
+.section .vectors, "a"
+.word stack_top, start
+.text
+.global start, dmul
+_enter_vtable_in_r0: ldmia r0!, {r1, r2}; msr msp, r1; bx r2
+.thumb_func
+start: cmp r0, #0; beq 1f
+hold_non_core0_in_bootrom: movs r0, #0; b _enter_vtable_in_r0
+1: bl runtime_run_initializers; ldr r1, =main; blx r1; b 1b
+.ltorg
+.thumb_func
+dmul: push {r3, r4}; ldr r3, =sd_table; ldr r3, [r3, #8]; str r3, [sp, #4]; pop {r3, pc}
+"""
+RUNTIME = """
+#define API __attribute__((noipa))
+void *sd_table[8];
+volatile int sink;
+void dmul(void);
+API void *rom_func_lookup(int code) { return (*(void *(*volatile *)(int))0x50000018)(code); }
+API void runtime_run_initializers(void) { sd_table[2] = rom_func_lookup(1); }
+API static void _etoa(void);
+API static void _ftoa(void) { if (sink) _etoa(); sink = 0; }
+API static void _etoa(void) { if (sink) _ftoa(); sink = 0; }
+API void print(void) { _ftoa(); }
+"""
+MAIN = """
+void dmul(void), print(void), *rom_func_lookup(int), (*volatile hook)(void);
+static void nothing(void) {}
+int main(void) { volatile char page[400]; page[0] = 1; %s; return 0; }
+"""
+
+
+def program(body, file="printf.c", start_up=START_UP):
+    Path("crt0.S").write_text('.file "crt0.S.o"\n' + start_up)
+    Path(file).write_text(RUNTIME)
+    return build_firmware(
+        MAIN % body, "crt0.S", file, "-nostdlib", "-fdata-sections", cpu="cortex-m0plus"
+    )
+
+
+def test_a_jump_through_the_sdks_table_counts_the_rom():
+    start = measure_stack(program("dmul()"))["start"]
+    assert start.chain[-1] == ("the RP2040's ROM", 68) and start.bytes >= 400 + 68
+
+
+def test_the_sdks_printf_has_a_bound():
+    assert measure_stack(program("print()")).total is not None
+
+
+def test_main_is_called_only_by_start_up_code():
+    assert measure_stack(program("hook = nothing; hook()")).total is not None
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "reason"),
+    [
+        ("print()", {"file": "mine.c"}, "recursion"),
+        ("hook = rom_func_lookup(2)", {}, "rom_func_lookup has a call to an unknown address"),
+        ("hook = (void *)main; hook()", {}, "main calls through a pointer"),
+        ("", {"start_up": START_UP.replace("hold_non", "hold")}, "an unknown write"),
+    ],
+)
+def test_the_facts_are_only_about_the_sdks_own_code(body, options, reason):
+    start = measure_stack(program(body, **options))["start"]
+    assert start.bytes is None and any(reason in text for text in start.reasons)
