@@ -55,10 +55,10 @@ def spawn(command):
 QUIET = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
 
 
-def race(commands, output):
+def race(commands, output, seconds=SECONDS, fewest_rounds=FEWEST_ROUNDS):
     results, started = {name: [] for name in commands}, time.monotonic()
     for round_ in range(MOST_ROUNDS):
-        if round_ >= FEWEST_ROUNDS and time.monotonic() - started > SECONDS:
+        if round_ >= fewest_rounds and time.monotonic() - started > seconds:
             break
         for name, command in commands.items():
             output.unlink(missing_ok=True)
