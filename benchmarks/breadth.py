@@ -137,7 +137,11 @@ JOBS = {
     "`--icf=all`": (with_options("--icf=all"), CODE, THREADED),
     "`-Map`": (with_options("-Map=map"), CODE, ALL),
     "`--cref`": (with_options("--cref", "-Map=map"), CODE, [LLD, GNU]),
-    "`--debug-names`": (partial(copies, flag="-gpubnames", options=["--debug-names"]), COPIES, [LLD]),
+    "`--debug-names`": (
+        partial(copies, flag="-gpubnames", options=["--debug-names"]),
+        COPIES,
+        [LLD],
+    ),
     "zlib output": (with_options("--compress-debug-sections=zlib"), DEBUG, ALL),
     "zstd output": (with_options("--compress-debug-sections=zstd"), DEBUG, ALL),
     "zlib inputs": (partial(copies, flag="-gz=zlib"), COPIES, ALL),
@@ -219,7 +223,9 @@ def main(folder, *words):
         run(sys.executable, "-m", "fitlink", "ld-dir", scratch)
         for job, (_, sizes, _) in JOBS.items():
             if job.lstrip("`-").startswith(starts):
-                cells = [cell for size in sizes for cell in cells_for(job, size, scratch, workloads)]
+                cells = [
+                    cell for size in sizes for cell in cells_for(job, size, scratch, workloads)
+                ]
                 print("|", " | ".join([job, *cells]), "|", flush=True)
         for other in others:
             with chdir(other):
