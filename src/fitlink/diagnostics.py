@@ -91,7 +91,7 @@ def warning(
 
 def show(name: bytes) -> str:
     """Decode a name or path for display. Everywhere else they stay bytes."""
-    return name.decode(errors="backslashreplace")
+    return name.decode("utf-8", "backslashreplace")
 
 
 def demangle(name: bytes) -> str:
@@ -100,14 +100,16 @@ def demangle(name: bytes) -> str:
     if not name.startswith((b"_Z", b"_R")) or len(name) > LONGEST_MANGLED:
         return text
     mangled, at, version = text.partition("@")
-    return text if _explodes(mangled) else _demangled(mangled) + at + version
+    may_explode = len(mangled) << mangled.count("_") > LONGEST_ATTEMPT
+    return text if may_explode and _explodes(mangled) else _demangled(mangled) + at + version
 
 
 def _demangled(mangled: str) -> str:
     import pycxxfilt
 
+    scheme = pycxxfilt.itanium_demangle if mangled[1] == "Z" else pycxxfilt.rust_demangle
     try:
-        return pycxxfilt.demangle(mangled) or mangled
+        return scheme(mangled) or mangled
     except ValueError:
         return mangled
 
@@ -119,7 +121,7 @@ def _explodes(mangled: str) -> bool:
     as long. Where that bound is too high, it is replaced by a measurement: the name is demangled
     with all later substitutions changed to an early, short one.
     """
-    if len(mangled) << mangled.count("_") <= LONGEST_ATTEMPT:
+    if len(mangled) << mangled.count("S") <= LONGEST_ATTEMPT:
         return False
     import re
 

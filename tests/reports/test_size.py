@@ -12,10 +12,14 @@ from linking import ld, write
 from support import ROOT, command, run
 
 import fitlink
-from fitlink.reports.formats import to_data
+from fitlink.reports.formats import to_json
 from fitlink.reports.model import short_paths
 from fitlink.reports.page import to_html
 from reports.programs import GNU_LD, check_sums, compile_arm, firmware, items_of, link_with, sizes
+
+
+def to_data(report):
+    return json.loads(to_json(report))
 
 
 def image_length(path, objcopy="arm-none-eabi-objcopy"):

@@ -20,25 +20,27 @@ after another:
 
 import base64
 import hashlib
-from pathlib import Path
+import os
 from string import Template
 
 import msgspec
+
+from fitlink.files import read_file
 
 SHARED = ("elements", "explorer", "layout_chart", "layout")
 PLACEMENT_PAGE = (*SHARED, "placement_page")
 SIZE_PAGE = (*SHARED, "names", "size_tree", "treemap", "size_explorer", "parts", "size_page")
 
 
-def render_page(scripts: tuple[str, ...], data: object) -> str:
+def render_page(scripts: tuple[str, ...], data: object) -> bytes:
     script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in scripts)
-    return Template(_read("page.html")).substitute(
-        style=_read("page.css"),
-        script=script,
-        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=msgspec.json.encode(data).replace(b"<", rb"\u003c").decode(),
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    before, after = (
+        Template(half).substitute(style=_read("page.css"), script=script, digest=digest).encode()
+        for half in _read("page.html").split("$data")
     )
+    return b"".join([before, msgspec.json.encode(data).replace(b"<", rb"\u003c"), after])
 
 
 def _read(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+    return read_file(os.path.join(os.path.dirname(__file__), name)).decode()

@@ -171,6 +171,5 @@ def page(layout: Solution) -> str:
     from fitlink.pages import PLACEMENT_PAGE, render_page
 
     name = Path(layout.problem.source).name or "plan"
-    return render_page(
-        PLACEMENT_PAGE, {"name": name, "verdict": verdict(layout), **drawing(layout)}
-    )
+    data = {"name": name, "verdict": verdict(layout), **drawing(layout)}
+    return render_page(PLACEMENT_PAGE, data).decode()

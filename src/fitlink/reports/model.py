@@ -6,8 +6,9 @@ At each level the parts add up to the whole: a memory is its lines, and a sectio
 
 from __future__ import annotations
 
-from fitlink.diagnostics import demangle, show
+from fitlink.diagnostics import show
 from fitlink.reports import item_kinds
+from fitlink.reports.item_names import KIND_NAMES, item_name
 from fitlink.reports.itemize import Itemizer
 from fitlink.reports.memories import (
     DEVICE_TOTALS,
@@ -33,18 +34,6 @@ if TYPE_CHECKING:
     from fitlink.reports.memories import ReportRegion
 
 LINKER = b"linker stubs"  # What GNU ld's map calls the owner of the sections that it makes.
-KIND_NAMES = {
-    item_kinds.FUNCTION: "function",
-    item_kinds.VARIABLE: "variable",
-    item_kinds.UNNAMED: "unnamed",
-    item_kinds.VENEER: "veneer",
-    item_kinds.TABLE: "table",
-    item_kinds.SCRIPT_DATA: "script data",
-    item_kinds.RESERVED: "reserved",
-    item_kinds.PADDING: "padding",
-    item_kinds.OVERLAP: "overlap",
-}
-GAPS = (item_kinds.PADDING, item_kinds.RESERVED)
 
 
 class Owner:
@@ -88,20 +77,6 @@ class ReportItem:
     @property
     def name(self) -> str:
         return item_name(self._name, self._kind)
-
-
-def is_symbol(name: bytes, kind: int) -> bool:
-    is_named_veneer = kind == item_kinds.VENEER and name.startswith(b"__")
-    return kind in (item_kinds.FUNCTION, item_kinds.VARIABLE) or is_named_veneer
-
-
-def item_name(name: bytes, kind: int) -> str:
-    if is_symbol(name, kind):
-        return demangle(name)
-    if kind == item_kinds.RESERVED and name.startswith(b"(. + ") and not name[5:6].isdigit():
-        return f"(reserved for {show(name[5:-1])})"  # Its name is the counter's new value.
-    word = "no symbol" if kind == item_kinds.UNNAMED else KIND_NAMES[kind]
-    return f"({show(name) if name and kind not in GAPS else word})"
 
 
 def kind_of_move(expression: bytes) -> int:

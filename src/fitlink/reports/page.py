@@ -11,8 +11,8 @@ from fitlink.model.parts import Bar, Count
 from fitlink.pages import SIZE_PAGE, render_page
 from fitlink.reports import item_details, item_kinds
 from fitlink.reports.gpu.tables import KernelRow, grouped
+from fitlink.reports.item_names import KIND_NAMES, Columns
 from fitlink.reports.memories import is_alignment
-from fitlink.reports.model import KIND_NAMES, is_symbol, item_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -43,7 +43,7 @@ def to_html(report: Report, chains: Chains | None = None) -> bytes:
     }
     if report.kernels:
         _add_kernels(data, report.kernels)
-    return render_page(SIZE_PAGE, data).encode()
+    return render_page(SIZE_PAGE, data)
 
 
 def _items(report: Report) -> dict[str, list[Any]]:
@@ -51,15 +51,10 @@ def _items(report: Report) -> dict[str, list[Any]]:
 
     A section's items follow one another, so each one's address is the sum of the sizes before it.
     """
-    names, symbols, sizes, kinds, owners = [], [], [], [], []
-    for _, _, size, name, kind, owner in map(
-        report.item_rows.__getitem__, range(len(report.item_rows))
-    ):
-        names.append(shown := item_name(name, kind))
-        symbols.append(_mangled(name, shown) if is_symbol(name, kind) else "")
-        sizes.append(size)
-        kinds.append(kind)
-        owners.append(owner)
+    items = Columns(report.item_rows, range(len(report.item_rows)))
+    names, sizes, kinds, owners = items.names, items.sizes, items.kinds, items.owners
+    pairs = zip(items.symbols, names, strict=True)
+    symbols = [symbol if symbol and symbol != name else "" for symbol, name in pairs]
     for section in (each for each in report.sections if each.name == PLAN_STACK):
         for position in report.item_rows.positions(section.number):
             names[position] = "(the stack)"

@@ -48,16 +48,14 @@ def answer(
 
     old = None
     if diff is not None:
-        from fitlink.reports.changes import Sizes, difference, read_sizes
-        from fitlink.reports.formats import to_data
+        from fitlink.reports.changes import difference, read_sizes
 
-        new = to_data(report)
-        old = read_sizes(diff, script, kernels, compared, new)
+        old, new = read_sizes(diff, script, kernels, compared, report)
         if compared:
             check_known(old.pieces, sorted(compared), old.name, is_old=True)
         if "kind" in compared:
             check_kinds_agree(old.pieces, pieces, old.name)
-        report.parts.append(difference(old, Sizes(new), is_brief=bool(by)))
+        report.parts.append(difference(old, new, is_brief=bool(by)))
     for grouping in by:
         before = old.pieces if old else None
         report.parts.append(group_part(grouping, filters, [*report.totals()], pieces, before))

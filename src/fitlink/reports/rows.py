@@ -9,6 +9,7 @@ from cython.cimports.fitlink.native.bytes import span_of, to_bytes
 from cython.cimports.fitlink.native.memory import Arena, push
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.types import Index, Span, Words, u8, u32, u64
+from cython.cimports.fitlink.reports import item_kinds
 from cython.cimports.fitlink.reports.rows import NO_SECTION, Row, RowRef, RowVector, row_at
 
 KEY_COUNT = cython.declare(cython.int, 5)
@@ -109,12 +110,19 @@ class RowTable:
 
     def totals(self, section: Index) -> dict[tuple[int, int], int]:
         """The bytes of one section, by owner and kind."""
-        totals: dict[tuple[int, int], int] = {}
-        for i in range(self.start_of(section), self.start_of(section + 1)):
+        first, end = self.start_of(section), self.start_of(section + 1)
+        most: u64 = 0
+        for i in range(first, end):
+            most = max(most, _owner_and_kind(row_at(self, i)))
+        scratch = Arena()
+        sums = cython.cast(Words, scratch.allocate((most + 1) * cython.sizeof(u64)))
+        places = {}
+        for i in range(first, end):
             row = row_at(self, i)
-            key = row.owner, row.kind
-            totals[key] = totals.get(key, 0) + row.size
-        return totals
+            if not sums[_owner_and_kind(row)]:
+                places[row.owner, row.kind] = _owner_and_kind(row)
+            sums[_owner_and_kind(row)] += row.size
+        return {key: sums[cython.cast(u64, place)] for key, place in places.items()}
 
     def largest(self, section: Index, count: Index) -> list[int]:
         """The positions of a section's largest rows, largest first."""
@@ -129,6 +137,13 @@ class RowTable:
                     best = sorted(best)[:count]
                     threshold = ~best[count - 1][0]
         return [position for _, position in sorted(best)[:count]]
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _owner_and_kind(row: RowRef) -> u64:
+    return cython.cast(u64, row.owner) * (item_kinds.LABEL + 1) + row.kind
 
 
 @cython.cfunc

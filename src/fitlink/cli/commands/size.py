@@ -94,7 +94,13 @@ def run(arguments: argparse.Namespace) -> int:
     reports = [_report(file, arguments) for file in arguments.files]
     if arguments.html:
         _write_page(reports[0], arguments)
-    if arguments.html != "-":
+    if arguments.form == "json":
+        from fitlink.reports.formats import json_pieces
+
+        for report in reports:
+            sys.stdout.buffer.writelines(json_pieces(report))
+        sys.stdout.flush()
+    elif arguments.html != "-":
         text = render(reports, arguments.form or "text", terminal)
         _print(text, "utf-8" if arguments.form else sys.stdout.encoding)
     if problems := [problem for report in reports for problem in report.problems]:

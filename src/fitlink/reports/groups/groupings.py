@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 import os
-from collections import Counter
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.diagnostics import error, suggest
@@ -41,9 +41,9 @@ GROUPINGS: dict[str, Callable[[Piece], str]] = {
     "folder": _folder,
     "library": _library,
     "object": _object,
-    "section": lambda piece: piece.section,
-    "symbol": lambda piece: piece.symbol,
-    "kind": lambda piece: piece.kind,
+    "section": attrgetter("section"),
+    "symbol": attrgetter("symbol"),
+    "kind": attrgetter("kind"),
 }
 
 
@@ -87,7 +87,7 @@ class Selector(NamedTuple):
 
 def add_up(
     pieces: Iterable[Piece], grouping: str, filters: Sequence[Selector], *, is_compared: bool
-) -> Counter[str]:
+) -> dict[str, int]:
     """The bytes in each group. A piece must pass one filter of each grouping that has any.
 
     Padding, tables and the like can be told apart only with a map, which one side of a comparison
@@ -99,12 +99,21 @@ def add_up(
             piece for each in filters if each.grouping == filtered for piece in each.choose(pieces)
         }
         pieces = [piece for piece in pieces if piece in chosen]
-    totals: Counter[str] = Counter()
+    name_of = GROUPINGS[grouping]
+    if is_compared and grouping in BY_SOURCE:
+        name_of = functools.partial(_if_sourced, name_of)
+    elif is_compared and grouping == "symbol":
+        name_of = _if_named
+    totals: dict[str, int] = {}
     for piece in pieces:
-        name = group_of(piece, grouping)
-        if is_compared and grouping in BY_SOURCE and not piece.source:
-            name = NO_SOURCE
-        elif is_compared and grouping == "symbol" and piece.kind not in NAMED_KINDS:
-            name = NO_SYMBOL
-        totals[name] += piece.size
+        name = name_of(piece) or f"({piece.kind})"
+        totals[name] = totals.get(name, 0) + piece.size
     return totals
+
+
+def _if_sourced(name_of: Callable[[Piece], str], piece: Piece) -> str:
+    return name_of(piece) if piece.source else NO_SOURCE
+
+
+def _if_named(piece: Piece) -> str:
+    return piece.symbol if piece.kind in NAMED_KINDS else NO_SYMBOL

@@ -9,7 +9,7 @@ from fitlink.diagnostics import show
 from fitlink.dwarf.sections import Sections
 from fitlink.dwarf.sources import SourceFiles
 from fitlink.reports.groups.attribution import Attribution
-from fitlink.reports.model import KIND_NAMES, item_name
+from fitlink.reports.item_names import KIND_NAMES, Columns
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -62,24 +62,33 @@ class Cutter:
             if each.extent and each.address + each.extent > reach:
                 reaching = each
 
-    def _shares(self, section: Section, by_item: bool) -> Iterator[tuple[int, int, str, int, int]]:
+    def _paths_in(self, section: Section) -> list[str]:
         is_placed = section.extent and section not in self.overlays
-        for key, size in self.attribution.of(section.number, by_item).items():
-            owner, kind, source, position = key
-            yield owner, kind, self.paths[source] if is_placed else "", position, size
+        return self.paths if is_placed else [""] * len(self.paths)
 
-    def pieces(self, section: Section, *, symbols: bool) -> Iterator[Piece]:
-        for number, kind, source, position, size in self._shares(section, symbols):
-            owner = self.report.owners[number]
-            name = item_name(self.report.item_rows[position][3], kind) if symbols else ""
-            yield Piece(
-                size, KIND_NAMES[kind], section.name, owner.archive, owner.object, source, name
+    def pieces(self, section: Section, *, symbols: bool) -> list[Piece]:
+        rows, owners, paths = self.report.item_rows, self.report.owners, self._paths_in(section)
+        positions = rows.positions(section.number)
+        names = Columns(rows, positions).names if symbols else None
+        shares = self.attribution.of(section.number, symbols)
+        return [
+            Piece(
+                size,
+                KIND_NAMES[kind],
+                section.name,
+                owners[owner].archive,
+                owners[owner].object,
+                paths[source],
+                names[position - positions.start] if names else "",
             )
+            for (owner, kind, source, position), size in shares.items()
+        ]
 
     def sources_by_item(self, section: Section) -> dict[int, dict[str, int]]:
         found: dict[int, dict[str, int]] = {}
-        for _, _, source, position, size in self._shares(section, True):
-            if source:
+        paths = self._paths_in(section)
+        for (_, _, number, position), size in self.attribution.of(section.number, True).items():
+            if source := paths[number]:
                 sources = found.setdefault(position, {})
                 sources[source] = sources.get(source, 0) + size
         return found
@@ -87,11 +96,7 @@ class Cutter:
 
 def pieces_of_report(report: Report, cutter: Cutter, *, symbols: bool) -> dict[str, list[Piece]]:
     """By the name of each total and region."""
-    cut = {
-        each: list(cutter.pieces(each, symbols=symbols))
-        for each in report.sections
-        if each.allocated
-    }
+    cut = {each: cutter.pieces(each, symbols=symbols) for each in report.sections if each.allocated}
     memories = {
         memory.name: [
             piece

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain, repeat
+from operator import sub
 from typing import TYPE_CHECKING, Any
 
 from fitlink.diagnostics import error
@@ -11,7 +13,6 @@ from fitlink.reports.groups.groupings import BY_OWNER, BY_SOURCE, add_up
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
 
-    from fitlink.model.parts import Cell
     from fitlink.reports.groups.groupings import Selector
     from fitlink.reports.groups.pieces import Piece
 
@@ -60,20 +61,25 @@ def group_part(
         }
         for side in (new, old or {})
     )
-    names = dict.fromkeys(name for side in (now, was) for group in side.values() for name in group)
-    changes = {name: [now[each][name] - was[each][name] for each in measures] for name in names}
-    ranked = sorted(names, key=lambda name: (-max(map(abs, changes[name])), name))
-    data: list[dict[str, Any]] = []
-    rows: list[list[Cell]] = []
-    for name in (name for name in ranked if any(changes[name])):
-        sizes = {each: now[each][name] for each in measures}
-        if old is None:
-            data.append({"name": name, "sizes": sizes})
-            rows.append([*sizes.values(), name])
-        else:
-            before = {each: was[each][name] for each in measures}
-            data.append({"name": name, "sizes": sizes, "old": before})
-            rows.append([*(f"{each:+}" for each in changes[name]), *sizes.values(), name])
+    # There may be a hundred thousand groups, so this works on whole columns.
+    names = sorted(dict.fromkeys(chain(*now.values(), *was.values())))
+    sizes, before = (
+        [list(map(side[each].get, names, repeat(0))) for each in measures] for side in (now, was)
+    )
+    changes = [list(map(sub, *pair)) for pair in zip(sizes, before, strict=True)]
+    largest = list(map(max, repeat(0), *(map(abs, column) for column in changes)))
+    ranked = sorted(filter(largest.__getitem__, range(len(names))), key=lambda at: -largest[at])
+
+    def by_rank(columns: list[list[Any]]) -> list[tuple[Any, ...]]:
+        return list(zip(*(map(column.__getitem__, ranked) for column in columns), strict=True))
+
+    rows = by_rank([*sizes, names])
+    data = [{"name": row[-1], "sizes": dict(zip(measures, row, strict=False))} for row in rows]
+    if old is not None:
+        for group, amounts in zip(data, by_rank(before), strict=True):
+            group["old"] = dict(zip(measures, amounts, strict=True))
+        signed = ([f"{each:+}" for each in amounts] for amounts in by_rank(changes))
+        rows = [(*start, *row) for start, row in zip(signed, rows, strict=True)]
 
     columns = [each.capitalize().replace("Ram", "RAM") for each in measures]
     title = f"By {grouping}"
@@ -83,7 +89,7 @@ def group_part(
     if filters:
         title += ", for " + " ".join(":".join(each) for each in filters)
     summary = ", ".join(
-        f"{each} {now[each].total() - was[each].total():{'+' if old else ''}} bytes"
+        f"{each} {sum(now[each].values()) - sum(was[each].values()):{'+' if old else ''}} bytes"
         for each in measures
     )
     columns.append(grouping.capitalize())

@@ -15,7 +15,7 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file, read_named, show_path
+from fitlink.files import is_special, load_file, read_named, show_path
 from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
@@ -125,7 +125,7 @@ def _linked(image: Image, map: Path | Buffer | None, script: Path | Buffer | Non
     if map is not None:
         from fitlink.reports.readers.map_reader import MapReader
 
-        reader = MapReader(*read_named(map, "<map>"), sections)
+        reader = MapReader(*_read_map(map), sections)
         regions, owners, inputs = reader.regions, reader.owners, reader.inputs
     if script is not None:
         from fitlink.reports.readers.script_regions import read_regions
@@ -137,6 +137,13 @@ def _linked(image: Image, map: Path | Buffer | None, script: Path | Buffer | Non
     report.image = image
     report.describe_file(len(image.data), not regions and _is_hosted(image, sections))
     return report
+
+
+def _read_map(map: Path | Buffer) -> tuple[memoryview, str]:
+    if isinstance(map, (str, os.PathLike)) and not is_special(map):
+        return load_file(map), show_path(map)
+    text, name = read_named(map, "<map>")
+    return memoryview(text), name
 
 
 def _sections(image: Image) -> Iterator[Section]:
