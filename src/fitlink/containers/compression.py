@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from fitlink.containers.background import Background
 from fitlink.containers.entry import Origin
 from fitlink.diagnostics import error
 
 LARGEST = 16 << 30
 STEP = 1 << 20
+LARGE_STEP = 4 << 20
+LARGEST_AT_ONCE = 16 << 20  # One step is much quicker, but must take the declared size on trust.
 LZ4_LARGEST = 0x7E000000
 LZ4_BEST_RATIO = 255
 
@@ -29,11 +33,22 @@ class Compressed(NamedTuple):
     size: int
     origin: Origin
 
-    def expand(self) -> bytearray:
-        plain = bytearray()
+    def expand(self, digest: Callable[[bytes], None] | None = None) -> bytes | bytearray:
+        """`digest` is given each piece in turn, while the next one is decompressed."""
         try:
-            for piece in self.pieces():
+            if self.size < LARGEST_AT_ONCE:
+                whole = b"".join(self.pieces(LARGEST_AT_ONCE))
+                if digest:
+                    digest(whole)
+                return whole
+            plain, digesting = bytearray(), None
+            for piece in self.pieces(LARGE_STEP):
                 plain += piece
+                if digesting:
+                    digesting.result()
+                digesting = digest and Background(partial(digest, piece), len(piece))
+            if digesting:
+                digesting.result()
         except MemoryError:
             message = f"not enough memory to decompress {self.size} bytes"
             raise error("container-too-large", message, place=str(self.origin)) from None

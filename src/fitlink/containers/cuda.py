@@ -11,11 +11,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.containers import device_code
+from fitlink.containers.background import once
 from fitlink.containers.compression import Compressed
 from fitlink.containers.entry import UNKNOWN, ContainerView, Entry, Origin, wrong_code
 from fitlink.elf.image import Image
@@ -143,7 +144,7 @@ def members_of(group: Header, view: ContainerView) -> list[Header]:
 def read_group(group: Header, members: list[Header], payload: ContainerView) -> list[Entry]:
     method = method_of(group) or ""
     packed = Compressed(method, payload.data[: group.compressed], group.size, payload.origin)
-    plain = cache(lambda: memoryview(packed.expand()).toreadonly())
+    plain = once(lambda: memoryview(packed.expand()).toreadonly())
 
     def reader(member: Header) -> Callable[[], Buffer]:
         return lambda: without_padding(member, plain()[member.length :][: member.stored])

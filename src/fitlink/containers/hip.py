@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
+from fitlink.containers.background import Background, once
 from fitlink.containers.compression import Compressed
 from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.diagnostics import error
@@ -97,7 +98,7 @@ def read_compressed(view: ContainerView) -> tuple[list[Entry], int]:
     rows, end = read_table(DecompressedPrefix(bundle).take, view.origin)
     if end != bundle.size:
         raise view.origin.damaged(f"it declares {bundle.size} bytes, but its table spans {end}")
-    plain = cache(partial(expand_bundle, bundle, checksum))
+    plain = once(partial(expand_bundle, bundle, checksum))
 
     def payload(row: BundleRow) -> memoryview:
         return plain()[row.offset : row.offset + row.size]
@@ -153,9 +154,12 @@ class DecompressedPrefix:
 
 
 def expand_bundle(bundle: Compressed, checksum: int) -> memoryview:
-    plain = bundle.expand()
+    import hashlib
+
     # Clang's zstd frames have no checksum, so nothing else would notice a changed byte.
-    if checksum and checksum != hash_of(plain):
+    md5 = hashlib.md5(usedforsecurity=False)
+    plain = bundle.expand(md5.update if checksum else None)
+    if checksum and checksum != _truncated(md5.digest()):
         raise bundle.origin.damaged("its contents do not match the hash in its header")
     return memoryview(plain).toreadonly()
 
@@ -163,7 +167,11 @@ def expand_bundle(bundle: Compressed, checksum: int) -> memoryview:
 def hash_of(plain: Buffer) -> int:
     import hashlib
 
-    return int.from_bytes(hashlib.md5(plain, usedforsecurity=False).digest()[:8], "little")
+    return _truncated(hashlib.md5(plain, usedforsecurity=False).digest())
+
+
+def _truncated(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], "little")
 
 
 def full_id(target: str) -> str:
@@ -204,9 +212,10 @@ def zstd_frame(plain: bytes) -> bytes:
 def write_compressed(plain: Sequence[Buffer]) -> list[Buffer]:
     """Version 3 with zstd."""
     data = b"".join(plain)
+    checksum = Background(partial(hash_of, data), len(data))
     frame = zstd_frame(data)
     version = max(COMPRESSED_FIELDS)
     fields = COMPRESSED_FIELDS[version]
     total = COMPRESSED_HEADER.size + fields.size + len(frame)
     header = COMPRESSED_HEADER.pack(version, METHODS.index("zstd"))[len(COMPRESSED_MAGIC) :]
-    return [COMPRESSED_MAGIC, header, fields.pack(total, len(data), hash_of(data)), frame]
+    return [COMPRESSED_MAGIC, header, fields.pack(total, len(data), checksum.result()), frame]

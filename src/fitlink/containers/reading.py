@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fitlink.containers import cuda, device_code, hip, offloading
+from fitlink.containers.background import read_ahead
 from fitlink.containers.entry import ContainerView, Entry, Origin, printable
 from fitlink.containers.paths import numbered_path, view_of
 from fitlink.containers.searching import read_elf, search
@@ -137,18 +138,18 @@ def extract(source: Source, folder: str | os.PathLike[str], only: Iterable[str] 
 
     `only` picks entries by target, architecture or processor.
     """
-    pending = select(read(source), list(only))
+    indexes, pending = select(read(source), list(only))
     make_folder(folder)
     outputs, paths = Outputs.made_from([source]), []
-    while pending:  # Letting go of a bundle's last entry frees its decompressed bytes.
-        index, entry = pending.popleft()
-        code = entry.read()
+    for index, (entry, code) in zip(indexes, read_ahead(pending), strict=True):
         paths.append(numbered_path(folder, index, entry.target, suffix_for(entry, code)))
         outputs.write(paths[-1], code)
     return paths
 
 
-def select(entries: list[Entry], wanted: list[str]) -> deque[tuple[int, Entry]]:
+def select(entries: list[Entry], wanted: list[str]) -> tuple[list[int], deque[Entry]]:
+    """The positions of the entries that are wanted, and those entries."""
+
     def names(entry: Entry) -> set[str]:
         return {entry.target, entry.architecture, entry.architecture.partition(":")[0]}
 
@@ -156,11 +157,12 @@ def select(entries: list[Entry], wanted: list[str]) -> deque[tuple[int, Entry]]:
         if not any(name in names(entry) for entry in entries):
             present = ", ".join(sorted({entry.architecture for entry in entries})) or "none"
             raise error("no-such-entry", f"no entry is for {name}", notes=[f"there are: {present}"])
-    return deque(
-        (index, entry)
+    indexes = [
+        index
         for index, entry in enumerate(entries)
         if not wanted or names(entry).intersection(wanted)
-    )
+    ]
+    return indexes, deque(entries[index] for index in indexes)
 
 
 def suffix_for(entry: Entry, code: Buffer) -> str:

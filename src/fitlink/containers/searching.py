@@ -7,12 +7,12 @@ headers all parse, and the search goes on from its end.
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Callable, Iterator
 
 from fitlink.containers import cuda, device_code, hip, offloading
 from fitlink.containers.entry import ContainerView, Entry, Origin
+from fitlink.containers.magics import Magics
 from fitlink.diagnostics import LinkError
 from fitlink.elf.image import Image
 
@@ -40,33 +40,31 @@ def read_ptx(view: ContainerView) -> tuple[list[Entry], int]:
     return [entry] if PTX_DEFINITION.search(code) else [], text.end()
 
 
-# Patterns that start with fixed bytes are searched for many times faster than their union.
-STARTS: dict[re.Pattern[bytes], Callable[[ContainerView], tuple[list[Entry], int]]] = {
-    re.compile(re.escape(cuda.MAGIC) + rb"\x01\0\x10\0"): cuda.read,
-    re.compile(hip.MAGIC): hip.read_plain,
-    re.compile(hip.COMPRESSED_MAGIC + rb"[\1-\3]\0[\0\1]\0"): hip.read_compressed,
-    re.compile(offloading.MAGIC): offloading.read,
-    re.compile(rb"\x7fELF[\x01\x02]\x01\x01.{11}[\xbe\xe0]\0", re.DOTALL): read_elf,
-    PTX_HEADER: read_ptx,
+Reader = Callable[[ContainerView], tuple[list[Entry], int]]
+
+# By its first four bytes: a pattern that a container's start matches, and its reader.
+STARTS: dict[bytes, tuple[bytes, Reader]] = {
+    cuda.MAGIC: (re.escape(cuda.MAGIC) + rb"\x01\0\x10\0", cuda.read),
+    hip.MAGIC[:4]: (hip.MAGIC, hip.read_plain),
+    hip.COMPRESSED_MAGIC: (hip.COMPRESSED_MAGIC + rb"[\1-\3]\0[\0\1]\0", hip.read_compressed),
+    offloading.MAGIC: (offloading.MAGIC, offloading.read),
+    b"\x7fELF": (rb"(?s)\x7fELF[\x01\x02]\x01\x01.{11}[\xbe\xe0]\0", read_elf),
+    b".ver": (PTX_HEADER.pattern, read_ptx),
 }
+MAGICS = Magics(list(STARTS))
 
 
 def search(data: memoryview, origin: Origin) -> Iterator[Entry]:
-    candidates = heapq.merge(*(_offsets(pattern, data) for pattern in STARTS), key=lambda c: c[0])
-    end = 0
-    for offset, pattern in candidates:
-        if offset < end:
-            continue
-        view = ContainerView(data[offset:], origin._replace(offset=offset))
-        try:
-            entries, size = STARTS[pattern](view)
-        except LinkError:
-            continue
+    offset = 0
+    while (offset := MAGICS.find(data, offset)) >= 0:
+        entries, size = _read_candidate(ContainerView(data[offset:], origin._replace(offset=offset)))
         yield from entries
-        end = offset + size
+        offset += size or 1
 
 
-def _offsets(
-    pattern: re.Pattern[bytes], data: memoryview
-) -> Iterator[tuple[int, re.Pattern[bytes]]]:
-    return ((found.start(), pattern) for found in pattern.finditer(data))
+def _read_candidate(view: ContainerView) -> tuple[list[Entry], int]:
+    start = STARTS.get(bytes(view.data[:4]))
+    try:
+        return start[1](view) if start and re.match(start[0], view.data) else ([], 0)
+    except LinkError:
+        return [], 0

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import msgspec
 
+from fitlink.containers.entry import Entry
 from fitlink.containers.kernels.kernel import Kernel
 from fitlink.diagnostics import show
 from fitlink.elf import amdgpu
@@ -46,7 +47,7 @@ def has_metadata(image: Image) -> bool:
     return runtime == amdgpu.HSA and version > 0
 
 
-def read(image: Image) -> Iterator[Kernel]:
+def read(image: Image, entry: Entry) -> Iterator[Kernel]:
     sizes = {symbol.name: symbol.size for symbol in image.symbols if symbol.type == elf.STT_FUNC}
     for note in _metadata_notes(image):
         try:
@@ -67,6 +68,8 @@ def read(image: Image) -> Iterator[Kernel]:
                 spills=each.vgpr_spill_count + each.sgpr_spill_count,
                 scalar_registers=each.sgpr_count,
                 accumulator_registers=each.agpr_count,
+                architecture=entry.architecture,
+                origin=entry.origin,
             )
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fitlink.containers import device_code
+from fitlink.containers.background import read_ahead
 from fitlink.containers.entry import Entry
 from fitlink.containers.kernels import code_object, cubin
 from fitlink.containers.kernels.kernel import Kernels
@@ -16,18 +17,24 @@ from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 
 def read_kernels(entries: Iterable[Entry]) -> Kernels:
     kernels = Kernels([], Counter())
-    pending = deque(entries)
-    while pending:  # Letting go of a bundle's last entry frees its decompressed bytes.
-        entry = pending.popleft()
-        if entry.architecture == "host" or not entry.size:
-            continue
-        is_source = entry.format == "cuda" and not entry.architecture.startswith("sm_")
-        code = memoryview(b"" if is_source else entry.read())
+    nested: list[Entry] = []
+    for entry, data in read_ahead(deque(_with_code(entries))):
+        code = memoryview(data)
         if entry.format == "llvm" and starts_with(code, *READERS):
-            pending.extend(each for each in walk(code, entry.origin) if each.format != "llvm")
+            nested += (each for each in walk(code, entry.origin) if each.format != "llvm")
         else:
             _add(kernels, entry, code)
+    for entry, data in read_ahead(deque(_with_code(nested))):
+        _add(kernels, entry, memoryview(data))
     return kernels
+
+
+def _with_code(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """PTX and LTO IR are only counted, so they are not decompressed."""
+    for entry in entries:
+        is_source = entry.format == "cuda" and not entry.architecture.startswith("sm_")
+        if entry.architecture != "host" and entry.size:
+            yield entry._replace(read=bytes, compression=None) if is_source else entry
 
 
 def _add(kernels: Kernels, entry: Entry, code: memoryview) -> None:
@@ -35,12 +42,10 @@ def _add(kernels: Kernels, entry: Entry, code: memoryview) -> None:
     image = Image(code, place) if starts_with(code, ELF_MAGIC) else None
     vendor = device_code.format_of(image) if image else None
     if image and image.sections and vendor == "cuda":
-        found = cubin.read(image)
+        found = cubin.read(image, entry)
     elif image and image.sections and vendor == "hip" and code_object.has_metadata(image):
-        found = code_object.read(image)
+        found = code_object.read(image, entry)
     else:
         kernels.unmeasured[entry.architecture] += 1
         return
-    kernels.found.extend(
-        each._replace(architecture=entry.architecture, origin=entry.origin) for each in found
-    )
+    kernels.found.extend(found)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from fitlink.diagnostics import demangle, show
@@ -27,13 +28,14 @@ def kernel_rows(kernels: list[Kernel]) -> list[KernelRow]:
     """The largest first."""
     names = {symbol: demangle(symbol) for symbol in {kernel.symbol for kernel in kernels}}
     templates = {symbol: template_of(name) for symbol, name in names.items()}
+    origins = {origin: str(origin) for origin in {kernel.origin for kernel in kernels}}
     return [
         {
             "name": names[kernel.symbol],
             "template": templates[kernel.symbol],
             **kernel._asdict(),
             "symbol": show(kernel.symbol),
-            "origin": str(kernel.origin),
+            "origin": origins[kernel.origin],
         }
         for kernel in sorted(kernels, key=lambda kernel: -kernel.code)
     ]
@@ -66,9 +68,9 @@ def total(rows: Sequence[KernelRow]) -> KernelRow:
     """The code of all of them, and the most that any one takes of the rest."""
     return {
         "kernels": len(rows),
-        "code": sum(row["code"] for row in rows),
-        **{figure: max((row[figure] for row in rows), default=0) for figure in PEAKS},
-        **{flag: all(row[flag] for row in rows) for flag in IS_WHOLE.values()},
+        "code": sum(map(itemgetter("code"), rows)),
+        **{figure: max(map(itemgetter(figure), rows), default=0) for figure in PEAKS},
+        **{flag: all(map(itemgetter(flag), rows)) for flag in IS_WHOLE.values()},
     }
 
 
@@ -116,18 +118,17 @@ def _table(
     labels: dict[str, str],
     summary: str = "",
 ) -> Part:
-    cells = [[*_figures(row), *(_cell(row, label) for label in labels)] for row in rows]
+    cells = list(zip(*(_column(rows, key) for key in ("code", *PEAKS, *labels)), strict=True))
     columns = ["Code", *PEAK_TITLES, *labels.values()]
     return Part(key, title, data, summary=summary, columns=columns, rows=cells)
 
 
-def _figures(row: KernelRow) -> list[Cell]:
-    peaks = (_cell(row, figure) if is_whole(row, figure) else f"{row[figure]}+" for figure in PEAKS)
-    return [row["code"], *peaks]
-
-
-def _cell(row: KernelRow, key: str) -> Cell:
-    return Count(row[key]) if key in COUNTS else row[key]
+def _column(rows: list[KernelRow], key: str) -> Iterable[Cell]:
+    values = map(itemgetter(key), rows)
+    cells = map(Count, values) if key in COUNTS else values
+    if flag := IS_WHOLE.get(key):
+        return [cell if row[flag] else f"{cell}+" for cell, row in zip(cells, rows, strict=True)]
+    return cells
 
 
 def is_whole(row: KernelRow, figure: str) -> bool:
