@@ -21,7 +21,8 @@ MOST_ENTRIES_AHEAD, MOST_BYTES_AHEAD = 8, 64 << 20
 
 def once(job: Callable[[], Result]) -> Callable[[], Result]:
     """Like `functools.cache`, but a second thread waits for the first one's result."""
-    lock, results = _thread.allocate_lock(), []
+    lock = _thread.allocate_lock()
+    results: list[Result] = []
 
     def result() -> Result:
         with lock:
@@ -67,7 +68,9 @@ def read_ahead(pending: deque[Entry]) -> Iterator[tuple[Entry, Buffer]]:
         while pending or started:
             while pending and len(started) < MOST_ENTRIES_AHEAD and ahead < MOST_BYTES_AHEAD:
                 entry = pending.popleft()
-                started.append((entry, Background(entry.read, entry.size * bool(entry.compression))))
+                started.append(
+                    (entry, Background(entry.read, entry.size * bool(entry.compression)))
+                )
                 ahead += entry.size
             entry, reading = started.popleft()
             ahead -= entry.size

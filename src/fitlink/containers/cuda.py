@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,7 +36,7 @@ PREFIXES = {PTX: "compute", CUBIN: "sm", LTO: "lto"}
 TARGET = re.compile(r"(sm|compute)_([1-9][0-9]{1,3})([af]?)")
 
 LINUX_64 = 0x11
-METHOD_FLAGS = {"lz4": 0x2000, "zstd": 0x8000}
+LZ4, ZSTD = 0x2000, 0x8000
 OPAQUE = 0x10000  # LTO IR, which claims to be a zstd frame and is not one.
 SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 HAS_COMPATIBILITY = 0x1000000
@@ -74,7 +73,7 @@ def read(view: ContainerView) -> tuple[list[Entry], int]:
     entries: list[Entry] = []
     while offset < len(view.data):
         what = f"entry {len(entries)}"
-        header = Header(*view.unpack(ENTRY, offset, f"the header of {what}"))
+        header = Header._make(view.unpack(ENTRY, offset, f"the header of {what}"))
         if header.length < ENTRY.size or header.compressed > header.stored:
             raise view.origin.damaged(f"the sizes in the header of {what} contradict each other")
         payload = ContainerView(view.take(offset + header.length, header.stored, what), view.origin)
@@ -88,7 +87,7 @@ def read(view: ContainerView) -> tuple[list[Entry], int]:
 
 
 def method_of(header: Header) -> str | None:
-    return next((name for name, flag in METHOD_FLAGS.items() if header.flags & flag), None)
+    return "lz4" if header.flags & LZ4 else "zstd" if header.flags & ZSTD else None
 
 
 def is_understood(header: Header) -> bool:
@@ -97,27 +96,28 @@ def is_understood(header: Header) -> bool:
     return header.kind == LTO or (header.kind in PREFIXES and not is_encoded)
 
 
-def named_entry(header: Header, origin: Origin) -> partial[Entry]:
-    suffix = "".join(letter for letter, flag in SUFFIX_FLAGS.items() if header.flags & flag)
+def names_of(header: Header) -> tuple[str, str]:
+    """An entry's target and its architecture."""
+    suffix = "".join([letter for letter, flag in SUFFIX_FLAGS.items() if header.flags & flag])
     if not is_understood(header):
-        target = f"{UNKNOWN}-kind{header.kind}_{header.number}{suffix}"
-        return partial(Entry, "cuda", target, UNKNOWN, origin=origin)
+        return f"{UNKNOWN}-kind{header.kind}_{header.number}{suffix}", UNKNOWN
     target = f"{PREFIXES[header.kind]}_{header.number}{suffix}"
-    return partial(Entry, "cuda", target, target, origin=origin)
+    return target, target
 
 
 def read_entry(header: Header, payload: ContainerView) -> Entry:
-    entry = partial(named_entry(header, payload.origin), stored=header.stored)
-    method = method_of(header)
-    if method is None or header.flags & OPAQUE or not is_understood(header):
+    (target, architecture), method, origin = names_of(header), method_of(header), payload.origin
+    if method is None or header.flags & OPAQUE or architecture == UNKNOWN:
         code = without_padding(header, payload.data)
-        return entry(size=len(code), compression=None, read=lambda: code)
-    packed = Compressed(method, payload.data[: header.compressed], header.size, payload.origin)
-    return entry(
-        size=max(0, header.size - (header.kind == PTX)),
-        compression=method,
-        read=lambda: without_padding(header, memoryview(packed.expand())),
-    )
+        size = len(code)
+        return Entry("cuda", target, architecture, size, header.stored, None, origin, lambda: code)
+
+    def expand() -> memoryview:
+        packed = Compressed(method, payload.data[: header.compressed], header.size, origin)
+        return without_padding(header, memoryview(packed.expand()))
+
+    size = max(0, header.size - (header.kind == PTX))
+    return Entry("cuda", target, architecture, size, header.stored, method, origin, expand)
 
 
 def members_of(group: Header, view: ContainerView) -> list[Header]:
@@ -150,10 +150,13 @@ def read_group(group: Header, members: list[Header], payload: ContainerView) -> 
         return lambda: without_padding(member, plain()[member.length :][: member.stored])
 
     return [
-        named_entry(member, payload.origin)(
+        Entry(
+            "cuda",
+            *names_of(member),
             size=member.stored,
             stored=group.stored * member.stored // (group.size or 1),
             compression=method,
+            origin=payload.origin,
             read=reader(member),
         )
         for member in members
@@ -192,7 +195,7 @@ def write_entry(target: str, code: Buffer, compress: bool) -> list[Buffer]:
 
         size, code = len(code), zstandard.compress(code)
         header = header._replace(compressed=len(code), size=size)
-        flags |= METHOD_FLAGS["zstd"]
+        flags |= ZSTD
     extra += bytes(-len(extra) % ALIGNMENT)
     padding = bytes(-len(code) % ALIGNMENT)
     header = header._replace(

@@ -57,7 +57,9 @@ MAGICS = Magics(list(STARTS))
 def search(data: memoryview, origin: Origin) -> Iterator[Entry]:
     offset = 0
     while (offset := MAGICS.find(data, offset)) >= 0:
-        entries, size = _read_candidate(ContainerView(data[offset:], origin._replace(offset=offset)))
+        entries, size = _read_candidate(
+            ContainerView(data[offset:], origin._replace(offset=offset))
+        )
         yield from entries
         offset += size or 1
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.files import failure, read_file, show_path
+from fitlink.native.blocks import write_blocks
 from fitlink.parameters import Buffer, Source
 
 TYPE_CHECKING = False
@@ -31,40 +32,36 @@ class FilePiece:
     def __len__(self) -> int:
         return self.size
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[memoryview]:
         with self._open() as file:
-            yield from map(bytes, self._read(file, 0, self.size))
+            for start in range(0, self.size, CHUNK_SIZE):
+                chunk = memoryview(bytearray(min(CHUNK_SIZE, self.size - start)))
+                self._read(file, chunk, start)
+                yield chunk
 
     def copy_to(self, output: BinaryIO) -> None:
-        """Copy into a regular file. Holes stay holes.
-
-        Reserving the space, and then writing whole aligned chunks, lets the page cache use large
-        pages. That beats `copy_file_range`, unless the bytes keep their offset.
-        """
+        """Copy into a regular file. Holes stay holes."""
+        output.flush()
         base = output.tell()
         with self._open() as file:
             for start, end in self._extents(file.fileno()):
                 with suppress(OSError):  # The writes will report a full disk.
                     os.posix_fallocate(output.fileno(), base + start, end - start)
-                output.seek(base + start)
-                output.writelines(self._read(file, start, end, base))
+                span = range(base + start, base + end)
+                write_blocks(output.fileno(), span, lambda to, at: self._read(file, to, at - base))
             if os.fstat(file.fileno()).st_size != self.size:
                 raise self._changed()
         output.truncate(output.seek(base + self.size))
 
-    def _read(self, file: FileIO, start: int, end: int, base: int = 0) -> Iterator[memoryview]:
-        """Each chunk is valid until the next, and ends where `base` plus its offset is round."""
-        buffer = memoryview(bytearray(min(CHUNK_SIZE, end - start)))
-        while start < end:
-            wanted = min(CHUNK_SIZE - (base + start) % CHUNK_SIZE, end - start)
+    def _read(self, file: FileIO, room: memoryview, start: int) -> None:
+        while room:
             try:
-                count = os.preadv(file.fileno(), [buffer[:wanted]], start)
+                count = os.preadv(file.fileno(), [room], start)
             except OSError as cause:
                 raise failure("read", self.path, cause) from None
             if not count:
                 raise self._changed()
-            yield buffer[:count]
-            start += count
+            room, start = room[count:], start + count
 
     def _extents(self, descriptor: int) -> Iterator[tuple[int, int]]:
         end = 0

@@ -42,10 +42,8 @@ def _add(kernels: Kernels, entry: Entry, code: memoryview) -> None:
     image = Image(code, place) if starts_with(code, ELF_MAGIC) else None
     vendor = device_code.format_of(image) if image else None
     if image and image.sections and vendor == "cuda":
-        found = cubin.read(image, entry)
+        kernels.found.extend(cubin.read(image, entry))
     elif image and image.sections and vendor == "hip" and code_object.has_metadata(image):
-        found = code_object.read(image, entry)
+        kernels.found.extend(code_object.read(image, entry))
     else:
         kernels.unmeasured[entry.architecture] += 1
-        return
-    kernels.found.extend(found)

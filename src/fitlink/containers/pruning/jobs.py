@@ -49,11 +49,12 @@ class Plan(NamedTuple):
 
     def write(self, outputs: Outputs, path: str) -> None:
         def fill(output: BinaryIO) -> None:
-            if not is_stream(path):
+            if not (streams := is_stream(path)):
                 os.fchmod(output.fileno(), self.status.st_mode & 0o777)
                 with suppress(OSError):  # The writes will report a full disk.
                     os.posix_fallocate(output.fileno(), 0, self.new_size)
-            send(self.draft or source, self.pieces or [range(self.status.st_size)], output)
+            pieces = self.pieces or [range(self.status.st_size)]
+            send(self.draft or source, pieces, output, is_stream=streams)
 
         with reading(self.path), open(self.path, "rb") as source:
             check_unchanged(source, self.status)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import mmap
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 from fitlink import files
 from fitlink.containers.pruning.tally import refusal
+from fitlink.native.blocks import BLOCK, write_blocks
 
 CHUNK = 4 << 20
-BLOCK = 1 << 20  # What is written at once, which stays in the cache of the CPU.
 
 
 class Zeros:
@@ -111,16 +113,17 @@ def chunks(data: memoryview, pieces: Iterable[Piece]) -> Iterator[bytes | memory
                 yield part
 
 
-def send(source: BinaryIO, pieces: Iterable[Piece], output: BinaryIO) -> None:
-    """Write pieces in whole blocks, for which the page cache can use large pages.
+def send(
+    source: BinaryIO, pieces: list[Piece], output: BinaryIO, *, is_stream: bool = False
+) -> None:
+    """Unless it is a stream, the output must be a new file."""
+    starts = [0, *accumulate(map(len, pieces))]
 
-    That beats having the kernel copy each range.
-    """
-    block, filled = memoryview(bytearray(BLOCK)), 0
-    for piece in pieces:
-        done = 0
-        while done < len(piece):
-            room = block[filled : filled + len(piece) - done]
+    def fill(block: memoryview, offset: int) -> None:
+        while block:
+            index = bisect_right(starts, offset) - 1
+            piece, done = pieces[index], offset - starts[index]
+            room = block[: len(piece) - done]
             if isinstance(piece, range):
                 room = room[: os.preadv(source.fileno(), [room], piece.start + done)]
                 if not room:
@@ -129,9 +132,11 @@ def send(source: BinaryIO, pieces: Iterable[Piece], output: BinaryIO) -> None:
                 room[:] = bytes(len(room))
             else:
                 room[:] = piece[done : done + len(room)]
-            done, filled = done + len(room), filled + len(room)
-            if filled == BLOCK:
-                output.write(block)
-                filled = 0
-    output.write(block[:filled])
-    output.flush()
+            block, offset = block[len(room) :], offset + len(room)
+
+    if not is_stream:
+        write_blocks(output.fileno(), range(starts[-1]), fill)
+        return
+    for offset in range(0, starts[-1], BLOCK):
+        fill(block := memoryview(bytearray(min(BLOCK, starts[-1] - offset))), offset)
+        output.write(block)

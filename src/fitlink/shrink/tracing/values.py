@@ -105,8 +105,10 @@ class State:
         """Take in another way of getting here, and say whether that changed anything."""
         before = self.escaped, self.is_lost, self.return_slot
         has_changed = False
-        for location in {each for each, _ in self.values.items() ^ other.values.items()}:
+        for location in self.values.keys() | other.values.keys():
             ours, theirs = self.values.get(location), other.values.get(location)
+            if ours is theirs or ours == theirs:
+                continue
             if ours and theirs and len(ours | theirs) <= MOST_POSSIBILITIES:
                 self.values[location] = ours | theirs
             else:
