@@ -119,6 +119,27 @@ def test_a_wrong_hash_is_refused():
         contents(data)
 
 
+@pytest.mark.parametrize("method", [0, 1])
+def test_a_bundle_that_is_hashed_in_pieces(method):
+    codes = [b"%7d" % number * (1 << 20) for number in range(3)]
+    data = bytearray(compressed(plain(*zip([b"a", b"b", b"c"], codes, strict=True)), 3, method))
+    assert [Path(path).read_bytes() for path in containers.extract(data, "good")] == codes
+    data[24] ^= 1
+    with pytest.raises(LinkError, match="do not match the hash"):
+        containers.extract(data, "bad")
+    assert os.listdir("bad") == []
+
+
+def test_reading_ahead_keeps_the_order_and_stops_at_the_first_damage():
+    codes = [bytes([number]) * (100_000 if number % 3 else 10) for number in range(30)]
+    bundles = [bytearray(compressed(plain((b"gpu", code)), 3, 1)) for code in codes]
+    bundles[20][24] ^= 1
+    bundles[22][24] ^= 1
+    with pytest.raises(LinkError, match=f"{sum(map(len, bundles[:20])):#x}"):
+        containers.extract(b"".join(bundles), "out")
+    assert [path.read_bytes() for path in sorted(Path("out").iterdir())] == codes[:20]
+
+
 def test_the_error_names_the_file_the_place_and_the_cause():
     Path("cut").write_bytes(BUNDLE + bytes(9) + BUNDLE[:-1])
     assert command("fatbin", "extract", "cut", "-o", "out", status=1).stderr == (

@@ -288,6 +288,29 @@ def test_maps_as_people_save_them_and_stripped_files():
         assert (report.flash.used, report.regions[0].length) == (expected["flash"], 8192)
 
 
+def test_data_after_a_rule_that_matched_nothing_is_no_object():
+    write("a.ld", "SECTIONS { .text : { *(.text) *(.none) LONG(5) } }")
+    run(GNU_LD, compile_arm("a.s", NESTED), "-Ta.ld", "-o", "out", "-Map=m")
+    last = items_of(sizes("out", "--map", "m"))[-1]
+    assert (last["kind"], last["size"], last["object"]) == ("script data", 4, None)
+
+
+def test_damaged_maps_are_reported_on_or_refused():
+    chance, refused = random.Random(2), 0
+    for linker in (GNU_LD, "ld.lld-22"):
+        run(linker, *firmware(), "-o", "out", "-Map=m")
+        for _ in range(100):
+            text = bytearray(Path("m").read_bytes())
+            for _ in range(6):
+                at = chance.randrange(len(text))
+                text[at : at + chance.randrange(9)] = chance.choice([b"", b" ", b"\n", b"0x", b"f"])
+            try:
+                check_sums(to_data(fitlink.size("out", map=text[: chance.choice([None, at])])))
+            except fitlink.LinkError:
+                refused += 1
+    assert 0 < refused < 200
+
+
 def test_damaged_files_are_reported_on_or_refused():
     image = bytes(fitlink.link(args=[*firmware(), "-n"]).image)
     chance, refused = random.Random(1), 0

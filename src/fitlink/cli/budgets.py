@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.reports.budgets import Budget
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fitlink.containers import device_code
 from fitlink.containers.background import once
 from fitlink.containers.compression import Compressed
-from fitlink.containers.entry import UNKNOWN, ContainerView, Entry, Origin, wrong_code
+from fitlink.containers.entry import UNKNOWN, ContainerView, Entry, wrong_code
 from fitlink.elf.image import Image
 from fitlink.files import split_encoding
 

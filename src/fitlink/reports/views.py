@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 import re
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
 from fitlink.model.parts import Bar, Part
 from fitlink.reports.terminal import Terminal, headline, is_number, printable, region_rows
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 

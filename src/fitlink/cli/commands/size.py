@@ -19,7 +19,6 @@ import argparse
 import gc
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from fitlink.api.sizing import size
 from fitlink.cli.budgets import add_budget_options, check_budget_options
@@ -29,6 +28,7 @@ from fitlink.model.parts import Part
 from fitlink.reports.terminal import Terminal
 from fitlink.reports.views import render
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 

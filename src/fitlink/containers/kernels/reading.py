@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from fitlink.containers import device_code
 from fitlink.containers.background import read_ahead
 from fitlink.containers.entry import Entry
-from fitlink.containers.kernels import code_object, cubin
+from fitlink.containers.kernels import cubin
 from fitlink.containers.kernels.kernel import Kernels
 from fitlink.containers.reading import READERS, starts_with, walk
 from fitlink.elf.image import Image
@@ -43,7 +43,11 @@ def _add(kernels: Kernels, entry: Entry, code: memoryview) -> None:
     vendor = device_code.format_of(image) if image else None
     if image and image.sections and vendor == "cuda":
         kernels.found.extend(cubin.read(image, entry))
-    elif image and image.sections and vendor == "hip" and code_object.has_metadata(image):
-        kernels.found.extend(code_object.read(image, entry))
-    else:
-        kernels.unmeasured[entry.architecture] += 1
+        return
+    if image and image.sections and vendor == "hip":
+        from fitlink.containers.kernels import code_object  # Its decoder is slow to import.
+
+        if code_object.has_metadata(image):
+            kernels.found.extend(code_object.read(image, entry))
+            return
+    kernels.unmeasured[entry.architecture] += 1

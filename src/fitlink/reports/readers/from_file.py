@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
@@ -21,6 +20,7 @@ from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols
 from fitlink.reports.rows import RowTable
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 

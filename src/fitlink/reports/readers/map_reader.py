@@ -129,9 +129,10 @@ class MapReader:
                 moved_to, moved_by = address, _bytes(line)
             elif not (_take(rest, b"0x") and _take_number(rest, cython.address(size))):
                 continue
+            elif _is_data(name, line):
+                self.add(address, size, b"", item_kinds.SCRIPT_DATA, 0)
             elif not name.size:
-                if _bytes(line).startswith(DATA_COMMANDS):
-                    self.add(address, size, b"", item_kinds.SCRIPT_DATA, 0)
+                continue
             elif is_output:
                 self.start(_bytes(name), address, size)
             elif (word := _bytes(name)) != b"*fill*":
@@ -227,6 +228,13 @@ def _incomplete(path: str) -> Exception:
 
 def _holds_veneers(name: bytes) -> bool:
     return any(word in name for word in (b"stub", b"thunk", b"glue", b"veneer"))
+
+
+@cython.cfunc
+def _is_data(name: Span, rest: Span) -> cython.bint:
+    """A rule that matched nothing, such as `*(.ctors)`, looks like the name of what follows it."""
+    is_unnamed: cython.bint = not name.size or name.data[name.size - 1] == ord(")")
+    return is_unnamed and _bytes(rest).startswith(DATA_COMMANDS)
 
 
 @cython.cfunc
