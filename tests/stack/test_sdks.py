@@ -1,11 +1,14 @@
-"""pico-sdk's facts. These programs have only as much of it as the analysis reads."""
+"""The facts for SDKs. These programs have only as much of one as the analysis reads."""
 
 from pathlib import Path
 
 import pytest
+from support import run
 
 from fitlink import measure_stack
+from stack.emulator import measured_depth
 from stack.firmware import build_firmware
+from stack.programs import PRELUDE, TARGETS, build
 
 START_UP = """
 .syntax unified
@@ -74,3 +77,32 @@ def test_main_is_called_only_by_start_up_code():
 def test_the_facts_are_only_about_the_sdks_own_code(body, options, reason):
     start = measure_stack(program(body, **options))["start"]
     assert start.bytes is None and any(reason in text for text in start.reasons)
+
+
+TRUSTED_FIRMWARE = f"""{PRELUDE}
+KEEP void plat_panic_handler(void) {{ sink = 1; }}
+KEEP void asm_print_hex(void) {{ sink = 2; }}
+KEEP void zeromem(void) {{ sink = 3; }}
+KEEP static void xlat_tables_map_region(int level) {{
+  volatile char page[100]; touch(page);
+  if (level < 3) xlat_tables_map_region(level + 1);
+  sink = 0;
+}}
+KEEP void set_context(void) {{ __asm volatile("%s; mov sp, %%0; msr spsel, #0" :: "r"(wide)); }}
+void start(void) {{ xlat_tables_map_region(zero); if (zero) set_context(); finish(); }}"""
+
+
+def trusted_firmware(before="msr spsel, #1", file="xlat_tables_core.c"):
+    Path(file).write_text(TRUSTED_FIRMWARE % before)
+    run(*TARGETS["aarch64"].gcc, "-O1", "-ffreestanding", "-w", "-c", file, "-o", "core.o")
+    return build("aarch64", "", link=["core.o"])
+
+
+def test_tf_a_maps_four_levels_and_sets_its_contexts():
+    file = trusted_firmware()
+    assert 400 < measured_depth(file) == measure_stack(file).total
+
+
+@pytest.mark.parametrize("options", [{"before": "nop"}, {"file": "mine.c"}])
+def test_other_code_beside_tf_a(options):
+    assert measure_stack(trusted_firmware(**options)).total is None

@@ -1,4 +1,4 @@
-"""A kernel's variable array whose length follows from a size that the program gives it."""
+"""A kernel's variable array whose length is limited, perhaps by a size that the program gives."""
 
 from __future__ import annotations
 
@@ -17,26 +17,33 @@ def add_array_facts(kernel: Kernel, pointers: Pointers) -> None:
     facts, program = pointers.facts, pointers.program
     for name, array in kernel.arrays.items():
         for start in pointers.live.intersection(program.addresses.get(name, ())):
-            if (size := buffer_size(array, start, pointers)) is None:
+            size = buffer_size(array, start, pointers) if array.caller else 0
+            if size is None or not has_only_arrays(pointers, start, array.number):
                 continue
             words = size // array.bytes_per_word + array.more_words
+            words += array.words_per_address_bit * 8 * program.word
             # A compiler rounds the size up, and may leave room to align the array as well.
-            most = words * program.word + 2 * program.cpu.stack_alignment
+            most = array.number * (words * program.word + 2 * program.cpu.stack_alignment)
             source = f"{kernel.name}, as {array.caller} is given at most {size} bytes"
-            facts.frames.setdefault(start, Fact(pointers.source[start].frame + most, source))
+            frame = pointers.source[start].frame + most
+            facts.frames.setdefault(start, Fact(frame, source if size else kernel.name))
 
 
 def buffer_size(array: Array, start: int, pointers: Pointers) -> int | None:
-    """None unless the function has just that array, and every call of it is the expected one."""
-    source, kinds = pointers.source, {one.kind for one in pointers.source[start].problems}
-    if kinds != {"frame"} or start in pointers.mentioned or not isinstance(source, CrossChecked):
-        return None
-    if count_arrays(source.functions, start) != 1:
-        return None
+    """None unless every call of the function is from the expected caller."""
     callers = {caller for caller, _ in pointers.callers.get(start, ())}
-    if not callers <= set(pointers.program.addresses.get(array.caller, ())):
+    expected = pointers.program.addresses.get(array.caller, ())
+    if start in pointers.mentioned or not callers.issubset(expected):
         return None
     return largest_argument(pointers, callers, array.size - 1)
+
+
+def has_only_arrays(pointers: Pointers, start: int, number: int) -> bool:
+    """gcc may free an array by loading the stack pointer, which looks like a switch of stacks."""
+    source = pointers.source
+    if {problem.kind for problem in source[start].problems} - {"switch"} != {"frame"}:
+        return False
+    return isinstance(source, CrossChecked) and count_arrays(source.functions, start) == number
 
 
 def count_arrays(functions: Functions, start: int) -> int:

@@ -1,9 +1,11 @@
-"""The facts for a chip maker's SDK, whose code is built with the program and calls a ROM.
+"""The facts for an SDK, whose code is built with the program.
 
 Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and these:
 
 - `symbols` are all in a program that uses it.
 - `files` are its sources. A fact about a static function applies only if that is from one of them.
+- `before_switches` are the instructions after which it writes the stack pointer only to move
+  between its one stack and a saved context. The depth is counted on from where it was.
 - `called_from_afar` are called through a register by its assembly, and so have their addresses
   taken. If nothing else takes them, no other pointer leads to them.
 - `rom.tables` are the variables in which it keeps the addresses of the ROM's routines. Code that
@@ -27,7 +29,7 @@ from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 
 # Each by one of its symbols, so that other programs need not read its file.
-SDKS = {"hold_non_core0_in_bootrom": "pico-sdk"}
+SDKS = {"hold_non_core0_in_bootrom": "pico-sdk", "plat_panic_handler": "tf-a"}
 
 
 def add_sdk_facts(pointers: Pointers) -> None:
@@ -37,11 +39,22 @@ def add_sdk_facts(pointers: Pointers) -> None:
         with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
             sdk = tomllib.load(file)
         if all(symbol in program.addresses for symbol in sdk["symbols"]):
-            add_listed_facts(pointers, sdk, name)
-            add_rom(pointers, sdk["rom"], name)
-            add_jumps_into_rom(pointers, sdk["rom"], name)
-            starts = (one for far in sdk["called_from_afar"] for one in pointers.facts.find(far))
-            pointers.only_called |= {one for one in starts if is_only_called(pointers, one)}
+            add_sdk(pointers, sdk, name)
+
+
+def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
+    facts, program = pointers.facts, pointers.program
+    add_listed_facts(pointers, sdk, source)
+    if "rom" in sdk:
+        add_rom(pointers, sdk["rom"], source)
+        add_jumps_into_rom(pointers, sdk["rom"], source)
+    starts = (start for name in sdk.get("called_from_afar", ()) for start in facts.find(name))
+    pointers.only_called |= {start for start in starts if is_only_called(pointers, start)}
+    for start in pointers.live:
+        summary = pointers.source[start]
+        before = {(one.kind, program.read(one.address - 4, 4)) for one in summary.problems}
+        if before and before <= {("switch", one) for one in sdk.get("before_switches", ())}:
+            facts.frames.setdefault(start, Fact(summary.frame, source))
 
 
 def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
@@ -53,7 +66,7 @@ def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> No
         "recursion": facts.recursion,
     }
     for key, table in tables.items():
-        for name, value in sdk[key].items():
+        for name, value in sdk.get(key, {}).items():
             for start in own.intersection(facts.find(name)):
                 table.setdefault(start, Fact(value, source))
 

@@ -20,12 +20,14 @@ class Creator(NamedTuple):
 
 
 class Array(NamedTuple):
-    """A variable array of words, whose length follows from an argument of its only caller."""
+    """A variable array of words. Its length may follow from an argument of its only caller."""
 
-    caller: str
-    size: int  # Which argument is the size of a buffer, counted from 1.
-    bytes_per_word: int
-    more_words: int
+    number: int = 1  # How many such arrays the function has.
+    caller: str = ""
+    size: int = 0  # Which argument is the size of a buffer, counted from 1.
+    bytes_per_word: int = 1
+    words_per_address_bit: int = 0
+    more_words: int = 0
 
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
