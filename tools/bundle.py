@@ -1,4 +1,4 @@
-"""Write the bundle of bytecode that `fitlink.startup` loads. Run it with -S, beside the package."""
+"""Write the bundle that `fitlink.compiled` reads. Run it with -S, beside the package."""
 
 import __future__
 
@@ -8,20 +8,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-EVERY_LINK = ["cli.ld", "driver.image"]
-SOME_LINKS = [
-    "elf.image",
-    "passes.inputs.needed_libraries",
-    "passes.sections.sort_order",
-    "driver.trials",
-    "stack.check",
-    "stack.tasks",
-    "targets.aarch64.target",
-    "targets.amdgpu.target",
-    "targets.arm.target",
-    "targets.riscv.target",
-    "targets.x86_64.target",
-]
+PLAIN_LINK = ["cli.ld", "driver.image"]
+FUTURE = b"\nfrom __future__ import annotations\n"
 
 
 def imported_by(names):
@@ -36,34 +24,43 @@ def imported_by(names):
     ]
 
 
-def bytecode(module, root):
-    """Its path and code, if it is not compiled. Nothing on a link's path reads annotations."""
-    path = Path(module.__file__)
+def bytecode(path):
+    """Apply `from __future__ import annotations`, and leave out the import that it would make."""
+    text = path.read_bytes()
+    flags = __future__.annotations.compiler_flag if FUTURE in text else 0
+    return compile(text.replace(FUTURE, b"\n\n"), str(path), "exec", flags=flags)
+
+
+def bare_bytecode(module):
+    """Its path and code, if it is not compiled. The command reads no annotation or docstring."""
+    path = Path(module.__file__).relative_to(Path.cwd())
     if path.suffix != ".py":
         return "", None
-    tree = ast.parse(path.read_text())
-    tree.body = [each for each in tree.body if getattr(each, "module", "") != "__future__"]
+    tree = ast.parse(path.read_bytes().replace(FUTURE, b"\n\n"))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
-    relative = str(path.relative_to(root))
     flags = __future__.annotations.compiler_flag
-    return relative, compile(tree, relative, "exec", flags=flags, optimize=2)
+    return str(path), compile(tree, str(path), "exec", flags=flags, optimize=2)
 
 
 def main():
+    for earlier in Path("fitlink").glob("startup.*.bin"):
+        earlier.unlink()  # Or the modules would be imported from it.
     sys.path.insert(0, str(Path.cwd()))
-    startup = import_module("fitlink.startup")
-    at_once = [(each.__name__, *bytecode(each, startup.ROOT)) for each in imported_by(EVERY_LINK)]
-    places, tail = {}, b""
-    for module in imported_by(SOME_LINKS):
-        relative, code = bytecode(module, startup.ROOT)
-        if code:
-            tail = marshal.dumps(code) + tail
-            places[module.__name__] = relative, len(tail)
-    Path(startup.BUNDLE).write_bytes(marshal.dumps((at_once, places)) + tail)
+    startup, compiled = import_module("fitlink.startup"), import_module("fitlink.compiled")
+    rows = [(each.__name__, *bare_bytecode(each)) for each in imported_by(PLAIN_LINK)]
+    parts = {startup.PLAIN_LINK: marshal.dumps(rows)}
+    for path in sorted(Path("fitlink").rglob("*.py")):
+        if ".".join(path.with_suffix("").parts) not in compiled.POSITIONS:
+            parts[str(path)] = marshal.dumps(bytecode(path))
+    index, left = "\n", sum(map(len, parts.values()))
+    for name, part in parts.items():
+        index += f"{name} {left}\n"
+        left -= len(part)
+    Path(compiled.BUNDLE).write_bytes(b"".join([marshal.dumps(index), *parts.values()]))
 
 
 if __name__ == "__main__":

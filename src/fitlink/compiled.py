@@ -1,34 +1,59 @@
 """The one shared library that holds every compiled module. Importing it lets Python find them.
 
-A library for each would take longer to load than a small program takes to link.
+A library for each would take longer to load than a small program takes to link. For the same
+reason, a wheel holds the bytecode of all other modules in one file, which `tools/bundle.py` writes.
+A checkout has no such bundle, and Python finds those modules as usual.
 """
 
+import _imp
+import posix
 import sys
 from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import SourceFileLoader
+from marshal import loads
 
 import cython
+from cython.cimports.cpython.buffer import PyBUF_READ
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.compiled import (
     PyModule_ExecDef,
     PyModule_FromDefAndSpec,
     fitlink_definition,
     fitlink_modules,
 )
+from cython.cimports.posix.mman import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import CodeType, ModuleType
+    from typing import Any
 
 POSITIONS = {name: position for position, name in enumerate(fitlink_modules.decode().split())}
+ROOT = __file__[: __file__.rindex("fitlink/")]
+BUNDLE = f"{ROOT}fitlink/startup.{sys.implementation.cache_tag}.bin"
 
 
+@cython.final
 @cython.cclass
-class LibraryImporter:
-    """Python's own loader looks a module up by its last name, which two of ours may share."""
+class Importer:
+    """Python's own loader looks a compiled module up by its last name, which two may share."""
+
+    bundle: memoryview | None
+    index: str  # A line for each part of the bundle: its name, and how far from the end it starts.
+
+    def __init__(self) -> None:
+        self.bundle = _map_bundle()
+        self.index = "" if self.bundle is None else loads(self.bundle)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in POSITIONS:
-            return None
-        return ModuleSpec(name, self, origin=__file__)  # type: ignore[arg-type]
+        if name in POSITIONS:
+            return ModuleSpec(name, self, origin=__file__)  # type: ignore[arg-type]
+        if name.startswith("fitlink"):
+            stem = name.replace(".", "/")
+            for source in (f"{stem}.py", f"{stem}/__init__.py"):
+                if f"\n{source} " in self.index:
+                    return bundled_spec(name, source)
+        return None
 
     def create_module(self, spec: ModuleSpec) -> "ModuleType":
         definition = fitlink_definition(POSITIONS[spec.name])
@@ -37,6 +62,57 @@ class LibraryImporter:
     def exec_module(self, module: "ModuleType") -> None:
         PyModule_ExecDef(module, fitlink_definition(POSITIONS[module.__name__]))
 
+    def unpack(self, part: str) -> "Any":
+        """Return a part of the bundle, or None if there is no bundle."""
+        if self.bundle is None:
+            return None
+        start = self.index.index(f"\n{part} ") + len(part) + 2
+        return loads(self.bundle[-int(self.index[start : self.index.index("\n", start)]) :])
 
-IMPORTER = LibraryImporter()
+
+class BundleLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> "CodeType":
+        code: CodeType = IMPORTER.unpack(self.path.removeprefix(ROOT))
+        _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
+        return code
+
+
+def bundled_spec(name: str, source: str) -> ModuleSpec:
+    path = ROOT + source
+    spec = ModuleSpec(name, BundleLoader(name, path), origin=path)
+    spec.has_location = True
+    if path.endswith("/__init__.py"):
+        spec.submodule_search_locations = [path.rpartition("/")[0]]
+    return spec
+
+
+def import_extension(name: str) -> "ModuleType":
+    """Import another package's extension module. One that lies beside us needs no search."""
+    if name not in sys.modules:
+        path = ROOT + name.replace(".", "/") + _imp.extension_suffixes()[0]
+        if posix.access(path, posix.R_OK):
+            module = _imp.create_dynamic(ModuleSpec(name, None, origin=path))
+            _imp.exec_dynamic(module)
+            return module
+    return __import__(name, fromlist=["__name__"])
+
+
+@cython.cfunc
+def _map_bundle() -> "memoryview | None":
+    try:
+        descriptor = posix.open(BUNDLE, posix.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    size = posix.fstat(descriptor).st_size
+    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+    posix.close(descriptor)
+    if start == MAP_FAILED:
+        return None
+    bundle: memoryview = PyMemoryView_FromMemory(
+        cython.cast(cython.p_char, start), size, PyBUF_READ
+    )
+    return bundle
+
+
+IMPORTER = Importer()
 sys.meta_path.insert(0, IMPORTER)

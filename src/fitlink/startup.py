@@ -1,111 +1,86 @@
-"""Loading the modules of a plain link all at once, since importing is most of a small link.
+"""The entry points of the installed commands. Importing is most of a small job, so they hasten it.
 
-A wheel holds their bytecode in one file, in an order in which each needs only those before it. That
-spares a search of the file system for each. What only some links need follows, and is
-unpacked when it is imported. A checkout has no such file, and imports as usual.
+A wheel's bundle lists a plain link's modules, each after those that it needs. Loading them all at
+once spares the searching and locking of an import. A checkout has no bundle, and imports as usual.
 """
 
+import builtins
 import gc
 import posix
 import sys
 from _frozen_importlib import ModuleSpec
-from _frozen_importlib_external import SourceFileLoader
-from marshal import loads
 
 import cython
-from cython.cimports.cpython.buffer import PyBUF_READ
-from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
-from cython.cimports.posix.mman import MAP_FAILED, MAP_POPULATE, MAP_PRIVATE, PROT_READ, mmap
 
-from fitlink.compiled import IMPORTER
+from fitlink.compiled import IMPORTER, bundled_spec
+from fitlink.native.heap import prepare_heaps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, ModuleType
+    from types import CodeType
+    from typing import Any
 
 LIBRARY = __file__
-ROOT = LIBRARY[: LIBRARY.rindex("fitlink/")]
-BUNDLE = f"{ROOT}fitlink/startup.{sys.implementation.cache_tag}.bin"
+PLAIN_LINK = "plain-link"  # The part of the bundle that holds the list.
+YOUNG_OBJECTS = 50_000  # Enough that the imports start no search for cycles.
+MODULES = cython.declare(dict, sys.modules)
+IMPORT = builtins.__import__
 
 
 def main() -> None:
     """The command `ld.fitlink`."""
-    gc.disable()
-    if (bundle := _map_bundle()) is not None:
-        at_once, later = loads(bundle)
-        sys.meta_path.insert(0, BundleImporter(bundle, later))
-        _load_all(at_once)
-    from fitlink.cli import ld
+    _link(sys.argv[1:])
 
-    ld.main()
+
+def fitlink_main() -> None:
+    """The command `fitlink`."""
+    if sys.argv[1:2] == ["link"]:
+        _link(sys.argv[2:])
+    gc.set_threshold(YOUNG_OBJECTS)
+    prepare_heaps()
+    from fitlink.cli import main
+
+    posix._exit(main.main())  # The kernel frees memory faster than the interpreter would.
 
 
 @cython.cfunc
-def _map_bundle() -> "memoryview | None":
-    try:
-        descriptor = posix.open(BUNDLE, posix.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    size = posix.fstat(descriptor).st_size
-    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0)
-    posix.close(descriptor)
-    if start == MAP_FAILED:
-        return None
-    bundle: memoryview = PyMemoryView_FromMemory(
-        cython.cast(cython.p_char, start), size, PyBUF_READ
-    )
-    return bundle
+def _link(arguments: list[str]) -> None:
+    gc.disable()
+    prepare_heaps()
+    if rows := IMPORTER.unpack(PLAIN_LINK):
+        _load_all(rows)
+    from fitlink.cli import ld
+
+    ld.main(arguments)
 
 
 @cython.cfunc
 def _load_all(rows: "list[tuple[str, str, CodeType | None]]") -> None:
-    """Import modules, with none of the searching and locking. One without code is compiled."""
+    """Each row has a module's name, source and code. One without code is compiled."""
     # A package may run after its modules, so all exist before any runs.
-    for name, relative, code in sorted(rows):
-        spec = _spec(name, relative) if code else ModuleSpec(name, None, origin=LIBRARY)
+    for name, source, code in sorted(rows):
+        spec = bundled_spec(name, source) if code else ModuleSpec(name, None, origin=LIBRARY)
+        # Each import of the module asks for this, and an AttributeError is slow to make.
+        spec._initializing = False  # type: ignore[attr-defined]
         module = sys.modules[name] = type(sys)(name) if code else IMPORTER.create_module(spec)
         module.__spec__, module.__file__ = spec, spec.origin
         if spec.submodule_search_locations:
             module.__path__ = spec.submodule_search_locations
         parent, _, child = name.rpartition(".")
         setattr(sys.modules[parent], child, module)
+    builtins.__import__ = _import_loaded  # type: ignore[assignment]
     for name, _, code in rows:
         if code:
             exec(code, vars(sys.modules[name]))
         else:
             IMPORTER.exec_module(sys.modules[name])
+    builtins.__import__ = IMPORT
 
 
-@cython.cfunc
-def _spec(name: str, relative: str) -> ModuleSpec:
-    path = ROOT + relative
-    spec = ModuleSpec(name, SourceFileLoader(name, path), origin=path)
-    if path.endswith("/__init__.py"):
-        spec.submodule_search_locations = [path.rpartition("/")[0]]
-    return spec
-
-
-@cython.final
-@cython.cclass
-class BundleImporter:
-    """Finds and loads the rest of the bundle."""
-
-    bundle: memoryview
-    places: dict[str, tuple[str, int]]  # Each module's file, and how far from the end its code is.
-
-    def __init__(self, bundle: memoryview, places: dict[str, tuple[str, int]]) -> None:
-        self.bundle, self.places = bundle, places
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in self.places:
-            return None
-        spec = _spec(name, self.places[name][0])
-        spec.loader = self  # type: ignore[assignment]
-        return spec
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        """The usual kind will do."""
-
-    def exec_module(self, module: "ModuleType") -> None:
-        module.__file__ = ROOT + self.places[module.__name__][0]
-        exec(loads(self.bundle[-self.places[module.__name__][1] :]), vars(module))
+def _import_loaded(
+    name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = None, level: int = 0
+) -> object:
+    """`__import__`, made quick for the hundreds of imports of what `_load_all` has already run."""
+    if fromlist is not None and name.startswith("fitlink.") and name in MODULES:
+        return MODULES[name]
+    return IMPORT(name, globals, locals, fromlist, level)

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -27,13 +28,52 @@ def test_a_plain_link_imports_nothing_slow(compiler):
         assert not imported(f"{linker_folder()}/ld", *words, *extra) & SLOW
 
 
-def test_the_bundle_stands_in_for_the_modules():
-    shutil.copytree(ROOT / "src/fitlink", "site/fitlink")
-    setting = {"PYTHONPATH": ":".join(["site", *sys.path])}
-    run(sys.executable, "-S", ROOT / "tools/bundle.py", cwd="site")
-    words = [compile_("a.c", "void _start(void) {}"), "--report=report.html"]
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The environment of a copy of the package, with its bundle."""
+    site = tmp_path_factory.mktemp("site")
+    shutil.copytree(ROOT / "src/fitlink", site / "fitlink", ignore=lambda *_: ["__pycache__"])
+    run(sys.executable, "-BS", ROOT / "tools/bundle.py", cwd=site)
+    return {"PYTHONPATH": ":".join([str(site), *sys.path])}
+
+
+def test_the_bundle_stands_in_for_the_modules(installed):
+    words = [compile_("a.c", "void _start(void) {}"), "--build-id", "--report=report.html"]
     ld(*words, "-o", "expected")
-    names = imported(ROOT / "scripts/ld.fitlink", *words, "-o", "out", env=setting)
+    names = imported(ROOT / "scripts/ld.fitlink", *words, "-o", "out", env=installed)
     assert Path("out").read_bytes() == Path("expected").read_bytes()
     assert "fitlink.startup" in names
     assert not {"fitlink.driver", "fitlink.model.graph"} & names
+
+
+def test_a_launcher_needs_no_environment_and_may_be_linked_to(installed):
+    words = [compile_("a.c", "void _start(void) {}"), "--build-id"]
+    ld(*words, "-o", "expected")
+    run(sys.executable, "-S", "-m", "fitlink", "ld-dir", "launchers", env=installed)
+    assert installed["PYTHONPATH"].partition(":")[0] in Path("launchers/ld").read_text()
+    Path("linked").symlink_to("launchers/ld")
+    run("env", "-i", "./linked", *words, "-o", "out")
+    assert Path("out").read_bytes() == Path("expected").read_bytes()
+
+
+def test_the_api_keeps_its_help_and_source_in_the_bundle(installed):
+    program = """if True:
+        import fitlink, inspect
+        print(type(inspect.getmodule(fitlink.link).__loader__).__name__)
+        print(inspect.getdoc(fitlink.LinkError), inspect.signature(fitlink.link))
+        print(inspect.getsource(fitlink.link))
+    """
+    loader, rest = run(sys.executable, "-S", "-c", program, env=installed).stdout.split("\n", 1)
+    assert loader == "BundleLoader"
+    assert "The work was refused" in rest
+    assert "shared: 'bool' = False" in rest
+    assert "def link(" in rest
+
+
+def test_the_entry_point_of_fitlink_flushes_and_gives_the_status(installed):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    module, function = project["scripts"]["fitlink"].split(":")
+    command = [sys.executable, "-S", "-c", f"import {module}; {module}.{function}()"]
+    run(*command, "link", compile_("a.c", "void _start(void) {}"), "-o", "out", env=installed)
+    assert ".text" in run(*command, "size", "out", env=installed).stdout
+    assert "cannot read" in run(*command, "size", "absent", env=installed, status=1).stderr

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import ArgumentError, Diagnostic, LinkError
 from fitlink.driver import run_link
@@ -18,6 +17,7 @@ from fitlink.model.outcome import Outcome
 from fitlink.parameters import Buffer, Path, checked
 from fitlink.passes.inputs.search_paths import Finder
 
+TYPE_CHECKING = False  # Importing `typing` would take longer than a small link.
 if TYPE_CHECKING:
     import fitlink.plan
     from fitlink.placement import Solution

@@ -16,15 +16,16 @@ from fitlink.passes.output.destinations import remove_results
 from fitlink.version import BANNER, LINKER_LINE
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(arguments: list[str]) -> None:
     gc.disable()
-    words = sys.argv[1:] if arguments is None else arguments
     options = Options()
     options.map_inputs = True
     options.default_output = b"a.out"
     outcome = Outcome(options)
     finder = Finder(options)
-    status = run_command(lambda: _run(words, finder, outcome), lambda: _abandon(finder, outcome))
+    status = run_command(
+        lambda: _run(arguments, finder, outcome), lambda: _abandon(finder, outcome)
+    )
     posix._exit(status)  # The kernel frees the finder's memory faster than the interpreter would.
 
 

@@ -56,6 +56,8 @@ def main() -> int:
         from fitlink.cli import ld
 
         ld.main(sys.argv[2:])
+    # argparse would search the disk for a translation of each of its phrases. Ours have none.
+    vars(argparse)["_"] = lambda phrase: phrase
     try:
         return run_command(_run_subcommand)
     finally:

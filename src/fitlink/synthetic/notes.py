@@ -5,6 +5,7 @@ from __future__ import annotations
 import _struct as struct
 from posix import urandom
 
+from fitlink.compiled import import_extension
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.known import PROPERTIES
@@ -127,9 +128,8 @@ def start_build_id(style: bytes | None) -> tuple[bytes, Callable[[Buffer], bytes
 
 def _digest_function(style: str) -> Callable[[Buffer], bytes]:
     if style == "fast":
-        from xxhash import xxh3_128_digest
-
-        return xxh3_128_digest
+        digest: Callable[[Buffer], bytes] = import_extension("xxhash._xxhash").xxh3_128_digest
+        return digest
     import hashlib
 
     return lambda data: hashlib.new(style, data, usedforsecurity=False).digest()

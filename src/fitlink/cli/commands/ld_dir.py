@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-import fitlink
+from fitlink import compiled
 from fitlink.diagnostics import error
 from fitlink.files import Outputs, failure, make_folder
 
@@ -17,6 +17,16 @@ from fitlink.files import Outputs, failure, make_folder
 # if a build names another first, as Bazel does with `-B/usr/bin`.
 NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink", "real-ld")
 LONGEST_SHEBANG = 127
+# Once the library is loaded it finds the rest of fitlink, so no folder need be listed.
+BODY = """
+import _imp, gc, sys
+gc.disable()
+sys.path += {path}
+spec = type(sys.__spec__)("fitlink.compiled", None, origin={library})
+_imp.exec_dynamic(_imp.create_dynamic(spec))
+from fitlink.startup import main
+main()
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def launcher() -> bytes:
     """A script that starts Python without `site`, and so needs the import path spelled out."""
-    package_parent = str(Path(fitlink.__file__).parent.parent)
-    folders = map(os.path.abspath, filter(os.path.isdir, [package_parent, *sys.path[1:]]))
+    folders = map(os.path.abspath, filter(os.path.isdir, [compiled.ROOT, *sys.path[1:]]))
     python = os.fsencode(sys.executable)
     first = b"#!%s -IS" % python
     if len(first) > LONGEST_SHEBANG or len(python.split()) > 1:
@@ -54,6 +63,5 @@ def launcher() -> bytes:
         quoted = python.replace(b"'", b"'\"'\"'")
         first = b"#!/bin/sh\n''''exec' '%s' -IS \"$0\" \"$@\" #'''" % quoted
     path = ascii(list(dict.fromkeys(folders)))
-    body = f"import gc, sys\ngc.disable()\nsys.path += {path}\n"
-    body += "from fitlink.startup import main\nmain()\n"
-    return first + b"\n" + body.encode()
+    library = ascii(os.path.abspath(compiled.__file__))
+    return first + BODY.format(path=path, library=library).encode()
