@@ -82,3 +82,8 @@ def test_a_flag_is_cleared_from_a_nearby_address_that_was_spilled():
                      ::: "r0", "r1", "cc");
     }"""
     assert measure_stack(program("thumb2", "-O2", others=others, first="clear()")).total is None
+
+
+def test_a_flag_whose_address_the_loader_supplies():
+    options = {**NEAR_MISSES["kept in data"], "link": ["-pie"], "lld": True}
+    assert measure_stack(program("aarch64", "-O2", "-fpie", **options)).total is None

@@ -14,7 +14,7 @@ from fitlink.elf import constants as elf
 from fitlink.stack.depth import ChainSearch
 from fitlink.stack.facts import Fact
 from fitlink.stack.frames.functions import Functions
-from fitlink.stack.graph import CallGraph, Edge, Node
+from fitlink.stack.graph import CallGraph, Node
 from fitlink.stack.limits.variables import Event, Variable, VariableUses
 from fitlink.stack.machines.zero_tests import ZERO_TESTS
 from fitlink.stack.records import CrossChecked
@@ -58,10 +58,13 @@ class Guards:
         """`unguarded` has the functions that are called elsewhere, and None for a pointer."""
         if None in unguarded:
             unguarded |= self.graph.pointers.mentioned
-        gated = [edge for edge in node.edges if edge.callee.start not in unguarded]
-        node.edges = [edge for edge in node.edges if edge.callee.start in unguarded]
-        for depth, callee in gated:
-            self.graph.add_limited(node, Edge(depth, callee), Fact(1, ""), flag)
+        edges, node.edges = node.edges, []
+        for edge in edges:
+            is_elsewhere = edge.callee.name and edge.callee.start is None
+            if is_elsewhere or edge.callee.start in unguarded:
+                node.edges.append(edge)
+            else:
+                self.graph.add_limited(node, edge, Fact(1, ""), flag)
         variable = self.program.objects.at(flag.address)
         assert variable is not None
         node.assumptions.append(
@@ -73,8 +76,7 @@ class Guards:
         variable = program.objects.at(flag.address)
         if variable is None or (variable.start, variable.end) != (flag.address, sum(flag)):
             return False
-        pointer = flag.address.to_bytes(program.word, "little")
-        if self.has_unread_code or any(pointer in data for data in self.data()):
+        if self.has_unread_code or any(map(self.is_in_data, range(variable.start, variable.end))):
             return False
         pending = [self.uses(start) for start in self.graph.pointers.live]
         seen: set[tuple[int, str, int]] = set()
@@ -92,6 +94,11 @@ class Guards:
         summaries = (self.functions[start] for start in self.graph.pointers.live)
         has_gaps = any(problem.kind == "code" for one in summaries for problem in one.problems)
         return has_gaps or bool(self.graph.facts.imports) or not self.program.has_start
+
+    def is_in_data(self, address: int) -> bool:
+        pointer = address.to_bytes(self.program.word, "little")
+        is_relocated = address in self.program.relocated.values()
+        return is_relocated or any(pointer in data for data in self.data())
 
     def data(self) -> Iterator[bytes]:
         """All that is loaded but the code, whose pools are seen when they are read."""
