@@ -15,7 +15,7 @@ START_UP = """
 .section .vectors, "a"
 .word stack_top, start
 .text
-.global start, dmul
+.global start, dmul, dsin, push_r8_r11
 _enter_vtable_in_r0: ldmia r0!, {r1, r2}; msr msp, r1; bx r2
 .thumb_func
 start: cmp r0, #0; beq 1f
@@ -24,6 +24,13 @@ hold_non_core0_in_bootrom: movs r0, #0; b _enter_vtable_in_r0
 .ltorg
 .thumb_func
 dmul: push {r3, r4}; ldr r3, =sd_table; ldr r3, [r3, #8]; str r3, [sp, #4]; pop {r3, pc}
+.ltorg
+.thumb_func
+push_r8_r11: push {r4-r7}; bx lr
+.thumb_func
+pop_r8_r11: pop {r4-r7}; bx lr
+.thumb_func
+dsin: push {r4, lr}; bl push_r8_r11; bl dmul; bl pop_r8_r11; pop {r4, pc}
 """
 RUNTIME = """
 #define API __attribute__((noipa))
@@ -38,7 +45,7 @@ API static void _etoa(void) { if (sink) _ftoa(); sink = 0; }
 API void print(void) { _ftoa(); }
 """
 MAIN = """
-void dmul(void), print(void), *rom_func_lookup(int), (*volatile hook)(void);
+void dmul(void), dsin(void), print(void), *rom_func_lookup(int), (*volatile hook)(void);
 static void nothing(void) {}
 int main(void) { volatile char page[400]; page[0] = 1; %s; return 0; }
 """
@@ -55,6 +62,11 @@ def program(body, file="printf.c", start_up=START_UP):
 def test_a_jump_through_the_sdks_table_counts_the_rom():
     start = measure_stack(program("dmul()"))["start"]
     assert start.chain[-1] == ("the RP2040's ROM", 68) and start.bytes >= 400 + 68
+
+
+def test_what_a_helper_leaves_on_the_stack_is_counted():
+    plain, beneath = (measure_stack(program(body)).total for body in ("dmul()", "dsin()"))
+    assert beneath == plain + 8 + 16
 
 
 def test_the_sdks_printf_has_a_bound():

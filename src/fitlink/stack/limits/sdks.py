@@ -6,6 +6,7 @@ Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and thes
 - `files` are its sources. A fact about a static function applies only if that is from one of them.
 - `before_switches` are the instructions after which it writes the stack pointer only to move
   between its one stack and a saved context. The depth is counted on from where it was.
+- `pushers` return with so many bytes left on their caller's stack.
 - `called_from_afar` are called through a register by its assembly, and so have their addresses
   taken. If nothing else takes them, no other pointer leads to them.
 - `rom.tables` are the variables in which it keeps the addresses of the ROM's routines. Code that
@@ -45,6 +46,7 @@ def add_sdk_facts(pointers: Pointers) -> None:
 def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
     facts, program = pointers.facts, pointers.program
     add_listed_facts(pointers, sdk, source)
+    add_pushers(pointers, sdk.get("pushers", {}), source)
     if "rom" in sdk:
         add_rom(pointers, sdk["rom"], source)
         add_jumps_into_rom(pointers, sdk["rom"], source)
@@ -69,6 +71,19 @@ def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> No
         for name, value in sdk.get(key, {}).items():
             for start in own.intersection(facts.find(name)):
                 table.setdefault(start, Fact(value, source))
+
+
+def add_pushers(pointers: Pointers, pushers: dict[str, int], source: str) -> None:
+    """Each call of one counts throughout its caller."""
+    frames: dict[int, int] = {}
+    for name, size in pushers.items():
+        for start in pointers.live.intersection(pointers.facts.find(name)):
+            if pointers.source[start].frame == size:
+                frames[start] = size
+                for caller, _ in pointers.callers.get(start, ()):
+                    frames[caller] = frames.get(caller, pointers.source[caller].frame) + size
+    for start, frame in frames.items():
+        pointers.facts.frames.setdefault(start, Fact(frame, source))
 
 
 def statics_of(program: Executable, files: list[str]) -> Iterator[int]:
