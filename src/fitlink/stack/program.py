@@ -16,6 +16,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol, is_loaded
 from fitlink.elf.packed_data import with_data_unpacked
 from fitlink.stack import firmware
+from fitlink.stack.frames.operations import Number
 from fitlink.stack.frames.values import Import
 from fitlink.stack.interrupts import exception_vectors
 from fitlink.stack.machines import machine_for
@@ -45,6 +46,23 @@ class Extent(NamedTuple):
     name: str
 
 
+@cython.cfunc
+def last_up_to(starts: list[int], address: Number) -> cython.Py_ssize_t:
+    """The index of the last start that is not above an address, or -1.
+
+    This is `bisect`'s search, which is several times slower for comparing any kind of object.
+    """
+    low: cython.Py_ssize_t = 0
+    high: cython.Py_ssize_t = len(starts)
+    while low < high:
+        middle = (low + high) // 2
+        if address < starts[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low - 1
+
+
 @cython.cclass
 class Extents:
     """Ranges of addresses, in order."""
@@ -57,7 +75,7 @@ class Extents:
         self.starts = [extent.start for extent in self.all]
 
     def at(self, address: int) -> Extent | None:
-        index = bisect_right(self.starts, address) - 1
+        index = last_up_to(self.starts, address)
         return self.all[index] if index >= 0 and address < self.all[index].end else None
 
     def between(self, start: int, end: int) -> list[Extent]:
@@ -103,7 +121,7 @@ class Executable:
         return section.type != elf.SHT_NOBITS and not firmware.is_variable(self.image, section)
 
     def section_at(self, address: int) -> SectionHeader | None:
-        index = bisect_right(self.section_starts, address) - 1
+        index = last_up_to(self.section_starts, address)
         if index >= 0 and address < self.section_starts[index] + self.sections[index].size:
             return self.sections[index]
         return None
@@ -246,7 +264,7 @@ class Executable:
 
     def mode_at(self, address: int) -> bytes:
         """What Arm's mapping symbols say lies here: b"t" Thumb, b"a" Arm or b"d" data."""
-        index = bisect_right(self.mark_starts, address) - 1
+        index = last_up_to(self.mark_starts, address)
         return self.marks[index] if index >= 0 else b"t"
 
     def run_end(self, address: int) -> int:

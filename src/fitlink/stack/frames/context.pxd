@@ -6,10 +6,11 @@ cdef class Context:
     cdef object lowest, lowest_escape, process_stack
     cdef tuple arguments
     cdef set constants, links, vector_tables, stored_functions
-    cdef list stores
-    cdef dict entry_registers, private_numbers
-    cdef bint probes_stack, returns_twice, finds_vector_table
+    cdef list stores, names, entry_values
+    cdef dict numbers, private_numbers
+    cdef bint probes_stack, returns_twice, finds_vector_table, has_odd_slots
 
+    cdef Py_ssize_t number_of(self, str register) except -1
     cdef note_store(self, str register, place, value)
     cdef bint is_private_number(self, number) except -1
     cdef join(self, old, new)

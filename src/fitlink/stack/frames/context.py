@@ -21,7 +21,7 @@ from cython.cimports.fitlink.stack.frames.values import (
     points_to_frame,
 )
 
-from fitlink.stack.frames.operations import Decoder, Number
+from fitlink.stack.frames.operations import SP, Decoder, Number
 from fitlink.stack.frames.summary import Store
 from fitlink.stack.frames.values import IN_FRAME, Value
 from fitlink.stack.program import Executable
@@ -40,8 +40,12 @@ class Context:
         self.word, self.bits = machine.word, 8 * machine.word
         self.ones = (1 << self.bits) - 1
         self.arguments, self.red_zone = machine.arguments, machine.red_zone
-        names = (*machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
-        self.entry_registers = {name: Argument(name) for name in names}
+        # Where a state keeps each register. The stack pointer is first, and others join when set.
+        names = (SP, *machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
+        self.names = list(dict.fromkeys(names))
+        self.numbers = {name: number for number, name in enumerate(self.names)}
+        self.entry_values: list[Value] = [Argument(name) for name in self.names]
+        self.has_odd_slots = False  # Whether any has been other than an aligned word.
         self.constants: set[int] = set()  # What the current block formed that may be an address.
         self.links: set[int] = set()  # Where subroutines inside the function return to.
         self.lowest = 0  # The lowest offset that is addressed, which may be in the red zone.
@@ -55,6 +59,12 @@ class Context:
         self.stores: list[Store] = []  # Those of the current block.
         self.private_numbers: dict[int, bool] = {}
         self.address = 0  # Of the current instruction.
+
+    def number_of(self, register: str) -> cython.Py_ssize_t:
+        if (number := self.numbers.get(register)) is None:
+            number = self.numbers[register] = len(self.names)
+            self.names.append(register)
+        return number
 
     def note_store(self, register: str, place: Value, value: Value) -> None:
         """Keep what a store outside the frame says about handlers."""

@@ -38,8 +38,10 @@ def hidden_state(blocks: Blocks) -> State | None:
     depth = max([one or 0 for one in depths])
 
     state: State = entry_state(context)
-    state.registers = dict.fromkeys(state.registers) | context.program.fixed_registers
-    state.registers[SP] = Frame(-depth)
+    state.registers = [None] * len(state.registers)
+    for name, value in context.program.fixed_registers.items():
+        state.put(name, value)
+    state.put(SP, Frame(-depth))
     state.escaped = True
     entries: list[State] = []
     for block in blocks.by_key.values():
@@ -51,8 +53,8 @@ def hidden_state(blocks: Blocks) -> State | None:
                 if known.is_private(slot[1]):
                     state.slots[at] = slot
             for name in context.machine.preserved:
-                if isinstance(known.registers[name], Frame):
-                    state.registers[name] = known.registers[name]
+                if isinstance(known.get(name), Frame):
+                    state.put(name, known.get(name))
     return state
 
 

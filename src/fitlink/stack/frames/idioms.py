@@ -24,7 +24,7 @@ def array_size(operation: Compute, state: State) -> Number:
     size = state.value(operation.right)
     if not isinstance(size, Series) or size.count is None or not is_below(size, LARGEST_ARRAY):
         return 0
-    is_stack = size.base >= 0 and state.value(operation.left) == state.registers[SP]
+    is_stack = size.base >= 0 and state.value(operation.left) == state.stack_pointer()
     return size.base + size.stride * (size.count - 1) if is_stack else 0
 
 
@@ -51,5 +51,7 @@ def unstack_own_frame(exception_return: Number, state: State) -> Number | None:
     # The flow of addresses takes the registers to be as they were.
     if arguments != [state.value(name) for name in machine.arguments]:
         return None
-    state.registers |= {SP: Frame(BASIC_FRAME - depth), "ip": None, machine.link: link}
+    state.put(SP, Frame(BASIC_FRAME - depth))
+    state.put("ip", None)
+    state.put(machine.link, link)
     return address & ~1

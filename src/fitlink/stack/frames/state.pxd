@@ -6,7 +6,8 @@ from fitlink.stack.frames.operations cimport Clobber, Compare, Compute, Load, St
 @cython.final
 cdef class State:
     cdef Context context
-    cdef dict registers, slots
+    cdef list registers
+    cdef dict slots
     cdef bint escaped, switched
     cdef tuple compared
     cdef object modes
@@ -14,8 +15,11 @@ cdef class State:
     cdef State copy(self)
     cdef bint absorb(self, State other) except -1
     cdef bint absorb_slots(self, State other) except -1
+    cdef stack_pointer(self)
     cdef depth(self)
     cdef set unchanged_registers(self)
+    cdef get(self, str register)
+    cdef put(self, str register, value)
     cdef value(self, operand)
     cdef shared_value(self, operand)
     cdef assign(self, str target, value, bint may_be_address=*)
@@ -34,6 +38,8 @@ cdef class State:
     cdef clobber(self, Clobber operation)
     cdef compare(self, Compare operation)
     cdef bint assume(self, str relation) except -1
+    cdef limit(self, str register, value, count)
+    cdef substitute(self, value, known)
     cdef pass_call(self, frozenset[str] preserved)
 
 cdef State entry_state(Context context)

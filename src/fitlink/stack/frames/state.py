@@ -61,10 +61,10 @@ LARGEST_OFFSET = 1 << 16
 
 class State:
     def __init__(
-        self, context: Context, registers: dict[str, Value], slots: dict[int, tuple[int, Value]]
+        self, context: Context, registers: list[Value], slots: dict[int, tuple[int, Value]]
     ) -> None:
         self.context = context
-        self.registers = registers
+        self.registers = registers  # By the context's numbers. Any beyond its end are unknown.
         self.slots = slots  # Size and value, by offset.
         self.escaped = False
         self.switched = False  # Whether the stack pointer may have been given an unknown value.
@@ -72,7 +72,9 @@ class State:
         self.compared: tuple[Compare, Value, Value] | None = None
 
     def copy(self) -> State:
-        other: State = State(self.context, self.registers.copy(), self.slots.copy())
+        other: State = State.__new__(State)
+        other.context = self.context
+        other.registers, other.slots = self.registers[:], self.slots.copy()
         other.escaped, other.compared = self.escaped, self.compared
         other.switched, other.modes = self.switched, self.modes
         return other
@@ -84,10 +86,11 @@ class State:
             self.modes, changed = self.modes | other.modes, True
         self.switched |= other.switched
         self.escaped |= other.escaped
-        for name, old in self.registers.items():
-            new = other.registers.get(name)
+        for number in range(len(self.registers)):
+            old = self.registers[number]
+            new = other.registers[number] if number < len(other.registers) else None
             if new is not old and not are_equal(new := self.context.join(old, new), old):
-                self.registers[name] = new
+                self.registers[number] = new
                 changed = True
         return self.absorb_slots(other) or changed
 
@@ -110,8 +113,11 @@ class State:
             del self.slots[offset]
         return changed or len(lost) > 0
 
+    def stack_pointer(self) -> Value:
+        return self.registers[0]
+
     def depth(self) -> Number | None:
-        pointer = self.registers[SP]
+        pointer = self.stack_pointer()
         if not isinstance(pointer, Frame):
             return None
         frame: Frame = pointer
@@ -119,24 +125,37 @@ class State:
 
     def unchanged_registers(self) -> set[str]:
         """Those that hold what they held on entry."""
-        entered = self.context.entry_registers
-        return {name for name, one in entered.items() if are_equal(self.registers[name], one)}
+        names, entered = self.context.names, self.context.entry_values
+        return {
+            names[n] for n in range(1, len(entered)) if are_equal(self.registers[n], entered[n])
+        }
+
+    def get(self, register: str) -> Value:
+        number = self.context.number_of(register)
+        return self.registers[number] if number < len(self.registers) else None
+
+    def put(self, register: str, value: Value) -> None:
+        number = self.context.number_of(register)
+        while len(self.registers) <= number:
+            self.registers.append(None)
+        self.registers[number] = value
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, int):
             return operand & self.context.ones
-        return self.registers.get(operand)
+        return self.get(operand)
 
     def shared_value(self, operand: Operand) -> Value:
         """A value that is about to be copied, named if it is unknown so that copies stay tied."""
         value = self.value(operand)
         is_plain = value is None or (isinstance(value, Biased) and value.first_at_most is None)
         if isinstance(operand, str) and is_plain:
-            value = self.registers[operand] = Unknown(value if isinstance(value, Biased) else None)
+            value = Unknown(value if isinstance(value, Biased) else None)
+            self.put(operand, value)
         return value
 
     def assign(self, target: str, value: Value, may_be_address: cython.bint = True) -> None:
-        self.registers[target] = value
+        self.put(target, value)
         if isinstance(value, int):
             if may_be_address and target != SCRATCH and target != ADDRESS:
                 self.context.constants.add(value)
@@ -282,7 +301,8 @@ class State:
 
     def store_slot(self, offset: Number, size: Number, value: Value) -> None:
         slots = self.slots
-        if slots.get(offset, (0,))[0] != size:
+        self.context.has_odd_slots |= size != self.context.word or offset % size != 0
+        if self.context.has_odd_slots and slots.get(offset, (0,))[0] != size:
             start, end = offset - self.context.word + 1, offset + size
             while start < end:
                 if start in slots and start + slots[start][0] > offset:
@@ -331,9 +351,9 @@ class State:
     def clobber(self, operation: Clobber) -> None:
         from_frame: cython.bint = False
         for name in operation.sources:
-            from_frame |= self.escape(self.registers.get(name))
+            from_frame |= self.escape(self.get(name))
         for target in operation.targets:
-            self.registers[target] = IN_FRAME if from_frame else None
+            self.put(target, IN_FRAME if from_frame else None)
 
     def compare(self, operation: Compare) -> None:
         if operation.left is None or operation.right is None:
@@ -356,9 +376,9 @@ class State:
         if are_equal(left, right) and self.context.may_bound_a_list(left):
             return relation not in ("<", ">", "!=")
         is_bounded = relation == "signed <=" and isinstance(left, Unknown)
-        is_upper_bound = is_bounded and self.registers.get(str(operand)) is left
+        is_upper_bound = is_bounded and self.get(str(operand)) is left
         if is_upper_bound and isinstance(right, int) and right < LONGEST_RANGE:
-            self.registers[str(operand)] = Biased(bias_of(left), right)
+            self.put(str(operand), Biased(bias_of(left), right))
         if relation in (">", ">="):
             relation = "<" if relation == ">" else "<="
             operand, left, right = other, right, left
@@ -366,14 +386,14 @@ class State:
             self.limit(operand, left, right + (relation == "<="))
         return True
 
-    def limit(self, register: str, value: Value, count: int) -> None:
+    def limit(self, register: str, value: Value, count: Number) -> None:
         if not 0 < count <= LONGEST_RANGE or is_below(value, count) or points_to_frame(value):
             return
         if isinstance(value, int) and value < count:
             return
         index = Series(0, 1, count)
-        if self.registers.get(register) is value:
-            self.registers[register] = index
+        if self.get(register) is value:
+            self.put(register, index)
         if isinstance(value, Unknown):
             self.substitute(value, index)
             if value.sum_of and value.sum_of[1] < 0:
@@ -383,10 +403,8 @@ class State:
             if value.offset < 0:
                 self.substitute(Argument(value.register), Series(-value.offset, 1, count))
 
-    def substitute(self, value: Value, known: Series) -> None:
-        for name, held in self.registers.items():
-            if are_equal(held, value):
-                self.registers[name] = known
+    def substitute(self, value: Value, known: Value) -> None:
+        self.registers = [known if are_equal(held, value) else held for held in self.registers]
         for offset, (size, held) in self.slots.items():
             if are_equal(held, value):
                 self.slots[offset] = (size, known)
@@ -398,23 +416,22 @@ class State:
 
     def pass_call(self, preserved: frozenset[str]) -> None:
         """Step over a call that keeps these registers."""
-        registers = self.registers
         for name in self.context.arguments:
-            self.escape(registers.get(name))
+            self.escape(self.get(name))
         if self.escaped:
             self.forget_slots()
-        for name, value in registers.items():
-            if value is not None and name not in preserved and name != SP:
-                registers[name] = None
+        for number in range(1, len(self.registers)):
+            if self.registers[number] is not None and self.context.names[number] not in preserved:
+                self.registers[number] = None
         self.compared = None
 
 
 def entry_state(context: Context) -> State:
     machine = context.machine
-    registers: dict[str, Value] = dict(context.entry_registers)
-    registers |= context.program.fixed_registers
-    registers[SP] = Frame(-machine.pushed_by_call)
-    state: State = State(context, registers, {})
+    state: State = State(context, context.entry_values[:], {})
+    for name, value in context.program.fixed_registers.items():
+        state.put(name, value)
+    state.put(SP, Frame(-machine.pushed_by_call))
     if machine.pushed_by_call:
         state.slots[-machine.pushed_by_call] = (machine.word, Argument(machine.link))
     return state

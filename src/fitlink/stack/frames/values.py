@@ -253,7 +253,8 @@ def compute(left: Value, operator: Operator, right: Value, bits: Number) -> Valu
         if operator in ("+", "*", "&") or (operator == "|" and isinstance(right, Status)):
             left, right = right, left
     if isinstance(right, int):
-        return with_constant(left, operator, signed(right, bits), bits)
+        constant = right if 0 <= right < LONGEST_RANGE else signed(right, bits)
+        return with_constant(left, operator, constant, bits)
     if isinstance(left, Frame) and isinstance(right, Misalignment):
         if operator == "-" and left.offset == right.offset:
             return Frame(right.offset - right.most)  # At worst.

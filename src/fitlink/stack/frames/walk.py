@@ -144,7 +144,7 @@ class FunctionWalk:
         problem = FrameProblem("frame", address, "a loop that moves the stack pointer")
         self.summary.problems.append(problem)
         state = state.copy()
-        state.registers[SP] = IN_FRAME
+        state.put(SP, IN_FRAME)
         self.flow(address, state)
 
     @cython.cfunc
@@ -203,13 +203,13 @@ class FunctionWalk:
 
     @cython.cfunc
     def change_data(self, operation: Operation, state: State) -> cython.bint:
-        before = state.registers[SP]
+        before = state.stack_pointer()
         size = array_size(operation, state) if isinstance(operation, Compute) else 0
         if not state.change_data(operation):
             return False
         if size and isinstance(operation, Compute):
-            self.found.array, self.found.array_size = state.registers[operation.target], size
-        if state.registers[SP] is not before:
+            self.found.array, self.found.array_size = state.get(operation.target), size
+        if state.stack_pointer() is not before:
             self.stack_moved(self.found.last, state, before)
         return True
 
@@ -229,7 +229,7 @@ class FunctionWalk:
         elif isinstance(operation, Stop) and state.switched and self.program.cpu.trap_register:
             self.resume(state)  # A return from a trap.
         elif isinstance(operation, Trap):
-            state.pass_call(frozenset(state.registers) - set(operation.results))
+            state.pass_call(frozenset(self.context.names) - set(operation.results))
         elif isinstance(operation, Signal):
             self.signal(instruction.address, operation, state)
         return not isinstance(operation, Jump | Stop)
@@ -247,12 +247,13 @@ class FunctionWalk:
 
     @cython.cfunc
     def stack_moved(self, address: Number, state: State, before: Value) -> None:
-        pointer, found = state.registers[SP], self.found
+        pointer, found = state.stack_pointer(), self.found
         array, size, is_new = found.array, found.array_size, found.has_new_stack
         found.array, found.array_size, found.foreign_switch = None, 0, None
         found.has_new_stack = isinstance(pointer, int) and before == Frame(0)
         if size and pointer is array and isinstance(before, Frame) and not is_new:
-            pointer = state.registers[SP] = Frame(before.offset - size)
+            pointer = Frame(before.offset - size)
+            state.put(SP, pointer)
             self.summary.arrays[address] = max(size, self.summary.arrays.get(address, 0))
         if isinstance(pointer, Frame):
             self.summary.frame = max(self.summary.frame, -pointer.offset)
@@ -262,12 +263,12 @@ class FunctionWalk:
                 for mode in state.modes:
                     frames[mode] = max(frames.get(mode, 0), -pointer.offset)
             if pointer.offset > 0:  # Start-up code may add a stack's size to its lowest address.
-                state.registers[SP] = Frame(0)
+                state.put(SP, Frame(0))
         elif isinstance(pointer, InFrame) and not is_new:  # Or it chooses among the cores' stacks.
             self.add_problem("frame", address, "a frame of variable size")
         else:
             # Counting on from the old depth covers both a fresh start and a second stack.
-            state.registers[SP] = before
+            state.put(SP, before)
             state.slots.clear()
             if isinstance(pointer, int):
                 self.summary.new_stacks.add(pointer)
@@ -285,9 +286,9 @@ class FunctionWalk:
         if signal.kind == "floating-point":
             self.summary.uses_floating_point = True
         elif signal.kind == "process-stack":
-            state.registers[signal.register] = ProcessStack(0)
+            state.put(signal.register, ProcessStack(0))
         elif signal.kind == "status":
-            state.registers[signal.register] = Status(state.modes)
+            state.put(signal.register, Status(state.modes))
         elif signal.kind == "interrupts":
             self.summary.enables_interrupts = address
         elif signal.kind == "mode":
@@ -321,7 +322,7 @@ class FunctionWalk:
         if isinstance(target, int) and self.is_subroutine(instruction, target, call.link):
             self.helper_link = link = instruction.end | self.program.thumb_bit
             self.context.links.add(link)
-            state.registers[call.link] = link
+            state.put(call.link, link)
             self.flow(target, state)
             return False
         callee = self.unknown_callee
