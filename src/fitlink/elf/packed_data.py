@@ -10,7 +10,6 @@ The first count is even and the distance at least two, so that Thumb code can ta
 from __future__ import annotations
 
 from array import array
-from copy import copy
 
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
@@ -89,6 +88,8 @@ def with_data_unpacked(image: Image) -> Image:
         )
     if section is None or data is None:
         raise image.damaged("its packed data cannot be unpacked")
+    from copy import copy  # Few images are packed, and the stack's check asks of each.
+
     view, stored = copy(image), copy(section)
     stored.type, stored.offset = elf.SHT_PROGBITS, len(image.data)
     view.data = memoryview(bytes(image.data) + data)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fitlink.diagnostics import Diagnostic, LinkError, error
-from fitlink.dwarf.lines import Ranges, source_lines
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.plan import Plan, Stack
 from fitlink.stack import firmware
 from fitlink.stack.collector import without_collection
 from fitlink.stack.depth import limit_assumed, reach, search_chains, steps_between
@@ -51,6 +48,8 @@ from fitlink.stack.tasks.kernel import find_kernel
 from fitlink.targets.cpus import cpu_of
 
 if TYPE_CHECKING:
+    from fitlink.dwarf.lines import Ranges
+    from fitlink.plan import Plan
     from fitlink.stack.reuse import TrialReader
 
 Kind = Literal["start", "handler", "task"]
@@ -63,7 +62,7 @@ def measure_stack(
     image: Image, *, entries: Iterable[str] = (), plan: Plan | None = None
 ) -> StackReport:
     """Bound the stack from each entry. `entries` names further ones, such as an RTOS's tasks."""
-    return Analysis(Executable(image), plan or Plan(), list(entries)).report()
+    return Analysis(Executable(image), plan, list(entries)).report()
 
 
 class Reservation(NamedTuple):
@@ -78,7 +77,7 @@ def stack_needed(image: Image, plan: Plan | None, reader: TrialReader) -> Reserv
     Raises `LinkError` if there is no bound, or if it is over the plan's `size` or `max`.
     """
     program, functions = reader.read(image)
-    report = Analysis(program, plan or Plan(), [], functions).report()
+    report = Analysis(program, plan, [], functions).report()
     needed = check_limits(report, plan)
     return Reservation(needed + -needed % cpu_of(image).stack_alignment, report)
 
@@ -90,8 +89,8 @@ def task_stacks_needed(
     """The same for each of some tasks. Of several functions of one name, the largest counts."""
     program, functions = reader.read(image)
     tasks = [name for name in names if not program.has_modes or name not in MODE_NAMES.values()]
-    analysis = Analysis(program, plan or Plan(), tasks, functions)
-    report, margin = analysis.report(), ((plan and plan.stack) or Stack()).margin
+    analysis = Analysis(program, plan, tasks, functions)
+    report, margin = analysis.report(), margin_of(plan)
     sizes = []
     for name in names:
         entries = [entry for entry in report.entries if entry.name == name]
@@ -108,6 +107,10 @@ def task_stacks_needed(
     return sizes
 
 
+def margin_of(plan: Plan | None) -> int:
+    return plan.stack.margin if plan and plan.stack else 0
+
+
 def no_bound(unbounded: list[EntryBound]) -> LinkError:
     notes = [*unbounded[0].lines(), "to settle this, fill in these lines of a plan:"]
     message = f"the stack has no bound from {show_name(unbounded[0].name)}"
@@ -117,14 +120,14 @@ def no_bound(unbounded: list[EntryBound]) -> LinkError:
 
 def check_limits(report: StackReport, plan: Plan | None) -> int:
     """The bound and the margin, which must be within the plan's `size` and `max`."""
-    stack = (plan and plan.stack) or Stack()
+    stack, margin = plan and plan.stack, margin_of(plan)
     main = [entry for entry in report.entries if entry.kind != "task"]
     if report.total is None:
         raise no_bound([entry for entry in main if entry.bytes is None])
-    needed = report.total + stack.margin
-    for key, limit in (("size", stack.size), ("max", stack.max)):
+    needed = report.total + margin
+    for key, limit in (("size", stack.size), ("max", stack.max)) if stack else ():
         if limit is not None and needed > limit:
-            raise LinkError(too_small(main, needed, stack.margin, key, limit, plan))
+            raise LinkError(too_small(main, needed, margin, key, limit, plan))
     return needed
 
 
@@ -157,7 +160,11 @@ def read_functions(facts: Facts, functions: Functions | None) -> SummarySource:
 
 class Analysis:
     def __init__(
-        self, program: Executable, plan: Plan, names: list[str], functions: Functions | None = None
+        self,
+        program: Executable,
+        plan: Plan | None,
+        names: list[str],
+        functions: Functions | None = None,
     ) -> None:
         self.program, image = program, program.image
         if image.type not in (elf.ET_EXEC, elf.ET_DYN):
@@ -165,6 +172,7 @@ class Analysis:
         self.facts = facts = Facts(program)
         facts.add_libraries()
         facts.add(plan)
+        stack, path = (plan.stack, plan.path) if plan else (None, "")
         self.kernel = kernel = find_kernel(image)
         task_roots.add_kernel_facts(kernel, facts)
         self.source = read_functions(facts, functions)
@@ -175,7 +183,7 @@ class Analysis:
         listed = (key for key in facts.priorities if isinstance(key, int))
         handlers += [start for start in listed if start not in handlers]
         self.handlers = {start: Handler() for start in handlers}
-        planned = self.named(plan.stack.entries if plan.stack else (), "stack.entries: ", plan.path)
+        planned = self.named(stack.entries if stack else (), "stack.entries: ", path)
         self.tasks = self.named(names) | planned
         if not (kernel.name or self.saved_context()):
             self.starts += [start for start in planned if start not in self.starts]
@@ -214,7 +222,7 @@ class Analysis:
             if limit_guarded_calls(graph, self.search):
                 self.search = search_chains(searched, None)
         self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
-        self.check_frames(plan.path)
+        self.check_frames(path)
 
     def named(self, names: Iterable[str], prefix: str = "", place: str = "") -> dict[int, str]:
         found: dict[int, str] = {}
@@ -239,7 +247,7 @@ class Analysis:
         levels = {start: self.levels(start, top) for start in (*self.starts, *self.handlers)}
         for start, handler in self.handlers.items():
             times = len(levels[start])
-            bounds[start] = replace(bounds[start], times=times, suspected=handler.reason)
+            bounds[start] = bounds[start]._replace(times=times, suspected=handler.reason)
         entries = tuple(bounds[start] for start in order)
         assumptions = tuple(self.general_assumptions())
         if self.modes and self.modes.are_several():
@@ -268,7 +276,7 @@ class Analysis:
         rooms, ranked = modes.rooms(), []
         for mode, found in sorted(deepest.items()):
             empty = EntryBound(MODE_NAMES.get(mode, f"mode {mode:#x}"), "mode", 0, (), ())
-            whole = replace(empty.beneath(found.values()), room=rooms.get(mode))
+            whole = empty.beneath(found.values())._replace(room=rooms.get(mode))
             ranked.append(((THREAD in found, found.get(THREAD, empty).rank(), whole.rank()), whole))
         main = max(ranked, key=lambda pair: pair[0])[1]
         return [main, *(whole for _, whole in ranked if whole is not main)]
@@ -397,7 +405,7 @@ class Analysis:
             bounds[start] = bound.beneath([*guests, *(deepest if may_miss else ())])
         plain = (start for start in self.tasks if start not in bounds)
         bounds |= {one: self.bound(one, "task", switched).beneath(schedulers) for one in plain}
-        return {start: replace(one, room=self.rooms.get(start)) for start, one in bounds.items()}
+        return {start: one._replace(room=self.rooms.get(start)) for start, one in bounds.items()}
 
     def schedulers(self) -> list[EntryBound]:
         """On Arm's A and R profiles, the deepest that a switch of tasks goes on a task's stack."""
@@ -480,6 +488,7 @@ class Analysis:
     @cached_property
     def lines(self) -> Ranges[str]:
         from fitlink.dwarf.images import sections_of
+        from fitlink.dwarf.lines import Ranges, source_lines
 
         try:
             return source_lines(sections_of(self.program.image))

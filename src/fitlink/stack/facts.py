@@ -6,8 +6,9 @@ that library's own symbols, and the program's plan overrides them.
 
 from __future__ import annotations
 
+import fnmatch
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fnmatch import filter as matching
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -37,6 +38,25 @@ class Fact(NamedTuple, Generic[T]):
     source: str
 
 
+class Library:
+    """The tables of a library's plan. The tests check it, so that a link need not import `plan`."""
+
+    def __init__(self, name: str) -> None:
+        with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
+            tables = tomllib.load(file)["stack"]
+        self.calls: Mapping[str, Sequence[str]] = tables.get("calls", {})
+        self.recursion: Mapping[str, int] = tables.get("recursion", {})
+        self.frames: Mapping[str, int] = tables.get("frames", {})
+        self.priorities: Mapping[str, int] = tables.get("priorities", {})
+
+
+def matching(names: Iterable[str], pattern: str) -> list[str]:
+    """Few names have wildcards, and `fnmatch` would compile an expression for each."""
+    if "*" in pattern or "?" in pattern or "[" in pattern:
+        return fnmatch.filter(names, pattern)
+    return [name for name in names if name == pattern]
+
+
 class Facts:
     """Facts by the address of the function, or for one that another file defines, by its name."""
 
@@ -62,11 +82,8 @@ class Facts:
         self.elsewhere = {*self.imports, *program.outside.values()}
 
     def add_libraries(self) -> None:
-        from fitlink.plan import load_plan
-
         for name in self.libraries():
-            plan = load_plan(f"{FOLDER}/libraries/{name}.toml")
-            self.add(plan, "the C library" if name == "runtime" else name)
+            self.add_tables(Library(name), "the C library" if name == "runtime" else name)
 
     def libraries(self) -> Iterator[str]:
         image = self.program.image
@@ -83,12 +100,12 @@ class Facts:
         if symbols.issuperset(LIBSTDCXX):
             yield CXX_RUNTIME
 
-    def add(self, plan: Plan, source: str = PLAN) -> None:
-        stack = plan.stack
-        if stack is None:
-            return
-        if source == PLAN:
-            self.check_names(stack, plan.path)
+    def add(self, plan: Plan | None) -> None:
+        if plan and plan.stack:
+            self.check_names(plan.stack, plan.path)
+            self.add_tables(plan.stack, PLAN, plan.path)
+
+    def add_tables(self, stack: Stack | Library, source: str, path: str = "") -> None:
         self.calls |= self.by_function(stack.calls, source, lambda one, other: [*one, *other])
         self.recursion |= self.by_function(stack.recursion, source, max)
         self.frames |= self.by_function(stack.frames, source, max)
@@ -100,7 +117,7 @@ class Facts:
             if not beneath:
                 continue
             if count:
-                raise error("bad-plan", f"stack.recursion: `{key}` can only be 0", place=plan.path)
+                raise error("bad-plan", f"stack.recursion: `{key}` can only be 0", place=path)
             for start in self.subjects(outer, source):
                 self.barred.setdefault(start, {}).update(dict.fromkeys(self.find(inner), source))
 

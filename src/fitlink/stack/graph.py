@@ -9,11 +9,9 @@ charged to another.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from fnmatch import filter as matching
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from fitlink.stack.facts import PLAN, Fact
-from fitlink.stack.flow.answers import Copies
+from fitlink.stack.facts import PLAN, Fact, matching
 from fitlink.stack.frames.summary import FrameProblem, Site
 from fitlink.stack.frames.tables import call_targets, read_field
 from fitlink.stack.frames.values import (
@@ -29,6 +27,9 @@ from fitlink.stack.frames.values import (
     members,
 )
 from fitlink.stack.pointers import ANY, STORED, Pointers
+
+if TYPE_CHECKING:
+    from fitlink.stack.flow.answers import Copies
 
 Binding: TypeAlias = frozenset[tuple[str, Value]]
 
@@ -157,7 +158,8 @@ class CallGraph:
                 )
         node.frame = max(node.frame - unused, least)
         for site in summary.sites:
-            self.add_site(node, site._replace(depth=max(site.depth - unused, least)))
+            depth = max(site.depth - unused, least)
+            self.add_site(node, site if depth == site.depth else site._replace(depth=depth))
         fact_of_calls = self.facts.calls.get(node.start)
         may_be_unseen = node.start in self.facts.jumps_by_returning
         if (

@@ -18,7 +18,7 @@ from fitlink.stack.report import EntryBound, StackReport, show_name
 def stack_part(image: Image, plan: Plan | None) -> Part:
     """A stack that cannot be measured is no reason to fail a link that only wanted a report."""
     try:
-        analysis = Analysis(Executable(image), plan or Plan(), [])
+        analysis = Analysis(Executable(image), plan, [])
         report = analysis.report()
     except LinkError as failure:
         reason = failure.diagnostics[0].message

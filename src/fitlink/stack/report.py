@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -34,8 +32,7 @@ class Obstacle(NamedTuple):
     placeholder: str
 
 
-@dataclass(frozen=True)
-class EntryBound:
+class EntryBound(NamedTuple):
     """`bytes` is None if there is no bound. `chain` then leads to the first of the obstacles."""
 
     name: str
@@ -53,8 +50,7 @@ class EntryBound:
         result = self
         for other in others:
             sizes = (result.bytes, other.bytes)
-            result = replace(
-                result,
+            result = result._replace(
                 bytes=None if sizes[0] is None or sizes[1] is None else sizes[0] + sizes[1],
                 chain=result.chain if sizes[0] is None else (*result.chain, *other.chain),
                 assumptions=tuple(dict.fromkeys((*result.assumptions, *other.assumptions))),
@@ -89,8 +85,7 @@ class EntryBound:
             yield f"may be on the stack {self.times} times at once"
 
 
-@dataclass(frozen=True)
-class StackReport:
+class StackReport(NamedTuple):
     """`total` is what the main stack needs, with the handlers on top; None if it has no bound."""
 
     entries: tuple[EntryBound, ...]
@@ -98,7 +93,7 @@ class StackReport:
     assumptions: tuple[str, ...] = ()
     room: int | None = None
 
-    def __getitem__(self, name: str) -> EntryBound:
+    def __getitem__(self, name: str) -> EntryBound:  # type: ignore[override]
         return {entry.name: entry for entry in reversed(self.entries)}[name]
 
     def to_json(self) -> dict[str, Any]:
@@ -190,5 +185,10 @@ def plan_lines(entries: Iterable[EntryBound]) -> Iterator[str]:
     for heading, rows in tables.items():
         yield f"[stack.{heading}]"
         for function, placeholder in rows.items():
-            key = function if re.fullmatch(r"\w+", function, re.A) else json.dumps(function)
-            yield f"{key} = {placeholder}"
+            yield f"{toml_key(function)} = {placeholder}"
+
+
+def toml_key(name: str) -> str:
+    import json  # A link that checks its stack has no other use for it.
+
+    return name if re.fullmatch(r"\w+", name, re.A) else json.dumps(name)

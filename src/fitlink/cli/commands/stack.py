@@ -13,9 +13,9 @@ from __future__ import annotations
 
 import argparse
 import gc
-import json
 from typing import TYPE_CHECKING
 
+import fitlink
 from fitlink.cli.budgets import add_budget_options, check_budget_options
 from fitlink.diagnostics import Diagnostic, LinkError
 
@@ -39,16 +39,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     check_budget_options(arguments)
     gc.disable()  # Nearly all that the analysis makes is kept to the end.
-    from fitlink.api.stack_bounds import measure_stack
-    from fitlink.plan import load_plan
+    from fitlink.api.stack_inputs import measure_files
     from fitlink.stack.analysis import check_limits
 
-    plan = load_plan(arguments.plan) if arguments.plan else None
-    report = measure_stack(
-        arguments.files, entries=arguments.entry, plan=plan, script=arguments.script
-    )
+    plan = fitlink.load_plan(arguments.plan) if arguments.plan else None
+    report = measure_files(arguments.files, arguments.entry, plan, arguments.script)
     parts, problems = _compare(report, plan, arguments)
     if arguments.json:
+        import json
+
         print(json.dumps(report.to_json() | {part.key: part.data for part in parts}, indent=2))
     else:
         print(report)

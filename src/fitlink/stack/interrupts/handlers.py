@@ -298,7 +298,7 @@ class HandlerSearch:
         for summary in self.summaries.values():
             formed = taken.intersection(self.pointers.functions_among(summary.constants))
             uses = Counter(start for start, _ in summary.stored_functions)
-            for site in summary.sites:
+            for site in summary.sites if formed else ():
                 uses.update(formed & self.passed_at(site))
             for start in sorted(formed):
                 if uses[start] or start not in summary.direct_callees():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 
 from fitlink.stack.facts import Facts
 
@@ -13,16 +12,16 @@ SHARED = "shared"
 FIXED_PRIORITIES = {2, 3}  # NMI and HardFault interrupt all others, whatever a plan says.
 
 
-@dataclass
 class Handler:
-    vectors: set[int] = field(default_factory=set)  # By number. Reset is 1.
-    other_vectors: int = 0  # How many it may be in whose numbers are not known.
-    # How many more it may be in that any of several handlers may fill, but only one at a time.
-    shared_vectors: int = 0
-    reason: str = ""  # Why it counts, if it is not known to be a handler.
-    # It is no interrupt's handler, and can at most be the target of a call that was missed.
-    is_callback: bool = False
-    callback_levels: int = 0  # On how many levels a call may reach it that a fact leaves out.
+    def __init__(self) -> None:
+        self.vectors: set[int] = set()  # By number. Reset is 1.
+        self.other_vectors = 0  # How many it may be in whose numbers are not known.
+        # How many more it may be in that any of several handlers may fill, but only one at a time.
+        self.shared_vectors = 0
+        self.reason = ""  # Why it counts, if it is not known to be a handler.
+        # It is no interrupt's handler, and can at most be the target of a call that was missed.
+        self.is_callback = False
+        self.callback_levels = 0  # On how many levels a call may reach it that a fact leaves out.
 
 
 def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> set[Hashable]:

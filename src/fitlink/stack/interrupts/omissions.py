@@ -15,7 +15,6 @@ from typing import NamedTuple
 from fitlink.diagnostics import error
 from fitlink.stack.depth import components
 from fitlink.stack.facts import C_LIBRARIES, CXX_RUNTIME, PLAN, Fact
-from fitlink.stack.flow.library import find_known
 from fitlink.stack.graph import CallGraph, Doubt, Edge, Node
 from fitlink.stack.report import show_name
 
@@ -105,14 +104,20 @@ class Omissions:
         explained = {*graph.traced, *self.hooks, *pointers.roots, *pointers.tasks}
         explained.update(pointers.functions_in(constructors))
         callbacks = {one for one in explained & pointers.address_taken if not self.is_librarys(one)}
-        kept = (self.kept_in_data(), *map(self.kept_by, pointers.live))
-        return any(not callbacks.isdisjoint(one) for one in kept)
+        return bool(callbacks) and not callbacks.isdisjoint(self.kept)
+
+    @cached_property
+    def kept(self) -> set[int]:
+        return self.kept_in_data().union(*map(self.kept_by, self.graph.pointers.live))
+
+    @cached_property
+    def borrowers(self) -> set[int]:
+        named = (one for name in ONLY_CALLING for one in self.facts.find(name))
+        return set(filter(self.facts.may_be_in_c_library, named))
 
     def kept_by(self, start: int) -> set[int]:
         """The addresses that a function forms, less those that it only lends to be called."""
-        summary, facts, pointers = self.graph.source[start], self.facts, self.graph.pointers
-        named = (one for name in ONLY_CALLING for one in facts.find(name))
-        borrowers = set(filter(facts.may_be_in_c_library, named))
+        summary, pointers, borrowers = self.graph.source[start], self.graph.pointers, self.borrowers
         formed = set(pointers.functions_among(summary.constants))
         if borrowers.isdisjoint(summary.direct_callees()):
             return formed
@@ -123,8 +128,7 @@ class Omissions:
     def callbacks(self) -> list[int]:
         """What the program may have given a library as a hook."""
         pointers, program = self.graph.pointers, self.graph.program
-        found = self.kept_in_data().union(*map(self.kept_by, pointers.live))
-        found &= pointers.address_taken - {*pointers.roots, *pointers.tasks}
+        found = self.kept & pointers.address_taken - {*pointers.roots, *pointers.tasks}
         return sorted(one for one in found - program.outside.keys() if not self.is_librarys(one))
 
     @cached_property
@@ -134,6 +138,8 @@ class Omissions:
         state = {one.start for one in program.objects.all if one.name in STREAM_VARIABLES}
         if any(map(facts.find, STREAM_FUNCTIONS)) or not state:
             return True
+        from fitlink.stack.flow.library import find_known
+
         known = find_known(facts).behaviours
         for start in graph.pointers.live:
             named = filter(None, map(program.objects.at, graph.source[start].constants))
