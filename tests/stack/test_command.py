@@ -10,7 +10,8 @@ import pytest
 from linking import compile_, drive, write
 from support import command, run
 
-from fitlink import LinkError, measure_stack
+from fitlink import LinkError, load_plan, measure_stack
+from fitlink.stack import facts
 from stack.emulator import measured_depth
 from stack.programs import PRELUDE, TARGETS, build, build_random
 
@@ -148,6 +149,17 @@ def test_exit_status_follows_the_limit_in_the_plan():
     stack(program, "--plan", write("plan.toml", "[stack]\nmax = 600"))
     failed = stack(program, "--plan", write("plan.toml", "[stack]\nmax = 400"), status=1)
     assert "stack.max is 400" in failed.stderr
+
+
+def test_a_library_is_read_as_its_plan_would_be():
+    files = Path(facts.FOLDER, "libraries").iterdir()
+    plans = [path for path in files if "stack" in tomllib.loads(path.read_text())]
+    assert len(plans) > 5
+    for path in plans:
+        library = facts.Library(path.stem)
+        assert load_plan({"stack": vars(library)}) == load_plan(path)
+        sizes = (library.recursion, library.frames, library.priorities)
+        assert all(type(size) is int for table in sizes for size in table.values())
 
 
 def test_mistakes_are_named():

@@ -25,6 +25,11 @@ def bound(program, limits):
     return measure_stack(program, plan=Plan(stack=Stack(recursion=limits)))["start"].bytes
 
 
+def test_chain_that_is_longer_than_pythons_recursion():
+    callees = [[number + 1] for number in range(1199)] + [[]]
+    assert bound(recursive_program(callees, [16] * 1200), {}) == 16 * 1200
+
+
 def test_many_limits_in_one_cycle_have_a_bound():
     callees = [[(number * step + step) % 40 for step in (1, 2, 3)] for number in range(40)]
     # Twice round the ring is a real chain.

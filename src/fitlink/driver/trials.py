@@ -201,20 +201,11 @@ class Trials:
 
             outcome.parts.append(stack_part(image, self.sizing.plan))
         if checks:
-            self.check_stacks(image, is_reserved=is_reserved)
+            from fitlink.stack.check import check_stacks
+
+            outcome.add(check_stacks(image, self.sizing.plan, is_reserved=is_reserved))
         outcome.finished("stack")
         outcome.stop_on_errors()
-
-    def check_stacks(self, image: Image, *, is_reserved: bool) -> None:
-        from fitlink.stack.check import check_stack
-        from fitlink.stack.tasks import find_kernel_file
-
-        if not is_reserved:
-            self.outcome.add(check_stack(image, self.sizing.plan))
-        if find_kernel_file(image):
-            from fitlink.stack.tasks.overrun import find_task_overruns
-
-            self.outcome.add(find_task_overruns(image, self.sizing.plan))
 
     def finished_image(self) -> Image:
         """The output of the real link, or a trial if that has lost what the analysis reads."""

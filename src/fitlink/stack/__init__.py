@@ -10,7 +10,7 @@
     tasks/                 an RTOS's tasks, and what its kernel adds to their stacks
     provenance             what a link knows that its output does not show
     analysis, report       the bounds, and what a link reserves
-    check, overrun         `check_stack`, the default check of a firmware link
+    check, overrun         `check_stacks`, the default check of a firmware link
 
 Nothing is imported here, because `check` must load quickly.
 """

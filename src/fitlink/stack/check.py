@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from fitlink.elf import constants as elf
 from fitlink.stack import firmware, frame_sum
+from fitlink.stack.tasks import find_kernel_file
 from fitlink.targets.cpus import cpu_of
 
 TYPE_CHECKING = False
@@ -20,19 +21,27 @@ LARGEST_EXCEPTION_FRAME = 108
 FRAME_SUMS = {"thumb": frame_sum.sum_thumb_frames, "riscv": frame_sum.sum_riscv_frames}
 
 
-def check_stack(image: Image, plan: Plan | None = None) -> list[Diagnostic]:
-    """Warn if a chain of known calls overruns the room below the initial stack pointer."""
+def check_stacks(image: Image, plan: Plan | None, *, is_reserved: bool) -> list[Diagnostic]:
+    """Warn of each chain of known calls that overruns the main stack or a task's."""
+    main = None if is_reserved else doubtful_room(image, plan)
+    if main is None and not find_kernel_file(image):
+        return []
+
+    from fitlink.stack.overrun import find_overruns
+
+    return find_overruns(image, plan, main)
+
+
+def doubtful_room(image: Image, plan: Plan | None) -> tuple[int, int, bytes] | None:
+    """The main stack's top, its room and the data below it, unless anything would fit there."""
     top = firmware.initial_stack_pointer(image)
     room = None if top is None else firmware.find_room(image, top)
     if top is None or room is None:
-        return []
+        return None
     has_frames = plan is not None and plan.stack is not None and bool(plan.stack.frames)
     if not has_frames and sum_frames(image) + LARGEST_EXCEPTION_FRAME <= room[0]:
-        return []
-
-    from fitlink.stack.overrun import find_overrun
-
-    return find_overrun(image, plan, top, *room)
+        return None
+    return top, *room
 
 
 def sum_frames(image: Image) -> int:

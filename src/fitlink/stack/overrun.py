@@ -18,29 +18,40 @@ from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.report import ChainStep, show_chain, show_name
 from fitlink.stack.tasks.kernel import find_kernel
+from fitlink.stack.tasks.overrun import find_task_overruns
 
 if TYPE_CHECKING:
     from fitlink.plan import Plan
 
 
 @without_collection()
-def find_overrun(
-    image: Image, plan: Plan | None, top: int, room: int, data_below: bytes
+def find_overruns(
+    image: Image, plan: Plan | None, main: tuple[int, int, bytes] | None
 ) -> list[Diagnostic]:
+    """Check the tasks, and the `main` stack if it is given, from one walk of the code."""
     if not any(section.type == elf.SHT_SYMTAB for section in image.sections):
         return []
-    if find_kernel(image).main_stack:  # It does not stay where the vectors put it.
+    program, kernel = Executable(image), find_kernel(image)
+    # A kernel may move the main stack. Arm's other profiles have no vectors that give its top.
+    if kernel.main_stack or program.has_modes:
+        main = None
+    if not (main or kernel.name):
         return []
-    program = Executable(image)
-    if program.has_modes:  # It has no Cortex-M's vectors, so data was taken for them.
-        return []
-    facts = Facts(program)
-    if plan is not None:
-        facts.add(plan)
-    functions = Functions(program)
+    facts, functions = Facts(program), Functions(program)
+    facts.add(plan)
     starts = find_starts(program)
-    roots = [*starts, *find_handlers(program, functions, starts)]
-    graph = CallGraph(Pointers(facts, functions, roots), guess=False)
+    handlers = find_handlers(program, functions, starts)
+    graph = CallGraph(Pointers(facts, functions, [*starts, *handlers]), guess=False)
+    warnings = find_main_overrun(graph, starts, *main) if main else []
+    if kernel.name and starts:
+        warnings += find_task_overruns(graph, kernel, handlers)
+    return warnings
+
+
+def find_main_overrun(
+    graph: CallGraph, starts: list[int], top: int, room: int, data_below: bytes
+) -> list[Diagnostic]:
+    program, functions, roots = graph.program, graph.source, graph.pointers.roots
 
     def moves_stack(start: int) -> bool:
         """Start-up code may set the stack pointer to the base first, and then add the size."""
@@ -51,7 +62,7 @@ def find_overrun(
         if node.start is None:
             return True
         # newlib's start-up code chooses between `__stack` and a default.
-        tops = (one.address for one in image.symbols if one.name == b"__stack")
+        tops = (one.address for one in program.image.symbols if one.name == b"__stack")
         if node.name in START_UP and top in tops:
             return True
         return not functions[node.start].switches_stack() and not moves_stack(node.start)

@@ -5,6 +5,7 @@ cdef class Context:
     cdef object program, machine, bits, ones, word, red_zone, address
     cdef object lowest, lowest_escape, process_stack
     cdef tuple arguments
+    cdef frozenset passed
     cdef set constants, links, vector_tables, stored_functions
     cdef list stores, names, entry_values
     cdef dict numbers, private_numbers

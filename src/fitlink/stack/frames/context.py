@@ -40,6 +40,7 @@ class Context:
         self.word, self.bits = machine.word, 8 * machine.word
         self.ones = (1 << self.bits) - 1
         self.arguments, self.red_zone = machine.arguments, machine.red_zone
+        self.passed = frozenset(machine.arguments)
         # Where a state keeps each register. The stack pointer is first, and others join when set.
         names = (SP, *machine.arguments, *machine.preserved, *machine.temporaries, machine.link)
         self.names = list(dict.fromkeys(names))
@@ -171,6 +172,6 @@ class Context:
         if isinstance(value, Series):
             return program.tables.at(value.base) is not None
         if isinstance(value, Argument):
-            is_passed = value.register in self.arguments or value.register == self.machine.link
+            is_passed = value.register in self.passed or value.register == self.machine.link
             return is_passed and not value.offset
         return isinstance(value, TableEntry | Field | Import | TableCursor)

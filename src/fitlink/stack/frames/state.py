@@ -37,6 +37,7 @@ from cython.cimports.fitlink.stack.frames.values import (
     bias_of,
     choice,
     compute,
+    displace,
     is_below,
     is_foreign,
     points_to_frame,
@@ -125,10 +126,8 @@ class State:
 
     def unchanged_registers(self) -> set[str]:
         """Those that hold what they held on entry."""
-        names, entered = self.context.names, self.context.entry_values
-        return {
-            names[n] for n in range(1, len(entered)) if are_equal(self.registers[n], entered[n])
-        }
+        names, entered, held = self.context.names, self.context.entry_values, self.registers
+        return {names[n] for n in range(1, len(entered)) if are_equal(held[n], entered[n])}
 
     def get(self, register: str) -> Value:
         number = self.context.number_of(register)
@@ -207,7 +206,11 @@ class State:
     def add(self, left: Operand, right: Operand) -> Value:
         if right == 0:
             return self.shared_value(left)
-        first, second = self.value(left), self.value(right)
+        first = self.value(left)
+        is_plain: cython.bint = not isinstance(first, int | frozenset | InFrame)
+        if is_plain and isinstance(right, int) and 0 < right < LARGEST_OFFSET:
+            return displace(first, right, self.context.bits)  # As in most loads and stores.
+        second = self.value(right)
         total = compute(first, "+", second, self.context.bits)
         if isinstance(total, InFrame):
             self.reach(total.base or 0)
@@ -273,7 +276,7 @@ class State:
                 or program.tables.at(place.base + place.bias)
             )
             return TableEntry(place, size, signed) if is_here else None
-        if isinstance(place, Argument) and place.register in self.context.arguments:
+        if isinstance(place, Argument) and place.register in self.context.passed:
             return Field(place.register, place.offset) if size == program.word else None
         return None
 
@@ -341,7 +344,7 @@ class State:
         """Whether this is something that only the compiler puts in a frame."""
         if isinstance(value, Argument):
             argument: Argument = value
-            return argument.register not in self.context.arguments
+            return argument.register not in self.context.passed
         if isinstance(value, int):
             return self.context.is_private_number(value)
         if isinstance(value, Frame):

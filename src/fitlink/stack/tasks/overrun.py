@@ -2,40 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fitlink.diagnostics import Diagnostic, warning
-from fitlink.elf.image import Image
-from fitlink.stack.collector import without_collection
 from fitlink.stack.depth import Best, deepest_known
-from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME, find_handlers, find_starts
-from fitlink.stack.facts import Facts
-from fitlink.stack.frames.functions import Functions
+from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME
 from fitlink.stack.graph import CallGraph, Node
-from fitlink.stack.pointers import Pointers
-from fitlink.stack.program import Executable
 from fitlink.stack.report import ChainStep, show_chain, show_name
 from fitlink.stack.tasks.creation import find_tasks
-from fitlink.stack.tasks.kernel import find_kernel
+from fitlink.stack.tasks.kernel import Kernel
 from fitlink.stack.tasks.roots import saved_context, task_root
 
-if TYPE_CHECKING:
-    from fitlink.plan import Plan
 
-
-@without_collection()
-def find_task_overruns(image: Image, plan: Plan | None) -> list[Diagnostic]:
+def find_task_overruns(graph: CallGraph, kernel: Kernel, handlers: list[int]) -> list[Diagnostic]:
     """Only what is certain is counted: no guess, no recursion, and the smallest context."""
-    program, kernel = Executable(image), find_kernel(image)
-    facts, functions = Facts(program), Functions(program)
-    if plan is not None:
-        facts.add(plan)
-    starts = find_starts(program)
-    if not starts:
-        return []
-    handlers = find_handlers(program, functions, starts)
-    pointers = Pointers(facts, functions, [*starts, *handlers])
-    graph = CallGraph(pointers, guess=False)
+    program, facts, functions, pointers = graph.program, graph.facts, graph.source, graph.pointers
     fatal = {start for name in ("__assert_func", *kernel.fatal) for start in facts.find(name)}
 
     def is_followed(callee: Node) -> bool:
