@@ -1,4 +1,10 @@
-from fitlink.native.types cimport Bytes, u64
+from fitlink.native.types cimport Bytes, Span, i64, u64
+
+cdef enum:
+    HEADER_SIZE = 60
+
+cdef i64 member_size(Bytes header) noexcept nogil
+cdef u64 skip_tables(Span archive) noexcept nogil
 
 cdef class Member:
     cdef readonly bytes name

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
-from cython.cimports.fitlink.native.bytes import fits, to_bytes
-from cython.cimports.fitlink.native.types import Bytes, u64
+from cython.cimports.fitlink.elf.archive import HEADER_SIZE
+from cython.cimports.fitlink.native.bytes import compare_bytes, fits, to_bytes
+from cython.cimports.fitlink.native.types import Bytes, Span, i64, u64
 
 from fitlink.diagnostics import LinkError, error
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
-HEADER_SIZE = 60
 NAME_SIZE = cython.declare(u64, 16)
 SIZE_FIELD = cython.declare(u64, 48)
 END_FIELD = cython.declare(u64, 58)
@@ -91,18 +91,47 @@ class Archive:
         return member
 
     def header_at(self, position: u64) -> Member:
-        header, digits = self.start + position, b""
-        if fits(position, HEADER_SIZE, self.size) and to_bytes(header + END_FIELD, 2) == b"`\n":
-            digits = to_bytes(header + SIZE_FIELD, END_FIELD - SIZE_FIELD).strip()
-        if not digits.isdigit():
+        header = self.start + position
+        size = member_size(header) if fits(position, HEADER_SIZE, self.size) else -1
+        if size < 0:
             raise self.damaged(f"no member header at offset {position}")
         name = to_bytes(header, NAME_SIZE).rstrip()
-        return Member(name, position, position + HEADER_SIZE, int(digits))
+        return Member(name, position, position + HEADER_SIZE, size)
 
     def check_extent(self, member: Member) -> cython.int:
         if not fits(member.offset, member.size, self.size):
             raise self.damaged(f"the member at offset {member.header} is cut short")
         return 0
+
+
+def member_size(header: Bytes) -> i64:
+    """The size that a member's header gives, or -1 if these bytes are no header."""
+    start, end = header + SIZE_FIELD, header + END_FIELD
+    if end[0] != ord("`") or end[1] != ord("\n"):
+        return -1
+    while start < end and start[0] in b" \t\n\v\f\r":
+        start += 1
+    while start < end and end[-1] in b" \t\n\v\f\r":
+        end -= 1
+    size: i64 = 0 if start < end else -1
+    for i in range(end - start):
+        if not ord("0") <= start[i] <= ord("9"):
+            return -1
+        size = 10 * size + start[i] - ord("0")
+    return size
+
+
+def skip_tables(archive: Span) -> u64:
+    """Where the first member is, after the index and the long names, or 0 if this is no archive."""
+    if archive.size < 8 or compare_bytes(archive.data, b"!<arch>\n", 8):
+        return 0
+    position: u64 = 8
+    while fits(position, HEADER_SIZE, archive.size):
+        header = archive.data + position
+        if header[0] != ord("/") or header[1] not in b" /S" or member_size(header) < 0:
+            break
+        position += HEADER_SIZE + (member_size(header) + 1 & ~1)
+    return position
 
 
 def _is_table(name: bytes) -> bool:

@@ -40,18 +40,28 @@ class ThreadPool:
         self.closed = False
 
     def share(self, task: Task) -> cython.int:
-        wanted: Index = 0 if self.closed else min(self.size, task.item_count)
-        while len(self.helpers) + 1 < wanted:
-            self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
         item: Index = 0
-        self.task = cython.cast(cython.p_void, task)
+        self.offer(task)
         try:
             with cython.nogil:
-                for _ in range(1, wanted):
-                    sem_post(cython.address(self.calls))
                 task.drain(0, cython.address(item))
         except BaseException as failure:
             task.fail(item, failure)
+        self.withdraw()
+        return 0
+
+    def offer(self, task: Task) -> None:
+        """Call the helpers to a task. The pool can run no other until `withdraw`."""
+        wanted: Index = 0 if self.closed else min(self.size, task.item_count)
+        while len(self.helpers) + 1 < wanted:
+            self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
+        self.task = cython.cast(cython.p_void, task)
+        with cython.nogil:
+            for _ in range(1, wanted):
+                sem_post(cython.address(self.calls))
+
+    def withdraw(self) -> None:
+        """Let no more helpers join the task, and wait for those that have."""
         self.task = cython.NULL
         with cython.nogil:
             tries: Index = 0
@@ -61,7 +71,6 @@ class ThreadPool:
                     sched_yield()
                 else:
                     sem_wait(cython.address(self.departures))
-        return 0
 
     def serve(self, worker: Index) -> None:
         """The GIL is not taken between tasks, since the caller would keep it waiting."""

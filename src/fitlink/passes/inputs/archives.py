@@ -17,11 +17,9 @@ from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u8
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Directory,
-    NamesRef,
     big_endian,
     measure_directory,
     position_of,
-    split_version,
 )
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_wanted
 
@@ -134,7 +132,6 @@ class LazyArchive:
         while True:
             mark = cython.cast(Bytes, find_byte(self.marks + entry, WANTED, self.count - entry))
             if not mark and not entry:
-                self.resolver.read_ahead.leave(self.source)
                 return len(self.taken) > before
             if not mark:
                 entry, swept = 0, self.count
@@ -184,10 +181,11 @@ class LazyArchive:
         is_elf = self.contents(member).elf_kind()
         return not is_elf or SLIM_MARKER in self.definitions(member, False)
 
-    def request_read_ahead(self) -> None:
+    def request_read_ahead(self, is_whole: bool) -> None:
         if self.archive.index is not None:
             self.find_directory()
-            self.resolver.read_ahead.send(self.source, self.directory)
+            image = Span(self.source.span.data, 0 if self.archive.thin else self.source.span.size)
+            self.resolver.read_ahead.expect_archive(image, self.directory, is_whole)
 
     @cython.cfunc
     def find_directory(self) -> cython.int:
@@ -217,24 +215,20 @@ class LazyArchive:
 
     def read_index(self) -> None:
         self.indexed = True
-        names = cython.cast(NamesRef, cython.NULL)
         if self.archive.index is None:
             self.make_directory()
         else:
             self.find_directory()
-            names = self.resolver.read_ahead.names_at(self.source, self.directory.text.data)
-        count = self.count = self.directory.count
-        if not names:
-            names = self.resolver.names_for(count)
-            if not measure_directory(cython.address(self.directory), names):
-                raise self.archive.damaged("the index has too few names")
-        for i in range(count if names.may_have_versions else 0):
-            split_version(names.rows + i)
-        arena = self.graph.arena
-        self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
+        arena, count = self.graph.arena, self.directory.count
+        self.count = count
         self.later = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
         self.marks = arena.allocate(count)
-        self.resolver.intern_all(names, count, self.symbols)
+        self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
+        if not self.resolver.read_ahead.take_index(self.directory, self.symbols):
+            names = self.resolver.names_for(count)
+            if not measure_directory(arena, cython.address(self.directory), names):
+                raise self.archive.damaged("the index has too few names")
+            self.resolver.intern_all(names, count, self.symbols)
 
     def definitions(self, member: Member, strong_data_only: cython.bint) -> list[bytes]:
         source: Source = self.contents(member)

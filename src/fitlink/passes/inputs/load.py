@@ -161,9 +161,14 @@ class Loader:
         pending = items[::-1]
         while pending and not self.machine:
             self.add(pending.pop())
-        self._open_ahead(pending[::-1])
-        while pending:
-            self.add(pending.pop())
+        pending.reverse()
+        objects = self._open_ahead(pending)
+        for item in pending:
+            if item in objects and self.optional is None:
+                path, source = objects[item]
+                self._add_object(InputFile(path), source)
+            else:
+                self.add(item)
         if self.optional is not None:
             raise error("bad-option", "--start-lib has no --end-lib")
         while self.groups:
@@ -239,25 +244,38 @@ class Loader:
             self.resolver.require(name)
         return parser
 
-    def _open_ahead(self, items: list[Input]) -> None:
-        """Ask for the inputs to be read ahead. Any error comes again in its turn."""
+    def _open_ahead(self, items: list[Input]) -> dict[Input, tuple[bytes, Source]]:
+        """Open the inputs and read their names, in parallel. Any error comes again in its turn.
+
+        Return the path and the bytes of each that is an object.
+        """
+        finder, read_ahead, objects = self.finder, self.resolver.read_ahead, {}
+        likely: dict[tuple[bytes, bool], bytes | None] = {}  # The first file that each -l finds.
+        paths: dict[Input, bytes] = {}
         try:
             for item in items:
                 if item.kind == "library":
-                    self._announce(self._find_library(item))
+                    if (key := (item.name, item.mode.static)) not in likely:
+                        likely[key] = next(finder.candidates(library_names(item)), None)
+                    if (path := likely[key]) is None:
+                        break
+                    paths[item] = path
                 elif item.kind == "file" and item.data is None and not item.mode.binary:
-                    self._announce(self.finder.path_of(item))
+                    paths[item] = finder.path_of(item)
+            finder.open_ahead([*paths.values()])
+            for item, path in paths.items():
+                if item.kind == "library":
+                    path = self._find_library(item, path)
+                source = finder.open(path)
+                if (kind := source.elf_kind()) and kind[0] == elf.ET_REL:
+                    objects[item] = path, source
+                    read_ahead.expect_object(source)
+                elif source.head(8) in ARCHIVE_MAGICS:
+                    self._open_archive(path, source).request_read_ahead(item.mode.whole_archive)
         except LinkError:
-            return
-        self.resolver.read_ahead.expect_names()
-
-    def _announce(self, path: bytes) -> None:
-        source = self.finder.open(path)
-        if kind := source.elf_kind():
-            if kind[0] == elf.ET_REL:
-                self.resolver.read_ahead.request_object(source)
-        elif source.head(8) == MAGIC:
-            self._open_archive(path, source).request_read_ahead()
+            return {}
+        read_ahead.start(self.options.most_threads())
+        return objects
 
     def add(self, item: Input) -> None:
         if item.kind in ("file", "named") and not item.mode.binary:
@@ -306,12 +324,13 @@ class Loader:
         self.archives[b"\0%d" % len(self.archives)] = archive  # No file has such a path.
         self._give(archive, mode.changed(whole_archive=False))
 
-    def _find_library(self, item: Input) -> bytes:
+    def _find_library(self, item: Input, first: bytes = b"") -> bytes:
         if not self.machine:
             self._choose_machine_ahead()
         question = item.name, item.mode.static, self.machine, len(self.options.search_paths)
         if question not in self.found_libraries:
-            self.found_libraries[question] = self._search_for(item)
+            is_right = first and self._is_compatible(first)
+            self.found_libraries[question] = first if is_right else self._search_for(item)
         return self.found_libraries[question]
 
     def _choose_machine_ahead(self) -> None:

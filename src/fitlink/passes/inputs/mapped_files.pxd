@@ -1,7 +1,7 @@
 cimport cython
 
 from fitlink.native.bytes cimport starts_with
-from fitlink.native.types cimport Bytes, Span, i64, u32, u64
+from fitlink.native.types cimport Bytes, Span, Text, i64, u32, u64
 
 cdef extern from "<sys/stat.h>" nogil:
     ctypedef struct Moment "struct timespec":
@@ -30,13 +30,20 @@ cdef extern from "<unistd.h>" nogil:
 
 ctypedef Status* StatusRef
 
+cdef struct Opening:
+    Text path
+    void* source
+    bint may_map
+
+ctypedef Opening* OpeningRef
+
 @cython.final
 cdef class Source:
     cdef Span span
-    cdef Bytes file_start
-    cdef bint mapped
+    cdef readonly bint mapped
     cdef object owner
     cdef Status status
+    cdef int descriptor, failure
 
     cpdef Source part(self, u64 offset, u64 size)
 

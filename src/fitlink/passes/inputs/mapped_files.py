@@ -12,6 +12,7 @@ import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory, PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.archive import skip_tables
 from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
 from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.bits import bit
@@ -24,12 +25,16 @@ from cython.cimports.fitlink.native.bytes import (
     text_to_bytes,
     to_bytes,
 )
-from cython.cimports.fitlink.native.types import Bytes, Span, Text, i64, u64
+from cython.cimports.fitlink.native.memory import MAP_FAILED, MAP_PRIVATE, PROT_READ, Arena, mmap
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, Text, i64, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import (
     O_CLOEXEC,
     O_NONBLOCK,
     O_RDONLY,
     S_ISREG,
+    Opening,
+    OpeningRef,
     Status,
     close,
     fstat,
@@ -40,12 +45,13 @@ from cython.cimports.fitlink.passes.inputs.mapped_files import (
 )
 from cython.cimports.libc.errno import errno
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import LinkError, error
 from fitlink.files import copy_file, failure, show_path
 
 SMALLEST_MAPPED = cython.declare(u64, 32 << 10)  # Reading less is quicker than mapping it.
 LARGEST_READ = cython.declare(u64, 64 << 20)
 SMALLEST_HOLE = cython.declare(u64, 8 << 20)
+FILES_AT_ONCE = cython.declare(Index, 8)
 BLOCK_SIZE = cython.declare(u64, 512)  # Of st_blocks.
 
 
@@ -55,9 +61,9 @@ class Source:
     def __init__(self, owner: object) -> None:
         self.owner = owner
         self.span: Span
-        self.file_start: Bytes = cython.NULL  # Of the file that it is, or is a part of.
         self.mapped = False
         self.status: Status  # Of a whole file, as it was opened.
+        self.descriptor, self.failure = -1, 0  # While it is being opened; an errno.
 
     def __len__(self) -> int:
         return self.span.size
@@ -67,7 +73,7 @@ class Source:
             raise IndexError(offset)
         part = Source(self.owner)
         part.span = Span(self.span.data + offset, size)
-        part.file_start, part.mapped = self.file_start, self.mapped
+        part.mapped = self.mapped
         return part
 
     def identity(self) -> tuple[int, int] | None:
@@ -77,7 +83,7 @@ class Source:
     def was_rewritten(self, path: bytes) -> bool:
         """A mapped file that was removed, or replaced by another, lives on unharmed."""
         now, was = cython.declare(Status), cython.address(self.status)
-        if not self.mapped or stat(path, cython.address(now)) or now.st_ino != was.st_ino:
+        if stat(path, cython.address(now)) or now.st_ino != was.st_ino:
             return False
         return bool(
             now.st_size != was.st_size
@@ -108,7 +114,6 @@ def source_of(graph: Graph, data: object) -> Source:
     graph.kept.append(frozen)
     source = Source(graph)
     source.span = span_of(frozen)
-    source.file_start = source.span.data
     return source
 
 
@@ -141,52 +146,132 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
 
 def open_source(graph: Graph, path: bytes, may_map: cython.bint, room: u64 = 0) -> Source:
     """The C library is called directly, since a link may open tens of thousands of files."""
-    name: Text = path
+    source, name = Source(graph), cython.cast(Text, path)
     with cython.nogil:
-        descriptor = open_file(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+        _open(source, name)
+        if not room:
+            _take_ordinary(graph.arena, source, may_map)
+    return _finish(graph, source, path, may_map, room)
+
+
+@cython.final
+@cython.cclass
+class Opener(Task):
+    """Opens many files in parallel."""
+
+    graph: Graph
+    rows: OpeningRef
+
+    def open(
+        self, graph: Graph, paths: list[bytes], may_map: list[bool]
+    ) -> list[Source | LinkError]:
+        """What `open_source` would return or raise for each, up to the first that fails."""
+        count: Index = len(paths)
+        sources = [Source(graph) for _ in paths]
+        self.graph = graph
+        self.rows = cython.cast(OpeningRef, graph.arena.allocate(count * cython.sizeof(Opening)))
+        for i in range(count):
+            self.rows[i] = Opening(paths[i], cython.cast(cython.p_void, sources[i]), may_map[i])
+        results: list[Source | LinkError] = []
+        try:
+            self.run_in_batches(count, FILES_AT_ONCE, graph.thread_pool)
+            for i in range(count):
+                results.append(_finish(graph, sources[i], paths[i], self.rows[i].may_map, 0))
+        except LinkError as refusal:
+            results.append(refusal)
+        finally:
+            for source in sources[len(results) :]:
+                _hand_over(graph, source)
+        return results
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for i in range(first, end):
+            row = self.rows + i
+            _open(cython.cast(Source, row.source), row.path)
+            _take_ordinary(self.graph.arena, cython.cast(Source, row.source), row.may_map)
+            # Telling what kind of file it is then faults no page in.
+            skip_tables(cython.cast(Source, row.source).span)
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _open(source: Source, path: Text) -> cython.void:
+    source.descriptor = open_file(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+    if source.descriptor < 0 or fstat(source.descriptor, cython.address(source.status)):
+        source.failure = errno
+
+
+@cython.cfunc
+@cython.nogil
+def _take_ordinary(arena: Arena, source: Source, may_map: cython.bint) -> cython.int:
+    """Map or read a file and close it, unless it needs more than that."""
+    size = source.status.st_size
+    if source.failure or not S_ISREG(source.status.st_mode) or _has_holes(source):
+        return 0
+    if may_map and size >= SMALLEST_MAPPED:
+        data = cython.cast(
+            Bytes, mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, source.descriptor, 0)
+        )
+        if data == MAP_FAILED:
+            source.failure = errno
+            return 0
+        source.span, source.mapped = Span(data, size), True
+    elif size < LARGEST_READ:
+        data = arena.allocate(size)
+        done: i64 = read(source.descriptor, data, size)
+        if done < 0:
+            source.failure = errno
+            return 0
+        source.span = Span(data, done)
+    else:
+        return 0
+    close(source.descriptor)
+    source.descriptor = -1
+    return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _has_holes(source: Source) -> cython.bint:
+    return source.status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < source.status.st_size
+
+
+@cython.cfunc
+def _finish(graph: Graph, source: Source, path: bytes, may_map: cython.bint, room: u64) -> Source:
+    """Do the rest of opening a file, which needs the GIL."""
+    descriptor, size = source.descriptor, source.status.st_size
     try:
-        _check(descriptor)
-        source = Source(graph)
-        _check(fstat(descriptor, cython.address(source.status)))
+        if source.failure:
+            raise OSError(source.failure, posix.strerror(source.failure))
         if not S_ISREG(source.status.st_mode):
             return _read_stream(graph, descriptor, path)
-        if may_map and source.status.st_size >= SMALLEST_MAPPED:
-            _map(graph, descriptor, source, room)
-        elif source.status.st_size >= LARGEST_READ:
+        if descriptor >= 0 and may_map:
+            source.span, source.mapped = Span(graph.arena.map(size, descriptor, room), size), True
+            if _has_holes(source):
+                _blank_holes(graph, descriptor, source)
+        elif descriptor >= 0:
             _copy(graph, descriptor, source)
-        else:
-            _read(graph, descriptor, source)
-        source.file_start = source.span.data
         return source
     except OSError as cause:
         raise failure("read", path, cause) from None
     finally:
-        if descriptor >= 0:
-            close(descriptor)
+        _hand_over(graph, source)
 
 
 @cython.cfunc
-def _check(result: i64) -> u64:
-    if result < 0:
-        code: cython.int = errno
-        raise OSError(code, posix.strerror(code))
-    return result
-
-
-@cython.cfunc
-def _map(graph: Graph, descriptor: cython.int, source: Source, room: u64) -> None:
-    size = source.status.st_size
-    source.span, source.mapped = Span(graph.arena.map(size, descriptor, room), size), True
-    if source.status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < size:
-        _blank_holes(graph, descriptor, source)
-
-
-@cython.cfunc
-def _read(graph: Graph, descriptor: cython.int, source: Source) -> None:
-    data = graph.arena.allocate(source.status.st_size)
-    with cython.nogil:
-        size: i64 = read(descriptor, data, source.status.st_size)
-    source.span = Span(data, _check(size))
+def _hand_over(graph: Graph, source: Source) -> None:
+    """Close a file that is still open, or else leave it to the arena to unmap."""
+    if source.descriptor >= 0:
+        close(source.descriptor)
+        source.descriptor = -1
+    elif source.mapped:
+        graph.arena.mappings[cython.cast(u64, source.span.data)] = source.span.size
 
 
 @cython.cfunc

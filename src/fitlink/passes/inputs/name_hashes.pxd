@@ -1,7 +1,8 @@
 from fitlink.elf.view cimport ViewRef
 from fitlink.native.bits cimport reverse_bytes
-from fitlink.native.bytes cimport read32, read64
-from fitlink.native.types cimport Bytes, Index, Span, u32, u64
+from fitlink.native.bytes cimport find_byte, read32, read64
+from fitlink.native.memory cimport Arena
+from fitlink.native.types cimport Bytes, Index, Indices, Span, i64, u32, u64
 
 cdef struct Name:
     Bytes text
@@ -14,13 +15,6 @@ cdef struct NameVector:
     NameRef data
     Index count, capacity
 
-# The names of an object's global symbols, or of an archive's index, ready to be looked up.
-cdef struct Names:
-    NameRef rows
-    bint may_have_versions
-
-ctypedef Names* NamesRef
-
 # An archive's index: the position of a member for each name, and then the names.
 cdef struct Directory:
     Bytes positions
@@ -30,10 +24,12 @@ cdef struct Directory:
 
 ctypedef Directory* DirectoryRef
 
-cdef int measure_symbols(ViewRef view, Index first, NamesRef names) except -1 nogil
-cdef bint measure_directory(DirectoryRef directory, NamesRef names) noexcept nogil
-cdef Bytes split_version(NameRef name) noexcept nogil
+cdef i64 measure_symbols(Arena arena, ViewRef view, Indices ids, NameRef names, bint cuts_versions) except -1 nogil
+cdef int measure_directory(Arena arena, DirectoryRef directory, NameRef names) except -1 nogil
 
+
+cdef inline bint has_versions(Span text) noexcept nogil:
+    return find_byte(text.data, c'@', text.size) != NULL
 
 cdef inline u64 big_endian(Bytes data, u64 width) noexcept nogil:
     return reverse_bytes(read64(data)) if width == 8 else reverse_bytes(read32(data)) >> 32

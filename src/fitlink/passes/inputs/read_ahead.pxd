@@ -1,47 +1,73 @@
 cimport cython
 
+from fitlink.elf.view cimport View
 from fitlink.model.graph cimport Graph
-from fitlink.native.memory cimport Arena
-from fitlink.native.threads cimport sem_t
-from fitlink.native.types cimport Bytes, Index, Span, u64
-from fitlink.passes.inputs.name_hashes cimport Directory, Names, NamesRef
-from fitlink.passes.inputs.mapped_files cimport Source
+from fitlink.native.memory cimport Arena, VectorRef, pthread_mutex_t
+from fitlink.native.threads cimport Task, sem_t
+from fitlink.native.types cimport Bytes, Index, Indices, Span, u32, u64
+from fitlink.passes.inputs.name_hashes cimport Directory, NameRef
+from fitlink.passes.inputs.name_set cimport NameSet
 
-cdef struct HashedFile:
-    Bytes subject       # where the object, or the text of the index, begins
-    Names names
-    bint used
+# An object or an archive member that may be loaded.
+cdef struct Candidate:
+    View view               # a member's image begins at its header, until it is opened
+    Indices numbers         # of its symbols' names, once it has been read
+    NameRef listed          # a member's entries in the index,
+    Indices listed_numbers  # and their numbers
+    Index listed_count
+    Candidate* sibling      # the archive's next member
+    Candidate* next         # in the queue
+    Index turn              # how many archives come before it
+    u32 state
+    bint is_member
+    bint may_have_versions
 
-ctypedef HashedFile* HashedFileRef
+ctypedef Candidate* CandidateRef
 
-# One file to read ahead in. The loader writes `reached`, and the read-ahead thread the results.
-cdef struct Request:
-    Span image
-    bint mapped
-    Directory directory     # if it is an archive
-    Request* next
-    Bytes reached           # what lies up to here is not wanted any more
-    HashedFileRef results       # in order of subject
-    Index result_count
+cdef struct Queue:
+    CandidateRef first, last
 
-ctypedef Request* RequestRef
+ctypedef Queue* QueueRef
+
+# An archive that has an index.
+cdef struct Listing:
+    Span image              # empty if the archive is thin
+    Directory directory
+    Indices numbers         # of the index's names, once it has been read
+    CandidateRef members
+    bint is_whole
+
+ctypedef Listing* ListingRef
+
+cdef struct ListingVector:
+    ListingRef data
+    Index count, capacity
 
 @cython.final
-cdef class ReadAhead:
+cdef class ReadAhead(Task):
     cdef Graph graph
     cdef Arena arena
-    cdef dict requests
-    cdef RequestRef first, last, current
+    cdef NameSet names
+    cdef list sources, turns
+    cdef dict candidates, indexes
+    cdef ListingVector listings
+    cdef CandidateRef objects
+    cdef QueueRef queues
+    cdef Index first_turn
+    cdef pthread_mutex_t lock
     cdef sem_t waiting
+    cdef VectorRef scratch
     cdef Bytes no_label
-    cdef u64 size, name_count, listed_count
-    cdef bint may_start, stopped
-    cdef object busy
+    cdef u64 size, listed_count
+    cdef int step
 
-    cdef int send(self, Source source, Directory directory) except -1
-    cdef RequestRef request_for(self, Source source) except? NULL
-    cdef NamesRef names_at(self, Source source, Bytes subject) except? NULL
-    cdef int leave(self, Source source) except -1
-    cdef int release_unused(self) except -1
-    cdef int serve_request(self, RequestRef request) except -1 nogil
-    cdef int read_object(self, RequestRef request, u64 offset, u64 end) except -1 nogil
+    cdef int expect_archive(self, Span image, Directory directory, bint is_whole) except -1
+    cdef int prepare(self) except -1
+    cdef CandidateRef take_object(self, Span image) except? NULL
+    cdef bint take_index(self, Directory directory, Indices ids) except -1
+    cdef void enqueue(self, CandidateRef candidate) noexcept nogil
+    cdef int read_next(self, Index worker) except -1 nogil
+    cdef int read_once(self, CandidateRef candidate, Index worker) except -1 nogil
+    cdef int read_index(self, ListingRef listing, Index worker) except -1 nogil
+    cdef int open_object(self, CandidateRef candidate) except -1 nogil
+    cdef int read_object(self, CandidateRef candidate, Index worker) except -1 nogil

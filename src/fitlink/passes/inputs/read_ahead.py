@@ -1,205 +1,332 @@
-"""A thread that reads ahead of the loader, which must itself go in order.
+"""Reading the inputs' names in parallel, ahead of the loader, which must itself go in order.
 
-Half of loading is to fault inputs in and to hash their names. This thread does that for every
-object and archive member that has been opened, wanted or not. The loader never waits for it: it
-takes what is ready, and does the rest itself. So the thread cannot change a result, and it reports
-no errors.
+Most of loading is to fault inputs in, and to hash and compare their names. First all threads do
+that for the archives' indexes. Then the loader starts, while the others do it for every object,
+for the members that offer what those leave undefined, and so on. The loader is left with a number
+for each name.
+
+Which members will be loaded is only a guess, and the loader reads for itself whatever is not ready.
+So this cannot change a result, and it reports no errors: after the first, it does no more.
 """
 
-import _thread
-
 import cython
-from cython.cimports.fitlink.elf.view import View, open_view
+from cython.cimports.fitlink.elf import constants as elf
+from cython.cimports.fitlink.elf.archive import HEADER_SIZE, member_size
+from cython.cimports.fitlink.elf.view import ViewRef, open_view
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.bits import atomic_add
-from cython.cimports.fitlink.native.bytes import compare_bytes, fill_bytes
-from cython.cimports.fitlink.native.memory import Arena, release_pages
-from cython.cimports.fitlink.native.threads import sem_init, sem_post, sem_wait
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, u64
+from cython.cimports.fitlink.native.bits import atomic_replace, prefetch
+from cython.cimports.fitlink.native.bytes import compare_bytes, fits
+from cython.cimports.fitlink.native.memory import (
+    Arena,
+    own_vectors,
+    pthread_mutex_lock,
+    pthread_mutex_unlock,
+    push,
+    thread_vectors,
+)
+from cython.cimports.fitlink.native.threads import Task, sched_yield, sem_init, sem_post, sem_wait
+from cython.cimports.fitlink.native.types import Index, Indices, Span, u32, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Directory,
     Name,
     NameRef,
-    NamesRef,
+    has_versions,
     measure_directory,
     measure_symbols,
     position_of,
 )
+from cython.cimports.fitlink.passes.inputs.name_set import (
+    NAMES_AT_ONCE,
+    NameSet,
+    atomic_load,
+)
 from cython.cimports.fitlink.passes.inputs.read_ahead import (
-    HashedFile,
-    HashedFileRef,
-    Request,
-    RequestRef,
+    Candidate,
+    CandidateRef,
+    Listing,
+    ListingRef,
+    ListingVector,
+    Queue,
+    QueueRef,
 )
 
 from fitlink.diagnostics import LinkError
-from fitlink.elf.archive import HEADER_SIZE
-from fitlink.native.threads import start_thread
-from fitlink.passes.inputs.free_pages import SMALLEST_LINK
 
-WORTH_A_THREAD = cython.declare(u64, 10_000)  # Fewer names than this start no thread.
+WORTH_THREADS = cython.declare(u64, 10_000)  # With fewer names, the loader is quicker alone.
 BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # To guess an object's names from its size.
-WORTH_RELEASING = cython.declare(u64, 96 << 10)
-MEMBER_START = cython.declare(u64, HEADER_SIZE)
+NAMES_FOR_A_THREAD = cython.declare(u64, 5_000)
+TEXT_AHEAD = cython.declare(u64, 512)
+OBJECTS_AT_ONCE = cython.declare(Index, 64)
+
+# The steps.
+OPENING = cython.declare(cython.int, 1)
+INDEXING = cython.declare(cython.int, 2)
+READING = cython.declare(cython.int, 3)
+
+# The states of a candidate.
+UNWANTED = cython.declare(u32, 0)
+QUEUED = cython.declare(u32, 1)
+BUSY = cython.declare(u32, 2)
+DONE = cython.declare(u32, 3)
 
 
-class ReadAhead:
-    def __init__(self, graph: Graph, may_start: cython.bint) -> None:
-        self.graph = graph  # It keeps the inputs mapped.
-        self.arena = Arena()
-        self.requests: dict[int, int] = {}  # Each one's address, by that of its file's bytes.
-        self.first = cython.cast(RequestRef, self.arena.allocate(cython.sizeof(Request)))
-        self.last = self.current = self.first
+class ReadAhead(Task):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.arena = Arena()  # For what the loader does not keep.
+        self.sources: list[Source] = []
+        self.turns: list[int] = []
+        self.candidates: dict[int, int] = {}  # Each one's address, by that of its bytes.
+        self.indexes: dict[int, int] = {}  # A position in `listings`, by the address of its names.
+        self.listings: ListingVector
+        self.lock: object  # For the queues: one for each archive, of the candidates up to it.
         self.waiting: object
+        self.size = self.listed_count = self.step = self.first_turn = 0
+        self.no_label = graph.objects[0].view.label
         sem_init(cython.address(self.waiting), 0, 0)
-        self.no_label = self.arena.allocate(1)
-        self.size = self.name_count = self.listed_count = 0
-        self.may_start, self.stopped = may_start, False
-        self.busy: _thread.LockType | None = None
 
-    def request_object(self, source: Source) -> None:
-        self.send(source, Directory(cython.NULL, 0, 0, Span(cython.NULL, 0)))
-
-    def send(self, source: Source, directory: Directory) -> cython.int:
-        if self.stopped or self.request_for(source):
-            return 0
-        request = cython.cast(RequestRef, self.arena.allocate(cython.sizeof(Request)))
-        request.image, request.mapped, request.directory = source.span, source.mapped, directory
-        self.requests[cython.cast(u64, source.file_start)] = cython.cast(u64, request)
-        self.last.next = request
-        self.last = request
-        sem_post(cython.address(self.waiting))
-        self.name_count += directory.count or source.span.size // BYTES_FOR_A_NAME
-        self.listed_count += directory.count
+    def expect_object(self, source: Source) -> None:
+        self.sources.append(source)
+        self.turns.append(self.listings.count)
         self.size += source.span.size
-        if self.name_count >= WORTH_A_THREAD and self.may_start and self.busy is None:
-            self.graph.arena.expect_much()
-            # Wait until it has had the GIL, which it might otherwise not get for milliseconds.
-            started = _thread.allocate_lock()
-            started.acquire()
-            self.busy = start_thread(self.roam, started)
-            started.acquire(self.busy.locked())
+
+    def expect_archive(
+        self, image: Span, directory: Directory, is_whole: cython.bint
+    ) -> cython.int:
+        key: u64 = cython.cast(u64, directory.text.data)
+        if key not in self.indexes:
+            added = push(self.arena, cython.address(self.listings), cython.sizeof(Listing))
+            self.listings.data[added].image = image
+            self.listings.data[added].directory = directory
+            self.listed_count += directory.count
+            self.indexes[key] = added
+        self.listings.data[cython.cast(Index, self.indexes[key])].is_whole |= is_whole
         return 0
 
-    def expect_names(self) -> None:
-        """Grow the symbol table once, for all the archives that have been requested."""
-        self.graph.expect_names(self.listed_count)
+    def start(self, most_threads: u64) -> None:
+        """Begin on what is expected, if there is enough of it. `stop` must follow."""
+        guess: u64 = self.listed_count + self.size // BYTES_FOR_A_NAME
+        name_count: u64 = self.listed_count
+        if guess >= WORTH_THREADS and most_threads > 1:
+            self.graph.arena.expect_much()
+            self.graph.thread_pool.size = min(most_threads, guess // NAMES_FOR_A_THREAD)
+            try:
+                self.prepare()
+                name_count = min(name_count, atomic_load(cython.address(self.names.count)))
+            except (LinkError, MemoryError):
+                self.stop()
+        self.graph.expect_names(name_count)
 
     def stop(self) -> None:
-        """End the thread, and free its results."""
-        self.stopped = True
-        self.requests.clear()
-        if self.busy is not None:
-            sem_post(cython.address(self.waiting))
-            self.busy.acquire()
-            if self.size >= SMALLEST_LINK:
-                self.release_unused()
-        self.busy, self.arena = None, Arena()
+        """Give the threads back, and free what the loader has not taken."""
+        if self.step == READING:
+            self.stopped = True
+            for _ in range(self.item_count):
+                sem_post(cython.address(self.waiting))
+            self.graph.thread_pool.withdraw()
+            self.failures.clear()
+        self.candidates.clear()
+        self.indexes.clear()
+        self.step, self.arena = 0, Arena()
+        self.names = NameSet(self.arena, 0, 0)
 
-    def release_unused(self) -> cython.int:
-        """Give back the pages of the members that were read in vain."""
-        request = self.first
-        while request:
-            start: Bytes = cython.NULL
-            for i in range(request.result_count if request.mapped else 0):
-                result = request.results + i
-                if not result.used and result.subject != request.directory.text.data:
-                    start = start if start else result.subject
-                elif start:
-                    if result.subject - start >= WORTH_RELEASING:
-                        release_pages(start, result.subject - start)
-                    start = cython.NULL
-            request = request.next
+    def prepare(self) -> cython.int:
+        arena, pool = self.arena, self.graph.thread_pool
+        count: u64 = len(self.sources)
+        self.scratch = thread_vectors(arena, pool.size)
+        self.objects = cython.cast(CandidateRef, arena.allocate(count * cython.sizeof(Candidate)))
+        for i in range(count):
+            image = self.objects[i].view.image = cython.cast(Source, self.sources[i]).span
+            self.candidates[cython.cast(u64, image.data)] = cython.cast(u64, self.objects + i)
+            self.objects[i].turn = self.turns[i]
+        size: u64 = (self.listings.count + 1) * cython.sizeof(Queue)
+        self.queues = cython.cast(QueueRef, arena.allocate(size))
+        self.step = OPENING
+        self.run_in_batches(count, min(1 + count // OBJECTS_AT_ONCE, OBJECTS_AT_ONCE), pool)
+
+        room: u64 = 2 * self.listed_count + WORTH_THREADS  # Members use names that no index has.
+        for i in range(count):
+            room += self.objects[i].view.symbol_count - self.objects[i].view.first_global
+            self.enqueue(self.objects + i)
+        self.names = NameSet(arena, room, pool.size)
+        self.step = INDEXING
+        self.run_in_batches(self.listings.count, 1, pool)
+        for i in range(self.listings.count):
+            member = self.listings.data[i].members
+            while member:
+                start: u64 = cython.cast(u64, member.view.image.data + HEADER_SIZE)
+                self.candidates[start] = cython.cast(u64, member)
+                member = member.sibling
+
+        # Each helper takes one item, which lasts until `stop`.
+        self.step, self.next_item = READING, 0
+        self.item_count = self.row_count = pool.size
+        pool.offer(self)
         return 0
 
-    def request_for(self, source: Source) -> RequestRef:
-        address: u64 = self.requests.get(cython.cast(u64, source.file_start), 0)
-        return cython.cast(RequestRef, address)
-
-    def names_at(self, source: Source, subject: Bytes) -> NamesRef:
-        """The hashed names of this object or index, or NULL if they are not ready."""
-        request = self.request_for(source)
-        if not request:
-            return cython.cast(NamesRef, cython.NULL)
-        low: Index = 0
-        high: Index = atomic_add(cython.address(request.result_count), 0)
-        while low < high:
-            middle = (low + high) // 2
-            if request.results[middle].subject == subject:
-                request.results[middle].used = True
-                names: NamesRef = cython.address(request.results[middle].names)
-                return names
-            if request.results[middle].subject < subject:
-                low = middle + 1
-            else:
-                high = middle
-        if request.reached < subject:
-            request.reached = subject
-        return cython.cast(NamesRef, cython.NULL)
-
-    def leave(self, source: Source) -> cython.int:
-        """Say that the loader has gone on to later files."""
-        request = self.request_for(source)
-        if request:
-            request.reached = request.image.data + request.image.size
-        return 0
-
-    def roam(self, started: _thread.LockType) -> None:
-        started.release()
-        while not self.stopped:
-            try:
+    def take_object(self, image: Span) -> CandidateRef:
+        """An object whose names are ready, or NULL. Its numbers are the caller's to change."""
+        address: u64 = self.candidates.pop(cython.cast(u64, image.data), 0)
+        candidate = cython.cast(CandidateRef, address)
+        try:
+            while candidate and atomic_load(cython.address(candidate.state)) != DONE:
                 with cython.nogil:
-                    while not sem_wait(cython.address(self.waiting)) and not self.stopped:
-                        self.current = self.current.next
-                        self.serve_request(self.current)
-            except (LinkError, MemoryError):
-                continue
+                    if not self.read_once(candidate, 0) and not self.read_next(0):
+                        sched_yield()
+        except (LinkError, MemoryError):
+            self.stop()
+            return cython.cast(CandidateRef, cython.NULL)
+        if candidate and candidate.numbers and candidate.view.image.size == image.size:
+            return candidate
+        return cython.cast(CandidateRef, cython.NULL)
 
-    def serve_request(self, request: RequestRef) -> cython.int:
-        directory = cython.address(request.directory)
-        most: u64 = 2
-        for entry in range(1, directory.count):
-            most += position_of(directory, entry - 1) != position_of(directory, entry)
-        request.results = cython.cast(
-            HashedFileRef, self.arena.allocate(most * cython.sizeof(HashedFile))
-        )
-        if not directory.positions:
-            return self.read_object(request, 0, request.image.size)
-        if request.reached < directory.text.data:
-            result = _start_result(self.arena, request, directory.text.data, directory.count)
-            if measure_directory(directory, cython.address(result.names)):
-                atomic_add(cython.address(request.result_count), 1)
-        # A member is taken to run up to the next. The loader checks its true size.
-        start: u64 = 0
-        lowest: u64 = directory.text.data - request.image.data
-        for entry in range(directory.count):
-            position = position_of(directory, entry)
-            if lowest < position < request.image.size - MEMBER_START and not self.stopped:
-                self.read_object(request, start or position, position)
-                lowest = start = position + MEMBER_START
-        return self.read_object(request, start or request.image.size, request.image.size)
+    def take_index(self, directory: Directory, ids: Indices) -> cython.bint:
+        """Fill in the ids of the symbols that an index lists, if they are ready."""
+        position = self.indexes.get(cython.cast(u64, directory.text.data))
+        if position is None:
+            return False
+        numbers = self.listings.data[cython.cast(Index, position)].numbers
+        if numbers:
+            self.names.identify(self.graph, numbers, directory.count, ids)
+        return bool(numbers != cython.NULL)
 
-    def read_object(self, request: RequestRef, offset: u64, end: u64) -> cython.int:
-        start = request.image.data + offset
-        if not request.reached < start or end - offset < 4 or compare_bytes(start, b"\x7fELF", 4):
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for i in range(first, end):
+            if self.step == OPENING:
+                self.open_object(self.objects + i)
+            elif self.step == INDEXING:
+                self.read_index(self.listings.data + i, worker)
+        while self.step == READING and not self.stopped:
+            sem_wait(cython.address(self.waiting))
+            self.read_next(worker)
+        return 0
+
+    def enqueue(self, candidate: CandidateRef) -> cython.void:
+        state = cython.address(candidate.state)
+        if atomic_load(state) == UNWANTED and atomic_replace(state, UNWANTED, QUEUED):
+            pthread_mutex_lock(cython.address(self.lock))
+            queue = self.queues + candidate.turn
+            if queue.first:
+                queue.last.next = candidate
+            else:
+                queue.first = candidate
+            queue.last = candidate
+            self.first_turn = min(self.first_turn, candidate.turn)
+            pthread_mutex_unlock(cython.address(self.lock))
+            sem_post(cython.address(self.waiting))
+
+    def read_next(self, worker: Index) -> cython.int:
+        """Read what the loader will come to first. Return whether anything was queued."""
+        pthread_mutex_lock(cython.address(self.lock))
+        while self.first_turn < self.listings.count and not self.queues[self.first_turn].first:
+            self.first_turn += 1
+        candidate = self.queues[self.first_turn].first
+        if candidate:
+            self.queues[self.first_turn].first = candidate.next
+        pthread_mutex_unlock(cython.address(self.lock))
+        if candidate:
+            self.read_once(candidate, worker)
+        return bool(candidate != cython.NULL)
+
+    def read_once(self, candidate: CandidateRef, worker: Index) -> cython.int:
+        """Return whether it fell to this thread."""
+        state = cython.address(candidate.state)
+        if not atomic_replace(state, UNWANTED, BUSY) and not atomic_replace(state, QUEUED, BUSY):
+            return False
+        try:
+            self.read_object(candidate, worker)
+        finally:
+            atomic_replace(state, BUSY, DONE)
+        return True
+
+    def read_index(self, listing: ListingRef, worker: Index) -> cython.int:
+        directory, image = cython.address(listing.directory), listing.image
+        count = directory.count
+        names = cython.cast(NameRef, self.arena.allocate(count * cython.sizeof(Name)))
+        if not measure_directory(self.graph.arena, directory, names):
             return 0
-        view = cython.declare(View)
-        fill_bytes(cython.address(view), 0, cython.sizeof(View))
-        view.label = self.no_label
-        view.image = Span(start, end - offset)
-        open_view(self.arena, cython.address(view))
-        result = _start_result(self.arena, request, start, view.symbol_count - view.first_global)
-        measure_symbols(cython.address(view), view.first_global, cython.address(result.names))
-        atomic_add(cython.address(request.result_count), 1)
+        numbers = cython.cast(Indices, self.arena.allocate(count * cython.sizeof(Index)))
+        member = cython.cast(CandidateRef, cython.NULL)
+        previous: u64 = 0
+        for i in range(count):
+            position = position_of(directory, i)
+            if position > previous and fits(position, HEADER_SIZE, image.size):
+                member = cython.cast(CandidateRef, self.arena.allocate(cython.sizeof(Candidate)))
+                member.view.image = Span(image.data + position, image.size - position)
+                member.is_member, member.sibling = True, listing.members
+                member.turn = listing - self.listings.data
+                member.listed, member.listed_numbers = names + i, numbers + i
+                listing.members, previous = member, position
+                if listing.is_whole:
+                    self.enqueue(member)
+            if member:
+                member.listed_count += 1
+            if not i % NAMES_AT_ONCE:
+                self.names.look_ahead(names + i, count - i)
+            numbers[i] = self.names.add(names + i, member, worker)
+        listing.numbers = numbers
+        return 0
+
+    def open_object(self, candidate: CandidateRef) -> cython.int:
+        """Leave the view empty if this is no ELF file."""
+        view = cython.address(candidate.view)
+        if candidate.is_member:
+            size = member_size(view.image.data)
+            if size < 0 or not fits(HEADER_SIZE, size, view.image.size):
+                return 0
+            view.image = Span(view.image.data + HEADER_SIZE, size)
+        if view.image.size >= 4 and not compare_bytes(view.image.data, b"\x7fELF", 4):
+            view.label = self.no_label
+            open_view(self.graph.arena, view)
+        return 0
+
+    def read_object(self, candidate: CandidateRef, worker: Index) -> cython.int:
+        view = cython.address(candidate.view)
+        if candidate.is_member:
+            self.open_object(candidate)
+        if not view.word_size:
+            return 0
+        size: u64 = view.symbol_count * cython.sizeof(Index)
+        numbers = cython.cast(Indices, self.graph.arena.allocate(size))
+        # This comes first because it also streams into the cache what is then read at random.
+        versions = candidate.may_have_versions = has_versions(view.symbol_names)
+        _copy_listed(candidate, view, numbers)
+        scratch = own_vectors(self.scratch, worker)
+        self.arena.grow(scratch, cython.sizeof(Name), view.symbol_count - view.first_global)
+        names, index = cython.cast(NameRef, scratch.data), view.first_global
+        count = measure_symbols(self.graph.arena, view, numbers, names, versions)
+        for i in range(count):
+            while numbers[index]:
+                index += 1
+            if not i % NAMES_AT_ONCE:
+                self.names.look_ahead(names + i, count - i)
+            numbers[index] = self.names.add(names + i, cython.NULL, worker)
+            entry = view.symbols + index
+            provider = cython.cast(CandidateRef, self.names.rows[numbers[index]].provider)
+            if provider and entry.section == elf.SHN_UNDEF and entry.info >> 4 != elf.STB_WEAK:
+                self.enqueue(provider)
+        candidate.numbers = numbers
         return 0
 
 
 @cython.cfunc
 @cython.nogil
-def _start_result(arena: Arena, request: RequestRef, subject: Bytes, count: u64) -> HashedFileRef:
-    """Make room for a file's names. The loader sees them once `result_count` includes them."""
-    result = request.results + request.result_count
-    result.subject = subject
-    result.names.rows = cython.cast(NameRef, arena.allocate(count * cython.sizeof(Name)))
-    return result
+@cython.exceptval(check=False)
+def _copy_listed(member: CandidateRef, view: ViewRef, numbers: Indices) -> cython.void:
+    """An index lists a member's definitions in their order, so they need not be looked up again."""
+    done: Index = 0
+    for i in range(view.first_global, view.symbol_count):
+        entry, name = view.symbols + i, member.listed + done
+        if done == member.listed_count:
+            break
+        if entry.section == elf.SHN_UNDEF:
+            continue
+        prefetch(name.text + TEXT_AHEAD)
+        prefetch(name.text + TEXT_AHEAD + 64)
+        text, size = view.symbol_names.data + entry.name, name.size + 1
+        if fits(entry.name, size, view.symbol_names.size) and not compare_bytes(
+            text, name.text, size
+        ):
+            numbers[i] = member.listed_numbers[done]
+        done += 1

@@ -3,11 +3,11 @@ cimport cython
 from fitlink.elf.constants cimport SHT_NOBITS, STB_WEAK, STT_COMMON, STT_NOTYPE, STT_OBJECT, STT_TLS, STV_MASK
 from fitlink.elf.view cimport ElfSymbolRef, ViewRef
 from fitlink.model.files cimport InputFile
-from fitlink.model.graph cimport Graph, SymbolRef
+from fitlink.model.graph cimport Graph, ObjectRef, SymbolRef
 from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
 from fitlink.native.memory cimport Vector
 from fitlink.native.types cimport Index, Indices, Span, u32
-from fitlink.passes.inputs.name_hashes cimport NameVector, Names, NamesRef
+from fitlink.passes.inputs.name_hashes cimport NameRef, NameVector
 from fitlink.passes.inputs.read_ahead cimport ReadAhead
 from fitlink.passes.inputs.mapped_files cimport Source
 
@@ -16,7 +16,6 @@ cdef class Resolver:
     cdef readonly Graph graph
     cdef readonly ReadAhead read_ahead
     cdef object options
-    cdef Names own_names
     cdef NameVector scratch
     cdef Vector wanted
     cdef dict wraps
@@ -28,10 +27,12 @@ cdef class Resolver:
     cdef object cpu
     cdef Index machine, large_common    # the CPU's, where compiled code can reach them
 
-    cdef NamesRef names_for(self, Index count) except NULL
-    cdef int intern_all(self, NamesRef names, Index count, Indices ids) except -1
+    cdef NameRef names_for(self, Index count) except NULL
+    cdef int intern_all(self, NameRef names, Index count, Indices ids) except -1
     cdef Index open(self, InputFile file, Span image, bint mapped) except 0
-    cdef int name_globals(self, Index number, Source source) except -1
+    cdef ObjectRef add_row(self, InputFile file, ViewRef view, bint mapped) except NULL
+    cdef int name_globals(self, InputFile file, Source source) except -1
+    cdef int note_versions(self, Index number) except -1
     cdef int refer(self, Index symbol, Index file, u32 flags) except -1
     cdef int merge_other(self, Index symbol, Index file, Index index) except -1
     cdef int define(self, Index symbol, Index file, Index index, bint settling) except -1

@@ -8,7 +8,7 @@ variable beats a common one.
 
 import cython
 from cython.cimports.fitlink.elf import constants as elf
-from cython.cimports.fitlink.elf.view import ElfSymbolRef, damaged, open_view
+from cython.cimports.fitlink.elf.view import ElfSymbolRef, View, ViewRef, damaged, open_view
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import (
@@ -20,19 +20,24 @@ from cython.cimports.fitlink.model.graph import (
     name_of,
 )
 from cython.cimports.fitlink.native.bits import prefetch
-from cython.cimports.fitlink.native.bytes import find_byte, span_of, text_to_bytes, to_bytes
+from cython.cimports.fitlink.native.bytes import (
+    fill_bytes,
+    find_byte,
+    span_of,
+    text_length,
+    text_to_bytes,
+    to_bytes,
+)
 from cython.cimports.fitlink.native.hashing import home_slot
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, Indices, Span, u8, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u8, u32, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Name,
     NameRef,
-    Names,
-    NamesRef,
     NameVector,
+    has_versions,
     measure_symbols,
-    split_version,
 )
 from cython.cimports.fitlink.passes.inputs.read_ahead import ReadAhead
 from cython.cimports.fitlink.passes.inputs.resolve import replaces_common
@@ -41,14 +46,14 @@ from fitlink.model.options import Options
 from fitlink.targets.cpus import Cpu, cpu_for
 
 LOOK_AHEAD = cython.declare(Index, 6)
+ENTRIES_AHEAD = cython.declare(Index, 100)
 
 
 class Resolver:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
-        self.read_ahead = ReadAhead(graph, options.most_threads() > 1)
-        self.own_names: Names
+        self.read_ahead = ReadAhead(graph)
         self.scratch: NameVector
         self.wanted: Vector  # Symbols, in the order that they came to be required.
         self.wraps: dict[int, int] = {}
@@ -66,16 +71,14 @@ class Resolver:
         for symbol in self.wraps:
             graph.symbols[symbol].flags |= kinds.WRAPPED
 
-    def names_for(self, count: Index) -> NamesRef:
-        """Scratch space for the names that the read-ahead thread has not measured."""
+    def names_for(self, count: Index) -> NameRef:
+        """Scratch space for the names that were not read ahead."""
         self.graph.arena.grow(cython.address(self.scratch), cython.sizeof(Name), count + 1)
-        self.own_names.rows = self.scratch.data
-        names: NamesRef = cython.address(self.own_names)
-        return names
+        return self.scratch.data
 
-    def intern_all(self, names: NamesRef, count: Index, ids: Indices) -> cython.int:
+    def intern_all(self, rows: NameRef, count: Index, ids: Indices) -> cython.int:
         """Look names up together, so that the cache misses of each overlap those of the next."""
-        graph, rows = self.graph, names.rows
+        graph = self.graph
         graph.expect_names(count)
         for i in range(count + 3 * LOOK_AHEAD):
             if i < count:
@@ -83,35 +86,45 @@ class Resolver:
             if LOOK_AHEAD <= i < count + LOOK_AHEAD:
                 prefetch(_likely_symbol(graph, rows + i - LOOK_AHEAD))
             if 2 * LOOK_AHEAD <= i < count + 2 * LOOK_AHEAD:
-                _fetch_both(graph, rows + i - 2 * LOOK_AHEAD)
+                known = _likely_symbol(graph, rows + i - 2 * LOOK_AHEAD)
+                prefetch(known.name)
+                prefetch(known.name + known.name_size // 2)
+                prefetch(known.name + known.name_size)
             if i >= 3 * LOOK_AHEAD:
                 name = rows + i - 3 * LOOK_AHEAD
                 ids[name - rows] = graph.intern(name.text, name.size, name.hash)
         return 0
 
-    def open(self, file: InputFile, image: Span, mapped: cython.bint) -> Index:
+    def add_row(self, file: InputFile, view: ViewRef, mapped: cython.bint) -> ObjectRef:
         graph = self.graph
         number = graph.add_file(file)
         row = graph.objects + number
         label: bytes = file.label
+        row.view, row.mapped = view[0], mapped
         row.view.label = graph.arena.copy(span_of(label).data, len(label))
-        row.view.image = image
-        row.mapped = mapped
-        open_view(graph.arena, cython.address(row.view))
-        size: u64 = row.view.symbol_count * cython.sizeof(Index)
-        row.symbol_ids = cython.cast(Indices, graph.arena.allocate(size))
+        if not view.word_size:
+            open_view(graph.arena, cython.address(row.view))
         file.flags = row.view.flags
-        file.identity = to_bytes(image.data, 16)
-        return number
+        file.identity = to_bytes(view.image.data, 16)
+        return row
+
+    def open(self, file: InputFile, image: Span, mapped: cython.bint) -> Index:
+        view = cython.declare(View)
+        fill_bytes(cython.address(view), 0, cython.sizeof(View))
+        view.image = image
+        row = self.add_row(file, cython.address(view), mapped)
+        size: u64 = row.view.symbol_count * cython.sizeof(Index)
+        row.symbol_ids = cython.cast(Indices, self.graph.arena.allocate(size))
+        return file.number
 
     def add_object(self, file: InputFile, source: Source) -> None:
-        number = self.open(file, source.span, source.mapped)
+        self.name_globals(file, source)
+        number = file.number
         row = self.graph.objects + number
         row.relocatable = True
         if row.view.machine != self.machine:
             self.cpu = cpu_for(row.view.machine, row.view.word_size)
             self.machine, self.large_common = self.cpu.machine, self.cpu.large_common
-        self.name_globals(number, source)
         symbol: Index
         for i in range(row.view.first_global, row.view.symbol_count):
             entry = row.view.symbols + i
@@ -146,28 +159,43 @@ class Resolver:
         row.other = other
         return 0
 
-    def name_globals(self, number: Index, source: Source) -> cython.int:
-        row = self.graph.objects + number
-        view = cython.address(row.view)
-        count = view.symbol_count - view.first_global
-        names = self.read_ahead.names_at(source, source.span.data)
-        if not names:
+    def name_globals(self, file: InputFile, source: Source) -> cython.int:
+        """Give an object its row, and each of its global symbols an id."""
+        graph, ready = self.graph, self.read_ahead.take_object(source.span)
+        if ready:
+            # Another thread read them last, so they are not in this one's cache.
+            first = ready.view.first_global
+            for i in range(first, min(ready.view.symbol_count, first + ENTRIES_AHEAD), 2):
+                prefetch(ready.view.symbols + i)
+            row = self.add_row(file, cython.address(ready.view), source.mapped)
+            row.symbol_ids = ready.numbers
+        else:
+            number = self.open(file, source.span, source.mapped)
+            row = graph.objects + number
+        count = row.view.symbol_count - row.view.first_global
+        ids = row.symbol_ids + row.view.first_global
+        if ready:
+            may_have_versions: cython.bint = ready.may_have_versions
+            self.read_ahead.names.identify(graph, ids, count, ids)
+        else:
             names = self.names_for(count)
-            measure_symbols(view, view.first_global, names)
-        versioned: list[Index] = []
-        for i in range(count if names.may_have_versions else 0):
-            name = names.rows + i
-            version = split_version(name)
-            if version:
-                self.default_versions[number, view.first_global + i] = text_to_bytes(version)
-            elif find_byte(name.text, ord("@"), name.size):
-                versioned.append(view.first_global + i)
-        self.intern_all(names, count, row.symbol_ids + view.first_global)
-        for index in versioned:
-            symbol = row.symbol_ids[index]
-            if not self.graph.symbols[symbol].flags & kinds.VERSIONED:
-                self.graph.symbols[symbol].flags |= kinds.VERSIONED
-                self.versioned.append(symbol)
+            may_have_versions = has_versions(row.view.symbol_names)
+            view = cython.address(row.view)
+            measure_symbols(graph.arena, view, row.symbol_ids, names, may_have_versions)
+            self.intern_all(names, count, ids)
+        return self.note_versions(file.number) if may_have_versions else 0
+
+    def note_versions(self, number: Index) -> cython.int:
+        row = self.graph.objects + number
+        for i in range(row.view.first_global, row.view.symbol_count):
+            name = row.view.symbol_names.data + row.view.symbols[i].name
+            at = cython.cast(Bytes, find_byte(name, ord("@"), text_length(name)))
+            symbol = self.graph.symbols + row.symbol_ids[i]
+            if at and at[1] == ord("@"):
+                self.default_versions[number, i] = text_to_bytes(at + 2)
+            elif at and not symbol.flags & kinds.VERSIONED:
+                symbol.flags |= kinds.VERSIONED
+                self.versioned.append(row.symbol_ids[i])
         return 0
 
     def require(self, name: bytes) -> None:
@@ -297,19 +325,6 @@ class Resolver:
 def _likely_symbol(graph: Graph, name: NameRef) -> SymbolRef:
     slot = home_slot(cython.address(graph.names), name.hash)
     return graph.symbols + (slot.value if slot.hash == name.hash else 0)
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _fetch_both(graph: Graph, name: NameRef) -> cython.void:
-    """Prefetch both ends of a name and of the known name that it will be compared with."""
-    known = _likely_symbol(graph, name)
-    if known != graph.symbols:
-        prefetch(known.name)
-        prefetch(known.name + name.size)
-        prefetch(name.text)
-        prefetch(name.text + name.size)
 
 
 @cython.cfunc

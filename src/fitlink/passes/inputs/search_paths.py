@@ -10,7 +10,7 @@ from fitlink.elf.archive import THIN_MAGIC, Archive
 from fitlink.files import beside, identity_of, split_encoding
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
-from fitlink.passes.inputs.mapped_files import Source, open_source
+from fitlink.passes.inputs.mapped_files import Opener, Source, open_source
 from fitlink.targets import cpus
 
 TYPE_CHECKING = False
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from fitlink.diagnostics import Diagnostic
     from fitlink.model.options import Options
+
+FILES_FOR_A_THREAD = 32
 
 
 class Finder:
@@ -30,6 +32,7 @@ class Finder:
         self.options = options
         self.machine: tuple[int, int] | None = None
         self.sources: dict[bytes, Source] = {}  # Every file opened, by its path.
+        self.opened_ahead: dict[bytes, Source] = {}
         self.refusals: dict[bytes, list[Diagnostic]] = {}  # A pipe cannot be tried again.
         self.given_folder_count = 0  # Of the search path. Scripts add the rest.
         self.indirect_libraries: dict[bytes, None] = {}  # The paths of those that others need.
@@ -40,7 +43,7 @@ class Finder:
         if self.is_used:
             earlier, self.graph = self.graph, Graph()
             self.graph.thread_pool = earlier.thread_pool
-            self.graph.kept.extend(self.sources.values())
+            self.graph.kept.extend([*self.sources.values(), *self.opened_ahead.values()])
         else:
             self.given_folder_count = len(self.options.search_paths)
         self.is_used, self.machine = True, None
@@ -58,7 +61,7 @@ class Finder:
 
     def located(self, path: bytes) -> bytes:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
-        if b"\0" in path:
+        if 0 in path:
             raise error("cannot-read", f"a file's name holds a zero byte: {path[:200]!r}")
         if not self.options.chroot:
             return path
@@ -72,22 +75,43 @@ class Finder:
     def check_unchanged(self) -> None:
         """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
         for path, source in self.sources.items():
-            if source.was_rewritten(self.located(path)):
+            if source.mapped and source.was_rewritten(self.located(path)):
                 raise error("input-changed", "changed during the link", place=show(path))
 
     def open(self, path: bytes) -> Source:
         source = self.sources.get(path)
         if source is None:
-            if path in self.refusals:
-                raise LinkError(*self.refusals[path])
-            may_map = self.options.map_inputs or path in self.options.mapped_inputs
-            try:
-                source = open_source(self.graph, self.located(path), may_map)
-            except LinkError as refusal:
-                self.refusals[path] = refusal.diagnostics
-                raise
+            source = self.opened_ahead.pop(path, None)
+            if source is None:
+                source = self._open_now(path)
             self.sources[path] = source
         return source
+
+    def _open_now(self, path: bytes) -> Source:
+        if path in self.refusals:
+            raise LinkError(*self.refusals[path])
+        may_map = self.options.map_inputs or path in self.options.mapped_inputs
+        try:
+            return open_source(self.graph, self.located(path), may_map)
+        except LinkError as refusal:
+            self.refusals[path] = refusal.diagnostics
+            raise
+
+    def open_ahead(self, paths: list[bytes]) -> None:
+        """Open many files together. Each counts as an input only once `open` is asked for it."""
+        known = {*self.sources, *self.opened_ahead, *self.refusals}
+        paths = [path for path in dict.fromkeys(paths) if path not in known]
+        if len(paths) < FILES_FOR_A_THREAD:
+            return
+        options = self.options
+        self.graph.thread_pool.size = min(options.most_threads(), len(paths) // FILES_FOR_A_THREAD)
+        may_map = [options.map_inputs or path in options.mapped_inputs for path in paths]
+        results = Opener().open(self.graph, [*map(self.located, paths)], may_map)
+        for path, result in zip(paths, results, strict=False):
+            if isinstance(result, LinkError):
+                self.refusals[path] = result.diagnostics
+            else:
+                self.opened_ahead[path] = result
 
     def is_input(self, path: bytes) -> bool:
         """Whether a file is one of the inputs, opened yet or not."""

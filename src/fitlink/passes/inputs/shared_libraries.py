@@ -103,7 +103,9 @@ class Libraries:
         view = cython.address(row.view)
         read_versions(library, view)
         names = self.resolver.names_for(view.symbol_count)
-        measure_symbols(view, 0, names)
+        every = row.view
+        every.first_global = 0
+        measure_symbols(self.graph.arena, cython.address(every), row.symbol_ids, names, False)
         self.resolver.intern_all(names, view.symbol_count, row.symbol_ids)
         for i in range(view.first_global, view.symbol_count):
             if _is_required(view.symbols + i) and version_of(library, i) < FIRST_VERSION:

@@ -2,7 +2,7 @@
 from typing import Any, TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import Bytes
+from cython.cimports.fitlink.native.types import Bytes, Text
 
 from fitlink.passes.inputs.mapped_files import Source as Source
 
@@ -31,5 +31,12 @@ def read(descriptor: int, data: Any, size: int) -> int: ...
 def close(descriptor: int) -> int: ...
 
 StatusRef: TypeAlias = Status
+
+class Opening(Struct):
+    path: Text
+    source: Any
+    may_map: int
+
+OpeningRef: TypeAlias = Opening
 
 def is_bytecode_section(name: Bytes) -> int: ...

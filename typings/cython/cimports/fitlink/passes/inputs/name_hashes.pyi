@@ -6,7 +6,6 @@ from cython.cimports.fitlink.native.types import Bytes, Index, Span
 
 from fitlink.passes.inputs.name_hashes import measure_directory as measure_directory
 from fitlink.passes.inputs.name_hashes import measure_symbols as measure_symbols
-from fitlink.passes.inputs.name_hashes import split_version as split_version
 
 class Name(Struct):
     text: Bytes
@@ -20,12 +19,6 @@ class NameVector(Struct):
     count: Index
     capacity: Index
 
-class Names(Struct):
-    rows: NameRef
-    may_have_versions: int
-
-NamesRef: TypeAlias = Names
-
 class Directory(Struct):
     positions: Bytes
     width: int
@@ -34,5 +27,6 @@ class Directory(Struct):
 
 DirectoryRef: TypeAlias = Directory
 
+def has_versions(text: Span) -> int: ...
 def big_endian(data: Bytes, width: int) -> int: ...
 def position_of(directory: DirectoryRef, entry: Index) -> int: ...

@@ -2,25 +2,43 @@
 from typing import TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import Bytes, Index, Span
-from cython.cimports.fitlink.passes.inputs.name_hashes import Directory, Names
+from cython.cimports.fitlink.elf.view import View
+from cython.cimports.fitlink.native.types import Index, Indices, Span
+from cython.cimports.fitlink.passes.inputs.name_hashes import Directory, NameRef
 
 from fitlink.passes.inputs.read_ahead import ReadAhead as ReadAhead
 
-class HashedFile(Struct):
-    subject: Bytes
-    names: Names
-    used: int
+class Candidate(Struct):
+    view: View
+    numbers: Indices
+    listed: NameRef
+    listed_numbers: Indices
+    listed_count: Index
+    sibling: Candidate
+    next: Candidate
+    turn: Index
+    state: int
+    is_member: int
+    may_have_versions: int
 
-HashedFileRef: TypeAlias = HashedFile
+CandidateRef: TypeAlias = Candidate
 
-class Request(Struct):
+class Queue(Struct):
+    first: CandidateRef
+    last: CandidateRef
+
+QueueRef: TypeAlias = Queue
+
+class Listing(Struct):
     image: Span
-    mapped: int
     directory: Directory
-    next: Request
-    reached: Bytes
-    results: HashedFileRef
-    result_count: Index
+    numbers: Indices
+    members: CandidateRef
+    is_whole: int
 
-RequestRef: TypeAlias = Request
+ListingRef: TypeAlias = Listing
+
+class ListingVector(Struct):
+    data: ListingRef
+    count: Index
+    capacity: Index
