@@ -6,12 +6,6 @@ TYPE_CHECKING = False  # Importing `typing` would take longer than a small link.
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-# The demangler recurses, and may take 400 bytes of stack for a letter. GNU ld stops at 1,024.
-LONGEST_MANGLED = 8 << 10
-LONGEST_DEMANGLED = 1 << 20
-LONGEST_ATTEMPT = 1 << 24
-SUBSTITUTION = r"(?<=S)([0-9A-Z]|[1-9][0-9A-Z])(?=_)"
-
 
 class Diagnostic:
     """One problem: a stable `code`, where it is, what is wrong, and the numbers behind it.
@@ -96,50 +90,11 @@ def show(name: bytes) -> str:
 
 def demangle(name: bytes) -> str:
     """Show a symbol's name as its source code spells it, unless that would be enormous."""
-    text = show(name)
-    if not name.startswith((b"_Z", b"_R")) or len(name) > LONGEST_MANGLED:
-        return text
-    mangled, at, version = text.partition("@")
-    may_explode = len(mangled) << mangled.count("_") > LONGEST_ATTEMPT
-    return text if may_explode and _explodes(mangled) else _demangled(mangled) + at + version
+    if not name.startswith((b"_Z", b"_R")):
+        return show(name)
+    import fitlink.demangling
 
-
-def _demangled(mangled: str) -> str:
-    import pycxxfilt
-
-    scheme = pycxxfilt.itanium_demangle if mangled[1] == "Z" else pycxxfilt.rust_demangle
-    try:
-        return scheme(mangled) or mangled
-    except ValueError:
-        return mangled
-
-
-def _explodes(mangled: str) -> bool:
-    """Whether substitutions make a name too long, as in `pair<T, T>` nested forty deep.
-
-    A substitution repeats an earlier part of the name, so n uses of one make it at most n + 1 times
-    as long. Where that bound is too high, it is replaced by a measurement: the name is demangled
-    with all later substitutions changed to an early, short one.
-    """
-    if len(mangled) << mangled.count("S") <= LONGEST_ATTEMPT:
-        return False
-    import re
-
-    def length_before(limit: int) -> int:
-        parts = [each if int(each, 36) < limit else "0" * len(each) for each in numbers]
-        pairs = zip(pieces[::2], [*parts, ""], strict=True)
-        return len(_demangled("".join(text + number for text, number in pairs)))
-
-    pieces = re.split(SUBSTITUTION, mangled)
-    numbers, bound = pieces[1::2], len(mangled)
-    for number in sorted(set(numbers), key=lambda each: int(each, 36)):
-        growth = numbers.count(number) + 1
-        if bound * growth > LONGEST_ATTEMPT:
-            bound = length_before(int(number, 36))
-            if bound > LONGEST_DEMANGLED:
-                return True
-        bound *= growth
-    return False
+    return show(fitlink.demangling.demangled(name))
 
 
 def suggest(word: str, choices: Iterable[str]) -> list[str]:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+from io import BytesIO
 
 from fitlink.diagnostics import error, show
 from fitlink.passes.output.destinations import STANDARD_OUTPUT, map_path
 from fitlink.reports.listings import references
-from fitlink.reports.listings.map_file import map_text, memory_usage
+from fitlink.reports.listings.map_file import memory_usage, write_map
+from fitlink.reports.listings.text_buffer import TextBuffer
 from fitlink.reports.readers.from_link import LinkReport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import BinaryIO
+
     from fitlink.diagnostics import Diagnostic
     from fitlink.elf.image import Image
+    from fitlink.files import Contents
     from fitlink.model.outcome import Outcome
     from fitlink.passes.inputs.loaded import Inputs
     from fitlink.passes.layout.addresses import Layout
@@ -31,40 +36,48 @@ def deliver(
 ) -> None:
     options = inputs.options
     overflows = [each for each in diagnostics if each.code == "overflow" and "region" in each.facts]
-    link_report = None
-    if layout and (overflows or options.map or options.reports or options.print_memory_usage):
-        link_report = LinkReport(layout, show(os.path.basename(options.output or b"a.out")))
-        link_report.report.parts = outcome.parts
+    link_report = report = None
+    needs_items = overflows or options.reports or options.print_memory_usage
+    if layout and (needs_items or options.map):
+        link_report = LinkReport(layout)
+    if link_report and needs_items:
+        report = link_report.itemize(show(os.path.basename(options.output or b"a.out")))
+        report.parts = outcome.parts
         for overflow in overflows:
-            _name_largest(overflow, link_report.report)
+            _name_largest(overflow, report)
 
-    def send(path: bytes, text: bytes | bytearray) -> None:
-        if path == STANDARD_OUTPUT:
-            outcome.listing += show(bytes(text)).removesuffix("\n").split("\n")
-        else:
-            outcome.outputs.write(path, text)
+    def send(path: bytes, contents: Contents) -> None:
+        if path != STANDARD_OUTPUT:
+            outcome.outputs.write(path, contents)
+            return
+        text = BytesIO()
+        contents(text) if callable(contents) else text.write(contents)
+        outcome.listing += show(text.getvalue()).removesuffix("\n").split("\n")
+
+    def write_listings(file: BinaryIO) -> None:
+        spell, text = references.speller(options), TextBuffer(file.write)
+        if options.map:
+            write_map(inputs, link_report, spell, text)
+        if options.cross_references:
+            references.write_cross_references(inputs.graph, spell, text)
+        text.flush()
 
     if options.traced_symbols:
         outcome.remarks += references.trace_symbols(inputs)
     if options.why_extract:
         send(options.why_extract, references.why_extract(inputs))
-    table = references.cross_references(inputs) if options.cross_references else b""
-    if destination := map_path(options):
-        text = map_text(inputs, link_report)
-        text += table
-        send(destination, text)
-    elif table:
-        send(STANDARD_OUTPUT, table)
-    if link_report and options.print_memory_usage:
-        outcome.listing += memory_usage(link_report.report)
+    if options.map or options.cross_references:
+        send(map_path(options) or STANDARD_OUTPUT, write_listings)
+    if report and options.print_memory_usage:
+        outcome.listing += memory_usage(report)
     for path in options.reports:
-        if link_report and path.lower().endswith(b".json"):
+        if report and path.lower().endswith(b".json"):
             from fitlink.reports.formats import to_json
 
-            send(path, to_json(link_report.report))
-        elif link_report:
-            link_report.report.image = None if diagnostics else _linked_file(outcome)
-            send(path, _page(link_report, inputs, keepers))
+            send(path, to_json(report))
+        elif report and layout:
+            report.image = None if diagnostics else _linked_file(outcome)
+            send(path, _page(report, layout, inputs, keepers))
         elif not diagnostics:
             raise error("bad-option", "--report needs a final link, with addresses")
 
@@ -78,11 +91,11 @@ def _linked_file(outcome: Outcome) -> Image | None:
     return Image(outcome.image) if outcome.image else Image.open(options.output or b"")
 
 
-def _page(link: LinkReport, inputs: Inputs, keepers: dict[int, int]) -> bytes:
+def _page(report: Report, layout: Layout, inputs: Inputs, keepers: dict[int, int]) -> bytes:
     from fitlink.reports.listings.liveness import Chains
     from fitlink.reports.page import to_html
 
-    return to_html(link.report, Chains(inputs, keepers, link.layout.target.cpu.code_bit))
+    return to_html(report, Chains(inputs, keepers, layout.target.cpu.code_bit))
 
 
 def _name_largest(overflow: Diagnostic, report: Report) -> None:

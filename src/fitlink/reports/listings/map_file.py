@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from fitlink.model.statements import DOT, Assignment, Data, OutputSection, Rule
 from fitlink.reports.listings.map_lines import INDENT, MapLines
-from fitlink.reports.listings.references import extracted_members, speller
+from fitlink.reports.listings.references import extracted_members
 from fitlink.reports.model import LINKER
 from fitlink.script.render import render_expression, render_rule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from fitlink.passes.inputs.loaded import Inputs
+    from fitlink.reports.listings.text_buffer import TextBuffer
     from fitlink.reports.model import Report
     from fitlink.reports.readers.from_link import LinkReport
 
@@ -39,9 +42,16 @@ def _amount(size: int) -> str:
     return f" {size:10} B"
 
 
-def map_text(inputs: Inputs, link_report: LinkReport | None) -> bytearray:
+def write_map(
+    inputs: Inputs,
+    link_report: LinkReport | None,
+    spell: Callable[[bytes], bytes],
+    text: TextBuffer,
+) -> None:
     """A link that failed before its layout has no `link_report`, and lists only the members."""
-    return MapWriter(inputs, link_report).write() if link_report else bytearray(_members(inputs))
+    text.add(_members(inputs))
+    if link_report:
+        MapWriter(inputs, link_report, spell, text).write()
 
 
 def _members(inputs: Inputs) -> bytes:
@@ -56,15 +66,20 @@ def _members(inputs: Inputs) -> bytes:
 
 
 class MapWriter:
-    def __init__(self, inputs: Inputs, link_report: LinkReport) -> None:
-        self.inputs = inputs
+    def __init__(
+        self,
+        inputs: Inputs,
+        link_report: LinkReport,
+        spell: Callable[[bytes], bytes],
+        text: TextBuffer,
+    ) -> None:
+        self.inputs, self.text = inputs, text
         self.link_report = link_report
         self.target = link_report.layout.target
         labels = [LINKER, *(file.label for file in inputs.graph.files[1:])]
-        self.lines = MapLines(self.target.word_size, labels, speller(inputs.options))
+        self.lines = MapLines(text, self.target.word_size, labels, spell)
 
-    def write(self) -> bytearray:
-        self.lines.add(_members(self.inputs))
+    def write(self) -> None:
         if discarded := self.link_report.gatherer.discarded():
             self._line(b"\nDiscarded input sections\n")
             self.lines.list_inputs(discarded, range(len(discarded)))
@@ -85,10 +100,9 @@ class MapWriter:
                 self._assignment(statement)
             if position == last:
                 self._output()
-        return self.lines.finish()
 
     def _line(self, text: bytes) -> None:
-        self.lines.add(text + b"\n")
+        self.text.add(text + b"\n")
 
     def _output(self) -> None:
         """Readers stop here, so it follows all that is loaded."""
@@ -99,7 +113,7 @@ class MapWriter:
         address = self.lines.address
         self._line(b"\nMemory Configuration\n")
         self._line(b"Name             Origin             Length             Attributes")
-        for region in filter(None, (memory.region for memory in self.link_report.report.regions)):
+        for region in self.link_report.regions.values():
             columns = region.name.encode(), address(region.origin), address(region.length)
             self._line((b"%-16s %-18s %-18s " % columns + region.attributes.encode()).rstrip())
         self._line(b"*default*        %-18s %s" % (address(0), address((1 << 64) - 1)))

@@ -1,9 +1,15 @@
 """The lines of a map file that there is one of for each input section or symbol."""
 
 import cython
-from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
-from cython.cimports.fitlink.native.bytes import copy_bytes, fill_bytes, span_of, to_bytes
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, u64
+from cython.cimports.fitlink.native.bytes import span_of, to_bytes
+from cython.cimports.fitlink.native.types import Index, u64
+from cython.cimports.fitlink.reports.listings.text_buffer import (
+    TextBuffer,
+    end_line,
+    pad,
+    put,
+    room,
+)
 from cython.cimports.fitlink.reports.rows import RowRef, RowTable, row_at
 
 TYPE_CHECKING = False
@@ -18,10 +24,9 @@ INDENT = b" " * 16
 @cython.final
 @cython.cclass
 class MapLines:
-    """A map's text so far. `dot` is the address up to which a section has been listed."""
+    """`dot` is the address up to which a section has been listed."""
 
-    text: bytearray
-    size: u64  # The bytes of `text` that are in use.
+    text: TextBuffer
     dot = cython.declare(u64, visibility="readonly")
     digits: u64  # Of an address.
     labels: list[bytes]
@@ -31,20 +36,17 @@ class MapLines:
     last_symbol: Index
 
     def __init__(
-        self, word_size: int, labels: list[bytes], spell: "Callable[[bytes], bytes]"
+        self,
+        text: TextBuffer,
+        word_size: int,
+        labels: list[bytes],
+        spell: "Callable[[bytes], bytes]",
     ) -> None:
-        self.text = bytearray()
+        self.text = text
         self.digits = 2 * word_size
         self.labels = labels
         self.spell = spell
         self.symbol = self.last_symbol = 0
-
-    def finish(self) -> bytearray:
-        del self.text[self.size :]
-        return self.text
-
-    def add(self, text: bytes) -> None:
-        self.put(span_of(text))
 
     def address(self, value: int) -> bytes:
         return b"0x%0*x" % (self.digits, value % (1 << 4 * int(self.digits)))
@@ -54,16 +56,16 @@ class MapLines:
         self.symbol, self.last_symbol = symbols.start_of(section), symbols.start_of(section + 1)
 
     def entry(self, name: bytes, address: u64, size: u64, rest: bytes) -> None:
-        self.put(span_of(name))
+        put(self.text, span_of(name))
         self.put_extent(len(name), address, size)
-        self.add(rest + b"\n")
+        self.text.add(rest + b"\n")
 
     @cython.ccall
     def fill(self, end: u64) -> cython.int:
         if end > self.dot:
-            self.put(span_of(b" *fill*"))
+            put(self.text, span_of(b" *fill*"))
             self.put_extent(len(b" *fill*"), self.dot, end - self.dot)
-            self.put(span_of(b" \n"))
+            put(self.text, span_of(b" \n"))
             self.dot = end
         return 0
 
@@ -76,12 +78,12 @@ class MapLines:
         for i in positions:
             row = row_at(inputs, i)
             self.fill(row.address)
-            self.pad(1)
-            self.put(row.name)
+            pad(self.text, 1)
+            put(self.text, row.name)
             self.put_extent(1 + row.name.size, row.address, row.size)
-            self.pad(1)
-            self.put(span_of(self.labels[row.owner]))
-            self.room(1)[0] = ord("\n")
+            pad(self.text, 1)
+            put(self.text, span_of(self.labels[row.owner]))
+            end_line(self.text)
             self.dot = max(self.dot, row.address + row.size)
             self.list_symbols(row)
 
@@ -96,48 +98,32 @@ class MapLines:
             self.symbol += 1
             if symbol.mapped:
                 name = self.spell(to_bytes(symbol.name.data, symbol.name.size))
-                self.pad(NAME_WIDTH)
+                pad(self.text, NAME_WIDTH)
                 self.put_number(symbol.address, self.digits)
-                self.pad(NAME_WIDTH)
-                self.put(span_of(name))
-                self.room(1)[0] = ord("\n")
+                pad(self.text, NAME_WIDTH)
+                put(self.text, span_of(name))
+                end_line(self.text)
         return 0
 
     @cython.cfunc
     def put_extent(self, name_size: u64, address: u64, size: u64) -> cython.int:
         """What follows a name, or goes below it if it is too long: an address and a size."""
         if name_size >= NAME_WIDTH - 1:
-            self.room(1)[0], name_size = ord("\n"), 0
-        self.pad(NAME_WIDTH - name_size)
+            end_line(self.text)
+            name_size = 0
+        pad(self.text, NAME_WIDTH - name_size)
         self.put_number(address, self.digits)
         digits: u64 = 1
         while digits < 16 and size >> 4 * digits:
             digits += 1
-        self.pad(1 + SIZE_WIDTH - min(2 + digits, SIZE_WIDTH))
+        pad(self.text, 1 + SIZE_WIDTH - min(2 + digits, SIZE_WIDTH))
         return self.put_number(size, digits)
 
     @cython.cfunc
     def put_number(self, value: u64, digits: u64) -> cython.int:
-        place = self.room(2 + digits)
+        place = room(self.text, 2 + digits)
         place[0], place[1] = ord("0"), ord("x")
         for i in range(digits):
             digit = value >> 4 * i & 15
             place[1 + digits - i] = digit + (ord("0") if digit < 10 else ord("a") - 10)
         return 0
-
-    @cython.cfunc
-    def put(self, text: Span) -> cython.int:
-        copy_bytes(self.room(text.size), text.data, text.size)
-        return 0
-
-    @cython.cfunc
-    def pad(self, count: u64) -> cython.int:
-        fill_bytes(self.room(count), ord(" "), count)
-        return 0
-
-    @cython.cfunc
-    def room(self, count: u64) -> Bytes:
-        self.size += count
-        if self.size > len(self.text):
-            PyByteArray_Resize(self.text, 2 * self.size)
-        return cython.cast(Bytes, PyByteArray_AS_STRING(self.text)) + self.size - count

@@ -4,9 +4,12 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, name_of
-from cython.cimports.fitlink.native.types import Index
+from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.memory import Vector, push_index
+from cython.cimports.fitlink.native.types import Index, Indices
+from cython.cimports.fitlink.reports.listings.text_buffer import TextBuffer, end_line, pad, put
 
-from fitlink.diagnostics import demangle, show
+from fitlink.diagnostics import show
 from fitlink.model.options import Options
 from fitlink.model.patterns import matches
 from fitlink.passes.inputs.loaded import Inputs
@@ -15,16 +18,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-FILE_COLUMN = 50
+FILE_COLUMN = cython.declare(Index, 50)
 ROLES = {elf.SHN_UNDEF: "reference to", elf.SHN_COMMON: "common definition of"}
 
 
 def speller(options: Options) -> "Callable[[bytes], bytes]":
-    return _demangled if options.demangle else bytes
+    if not options.demangle:
+        return bytes
+    return _Spellings().__getitem__ if options.map and options.cross_references else _demangled
+
+
+class _Spellings(dict[bytes, bytes]):
+    """Demangling is most of the work of both a map and its table, and they list the same names."""
+
+    def __missing__(self, name: bytes) -> bytes:
+        spelling = self[name] = _demangled(name)
+        return spelling
 
 
 def _demangled(name: bytes) -> bytes:
-    return demangle(name).encode() if name.startswith((b"_Z", b"_R")) else name
+    """The demangler is slow to import, and a C program does not need it."""
+    if not name.startswith((b"_Z", b"_R")):
+        return name
+    import fitlink.demangling
+
+    return fitlink.demangling.demangled(name)
 
 
 def extracted_members(inputs: Inputs) -> list[tuple[bytes, bytes, bytes]]:
@@ -52,31 +70,53 @@ def why_extract(inputs: Inputs) -> bytes:
     return b"".join([b"reference\textracted\tsymbol\n", *rows])
 
 
-def cross_references(inputs: Inputs) -> bytes:
+def write_cross_references(
+    graph: Graph, spell: "Callable[[bytes], bytes]", text: TextBuffer
+) -> None:
     """Each global symbol with the file that defines it, followed by the others that name it."""
-    graph: Graph = inputs.graph
-    labels = [file.label for file in inputs.graph.files]
-    users: dict[int, list[bytes]] = {}
-    for number in range(len(labels) - 1, 0, -1):
+    labels: list[bytes] = [file.label for file in graph.files]
+    # Each symbol has a chain of uses, the latest first. A use is the one before it and a file.
+    latest = cython.cast(Indices, graph.arena.allocate(graph.symbol_count * cython.sizeof(Index)))
+    uses = Vector(cython.NULL, 0, 0)
+    number: Index
+    for number in range(1, len(labels)):
         file = graph.objects + number
         if not file.relocatable:
             continue
         for i in range(file.view.first_global, file.view.symbol_count):
-            symbol = file.symbol_ids[i]
-            row = graph.symbols + symbol
-            if symbol not in users:
-                is_defined = row.file != 0 and row.state > kinds.UNDEFINED
-                users[symbol] = [labels[row.file]] if is_defined else []
-            if row.file != number or row.state == kinds.UNDEFINED:
-                users[symbol].append(labels[number])
+            push_index(graph.arena, cython.address(uses), latest[file.symbol_ids[i]])
+            latest[file.symbol_ids[i]] = uses.count
+            push_index(graph.arena, cython.address(uses), number)
 
-    spell = speller(inputs.options)
-    names = [(spell(name_of(graph.symbols + cython.cast(Index, each))), each) for each in users]
-    lines = [b"\nCross Reference Table\n\n", b"Symbol".ljust(FILE_COLUMN), b"File\n"]
-    below = b"\n" + b" " * FILE_COLUMN
-    for name, each in sorted(names):
-        lines += [(name + b" ").ljust(FILE_COLUMN), below.join(users[each]), b"\n"]
-    return b"".join(lines)
+    ids: list[int] = []
+    names: list[bytes] = []
+    for number in range(graph.symbol_count):
+        if latest[number]:
+            ids.append(number)
+            names.append(spell(name_of(graph.symbols + number)))
+    text.add(b"\nCross Reference Table\n\n" + b"Symbol".ljust(FILE_COLUMN) + b"File\n")
+    for position in sorted(range(len(names)), key=names.__getitem__):
+        number = ids[position]
+        name, symbol = span_of(names[position]), graph.symbols + number
+        put(text, name)
+        indent: Index = FILE_COLUMN - min(name.size, FILE_COLUMN - 1)
+        definer: Index = symbol.file if symbol.state > kinds.UNDEFINED else 0
+        if definer:
+            indent = _list_file(text, indent, labels[definer])
+        use: Index = latest[number]
+        while use:
+            if uses.data[use] != definer:
+                indent = _list_file(text, indent, labels[uses.data[use]])
+            use = uses.data[use - 1]
+
+
+@cython.cfunc
+def _list_file(text: TextBuffer, indent: Index, label: bytes) -> Index:
+    """Return the next line's indent."""
+    pad(text, indent)
+    put(text, span_of(label))
+    end_line(text)
+    return FILE_COLUMN
 
 
 def symbols_matching(graph: Graph, glob: bytes) -> list[int]:

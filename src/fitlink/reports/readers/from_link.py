@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 
 class LinkReport:
-    """A layout's report, and for the map, which of the input rows each rule placed."""
+    """A layout's inputs and symbols, and for the map, which of the input rows each rule placed."""
 
-    def __init__(self, layout: Layout, name: str) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.gatherer = Gatherer(layout.graph)
         self.inputs = self.gatherer.inputs
@@ -29,15 +29,17 @@ class LinkReport:
         for output in layout.outputs:
             self._add_inputs(output)
         self.symbols = self.gatherer.symbols(layout.target.cpu.code_bit)
+        self.regions = {region: describe_region(region) for region in layout.regions}
 
+    def itemize(self, name: str) -> Report:
+        layout, regions = self.layout, self.regions
         sections = [_section(output) for output in layout.outputs]
-        regions = {region: describe_region(region) for region in layout.regions}
         for region, inside in occupants(layout.outputs, layout.regions).items():
             for occupant in inside:
                 section = sections[occupant.section.number - 1]
                 setattr(section, "load_region" if occupant.image else "region", regions[region])
         owners = [Owner(), *(Owner(file.path, file.member) for file in layout.graph.files[1:])]
-        self.report = Report(name, sections, [*regions.values()], owners, self.inputs, self.symbols)
+        return Report(name, sections, [*regions.values()], owners, self.inputs, self.symbols)
 
     def _add_inputs(self, output: OutputSection) -> None:
         inputs, number = self.inputs, output.number - 1
