@@ -4,8 +4,7 @@ No archive is searched until all of that is in. An archive member therefore stay
 constructors, even if the call that pulled it in was optimised away.
 """
 
-from collections.abc import Callable
-from functools import partial
+from __future__ import annotations
 
 from fitlink.lto.file_rules import compiled_file
 from fitlink.lto.plugins import Product, Unit
@@ -20,6 +19,10 @@ from fitlink.passes.inputs.archives import LazyArchive
 from fitlink.passes.inputs.load import ARCHIVE_MAGICS, Loader, LoadHooks
 from fitlink.passes.inputs.loaded import Inputs
 from fitlink.passes.inputs.mapped_files import Source, source_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 class Compiled:
@@ -88,7 +91,7 @@ class FinalLoad(LoadHooks):
             self.postponed.append(archive.search)
 
     def library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
-        self.postponed.append(partial(self._offer_library, loader, library, turn, mode))
+        self.postponed.append(lambda: self._offer_library(loader, library, turn, mode))
 
     def _offer_library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
         """A library stays needed unless all that needed it has been optimised away."""
