@@ -135,8 +135,8 @@ JOBS = {
     "`-r`": (relocatable, CODE, ALL),
     "`--icf=safe`": (with_options("--icf=safe"), CODE, THREADED),
     "`--icf=all`": (with_options("--icf=all"), CODE, THREADED),
-    "`-Map`": (with_options("-Map=map"), CODE, ALL),
-    "`--cref`": (with_options("--cref", "-Map=map"), CODE, [LLD, GNU]),
+    "`-Map`": (with_options("-Map=out.map"), CODE, ALL),
+    "`--cref`": (with_options("--cref", "-Map=out.map"), CODE, [LLD, GNU]),
     "`--debug-names`": (
         partial(copies, flag="-gpubnames", options=["--debug-names"]),
         COPIES,

@@ -61,7 +61,8 @@ def race(commands, output, seconds=SECONDS, fewest_rounds=FEWEST_ROUNDS):
         if round_ >= fewest_rounds and time.monotonic() - started > seconds:
             break
         for name, command in commands.items():
-            output.unlink(missing_ok=True)
+            for earlier in output.parent.glob(f"{output.name}*"):
+                earlier.unlink()
             results[name].append(spawn(command))
             # mold returns while a child is still tidying up, which would slow what follows.
             time.sleep(results[name][-1][0] / 4000 if name == "mold" else 0)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from fitlink.dwarf.sections import SECTION_NAMES, Sections
 from fitlink.elf import constants as elf
-from fitlink.elf.compression import decompress_section
+from fitlink.elf.compression import CompressedSection
 from fitlink.elf.image import Image
 
 
@@ -19,6 +19,6 @@ def contents_of(image: Image, names: Collection[bytes]) -> dict[bytes, bytes]:
         if name in names and section.type != elf.SHT_NOBITS:
             data = bytes(image.contents(section))
             if section.flags & elf.SHF_COMPRESSED or name != section.name:
-                _, data, _ = decompress_section(section.name, data, image.word_size, image.name)
+                data = CompressedSection(section.name, data, image.word_size, image.name).contents()
             contents[name] = data
     return contents

@@ -19,7 +19,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, encode, is_absol
 
 from fitlink.diagnostics import show
 from fitlink.dwarf.sections import Sections
-from fitlink.elf.compression import decompress_section
+from fitlink.elf.compression import CompressedSection
 
 LINE_TABLES = b".debug_line"
 WANTED = (LINE_TABLES, b".debug_line_str", b".debug_str")
@@ -64,7 +64,8 @@ def _contents(view: ViewRef, header: HeaderRef) -> bytes:
     name = text_to_bytes(string_in(view, view.section_names, header.name))
     data = to_bytes(span.data, span.size)
     if header.flags & elf.SHF_COMPRESSED or name.startswith(b".zdebug"):
-        return decompress_section(name, data, view.word_size, show(text_to_bytes(view.label)))[1]
+        place = show(text_to_bytes(view.label))
+        return CompressedSection(name, data, view.word_size, place).contents()
     return data
 
 

@@ -29,6 +29,7 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import (
+    copy_bytes,
     span_of,
     starts_with,
     text_length,
@@ -200,15 +201,19 @@ class ObjectParser(Task):
     @cython.with_gil
     @cython.exceptval(-1)
     def decompress(self, view: ViewRef, section: SectionRef) -> cython.int:
-        from fitlink.elf.compression import decompress_section
+        from fitlink.elf.compression import CompressedSection
 
-        name, packed = text_to_bytes(section.name), to_bytes(section.data, section.size)
-        place = show(text_to_bytes(view.label))
-        name, contents, alignment = decompress_section(name, packed, view.word_size, place)
-        self.graph.kept.extend([name, contents])
-        section.name = span_of(name).data
-        section.data, section.size = span_of(contents).data, len(contents)
-        section.alignment = alignment_power(view, alignment)
+        name, data = text_to_bytes(section.name), to_bytes(section.data, section.size)
+        packed = CompressedSection(name, data, view.word_size, show(text_to_bytes(view.label)))
+        self.graph.kept.append(packed.name)
+        section.name = span_of(packed.name).data
+        section.data, section.size = self.graph.arena.allocate(packed.size), 0
+        for piece in packed.pieces():
+            span = span_of(piece)
+            with cython.nogil:
+                copy_bytes(section.data + section.size, span.data, span.size)
+            section.size += span.size
+        section.alignment = alignment_power(view, packed.alignment)
         section.flags &= ~elf.SHF_COMPRESSED
         section.state = 0
         return 0

@@ -27,7 +27,7 @@ def compress_debug_sections(
     image = memoryview(rendered(target, chosen, size))
 
     plain = [(image[each.offset : each.offset + each.size], each.alignment) for each in chosen]
-    packed = compress_sections(plain, algorithm, word, graph.thread_pool.size)
+    packed = compress_sections(plain, algorithm, word, graph.thread_pool)
     for section, contents in zip(chosen, packed, strict=True):
         replace_contents(graph, section, contents)
         section.alignment = word

@@ -16,7 +16,7 @@ LONGEST_LINE = 48
 HEX_DATA, HEX_END, HEX_UPPER_ADDRESS, HEX_ENTRY = 0, 1, 4, 5
 
 
-def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> bytes:
+def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> memoryview:
     """Each section's bytes are at its offset in `packed`, and all addresses have 32 bits."""
     highest = max([each.load_address + each.stored_size - 1 for each in sections] + [entry])
     width = 0 if form == "ihex" else max((highest.bit_length() + 7) // 8, 2)
@@ -35,7 +35,7 @@ def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: i
         if entry:
             text.hex_value(HEX_ENTRY, entry, 4)
         text.hex_value(HEX_END, 0, 0)
-    return text.buffer[: text.size]
+    return memoryview(text.buffer)[: text.size]
 
 
 @cython.final
@@ -94,9 +94,12 @@ class RecordWriter:
     @cython.cfunc
     def end(self, data: Bytes, count: u64, total: u8) -> cython.void:
         """Add the data, and the checksum that brings the line's bytes to `total`."""
+        letters, sum_of_bytes = self.letters + self.size, self.total
         for i in range(count):
-            self.number(data[i], 1)
-        self.number(total - self.total, 1)
+            sum_of_bytes += data[i]
+            _put_digits(letters + 2 * i, data[i])
+        self.size += 2 * count
+        self.number(total - sum_of_bytes, 1)
         self.total = 0
         self.letter(ord("\r"))
         self.letter(ord("\n"))
@@ -105,13 +108,12 @@ class RecordWriter:
     @cython.inline
     @cython.exceptval(check=False)
     def number(self, value: u64, size: u8) -> cython.void:
-        digits: cython.p_char = b"0123456789ABCDEF"
         while size:
             size -= 1
             byte: u8 = value >> 8 * size & 0xFF
             self.total += byte
-            self.letter(digits[byte >> 4])
-            self.letter(digits[byte & 15])
+            _put_digits(self.letters + self.size, byte)
+            self.size += 2
 
     @cython.cfunc
     @cython.inline
@@ -119,3 +121,11 @@ class RecordWriter:
     def letter(self, letter: u8) -> cython.void:
         self.letters[self.size] = letter
         self.size += 1
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _put_digits(letters: Bytes, byte: u8) -> cython.void:
+    digits: cython.p_char = b"0123456789ABCDEF"
+    letters[0], letters[1] = digits[byte >> 4], digits[byte & 15]

@@ -100,6 +100,8 @@ class Sink:
 
         packed = rendered(file.target, sections, flash_formats.pack(sections))
         check()
-        outcome.image = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
+        text = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
+        if options.keeps_image or not options.output:
+            outcome.image = bytes(text)
         if options.output:
-            outcome.outputs.write(options.output, outcome.image)
+            outcome.outputs.write(options.output, text)
