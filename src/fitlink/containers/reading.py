@@ -110,8 +110,9 @@ def read_sections(image: Image) -> Iterator[Entry]:
 
 
 def is_data(section: SectionHeader) -> bool:
-    is_code_or_debug = section.flags & elf.SHF_EXECINSTR or section.name.startswith(b".debug")
-    return section.type == elf.SHT_PROGBITS and not is_code_or_debug
+    if section.type != elf.SHT_PROGBITS or section.flags & elf.SHF_EXECINSTR:
+        return False
+    return not section.name.startswith(b".debug")
 
 
 def walk(data: memoryview, origin: Origin) -> Iterator[Entry]:

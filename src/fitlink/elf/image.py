@@ -177,7 +177,10 @@ class Image:
         if names_index >= count:
             raise self.damaged("the section names are missing")
         names = bytes(self.read(rows[names_index][4], rows[names_index][5], "the name table"))
-        return [SectionHeader(self._string(names, row[0]), *row[1:]) for row in rows]
+        # A C++ object or a cubin has thousands, so they are made from columns.
+        starts, *fields = zip(*rows, strict=True)
+        self._string(names, max(starts))  # If the last name ends, they all do.
+        return list(map(SectionHeader, [names[at : names.find(0, at)] for at in starts], *fields))
 
     def linked_section(self, section: SectionHeader) -> SectionHeader:
         if section.link >= len(self.sections):

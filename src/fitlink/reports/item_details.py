@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, show
 from fitlink.dwarf.images import sections_of
-from fitlink.dwarf.line_program import line_rows
+from fitlink.dwarf.first_lines import first_lines
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
@@ -29,18 +29,15 @@ Aliases = dict[int, list[tuple[int, bytes, int]]]
 
 def source_lines(report: Report, aliases: Aliases) -> dict[str, str]:
     """The line of each function's first instruction."""
+    image = report.image
+    if not image or not any(each.name.endswith(b"debug_line") for each in image.sections):
+        return {}
+    functions = dict(_functions(report, aliases))
     try:
-        rows = line_rows(sections_of(report.image)) if report.image else []
+        lines = first_lines(sections_of(image), functions)
     except LinkError:  # The sizes are right without it.
         return {}
-    functions = dict(_functions(report, aliases)) if rows else {}
-    found, is_dropped, previous_end = {}, False, 0
-    for start, end, file, line in rows:
-        # The rows of code that the link dropped run on from address 0, over whatever is there.
-        is_dropped, previous_end = not start or (is_dropped and start == previous_end), end
-        if start in functions and file and line and not is_dropped:
-            found[functions[start]] = f"{show(file)}:{line}"
-    return found
+    return {functions[start]: f"{show(file)}:{line}" for start, (file, line) in lines.items()}
 
 
 def stack_frames(report: Report, aliases: Aliases) -> dict[str, tuple[int, bool]]:

@@ -52,7 +52,10 @@ class Attribution:
                 files.sort(cython.address(files.code))
 
     def of(self, section: Index, by_item: bool) -> dict[tuple[int, int, int, int], int]:
-        """A section's bytes by owner, kind, source and, if asked for, the item's position."""
+        """A section's bytes by owner, kind, source and, if asked for, the item's position.
+
+        Padding has no name and no source, so its position is always 0.
+        """
         self.totals, self.by_item, self.row = {}, by_item, cython.cast(RowRef, cython.NULL)
         code, variables = cython.address(self.files.code), cython.address(self.files.variables)
         first, last = self.items.start_of(section), self.items.start_of(section + 1)
@@ -99,7 +102,8 @@ class Attribution:
     @cython.cfunc
     def flush(self) -> cython.int:
         if self.pending:
-            position: Index = self.row - row_at(self.items, 0) if self.by_item else 0
+            is_apart: cython.bint = self.by_item and self.row.kind != kinds.PADDING
+            position: Index = self.row - row_at(self.items, 0) if is_apart else 0
             key = self.row.owner, self.row.kind, self.source, position
             self.totals[key] = self.totals.get(key, 0) + self.pending
         self.pending = 0

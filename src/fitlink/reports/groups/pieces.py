@@ -9,7 +9,8 @@ from fitlink.diagnostics import show
 from fitlink.dwarf.sections import Sections
 from fitlink.dwarf.sources import SourceFiles
 from fitlink.reports.groups.attribution import Attribution
-from fitlink.reports.item_names import KIND_NAMES, Columns
+from fitlink.reports.item_kinds import PADDING
+from fitlink.reports.item_names import KIND_NAMES, Columns, item_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -68,8 +69,9 @@ class Cutter:
 
     def pieces(self, section: Section, *, symbols: bool) -> list[Piece]:
         rows, owners, paths = self.report.item_rows, self.report.owners, self._paths_in(section)
-        positions = rows.positions(section.number)
+        first = (positions := rows.positions(section.number)).start
         names = Columns(rows, positions).names if symbols else None
+        padding = item_name(b"", PADDING)
         shares = self.attribution.of(section.number, symbols)
         return [
             Piece(
@@ -79,7 +81,7 @@ class Cutter:
                 owners[owner].archive,
                 owners[owner].object,
                 paths[source],
-                names[position - positions.start] if names else "",
+                "" if not names else padding if kind == PADDING else names[position - first],
             )
             for (owner, kind, source, position), size in shares.items()
         ]

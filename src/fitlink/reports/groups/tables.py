@@ -11,7 +11,7 @@ from fitlink.model.parts import Part
 from fitlink.reports.groups.groupings import BY_OWNER, BY_SOURCE, add_up
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+    from collections.abc import Collection, Iterable, Iterator, Sequence
 
     from fitlink.reports.groups.groupings import Selector
     from fitlink.reports.groups.pieces import Piece
@@ -62,24 +62,29 @@ def group_part(
         for side in (new, old or {})
     )
     # There may be a hundred thousand groups, so this works on whole columns.
-    names = sorted(dict.fromkeys(chain(*now.values(), *was.values())))
+    names = list(dict.fromkeys(chain(*now.values(), *was.values())))
     sizes, before = (
         [list(map(side[each].get, names, repeat(0))) for each in measures] for side in (now, was)
     )
     changes = [list(map(sub, *pair)) for pair in zip(sizes, before, strict=True)]
     largest = list(map(max, repeat(0), *(map(abs, column) for column in changes)))
-    ranked = sorted(filter(largest.__getitem__, range(len(names))), key=lambda at: -largest[at])
+    ranked = sorted(filter(largest.__getitem__, range(len(names))), key=names.__getitem__)
+    ranked.sort(key=largest.__getitem__, reverse=True)
 
-    def by_rank(columns: list[list[Any]]) -> list[tuple[Any, ...]]:
-        return list(zip(*(map(column.__getitem__, ranked) for column in columns), strict=True))
+    def by_rank(items: Iterable[Any]) -> list[Any]:
+        return list(map(list(items).__getitem__, ranked))
 
-    rows = by_rank([*sizes, names])
-    data = [{"name": row[-1], "sizes": dict(zip(measures, row, strict=False))} for row in rows]
+    def by_measure(columns: list[list[int]]) -> Iterator[dict[str, int]]:
+        return map(dict, map(zip, repeat(measures), zip(*columns, strict=True)))
+
+    amounts = zip(names, by_measure(sizes), strict=True)
+    data = [{"name": name, "sizes": each} for name, each in amounts]
+    signed: list[Iterable[str]] = []
     if old is not None:
-        for group, amounts in zip(data, by_rank(before), strict=True):
-            group["old"] = dict(zip(measures, amounts, strict=True))
-        signed = ([f"{each:+}" for each in amounts] for amounts in by_rank(changes))
-        rows = [(*start, *row) for start, row in zip(signed, rows, strict=True)]
+        for group, each in zip(data, by_measure(before), strict=True):
+            group["old"] = each
+        signed = [map("{:+}".format, column) for column in changes]
+    data, rows = by_rank(data), by_rank(zip(*signed, *sizes, names, strict=True))
 
     columns = [each.capitalize().replace("Ram", "RAM") for each in measures]
     title = f"By {grouping}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import archive
@@ -16,14 +15,14 @@ from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import move_symbols, read_symbols
 from fitlink.reports.rows import RowTable
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 # Compilers add a function's or a variable's name to these.
 FAMILY = re.compile(
     rb"(\.rela?(?=\.)|\.crel|\.data\.rel\.ro|\.ARM\.ex(?:idx|tab)|\.gcc_except_table|\.text"
-    rb"|\.[sl]?rodata|\.[stl]?data|\.[stl]?bss|\.gnu\.lto_)(?:\..*)?",
-    re.DOTALL,
+    rb"|\.[sl]?rodata|\.[stl]?data|\.[stl]?bss|\.gnu\.lto_)(?=\.|\Z)"
 )
 BITCODE_MAGIC, SLIM_LTO_SYMBOL = b"BC\xc0\xde", b"__gnu_lto_slim"
 
@@ -36,7 +35,7 @@ def objects_report(data: memoryview, name: str) -> Report:
         file_size += added_size
         tables[len(owners)] = read_symbols(image)
         for number, each in enumerate([*image.sections[1:], _commons(image, tables[len(owners)])]):
-            family = FAMILY.fullmatch(each.name)
+            family = FAMILY.match(each.name)
             stored, loaded = each.type != elf.SHT_NOBITS, each.flags & elf.SHF_ALLOC
             writable = each.flags & elf.SHF_WRITE
             if each.size:
