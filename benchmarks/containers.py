@@ -1,7 +1,7 @@
-"""Time `fitlink fatbin list` and `extract` beside LLVM's tools: `python benchmarks/containers.py`.
+"""Time GPU containers beside the vendors' tools: `python benchmarks/containers.py [LIBRARY...]`.
 
-Needs clang-offload-bundler-22, llvm-objdump-22 and gcc. Each time is the best of five, and holds
-the start of the process.
+With no argument it makes bundles, and needs clang-offload-bundler-22, llvm-objdump-22 and gcc. A
+CUDA library is timed beside cuobjdump. Each time is the best of three, start-up included.
 """
 
 import random
@@ -15,8 +15,9 @@ from racing import race, report, scratch_folder
 from fitlink import containers
 
 GPUS = ["gfx908", "gfx90a", "gfx942", "gfx1100"]
-FATBIN = [sys.executable, "-m", "fitlink", "fatbin"]
-REPEATS = 5
+FITLINK = [sys.executable, "-m", "fitlink"]
+EXTRACT = ["fatbin", "extract", "input", "-o."]
+REPEATS = 3
 
 
 def code(size, seed):
@@ -28,7 +29,7 @@ def code(size, seed):
 
 def compare(title, ours, theirs):
     run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-    report(title, *race(REPEATS, partial(run, [*FATBIN, *ours]), partial(run, theirs)))
+    report(title, *race(REPEATS, partial(run, [*FITLINK, *ours]), partial(run, theirs)))
 
 
 def bundles():
@@ -38,8 +39,8 @@ def bundles():
     unbundle = ["-unbundle", f"-targets={targets}", *(f"-output={gpu}" for gpu in GPUS)]
     for kind in ("plain", "compressed"):
         containers.create(entries, "input", compress=kind == "compressed")
-        compare(f"list, 256 MiB {kind}", ["list", "input"], [*bundler, "-list"])
-        compare(f"extract, 256 MiB {kind}", ["extract", "input", "-o."], [*bundler, *unbundle])
+        compare(f"list, 256 MiB {kind}", ["fatbin", "list", "input"], [*bundler, "-list"])
+        compare(f"extract, 256 MiB {kind}", EXTRACT, [*bundler, *unbundle])
 
 
 def library():
@@ -48,10 +49,25 @@ def library():
     Path("all.s").write_text('.section .hip_fatbin,"a"\n' + '.p2align 12\n.incbin "bundle"\n' * 256)
     subprocess.run(["gcc", "-shared", "-znoexecstack", "all.s", "-o", "input"], check=True)
     objdump = ["llvm-objdump-22", "--offloading", "input"]
-    compare("extract, library of 256 bundles", ["extract", "input", "-o."], objdump)
+    compare("extract, library of 256 bundles", EXTRACT, objdump)
+
+
+def cuda_library(path):
+    Path("input").symlink_to(path)
+    for title, ours, theirs in [
+        ("list", ["fatbin", "list", "input"], ["-lelf", "-lptx"]),
+        ("extract", EXTRACT, ["-xelf", "all", "-xptx", "all"]),
+        ("kernels", ["size", "input"], ["-res-usage"]),
+    ]:
+        compare(f"{title}, {path.name}", ours, ["cuobjdump", *theirs, "input"])
+    Path("input").unlink()
 
 
 if __name__ == "__main__":
+    paths = [Path(name).resolve() for name in sys.argv[1:]]
     with scratch_folder():
-        bundles()
-        library()
+        for each in paths:
+            cuda_library(each)
+        if not paths:
+            bundles()
+            library()

@@ -2,10 +2,10 @@
 
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from fitlink.model.parts import Part, align_columns
@@ -170,6 +170,6 @@ def drawing(layout: Solution) -> dict[str, Any]:
 def page(layout: Solution) -> str:
     from fitlink.pages import PLACEMENT_PAGE, render_page
 
-    name = Path(layout.problem.source).name or "plan"
+    name = os.path.basename(layout.problem.source) or "plan"
     data = {"name": name, "verdict": verdict(layout), **drawing(layout)}
     return render_page(PLACEMENT_PAGE, data).decode()

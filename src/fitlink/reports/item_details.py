@@ -10,8 +10,8 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, show
-from fitlink.dwarf.images import sections_of
 from fitlink.dwarf.first_lines import first_lines
+from fitlink.dwarf.images import sections_of
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
