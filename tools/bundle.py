@@ -56,9 +56,10 @@ def main():
     for path in sorted(Path("fitlink").rglob("*.py")):
         if ".".join(path.with_suffix("").parts) not in compiled.POSITIONS:
             parts[str(path)] = marshal.dumps(bytecode(path))
-    index, left = "\n", sum(map(len, parts.values()))
-    for name, part in parts.items():
-        index += f"{name} {left}\n"
+    index, left = {}, sum(map(len, parts.values()))
+    for path, part in parts.items():
+        folder, _, name = path.rpartition("/")
+        index[folder] = index.get(folder, "") + f"\n{name} {left}"
         left -= len(part)
     Path(compiled.BUNDLE).write_bytes(b"".join([marshal.dumps(index), *parts.values()]))
 

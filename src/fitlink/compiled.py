@@ -39,11 +39,12 @@ class Importer:
     """Python's own loader looks a compiled module up by its last name, which two may share."""
 
     bundle: memoryview | None
-    index: str  # A line for each part of the bundle: its name, and how far from the end it starts.
+    # For each folder, a line for each part in it: its name, and how far from the end it starts.
+    index: dict[str, str]
 
     def __init__(self) -> None:
         self.bundle = _map_bundle()
-        self.index = "" if self.bundle is None else loads(self.bundle)
+        self.index = {} if self.bundle is None else loads(self.bundle)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name in POSITIONS:
@@ -51,8 +52,8 @@ class Importer:
         if name.startswith("fitlink"):
             stem = name.replace(".", "/")
             for source in (f"{stem}.py", f"{stem}/__init__.py"):
-                if f"\n{source} " in self.index:
-                    return bundled_spec(name, source)
+                if self.place_of(source):
+                    return _bundled_spec(name, source)
         return None
 
     def create_module(self, spec: ModuleSpec) -> "ModuleType":
@@ -64,10 +65,13 @@ class Importer:
 
     def unpack(self, part: str) -> "Any":
         """Return a part of the bundle, or None if there is no bundle."""
-        if self.bundle is None:
-            return None
-        start = self.index.index(f"\n{part} ") + len(part) + 2
-        return loads(self.bundle[-int(self.index[start : self.index.index("\n", start)]) :])
+        return None if self.bundle is None else loads(self.bundle[-self.place_of(part) :])
+
+    @cython.cfunc
+    def place_of(self, part: str) -> int:
+        folder, _, name = part.rpartition("/")
+        rest = self.index.get(folder, "").partition(f"\n{name} ")[2]
+        return int(rest.partition("\n")[0] or 0)
 
 
 class BundleLoader(SourceFileLoader):
@@ -77,10 +81,11 @@ class BundleLoader(SourceFileLoader):
         return code
 
 
-def bundled_spec(name: str, source: str) -> ModuleSpec:
+@cython.cfunc
+def _bundled_spec(name: str, source: str) -> ModuleSpec:
     path = ROOT + source
     spec = ModuleSpec(name, BundleLoader(name, path), origin=path)
-    spec.has_location = True
+    spec.has_location, spec.cached = True, BUNDLE
     if path.endswith("/__init__.py"):
         spec.submodule_search_locations = [path.rpartition("/")[0]]
     return spec

@@ -12,7 +12,7 @@ from _frozen_importlib import ModuleSpec
 
 import cython
 
-from fitlink.compiled import IMPORTER, bundled_spec
+from fitlink.compiled import IMPORTER, ROOT
 from fitlink.native.heap import prepare_heaps
 
 TYPE_CHECKING = False
@@ -59,13 +59,13 @@ def _load_all(rows: "list[tuple[str, str, CodeType | None]]") -> None:
     """Each row has a module's name, source and code. One without code is compiled."""
     # A package may run after its modules, so all exist before any runs.
     for name, source, code in sorted(rows):
-        spec = bundled_spec(name, source) if code else ModuleSpec(name, None, origin=LIBRARY)
+        spec = ModuleSpec(name, None, origin=ROOT + source if code else LIBRARY)
         # Each import of the module asks for this, and an AttributeError is slow to make.
         spec._initializing = False  # type: ignore[attr-defined]
         module = sys.modules[name] = type(sys)(name) if code else IMPORTER.create_module(spec)
         module.__spec__, module.__file__ = spec, spec.origin
-        if spec.submodule_search_locations:
-            module.__path__ = spec.submodule_search_locations
+        if source.endswith("/__init__.py"):
+            module.__path__ = spec.submodule_search_locations = [ROOT + source.rpartition("/")[0]]
         parent, _, child = name.rpartition(".")
         setattr(sys.modules[parent], child, module)
     builtins.__import__ = _import_loaded  # type: ignore[assignment]
@@ -81,6 +81,6 @@ def _import_loaded(
     name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = None, level: int = 0
 ) -> object:
     """`__import__`, made quick for the hundreds of imports of what `_load_all` has already run."""
-    if fromlist is not None and name.startswith("fitlink.") and name in MODULES:
-        return MODULES[name]
+    if fromlist is not None and name.startswith("fitlink.") and (module := MODULES.get(name)):
+        return module
     return IMPORT(name, globals, locals, fromlist, level)

@@ -10,6 +10,7 @@ so a problem is only noted here, and counts if the last pass has it too.
 
 from __future__ import annotations
 
+import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.statements import (
@@ -43,7 +44,7 @@ NOTHING.alignment = 0
 MASK = (1 << 64) - 1
 MOST_PASSES = 64
 MOST_HINTS = 3  # Each compares a name with all the others.
-NAMING = ("ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF")
+NAMING = {"ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF"}
 
 
 def align_up(value: int, alignment: int) -> int:
@@ -96,6 +97,7 @@ def address(value: Value) -> int:
     return (value[0] + base.address) & MASK if base is not None else value[0]
 
 
+@cython.ccall
 def operands(expression: tuple[Any, ...]) -> tuple[Expression, ...]:
     """The arguments of an operator that are expressions, and not names or messages."""
     if expression[0] in NAMING:
@@ -107,14 +109,17 @@ def operands(expression: tuple[Any, ...]) -> tuple[Expression, ...]:
 
 def symbols_in(expression: Expression, *, needed: bool = False) -> list[bytes]:
     """The symbols that an expression names. In `DEFINED(x) ? x : 0`, x is not `needed`."""
+    return _symbols_in(expression, needed)
+
+
+@cython.cfunc
+def _symbols_in(expression: Expression, needed: bool) -> list[bytes]:
     if not isinstance(expression, tuple):
         return [expression] if isinstance(expression, bytes) and expression != DOT else []
-    return [
-        name
-        for operand in operands(expression)
-        for name in symbols_in(operand, needed=needed)
-        if not needed or expression[:2] != ("?", ("DEFINED", name))
-    ]
+    names = [name for operand in operands(expression) for name in _symbols_in(operand, needed)]
+    if needed and names and expression[0] == "?":
+        return [name for name in names if expression[1] != ("DEFINED", name)]
+    return names
 
 
 def script_references(statements: list[Statement]) -> list[bytes]:

@@ -97,7 +97,7 @@ def sum_riscv_frames(data: bytes, address: u64) -> int:
     at: u64
     for at in range(0, code.size & ~1, 2):
         bits: u32 = riscv_bits(code, at)
-        if bits & 0x800FFFFF == 0x80010113:  # addi sp, sp, -n
+        if bits & 0xFFFFF == 0x10113 and bits >> 31:  # addi sp, sp, -n
             total += 4096 - (bits >> 20)
         elif bits & 0xFF83 == 0x1101:  # c.addi sp, -n
             total += 32 - (bits >> 2 & 31)
@@ -107,7 +107,7 @@ def sum_riscv_frames(data: bytes, address: u64) -> int:
             total += 160
         elif bits & 0xFF83 == 0x9102:  # c.add sp, rs2
             total += riscv_constant(code, at, bits >> 2 & 31)
-        elif bits & 0xBE0FFFFF == 0x00010133:  # add or sub sp, sp, rs2
+        elif bits & 0xFFFFF == 0x10133 and bits >> 25 in (0, 0x20):  # add or sub sp, sp, rs2
             total += riscv_constant(code, at, bits >> 20 & 31)
         elif bits & 0xFFF == 0x2EF or bits & 0xFFF == 0x2E7:  # A call of __riscv_save_N.
             total += 112

@@ -110,11 +110,13 @@ def _blocks(file: InputFile, data: bytes, length_at: int) -> Iterator[bytes]:
 
 
 def _number(data: Iterator[int]) -> int | None:
-    number = 0
-    for shift, byte in zip(range(0, 70, 7), data, strict=False):
+    number = shift = 0
+    for byte in data:
         number |= (byte & 0x7F) << shift
         if byte < 0x80:
             return number
+        if (shift := shift + 7) >= 64:
+            break
     return None
 
 

@@ -246,7 +246,7 @@ class Options:
         self.why_live: list[bytes] = []
 
     def replace(self, **fields: object) -> Options:
-        options = Options()
+        options = Options.__new__(Options)
         vars(options).update(vars(self), **fields)
         return options
 
