@@ -107,3 +107,13 @@ __asm(".option arch, +zicsr; .text; .globl start; .type start, @function; start:
 )
 def test_stack_for_each_hart_and_a_trap_that_restores_the_stack_pointer(bits, after, total):
     assert measure_stack(build("riscv32", TRAPPING % (bits, after), "-O2")).total == total
+
+
+def test_a_jump_by_popping_a_pointer_into_pc():
+    source = f"""{PRELUDE}
+    __asm(".text; .thumb_func; .globl jump; jump: push {{r3, r4}}; ldr r3, =hook; ldr r3, [r3];"
+          "str r3, [sp, #4]; pop {{r3, pc}}; .ltorg");
+    static int deep(int x) {{ volatile char page[300]; touch(page); return x; }}
+    void start(void) {{ hook = deep; jump(); finish(); }}"""
+    program = build("thumb1", source, "-O2")
+    assert 300 < measured_depth(program) == measure_stack(program)["start"].bytes

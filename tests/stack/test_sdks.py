@@ -43,10 +43,13 @@ API static void _etoa(void);
 API static void _ftoa(void) { if (sink) _etoa(); sink = 0; }
 API static void _etoa(void) { if (sink) _ftoa(); sink = 0; }
 API void print(void) { _ftoa(); }
+void (*volatile driver)(void);
+API void stdio_flush(void) { driver(); sink = 0; }
 """
 MAIN = """
 void dmul(void), dsin(void), print(void), *rom_func_lookup(int), (*volatile hook)(void);
 static void nothing(void) {}
+static void write(void) { void stdio_flush(void); stdio_flush(); hook = 0; }
 int main(void) { volatile char page[400]; page[0] = 1; %s; return 0; }
 """
 
@@ -71,6 +74,22 @@ def test_what_a_helper_leaves_on_the_stack_is_counted():
 
 def test_the_sdks_printf_has_a_bound():
     assert measure_stack(program("print()")).total is not None
+
+
+def test_a_driver_may_print_once():
+    body = "extern void (*volatile driver)(void), stdio_flush(void); driver = write; stdio_flush()"
+    start = measure_stack(program(body))["start"]
+    assert [step.name for step in start.chain].count("write") == 2
+
+
+def test_the_chip_nests_only_so_many_exceptions():
+    handlers = "".join(
+        f".thumb_func\nirq{n}: push {{r4-r7}}; pop {{r4-r7}}; bx lr\n" for n in range(30)
+    )
+    vectors = ", ".join(f"irq{n}" for n in range(30))
+    start_up = START_UP.replace("stack_top, start", f"stack_top, start, {vectors}") + handlers
+    report = measure_stack(program("", start_up=start_up))
+    assert 6 * 52 <= report.total - report["start"].bytes <= 13 * 52
 
 
 def test_main_is_called_only_by_start_up_code():

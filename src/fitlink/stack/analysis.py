@@ -23,11 +23,11 @@ from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CALLS, CallGraph, Node
 from fitlink.stack.interrupts.handlers import HandlerSearch
 from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
-from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
+from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of, nested_depth
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.limits.arrays import add_array_facts
-from fitlink.stack.limits.sdks import add_sdk_facts
+from fitlink.stack.limits.sdks import add_sdk_facts, limit_driver_calls
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -216,6 +216,8 @@ class Analysis:
         self.search = search_chains(searched, facts.recursion.get(CALLS))
         if narrow_by_types(graph, self.search):
             self.search = search_chains(searched, None)
+        if self.search.recursive and limit_driver_calls(graph):
+            self.search = search_chains(searched, None)
         if self.search.recursive:
             from fitlink.stack.limits.guards import limit_guarded_calls
 
@@ -321,7 +323,7 @@ class Analysis:
                 return None
             for level in its_levels:
                 deepest[level] = max(deepest.get(level, 0), size)
-        return sum(deepest.values())
+        return nested_depth(deepest, self.facts.most_exceptions)
 
     def general_assumptions(self) -> Iterator[str]:
         yield "the code keeps the calling convention, and writes only inside its objects"
@@ -345,7 +347,9 @@ class Analysis:
             yield "no handler faults in itself, or enables interrupts by restoring a saved status"
         if self.facts.priorities:
             yield "handlers of one priority do not interrupt each other (the plan)"
-        if sum(start not in self.facts.priorities for start in self.handlers) > 1:
+        if most := self.facts.most_exceptions:
+            yield f"at most {most.value} exceptions are active at once ({most.source})"
+        elif sum(start not in self.facts.priorities for start in self.handlers) > 1:
             yield "handlers with no priority in the plan may all be nested at once"
 
     def check_frames(self, path: str) -> None:

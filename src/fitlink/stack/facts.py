@@ -67,8 +67,9 @@ class Facts:
         self.frames: dict[int | str, Fact[int]] = {}
         # Functions that are never called beneath another: `"outer > inner" = 0`.
         self.barred: dict[int, dict[int, str]] = {}
-        # Functions whose listed calls count even if none is seen: they pop the address into `pc`.
-        self.jumps_by_returning: set[int] = set()
+        # From an SDK: how deep these functions' calls through pointers nest, and exceptions do.
+        self.drivers: dict[int, Fact[int]] = {}
+        self.most_exceptions: Fact[int] | None = None
         self.priorities: dict[int | str, Fact[int]] = {}
         self.ranks: dict[str, int] = {}  # The same by each of a function's names.
         # gcc's copies of a function, such as `sort.part.0`, go by its name too.

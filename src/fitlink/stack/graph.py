@@ -161,12 +161,7 @@ class CallGraph:
             depth = max(site.depth - unused, least)
             self.add_site(node, site if depth == site.depth else site._replace(depth=depth))
         fact_of_calls = self.facts.calls.get(node.start)
-        may_be_unseen = node.start in self.facts.jumps_by_returning
-        if (
-            fact_of_calls
-            and (fact_of_calls.source == PLAN or may_be_unseen)
-            and not node.has_open_call
-        ):
+        if fact_of_calls and fact_of_calls.source == PLAN and not node.has_open_call:
             self.add_fact(node, node.name, node.frame, fact_of_calls)
         node.edges = [edge for edge in dict.fromkeys(node.edges) if not self.is_barred(node, edge)]
         if node.through_pointers and (nesting := self.facts.recursion.get(POINTERS)):

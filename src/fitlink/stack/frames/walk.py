@@ -66,7 +66,8 @@ from fitlink.stack.program import Executable, Extent
 STACKED_ARGUMENTS = 2
 EXCEPTION_RETURNS = 0xFFFF_FF00  # A Cortex-M leaves a handler by jumping to here or above.
 # Helpers that do not keep the calling convention, and are followed as part of their caller.
-HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_")
+PICO_HELPERS = ("push_r8_r11", "pop_r8_r11", "__check_nan_")
+HELPERS = ("__gnu_thumb1_case_", "__riscv_save_", "OUTLINED_FUNCTION_", *PICO_HELPERS)
 # Code with a name of its own that works on the frame of whoever jumps to it.
 COLD, PARTS = ".cold", ("__riscv_restore_", "OUTLINED_FUNCTION_")
 
@@ -409,11 +410,20 @@ class FunctionWalk:
         for link in sorted(local):
             self.flow(link & ~self.program.thumb_bit, state)
         rest = ways - local - {Argument(self.machine.link)}
-        if rest and (not jump.returns or [one for one in rest if self.is_pointer(one)]):
+        is_return = jump.returns and not self.pops_own_word(target, state)
+        if rest and (not is_return or [one for one in rest if self.is_pointer(one)]):
             self.found.unresolved_jumps.append(state)
             self.tail_call(address, target, state)
         elif ways - local:
             self.leave(address, state, state.depth())
+
+    @cython.cfunc
+    def pops_own_word(self, target: Value, state: State) -> cython.bint:
+        """Thumb-1 jumps with no spare register by pushing the address and popping it into `pc`."""
+        if not self.program.thumb_bit or state.switched or target is None or state.depth() != 0:
+            return False
+        link, slot = self.machine.link, state.slots.get(-self.machine.word)
+        return slot is not None and slot[1] is target and state.value(link) == Argument(link)
 
     @cython.cfunc
     def cases_of(self, target: Value, address: Number) -> list[int]:

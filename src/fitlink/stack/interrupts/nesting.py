@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from fitlink.stack.facts import Facts
+from fitlink.stack.facts import Fact, Facts
 
 THREAD = "thread"
 CALLBACKS = "callbacks"
@@ -52,3 +52,11 @@ def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> s
         levels.update(unknown[len(by_name) :], shared)
     # The loop in which unused vectors end is the end of the program too.
     return beneath_facts | (levels if returns or len(levels) == 1 else {("stops", start)})
+
+
+def nested_depth(deepest: dict[Hashable, int], most_exceptions: Fact[int] | None) -> int:
+    """The sum over the levels. The thread and each exception may also run a callback that a fact
+    leaves out, which has a level of its own."""
+    sizes = sorted((size for level, size in deepest.items() if level != THREAD), reverse=True)
+    most = 2 * most_exceptions.value + 1 if most_exceptions else len(sizes)
+    return deepest.get(THREAD, 0) + sum(sizes[:most])

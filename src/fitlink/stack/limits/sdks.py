@@ -6,12 +6,13 @@ Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and thes
 - `files` are its sources. A fact about a static function applies only if that is from one of them.
 - `before_switches` are the instructions after which it writes the stack pointer only to move
   between its one stack and a saved context. The depth is counted on from where it was.
-- `pushers` return with so many bytes left on their caller's stack.
+- `drivers.callers` call its drivers, and `drivers.nesting` of those calls are under way at most.
 - `called_from_afar` are called through a register by its assembly, and so have their addresses
   taken. If nothing else takes them, no other pointer leads to them.
 - `rom.tables` are the variables in which it keeps the addresses of the ROM's routines. Code that
   names one calls those routines, which use at most `rom.bytes`, or the `rom.substitutes`. Those may
   go to parts of the routines, at fixed addresses below `rom.end`.
+- `rom.exceptions` is the most that the chip with this ROM can have active at once.
 - `rom.lookups` find such routines. They have no fact if other code calls them too, since that code
   may look up a routine that goes deeper.
 """
@@ -25,7 +26,8 @@ from typing import Any
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
-from fitlink.stack.facts import FOLDER, Fact
+from fitlink.stack.facts import FOLDER, Fact, Facts
+from fitlink.stack.graph import CallGraph
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 
@@ -45,8 +47,11 @@ def add_sdk_facts(pointers: Pointers) -> None:
 
 def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
     facts, program = pointers.facts, pointers.program
-    add_listed_facts(pointers, sdk, source)
-    add_pushers(pointers, sdk.get("pushers", {}), source)
+    own = facts.globals.union(statics_of(program, sdk["files"]))
+    add_listed_facts(facts, own, sdk, source)
+    for start in (one for name in sdk["drivers"]["callers"] for one in facts.find(name)):
+        if start in own:
+            facts.drivers[start] = Fact(sdk["drivers"]["nesting"], source)
     if "rom" in sdk:
         add_rom(pointers, sdk["rom"], source)
         add_jumps_into_rom(pointers, sdk["rom"], source)
@@ -59,9 +64,7 @@ def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
             facts.frames.setdefault(start, Fact(summary.frame, source))
 
 
-def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
-    facts = pointers.facts
-    own = facts.globals.union(statics_of(pointers.program, sdk["files"]))
+def add_listed_facts(facts: Facts, own: set[int], sdk: dict[str, Any], source: str) -> None:
     tables: dict[str, dict[int | str, Fact[Any]]] = {
         "frames": facts.frames,
         "calls": facts.calls,
@@ -71,19 +74,6 @@ def add_listed_facts(pointers: Pointers, sdk: dict[str, Any], source: str) -> No
         for name, value in sdk.get(key, {}).items():
             for start in own.intersection(facts.find(name)):
                 table.setdefault(start, Fact(value, source))
-
-
-def add_pushers(pointers: Pointers, pushers: dict[str, int], source: str) -> None:
-    """Each call of one counts throughout its caller."""
-    frames: dict[int, int] = {}
-    for name, size in pushers.items():
-        for start in pointers.live.intersection(pointers.facts.find(name)):
-            if pointers.source[start].frame == size:
-                frames[start] = size
-                for caller, _ in pointers.callers.get(start, ()):
-                    frames[caller] = frames.get(caller, pointers.source[caller].frame) + size
-    for start, frame in frames.items():
-        pointers.facts.frames.setdefault(start, Fact(frame, source))
 
 
 def statics_of(program: Executable, files: list[str]) -> Iterator[int]:
@@ -103,9 +93,10 @@ def add_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
     users = {one for one in pointers.live if not tables.isdisjoint(pointers.source[one].constants)}
     facts.elsewhere.add(rom["name"])
     facts.frames[rom["name"]] = Fact(rom["bytes"], source)
+    if users:
+        facts.most_exceptions = Fact(rom["exceptions"], source)
     for start in users:
         facts.calls.setdefault(start, Fact([rom["name"], *rom["substitutes"]], source))
-    facts.jumps_by_returning |= users
     lookups = {start for name in rom["lookups"] for start in facts.find(name)}
     callers = {caller for start in lookups for caller, _ in pointers.callers.get(start, ())}
     if callers <= users | lookups:
@@ -136,3 +127,20 @@ def is_only_called(pointers: Pointers, function: int) -> bool:
         return False
     places = (place for place, start in program.pointers.items() if start == function)
     return all(program.is_executable(at) and not program.objects.at(at) for at in places)
+
+
+def limit_driver_calls(graph: CallGraph) -> bool:
+    """Whether the graph has changed."""
+    drivers = graph.facts.drivers
+    for start, (most, source) in drivers.items():
+        for node in graph.nodes.get(start, {}).values():
+            edges, node.edges = node.edges, []
+            for edge in edges:
+                if edge in node.through_pointers:
+                    graph.add_limited(node, edge, Fact(most, ""), source)
+                else:
+                    node.edges.append(edge)
+            if node.through_pointers:
+                text = f"at most {most} calls of an output driver are under way at once ({source})"
+                node.assumptions.append(text)
+    return bool(drivers)
