@@ -29,7 +29,7 @@ from support import run
 import fitlink
 
 RUNS = 5
-COPIES = (50, 500)
+COPIES = (10, 100)
 SCRIPT = b"""SECTIONS {
   .text 0x8000000 : { *(.vectors) *(.text*) *(.rodata*) }
   .bss 0x20000000 : { *(.bss*) }
@@ -85,25 +85,29 @@ def least_times(actions, runs=RUNS):
     return {name: min(each[name] for each in rounds) for name in actions}
 
 
-def peers(workload, puncover="puncover"):
+def peers(workload, puncover=None):
+    """puncover's report on GNU ld's output is the nearest thing to the default check."""
     output, ours = Path("out").resolve(), f"{linker_folder()}/ld"
 
     def link(*linker):
         return lambda: run(*linker, "@link.rsp", "-o", output, cwd=workload)
 
-    report = ["--non-interactive", "--generate-report", "--report-max-static-stack-usage=main"]
-    times = least_times(
-        {
-            "GNU ld": link("arm-none-eabi-ld"),
-            "puncover": lambda: run(puncover, "--elf", output, *report),
-            "link": link(ours),
-            "link --no-stack-check": link(ours, "--no-stack-check"),
-            "fitlink stack": lambda: run(sys.executable, "-m", "fitlink", "stack", output),
-        }
-    )
+    def link_for_puncover():
+        link("arm-none-eabi-ld")()
+        report = ["--generate-report", "--report-max-static-stack-usage=main"]
+        run(puncover, "--elf", output, "--non-interactive", *report)
+
+    actions = {
+        "link --no-stack-check": link(ours, "--no-stack-check"),
+        "link": link(ours),
+        "objdump -d": lambda: run("arm-none-eabi-objdump", "-d", output),
+        "fitlink stack": lambda: run(sys.executable, "-m", "fitlink", "stack", output),
+    }
+    times = least_times(actions | ({"GNU ld, puncover": link_for_puncover} if puncover else {}))
     for name, seconds in times.items():
-        share = seconds / (times["GNU ld"] + times["puncover"])
-        print(f"{name:22} {seconds * 1e3:7.0f} ms {share:6.2f} of GNU ld and puncover")
+        print(f"{name:22} {seconds * 1e3:7.0f} ms")
+    for name, peer in (("link", "link --no-stack-check"), ("fitlink stack", "objdump -d")):
+        print(f"{name} takes {times[name] / times[peer]:.2f} times as long as {peer}")
 
 
 def copies_of_a_program(count):

@@ -70,11 +70,12 @@ class Context:
     def note_store(self, register: str, place: Value, value: Value) -> None:
         """Keep what a store outside the frame says about handlers."""
         address = place if isinstance(place, int) else None
-        if address in self.program.cpu.vector_registers:
+        if address is not None and address in self.program.cpu.vector_registers:
             self.vector_tables.add(value if isinstance(value, int) else None)
         elif address is None and self.finds_vector_table:
             self.vector_tables.add(None)
-        if (function := self.program.function_at(value)) is not None:
+        function = self.program.function_at(value) if isinstance(value, int) else None
+        if function is not None:
             self.stored_functions.add((function, address))
         if function is not None or not isinstance(value, int):
             self.stores.append(Store(self.address, register, value, place))
@@ -97,8 +98,11 @@ class Context:
             return old
         if isinstance(new, UpperHalf) and new.address == old:
             return new
-        if old is None or isinstance(old, Biased):
-            return old and Biased(old.bias, old.first_at_most)
+        if old is None:
+            return None
+        if isinstance(old, Biased):
+            began: Biased = old
+            return Biased(began.bias, began.first_at_most)
         if isinstance(old, ProcessStack) and isinstance(new, ProcessStack):
             return ProcessStack(min(old.offset, new.offset)) if old.offset > -PAGE else None
         if isinstance(old, Argument) and isinstance(new, Argument) and old.register == new.register:

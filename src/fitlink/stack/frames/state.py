@@ -251,10 +251,10 @@ class State:
         return compute(value, widen, 8 * operation.size, self.context.bits)
 
     def load_memory(self, place: Value, operation: Load) -> Value:
-        program = self.context.program
+        program, word = self.context.program, self.context.word
         size, signed = operation.size, operation.signed
         if isinstance(place, int):
-            if size > program.word:
+            if size > word:
                 return None
             if operation.literal or program.is_constant(place):
                 return program.read(place, size, signed)
@@ -277,7 +277,7 @@ class State:
             )
             return TableEntry(place, size, signed) if is_here else None
         if isinstance(place, Argument) and place.register in self.context.passed:
-            return Field(place.register, place.offset) if size == program.word else None
+            return Field(place.register, place.offset) if size == word else None
         return None
 
     def store(self, operation: Store) -> None:
@@ -304,7 +304,8 @@ class State:
 
     def store_slot(self, offset: Number, size: Number, value: Value) -> None:
         slots = self.slots
-        self.context.has_odd_slots |= size != self.context.word or offset % size != 0
+        if size != self.context.word or offset & size - 1:
+            self.context.has_odd_slots = True
         if self.context.has_odd_slots and slots.get(offset, (0,))[0] != size:
             start, end = offset - self.context.word + 1, offset + size
             while start < end:
