@@ -32,6 +32,8 @@ POSITIONS = {name: position for position, name in enumerate(fitlink_modules.deco
 ROOT = __file__[: __file__.rindex("fitlink/")]
 BUNDLE = f"{ROOT}fitlink/startup.{sys.implementation.cache_tag}.bin"
 
+_extensions: "dict[str, ModuleType]" = {}
+
 
 @cython.final
 @cython.cclass
@@ -93,13 +95,15 @@ def _bundled_spec(name: str, source: str) -> ModuleSpec:
 
 def import_extension(name: str) -> "ModuleType":
     """Import another package's extension module. One that lies beside us needs no search."""
-    if name not in sys.modules:
+    if name not in _extensions:
         path = ROOT + name.replace(".", "/") + _imp.extension_suffixes()[0]
-        if posix.access(path, posix.R_OK):
+        if name not in sys.modules and posix.access(path, posix.R_OK):
             module = _imp.create_dynamic(ModuleSpec(name, None, origin=path))
             _imp.exec_dynamic(module)
-            return module
-    return __import__(name, fromlist=["__name__"])
+        else:
+            module = __import__(name, fromlist=["__name__"])
+        _extensions[name] = module
+    return _extensions[name]
 
 
 @cython.cfunc

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import xxhash
 from linking import compile_, ld, linker_folder, write
 from support import ROOT, run
 
@@ -77,3 +78,24 @@ def test_the_entry_point_of_fitlink_flushes_and_gives_the_status(installed):
     run(*command, "link", compile_("a.c", "void _start(void) {}"), "-o", "out", env=installed)
     assert ".text" in run(*command, "size", "out", env=installed).stdout
     assert "cannot read" in run(*command, "size", "absent", env=installed, status=1).stderr
+
+
+def test_the_command_imports_nothing_from_its_own_folder(installed):
+    shutil.copy(ROOT / "scripts/ld.fitlink", "ld.fitlink")
+    write("fitlink.py", "raise SystemExit(3)")
+    assert "fitlink" in run(sys.executable, "-S", "ld.fitlink", "--version", env=installed).stdout
+
+
+def test_an_extension_beside_the_package_is_loaded_once_and_without_its_own(installed):
+    site = Path(installed["PYTHONPATH"].partition(":")[0])
+    (site / "xxhash").symlink_to(Path(xxhash.__file__).parent)
+    program = """if True:
+        import sys
+        from fitlink.compiled import import_extension
+        module = import_extension("xxhash._xxhash")
+        print(module is import_extension("xxhash._xxhash"), "xxhash" in sys.modules)
+        import xxhash
+        print(module.xxh3_128_digest(b"a") == xxhash.xxh3_128_digest(b"a"))
+    """
+    said = run(sys.executable, "-S", "-c", program, env=installed).stdout
+    assert said.split() == ["True", "False", "True"]
