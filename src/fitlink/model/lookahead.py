@@ -39,17 +39,33 @@ def look_ahead(
             _fetch(section.data, min(section.size, MOST_BYTES))
 
 
-def fetch_pieces(graph: Graph, section: SectionRef, first: Index, end: Index) -> cython.void:
-    """Load whole the maps of merged strings that a long run of relocations will read at random."""
+def fetch_pieces(graph: Graph, section: SectionRef, first: Index, end: Index) -> u64:
+    """Load whole the maps of merged strings that a long run of relocations will read at random.
+
+    A processor ignores most of so many prefetches, so the maps are read. The result means nothing.
+    """
     if end - first < LONG_RUN:
-        return
+        return 0
     fetched: PiecesRef = cython.NULL
+    total: u64 = 0
     for i in range(first, first + SAMPLE):
         pieces = graph.sections[_symbol(graph, section, i).section].pieces
         if pieces and pieces != fetched and SAMPLE <= pieces.count < 4 * (end - first):
             fetched = pieces
-            _fetch(pieces.rows, pieces.count * cython.sizeof(Piece))
-            _fetch(pieces.shortcuts, (pieces.input_size >> 6) * cython.sizeof(Shortcut))
+            total += _load(pieces.rows, pieces.count * cython.sizeof(Piece))
+            total += _load(pieces.shortcuts, (pieces.input_size >> 6) * cython.sizeof(Shortcut))
+    return total
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _load(start: cython.p_const_void, size: u64) -> u64:
+    total: u64 = 0
+    for line in range((size + CACHE_LINE - 1) // CACHE_LINE):
+        total += cython.cast(Bytes, start)[line * CACHE_LINE]
+    return total
 
 
 @cython.cfunc

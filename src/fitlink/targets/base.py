@@ -35,6 +35,19 @@ def system_folders(*names: bytes) -> tuple[bytes, ...]:
     return tuple(b"=%s/%s" % (root, name) for name in names for root in roots)
 
 
+def signed(bits: int) -> tuple[int, int]:
+    return -(1 << bits - 1), (1 << bits - 1) - 1
+
+
+def unsigned(bits: int) -> tuple[int, int]:
+    return 0, (1 << bits) - 1
+
+
+def either(bits: int) -> tuple[int, int]:
+    """The range of a field that may be read as signed or as unsigned."""
+    return signed(bits)[0], unsigned(bits)[1]
+
+
 class Stub:
     """A piece of code that the linker adds, with its relocations.
 

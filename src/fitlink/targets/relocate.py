@@ -12,11 +12,13 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import (
     Graph,
+    PiecesRef,
     SectionRef,
     SymbolRef,
     address_in,
     address_of,
     entries_of,
+    piece_at,
     symbol_of,
 )
 from cython.cimports.fitlink.model.lookahead import fetch_pieces
@@ -53,21 +55,8 @@ from fitlink.model.options import Options
 
 PAGE_MASK = cython.declare(u64, 0xFFFF_FFFF_FFFF_F000)
 WIDEST_FIELD = cython.declare(u8, 8)  # Anything longer is a bundle of instructions.
-STRINGS_AHEAD = cython.declare(Index, 12)
+ROWS_AHEAD = cython.declare(Index, 48)  # The processor's own prefetching stops at each page.
 ANY = (-(2**63), 2**63 - 1)
-
-
-def signed(bits: int) -> tuple[int, int]:
-    return -(1 << bits - 1), (1 << bits - 1) - 1
-
-
-def unsigned(bits: int) -> tuple[int, int]:
-    return 0, (1 << bits) - 1
-
-
-def either(bits: int) -> tuple[int, int]:
-    """The range of a field that may be read as signed or as unsigned."""
-    return signed(bits)[0], unsigned(bits)[1]
 
 
 class Table:
@@ -296,11 +285,22 @@ def _relocate_plain(
     ids, id_count = file.symbol_ids, file.view.symbol_count
     howtos, type_count = relocator.table.rows, relocator.table.public_count
     rows, addresses = section.relocations, relocator.addresses
-    start, size = section.address, section.size
+    sections, start, size = relocator.graph.sections, section.address, section.size
     loaded: cython.bint = section.flags & elf.SHF_ALLOC
     code_bit: u64 = relocator.code_bit if loaded else 0
+    # Most rows of debug information are offsets of strings, and differ only in their addends.
+    strings: PiecesRef = cython.NULL
+    earlier = rows + position  # The latest such row.
     while position < end:
         row = rows + position
+        prefetch(row + ROWS_AHEAD)
+        if strings and row.symbol == earlier.symbol and row.type == earlier.type:
+            piece = piece_at(strings, row.addend)
+            offset: u64 = sections[strings.holder].address + piece.output + row.addend - piece.input
+            if row.addend >= 0 and not offset >> 31 and row.offset <= size - 4:
+                write32(contents + row.offset, offset)
+                position += 1
+                continue
         if row.type >= type_count or row.symbol >= id_count:
             break
         howto = howtos + row.type
@@ -321,12 +321,8 @@ def _relocate_plain(
         address: u64 = (known >> 1) + row.addend
         if known == FOR_CALLS:
             symbol = relocator.graph.symbols + ids[row.symbol]
-            # Later rows mostly name the same strings, whose map takes two reads that each miss.
-            if end - position > 2 * STRINGS_AHEAD:
-                pieces = relocator.graph.sections[symbol.section].pieces
-                near: u64 = min(cython.cast(u64, row[STRINGS_AHEAD].addend), pieces.input_size)
-                prefetch(pieces.shortcuts + (row[2 * STRINGS_AHEAD].addend >> 6))
-                prefetch(pieces.rows + pieces.shortcuts[near >> 6].row + 1)
+            if not symbol.value and _holds_any_offset(howto):
+                strings, earlier = sections[symbol.section].pieces, row
             address = _target_address(relocator, symbol, row.addend)
         elif known & FOR_CALLS and howto.subject != kinds.CALLEE:
             break
@@ -336,6 +332,15 @@ def _relocate_plain(
         _encode(howto, contents + row.offset, value)
         position += 1
     return position
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _holds_any_offset(howto: HowtoRef) -> cython.bint:
+    is_word: cython.bint = howto.flags & kinds.WHOLE and howto.size == 4 and not howto.misalignment
+    return is_word and not howto.origin and howto.minimum <= 0 and howto.maximum >= 0x7FFF_FFFF
 
 
 def read_addends(relocator: Relocator, section: SectionRef) -> cython.int:

@@ -23,9 +23,9 @@ from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
 from fitlink.targets.aarch64.attributes import FEATURES, merge_features
 from fitlink.targets.aarch64.errata import fix_errata
-from fitlink.targets.base import BranchSite, Stub, Target, system_folders
+from fitlink.targets.base import BranchSite, Stub, Target, either, signed, system_folders, unsigned
 from fitlink.targets.cpus import AArch64Cpu
-from fitlink.targets.relocate import ANY, either, signed, unsigned
+from fitlink.targets.relocate import ANY
 
 ADR_PREL_PG_HI21 = cython.declare(Index, 275)
 ADD_ABS_LO12_NC = cython.declare(Index, 277)

@@ -13,9 +13,9 @@ from fitlink.diagnostics import Diagnostic, foreign_input, show
 from fitlink.model import kinds
 from fitlink.model.handles import sections_of
 from fitlink.placement.aie import BANK_SECTION, DEVICES
-from fitlink.targets.base import Target
+from fitlink.targets.base import Target, unsigned
 from fitlink.targets.cpus import AieCpu
-from fitlink.targets.relocate import ANY, Relocator, Table, unsigned
+from fitlink.targets.relocate import ANY, Relocator, Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

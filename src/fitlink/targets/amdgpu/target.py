@@ -25,9 +25,9 @@ from fitlink.elf.amdgpu import (
 )
 from fitlink.model import kinds
 from fitlink.model.files import Library
-from fitlink.targets.base import Target
+from fitlink.targets.base import Target, either, signed
 from fitlink.targets.cpus import AmdgpuCpu
-from fitlink.targets.relocate import ANY, Relocator, Table, either, signed
+from fitlink.targets.relocate import ANY, Relocator, Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.targets.arm import constants as arm
 from cython.cimports.fitlink.targets.relocate import Table
 
-from fitlink.targets.relocate import ANY, either, signed, unsigned
+from fitlink.targets.base import either, signed, unsigned
+from fitlink.targets.relocate import ANY
 
 # The halves of an address, in MOVW and MOVT.
 LOW, HIGH = ((0, 12, 0), (12, 4, 16)), ((16, 12, 0), (28, 4, 16))

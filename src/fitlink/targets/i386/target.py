@@ -22,9 +22,8 @@ from cython.cimports.fitlink.native.types import Bytes, Index, u8, u16, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.model.options import Options
-from fitlink.targets.base import Stub, system_folders
+from fitlink.targets.base import Stub, signed, system_folders
 from fitlink.targets.cpus import I386Cpu
-from fitlink.targets.relocate import signed
 from fitlink.targets.x86_64.target import SPECULATION_TRAP, X86
 
 ABS32 = cython.declare(Index, 1)

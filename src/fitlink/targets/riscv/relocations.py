@@ -50,8 +50,8 @@ from cython.cimports.fitlink.targets.riscv.relocations import (
     set_base,
 )
 
-from fitlink.targets.base import Stub
-from fitlink.targets.relocate import ANY, either, signed, unsigned
+from fitlink.targets.base import Stub, either, signed, unsigned
+from fitlink.targets.relocate import ANY
 
 I_TYPE = ((0, 12, 20),)
 S_TYPE = ((0, 5, 7), (5, 7, 25))

@@ -19,9 +19,8 @@ from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, 
 
 from fitlink.diagnostics import Diagnostic, error
 from fitlink.model.files import InputFile
-from fitlink.targets.base import Stub, Target, system_folders
+from fitlink.targets.base import Stub, Target, either, signed, system_folders, unsigned
 from fitlink.targets.cpus import X86_64Cpu
-from fitlink.targets.relocate import either, signed, unsigned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
