@@ -1,11 +1,11 @@
 cimport cython
 
+from fitlink.native.hashing cimport HashTable
 from fitlink.native.memory cimport Arena
 from fitlink.native.types cimport Bytes, Index, Indices, u8, u64
 
 cdef struct TrieNode:
-    Index child
-    Index sibling
+    Index parent
     Index patterns      # the first pattern whose literal prefix ends here, from 1
     Index last_pattern
     u8 letter
@@ -31,6 +31,7 @@ cdef bint glob_matches(Bytes pattern, u64 pattern_size, Bytes text, u64 size) no
 cdef class PatternSet:
     cdef Arena arena
     cdef TrieNodeVector nodes
+    cdef HashTable edges    # a slot's value is a node, found by its parent and its letter
     cdef PatternVector patterns
 
     cpdef Index add(self, bytes pattern, bint literal=*)

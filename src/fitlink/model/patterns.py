@@ -9,12 +9,21 @@ from cython.cimports.fitlink.model.patterns import (
     Pattern,
     PatternVector,
     TrieNode,
-    TrieNodeRef,
     TrieNodeVector,
 )
 from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.hashing import (
+    HashTable,
+    Slot,
+    SlotRef,
+    first_slot,
+    make_room,
+    next_slot,
+)
 from cython.cimports.fitlink.native.memory import Arena, push
-from cython.cimports.fitlink.native.types import Bytes, Index, u8, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, u8, u32, u64
+
+SPREAD = cython.declare(u32, 0x9E37_79B9)
 
 
 class PatternSet:
@@ -23,7 +32,9 @@ class PatternSet:
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
         self.nodes: TrieNodeVector
+        self.edges: HashTable
         self.patterns: PatternVector
+        make_room(arena, cython.address(self.edges), 0)
         push(arena, cython.address(self.nodes), cython.sizeof(TrieNode))
         push(arena, cython.address(self.patterns), cython.sizeof(Pattern))
 
@@ -48,15 +59,13 @@ class PatternSet:
         return number
 
     def descend(self, parent: Index, letter: u8) -> Index:
-        child = _child(self.nodes.data, parent, letter)
-        if not child:
-            child = self.nodes.count
-            push(self.arena, cython.address(self.nodes), cython.sizeof(TrieNode))
-            nodes = self.nodes.data
-            nodes[child].letter = letter
-            nodes[child].sibling = nodes[parent].child
-            nodes[parent].child = child
-        return child
+        make_room(self.arena, cython.address(self.edges), self.nodes.count)
+        slot = _edge(self, parent, letter)
+        if not slot.value:
+            child = push(self.arena, cython.address(self.nodes), cython.sizeof(TrieNode))
+            self.nodes.data[child].parent, self.nodes.data[child].letter = parent, letter
+            slot[0] = Slot(child, _edge_hash(parent, letter))
+        return slot.value
 
     def accepts(self, pattern: Index, context: cython.p_void) -> cython.bint:
         """A subclass's further condition on a pattern."""
@@ -76,7 +85,7 @@ class PatternSet:
                 ):
                     best = number
                 number = row.next
-            node = _child(nodes, node, text[done]) if done < size else 0
+            node = _edge(self, node, text[done]).value if done < size else 0
             if not node:
                 break
         return best if best < self.patterns.count else 0
@@ -120,11 +129,21 @@ def glob_matches(pattern: Bytes, pattern_size: u64, text: Bytes, size: u64) -> c
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _child(nodes: TrieNodeRef, parent: Index, letter: u8) -> Index:
-    child = nodes[parent].child
-    while child and nodes[child].letter != letter:
-        child = nodes[child].sibling
-    return child
+def _edge_hash(parent: Index, letter: u8) -> u32:
+    """For one parent, no two letters have the same hash."""
+    return parent * SPREAD + letter
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _edge(trie: PatternSet, parent: Index, letter: u8) -> SlotRef:
+    edges, nodes = cython.address(trie.edges), trie.nodes.data
+    slot = first_slot(edges, _edge_hash(parent, letter))
+    while slot.value and nodes[slot.value].parent != parent:
+        slot = next_slot(edges, slot)
+    return slot
 
 
 @cython.cfunc

@@ -8,8 +8,7 @@ from fitlink.model.patterns import PatternSet as PatternSet
 from fitlink.model.patterns import glob_matches as glob_matches
 
 class TrieNode(Struct):
-    child: Index
-    sibling: Index
+    parent: Index
     patterns: Index
     last_pattern: Index
     letter: int
