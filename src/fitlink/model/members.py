@@ -1,13 +1,12 @@
 """The input sections that one rule of the layout takes, in the order they are placed."""
 
 import cython
-from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.members import SummaryRef, fetch_row
+from cython.cimports.fitlink.model.members import fetch_row
 from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, u32, u64
+from cython.cimports.fitlink.native.types import Index, u64
 
 from fitlink.model.handles import SectionHandle
 
@@ -52,32 +51,6 @@ class Members:
             else:
                 self.append(number)
 
-    def claim(self, output: Index) -> None:
-        """Record the number of the output section that these are in."""
-        for i in range(self.ids.count):
-            self.graph.sections[self.ids.data[i]].output = output
-
-    def summarize(self, summary: SummaryRef, count_empty_tables: cython.bint) -> cython.void:
-        """Add these sections to a summary, which starts as zeros."""
-        for i in range(self.ids.count):
-            fetch_row(self, i)
-            section = self.graph.sections + self.ids.data[i]
-            if section.state & kinds.SYNTHETIC and not section.size and not count_empty_tables:
-                continue
-            if not summary.count:
-                summary.first, summary.all_flags = section - self.graph.sections, section.flags
-                summary.type, summary.entry_size = section.type, section.entry_size
-            if summary.type != section.type:
-                summary.type = _mixed_type(summary.type, section.type)
-            if summary.entry_size != section.entry_size:
-                summary.entry_size = 0
-            summary.count += 1
-            summary.has_bytes |= section.size != 0
-            summary.alignment = max(summary.alignment, section.alignment)
-            summary.any_state |= section.state
-            summary.any_flags |= section.flags
-            summary.all_flags &= section.flags
-
     def gaps(self, address: u64) -> list[tuple[int, int]]:
         """The start and end of each gap that aligning left, from `address` on."""
         found = []
@@ -101,13 +74,3 @@ class Members:
                 return int(END_OF_MEMORY) + 1
             address = section.address + section.size
         return address
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _mixed_type(kind: u32, other: u32) -> u32:
-    """Constructors in the old .ctors form are plain data, and do not make an array any less one."""
-    for array in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY):
-        if array in (kind, other) and elf.SHT_PROGBITS in (kind, other):
-            return array
-    return elf.SHT_PROGBITS

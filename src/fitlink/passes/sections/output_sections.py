@@ -6,10 +6,12 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.members import Summary
+from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import Assignment, Data, OutputSection, Rule, Script
 from cython.cimports.fitlink.native.bits import bit
-from cython.cimports.fitlink.native.types import u32
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Index, u32, u64
+from cython.cimports.fitlink.passes.sections.output_sections import Summary, SummaryRef
 
 from fitlink.model.handles import add_section
 from fitlink.model.statements import DISCARD, DOT
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # An output section has the first set of flags if any input does, and the second if all do.
 FLAGS_OF_ANY = cython.declare(u32, elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS)
 FLAGS_OF_ALL = cython.declare(u32, elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER)
+BATCH = cython.declare(Index, 4096)
 LEGACY_LISTS = (b".ctors", b".dtors")
 
 
@@ -70,12 +73,14 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
     outputs: list[OutputSection] = script.outputs()
     rule: Rule
     section: OutputSection
+    number: Index
     for number, section in enumerate(outputs, 1):
         section.number = number
         section.anchor = section.anchor or add_section(graph, section.name, elf.SHT_NULL, 0).id
         graph.sections[section.anchor].output = number
         for rule in section.rules:
-            rule.members.claim(number)
+            for i in range(rule.members.ids.count):
+                graph.sections[rule.members.ids.data[i]].output = number
     return outputs
 
 
@@ -98,7 +103,7 @@ def update_attributes(
     for command in section.commands:
         if isinstance(command, Rule):
             rule: Rule = command
-            rule.members.summarize(cython.address(summary), expect_tables)
+            _add_to(cython.address(summary), _summary_of(rule.members, expect_tables))
         elif isinstance(command, Assignment):
             assignment: Assignment = command
             moves_dot |= assignment.name == DOT and not _is_idle(assignment.value)
@@ -139,6 +144,89 @@ def update_attributes(
     if section.name == b".text" and section.number and options.writable_text:  # Once it is placed.
         section.flags |= elf.SHF_WRITE
     _apply_kind(section)
+
+
+@cython.cfunc
+def _summary_of(members: Members, count_empty_tables: cython.bint) -> Summary:
+    if members.ids.count <= BATCH:
+        return _summarize(members, 0, members.ids.count, count_empty_tables)
+    task: Summarizer = Summarizer(members, count_empty_tables)
+    task.run_in_batches(members.ids.count, BATCH, members.graph.thread_pool)
+    for batch in range(1, task.item_count):
+        _add_to(task.summaries, task.summaries[batch])
+    return task.summaries[0]
+
+
+@cython.final
+@cython.cclass
+class Summarizer(Task):
+    members: Members
+    count_empty_tables: cython.bint
+    summaries: SummaryRef  # One for each batch.
+
+    def __init__(self, members: Members, count_empty_tables: cython.bint) -> None:
+        self.members, self.count_empty_tables = members, count_empty_tables
+        size: u64 = (members.ids.count // BATCH + 1) * cython.sizeof(Summary)
+        self.summaries = cython.cast(SummaryRef, members.graph.arena.allocate(size))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        summary = _summarize(self.members, first, end, self.count_empty_tables)
+        self.summaries[first // BATCH] = summary
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _summarize(
+    members: Members, first: Index, end: Index, count_empty_tables: cython.bint
+) -> Summary:
+    summary = Summary(0, 0, elf.SHT_NULL, 0, 0, 0, 0, 0, False)
+    for i in range(first, end):
+        fetch_row(members, i)
+        number = members.ids.data[i]
+        row = members.graph.sections + number
+        if row.size or count_empty_tables or not row.state & kinds.SYNTHETIC:
+            flags, state = row.flags, row.state
+            has_bytes: cython.bint = row.size != 0
+            one = Summary(
+                1, number, row.type, row.entry_size, flags, flags, state, row.alignment, has_bytes
+            )
+            _add_to(cython.address(summary), one)
+    return summary
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _add_to(summary: SummaryRef, more: Summary) -> cython.void:
+    if not summary.count:
+        summary[0] = more
+    elif more.count:
+        if summary.type != more.type:
+            summary.type = _mixed_type(summary.type, more.type)
+        if summary.entry_size != more.entry_size:
+            summary.entry_size = 0
+        summary.count += more.count
+        summary.has_bytes |= more.has_bytes
+        summary.alignment = max(summary.alignment, more.alignment)
+        summary.any_state |= more.any_state
+        summary.any_flags |= more.any_flags
+        summary.all_flags &= more.all_flags
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _mixed_type(kind: u32, other: u32) -> u32:
+    """Constructors in the old .ctors form are plain data, and do not make an array any less one."""
+    odd = other if kind == elf.SHT_PROGBITS else kind
+    is_array: cython.bint = odd in (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY)
+    return odd if is_array and elf.SHT_PROGBITS in (kind, other) else elf.SHT_PROGBITS
 
 
 @cython.cfunc
