@@ -39,6 +39,7 @@ from fitlink.model.options import Options
 from fitlink.synthetic.contents import Needs
 
 LOOK_AHEAD = cython.declare(Index, 16)
+MOST_WAITING = cython.declare(Index, 64)  # Relocations whose symbols and code are being fetched.
 # What is known of a symbol without reading its row. Most relocations then need nothing.
 ORDINARY = cython.declare(u8, 1)  # It is plain code or data, defined in a live section.
 CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and had no error.
@@ -57,7 +58,7 @@ def scan_relocations(relocator: Relocator, options: Options) -> Needs:
 class Scan(Task):
     relocator: Relocator
     graph: Graph
-    scratch: VectorRef  # For each thread, a list of sections and one of dynamic relocations.
+    scratch: VectorRef  # For each thread: sections, dynamic relocations and waiting relocations.
     has_needs: Bytes  # For each symbol.
     traits: Bytes  # Of each symbol.
     skippable: Bytes  # For each type of relocation, the traits with which it needs nothing.
@@ -101,6 +102,7 @@ class Scan(Task):
         file = self.graph.objects + item
         listed = own_vectors(self.scratch, worker)
         dynamic_relocations = cython.cast(DynamicRelocationVectorRef, listed + 1)
+        waiting = listed + 2
         listed.count = 0
         for number in range(file.first_section, file.first_section + file.section_count):
             section = self.graph.sections + number
@@ -110,19 +112,39 @@ class Scan(Task):
         # Dynamic relocations are gathered in scratch space, so only their final size is allocated.
         file.dynamic_relocations, file.dynamic_relocations.count = dynamic_relocations[0], 0
         site = cython.declare(Site)
+        site.section = cython.NULL
         for i in range(listed.count):
             look_ahead(self.graph, listed.data + i, listed.count - i, False)
             section = self.graph.sections + listed.data[i]
             position = self.next_to_scan(section, 0)
             while position < section.relocation_count:
-                if decode(self.relocator, cython.address(site), section, position):
-                    self.examine(cython.address(site))
-                position = self.next_to_scan(section, position + 1 + site.consumed)
+                push_index(self.graph.arena, waiting, listed.data[i])
+                push_index(self.graph.arena, waiting, position)
+                if waiting.count == 2 * MOST_WAITING:
+                    self.scan(waiting, cython.address(site))
+                position = self.next_to_scan(section, position + 1)
+        self.scan(waiting, cython.address(site))
         dynamic_relocations[0] = file.dynamic_relocations
         file.dynamic_relocations.capacity = file.dynamic_relocations.count
         size = file.dynamic_relocations.count * cython.sizeof(DynamicRelocation)
         kept = self.graph.arena.copy(file.dynamic_relocations.data, size)
         file.dynamic_relocations.data = cython.cast(DynamicRelocationRef, kept)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def scan(self, waiting: VectorRef, site: SiteRef) -> cython.int:
+        """Empty a list of sections and positions in them. `site` is the last that was scanned."""
+        for i in range(0, waiting.count, 2):
+            section, position = self.graph.sections + waiting.data[i], waiting.data[i + 1]
+            is_consumed: cython.bint = (
+                section == site.section
+                and position <= site.relocation - section.relocations + site.consumed
+            )
+            if not is_consumed and decode(self.relocator, site, section, position):
+                self.examine(site)
+        waiting.count = 0
         return 0
 
     @cython.cfunc
@@ -137,7 +159,12 @@ class Scan(Task):
             row = section.relocations + position
             if row.type >= self.relocator.table.public_count or row.symbol >= id_count:
                 break
-            if not self.skippable[row.type] & self.traits[file.symbol_ids[row.symbol]]:
+            number = file.symbol_ids[row.symbol]
+            if not self.skippable[row.type] & self.traits[number]:
+                if table[row.type].flags & kinds.RELAXABLE:
+                    prefetch(section.data + row.offset)
+                if table[row.type].flags & kinds.RELAXABLE or not self.traits[number] & ORDINARY:
+                    prefetch(self.graph.symbols + number)
                 break
             if not fits(row.offset, table[row.type].size, section.size):
                 break

@@ -21,6 +21,7 @@ from cython.cimports.fitlink.model.graph import (
     defining_section,
     symbol_of,
 )
+from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import fits, read32
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.threads import Task
@@ -34,6 +35,7 @@ from cython.cimports.fitlink.synthetic.eh_frame_records import (
 )
 from cython.cimports.fitlink.targets.relocate import sort_relocations
 
+BYTES_AHEAD = cython.declare(u64, 512)
 CODE_FIELD = cython.declare(u64, 8)  # In an FDE, after its length and its CIE pointer.
 
 
@@ -65,6 +67,7 @@ class RecordReader(Task):
         offset: u64 = 0
         relocation: Index = 0
         while fits(offset, 4, section.size):
+            prefetch(section.data + offset + BYTES_AHEAD)
             size: u64 = 4 + cython.cast(u64, read32(section.data + offset))
             if size == 4:
                 self.terminated = True
