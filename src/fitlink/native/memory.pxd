@@ -55,7 +55,8 @@ cdef class Arena:
     cdef pthread_mutex_t lock
     cdef BlockRef latest, current
     cdef u64 heap_left
-    cdef dict mappings
+    cdef dict mappings      # the size of each mapped file, by its address
+    cdef dict tables        # the same for other memory that is not in a block
 
     cdef Bytes map(self, u64 size, int descriptor, u64 room) except NULL
     cdef int blank(self, Bytes start, u64 size) except -1

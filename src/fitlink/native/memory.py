@@ -48,13 +48,14 @@ MOST_ITEMS = cython.declare(u64, 1 << 31)
 class Arena:
     def __cinit__(self) -> None:
         self.mappings: dict[int, int] = {}
+        self.tables: dict[int, int] = {}
         self.lock: object
         self.latest: BlockRef = cython.NULL
         self.current: BlockRef = cython.NULL
         self.heap_left = SMALL
 
     def __dealloc__(self) -> None:
-        for address, size in self.mappings.items():
+        for address, size in (self.mappings | self.tables).items():
             munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
         while self.latest:
             block, self.latest = self.latest, self.latest.earlier
@@ -71,13 +72,17 @@ class Arena:
         room = align_up(room, LARGEST_PAGE)
         start: Bytes = cython.NULL
         if room:
-            start = self.resize(cython.NULL, 0, max(room + size, HUGE_PAGE)) + room
+            start = cython.cast(Bytes, _map_zeros(room + size))
+            if start == MAP_FAILED:
+                raise MemoryError
+            self.tables[cython.cast(u64, start)] = room + size
         flags = MAP_PRIVATE | (MAP_FIXED if room else 0)
-        address = mmap(start, size, PROT_READ, flags, descriptor, 0)
+        address = mmap(start + room, size, PROT_READ, flags, descriptor, 0)
         if address == MAP_FAILED:
             raise OSError(errno, strerror(errno))
-        if not room:
-            self.mappings[cython.cast(u64, address)] = size
+        if room:
+            self.tables[cython.cast(u64, start)] = room
+        self.mappings[cython.cast(u64, address)] = size
         return cython.cast(Bytes, address)
 
     def blank(self, start: Bytes, size: u64) -> cython.int:
@@ -96,17 +101,17 @@ class Arena:
         if size <= SMALL_TABLE:
             return cython.cast(Bytes, copy_bytes(self.allocate(size), table, used))
         size = align_up(size, HUGE_PAGE)
-        mapped: u64 = self.mappings.get(cython.cast(u64, table), 0)
+        mapped: u64 = self.tables.get(cython.cast(u64, table), 0)
         if mapped >= size:
             return cython.cast(Bytes, table)
         address = mremap(table, mapped, size, MREMAP_MAYMOVE) if mapped else _map_zeros(size)
         if address == MAP_FAILED:
             raise MemoryError
         if mapped:
-            del self.mappings[cython.cast(u64, table)]
+            del self.tables[cython.cast(u64, table)]
         else:
             copy_bytes(address, table, used)
-        self.mappings[cython.cast(u64, address)] = size
+        self.tables[cython.cast(u64, address)] = size
         return cython.cast(Bytes, address)
 
     def allocate(self, size: u64) -> Bytes:

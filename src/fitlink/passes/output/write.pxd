@@ -1,10 +1,17 @@
-from fitlink.native.types cimport Index, u8, u64
+from fitlink.native.types cimport Bytes, Index, u8, u64
 
 cdef extern from "<unistd.h>" nogil:
     ssize_t pwrite(int descriptor, const void* data, size_t size, long offset)
 
 cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, long offset, long size)
+
+cdef extern from "<time.h>" nogil:
+    ctypedef struct Moment "struct timespec":
+        long tv_sec
+        long tv_nsec
+    int CLOCK_MONOTONIC
+    int clock_gettime(int clock, Moment* moment)
 
 # What a chunk holds.
 cdef enum:
@@ -20,14 +27,27 @@ cdef struct Chunk:
     u8 kind
     u8 gap_fill         # the byte between whole sections
     bint may_be_hole    # it may be all zeros, so no disk blocks are reserved for it
-    Index section       # the one that a slice is cut from
+    Index section       # the first of whole sections, or the one that a slice is cut from
     Index first         # whole sections: in Chunks.section_ids; a slice: its relocations
     Index end
     void* stream
     Index stream_part
+    Index windows       # the first of those that no later chunk reads, from 1
 
 ctypedef Chunk* ChunkRef
 
 cdef struct ChunkVector:
     ChunkRef data
+    Index count, capacity
+
+# A stretch of a mapped input, whose pages are released together.
+cdef struct Window:
+    Bytes start
+    u64 size
+    Index next          # another with the same last reader, from 1
+
+ctypedef Window* WindowRef
+
+cdef struct WindowVector:
+    WindowRef data
     Index count, capacity

@@ -1,9 +1,13 @@
 """Copying, relocating, hashing and writing the output, in parallel and in one pass.
 
-The file is cut into chunks. A thread builds a chunk in a buffer that stays in its cache, writes it,
-and releases the input's pages, so memory does not grow with the output. A large section is cut into
-slices, and a slice with no relocations is written straight from the input. A chunk that is all
-zeros is not written, which leaves a hole in the file.
+The file is cut into chunks. A thread builds a chunk in a buffer that stays in its cache, and writes
+it. A large section is cut into slices, and a slice with no relocations is written straight from the
+input. A chunk that is all zeros is not written, which leaves a hole in the file.
+
+Chunks are built in the order of their inputs, and not of the file. So the inputs' pages can be
+released in long stretches, and memory does not grow with the output. It also mixes chunks of code,
+which take long to build, with those of data, whose time is mostly spent in writing. The kernel lets
+only one thread at a time write to a file.
 """
 
 import posix
@@ -19,7 +23,7 @@ from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
-from cython.cimports.fitlink.native.bits import atomic_add
+from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace
 from cython.cimports.fitlink.native.bytes import (
     compare_bytes,
     copy_bytes,
@@ -28,15 +32,21 @@ from cython.cimports.fitlink.native.bytes import (
     span_of,
 )
 from cython.cimports.fitlink.native.memory import Vector, push, push_index, release_pages
+from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, u8, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, Words, u8, u64
 from cython.cimports.fitlink.passes.output.write import (
+    CLOCK_MONOTONIC,
     SECTION_SLICE,
     STREAM_PART,
     WHOLE_SECTIONS,
     Chunk,
     ChunkRef,
     ChunkVector,
+    Moment,
+    Window,
+    WindowVector,
+    clock_gettime,
     fallocate,
     pwrite,
 )
@@ -54,13 +64,16 @@ if TYPE_CHECKING:
 CHUNK_SIZE = cython.declare(u64, 512 << 10)
 LONGEST_GAP = cython.declare(u64, 64 << 10)  # A longer gap between sections is not filled.
 SMALLEST_SPARSE = cython.declare(u64, 16 << 20)  # A section this large may be mostly zeros.
-WORTH_RELEASING = cython.declare(u64, 32 << 10)
+WINDOW_BITS = cython.declare(u64, 21)  # A release interrupts every thread, so each is of 2 MiB.
+WINDOW_SLOTS = cython.declare(u64, 1 << 13)
+WORTH_RELEASING = cython.declare(u64, 256 << 10)
 PAGE_SIZE = cython.declare(u64, 4096)
-# A larger write makes the kernel find larger runs of free pages. A virtual machine has often given
-# those back to its host, and getting them again takes ten times as long as the write.
-WRITE_SIZE = cython.declare(u64, 64 << 10)
-# One page fault may map this much of a file, including pages that were already released.
-LARGEST_FOLIO = cython.declare(u64, 2 << 20)
+# A large write is quicker, but makes the kernel find long runs of free pages. A virtual machine has
+# often given those back to its host, and getting them again is slow. So after one slow write, the
+# next chunks are written in small parts.
+SLOW_WRITE = cython.declare(u64, 600)  # Nanoseconds for each KiB.
+SMALL_WRITE = cython.declare(u64, 64 << 10)
+CAREFUL_CHUNKS = cython.declare(Index, 32)
 WIDEST_FIELD = cython.declare(u64, 16)  # The most bytes that one relocation changes.
 LARGEST_FILL = 1 << 30
 
@@ -74,15 +87,75 @@ class Chunks:
     parts: list[OutputSection]  # This keeps alive the streams that chunks point to.
     rows: ChunkVector
     section_ids: Vector
+    order: Words  # For each chunk, its first section and then its number.
+    last_readers: Words  # The greatest of those that reads a window. Far windows share a slot.
+    windows: WindowVector
 
     def __init__(self, graph: Graph, parts: list[OutputSection], code_fill: u8) -> None:
         self.graph = graph
         self.parts = parts
+        if _has_mapped_objects(graph):
+            size: u64 = WINDOW_SLOTS * cython.sizeof(u64)
+            self.last_readers = cython.cast(Words, graph.arena.allocate(size))
         for part in parts:
             if part.stream is not None:
                 self.add_stream(part.stream, part.offset)
             elif part.stored and part.size:
                 self.add_sections(part, code_fill if part.flags & elf.SHF_EXECINSTR else 0)
+        keys = cython.cast(Words, graph.arena.allocate(self.rows.count * cython.sizeof(u64)))
+        for number in range(self.rows.count):
+            keys[number] = self.key_of(self.at(number))
+        self.order = sort_by_high_half(graph.arena, keys, self.rows.count)
+        if self.last_readers and self.rows.count:
+            self.add_windows()
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def key_of(self, chunk: ChunkRef) -> u64:
+        return cython.cast(u64, chunk.section) << 32 | (chunk - self.rows.data)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def note_read(self, chunk: ChunkRef, data: cython.p_const_void, size: u64) -> cython.void:
+        if self.last_readers and data and size:
+            start = cython.cast(u64, data)
+            for window in range(start >> WINDOW_BITS, ((start + size - 1) >> WINDOW_BITS) + 1):
+                slot = self.last_readers + (window & (WINDOW_SLOTS - 1))
+                slot[0] = max(slot[0], self.key_of(chunk))
+
+    @cython.cfunc
+    def add_windows(self) -> None:
+        """Give each window to its last reader. Streams come first, and read symbols' names."""
+        floor: u64 = 0
+        for number in range(self.rows.count):
+            if self.at(number).kind == STREAM_PART:
+                floor = self.key_of(self.at(number))
+        start: u64
+        size: u64
+        for start, size in self.graph.arena.mappings.items():
+            end: u64 = start + size if size >= WORTH_RELEASING else start
+            while start < end:
+                window: u64 = start >> WINDOW_BITS
+                stop: u64 = min(end, (window + 1) << WINDOW_BITS)
+                key = max(self.last_readers[window & (WINDOW_SLOTS - 1)], floor)
+                chunk = self.at(cython.cast(Index, key))
+                added = push(self.graph.arena, cython.address(self.windows), cython.sizeof(Window))
+                first = cython.cast(Bytes, start)
+                self.windows.data[added] = Window(first, stop - start, chunk.windows)
+                chunk.windows, start = added + 1, stop
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def release_after(self, position: Index) -> cython.void:
+        """Release the pages that no chunk after this position in the order will read."""
+        number = self.at(cython.cast(Index, self.order[position])).windows
+        while number:
+            window = self.windows.data + number - 1
+            release_pages(window.start, window.size)
+            number = window.next
 
     @cython.cfunc
     @cython.inline
@@ -122,9 +195,13 @@ class Chunks:
                 if not chunk or not _can_extend(chunk, start, end):
                     chunk = self.add(WHOLE_SECTIONS, part_offset + start - part_address, start)
                     chunk.first, chunk.gap_fill = self.section_ids.count, gap_fill
+                    chunk.section = number
                 push_index(self.graph.arena, cython.address(self.section_ids), number)
                 chunk.end, chunk.size = self.section_ids.count, end - chunk.address
                 chunk.may_be_hole |= not section.data or section.address - start > PAGE_SIZE
+                self.note_read(chunk, section.data, section.size)
+                rows_size: u64 = section.relocation_count * cython.sizeof(Rela)
+                self.note_read(chunk, section.relocations, rows_size)
 
     @cython.cfunc
     def add_slices(self, number: Index, offset: u64) -> None:
@@ -146,6 +223,9 @@ class Chunks:
                 if position < count:
                     end = min(end, relocations[position].offset)
             chunk.end, chunk.size = position, min(end, section.size) - start
+            self.note_read(chunk, section.data + start, chunk.size)
+            rows_size: u64 = (chunk.end - chunk.first) * cython.sizeof(Rela)
+            self.note_read(chunk, relocations + chunk.first, rows_size)
             start += chunk.size
 
     @cython.cfunc
@@ -167,8 +247,9 @@ class Writer(Task):
     graph: Graph
     relocator: Relocator
     chunks: Chunks
-    taken_from_front: Index
-    taken_from_back: Index
+    writing: Index  # How many threads are writing to the file, or waiting to.
+    turns: Index  # How many have begun to.
+    careful_until: Index  # The turn from which chunks are written whole again.
     buffers: SpanRef  # One for each thread.
     clears_pointers: cython.bint  # Those that a row with an addend relocates at load time.
     descriptor: cython.int
@@ -204,7 +285,6 @@ class Writer(Task):
     def render(self, digest: "Callable[[memoryview], bytes] | None") -> list[bytes]:
         """Write everything. Given a hash function, return each chunk's offset and digest."""
         self.digest, self.digests = digest, [b""] * self.chunks.rows.count
-        self.taken_from_front = self.taken_from_back = 0
         self.run(self.chunks.rows.count, self.graph.thread_pool)
         return self.digests
 
@@ -215,10 +295,14 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        number = self.take_chunk(worker)
+        lag: Index = self.graph.thread_pool.size  # Later chunks may still be in other threads.
+        if item >= lag:
+            self.chunks.release_after(item - lag)
+        number = cython.cast(Index, self.chunks.order[item])
         chunk = self.chunks.at(number)
         if chunk.kind == SECTION_SLICE:
             return self.write_slice(number, worker)
+        self.grow_buffer(chunk, worker)
         buffer = self.buffer_for(chunk, worker)
         if chunk.kind == STREAM_PART:
             cython.cast(Stream, chunk.stream).render(chunk.stream_part, buffer)
@@ -229,27 +313,19 @@ class Writer(Task):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def take_chunk(self, worker: Index) -> Index:
-        """Half of the threads start from the end of the file, so that they wait less.
-
-        The kernel lets one thread write to a file at a time. Chunks of code spend less of their
-        time on writing than others do, so it pays to work on both kinds at once.
-        """
-        if worker % 2:
-            return self.chunks.rows.count - 1 - atomic_add(cython.address(self.taken_from_back), 1)
-        return atomic_add(cython.address(self.taken_from_front), 1)
+    def buffer_for(self, chunk: ChunkRef, worker: Index) -> Bytes:
+        """Where to build a chunk. If the output is in memory, that is its final place."""
+        return self.memory + chunk.offset if self.memory else self.buffers[worker].data
 
     @cython.cfunc
     @cython.nogil
-    def buffer_for(self, chunk: ChunkRef, worker: Index) -> Bytes:
-        """Where to build a chunk. If the output is in memory, that is its final place."""
-        if self.memory:
-            return self.memory + chunk.offset
+    @cython.exceptval(-1)
+    def grow_buffer(self, chunk: ChunkRef, worker: Index) -> cython.int:
         buffer = self.buffers + worker
-        if buffer.size < chunk.size + WIDEST_FIELD:
+        if not self.memory and buffer.size < chunk.size + WIDEST_FIELD:
             buffer.size = max(chunk.size + WIDEST_FIELD, 2 * buffer.size)
             buffer.data = self.graph.arena.allocate(buffer.size)
-        return buffer.data
+        return 0
 
     @cython.cfunc
     @cython.nogil
@@ -270,8 +346,6 @@ class Writer(Task):
             relocate(self.relocator, section, buffer + start)
             if self.clears_pointers:
                 self.clear_pointers(section_ids[i], buffer + start, 0, section.size)
-            _release_contents(section, 0, section.size)
-            _release_relocations(self.graph, section, 0, section.relocation_count)
         return 0
 
     @cython.cfunc
@@ -283,15 +357,13 @@ class Writer(Task):
         start: u64 = chunk.address - section.address
         data = section.data + start
         if chunk.first < chunk.end:
+            self.grow_buffer(chunk, worker)
             data = self.buffer_for(chunk, worker)
             copy_bytes(data, section.data + start, chunk.size)
             relocate_some(self.relocator, section, data - start, chunk.first, chunk.end)
             if self.clears_pointers:
                 self.clear_pointers(chunk.section, data, start, chunk.size)
-        self.write_chunk(number, data)
-        _release_contents(section, start, chunk.size)
-        _release_relocations(self.graph, section, chunk.first, chunk.end)
-        return 0
+        return self.write_chunk(number, data)
 
     @cython.cfunc
     @cython.nogil
@@ -345,9 +417,14 @@ class Writer(Task):
         if self.memory:
             copy_bytes(self.memory + offset, data, size)
             return 0
+        turn = atomic_add(cython.address(self.turns), 1)
+        careful_until = atomic_add(cython.address(self.careful_until), 0)
+        rivals, started = atomic_add(cython.address(self.writing), 1), _nanoseconds()
         done: u64 = 0
         while done < size:
-            part: u64 = min(size - done, WRITE_SIZE - (offset + done) % WRITE_SIZE)
+            part: u64 = size - done
+            if turn < careful_until:
+                part = min(part, SMALL_WRITE - (offset + done) % SMALL_WRITE)
             written = pwrite(self.descriptor, data + done, part, offset + done)
             if written >= 0:
                 done += written
@@ -355,7 +432,30 @@ class Writer(Task):
                 code: cython.int = errno
                 with cython.gil:
                     raise OSError(code, posix.strerror(code))
+        atomic_add(cython.address(self.writing), -1)
+        allowed: u64 = (rivals + 1) * (size >> 10) * SLOW_WRITE
+        if size > SMALL_WRITE and _nanoseconds() - started > allowed:
+            atomic_replace(cython.address(self.careful_until), careful_until, turn + CAREFUL_CHUNKS)
         return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _nanoseconds() -> u64:
+    moment = cython.declare(Moment)
+    clock_gettime(CLOCK_MONOTONIC, cython.address(moment))
+    return moment.tv_sec * 1_000_000_000 + moment.tv_nsec
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _has_mapped_objects(graph: Graph) -> cython.bint:
+    count: Index = len(graph.files)
+    for number in range(count):
+        if graph.objects[number].mapped:
+            return True
+    return False
 
 
 @cython.cfunc
@@ -403,32 +503,6 @@ def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> None:
 @cython.exceptval(check=False)
 def _continues_run(last: ChunkRef, chunk: ChunkRef) -> cython.bint:
     return not chunk.may_be_hole and chunk.offset - (last.offset + last.size) <= LONGEST_GAP
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _release_contents(section: SectionRef, start: u64, size: u64) -> cython.void:
-    """Release the input pages of a written range, and earlier ones that a fault mapped again."""
-    if section.state & kinds.MAPPED and size >= WORTH_RELEASING:
-        behind: u64 = min(start, 2 * LARGEST_FOLIO)
-        release_pages(section.data + start - behind, behind + size)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _release_relocations(
-    graph: Graph, section: SectionRef, first: Index, end: Index
-) -> cython.void:
-    """Only those that are read in place from a mapped file can be released, and not copies."""
-    size: u64 = (end - first) * cython.sizeof(Rela)
-    file = graph.objects + section.file
-    offset: u64 = cython.cast(Bytes, section.relocations) - file.view.image.data
-    if size >= WORTH_RELEASING and file.mapped and offset < file.view.image.size:
-        release_pages(section.relocations + first, size)
 
 
 def rendered(target: Target, parts: list[OutputSection], size: int) -> bytes:

@@ -2,10 +2,18 @@
 from typing import Any, TypeAlias
 
 from cython import Struct
-from cython.cimports.fitlink.native.types import Index
+from cython.cimports.fitlink.native.types import Bytes, Index
 
 def pwrite(descriptor: int, data: Any, size: int, offset: int) -> int: ...
 def fallocate(descriptor: int, mode: int, offset: int, size: int) -> int: ...
+
+class Moment(Struct):
+    tv_sec: int
+    tv_nsec: int
+
+CLOCK_MONOTONIC: int
+
+def clock_gettime(clock: int, moment: Moment) -> int: ...
 
 WHOLE_SECTIONS: int
 SECTION_SLICE: int
@@ -23,10 +31,23 @@ class Chunk(Struct):
     end: Index
     stream: Any
     stream_part: Index
+    windows: Index
 
 ChunkRef: TypeAlias = Chunk
 
 class ChunkVector(Struct):
     data: ChunkRef
+    count: Index
+    capacity: Index
+
+class Window(Struct):
+    start: Bytes
+    size: int
+    next: Index
+
+WindowRef: TypeAlias = Window
+
+class WindowVector(Struct):
+    data: WindowRef
     count: Index
     capacity: Index
