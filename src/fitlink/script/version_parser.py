@@ -1,8 +1,11 @@
 """Reading version scripts and dynamic lists."""
 
+import cython
+from cython.cimports.fitlink.model.statements import Version
+from cython.cimports.fitlink.script.scanner import Scanner
+
 from fitlink.diagnostics import show
-from fitlink.model.statements import Version
-from fitlink.script.scanner import VERSIONED, Scanner
+from fitlink.script.scanner import VERSIONED
 
 
 def read_versions(scanner: Scanner) -> list[Version]:
@@ -27,6 +30,7 @@ def read_version_file(text: bytes, path: bytes) -> list[Version]:
     return versions
 
 
+@cython.cfunc
 def _read_patterns(scanner: Scanner, version: Version) -> None:
     patterns = version.exported
     while not scanner.accept(b"}"):
@@ -42,7 +46,8 @@ def _read_patterns(scanner: Scanner, version: Version) -> None:
             patterns.append(_read_pattern(scanner, demangled=False))
 
 
-def _read_pattern(scanner: Scanner, *, demangled: bool) -> tuple[bytes, bool, bool]:
+@cython.cfunc
+def _read_pattern(scanner: Scanner, demangled: bool) -> tuple[bytes, bool, bool]:
     quoted = scanner.sees(b'"')
     start = scanner.mark()
     glob = scanner.word(VERSIONED, "a symbol")
@@ -53,7 +58,8 @@ def _read_pattern(scanner: Scanner, *, demangled: bool) -> tuple[bytes, bool, bo
     return glob, bool(quoted), demangled
 
 
-def _accept_label(scanner: Scanner, label: bytes) -> bool:
+@cython.cfunc
+def _accept_label(scanner: Scanner, label: bytes) -> cython.bint:
     start = scanner.mark()
     if scanner.accept(label) and not scanner.sees(b"::") and scanner.accept(b":"):
         return True
@@ -61,6 +67,7 @@ def _accept_label(scanner: Scanner, label: bytes) -> bool:
     return False
 
 
+@cython.cfunc
 def _accept_extern(scanner: Scanner) -> bytes | None:
     start = scanner.mark()
     if not (scanner.accept_word(b"extern", VERSIONED) and scanner.sees(b'"')):

@@ -105,7 +105,10 @@ class Layout:
             self.segments.guess_header_size()
         before: dict[bytes | OutputSection, object] = {}
         for number in range(MOST_PASSES):
-            self._run_pass()
+            # Once nothing else moves, the size of the headers matters to few scripts' addresses.
+            needs_headers = state.uses_header_size or self.script.segments is not None
+            if not number or state.looked_ahead or needs_headers:
+                self._run_pass()
             header_size = state.header_size
             self.segments.plan(may_shrink=number < PASSES_TO_SHRINK)
             if not state.looked_ahead and header_size == state.header_size:

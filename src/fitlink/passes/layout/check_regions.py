@@ -114,13 +114,14 @@ def _check_placed(layout: Layout, in_regions: set[OutputSection]) -> Iterator[Di
     for section in layout.outputs:
         if not section.in_memory or not section.extent:
             continue
-        name = show(section.name)
         if section.stored and section.load_address + section.stored_size > limit:
-            message = f"the load image of {name} runs past the end of the address space"
+            message = (
+                f"the load image of {show(section.name)} runs past the end of the address space"
+            )
             yield Diagnostic("too-large", message, place=section.place)
         if layout.script.regions and section not in in_regions and section.start is None:
             notes = ["end its statement with >REGION, or give a region attributes that suit it"]
-            message = f"no memory region is given for {name}"
+            message = f"no memory region is given for {show(section.name)}"
             yield Diagnostic("no-region", message, place=section.place, notes=notes)
 
 

@@ -24,6 +24,7 @@ class FarData:
         self.target = contents.target
         self.outputs = contents.outputs
         self.moved: list[MovableData] = []
+        self.latest: Distances | None = None  # The last round of layout measures the final ones.
 
     def measure(self) -> Distances:
         from fitlink.passes.layout.far_data.distances import Distances
@@ -52,7 +53,8 @@ class FarData:
         return bool(self.moved)
 
     def keep_far_loads_in_got(self) -> bool:
-        symbols = self.measure().too_far_to_relax if self._is_at_risk() else ()
+        self.latest = self.measure() if self._is_at_risk() else None
+        symbols = self.latest.too_far_to_relax if self.latest else ()
         if symbols:
             self.contents.keep_in_got(sorted(symbols))
         return bool(symbols)
@@ -62,9 +64,13 @@ class FarData:
         options, at_risk = outcome.options, self._is_at_risk()
         if not (at_risk or options.reports or options.far_script):
             return
+        distances = (self.latest or self.measure()).by_kind()
+        if all(each.slack >= 0 for each in distances) and not (
+            options.reports or options.far_script
+        ):
+            return
         from fitlink.passes.layout.far_data import messages
 
-        distances = self.measure().by_kind()
         if at_risk:
             outcome.add(messages.explain_out_of_range(distances, layout))
         if options.reports:
