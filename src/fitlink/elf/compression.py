@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 
+from fitlink.compiled import import_extension
 from fitlink.diagnostics import LinkError, damaged_elf, show
 from fitlink.elf import constants as elf
 from fitlink.elf.layouts import layouts_for
@@ -11,6 +12,7 @@ from fitlink.elf.layouts import layouts_for
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from types import ModuleType
 
     from fitlink.native.threads import ThreadPool
 
@@ -55,10 +57,14 @@ def _deflate(shard: memoryview) -> bytes:
     return stream.compress(shard) + stream.flush(zlib.Z_SYNC_FLUSH)
 
 
-def _zstd_frame(shard: memoryview) -> bytes:
-    import zstandard
+def _zstandard() -> ModuleType:
+    """The package around this extension takes longer to import than a small link takes."""
+    return import_extension("zstandard.backend_c")
 
-    return zstandard.ZstdCompressor(ZSTD_LEVEL).compress(shard)
+
+def _zstd_frame(shard: memoryview) -> bytes:
+    frame: bytes = _zstandard().ZstdCompressor(ZSTD_LEVEL).compress(shard)
+    return frame
 
 
 METHODS: dict[str, tuple[int, Callable[[memoryview], bytes]]] = {
@@ -120,8 +126,7 @@ def _read_zlib(data: memoryview) -> Iterator[bytes]:
 
 
 def _read_zstd(data: memoryview) -> Iterator[bytes]:
-    import zstandard
-
+    zstandard = _zstandard()
     try:
         reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
         while piece := reader.read(PIECE):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import cython
 from cython.cimports.fitlink.native.bytes import to_bytes
 from cython.cimports.fitlink.native.types import Index, u8
@@ -11,6 +9,10 @@ from cython.cimports.fitlink.reports import item_kinds
 from cython.cimports.fitlink.reports.rows import RowTable, row_at
 
 from fitlink.diagnostics import demangle, show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 KIND_NAMES: dict[int, str] = {
     item_kinds.FUNCTION: "function",

@@ -48,6 +48,7 @@ from fitlink.model.statements import OutputSection
 GUESSES = cython.declare(Index, 8)
 ROUNDS_OF_SHRINKING = cython.declare(Index, 12)
 ROUNDS_OF_GROWING = cython.declare(Index, 60)
+AHEAD = cython.declare(Index, 4)
 
 
 @cython.final
@@ -60,9 +61,17 @@ class OperandTabulator(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        symbols, sections = self.relocator.graph.symbols, self.relocator.graph.sections
         for i in range(first, end):
             operand = self.operands.data + i
-            symbol = self.relocator.graph.symbols + operand.symbol
+            if i + 4 * AHEAD < end:  # An address lies behind four pointers, each likely to miss.
+                prefetch(symbols + operand[4 * AHEAD].symbol)
+                prefetch(sections + symbols[operand[3 * AHEAD].symbol].section)
+                prefetch(sections[symbols[operand[2 * AHEAD].symbol].section].pieces)
+                if pieces := sections[symbols[operand[AHEAD].symbol].section].pieces:
+                    prefetch(pieces.shortcuts)
+                    prefetch(pieces.rows)
+            symbol = symbols + operand.symbol
             address = target_address(self.relocator, symbol, operand.addend)
             operand.address = operand.callee = in_register(self.relocator, address)
             operand.has_plt, operand.pins = symbol.flags & kinds.NEEDS_PLT != 0, 0
