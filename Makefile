@@ -40,6 +40,8 @@ benchmark: packages
 	    build/benchmark/venv/bin/python benchmarks/links.py build/benchmark/workloads
 	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
 	    build/benchmark/venv/bin/python benchmarks/growth.py
+	PATH="$$PATH:$(CURDIR)/build/benchmark/mold/bin" \
+	    build/benchmark/venv/bin/python benchmarks/breadth.py build/benchmark/workloads
 
 # Without --use-pep517, pip 23 runs fpvgcc's setup.py in a way that cannot fetch what it needs.
 $(READY)-%:

@@ -12,15 +12,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
 from links import MAKE, race, spawn
 
-SECONDS, FEWEST_ROUNDS = 1, 5
+SECONDS, FEWEST_ROUNDS, LONGEST_LINK = 0.7, 3, 60
 MOLD, LLD, GNU = "mold", "ld.lld-22", "ld.bfd"
-WORKLOADS = ["cxx-static", "rust", "sqlite", "llvm", "llvm-shared", "debug"]
+WORKLOADS = ["cxx-static", "rust", "llvm", "llvm-shared", "debug"]
 SHARED_LIBRARIES = ("-lrt", "-ldl", "-lz", "-lzstd", "-lxml2", "-lstdc++", "-lm", "-lgcc_s", "-lc")
 CALLS_IN_A_FUNCTION, FUNCTIONS_IN_A_FILE = 50, 100
 # What comes before, the line for each input section, and what comes after.
@@ -132,7 +133,7 @@ ALL, THREADED = [LLD, MOLD, GNU], [LLD, MOLD]
 CODE, DEBUG, COPIES = ["cxx-static", "llvm"], ["rust", "debug"], [1, 64]
 # Each job's function, its inputs, and the peers that do the job.
 JOBS = {
-    "`-r`": (relocatable, CODE, ALL),
+    "`-r`": (relocatable, ["cxx-static", "debug"], ALL),
     "`--icf=safe`": (with_options("--icf=safe"), CODE, THREADED),
     "`--icf=all`": (with_options("--icf=all"), CODE, THREADED),
     "`-Map`": (with_options("-Map=out.map"), CODE, ALL),
@@ -148,17 +149,17 @@ JOBS = {
     "zstd inputs": (partial(copies, flag="-gz=zstd"), COPIES, ALL),
     "`--emit-relocs`": (with_options("--emit-relocs"), CODE, ALL),
     "`-O2`": (with_options("-O2"), DEBUG, [LLD, GNU]),
-    "`--build-id=sha1`": (with_options("--build-id=sha1"), CODE, ALL),
+    "`--build-id=sha1`": (with_options("--build-id=sha1"), DEBUG, ALL),
     "`-z pack-relative-relocs`": (with_options("-zpack-relative-relocs"), ["rust", "llvm"], ALL),
     "`--symbol-ordering-file`": (ordering_file, CODE, [LLD]),
     "`--version-script`": (version_script, ["rust", "llvm-shared"], ALL),
-    "`-s`": (with_options("-s"), CODE, ALL),
+    "`-s`": (with_options("-s"), DEBUG, ALL),
     **{kind: (partial(script, kind=kind), [1000, 10_000], [LLD, GNU]) for kind in SCRIPTS},
     "binary, KiB": (partial(image, form="binary"), [64, 16_384], [LLD, GNU]),
     "Intel HEX, KiB": (partial(image, form="ihex"), [64, 16_384], [GNU]),
     "RISC-V calls": (riscv_calls, [10_000, 1_000_000], [*THREADED, "riscv64-unknown-elf-ld"]),
-    "LTO by gcc, functions": (partial(lto, compiler=["gcc", "-flto"]), [2, 200], [MOLD, GNU]),
-    "LTO by clang, functions": (partial(lto, compiler=["clang-22", "-flto=thin"]), [2, 200], ALL),
+    "LTO by gcc, functions": (partial(lto, compiler=["gcc", "-flto"]), [2, 100], [MOLD, GNU]),
+    "LTO by clang, functions": (partial(lto, compiler=["clang-22", "-flto=thin"]), [2, 100], ALL),
 }
 
 
@@ -175,24 +176,23 @@ def command_for(linker, words, output):
     return [*words, *kind, f"-B{folder}", "-o", str(output)]
 
 
-def is_within(milliseconds, command):
-    """Whether a peer takes the job, and is quick enough to be worth racing."""
-    try:
-        run(*command, timeout=milliseconds / 1000)
-    except subprocess.SubprocessError:
-        return False
-    return True
+def rivals_among(commands):
+    """The peers that take the job, and are not far behind the fastest of them in one run."""
+    times, limit = {}, LONGEST_LINK
+    for peer, command in commands.items():
+        start = time.perf_counter()
+        # `timeout` also ends the child that mold forks.
+        if not subprocess.run(["timeout", str(limit), *command], capture_output=True).returncode:
+            times[peer] = time.perf_counter() - start
+            limit = min(limit, 0.05 + 1.5 * times[peer])
+    return [peer for peer in times if times[peer] <= limit] or sys.exit("no peer takes this job")
 
 
 def measure(linker, words, peers, output):
     """Return fitlink's time, the fastest peer's, and their ratio net of Python's start."""
     commands = {name: command_for(name, words, output) for name in [linker, *peers]}
-    spawn(commands[linker])
-    rivals, limit = [], 60_000
-    for peer in peers:
-        if is_within(limit, commands[peer]):
-            rivals.append(peer)
-            limit = min(limit, 50 + 2 * spawn(commands[peer])[0])
+    spawn(commands[linker])  # This brings the inputs into the page cache.
+    rivals = rivals_among({peer: commands[peer] for peer in peers})
     commands = {name: commands[name] for name in [linker, *rivals]}
     commands["python"] = [sys.executable, "-c", "pass"]
     results = race(commands, output, SECONDS, FEWEST_ROUNDS)

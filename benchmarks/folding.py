@@ -1,20 +1,15 @@
-"""Folding, -r and compressed debug sections beside other linkers.
+"""The sizes that folding gives, beside other linkers.
 
     PYTHONPATH=src python benchmarks/folding.py flash FOLDER...     # and the C++ firmware
     PYTHONPATH=src python benchmarks/folding.py fold FOLDER PEER...
-    PYTHONPATH=src python benchmarks/folding.py join FOLDER PEER...
-    PYTHONPATH=src python benchmarks/folding.py compress FOLDER PEER...
 
-A FOLDER holds a `link.rsp`, and perhaps a `link-lld.rsp`. Linkers that are compared take turns, and
-each time is the least of several runs. The ratios are to the fastest peer.
+A FOLDER holds a `link.rsp`, and perhaps a `link-lld.rsp`.
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
@@ -24,21 +19,13 @@ from passes.sections import firmware
 
 import fitlink
 
-RUNS = int(os.environ.get("RUNS", "7"))
 UNKNOWN_TO_LLD = ("--no-warn-rwx-segments", "--sort-common")
-DYNAMIC = ("-lrt", "-ldl", "-lz", "-lzstd", "-lxml2", "-lstdc++", "-lm", "-lgcc_s", "-lc")
 
 
 def link(linker, arguments, folder, output):
-    """Return the wall and CPU time, or None if the link fails."""
-    output.unlink(missing_ok=True)
-    own = ["--no-fork"] if "mold" in linker else []
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    result = subprocess.run(
-        [linker, *arguments, *own, "-o", output], cwd=folder, capture_output=True
-    )
-    wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return None if result.returncode else (wall, sum(after[:2]) - sum(before[:2]))
+    """Return whether the link succeeds."""
+    command = [linker, *arguments, "-o", output]
+    return not subprocess.run(command, cwd=folder, capture_output=True).returncode
 
 
 def flash(*folders):
@@ -66,44 +53,17 @@ def flash(*folders):
         print(f"{folder.name:12}", *(f"{size:>8}" for size in sizes), flush=True)
 
 
-def race(title, arguments, folder, peers, measure):
-    linkers, output = [f"{linker_folder()}/ld", *peers], Path("out").resolve()
-    times, sizes = {linker: [] for linker in linkers}, {}
-    for _ in range(RUNS):
-        for linker in linkers:
-            times[linker].append(link(linker, arguments, folder, output))
-            sizes[linker] = sizes.get(linker) or measure(output)
-    best = {name: [*map(min, zip(*runs, strict=True))] for name, runs in times.items()}
-    fastest = [min(best[peer][clock] for peer in peers) for clock in (0, 1)]
-    for name, (wall, cpu) in best.items():
-        clocks = (
-            f"wall {wall:.3f} s ({wall / fastest[0]:.2f})  CPU {cpu:.3f} s ({cpu / fastest[1]:.2f})"
-        )
-        print(f"{title:12} {Path(name).name:10} {clocks}  {sizes[name]} bytes", flush=True)
-
-
 def code_size(path):
     return sum(each["sh_size"] for each in Elf(path).sections.values() if each["sh_flags"] & 4)
 
 
 def fold(folder, *peers):
+    output = Path("out").resolve()
     for mode in ("none", "safe", "all"):
-        race(f"--icf={mode}", ["@link.rsp", f"--icf={mode}"], folder, peers, code_size)
-
-
-def join(folder, *peers):
-    words = Path(folder, "link.rsp").read_text().split()
-    inputs = [
-        word for word in words if word.startswith(("-l", "-L")) or word.endswith((".o", ".a"))
-    ]
-    inputs = [word for word in inputs if word not in DYNAMIC]
-    race("-r", ["-r", "-static", *inputs], folder, peers, os.path.getsize)
-
-
-def compress(folder, *peers):
-    for method in ("zlib", "zstd"):
-        arguments = ["@link.rsp", f"--compress-debug-sections={method}"]
-        race(method, arguments, folder, peers, os.path.getsize)
+        for linker in [f"{linker_folder()}/ld", *peers]:
+            is_linked = link(linker, ["@link.rsp", f"--icf={mode}"], folder, output)
+            size = code_size(output) if is_linked else "refused"
+            print(f"--icf={mode:4} {Path(linker).name:10} {size}", flush=True)
 
 
 if __name__ == "__main__":
@@ -111,4 +71,4 @@ if __name__ == "__main__":
     paths = [os.path.abspath(word) if os.path.exists(word) else word for word in words]
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        {"flash": flash, "fold": fold, "join": join, "compress": compress}[job](*paths)
+        {"flash": flash, "fold": fold}[job](*paths)
