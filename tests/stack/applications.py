@@ -5,6 +5,7 @@ from pathlib import Path
 from support import run
 
 from stack.emulator import STACK_TOP
+from stack.styles import STYLES
 
 ARM = ["arm-none-eabi-gcc", "-mthumb", "--specs=nano.specs", "--specs=nosys.specs"]
 RISCV = ["riscv64-unknown-elf-gcc", "--specs=picolibc.specs"]
@@ -34,12 +35,15 @@ COMMON = r"""
 #include <string.h>
 #define KEEP __attribute__((noinline))
 #define USE(size) volatile char pad[size]; pad[sink & 1] = 1
+#ifdef __cplusplus
+extern "C" { void finish(); void start(); void _exit(int); }
+#endif
 volatile int sink, input;
 __attribute__((noinline, used)) void finish(void) { for (;;) sink = 0; }
 static void run(void);
 #ifdef __riscv
 static int put(char c, FILE *file) { return sink = c; }
-static FILE console = FDEV_SETUP_STREAM(put, NULL, NULL, _FDEV_SETUP_WRITE);
+static FILE console = {.flags = _FDEV_SETUP_WRITE, .put = put};
 FILE *const stdout = &console, *const stderr = &console;
 void _exit(int status) { for (;;) {} }
 #endif
@@ -54,7 +58,7 @@ __attribute__((used)) void start(void) {
 }
 #ifndef __riscv
 extern char stack_top[];
-__attribute__((section(".vectors"), used)) void *const vectors[16] = {stack_top, start};
+__attribute__((section(".vectors"), used)) void *const vectors[16] = {stack_top, (void *)start};
 #endif
 """
 APPLICATIONS = {
@@ -223,12 +227,15 @@ APPLICATIONS = {
           int which = 1;
           attach(1, thermometer, siren); spawn(poll, &which); spawn(draw, 0); schedule();
         }""",
+    **STYLES,
 }
+CXX = ["-xc++", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"]
 
 
 def build_application(name, core, *flags):
     Path("application.c").write_text(COMMON + APPLICATIONS[name])
     Path("application.ld").write_text(SCRIPT)
     options = ["-g", "-w", "-nostartfiles", "-Wl,--gc-sections", "-Tapplication.ld"]
+    options += CXX if "class " in APPLICATIONS[name] else []
     run(*CORES[core], *options, *flags, "application.c", "-o", "application.elf")
     return Path("application.elf")

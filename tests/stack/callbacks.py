@@ -125,12 +125,65 @@ WAYS = {
         "s@(f);",
         "v@(x)",
     ),
+    "buffer beside": (
+        "struct { int n; char text[8]; Function run; } r@; volatile char c@[4];",
+        "r@.run = f; r@.text[i] = c@[i]; c@[zero] = r@.text[zero];",
+        "r@.run(x)",
+    ),
+    "masked": (
+        "struct { Function run[4], other[4]; } r@;",
+        "r@.run[i & 3] = f; r@.other[i & 3] = hook;",
+        "r@.run[(unsigned)i % 4](x)",
+    ),
+    "grid": (
+        "struct { char name[4]; Function run[2]; } r@[3];",
+        "r@[i].name[zero] = i; r@[i].run[i > 1] = f;",
+        "r@[i].run[zero + (i > 1)](x)",
+    ),
+    "biased member": (
+        "struct { Function low[3], high[3]; } r@;"
+        "KEEP void put@(int i, Function f) { r@.high[i - 3] = f; }",
+        "r@.low[i] = hook; put@(i + 3, f);",
+        "r@.high[i](x)",
+    ),
+    "two banks": (
+        "struct { Function low[2], high[4]; } r@;",
+        "for (int k = 0; k < 5 + zero; k++) if (k < 2) r@.low[k] = hook; else r@.high[k - 2] = f;",
+        "r@.high[i](x)",
+    ),
+    "copied as words": (
+        "struct { size_t key[2]; Function run; } c@, e@;",
+        "c@.run = f; for (int k = 0; k < 3 + zero; k++)"
+        "((volatile Word *)&e@)[k] = ((volatile Word *)&c@)[k] ^ zero;",
+        "e@.run(x)",
+    ),
+    "copied with a table": (
+        "struct { Function first[20], run; } c@, e@;",
+        'c@.run = f; __asm volatile("" ::: "memory"); e@ = c@;',
+        "e@.run(x)",
+    ),
+    "sent as bytes": (
+        "struct { int n; unsigned char data[16]; } q@; struct Driver o@;"
+        "struct M@ { char text[4]; struct Driver *ops; } m@;"
+        "KEEP void send@(int k, int byte) { q@.data[k] = byte ^ 1; }"
+        "KEEP int take@(int k) { return q@.data[k] ^ 1; }",
+        'struct M@ m = {"", &o@}; o@.open = f;'
+        "for (int k = 0; k < sizeof m + zero; k++) send@(k, ((char *)&m)[k]);"
+        "for (int k = 0; k < sizeof m + zero; k++) ((char *)&m@)[k] = take@(k);",
+        "m@.ops->open(x)",
+    ),
+    "overlaid": (
+        "union { struct { int n; Function few[2]; }; Function all[6]; } u@;",
+        "u@.few[zero] = hook; u@.all[i + 1 + zero] = f;",
+        "u@.all[3 - zero] ? u@.all[3](x) : u@.all[i + 1](x)",
+    ),
 }
 SHARED = """
 #ifdef __thumb__
 void start(void);
 void *const vectors[] = {(void *)0x20040000, start};
 #endif
+typedef size_t __attribute__((may_alias)) Word;
 struct Device { int state; const struct Driver *ops; };
 struct Node { struct Node *next; Function run; };
 KEEP void set_close(struct Driver *d, Function f) { d->close = f; }
@@ -170,13 +223,18 @@ def source(chooser, ways):
     return "\n".join(parts)
 
 
-def build_callbacks(target, seed, ways=None):
+def build_callbacks(target, seed, ways=None, *options):
     """Return a program's path, and a description of it."""
     chooser = random.Random(f"{target} {seed}")
     ways = ways or chooser.choices(list(WAYS), k=3)
     compiler = chooser.choice(["gcc", "gcc", "clang"])
-    flags = [chooser.choice(["-O0", "-O1", "-O2", "-O2", "-O3", "-Os", "-Os"]), "-fno-pie"]
+    flags = [
+        chooser.choice(["-O0", "-O1", "-O2", "-O2", "-O3", "-Os", "-Os"]),
+        "-fno-pie",
+        *options,
+    ]
     flags += [option for option in OPTIONS if chooser.random() < 0.3]
+    flags += options or (["-g"] if chooser.random() < 0.8 else [])
     link = [chooser.choice(["-Ttext=0x100", "-Ttext=0x8000000"]), "-Tdata=0x20000000"]
     lld = compiler == "clang"
     link += ["--image-base=0"] if lld else []

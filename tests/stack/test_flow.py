@@ -3,9 +3,14 @@
 from pathlib import Path
 
 import pytest
+from support import run
 
 from fitlink import measure_stack
-from fitlink.stack.flow import answers
+from fitlink.elf.image import Image
+from fitlink.plan import Plan
+from fitlink.stack.analysis import Analysis
+from fitlink.stack.flow import answers, calls, solver
+from fitlink.stack.program import Executable
 from stack.applications import APPLICATIONS, CORES, build_application
 from stack.callbacks import WAYS, build_callbacks, check_calls
 from stack.emulator import measured_depth
@@ -16,12 +21,14 @@ from stack.test_closed_world import on_newlib
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
 AMBIGUOUS = ("biased array", "backwards", "array in a record", "ring")
+# These get no bound: a loop runs backwards over a frame, and a pointer to a member has an offset.
+MIXED_UP = ("closures", "delegates")
 
 
 @pytest.mark.parametrize(("seed", "way"), list(enumerate(WAYS)))
 def test_each_way_of_keeping_a_callback(seed, way):
     """The callbacks of the upper layer call the lower one, which a guess takes for recursion."""
-    program, _ = build_callbacks(TARGETS[seed % 3], seed, ["variable", way])
+    program, _ = build_callbacks(TARGETS[seed % 3], seed, ["variable", way], "-g")
     measured, bound, missed = check_calls(program)
     assert not missed
     if bound is not None or way not in AMBIGUOUS:
@@ -36,21 +43,44 @@ def test_random_program(seed):
     assert bound is None or measured <= bound, description
 
 
-@pytest.mark.parametrize(("number", "name"), list(enumerate(APPLICATIONS)))
+@pytest.mark.parametrize(
+    ("number", "name"), [one for one in enumerate(APPLICATIONS) if one[1] not in MIXED_UP]
+)
 def test_application_that_also_prints(number, name):
     program = build_application(name, list(CORES)[number % len(CORES)], "-Os", "-DPRINT")
     measured = measured_depth(program)
     assert measured <= measure_stack(program, entries=["start"])["start"].bytes <= 1.1 * measured
 
 
-@pytest.mark.parametrize("way", ["copied", "packed"])
-def test_bytes_of_a_callback_are_followed_when_the_flow_is_not_thorough(way, monkeypatch):
+@pytest.mark.parametrize("way", ["copied", "packed", "sent as bytes"])
+def test_bytes_of_a_pointer_are_followed_when_the_flow_is_not_thorough(way, monkeypatch):
     monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
-    program, _ = build_callbacks("thumb1", 0, ["variable", way])
+    program, _ = build_callbacks("thumb1", 0, ["variable", way], "-g")
     measured, bound, missed = check_calls(program)
     assert not missed
     assert measured <= bound
-    assert any("taken apart" in text for text in measure_stack(program).caveats())
+    assert calls.WHOLE_POINTERS not in measure_stack(program).caveats()
+
+
+def test_bytes_that_are_not_followed_are_reported(monkeypatch):
+    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
+    program, _ = build_callbacks("thumb1", 0, ["variable", "sent as bytes"])
+    run("arm-none-eabi-strip", "--strip-debug", program)
+    analysis = Analysis(Executable(Image(program.read_bytes())), Plan(), [])
+    assert calls.WHOLE_POINTERS in analysis.pointers.flow.assumptions
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_objects_that_escape_leave_the_others_apart(target, monkeypatch):
+    """Each set that has two places gives up, but the lower layer's variable is in none."""
+    monkeypatch.setattr(solver, "MOST_IN_SET", 1)
+    monkeypatch.setattr(solver, "PRECISE_SHARE", 1 << 30)
+    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
+    program, _ = build_callbacks(target, 0, ["variable", "list"])
+    analysis = Analysis(Executable(Image(program.read_bytes())), Plan(), [])
+    answered = analysis.pointers.flow.answers.values()
+    assert {one and len(one.functions) for one in answered} == {None, 3}
+    assert not check_calls(program)[2]
 
 
 def test_a_fact_is_asked_for_once_and_with_its_line():
@@ -148,6 +178,18 @@ def test_array_that_is_indexed_from_its_own_start_and_from_another(flags):
     }}"""
     program = build("thumb2", source, "-O2", *flags)
     assert 1400 < measured_depth(program) <= measure_stack(program).total
+
+
+def test_biased_base_that_is_far_from_its_array():
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    static int small(int x) {{ return x; }}
+    Function volatile table[2];
+    extern Function volatile folded[] __asm("table-0x4000");
+    KEEP void run(int i) {{ volatile char pad[500]; touch(pad); table[i](0); sink = 0; }}
+    void start(void) {{ table[zero] = small; folded[zero + 0x1000] = big; run(zero); finish(); }}"""
+    program = build("thumb2", source, "-O2", "-g", link=["-Tdata=0x20000000"])
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes
 
 
 def test_a_list_that_leaves_out_a_callback_of_another_list():

@@ -48,7 +48,6 @@ from fitlink.stack.tasks.kernel import find_kernel
 from fitlink.targets.cpus import cpu_of
 
 if TYPE_CHECKING:
-    from fitlink.dwarf.lines import Ranges
     from fitlink.plan import Plan
     from fitlink.stack.reuse import TrialReader
 
@@ -489,16 +488,6 @@ class Analysis:
     def requests(self) -> CycleRequests:
         return CycleRequests(self.search, self.line)
 
-    @cached_property
-    def lines(self) -> Ranges[str]:
-        from fitlink.dwarf.images import sections_of
-        from fitlink.dwarf.lines import Ranges, source_lines
-
-        try:
-            return source_lines(sections_of(self.program.image))
-        except LinkError:  # The line is a courtesy, and must not hide what it explains.
-            return Ranges(())
-
     def line(self, address: int) -> str:
-        found = self.lines.at(address)
+        found = self.pointers.lines.at(address)
         return f" ({found})" if found else ""

@@ -11,9 +11,6 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, suggest
 from fitlink.stack.facts import PLAN, Facts
-from fitlink.stack.flow.answers import Flow, only_lends, trace_calls
-from fitlink.stack.flow.calls import Code
-from fitlink.stack.flow.library import find_known
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
 from fitlink.stack.frames.values import Argument, Series, TableEntry, Value, members
@@ -21,6 +18,8 @@ from fitlink.stack.program import Extent
 from fitlink.stack.records import CrossChecked
 
 if TYPE_CHECKING:
+    from fitlink.dwarf.lines import Ranges
+    from fitlink.stack.flow.answers import Flow
     from fitlink.stack.signatures.matching import Types
 
 ANY, STORED = "<any>", "<stored>"
@@ -122,14 +121,35 @@ class Pointers:
         """Where the addresses of functions go, if the whole program can be followed."""
         if not isinstance(self.source, CrossChecked) or not self.address_taken:
             return None
+        from fitlink.stack.flow.answers import trace_calls
+        from fitlink.stack.flow.arrays import Arrays
+        from fitlink.stack.flow.calls import Code
+        from fitlink.stack.flow.library import find_known
+
         functions = self.source.functions
         known = {
             start: not set(fact.value) <= ARRAYS.keys()
             for start, fact in self.facts.calls.items()
             if fact.source != PLAN
         }
-        code = Code(functions, self.mentioned, known, find_known(self.facts))
+        arrays = Arrays(lambda: self.types, self.program.word)
+        code = Code(
+            functions, self.mentioned, known, find_known(self.facts), arrays, self.statement
+        )
         return trace_calls(code, self.roots, self.tasks, self.live)
+
+    @cached_property
+    def lines(self) -> Ranges[str]:
+        from fitlink.dwarf.images import sections_of
+        from fitlink.dwarf.lines import Ranges, source_lines
+
+        try:
+            return source_lines(sections_of(self.program.image))
+        except LinkError:  # The line is a courtesy, and must not hide what it explains.
+            return Ranges(())
+
+    def statement(self, address: int) -> str | int:
+        return self.lines.at(address) or address
 
     @cached_property
     def types(self) -> Types | None:
@@ -230,6 +250,8 @@ class Pointers:
 
     def only_lends(self, start: int, function: int, borrowers: Collection[int]) -> bool:
         """Whether code does nothing with a function's address but pass it to a borrower."""
+        from fitlink.stack.flow.answers import only_lends
+
         source = self.source
         return isinstance(source, CrossChecked) and only_lends(
             source.functions, start, function, borrowers

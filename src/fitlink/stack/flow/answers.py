@@ -12,15 +12,18 @@ from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
+from fitlink.stack.flow.arrays import Arrays
+from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
 from fitlink.stack.flow.constraints import (
     HANDED,
     RESULTS,
     Constraints,
 )
+from fitlink.stack.flow.members import INDEXED
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
-from fitlink.stack.flow.solver import INDEXED, Solver, TooMuchWorkError
+from fitlink.stack.flow.solver import Solver, TooMuchWorkError
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import Summary
 
@@ -30,7 +33,7 @@ Copies: TypeAlias = frozenset[int] | None
 DECODERS = ("thumb", "riscv")
 # The steps that the solver may take: some for any program, and more for each function.
 BUDGET, BUDGET_FOR_EACH = 400_000, 1_000
-THOROUGH_SHARE = 10  # The thorough flow gets this fraction of them.
+THOROUGH_SHARE = 8  # The thorough flow gets this fraction of them.
 ONE_BASE = "no array is indexed both from its own start and from just the start of another"
 
 
@@ -54,7 +57,7 @@ class Flow:
             starts = frozenset(found.solver.starts(bits))
             traced = Traced(starts, bool(bits & INDEXED), found.solver.is_clean(bits))
             earlier = self.answers.get((base, call.site), traced)
-            is_untraced = (base, call.site) in found.untraced
+            is_untraced = (base, call.site) in found.untraced or bits & found.solver.escapes
             self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
         # The functions whose copies may differ in what they call.
         self.varied = {copy.start for copy, _ in found.indirect}
@@ -85,6 +88,7 @@ class Flow:
         except TooMuchWorkError:
             self.assumptions.append(ONE_BASE)
             return
+        self.assumptions += [ONE_BASE] if found.trusts_an_index else []
         for (_, base), call in found.indirect if is_wider else ():
             if traced := self.answers.get((base, call.site)):
                 nearby = traced.nearby.union(
@@ -157,7 +161,9 @@ def only_lends(functions: Functions, start: int, function: int, borrowers: Colle
     program = functions.listing.program
     if program.cpu.decoder not in DECODERS or not is_followed(functions[start], start):
         return False
-    found = FunctionReader(functions, Regions(program), start).read()
+    found = FunctionReader(
+        functions, Bases(Regions(program), Arrays(lambda: None, program.word)), start
+    ).read()
     holders = {variable for variable, member in found.addresses if member == function}
     steps = [step[:2] for step in (*found.steps, *found.differences)]
     while fresh := {target for target, source in steps if source in holders} - holders:
@@ -188,7 +194,9 @@ def trace_calls(
     flows: list[Flow] = []
     for is_thorough in (True, False):
         steps = budget // THOROUGH_SHARE if is_thorough else budget
-        found = CallTargets(code, Solver(regions, steps, is_thorough=is_thorough), constraints)
+        found = CallTargets(
+            code, Solver(regions, code.arrays, steps, is_thorough=is_thorough), constraints
+        )
         with suppress(TooMuchWorkError):
             found.trace(roots, tasks)
             flows.append(Flow(found))

@@ -7,11 +7,13 @@ that registers a callback, does not mix what its callers give it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cache, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
+from fitlink.stack.flow.arrays import Arrays
+from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.constraints import (
     ARGUMENTS,
     FIRST_FREE,
@@ -24,15 +26,18 @@ from fitlink.stack.flow.constraints import (
     Step,
 )
 from fitlink.stack.flow.library import Known, add_known_call, is_self_contained
-from fitlink.stack.flow.neighbours import lacks_a_load, lacks_a_store
+from fitlink.stack.flow.members import UNKNOWN
+from fitlink.stack.flow.neighbours import holds_pointers, is_only_use, lacks_a_load, lacks_a_store
+from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import NOWHERE, TEXT, Place, Region
-from fitlink.stack.flow.solver import UNKNOWN, Bytes, Solver
+from fitlink.stack.flow.solver import Neighbour, Solver
 from fitlink.stack.frames.functions import Functions
 
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
+WHOLE_POINTERS = "no index reads a pointer to data in pieces, where DWARF describes no variable"
 
 
 class Copy(NamedTuple):
@@ -48,11 +53,14 @@ class Code(NamedTuple):
     # The functions whose callees a library's facts give, and whether those take arguments.
     in_library: Mapping[int | str, bool]
     known: Known
+    arrays: Arrays
+    line: Callable[[int], Hashable]  # What the copies of one statement have in common.
 
 
 class CallTargets:
     def __init__(self, code: Code, solver: Solver, constraints: dict[int, Constraints]) -> None:
-        self.functions, self.taken, self.in_library, (self.behaviours, self.text) = code
+        self.functions, self.taken, self.in_library, (self.behaviours, self.text) = code[:4]
+        self.line = code.line
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
         self.constraints = constraints
@@ -69,16 +77,20 @@ class CallTargets:
         self.handed = solver.handed
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
-        # Places that an address may be meant for, each with whether it is stored or loaded through.
-        self.neighbours: list[tuple[int, Place, set[bool]]] = []
+        self.trusts_an_index = False
 
     def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
         solver, vectors = self.solver, self.program.vectors
         in_vectors = {self.program.function_at(self.program.read(at, 4)) for at in vectors}
-        for start in (*roots, *sorted(self.taken)):
+        for start in roots:
             self.variables_of(start)
         solver.add(self.shared[roots[0]], solver.bit(NOWHERE))
         self.solve()
+        # One more copy of a function that is called would get no arguments, and lead anywhere.
+        for start in sorted(self.taken):
+            if start not in self.bases:
+                self.variables_of(start)
+                self.solve()
         # How these are entered is not seen.
         for start in sorted({*roots[1:], *tasks, *(set(self.taken) - self.called)} - {roots[0]}):
             base = self.variables_of(start)
@@ -120,9 +132,11 @@ class CallTargets:
         called = {base + call.pointer for (_, base), call in self.indirect}
         lacks = {True: cache(partial(lacks_a_store, solver, called))}
         lacks[False] = cache(partial(lacks_a_load, solver))
-        for variable, place, uses in self.neighbours:
-            if any(lacks[is_store](place) for is_store in uses):
-                solver.add(variable, solver.bit(place))
+        is_only = cache(partial(is_only_use, solver, self.line))
+        for one in list(solver.neighbours):
+            is_open = one.is_likely and not is_only(one.own, one.uses)
+            if is_open or any(lacks[is_store](one.place) for is_store in one.uses):
+                solver.add(one.variable, solver.bit(one.place))
 
     def solve(self) -> bool:
         has_work = bool(self.unread or self.solver.queue)
@@ -134,8 +148,8 @@ class CallTargets:
 
     def assumptions(self) -> Iterator[str]:
         solver = self.solver
-        if not solver.is_thorough:
-            yield "a pointer to data is not taken apart into bytes, except to be copied"
+        if solver.drops_pieces():
+            yield WHOLE_POINTERS
         if self.started:
             yield "a task's first arguments are kept in the same object as its address"
 
@@ -143,12 +157,16 @@ class CallTargets:
         """Go on as if each index were also meant for the arrays near its base. False if none of
         those holds a pointer."""
         solver = self.solver
-        unused = [one[:2] for one in self.neighbours if not solver.has(*one[:2])]
-        wanted = [
-            (variable, place) for variable, place in unused if solver.holds_pointers(place.region)
-        ]
-        for variable, place in wanted:
-            solver.add(variable, solver.bit(place))
+        unused = (one for one in solver.neighbours if not solver.has(one.variable, one.place))
+        holds, is_only = (
+            cache(partial(holds_pointers, solver)),
+            cache(partial(is_only_use, solver, self.line)),
+        )
+        possible = [one for one in unused if holds(one.place)]
+        wanted = [one for one in possible if one.is_likely or not is_only(one.own, one.uses)]
+        self.trusts_an_index = wanted != possible
+        for one in wanted:
+            solver.add(one.variable, solver.bit(one.place))
         while wanted and (self.solve() or self.widen()):
             pass
         return bool(wanted)
@@ -157,7 +175,12 @@ class CallTargets:
 
     def constraints_of(self, start: int) -> Constraints:
         if start not in self.constraints:
-            reader = FunctionReader(self.functions, self.regions, start, is_text=start in self.text)
+            reader = FunctionReader(
+                self.functions,
+                Bases(self.regions, self.solver.members.arrays),
+                start,
+                is_text=start in self.text,
+            )
             self.constraints[start] = reader.read()
         return self.constraints[start]
 
@@ -209,13 +232,23 @@ class CallTargets:
         solver.copy(base + HANDED, self.handed)
         self.switches_stacks |= summary.switches_stack() or found.uses_process_stack
         frame = Region(-summary.frame, 0, "frame", base)
+        solver.members.arrays.functions[base] = start
         for variable, member in found.addresses:
+            if isinstance(member, Place) and member.span:
+                member = solver.members.strided(*member[:3], member.span)
             solver.add(base + variable, solver.bit(member))
-        for variable, place in found.neighbours:
-            uses = {one.is_store for one in found.accesses if one.address == variable}
-            self.neighbours.append((base + variable, place, uses or {False, True}))
-        for variable, _, offset, stride in found.in_frame:
-            place = Place(frame, offset % stride if stride else offset, stride)
+        uses: dict[int, set[bool]] = {}
+        for access in found.accesses if found.neighbours else ():
+            uses.setdefault(access.address, set()).add(access.is_store)
+        for variable, own, place, is_likely in found.neighbours:
+            directions = frozenset(uses.get(variable, (False, True)))
+            solver.neighbours[Neighbour(base + variable, own, place, directions, is_likely)] = None
+        for variable, _, offset, stride, span in found.in_frame:
+            place = (
+                solver.members.strided(frame, offset, stride, span)
+                if stride
+                else Place(frame, offset)
+            )
             solver.add(base + variable, solver.bit(place))
         for variable in found.unknown:
             solver.add(base + variable, UNKNOWN)
@@ -223,13 +256,12 @@ class CallTargets:
             solver.add_step(base, step)
         for difference in found.differences:
             solver.add_difference(base, difference)
-        loaded = {one.value for one in found.accesses if not one.is_store}
-        copied = {one.value for one in found.accesses if one.is_store and one.value in loaded}
+        stored = {one.value for one in found.accesses if one.is_store}
         for access in found.accesses:
-            if solver.is_thorough or access.size >= self.program.word or access.value in copied:
+            if solver.is_thorough or access.size >= self.program.word or access.value in stored:
                 solver.add_access(base, access)
             else:
-                solver.add_access_to_functions(base, access)
+                solver.add_load_of_a_piece(base, access)
         for call in found.calls:
             if call.callee is None:
                 self.indirect.append((copy, call))
@@ -249,7 +281,9 @@ class CallTargets:
                 continue
             key = (base, call.site, call.callee)
             if key not in self.copies:
-                if self.is_copied(call.callee, depth):
+                # Formatted output and its helpers would fill the sets with copies of one stream.
+                is_stream = start in self.text or call.callee in self.text
+                if not is_stream and self.is_copied(call.callee, depth):
                     self.copies[key] = self.new_copy(call.callee, depth + 1)
                 else:
                     self.copies[key] = self.variables_of(call.callee)
@@ -292,7 +326,7 @@ class CallTargets:
         solver = self.solver
         for (start, base), call in self.indirect:
             bits = solver.sets[base + call.pointer]
-            is_untraced = bits & UNKNOWN or (bits and not bits & solver.functions)
+            is_untraced = bits & UNKNOWN or (bits and not bits & solver.members.functions)
             # A stream that a library makes in its frame has the hooks of one that is followed.
             is_lent = start in self.in_library and solver.has(
                 base + call.pointer, Place(TEXT, 0, 1)

@@ -16,12 +16,13 @@ FIRST_FREE = 15
 
 
 class Step(NamedTuple):
-    """`target` holds `source + offset + stride * n`."""
+    """`target` holds `source + offset + stride * n`, with a `span` as a place has."""
 
     target: int
     source: int
     offset: int = 0
     stride: int = 0
+    span: int = 0
 
 
 class Difference(NamedTuple):
@@ -41,6 +42,9 @@ class Access(NamedTuple):
     is_store: bool
     # A function's own use of a slot in its frame. The reader has matched these with each other.
     is_direct: bool = False
+    site: int = 0
+    is_copy: bool = False  # It is one half of what may be a loop that copies memory.
+    piece: int = 0  # Takes the place of `value` where what is loaded is known not to be text.
 
 
 class Call(NamedTuple):
@@ -57,8 +61,8 @@ class Constraints:
     variables: int = FIRST_FREE
     # A variable, and a function or a place that it holds.
     addresses: list[tuple[int, int | Place]] = field(default_factory=list)
-    # The same, for the other arrays that an index from the start of one may be meant for.
-    neighbours: list[tuple[int, Place]] = field(default_factory=list)
+    # A variable, the array that it indexes, another that may be meant, and if that is likely.
+    neighbours: list[tuple[int, Place, Place, bool]] = field(default_factory=list)
     in_frame: list[Step] = field(default_factory=list)  # The source of each is the frame.
     unknown: list[int] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)

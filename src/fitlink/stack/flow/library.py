@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from fitlink.stack.facts import Facts
 from fitlink.stack.flow.constraints import Access, Call, Step
+from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.flow.solver import Solver
 from fitlink.stack.frames.functions import Functions
@@ -85,16 +86,17 @@ def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) 
     if behaviour.result == "caught":
         solver.copy(result, solver.thrown)
     if behaviour.copies:
-        add_copy(solver, arguments[0], arguments[1], call.size)
+        add_copy(solver, arguments[0], arguments[1], call)
 
 
-def add_copy(solver: Solver, target: int, source: int, size: int | None) -> None:
-    word = solver.program.word
+def add_copy(solver: Solver, target: int, source: int, call: Call) -> None:
+    word, size = solver.program.word, call.size
+    span = size if size is not None and size > 0 else UNLIMITED
     pieces = [(0, word, word)]
     if size is not None and 0 <= size <= LONGEST_EXACT_COPY:
         pieces = [(offset, 0, min(word, size - offset)) for offset in range(0, size, word)]
     for offset, stride, length in pieces:
         value = solver.allocate(3)
         for address, pointer, is_store in ((value + 1, source, False), (value + 2, target, True)):
-            solver.add_step(0, Step(address, pointer, offset, stride))
-            solver.add_access(0, Access(address, value, length, is_store))
+            solver.add_step(0, Step(address, pointer, offset, stride, span * bool(stride)))
+            solver.add_access(0, Access(address, value, length, is_store, False, call.site, True))

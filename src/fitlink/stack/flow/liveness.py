@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from cython.cimports.fitlink.stack.frames.operations import Compute, Copy, Load, Store
+
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import Key, Summary
@@ -16,11 +18,11 @@ def result_registers(machine: op.Decoder) -> tuple[str, ...]:
 
 def operands(operation: op.Operation, machine: op.Decoder) -> Iterable[op.Operand | None]:
     match operation:
-        case op.Copy(_, source):
+        case Copy(_, source):
             return [source]
-        case op.Compute(_, left, _, right) | op.Load(_, left, right):
+        case Compute(_, left, _, right) | Load(_, left, right):
             return [left, right]
-        case op.Store(source, base, offset):
+        case Store(source, base, offset):
             return [source, base, offset]
         case op.Clobber(_, sources):
             return sources
@@ -39,7 +41,9 @@ def wanted_registers(
     edges: list[tuple[Key, Key, frozenset[str]]] = []  # Each with what is written before it.
     hidden = [key for key, block in summary.blocks.items() if block.is_hidden]
     for key, block in summary.blocks.items():
-        read, written, address = set[str](), set[str](), key[0]
+        read: set[str] = set()
+        written: set[str] = set()
+        address = key[0]
         exits: dict[int, list[Key]] = {}
         for at, following in block.exits:
             exits.setdefault(at, []).append(following)
@@ -51,10 +55,11 @@ def wanted_registers(
                 read.update(set(machine.arguments) - written)
             for path in instruction.paths:
                 for operation in path:
-                    names = (one for one in operands(operation, machine) if isinstance(one, str))
-                    read.update(name for name in names if name not in written)
+                    for name in operands(operation, machine):
+                        if isinstance(name, str) and name not in written:
+                            read.add(name)
                     is_certain = len(instruction.paths) == 1
-                    if is_certain and isinstance(operation, op.Copy | op.Compute | op.Load):
+                    if is_certain and isinstance(operation, (Copy, Compute, Load)):
                         written.add(operation.target)
             address = instruction.end
         wanted[key] = read

@@ -3,19 +3,38 @@
 gcc reaches neighbouring variables from one anchor, and folds the constant of `table[i - 4]` into
 the offset. The sum may be just the start of the array before `table`, and then no instruction shows
 which is meant. The rest of the program does: `table` would be written and never read, or read by an
-index and never written by one.
+index and never written by one. Or the array before it would, if the index were not its own.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterator
+
+from fitlink.stack.flow.members import INDEXED
+from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.regions import Place
-from fitlink.stack.flow.solver import INDEXED, Bytes, Solver
+from fitlink.stack.flow.solver import Solver
+
+
+def held_at(solver: Solver, place: Place) -> Iterator[tuple[Bytes, int]]:
+    contents, word = solver.contents(place.region), solver.program.word
+    touched = place.touched(word)
+    for access, variable in contents.stores.items():
+        if touched.overlaps(access):
+            yield access, solver.sets[variable] & ~INDEXED
+    for at, value in contents.initial:
+        if touched.overlaps(access := Bytes(at, 0, word)):
+            yield access, solver.address(value)
+
+
+def holds_pointers(solver: Solver, place: Place) -> bool:
+    return any(bits for _, bits in held_at(solver, place))
 
 
 def lacks_a_store(solver: Solver, called: set[int], place: Place) -> bool:
     """`called` holds the variables that are called. An array of those needs more than nulls."""
     contents, word = solver.contents(place.region), solver.program.word
-    touched = Bytes(place.offset, place.stride, word)
+    touched = place.touched(word)
 
     def indexed(accesses: dict[Bytes, int]) -> list[int]:
         whole = (one for one in accesses if one.stride >= word == one.size)
@@ -26,20 +45,40 @@ def lacks_a_store(solver: Solver, called: set[int], place: Place) -> bool:
         return False
     seen, pending = set(loads), loads
     while pending and stores:
-        fresh = solver.copies.get(pending.pop(), set()) - seen
+        fresh = set(solver.copies[pending.pop()] or ()) - seen
         seen |= fresh
         pending += fresh
     return not stores or not called.isdisjoint(seen)
 
 
 def lacks_a_load(solver: Solver, place: Place) -> bool:
-    contents, word = solver.contents(place.region), solver.program.word
-    touched = Bytes(place.offset, place.stride, word)
-    held = [(access, solver.sets[variable]) for access, variable in contents.stores.items()]
-    held += [(Bytes(at, 0, word), solver.address(value)) for at, value in contents.initial]
+    loads = solver.contents(place.region).loads
     # A record may well have a pointer to data, such as its name, that nothing reads.
-    wanted = solver.functions if contents.loads else ~INDEXED
+    wanted = solver.members.functions if loads else ~INDEXED
     return any(
-        bits & wanted and touched.overlaps(access) and not any(map(access.overlaps, contents.loads))
-        for access, bits in held
+        bits & wanted and not any(map(access.overlaps, loads))
+        for access, bits in held_at(solver, place)
     )
+
+
+def is_only_use(
+    solver: Solver, line: Callable[[int], Hashable], own: Place, uses: frozenset[bool]
+) -> bool:
+    """Whether the array that an index starts from has no other line of source to fill it, or to
+    read it, although the program does both."""
+    members, word = solver.members, solver.program.word
+    is_plain = members.arrays.of(own.region) and not members.member(own).home.has_escaped
+    if not is_plain or not holds_pointers(solver, own):
+        return False
+    touched, inside = own.touched(word), members.member(own).home.bits
+    lines: dict[bool, set[Hashable]] = {False: set(), True: set()}
+    if any(touched.overlaps(Bytes(at, 0, word)) for at, _ in solver.contents(own.region).initial):
+        lines[True].add("the first values")
+    for access in solver.accesses:
+        # A test for null reads no pointer, and a store of null writes none.
+        bits = solver.sets[access.address] & inside
+        if bits and solver.sets[access.value] & ~INDEXED and solver.is_used(access.value):
+            parts = (solver.touched(access, one.place)[0] for one in members.each(bits))
+            if any(map(touched.overlaps, parts)):
+                lines[access.is_store].add(line(access.site))
+    return all(lines.values()) and all(len(lines[one]) == 1 for one in uses)

@@ -8,8 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from math import gcd
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+import cython
+from cython.cimports.fitlink.stack.flow.terms import Term, is_exact, is_number
+from cython.cimports.fitlink.stack.frames.operations import Compute, Copy, Load, Store
+
+from fitlink.stack.flow.bases import Bases, Candidates
 from fitlink.stack.flow.constraints import (
     FIRST_FREE,
     HANDED,
@@ -23,7 +28,8 @@ from fitlink.stack.flow.constraints import (
     Step,
 )
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
-from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place, Regions
+from fitlink.stack.flow.overlap import UNLIMITED
+from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
 from fitlink.stack.flow.terms import (
     ANY_NUMBER,
     ANYTHING,
@@ -34,10 +40,7 @@ from fitlink.stack.flow.terms import (
     TEMPORARY,
     UNKNOWN,
     Arithmetic,
-    Term,
     Terms,
-    is_exact,
-    is_number,
 )
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
@@ -47,6 +50,8 @@ from fitlink.stack.frames.summary import UNKNOWN_DEPTH, Key
 Registers: TypeAlias = dict[str, Terms]
 # One operation: its block, its instruction's address, and its place in that instruction.
 Point: TypeAlias = tuple[Key, int, int, int]
+# A register holds a multiple of what was read at one point: that point, the value and the factor.
+Multiple: TypeAlias = tuple[Hashable, Terms, int]
 
 # The most terms of one kind that a value keeps apart.
 MOST_TERMS, MOST_ADDRESSES = 3, 16
@@ -56,14 +61,7 @@ VECTOR = "vector"  # Stands for all the vector registers, which are not followed
 NOTHING: Terms = frozenset()
 
 
-class Multiple(NamedTuple):
-    """A register holds `factor` times what was read at one point."""
-
-    point: Hashable
-    value: Terms
-    factor: int
-
-
+@cython.cfunc
 def only(source: int, offset: int = 0, stride: int = 0) -> Terms:
     return frozenset([Term(source, offset, stride)])
 
@@ -77,9 +75,9 @@ class FunctionReader:
     so is all in its frame that it lends to others."""
 
     def __init__(
-        self, functions: Functions, regions: Regions, start: int, *, is_text: bool = False
+        self, functions: Functions, bases: Bases, start: int, *, is_text: bool = False
     ) -> None:
-        self.is_text = is_text
+        self.is_text, self.bases, regions = is_text, bases, bases.regions
         self.functions, self.listing = functions, functions.listing
         self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
         self.summary = summary = functions[start]
@@ -99,10 +97,11 @@ class FunctionReader:
         self.frame_escapes = False
         self.multiples: dict[str, Multiple] = {}  # Within the block that is being read.
         # What the latest reading of each operation found, which covers the earlier ones.
-        self.accesses: dict[Hashable, tuple[Terms, Terms, int, bool, bool]] = {}
+        self.accesses: dict[tuple[Point, bool], tuple[Terms, Terms, int, bool, bool]] = {}
         self.calls: dict[Point, tuple[Terms, list[Terms], Terms, tuple[int, ...]]] = {}
         self.constraints = Constraints()
         self.differences: dict[int, tuple[Terms, Terms]] = {}
+        self.numbers: dict[int, Terms] = {}
         self.held: dict[Terms, int] = {}
 
     def read(self) -> Constraints:
@@ -168,7 +167,14 @@ class FunctionReader:
             else:
                 stride = gcd(*(step for term in terms for step in (term.offset, term.stride)))
                 source = CONSTANT if kind == "number" else variable
-                joined.append(Term(source, 0, stride, terms[0].role))
+                # The offsets of an index that is no loop's counter may be those of fields.
+                counts = all(one.span or not one.stride for one in terms) and (
+                    min(one.offset for one in terms) == 0
+                    and all(one.offset <= MOST_TERMS * stride for one in terms)
+                )
+                if not counts or (name, kind, "lost") in self.arithmetic.variables:
+                    counts = not self.variable((name, kind, "lost"))
+                joined.append(Term(source, 0, stride, terms[0].role, UNLIMITED if counts else 0))
         return frozenset(joined)
 
     def give(self, variable: int, terms: Terms) -> None:
@@ -202,20 +208,28 @@ class FunctionReader:
         state: Registers,
         exits: list[Key],
     ) -> None:
-        multiple = self.track_multiple(point, operation, state)
+        if isinstance(operation, Copy):
+            self.copy(point, operation, state)
+        elif isinstance(operation, Compute):
+            self.calculate(point, operation, state)
+        elif isinstance(operation, Load):
+            state[operation.target] = self.load(point, operation, state)
+            self.multiples.pop(operation.target, None)
+        elif isinstance(operation, Store):
+            self.store(point, operation, state)
+        elif not isinstance(operation, op.Compare):
+            self.multiples.clear()
+            self.carry_out_other(point, operation, path, state, exits)
+
+    def carry_out_other(
+        self,
+        point: Point,
+        operation: op.Operation,
+        path: op.Path,
+        state: Registers,
+        exits: list[Key],
+    ) -> None:
         match operation:
-            case op.Compute(target, _, "+" | "-", _) if multiple:
-                factor = self.value(state, multiple.factor)
-                state[target] = self.compute(point, multiple.value, "*", factor)
-            case op.Copy(target, source):
-                state[target] = self.value(state, source, may_be_address=operation.may_be_address)
-            case op.Compute(target, left, operator, right):
-                operands = self.value(state, left), self.value(state, right)
-                state[target] = self.compute(point, operands[0], operator, operands[1])
-            case op.Load():
-                state[operation.target] = self.load(point, operation, state)
-            case op.Store():
-                self.store(point, operation, state)
             case op.Clobber():
                 self.clobber(point, operation, path, state)
             case op.Trap(results):
@@ -232,34 +246,36 @@ class FunctionReader:
             case op.Jump() | op.Branch():
                 self.leave(point, operation, state, exits)
 
-    def track_multiple(
-        self, point: Point, operation: op.Operation, state: Registers
-    ) -> Multiple | None:
+    def multiple(self, point: Point, state: Registers, name: str) -> Multiple:
+        if name not in self.multiples:
+            self.multiples[name] = (point, name), self.value(state, name), 1
+        return self.multiples[name]
+
+    def copy(self, point: Point, copy: Copy, state: Registers) -> None:
+        if isinstance(copy.source, str):
+            self.multiples[copy.target] = self.multiple(point, state, copy.source)
+        else:
+            self.multiples.pop(copy.target, None)
+        state[copy.target] = self.value(state, copy.source, copy.may_be_address)
+
+    def calculate(self, point: Point, compute: Compute, state: Registers) -> None:
         """Compilers index records of 12 bytes with `(i * 2 + i) * 4`, which has a stride of 12."""
-        multiples, result = self.multiples, None
-
-        def of(name: str) -> Multiple:
-            return multiples.setdefault(name, Multiple((point, name), self.value(state, name), 1))
-
-        match operation:
-            case op.Copy(_, str(source)):
-                result = of(source)
-            case op.Compute(_, str(left), "<<", int(count)) if 0 <= count < 8:
-                result = of(left)._replace(factor=of(left).factor << count)
-            case op.Compute(_, str(left), "+" | "-" as sign, str(right)):
-                first, second = of(left), of(right)
-                factor = first.factor + (second.factor if sign == "+" else -second.factor)
-                if first.point == second.point and 1 < factor < LARGEST_FACTOR:
-                    result = first._replace(factor=factor)
-            case op.Store() | op.Compare() | op.Compute() | op.Copy() | op.Load():
-                pass
-            case _:
-                multiples.clear()
-        if isinstance(operation, op.Copy | op.Compute | op.Load):
-            multiples.pop(operation.target, None)
-            if result:
-                multiples[operation.target] = result
-        return result
+        left, operator, right, multiple = compute.left, compute.operator, compute.right, None
+        first, second = self.value(state, left), self.value(state, right)
+        if isinstance(left, str) and operator == "<<" and isinstance(right, int) and 0 <= right < 8:
+            origin, value, factor = self.multiple(point, state, left)
+            multiple = origin, value, factor << right
+        elif isinstance(left, str) and operator in ("+", "-") and isinstance(right, str):
+            origin, value, factor = self.multiple(point, state, left)
+            other, _, more = self.multiple(point, state, right)
+            factor += more if operator == "+" else -more
+            if origin == other and 1 < factor < LARGEST_FACTOR:
+                multiple = origin, value, factor
+                first, operator, second = value, "*", self.value(state, factor)
+        state[compute.target] = self.compute(point, first, operator, second)
+        self.multiples.pop(compute.target, None)
+        if multiple:
+            self.multiples[compute.target] = multiple
 
     def leave(
         self, point: Point, jump: op.Jump | op.Branch, state: Registers, exits: list[Key]
@@ -302,7 +318,7 @@ class FunctionReader:
             self.machine.preserved if callee is None else self.functions[callee].preserved
             for callee in self.callees[point[1]]
         ]
-        returned = dict(zip(self.results, map(only, results), strict=True))
+        returned = {name: only(one) for name, one in zip(self.results, results, strict=True)}
         for name in {*state, *returned} - {SP} - frozenset.intersection(*preserved):
             state[name] = returned.get(name, ANY_NUMBER)
         self.enter_hidden(state)
@@ -314,19 +330,25 @@ class FunctionReader:
             return state.get(operand, ANY_NUMBER)
         if may_be_address or abs(operand) >= 1 << 12:
             return frozenset([self.arithmetic.constant(operand, may_be_address)])
-        return frozenset([Term(CONSTANT, operand, 0, "index")])
+        if operand not in self.numbers:
+            self.numbers[operand] = frozenset([Term(CONSTANT, operand, 0, "index")])
+        return self.numbers[operand]
 
     def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
         if self.is_text:
             return self.compute_in_text(point, left, operator, right)
-        if operator == "-" and all(map(is_variable, right)) and any(map(is_variable, left)):
+        if (
+            operator == "-"
+            and all(is_variable(one) for one in right)
+            and any(is_variable(one) for one in left)
+        ):
             variable = self.variable((point, "difference"))
             self.differences[variable] = left, right
             return only(variable)
         if (
             operator not in LINEAR
-            and not any(map(is_exact, left))
-            and not any(map(is_exact, right))
+            and not any(is_exact(one) for one in left)
+            and not any(is_exact(one) for one in right)
         ):
             return self.mix(point, left | right)
         result = self.arithmetic.compute(point, left, operator, right)
@@ -337,23 +359,23 @@ class FunctionReader:
     def compute_in_text(
         self, point: Hashable, left: Terms, operator: op.Operator, right: Terms
     ) -> Terms:
-        is_moved = operator in LINEAR and len(right) == 1 and all(map(is_exact, right))
-        if not (is_moved or operator == "either" or all(map(is_exact, left | right))):
+        is_moved = operator in LINEAR and len(right) == 1 and all(is_exact(one) for one in right)
+        if not (is_moved or operator == "either" or all(is_exact(one) for one in left | right)):
             return ANY_NUMBER
         terms = self.arithmetic.compute(point, left, operator, right)
         return frozenset(NUMBER if one.stride else one for one in terms)
 
     def mix(self, point: Hashable, terms: Terms) -> Terms:
-        if self.is_text or all(map(is_number, terms)):
+        if self.is_text or all(is_number(one) for one in terms):
             return ANY_NUMBER
         variable = self.variable((point, "mix"))
         self.give(variable, self.arithmetic.mix(terms))
-        return frozenset([Term(variable, 0, 1, "mixed")])
+        return frozenset([Term(variable, 0, 1, "mixed", UNLIMITED)])
 
     def clobber(self, point: Point, clobber: op.Clobber, path: op.Path, state: Registers) -> None:
         inputs = NOTHING.union(*(self.value(state, name) for name in clobber.sources))
         # What comes from memory atomically, from a coprocessor or from no register is not seen.
-        is_opaque = any(isinstance(one, op.Store | op.Signal) for one in path)
+        is_opaque = any(isinstance(one, Store | op.Signal) for one in path)
         # The other registers of a Cortex-M's core hold only masks and flags.
         is_opaque |= not inputs and not self.program.vectors
         # The offset of Thumb's `strex` is not shown, and from an anchor it leads to another object.
@@ -364,7 +386,7 @@ class FunctionReader:
                 is_unknown = is_opaque and has_anchor and bool(self.program.thumb_bit)
             state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
 
-    def address(self, point: Point, access: op.Load | op.Store, state: Registers) -> Terms:
+    def address(self, point: Point, access: Load | Store, state: Registers) -> Terms:
         base, offset = self.value(state, access.base), self.value(state, access.offset)
         terms = self.compute((point, "address"), base, "+", offset) if access.offset else base
         constant = self.arithmetic.constant
@@ -376,10 +398,13 @@ class FunctionReader:
     def is_whole(self, offset: int, size: int) -> bool:
         return size == self.program.word and not offset % size
 
-    def load(self, point: Point, load: op.Load, state: Registers) -> Terms:
+    def load(self, point: Point, load: Load, state: Registers) -> Terms:
         if self.is_text and load.size < self.program.word:
             return ANY_NUMBER
-        result, elsewhere, slots = set[Term](), set[Term](), set[Term]()
+        result: set[Term] = set()
+        elsewhere: set[Term] = set()
+        slots: set[Term] = set()
+        term: Term
         for term in self.address(point, load, state):
             if is_exact(term) and load.literal:
                 value = self.program.read(term.offset, load.size, load.signed)
@@ -415,7 +440,7 @@ class FunctionReader:
                 result |= loaded
         return frozenset(result) or ANY_NUMBER
 
-    def store(self, point: Point, store: op.Store, state: Registers) -> None:
+    def store(self, point: Point, store: Store, state: Registers) -> None:
         if self.is_text and (store.size < self.program.word or store.source is None):
             return
         value = ANYTHING if store.source is None else self.value(state, store.source)
@@ -449,9 +474,13 @@ class FunctionReader:
 
     def finish(self) -> Constraints:
         found = self.constraints
-        for address, value, size, is_store, is_direct in self.accesses.values():
+        copied = self.copied()
+        for (point, _), (address, value, size, is_store, is_direct) in self.accesses.items():
             pointer = self.hold(address) if not is_direct else self.hold_slots(address)
-            found.accesses.append(Access(pointer, self.hold(value), size, is_store, is_direct))
+            is_copy = not copied.isdisjoint(value)
+            found.accesses.append(
+                Access(pointer, self.hold(value), size, is_store, is_direct, point[1], is_copy)
+            )
         for point, (target, arguments, stack, results) in self.calls.items():
             stacked = self.hold_slots(stack) if self.is_text else self.hold(stack)
             passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, stacked))
@@ -471,9 +500,19 @@ class FunctionReader:
         found.variables = len(self.arithmetic.variables)
         return found
 
+    def copied(self) -> set[Term]:
+        """The values that are loaded by an index, and stored by an index as they are."""
+        moved: dict[bool, set[Term]] = {False: set(), True: set()}
+        for address, value, _, is_store, _ in self.accesses.values():
+            if any(term.stride for term in address):
+                moved[is_store] |= value
+        return moved[False] & moved[True]
+
     def hold_slots(self, slots: Terms) -> int:
         variable = self.variable(("slots", slots))
-        self.constraints.in_frame += (Step(variable, FRAME, *slot[1:3]) for slot in slots)
+        self.constraints.in_frame += (
+            Step(variable, FRAME, slot.offset, slot.stride) for slot in slots
+        )
         return variable
 
     def hold(self, terms: Terms) -> int:
@@ -488,28 +527,35 @@ class FunctionReader:
         return self.held[terms]
 
     def constrain(self, variable: int, term: Term) -> None:
-        found, (source, offset, stride, role, bias, first) = self.constraints, term
-        source = INHERITED if source == SAVED else source
+        found, offset, stride, span = self.constraints, term.offset, term.stride, term.span
+        source, role = INHERITED if term.source == SAVED else term.source, term.role
         if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
         elif self.is_text and self.leads_to_text(term):
             found.addresses.append((variable, Place(TEXT, 0, 1)))
         elif source >= 0:
-            step = (offset, stride) if role == "pointer" else (0, 1)
+            step = (offset, stride, span) if role == "pointer" else (0, 1)
             found.steps.append(Step(variable, source, *step))
         elif source == FRAME:
-            found.in_frame.append(Step(variable, FRAME, offset, stride))
+            found.in_frame.append(Step(variable, FRAME, offset, stride, span))
             if offset >= 0:
                 found.steps.append(Step(variable, STACK_ARGUMENTS, offset, stride))
             elif offset >= self.lowest_spilled_argument():
                 found.steps.append(Step(variable, STACK_ARGUMENTS, 0, self.program.word))
         elif role == "pointer":
-            functions = {self.program.function_at(at) for at in (offset, offset - bias, first)}
+            functions = set(map(self.program.function_at, (offset, offset - term.bias, term.first)))
             found.addresses += ((variable, start) for start in functions if start is not None)
             if stride or not (self.program.thumb_bit and self.program.function_at(offset)):
-                places, neighbours = self.places(term)
-                found.addresses += ((variable, place) for place in places)
-                found.neighbours += ((variable, place) for place in neighbours)
+                certain, likely, doubtful = self.places(term)
+                for place in certain:
+                    if span and not place.span and place.region.kind == "image":
+                        place = place._replace(offset=offset, span=span)
+                    found.addresses.append((variable, place))
+                found.neighbours += (
+                    (variable, certain[0], place, place in likely)
+                    for place in (*likely, *doubtful)
+                    if place.region.kind == "image" and place not in certain
+                )
 
     def leads_to_text(self, term: Term) -> bool:
         program = self.program
@@ -518,13 +564,16 @@ class FunctionReader:
             return term.role == "pointer" and program.is_constant(term.offset) and not is_function
         return term.offset < 0 if term.source == FRAME else term.offset % program.word != 0
 
-    def places(self, term: Term) -> tuple[list[Place], list[Place]]:
-        regions, (_, offset, stride, _, bias, first) = self.regions, term
+    def places(self, term: Term) -> Candidates:
+        regions, offset, stride, span = self.regions, term.offset, term.stride, term.span
         if not stride:
-            return [regions.place(offset)], []
-        if first:
-            return [regions.place(offset, stride), regions.within(first, offset, stride)], []
-        return regions.indexed(offset, offset - bias, stride, self.summary.constants)
+            return Candidates([regions.place(offset)], [], [])
+        if 0 < span < UNLIMITED:
+            return Candidates(sorted(regions.spanned(offset, stride, span)), [], [])
+        if first := term.first:
+            places = [regions.place(offset, stride), regions.within(first, offset, stride)]
+            return Candidates(places, [], [])
+        return self.bases.indexed(offset, offset - term.bias, stride, self.summary.constants)
 
     def lowest_spilled_argument(self) -> int:
         """A variadic function stores its arguments in registers just below those on the stack."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fitlink.elf import constants as elf
+from fitlink.stack.flow.overlap import UNLIMITED, Bytes
 from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import (
     LOWEST_DISTINCT_ADDRESS,
@@ -29,27 +30,38 @@ class Region(NamedTuple):
     """An object, a list of them, the bytes between two, a frame, or what one call allocates.
 
     The other kinds have no offsets: all that is outside the image, all the constants that hold no
-    address, all the text that a library is lent, and all the registers that exceptions have saved.
+    address, all the text that a library is lent, all the registers that exceptions have saved, and
+    all the objects that have escaped.
     """
 
     start: int
     end: int
-    kind: Literal["image", "frame", "heap", "outside", "plain", "text", "saved"] = "image"
+    kind: Literal["image", "frame", "heap", "outside", "plain", "text", "saved", "escaped"] = (
+        "image"
+    )
     owner: int = 0  # What tells one frame or allocation from another.
 
 
 class Place(NamedTuple):
-    """`offset + stride * n` for any whole `n`, within a region."""
+    """`offset + stride * n` within a region. With no `span`, `n` is any whole number. With one, it
+    is an index that counts from `offset`, and adds at most that."""
 
     region: Region
     offset: int
     stride: int = 0
     may_be_end: bool = False  # It is a constant, and also just past the object before it.
+    span: int = 0
+
+    def touched(self, size: int, *, is_direct: bool = False) -> Bytes:
+        offset, stride, span = self.offset, self.stride, self.span
+        if 0 < span < UNLIMITED:
+            return Bytes(offset, stride, size, (offset, offset + span + size))
+        return Bytes(offset % stride if stride else offset, stride, size, is_direct=is_direct)
 
 
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")
 TEXT, SAVED_REGISTERS = Region(0, 0, "text"), Region(0, 0, "saved")
-NOWHERE = Place(OUTSIDE, 0, 1)
+NOWHERE, ESCAPED = Place(OUTSIDE, 0, 1), Place(Region(0, 0, "escaped"), 0, 1)
 
 
 class Regions:
@@ -60,6 +72,8 @@ class Regions:
         objects = (one for one in program.objects.all if "_MergedGlobals" not in one.name)
         self.objects = Extents(merged([*lists.all, *objects, *self.untyped(), *program.code.all]))
         self.ends = [extent.end for extent in self.objects.all]
+        self.found: dict[int, Region] = {}
+        self.places: dict[tuple[int, int], Place] = {}
         self.words: dict[Region, list[tuple[int, int]]] = {}
         # Where the first values of variables are kept, to be copied by the start-up code.
         stored = (one for one in program.sections if one.type != elf.SHT_NOBITS)
@@ -93,6 +107,11 @@ class Regions:
                 yield Extent(start, end, name)
 
     def at(self, address: int) -> Region:
+        if address not in self.found:
+            self.found[address] = self.find(address)
+        return self.found[address]
+
+    def find(self, address: int) -> Region:
         section = self.program.section_at(address)
         if section is None:
             return PLAIN if self.copies.at(address) else OUTSIDE
@@ -112,6 +131,10 @@ class Regions:
         region = self.at(address - 1)
         return region if region.end - region.start > self.program.word else None
 
+    def last_before(self, address: int) -> list[Extent]:
+        index = bisect_right(self.ends, address)
+        return self.objects.all[max(index - 1, 0) : index]
+
     def is_constant(self, region: Region) -> bool:
         if region.kind != "image":
             return region.kind in ("plain", "text")
@@ -130,6 +153,11 @@ class Regions:
         return bool(self.program.objects.between(number, number + LARGEST_BIAS))
 
     def place(self, address: int, stride: int = 0) -> Place:
+        if (address, stride) not in self.places:
+            self.places[address, stride] = self.new_place(address, stride)
+        return self.places[address, stride]
+
+    def new_place(self, address: int, stride: int) -> Place:
         region = self.at(address)
         region = PLAIN if self.is_plain(region) else region
         if region.kind != "image" and (stride or not self.ending_at(address)):
@@ -143,31 +171,10 @@ class Regions:
         place = self.place(address, stride)
         return place._replace(offset=base % place.stride)
 
-    def indexed(
-        self, base: int, origin: int, stride: int, formed: set[int]
-    ) -> tuple[list[Place], list[Place]]:
-        """Where an index from `base` may lead, in a function that forms these addresses. `origin`
-        is the base without the constant that was seen to be part of the index.
-
-        A compiler folds the constant of `table[i - 4]` into the base. So a base may be meant for
-        any array near it. If the base is plainly one array's, the others are in the second list.
-        """
-        found, doubtful = [self.place(base, stride)], list[Place]()
-        if origin > base:
-            found.append(self.within(origin, base, stride))
-        region = self.at(max(base, origin))
-        is_named = False
-        for start in (base, origin):
-            is_array = region.start <= start < region.end - stride and self.objects.at(start)
-            if is_array and (start - region.start < stride or region.start in formed):
-                is_named = True
-        before = bisect_right(self.ends, base)
-        nearby = self.objects.between(base + 1, base + LARGEST_BIAS * stride)
-        for start, end, _ in (*self.objects.all[max(before - 1, 0) : before], *nearby):
-            is_whole = end - start >= 2 * stride and not (end - start) % stride
-            if is_whole and not self.program.code.at(start):
-                (doubtful if is_named else found).append(self.within(start, base, stride))
-        return found, [place for place in doubtful if place.region.kind == "image"]
+    def spanned(self, base: int, stride: int, span: int) -> set[Place]:
+        """Where an index with a limit leads."""
+        starts = (one.start for one in self.objects.between(base, base + span + 1))
+        return {self.within(address, base, stride) for address in (base, base + span, *starts)}
 
     def initial_words(self, region: Region) -> list[tuple[int, int]]:
         """The place and value of each word that may be an address when the program starts."""

@@ -1,201 +1,286 @@
 """The least sets of addresses that meet the constraints of every function that can run.
 
-A set is the bits of an integer. Each bit is a function or a place in memory, but for two marks.
 UNKNOWN is any address at all: a load through it gives UNKNOWN, a store through it may change any
 variable, and a call through it may reach any function whose address is taken.
+
+A set that grows too large gives up by itself: its objects escape, and it holds ESCAPED in their
+place. Those objects share their contents, and all others are still told apart.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from math import gcd
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import cython
+from cython.cimports.fitlink.stack.flow.members import Home, Member, Members
+
+from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.constraints import Access, Difference, Step
-from fitlink.stack.flow.regions import NOWHERE, SAVED_REGISTERS, TEXT, Place, Region, Regions
+from fitlink.stack.flow.members import INDEXED, MARKS, UNKNOWN
+from fitlink.stack.flow.overlap import UNLIMITED, Bytes
+from fitlink.stack.flow.regions import (
+    ESCAPED,
+    NOWHERE,
+    SAVED_REGISTERS,
+    TEXT,
+    Place,
+    Region,
+    Regions,
+)
+from fitlink.stack.frames.operations import Number
 
-Listener: TypeAlias = Callable[[int], None]
-
-# INDEXED marks what was loaded from a place that an index chose.
-UNKNOWN, INDEXED = 1, 2
-MARKS = UNKNOWN | INDEXED
 # After this many places in one object, a step is taken to be in a loop.
 MOST_PLACES = 4
-MOST_IN_REGION = 96
-# A list's head is taken for a link in a record, which would begin a little outside its object.
-SLACK = 256
+# Once this fraction of the budget is spent, a set that has more than so many places gives up.
+PRECISE_SHARE, MOST_IN_SET = 3, 16
+WHOLE = Bytes(0, 1, 1)
 
 
 class TooMuchWorkError(Exception):
     """The sets have grown so large that they would rule out little or nothing."""
 
 
-class Bytes(NamedTuple):
-    """The part of a region that a load or a store touches."""
+class Neighbour(NamedTuple):
+    """An address that indexes one array, and may be meant for another."""
 
-    offset: int
-    stride: int
-    size: int
-    is_direct: bool = False
-
-    def overlaps(self, other: Bytes) -> bool:
-        if self.is_direct and other.is_direct:
-            return False
-        distance, period = other.offset - self.offset, gcd(self.stride, other.stride)
-        if not period:
-            return -other.size < distance < self.size
-        return distance % period < self.size or -distance % period < other.size
+    variable: int
+    own: Place
+    place: Place
+    uses: frozenset[bool]  # Whether it is stored through, or loaded through.
+    is_likely: bool = False
 
 
-@dataclass
-class Contents:
+class Contents(NamedTuple):
     """The variables that stand for what is stored in a region, and for what is loaded from it."""
 
     is_constant: bool
     initial: list[tuple[int, int]]
-    stores: dict[Bytes, int] = field(default_factory=dict)
-    loads: dict[Bytes, int] = field(default_factory=dict)
+    stores: dict[Bytes, int]
+    loads: dict[Bytes, int]
 
 
+@cython.final
+@cython.cclass
+class Move:
+    """A step, and the places that it has led to in each region."""
+
+    target: cython.Py_ssize_t
+    step: tuple[int, int, int]
+    seen: dict[Home, list[Member]]
+
+
+@cython.final
+@cython.cclass
 class Solver:
-    def __init__(self, regions: Regions, budget: int, *, is_thorough: bool) -> None:
-        self.is_thorough = is_thorough
+    regions: Any = cython.declare(object, visibility="readonly")
+    program: Any = cython.declare(object, visibility="readonly")
+    members = cython.declare(Members, visibility="readonly")
+    is_thorough = cython.declare(cython.bint, visibility="readonly")
+    budget = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    reserve: cython.Py_ssize_t
+    no_object: Any = cython.declare(object, visibility="readonly")
+    escapes: Any = cython.declare(object, visibility="readonly")
+    text: Any = cython.declare(object, visibility="readonly")
+    # By variable: its set, the part of that which it has passed on, and who gets it.
+    sets: list[Any] = cython.declare(list, visibility="readonly")
+    passed: list[int]
+    copies = cython.declare(list[Any], visibility="readonly")
+    listeners: list[Any]
+    queue: Any = cython.declare(object, visibility="readonly")
+    is_queued: bytearray
+    memory = cython.declare(dict[Region, Contents], visibility="readonly")
+    accesses = cython.declare(list[Access], visibility="readonly")
+    settled: cython.Py_ssize_t  # How many of those are known to have an address.
+    differences: list[Difference]  # Those that wait for their operands to settle.
+    neighbours = cython.declare(dict[Neighbour, None], visibility="readonly")
+    stored_anywhere: cython.Py_ssize_t
+    # What a trap, or the restoring of a context, passes to code that no call leads to.
+    handed = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    thrown = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    # What the objects that have escaped are given, and what they give.
+    pool_in: cython.Py_ssize_t
+    pool_out: cython.Py_ssize_t
+    # The variables that are loaded as pieces, each with the whole that it is a piece of.
+    pieces: list[tuple[int, int]]
+
+    def __init__(self, regions: Regions, arrays: Arrays, budget: int, *, is_thorough: bool) -> None:
+        self.regions, self.program, self.is_thorough = regions, regions.program, is_thorough
+        self.members = Members(regions, arrays)
+        self.budget, self.reserve = budget, 0 if is_thorough else budget - budget // PRECISE_SHARE
+        self.escapes, self.text = self.bit(ESCAPED), self.bit(Place(TEXT, 0, 1))
         # What a number stands for if it is used as an address. Nothing is kept in text.
-        self.no_object = NOWHERE if is_thorough else Place(TEXT, 0, 1)
-        self.differences: list[Difference] = []  # Those that wait for their operands to settle.
-        self.regions, self.program, self.budget = regions, regions.program, budget
-        self.sets: list[int] = []
-        self.news: dict[int, int] = {}  # What each variable has gained and not yet passed on.
-        self.queue: deque[int] = deque()
-        self.copies: dict[int, set[int]] = {}
-        self.listeners: dict[int, list[Listener]] = {}
-        self.members: list[int | Place] = [NOWHERE, NOWHERE]  # By bit, after the marks.
-        self.bits: dict[int | Place, int] = {}
-        self.functions = 0  # The bits that are functions.
-        self.in_region: dict[Region, int] = {}
-        # The places that are any byte or any word of a region, and those that each kind covers.
-        self.wholes = self.narrow = self.aligned = 0
-        self.memory: dict[Region, Contents] = {}
-        self.stored_anywhere = self.allocate(1)
-        # What a trap, or the restoring of a context, passes to code that no call leads to.
-        self.handed = self.allocate(1)
+        self.no_object = self.bit(NOWHERE) if is_thorough else self.text
+        self.sets, self.passed, self.copies, self.listeners = [], [], [], []
+        self.queue, self.is_queued = deque(), bytearray()
+        self.memory, self.neighbours = {}, {}
+        self.accesses, self.differences, self.pieces = [], [], []
+        self.stored_anywhere, self.handed, self.thrown, self.pool_in, self.pool_out = [
+            self.allocate(1) for _ in range(5)
+        ]
         self.add(self.handed, self.bit(NOWHERE) | self.bit(Place(SAVED_REGISTERS, 0, 1)))
-        self.thrown = self.allocate(1)
-        self.addresses: list[int] = []  # The variables that something is accessed through.
 
     # Sets
 
-    def allocate(self, count: int) -> int:
-        self.sets += [0] * count
+    @cython.ccall
+    def allocate(self, count: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        zeros, nothing = [0] * count, [None] * count
+        self.sets += zeros
+        self.passed += zeros
+        self.copies += nothing
+        self.listeners += nothing
+        self.is_queued += bytes(count)
         return len(self.sets) - count
 
-    def bit(self, member: int | Place) -> int:
-        if member not in self.bits:
-            self.bits[member] = 1 << len(self.members)
-            self.members.append(member)
-            if isinstance(member, int):
-                self.functions |= self.bits[member]
-            else:
-                self.classify(member, self.bits[member])
-        return self.bits[member]
+    def bit(self, value: Number | Place) -> Number:
+        return self.members.bit(value)
 
-    def classify(self, place: Place, bit: int) -> None:
-        (region, offset, stride, may_be_end), word = place, self.program.word
-        self.in_region[region] = self.in_region.get(region, 0) | bit
-        if stride == 1 or (offset, stride) == (0, word):
-            self.wholes |= bit if region.end != region.start else 0
-        elif not may_be_end and not gcd(offset, stride) % word:
-            self.aligned |= bit
-        if stride != 1 and not may_be_end:
-            self.narrow |= bit
+    def starts(self, bits: Number) -> list[int]:
+        return self.members.each(bits & self.members.functions)
 
-    def each(self, bits: int) -> Iterator[int | Place]:
-        bits &= ~MARKS
-        self.budget -= bits.bit_count()
-        while bits:
-            index = bits.bit_length() - 1
-            bits ^= 1 << index
-            yield self.members[index]
+    @cython.cfunc
+    def places(self, bits: Number) -> list[Member]:
+        found = self.members.each(bits ^ (bits & self.members.functions))
+        self.budget -= len(found)
+        return found
 
-    def places(self, bits: int) -> Iterator[Place]:
-        return (one for one in self.each(bits & ~self.functions) if isinstance(one, Place))
+    def is_clean(self, bits: Number) -> bool:
+        return not bits & ~(self.members.functions | INDEXED | self.no_object)
 
-    def starts(self, bits: int) -> Iterator[int]:
-        return (one for one in self.each(bits & self.functions) if isinstance(one, int))
+    def has(self, variable: int, place: Place) -> bool:
+        return bool(self.sets[variable] & self.bit(place))
 
-    def is_clean(self, bits: int) -> bool:
-        return not bits & ~(self.functions | INDEXED | self.bit(self.no_object))
+    def is_used(self, variable: int) -> bool:
+        return bool(self.copies[variable] or self.listeners[variable])
 
-    def has(self, variable: int, member: Place) -> bool:
-        return bool(self.sets[variable] & self.bits.get(member, 0))
-
-    def add(self, variable: int, bits: int) -> None:
-        if bits := bits & ~self.sets[variable]:
-            self.sets[variable] |= bits
-            if variable not in self.news:
+    @cython.ccall
+    def add(self, variable: cython.Py_ssize_t, bits: Number) -> None:
+        held = self.sets[variable]
+        merged = held | bits if held else bits
+        if merged != held:
+            self.sets[variable] = merged
+            if not self.is_queued[variable]:
+                self.is_queued[variable] = True
                 self.queue.append(variable)
-            self.news[variable] = self.news.get(variable, 0) | bits
 
-    def copy(self, target: int, source: int) -> None:
-        targets = self.copies.setdefault(source, set())
+    @cython.ccall
+    def copy(self, target: Number, source: cython.Py_ssize_t) -> None:
+        targets: set[int] | None = self.copies[source]
+        if targets is None:
+            self.copies[source] = targets = set()
         if target not in targets:
             targets.add(target)
-            self.add(target, self.sets[source])
+            if passed := self.passed[source]:
+                self.add(target, self.uncovered(passed, passed))
 
-    def listen(self, variable: int, listener: Listener) -> None:
+    def listen(self, variable: int, listener: Callable[[int], None] | Move | Access) -> None:
         """The listener is told of every member, and perhaps of some twice."""
-        self.listeners.setdefault(variable, []).append(listener)
-        if self.sets[variable]:
-            if variable not in self.news:
-                self.queue.append(variable)
-            self.news[variable] = self.sets[variable]
+        if self.listeners[variable] is None:
+            self.listeners[variable] = []
+        self.listeners[variable].append(listener)
+        if passed := self.passed[variable]:
+            self.tell(listener, self.uncovered(passed, passed))
+
+    @cython.cfunc
+    def tell(self, listener: Any, bits: Number) -> None:
+        if type(listener) is Move:
+            self.take_step(listener, bits)
+        elif type(listener) is Access:
+            self.access(listener, bits)
+        else:
+            listener(bits)
+        self.budget -= 1
 
     def solve(self) -> None:
+        variable: cython.Py_ssize_t
         while self.queue:
             variable = self.queue.popleft()
-            news, targets = self.uncovered(variable), self.copies.get(variable, ())
-            for target in targets:
-                self.add(target, news)
-            for listener in self.listeners.get(variable, ()):
-                listener(news)
-                self.spend(1)
-            self.spend(1 + len(targets) // 2)
+            if variable == self.pool_in:
+                self.escape(self.sets[variable] ^ self.passed[variable])
+                self.add(self.pool_out, self.sets[variable] | self.escapes)
+            elif self.budget < self.reserve:
+                self.limit(variable)
+            self.is_queued[variable] = False
+            held = self.sets[variable]
+            news = self.uncovered(held ^ self.passed[variable], held)
+            self.passed[variable] = held
+            targets: set[int] | None = self.copies[variable]
+            if news and targets is not None:
+                for target in targets:
+                    self.add(target, news)
+                self.budget -= len(targets) // 2
+            if news and self.listeners[variable] is not None:
+                for listener in self.listeners[variable]:
+                    self.tell(listener, news)
+            self.budget -= 1
+            if self.budget < 0 or self.sets[self.stored_anywhere] & UNKNOWN:
+                raise TooMuchWorkError
 
-    def uncovered(self, variable: int) -> int:
-        """Take a variable's news, less the places that it also has as part of a whole region."""
-        news = self.news.pop(variable)
-        if news & self.narrow:
-            for region, _, stride, _ in self.places(self.sets[variable] & self.wholes):
-                news &= ~(self.in_region[region] & (self.narrow if stride == 1 else self.aligned))
+    @cython.cfunc
+    def uncovered(self, news: Number, held: Number) -> Number:
+        """Leave out the places that a set also has as part of a whole region, or as escaped."""
+        members = self.members
+        if members.escaped and held & self.escapes:
+            news ^= news & members.escaped
+            held ^= held & members.escaped
+        if news & members.narrow and (wholes := held & members.wholes):
+            whole: Member
+            for whole in self.places(wholes):
+                covered = members.narrow if whole.place[2] == 1 else members.aligned
+                news ^= news & whole.home.bits & covered
         return news
 
-    def spend(self, steps: int) -> None:
-        self.budget -= steps
-        if self.budget < 0 or self.sets[self.stored_anywhere] & UNKNOWN:
-            raise TooMuchWorkError
+    @cython.cfunc
+    def limit(self, variable: cython.Py_ssize_t) -> None:
+        held = self.sets[variable]
+        if (held ^ (held & self.members.functions)).bit_count() > MOST_IN_SET:
+            self.escape(held)
+            self.sets[variable] |= self.escapes
+
+    @cython.cfunc
+    def escape(self, bits: Number) -> None:
+        members = self.members
+        member: Member
+        for member in self.places(bits ^ (bits & members.escaped)):
+            region, offset, _, may_be_end, _ = member.place
+            if before := may_be_end and self.regions.ending_at(offset):
+                self.escape_region(before, members.member(Place(before, 0, 1)).home)
+            if member.home.has_offsets:
+                self.escape_region(region, member.home)
+                members.mark_escaped(member.bit)
+
+    @cython.cfunc
+    def escape_region(self, region: Region, home: Home) -> None:
+        if not home.has_escaped:
+            home.has_escaped = True
+            self.members.mark_escaped(home.bits & ~self.members.ends)
+            contents = self.contents(region)
+            self.copy(self.pool_in, self.loaded(region, contents, WHOLE))
+            if not contents.is_constant:
+                self.copy(self.stored(contents, WHOLE), self.pool_out)
 
     def settle_addresses(self) -> None:
         """An address that came from no object may still be used twice, for a store and a load."""
-        for variable in self.addresses:
-            if not self.sets[variable] & ~INDEXED:
-                self.add(variable, self.bit(self.no_object))
-        self.addresses = []
+        for access in self.accesses[self.settled :]:
+            if not self.sets[access.address] & ~INDEXED:
+                self.add(access.address, self.no_object)
+        self.settled = len(self.accesses)
 
     # Arithmetic
 
     def add_step(self, base: int, step: Step) -> None:
-        target, source = base + step.target, base + step.source
-        if step.offset or step.stride:
-            self.listen(source, partial(self.take_step, target, step, {}))
+        target, source, offset, stride, span = step
+        if offset or stride:
+            move = Move()
+            move.target, move.step, move.seen = base + target, (offset, stride, span), {}
+            self.listen(base + source, move)
         else:
-            self.copy(target, source)
+            self.copy(base + target, base + source)
 
     def add_difference(self, base: int, difference: Difference) -> None:
         """Unless this is thorough, two pointers into one object are a number apart."""
-        target, source, other = (base + variable for variable in difference)
+        target, source, other = [base + variable for variable in difference]
         kept = self.allocate(1)
         # The pointer may be just past its object, so one step back is as likely as none.
         for offset in (0, -1):
@@ -206,100 +291,113 @@ class Solver:
             self.differences.append(Difference(kept, source, other))
 
     def settle_differences(self) -> None:
+        member: Member
         for target, source, other in self.differences:
-            if bits := self.sets[source] & ~self.sets[target]:
-                shared = {place.region for place in self.places(self.sets[other])}
-                dropped = (self.bits[one] for one in self.places(bits) if one.region in shared)
-                self.add(target, bits - sum(dropped))
+            bits = self.uncovered(self.sets[source] & ~self.sets[target], self.sets[source])
+            for member in (
+                self.places(self.uncovered(self.sets[other], self.sets[other])) if bits else ()
+            ):
+                bits &= ~member.home.bits | self.escapes
+            self.add(target, bits)
 
-    def take_step(self, target: int, step: Step, seen: dict[Region, set[Place]], bits: int) -> None:
-        found = bits & (MARKS | self.functions)
-        for place in self.places(bits):
-            for moved in self.moved(place, step):
-                others = seen.setdefault(moved.region, set())
-                result = moved
-                is_loop = place in others and step.offset
-                if moved not in others and (is_loop or len(others) >= MOST_PLACES):
-                    result = covering([moved, *others])
-                    if len(others) > MOST_PLACES:  # The result covers them all.
-                        others -= set(sorted(others)[MOST_PLACES:])
-                others.add(result)
-                self.budget -= 1
-                found |= self.bit(self.coarsened(result))
-        self.add(target, found)
-
-    def moved(self, place: Place, step: Step) -> Iterator[Place]:
-        region, offset = place.region, place.offset + step.offset
-        stride = gcd(place.stride, step.stride)
-        is_back = step.offset < 0 and place.may_be_end
-        before = self.regions.ending_at(place.offset) if is_back else None
-        for one in (region, before) if before and before.start <= offset else (region,):
-            if one.kind not in ("image", "frame", "heap"):
-                yield Place(one, 0, 1)
-            elif stride or one.start - SLACK <= offset <= one.end + SLACK:
-                yield Place(one, offset % stride if stride else offset, stride)
-            else:
-                period = gcd(step.offset, self.program.word)
-                yield Place(one, offset % period, period)
-
-    def coarsened(self, place: Place) -> Place:
-        """A region that has many places gets no new ones, but for its words and the whole of it."""
-        if place in self.bits or self.in_region.get(place.region, 0).bit_count() < MOST_IN_REGION:
-            return place
-        word = self.program.word
-        return Place(place.region, 0, 1 if gcd(place.offset, place.stride) % word else word)
+    @cython.cfunc
+    def take_step(self, move: Move, bits: Number) -> None:
+        found = bits & MARKS | bits & self.members.functions
+        member: Member
+        moved: Member
+        for member in self.places(bits):
+            for moved in self.members.moved(member, move.step):
+                others: list[Member] | None = move.seen.get(moved.home)
+                if others is None:
+                    move.seen[moved.home] = [moved]
+                elif moved not in others:
+                    if len(others) >= MOST_PLACES or (move.step[0] and member in others):
+                        moved = self.members.covering(moved, others)
+                        del others[MOST_PLACES:]  # The result covers them all.
+                    others.append(moved)
+                found |= moved.bit
+        self.add(move.target, found)
 
     # Memory
 
     def add_access(self, base: int, access: Access) -> None:
-        access = access._replace(address=base + access.address, value=base + access.value)
-        self.listen(access.address, partial(self.access, access))
-        self.addresses.append(access.address)
+        access = Access(base + access.address, base + access.value, *access[2:])
+        self.accesses.append(access)
+        self.listen(access.address, access)
 
-    def add_access_to_functions(self, base: int, access: Access) -> None:
-        """An access that moves no address of data."""
-        inner, outer = self.allocate(1), base + access.value
-        source, target = (outer, inner) if access.is_store else (inner, outer)
-        self.listen(source, lambda bits: self.add(target, bits & self.functions))
-        self.add_access(0, access._replace(address=base + access.address, value=inner))
+    def add_load_of_a_piece(self, base: int, access: Access) -> None:
+        """A load of less than a word, which finds no address of data where it may read text."""
+        whole, piece = self.allocate(1), base + access.value
+        self.listen(whole, lambda bits: self.add(piece, bits & self.members.functions))
+        self.add_access(0, Access(base + access.address, whole, *access[2:])._replace(piece=piece))
+        self.pieces.append((piece, whole))
 
-    def access(self, access: Access, bits: int) -> None:
-        if bits & UNKNOWN and access.is_store:
-            self.copy(self.stored_anywhere, access.value)
-        elif bits & MARKS and not access.is_store:
-            self.add(access.value, bits & MARKS)
-        for region, offset, stride, _ in self.places(bits):
-            contents, touched = (
-                self.contents(region),
-                Bytes(offset, stride, access.size, access.is_direct),
-            )
-            if region.kind == "outside":
-                touched = Bytes(0, 1, 1)
-            if region is SAVED_REGISTERS:
-                ends = (self.handed, access.value)
-                self.copy(*(ends if access.is_store else ends[::-1]))
-            elif region is TEXT:
-                self.add(access.value, 0 if access.is_store else self.bit(Place(TEXT, 0, 1)))
-            elif not access.is_store:
-                self.copy(access.value, self.loaded(region, contents, touched))
-            elif not contents.is_constant:
-                self.copy(self.stored(contents, touched), access.value)
+    def drops_pieces(self) -> bool:
+        """Whether such a load has left out an address of data, and its value goes anywhere."""
+        kept = self.members.functions | INDEXED | self.no_object | self.bit(NOWHERE)
+        return any(
+            self.sets[whole] & ~kept & ~self.sets[piece] and self.is_used(piece)
+            for piece, whole in self.pieces
+        )
+
+    @cython.cfunc
+    def access(self, access: Access, bits: Number) -> None:
+        address, value, size, is_store, is_direct, _, is_copy, piece = access
+        if bits & UNKNOWN and is_store:
+            self.copy(self.stored_anywhere, value)
+        elif bits & MARKS and not is_store:
+            self.add(value, bits & MARKS)
+        shape = 8 * size + 4 * is_store + 2 * is_direct + is_copy
+        member: Member
+        for member in self.places(bits):
+            if shape not in member.uses:
+                member.uses[shape] = self.uses(access, member.place)
+            variables, neighbours, is_described = member.uses[shape]
+            for variable in variables:
+                if is_store:
+                    self.copy(variable, value)
+                else:
+                    self.copy(piece if piece and is_described else value, variable)
+            for own, place in neighbours:
+                self.neighbours[Neighbour(address, own, place, frozenset([is_store]))] = None
+
+    def uses(
+        self, access: Access, place: Place
+    ) -> tuple[list[int], list[tuple[Place, Place]], bool]:
+        """The variables that an access to a place reads or writes, the arrays that it may be meant
+        for in place of its own, and whether it is known which bytes of what variable it touches."""
+        region, is_store = place.region, access.is_store
+        if region.kind == "escaped":
+            return [self.pool_in if is_store else self.pool_out], [], False
+        if region is SAVED_REGISTERS:
+            return [self.handed], [], False
+        if region is TEXT:
+            self.add(text := self.allocate(1), self.text)
+            return [] if is_store else [text], [], False
+        contents, (touched, neighbours) = self.contents(region), self.touched(access, place)
+        is_described = not place.stride or self.members.arrays.of(region) is not None
+        if not is_store:
+            return [self.loaded(region, contents, touched)], neighbours, is_described
+        variables = [] if contents.is_constant else [self.stored(contents, touched)]
+        return variables, neighbours, is_described
+
+    def touched(self, access: Access, place: Place) -> tuple[Bytes, list[tuple[Place, Place]]]:
+        if place.region.kind == "outside":
+            return WHOLE, []
+        if place.span == UNLIMITED:
+            return self.members.arrays.indexed(place, access.size, is_copy=access.is_copy)
+        return place.touched(access.size, is_direct=access.is_direct), []
 
     def contents(self, region: Region) -> Contents:
         if region not in self.memory:
             initial = self.regions.initial_words(region)
-            self.memory[region] = Contents(self.regions.is_constant(region), initial)
+            self.memory[region] = Contents(self.regions.is_constant(region), initial, {}, {})
         return self.memory[region]
-
-    def holds_pointers(self, region: Region) -> bool:
-        contents = self.contents(region)
-        stored = (self.sets[variable] for variable in contents.stores.values())
-        return bool(contents.initial) or any(bits & ~INDEXED for bits in stored)
 
     def stored(self, contents: Contents, touched: Bytes) -> int:
         if touched not in contents.stores:
             variable = contents.stores[touched] = self.allocate(1)
-            self.budget -= len(contents.loads) // 4
+            self.budget -= len(contents.loads)
             for other, reader in contents.loads.items():
                 if touched.overlaps(other):
                     self.copy(reader, variable)
@@ -309,7 +407,7 @@ class Solver:
         if touched in contents.loads:
             return contents.loads[touched]
         variable = contents.loads[touched] = self.allocate(1)
-        self.budget -= (len(contents.stores) + len(contents.initial)) // 4
+        self.budget -= len(contents.stores) + len(contents.initial)
         for other, writer in contents.stores.items():
             if touched.overlaps(other):
                 self.copy(variable, writer)
@@ -322,7 +420,7 @@ class Solver:
         # A constant that is no address in the image may be one outside it.
         may_be_outside = contents.is_constant and touched.size == word and not found
         if region.kind == "outside" or (may_be_outside and not self.is_null(region, touched)):
-            self.add(variable, self.bit(self.no_object))
+            self.add(variable, self.no_object)
         self.add(variable, INDEXED if touched.stride else 0)
         return variable
 
@@ -333,10 +431,3 @@ class Solver:
     def address(self, value: int) -> int:
         function = self.program.function_at(value)
         return self.bit(self.regions.place(value) if function is None else function)
-
-
-def covering(places: Iterable[Place]) -> Place:
-    first, *others = places
-    steps = (step for one in others for step in (one.stride, one.offset - first.offset))
-    stride = gcd(first.stride, *steps)
-    return Place(first.region, first.offset % stride if stride else first.offset, stride)

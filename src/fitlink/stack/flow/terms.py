@@ -7,14 +7,17 @@ variables from one anchor, and starts a loop one element early.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from math import gcd
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
+import cython
+
+from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import Regions
-from fitlink.stack.frames.operations import Operator, signed
+from fitlink.stack.frames.operations import Number, Operator, signed
 from fitlink.stack.frames.values import fold
-from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS
+from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS, Executable
 
 # The sources that are not variables. SAVED is what the caller left in its own registers, and
 # TEMPORARY what it left in the others, as it does a nested function's static chain.
@@ -25,7 +28,7 @@ MOST_OBJECTS = 64
 BYTE, HALF = 0xFF, 0xFFFF
 
 
-class Term(NamedTuple):
+class Term:
     """`source + offset + stride * n`, if the role is "pointer".
 
     Otherwise it is the number `offset + stride * n`, made from the source. An "index" no longer
@@ -33,22 +36,49 @@ class Term(NamedTuple):
     an address, or the distance between two.
     """
 
-    source: int
-    offset: int = 0
-    stride: int = 0
-    role: Literal["pointer", "index", "mixed"] = "pointer"
-    bias: int = 0  # The part of a constant address that came with an index, or was taken off.
-    first: int = 0  # An address that a loop has been at, if it steps a constant address.
+    def __init__(
+        self,
+        source: int,
+        offset: Number = 0,
+        stride: Number = 0,
+        role: str = "pointer",
+        span: Number = 0,
+        bias: Number = 0,
+        first: Number = 0,
+    ) -> None:
+        self.source, self.offset, self.stride, self.role = source, offset, stride, role
+        self.span = span  # If `n` is an index that counts from `offset`, the most that it adds.
+        self.bias = (
+            bias  # The part of a constant address that came with an index, or was taken off.
+        )
+        self.first = first  # An address that a loop has been at, if it steps a constant address.
+        # A string's hash differs from run to run, and the order of a set must not.
+        self.digest = hash((source, offset, stride, role == "pointer"))
+
+    def fields(self) -> tuple[int, int, int, str, int, int, int]:
+        return self.source, self.offset, self.stride, self.role, self.span, self.bias, self.first
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Term):
+            return False
+        term: Term = other
+        return self.digest == term.digest and self.fields() == term.fields()
+
+    def __lt__(self, other: Term) -> bool:
+        return self.fields() < other.fields()
+
+    def __hash__(self) -> int:
+        return self.digest
 
 
 Terms: TypeAlias = frozenset[Term]
 
-NUMBER = Term(CONSTANT, 0, 1, "index")
+NUMBER = Term(CONSTANT, 0, 1, "index", UNLIMITED)
 ANY_NUMBER: Terms = frozenset([NUMBER])
 ANYTHING: Terms = frozenset([Term(UNKNOWN)])
 
 
-def is_exact(term: Term, source: int = CONSTANT) -> bool:
+def is_exact(term: Term, source: cython.Py_ssize_t = CONSTANT) -> bool:
     return term.source == source and not term.stride
 
 
@@ -56,22 +86,45 @@ def is_number(term: Term) -> bool:
     return term.source == CONSTANT and term.role == "index"
 
 
+def at_most(most: int, stride: int) -> Term:
+    """A multiple of `stride` that a mask or a shift has limited."""
+    return Term(CONSTANT, 0, stride if most else 0, "index", most)
+
+
+@cython.cfunc
+def span_of_sum(base: Term, index: Term) -> int:
+    if (base.stride and not base.span) or (index.stride and not index.span):
+        return 0
+    if index.role == "pointer" and index.source != CONSTANT:  # It is a number of any size.
+        return UNLIMITED if index.source != FRAME else 0
+    return min(base.span + index.span, UNLIMITED)
+
+
+@cython.final
+@cython.cclass
 class Arithmetic:
     """`formed` holds the small numbers that the function may use as addresses."""
+
+    regions: Regions
+    program: Executable
+    formed: set[int]
+    bits: Number
+    variables = cython.declare(dict[Hashable, int], visibility="readonly")
+    # What flows into the variables that stand for terms.
+    inputs = cython.declare(dict[int, set[Term]], visibility="readonly")
+    results: dict[Hashable, dict[Hashable, set[Term]]]
 
     def __init__(self, regions: Regions, formed: set[int], first_variable: int) -> None:
         self.regions, self.program, self.formed = regions, regions.program, formed
         self.bits = 8 * self.program.word
-        self.variables: dict[Hashable, int] = {number: number for number in range(first_variable)}
-        self.inputs: dict[
-            int, set[Term]
-        ] = {}  # What flows into the variables that stand for terms.
-        self.results: dict[Hashable, dict[Hashable, set[Term]]] = {}
+        self.variables = {number: number for number in range(first_variable)}
+        self.inputs, self.results = {}, {}
 
     def variable(self, name: Hashable) -> int:
         return self.variables.setdefault(name, len(self.variables))
 
-    def constant(self, value: int, may_be_address: bool = False) -> Term:
+    @cython.ccall
+    def constant(self, value: int, may_be_address: object = False) -> Term:
         value %= 1 << self.bits
         number = signed(value, self.bits)
         is_formed = may_be_address or (value in self.formed and self.regions.may_matter(value))
@@ -80,6 +133,7 @@ class Arithmetic:
             return Term(CONSTANT, value)
         return Term(CONSTANT, number, 0, "index")
 
+    @cython.ccall
     def mixed(self, term: Term) -> Term:
         """Some function of a term, from which its address may yet be put together."""
         if is_number(term) or (is_exact(term) and not self.program.section_at(term.offset)):
@@ -90,7 +144,7 @@ class Arithmetic:
         if source in (CONSTANT, FRAME):
             source = self.variable(("held", term))
             self.inputs[source] = {term}
-        return Term(source, 0, 1, "mixed")
+        return Term(source, 0, 1, "mixed", UNLIMITED)
 
     def mix(self, terms: Terms) -> Terms:
         return frozenset(map(self.mixed, terms)) or ANY_NUMBER
@@ -98,7 +152,7 @@ class Arithmetic:
     def compute(self, site: Hashable, left: Terms, operator: Operator, right: Terms) -> Terms:
         if operator == "either":
             return left | right
-        results = set[Term]()
+        results: set[Term] = set()
         for first in left:
             for second in right:
                 for term in self.combine(first, operator, second):
@@ -131,7 +185,13 @@ class Arithmetic:
         elif operator == "&" and any(
             is_exact(one) and 0 <= one.offset < BYTE for one in (left, right)
         ):
-            yield NUMBER
+            mask = (left if is_exact(left) else right).offset
+            yield at_most(mask, mask & -mask)
+        elif operator == ">>" and is_exact(right) and self.bits - 8 < right.offset < self.bits:
+            # Thumb-1 masks with two shifts.
+            zeros = gcd(left.offset, left.stride, 1 << self.bits) if left.role != "pointer" else 1
+            stride, most = max(zeros >> right.offset, 1), (1 << self.bits - right.offset) - 1
+            yield at_most(most - most % stride, stride)
         elif operator == "&" and is_exact(left, FRAME) and is_exact(right) and right.offset < 0:
             # As the walk of the frame has it, so that the two agree on the stack pointer.
             yield Term(FRAME, left.offset + min(0, right.offset + self.program.word))
@@ -140,13 +200,16 @@ class Arithmetic:
         else:
             yield from (self.mixed(left), self.mixed(right))
             if operator == "|":  # It may add an offset to an address that is outside the image.
-                bases = (one for one in (left, right) if is_exact(one) and not is_number(one))
-                yield from (one._replace(stride=1, first=one.offset) for one in bases)
+                for one in (left, right):
+                    if is_exact(one) and not is_number(one):
+                        yield Term(CONSTANT, one.offset, 1, "pointer", 0, one.bias, one.offset)
 
+    @cython.cfunc
     def is_kept(self, term: Term, value: int) -> bool:
         """Whether a constant is still an address, and has not been given a tag."""
         return value == term.offset or self.program.section_at(value) is not None
 
+    @cython.cfunc
     def scale(self, term: Term, factor: int) -> Term:
         factor = signed(factor, self.bits)
         if not factor:
@@ -154,10 +217,16 @@ class Arithmetic:
         offset = signed(term.offset * factor, self.bits) if term.source != FRAME else 0
         stride = abs(factor) * (1 if term.role == "pointer" else term.stride)
         if stride >= LOWEST_DISTINCT_ADDRESS or abs(offset) >= LOWEST_DISTINCT_ADDRESS:
-            return self.mixed(term)
-        source = self.mixed(term).source
-        return Term(source, offset, stride, "mixed" if term.role == "mixed" else "index")
+            mixed = self.mixed(term)
+            zeros = factor & -factor if factor >= LOWEST_DISTINCT_ADDRESS else 1
+            return Term(mixed.source, 0, zeros, mixed.role, mixed.span)
+        source, span = self.mixed(term).source, 0
+        if factor > 0 and term.source != FRAME and (term.span or not term.stride):
+            is_limited = term.span and term.role != "pointer"
+            span = min(term.span * factor, UNLIMITED) if is_limited else UNLIMITED
+        return Term(source, offset, stride, "mixed" if term.role == "mixed" else "index", span)
 
+    @cython.cfunc
     def rank(self, term: Term) -> int:
         """Of two terms that are added, the one of higher rank is the pointer."""
         if term.role != "pointer":
@@ -174,6 +243,7 @@ class Arithmetic:
             elif base.role == "mixed":
                 yield self.mixed(base)
 
+    @cython.cfunc
     def displace(self, base: Term, index: Term) -> Term:
         is_known = index.role != "pointer" or index.source == CONSTANT
         distance = signed(index.offset, self.bits) if index.source != FRAME else 0
@@ -182,7 +252,9 @@ class Arithmetic:
         if base.source == CONSTANT and base.role == "pointer":
             offset %= 1 << self.bits
             bias += distance if distance < 0 or not is_exact(index) else 0
-        return Term(base.source, offset, stride, base.role, bias, base.first)
+        return Term(
+            base.source, offset, stride, base.role, span_of_sum(base, index), bias, base.first
+        )
 
     def subtract(self, left: Term, right: Term) -> Iterator[Term]:
         if is_exact(right):
@@ -196,6 +268,7 @@ class Arithmetic:
         if right.role == "pointer":
             yield self.mixed(left)
 
+    @cython.cfunc
     def widen(self, site: Hashable, result: Term, left: Term, right: Term) -> Term:
         """Cover the results of every turn of a loop with one term."""
         if result in (left, right):
@@ -205,7 +278,9 @@ class Arithmetic:
         for earlier in (left, right):
             is_alike = (earlier.source, earlier.role) == (result.source, result.role)
             if is_alike and earlier in groups.get(self.group(earlier), ()):
-                return self.stepping(groups, earlier, result.stride, result.offset - earlier.offset)
+                step = result.offset - earlier.offset
+                is_forward = step > 0 and all(one.span or not one.stride for one in (left, right))
+                return self.stepping(groups, earlier, (result.stride, step), step * is_forward)
         group = self.group(result)
         if is_address and group not in groups and len(groups) >= MOST_OBJECTS:
             return Term(UNKNOWN)
@@ -217,18 +292,25 @@ class Arithmetic:
                 for one in (*others, result)
                 for step in (one.stride, one.offset - first.offset)
             )
-            return self.stepping(groups, first, *steps)
+            return self.stepping(groups, first, steps)
         others.add(result)
         return result
 
+    @cython.cfunc
     def group(self, term: Term) -> Hashable:
         if term.source == CONSTANT and term.role == "pointer":
             return self.regions.at(term.offset), term.first and self.regions.at(term.first)
         return term.source, term.role
 
-    def stepping(self, groups: dict[Hashable, set[Term]], first: Term, *steps: int) -> Term:
+    @cython.cfunc
+    def stepping(
+        self, groups: dict[Hashable, set[Term]], first: Term, steps: Iterable[int], forward: int = 0
+    ) -> Term:
+        """A loop that goes `forward` by so much indexes from where it was a turn before."""
         is_address = first.source == CONSTANT and first.role == "pointer"
         seen = first.first or (first.offset if is_address and not first.stride else 0)
-        term = first._replace(stride=gcd(first.stride, *steps), first=seen)
+        origin = first.offset if first.span == UNLIMITED else first.offset - forward
+        stride, span = gcd(first.stride, *steps), UNLIMITED if forward else 0
+        term = Term(first.source, origin, stride, first.role, span, first.bias, seen)
         groups.setdefault(self.group(term), set()).add(term)
         return term

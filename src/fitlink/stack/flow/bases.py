@@ -1,0 +1,83 @@
+"""Which arrays an index from a constant address may be meant for.
+
+A compiler folds the constant of `table[i - 4]` into the base, so a base may be meant for any array
+near it. Those that the code points to are certain. `neighbours` decides about the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fitlink.stack.flow.arrays import Arrays
+from fitlink.stack.flow.regions import Place, Regions
+from fitlink.stack.frames.tables import LARGEST_BIAS
+from fitlink.stack.program import Extent
+
+FARTHEST_BIAS = 1 << 16
+
+
+class Candidates(NamedTuple):
+    certain: list[Place]  # The first is the likeliest.
+    likely: list[Place]
+    doubtful: list[Place]
+
+
+class Bases:
+    def __init__(self, regions: Regions, arrays: Arrays) -> None:
+        self.regions, self.arrays, self.program = regions, arrays, regions.program
+
+    def columns(self, objects: list[Extent], base: int, stride: int) -> Iterator[Place]:
+        """The places that are in step with a base, in each array that these objects may hold."""
+        for start, end, _ in objects:
+            place, size = self.regions.within(start, base, stride), end - start
+            if self.arrays.of(place.region) is not None:
+                for array in self.arrays.fitting(place.region, stride):
+                    is_whole = (array.low, array.high) == (start, end)
+                    yield place if is_whole else array.column(place)
+            elif size >= 2 * stride and not size % stride and not self.program.code.at(start):
+                yield place
+
+    def far_from(self, base: int, stride: int) -> list[Extent]:
+        """The variables that an index such as `id - 0x1000` may lead to."""
+        if stride < self.program.word or self.program.is_constant(base):
+            return []
+        first, end = base + LARGEST_BIAS * stride, base + FARTHEST_BIAS * stride
+        return self.regions.objects.between(first, end)
+
+    def is_named(self, address: int, stride: int, formed: set[int]) -> bool:
+        """Whether an address is plainly meant for the object that it is in."""
+        if not self.regions.objects.at(address):
+            return False
+        region = self.regions.at(address)
+        positions = (one.position(address) for one in self.arrays.fitting(region, stride))
+        if any(one is not None and one < stride for one in positions):
+            return True
+        is_first = address - region.start < stride
+        return address < region.end - stride and (is_first or region.start in formed)
+
+    def indexed(self, base: int, origin: int, stride: int, formed: set[int]) -> Candidates:
+        """Where an index from `base` may lead, in a function that forms these addresses. `origin`
+        is the base without the constant that was seen to be part of the index."""
+        regions, own = self.regions, self.regions.place(base, stride)
+        found = [own, regions.within(origin, base, stride)] if origin > base else [own]
+        nearby = regions.objects.between(base + 1, base + LARGEST_BIAS * stride)
+        before = list(self.columns(regions.last_before(base), base, stride))
+        after = list(self.columns(nearby, base, stride))
+        region = regions.at(base)
+        is_array = bool(self.arrays.fitting(region, stride))
+        if origin > base and region != regions.at(origin) and self.is_named(origin, stride, formed):
+            if self.arrays.of(region) is not None and not is_array:
+                return Candidates(found[1:], [], [own, *before, *after])
+            if self.is_named(base, stride, formed):
+                return Candidates(found[::-1], [], [*before, *after])
+            return Candidates(found[1:], [own], [*before, *after])
+        if any(self.is_named(one, stride, formed) for one in (base, origin)):
+            return Candidates(found, [], [*before, *after])
+        far = list(self.columns(self.far_from(base, stride), base, stride))
+        # As in `table[i - 1]`.
+        if is_array and after and base >= region.end - stride and len(found) == 1:
+            return Candidates(after[:1], found, [*before, *after[1:], *far])
+        if is_array:
+            return Candidates([*found, *after[:1]], [], [*before, *after[1:], *far])
+        return Candidates([*found, *before, *after], [], far)
