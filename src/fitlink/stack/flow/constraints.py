@@ -1,6 +1,5 @@
 """What one function does with addresses, as relations between its numbered variables."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fitlink.stack.flow.regions import Place
@@ -56,18 +55,18 @@ class Call(NamedTuple):
     size: int | None = None  # The third argument, if that is one known number.
 
 
-@dataclass
 class Constraints:
-    variables: int = FIRST_FREE
-    # A variable, and a function or a place that it holds.
-    addresses: list[tuple[int, int | Place]] = field(default_factory=list)
-    # A variable, the array that it indexes, another that may be meant, and if that is likely.
-    neighbours: list[tuple[int, Place, Place, bool]] = field(default_factory=list)
-    in_frame: list[Step] = field(default_factory=list)  # The source of each is the frame.
-    unknown: list[int] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    differences: list[Difference] = field(default_factory=list)
-    accesses: list[Access] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    uses_process_stack: bool = False
-    calls_inherited: bool = False
+    def __init__(self) -> None:
+        self.variables = FIRST_FREE
+        # A variable, and a function or a place that it holds.
+        self.addresses: list[tuple[int, int | Place]] = []
+        # A variable, the array that it indexes, another that may be meant, and if that is likely.
+        self.neighbours: list[tuple[int, Place, Place, bool]] = []
+        self.in_frame: list[Step] = []  # The source of each is the frame.
+        self.unknown: list[int] = []
+        self.steps: list[Step] = []
+        self.differences: list[Difference] = []
+        self.accesses: list[Access] = []
+        self.calls: list[Call] = []
+        self.uses_process_stack = False
+        self.calls_inherited = False
