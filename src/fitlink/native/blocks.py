@@ -43,10 +43,16 @@ def write_blocks(descriptor: int, span: range, fill: Callable[[memoryview, int],
             failures.append(failure)
 
     helper = start_thread(work, None) if len(starts) >= FEWEST_FOR_A_THREAD else None
+
+    def wait() -> None:
+        if helper:
+            with helper:
+                pass
+
     try:
         work()
+        wait()
     finally:
-        if helper:
-            helper.acquire()
+        wait()  # If a signal cut the first wait short, the helper still uses the descriptor.
     if failures:
         raise failures.pop(0)
