@@ -298,6 +298,20 @@ STYLES = {
         static void to_flash(const char *text, size_t n) { USE(2000); sink = text[n - 1]; }
         static void request(int n) { USE(800); say(2, "%s %d", "request", n); sink = 0; }
         static void run(void) { add_backend(to_flash, 1); on_request = request; serve(); }""",
+    "locals": """
+        struct link { int count; char line[16]; void (*on_line)(const char *); };
+        struct store { int used; char page[16]; void (*on_full)(void); };
+        static struct store *store;
+        KEEP void receive(struct link *l, char c)
+          { l->line[l->count++] = c; if (!c) l->on_line(l->line); sink = 0; }
+        KEEP void append(struct store *s, char c)
+          { s->page[s->used++] = c; if (s->used == 1) s->on_full(); sink = 0; }
+        static void erase(void) { USE(900); }
+        static void save(const char *text) { USE(700); append(store, text[input]); sink = 0; }
+        static void run(void) {
+          struct link l = {.on_line = save}; struct store s = {.on_full = erase};
+          store = &s; receive(&l, input);
+        }""",
     "interfaces": """
         class Bus { public: virtual int transfer(int) = 0; };
         class Sensor { public: virtual int read() = 0; virtual void test() {} };

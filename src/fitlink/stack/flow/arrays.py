@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.signatures import declarations as dwarf
-from fitlink.stack.signatures.locations import AT_LOCATION
+from fitlink.stack.signatures.locations import AT_LOCATION, Location
 
 if TYPE_CHECKING:
     from fitlink.dwarf.tree import Entry
@@ -112,25 +112,28 @@ class Arrays:
         return self.listed(self.within(entry, region.start, None, is_first=False))
 
     def in_frame(self, types: Types, start: int) -> list[Array] | None:
-        """The variables of an inner scope may share their bytes with what is not described."""
+        """A variable of an inner scope may begin at the same byte as a temporary, which is not
+        described. So an array at its start does not count."""
         if not (found := types.entry_at(start)):
             return None
         (function, locations), declared = found, types.declarations
-        extents = {
-            (one.location.number, one.location.number + self.size(entry), one.type)
+        variables = {
+            (one.location.number, one.type)
             for one in declared.variables(*found)
             if one.location.kind == "frame"
-            for entry in [declared.entries.get(one.type, dwarf.NO_ENTRY)]
+        }
+        entries = [(at, declared.entries.get(kind, dwarf.NO_ENTRY)) for at, kind in variables]
+        extents = [(at, at + self.size(entry)) for at, entry in entries]
+        outermost = {
+            locations.simple(child.attributes.get(AT_LOCATION))
+            for child in declared.children.get(function.offset, ())
         }
         arrays: list[Array] = []
-        for child in declared.children.get(function.offset, ()):
-            location = locations.simple(child.attributes.get(AT_LOCATION))
-            if child.tag == dwarf.VARIABLE and location and location.kind == "frame":
-                entry, first = declared.type_of(child), location.number
-                end = first + self.size(entry)
-                sharing = [one[:2] for one in extents if one[0] < end and first < one[1]]
-                if sharing == [(first, end)]:
-                    arrays += self.listed(self.within(entry, first, None, is_first=False)) or ()
+        for (first, end), (_, entry) in zip(extents, entries, strict=True):
+            if sum(low < end and first < high for low, high in extents) == 1:
+                inside = self.listed(self.within(entry, first, None, is_first=False)) or ()
+                is_outermost = Location("frame", first) in outermost
+                arrays += (one for one in inside if is_outermost or one.low > first)
         return arrays
 
     def listed(self, arrays: Iterator[Array]) -> list[Array] | None:
