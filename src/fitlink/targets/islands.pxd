@@ -6,13 +6,21 @@ from fitlink.native.memory cimport Vector
 from fitlink.native.types cimport Index, i64, u64
 
 @cython.final
+cdef class Island:
+    cdef Vector stubs
+    cdef u64 end        # about where its next stub would be
+
+@cython.final
 cdef class Islands:
     cdef Graph graph
     cdef object target, output
     cdef Vector code
-    cdef dict stubs, ends, models
+    cdef i64 latest_name
+    cdef Island latest
+    cdef dict islands, models
 
     cdef i64 choose(self, Index section, u64 place, u64 reach) except? 0
+    cdef Island named(self, i64 island)
     cdef u64 end_of(self, i64 island) except? 0
     cdef Index add(self, i64 island, stub, bytes name, Index symbol, i64 addend) except 0
     cdef bint commit(self) except -1

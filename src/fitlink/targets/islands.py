@@ -27,6 +27,12 @@ from fitlink.targets.base import Stub, Target
 SECTION_NAME = b".text.thunk"
 
 
+class Island:
+    def __init__(self, end: u64) -> None:
+        self.stubs: Vector
+        self.end = end
+
+
 class Islands:
     """The stubs that one round of layout adds to one output section."""
 
@@ -35,9 +41,9 @@ class Islands:
         self.target = target
         self.output = output
         self.code: Vector  # The ids of the sections that hold instructions, in address order.
-        self.stubs: dict[int, list[int]] = {}
-        self.ends: dict[int, int] = {}
-        self.models: dict[Stub, int] = {}
+        self.islands: dict[int, Island] = {}
+        self.latest, self.latest_name = Island(0), 0
+        self.models: dict[Stub, tuple[int, int]] = {}  # The first symbol, and how many there are.
         members: Members
         for rule in output.rules:
             members = rule.members
@@ -71,25 +77,32 @@ class Islands:
         start = self.graph.sections[section].address
         return before if place - start + self.end_of(before) - start < reach else 0
 
+    def named(self, island: i64) -> Island:
+        """Many branches in a row choose the same one."""
+        if island != self.latest_name:
+            if island not in self.islands:
+                row = self.graph.sections + (island if island > 0 else -island)
+                alignment: u64 = self.target.thunk_alignment
+                after = align_up(row.address + row.size, alignment)
+                self.islands[island] = Island(after if island > 0 else row.address)
+            self.latest, self.latest_name = self.islands[island], island
+        return self.latest
+
     def end_of(self, island: i64) -> u64:
-        """About where the island's next stub would be."""
-        if island in self.ends:
-            return self.ends[island]
-        row = self.graph.sections + (island if island > 0 else -island)
-        alignment: u64 = self.target.thunk_alignment
-        return align_up(row.address + row.size, alignment) if island > 0 else row.address
+        return self.named(island).end
 
     def add(self, island: i64, stub: Stub, name: bytes, symbol: Index, addend: i64) -> Index:
         """Add a stub that leads to `symbol` + `addend`, and return the symbol that names it."""
-        if stub not in self.models:
-            self.models[stub] = self._make_model(stub)
-        graph = self.graph
-        model: Index = self.models[stub]
+        if (known := self.models.get(stub)) is None:
+            known = self.models[stub] = self._make_model(stub), len(stub.labels) + 1
+        graph, home = self.graph, self.named(island)
+        model: Index = known[0]
+        count: Index = known[1]
         number = graph.add_sections(1)
         section = graph.sections + number
         section[0] = graph.sections[graph.symbols[model].section]
         section.state |= kinds.LIVE
-        section.address = self.end_of(island)
+        section.address = home.end
         size: u64 = section.relocation_count * cython.sizeof(Rela)
         rows = section.relocations = cython.cast(
             RelaRef, graph.arena.copy(section.relocations, size)
@@ -97,11 +110,10 @@ class Islands:
         for i in range(section.relocation_count):
             rows[i].symbol = symbol
             rows[i].addend += addend
-        self.ends[island] = section.address + align_up(section.size, bit(section.alignment))
-        self.stubs.setdefault(island, []).append(number)
+        home.end = section.address + align_up(section.size, bit(section.alignment))
+        push_index(graph.arena, cython.address(home.stubs), number)
         graph.sections[island if island > 0 else -island].state |= kinds.HAS_ISLAND
 
-        count: Index = len(stub.labels) + 1
         first = graph.add_symbols(count)
         for i in range(count):
             graph.symbols[first + i] = graph.symbols[model + i]
@@ -127,7 +139,7 @@ class Islands:
 
     def commit(self) -> cython.bint:
         """Put the stubs among the output section's members, and return whether there were any."""
-        if not self.stubs:
+        if not self.models:
             return False
         members: Members
         for rule in self.output.rules:
@@ -136,12 +148,19 @@ class Islands:
             members.ids = Vector(cython.NULL, 0, 0)
             for i in range(old.count):
                 number: i64 = old.data[i]
-                if self.graph.sections[number].state & kinds.HAS_ISLAND:
-                    for each in [*self.stubs.get(-number, ()), number, *self.stubs.get(number, ())]:
-                        push_index(self.graph.arena, cython.address(members.ids), each)
-                else:
-                    push_index(self.graph.arena, cython.address(members.ids), number)
+                has_island: cython.bint = self.graph.sections[number].state & kinds.HAS_ISLAND
+                if has_island:
+                    _append_stubs(members, self.named(-number))
+                push_index(self.graph.arena, cython.address(members.ids), number)
+                if has_island:
+                    _append_stubs(members, self.named(number))
         return True
+
+
+@cython.cfunc
+def _append_stubs(members: Members, island: Island) -> None:
+    for i in range(island.stubs.count):
+        push_index(members.graph.arena, cython.address(members.ids), island.stubs.data[i])
 
 
 def own_relocations(graph: Graph, section: Index, more: Index) -> RelaRef:

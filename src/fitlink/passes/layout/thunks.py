@@ -9,8 +9,9 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import fits, read32
-from cython.cimports.fitlink.native.hashing import HashTable, Slot, first_slot, make_room
+from cython.cimports.fitlink.native.hashing import HashTable, Slot, first_slot, home_slot, make_room
 from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import Index, i64, u64
 from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef, ThunkVector
@@ -40,6 +41,7 @@ class Thunks:
     rows: ThunkVector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
     latest: HashTable  # The newest thunk, by a hash of its destination and output section.
     shapes: dict[Stub, int]
+    branch: BranchSite  # It is filled in for each branch, which is quicker than making one.
     first_own: Index  # No section before this one is a thunk.
     landings: dict[tuple[int, int], int]
 
@@ -50,6 +52,7 @@ class Thunks:
         self.biases = target.branch_biases
         self.outputs = outputs
         self.shapes = {}
+        self.branch = BranchSite(0, 0, 0, SymbolHandle(graph, 0), 0)
         self.first_own = self.graph.section_count
         self.landings = {}
 
@@ -104,25 +107,26 @@ class Thunks:
             outgrown = self.row(site.symbol.index)
             wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
             site.symbol, site.addend = self.graph.symbols + wanted.symbol, wanted.addend - bias
-        symbol, code = (
-            SymbolHandle(self.graph, wanted.symbol),
-            read32(site.section.data + site.offset),
-        )
-        distance = evaluate(self.relocator, site)
-        stub = self.target.thunk(BranchSite(kind, code, site.section.flags, symbol, distance))
-        if stub is None:
-            return
-        wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
-        wanted.island = self.islands_of(wanted.output).choose(number, place, reach)
         key: u64 = (
             (wanted.addend * SPREAD + wanted.output) * SPREAD + wanted.symbol
         ) * SPREAD >> 32
         make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
+        prefetch(home_slot(cython.address(self.latest), key))
+        branch = self.branch
+        branch.type, branch.instruction = kind, read32(site.section.data + site.offset)
+        branch.section_flags, branch.distance = site.section.flags, evaluate(self.relocator, site)
+        branch.symbol = SymbolHandle(self.graph, wanted.symbol)
+        stub = self.target.thunk(branch)
+        if stub is None:
+            return
+        wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
+        islands = self.islands_of(wanted.output)
+        wanted.island = islands.choose(number, place, reach)
         slot = first_slot(cython.address(self.latest), key)
         wanted.earlier = slot.value
         entry = self.reuse(wanted, place, reach)
         if not entry and wanted.island:
-            entry = self.make(wanted, stub)
+            entry = self.make(wanted, stub, islands)
             slot[0] = Slot(self.rows.count, key)
             self.graph.symbols[entry].index = self.rows.count
         if entry:
@@ -154,10 +158,10 @@ class Thunks:
         return 0
 
     @cython.cfunc
-    def make(self, thunk: Thunk, stub: Stub) -> Index:
-        name = b"".join((b"__", SymbolHandle(self.graph, thunk.symbol).name, b"_veneer"))
+    def make(self, thunk: Thunk, stub: Stub, islands: Islands) -> Index:
+        name = b"".join((b"__", self.branch.symbol.name, b"_veneer"))
         landing: Index = self.landing(thunk.symbol, thunk.addend)
-        thunk.entry = self.islands_of(thunk.output).add(
+        thunk.entry = islands.add(
             thunk.island, stub, name, landing or thunk.symbol, 0 if landing else thunk.addend
         )
         push(self.graph.arena, cython.address(self.rows), cython.sizeof(Thunk))
@@ -187,9 +191,9 @@ class Thunks:
 
     @cython.cfunc
     def islands_of(self, output: Index) -> Islands:
-        if output not in self.islands:
-            self.islands[output] = Islands(self.target, self.outputs[output - 1])
-        return self.islands[output]
+        if (islands := self.islands.get(output)) is None:
+            islands = self.islands[output] = Islands(self.target, self.outputs[output - 1])
+        return islands
 
 
 @cython.cfunc
