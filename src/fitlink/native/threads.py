@@ -8,6 +8,7 @@ from __future__ import annotations
 import _thread
 
 import cython
+from cython.cimports.fitlink.native.atomics import is_set, replace_pointer, set_flag
 from cython.cimports.fitlink.native.bits import atomic_add
 from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
 from cython.cimports.fitlink.native.types import Index, Indices
@@ -55,14 +56,14 @@ class ThreadPool:
         wanted: Index = 0 if self.closed else min(self.size, task.item_count)
         while len(self.helpers) + 1 < wanted:
             self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
-        self.task = cython.cast(cython.p_void, task)
+        replace_pointer(cython.address(self.task), cython.NULL, cython.cast(cython.p_void, task))
         with cython.nogil:
             for _ in range(1, wanted):
                 sem_post(cython.address(self.calls))
 
     def withdraw(self) -> None:
         """Let no more helpers join the task, and wait for those that have."""
-        self.task = cython.NULL
+        replace_pointer(cython.address(self.task), self.task, cython.NULL)
         with cython.nogil:
             tries: Index = 0
             while atomic_add(cython.address(self.busy), 0):
@@ -76,12 +77,13 @@ class ThreadPool:
         """The GIL is not taken between tasks, since the caller would keep it waiting."""
         item: Index = 0
         task: cython.p_void = cython.NULL
-        while not self.closed:
+        closed = cython.address(self.closed)
+        while not is_set(closed):
             try:
                 with cython.nogil:
-                    while not sem_wait(cython.address(self.calls)) and not self.closed:
+                    while not sem_wait(cython.address(self.calls)) and not is_set(closed):
                         atomic_add(cython.address(self.busy), 1)
-                        task = self.task
+                        task = replace_pointer(cython.address(self.task), cython.NULL, cython.NULL)
                         if task and worker < self.size:
                             cython.cast(Task, task).drain(worker, cython.address(item))
                         self.leave()
@@ -94,7 +96,7 @@ class ThreadPool:
         sem_post(cython.address(self.departures))
 
     def close(self) -> None:
-        self.closed = True
+        set_flag(cython.address(self.closed))
         for _ in self.helpers:
             sem_post(cython.address(self.calls))
         while self.helpers:
@@ -134,7 +136,7 @@ class Task:
 
     def drain(self, worker: Index, item: Indices) -> cython.int:
         """Take items until none is left. If one fails, its number stays in `item`."""
-        while not self.stopped:
+        while not is_set(cython.address(self.stopped)):
             item[0] = atomic_add(cython.address(self.next_item), 1)
             if item[0] >= self.item_count:
                 break
@@ -143,7 +145,7 @@ class Task:
 
     def fail(self, item: Index, failure: object) -> cython.int:
         assert isinstance(failure, BaseException)
-        self.stopped = True
+        set_flag(cython.address(self.stopped))
         self.failures.append((item, failure))
         return 0
 

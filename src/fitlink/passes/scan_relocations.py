@@ -14,7 +14,8 @@ from cython.cimports.fitlink.model.graph import (
     SymbolRef,
 )
 from cython.cimports.fitlink.model.lookahead import look_ahead
-from cython.cimports.fitlink.native.bits import atomic_or, prefetch
+from cython.cimports.fitlink.native.atomics import load_byte, or_byte, set_flag, store_byte
+from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import compare_text, fits
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
@@ -40,6 +41,7 @@ from fitlink.synthetic.contents import Needs
 
 LOOK_AHEAD = cython.declare(Index, 16)
 MOST_WAITING = cython.declare(Index, 64)  # Relocations whose symbols and code are being fetched.
+FIRST_NEED = cython.declare(cython.int, 12)  # The lowest of the eight bits of ANY_NEED.
 # What is known of a symbol without reading its row. Most relocations then need nothing.
 ORDINARY = cython.declare(u8, 1)  # It is plain code or data, defined in a live section.
 CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and had no error.
@@ -49,7 +51,11 @@ def scan_relocations(relocator: Relocator, options: Options) -> Needs:
     scan = Scan(relocator, options)
     Classifier(scan).run_on_rows(relocator.graph.symbol_count, relocator.graph.thread_pool)
     scan.run(len(relocator.graph.files), relocator.graph.thread_pool)
-    symbols = [number for number in range(relocator.graph.symbol_count) if scan.has_needs[number]]
+    symbols = []
+    for number in range(relocator.graph.symbol_count):
+        if scan.needs[number]:
+            relocator.graph.symbols[number].flags |= scan.needs[number] << FIRST_NEED
+            symbols.append(number)
     return Needs(symbols, bool(scan.module_slot), bool(scan.text_relocations))
 
 
@@ -59,7 +65,7 @@ class Scan(Task):
     relocator: Relocator
     graph: Graph
     scratch: VectorRef  # For each thread: sections, dynamic relocations and waiting relocations.
-    has_needs: Bytes  # For each symbol.
+    needs: Bytes  # Of each symbol. They join its flags at the end, since all threads read those.
     traits: Bytes  # Of each symbol.
     skippable: Bytes  # For each type of relocation, the traits with which it needs nothing.
     allow_undefined: cython.bint
@@ -74,7 +80,7 @@ class Scan(Task):
     def __init__(self, relocator: Relocator, options: Options) -> None:
         self.relocator = relocator
         self.graph = relocator.graph
-        self.has_needs = self.graph.arena.allocate(self.graph.symbol_count)
+        self.needs = self.graph.arena.allocate(self.graph.symbol_count)
         self.scratch = thread_vectors(self.graph.arena, self.graph.thread_pool.size)
         chosen = options.allow_undefined
         self.allow_undefined = options.shared if chosen is None else chosen
@@ -160,10 +166,11 @@ class Scan(Task):
             if row.type >= self.relocator.table.public_count or row.symbol >= id_count:
                 break
             number = file.symbol_ids[row.symbol]
-            if not self.skippable[row.type] & self.traits[number]:
+            traits = load_byte(self.traits + number)
+            if not self.skippable[row.type] & traits:
                 if table[row.type].flags & kinds.RELAXABLE:
                     prefetch(section.data + row.offset)
-                if table[row.type].flags & kinds.RELAXABLE or not self.traits[number] & ORDINARY:
+                if table[row.type].flags & kinds.RELAXABLE or not traits & ORDINARY:
                     prefetch(self.graph.symbols + number)
                 break
             if not fits(row.offset, table[row.type].size, section.size):
@@ -177,7 +184,7 @@ class Scan(Task):
     @cython.exceptval(-1)
     def examine(self, site: SiteRef) -> cython.int:
         symbol, subject = site.symbol, site.howto.subject
-        if subject == kinds.SYMBOL and self.traits[site.symbol_id] & ORDINARY:
+        if subject == kinds.SYMBOL and load_byte(self.traits + site.symbol_id) & ORDINARY:
             return self.refer_to_own(site, True)
         preemptible: cython.bint = symbol.flags & kinds.PREEMPTIBLE
         if symbol.state == kinds.UNDEFINED:
@@ -209,7 +216,8 @@ class Scan(Task):
             if symbol.section == kinds.ABSOLUTE and not preemptible:
                 self.refer_to_own(site, False)
             if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
-                self.traits[site.symbol_id] |= CALLED
+                traits = self.traits + site.symbol_id
+                store_byte(traits, load_byte(traits) | CALLED)
         elif subject == kinds.GOT_SLOT:
             needs |= kinds.NEEDS_GOT
             self.refer_to_slot(site)
@@ -225,14 +233,14 @@ class Scan(Task):
         elif subject == kinds.SYMBOL_SIZE and preemptible:
             needs |= self.pass_on(site)
         elif subject == kinds.TLS_MODULE:
-            self.module_slot = True
+            set_flag(cython.address(self.module_slot))
         elif subject == kinds.TP_OFFSET and (
             self.relocator.shared or symbol.state == kinds.IMPORTED
         ):
             self.relocator.report(site, kinds.NOT_POSITION_INDEPENDENT)
-        if needs & ~symbol.flags:
-            atomic_or(cython.address(symbol.flags), needs)
-            self.has_needs[site.symbol_id] = True
+        new: u8 = (needs & ~symbol.flags) >> FIRST_NEED
+        if new and new & ~load_byte(self.needs + site.symbol_id):
+            or_byte(self.needs + site.symbol_id, new)
         return 0
 
     @cython.cfunc
@@ -346,7 +354,7 @@ class Scan(Task):
     def add_dynamic_relocation(self, site: SiteRef, kind: Index) -> cython.int:
         section: SectionRef = site.section
         if not section.flags & elf.SHF_WRITE:
-            self.text_relocations = True
+            set_flag(cython.address(self.text_relocations))
             if self.warn_text:
                 self.relocator.report(site, kinds.TEXT_RELOCATION)
         dynamic_relocations = cython.address(self.graph.objects[section.file].dynamic_relocations)
@@ -363,11 +371,11 @@ class Classifier(Task):
     """Finds the ordinary symbols, and those that need a copy whatever refers to them."""
 
     graph: Graph
-    has_needs: Bytes
+    needs: Bytes
     traits: Bytes
 
     def __init__(self, scan: Scan) -> None:
-        self.graph, self.has_needs, self.traits = scan.graph, scan.has_needs, scan.traits
+        self.graph, self.needs, self.traits = scan.graph, scan.needs, scan.traits
 
     @cython.cfunc
     @cython.nogil
@@ -388,7 +396,7 @@ class Classifier(Task):
             ):
                 self.traits[number] = ORDINARY
             elif symbol.flags & kinds.NEEDS_COPY:
-                self.has_needs[number] = True
+                self.needs[number] = kinds.NEEDS_COPY >> FIRST_NEED
         return 0
 
 

@@ -8,6 +8,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import GotPltEntries, Graph, SymbolRef, name_of
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bits import prefetch, trailing_zeros
 from cython.cimports.fitlink.native.bytes import copy_bytes, find_byte, span_of, write16
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, push_index
@@ -203,7 +204,7 @@ class DynamicSymbols(Task):
                 prefetch(self.contents + self.positions[row + LOOK_AHEAD] * self.entries.size)
             place = self.contents + self.positions[row] * self.entries.size
             if self.entries.write(place, self.at(row), self.names[row], True):
-                self.overflow = True
+                set_flag(cython.address(self.overflow))
         return 0
 
 

@@ -18,6 +18,7 @@ from cython.cimports.fitlink.model.graph import (
     symbol_of,
 )
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bytes import copy_bytes, to_bytes, write32
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
@@ -385,5 +386,5 @@ class EhFrame(Task):
     def distance(self, address: u64) -> u32:
         distance: i64 = address - self.base
         if distance != cython.cast(i32, distance) and self.relocator.word_size == 8:
-            self.overflow = True
+            set_flag(cython.address(self.overflow))
         return distance

@@ -21,6 +21,7 @@ from cython.cimports.fitlink.model.graph import (
     defining_section,
     symbol_of,
 )
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import fits, read32
 from cython.cimports.fitlink.native.memory import push
@@ -70,7 +71,7 @@ class RecordReader(Task):
             prefetch(section.data + offset + BYTES_AHEAD)
             size: u64 = 4 + cython.cast(u64, read32(section.data + offset))
             if size == 4:
-                self.terminated = True
+                set_flag(cython.address(self.terminated))
                 offset += size
                 continue
             while (
@@ -159,7 +160,7 @@ class RecordReader(Task):
         position = records_before(file, section, offset + 1)
         frame = file.frames.data + position - 1
         if position and frame.section == section:
-            self.is_referred_to = True
+            set_flag(cython.address(self.is_referred_to))
             code = self.graph.sections + frame.code
             if frame.code >= kinds.FIRST_SECTION and self.graph.objects + code.file == file:
                 code.state |= kinds.KEPT

@@ -8,6 +8,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, name_of
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import starts_with, text_length
 from cython.cimports.fitlink.native.memory import push
@@ -174,7 +175,7 @@ class SymbolTable(Task):
             if symbol.state == kinds.DEFINED and (
                 symbol.type == elf.STT_GNU_IFUNC or symbol.binding == elf.STB_GNU_UNIQUE
             ):
-                self.has_gnu_symbols = True
+                set_flag(cython.address(self.has_gnu_symbols))
         for i in range(other.count // 2):
             j = other.count - 1 - i
             other.ids[i], other.ids[j] = other.ids[j], other.ids[i]

@@ -32,6 +32,7 @@ from cython.cimports.fitlink.dwarf.sections import (
     TYPES,
 )
 from cython.cimports.fitlink.dwarf.units import Unit, UnitRef, UnitVector, open_body, refuse
+from cython.cimports.fitlink.native.atomics import set_flag, store_byte
 from cython.cimports.fitlink.native.bytes import copy_bytes, read32, text_length, write32, write64
 from cython.cimports.fitlink.native.cursor import Cursor, read_number, read_text, skip
 from cython.cimports.fitlink.native.memory import push
@@ -118,7 +119,7 @@ class Units(Task):
             _tidy(self.ranges + item, self.sections.first_code)
             language = find_attribute(cython.address(reader), dwarf.AT_LANGUAGE)
             if language and language.value != dwarf.LANG_ASSEMBLER:
-                self.has_source = True
+                set_flag(cython.address(self.has_source))
         self.readers[worker] = reader
         return 0
 
@@ -226,7 +227,7 @@ class NameTables(Task):
         unit = self.units.number_at(read_number(cursor, table.offset_size))
         if not skip(cursor, table.offset_size) or unit == self.units.compiled.count:
             refuse(self.sections, cython.address(table), "a table of names belongs to no unit")
-        self.has_table[unit] = True
+        store_byte(self.has_table + unit, True)
         table.body = cursor.offset  # The rest has no relocations, and so is not copied.
         open_body(self.sections, cython.address(table), cursor, TO_THE_END)
         row: u64 = self.rows[item]

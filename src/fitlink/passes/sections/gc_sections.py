@@ -13,6 +13,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import FrameRef, Graph, SectionRef, SymbolRef, symbol_of
 from cython.cimports.fitlink.model.lookahead import look_ahead
+from cython.cimports.fitlink.native.atomics import load_byte, replace_byte, set_flag, store_byte
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import starts_with, text_to_bytes
 from cython.cimports.fitlink.native.memory import VectorRef, own_vectors, push_index, thread_vectors
@@ -90,7 +91,7 @@ class Marker(Task):
 
     graph: Graph
     symbol_sections: Indices  # A compact copy, to spare the cache.
-    marks: Bytes  # If two threads race for a mark, at worst both visit its section.
+    marks: Bytes  # Only the thread that queues a section visits it.
     queues: VectorRef
     is_last_sweep: cython.bint
 
@@ -108,8 +109,8 @@ class Marker(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def mark(self, number: Index) -> cython.void:
-        if not self.marks[number]:
-            self.marks[number] = AHEAD
+        if not load_byte(self.marks + number):
+            replace_byte(self.marks + number, 0, AHEAD)
 
     def sweep(self) -> None:
         self.run_on_rows(self.graph.section_count, self.graph.thread_pool)
@@ -154,8 +155,8 @@ class Marker(Task):
     def take_marked(self, first: Index, end: Index, queue: VectorRef) -> cython.int:
         queue.count = 0
         for number in range(first, end):
-            if self.marks[number] == AHEAD:
-                self.marks[number] = QUEUED
+            if load_byte(self.marks + number) == AHEAD:
+                store_byte(self.marks + number, QUEUED)
                 push_index(self.graph.arena, queue, number)
         return 0
 
@@ -164,13 +165,13 @@ class Marker(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def reach(self, number: Index, queue: VectorRef, horizon: Index) -> cython.int:
-        if self.marks[number]:
+        if load_byte(self.marks + number):
             return 0
         if number >= horizon:
-            self.marks[number] = AHEAD
-            return 0
-        self.marks[number] = QUEUED
-        return push_index(self.graph.arena, queue, number)
+            replace_byte(self.marks + number, 0, AHEAD)
+        elif replace_byte(self.marks + number, 0, QUEUED):
+            push_index(self.graph.arena, queue, number)
+        return 0
 
     @cython.cfunc
     @cython.nogil
@@ -238,7 +239,7 @@ class SymbolRoots(Task):
             if _is_undefined_here(symbol) and (
                 starts_with(symbol.name, b"__start_") or starts_with(symbol.name, b"__stop_")
             ):
-                self.has_bounds = True
+                set_flag(cython.address(self.has_bounds))
         return 0
 
 

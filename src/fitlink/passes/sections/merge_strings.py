@@ -13,6 +13,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
 from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.native.atomics import is_set
 from cython.cimports.fitlink.native.bits import align_up, atomic_add, atomic_replace, bit, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, find_byte, to_bytes
 from cython.cimports.fitlink.native.hashing import (
@@ -50,6 +51,7 @@ from fitlink.model.statements import OutputSection
 LARGEST = cython.declare(u64, 0xFFFF_0000)  # Offsets in a merged section are 32-bit.
 WORTH_RELEASING = cython.declare(u64, 48 << 10)
 MOST_ALIGNMENT = cython.declare(u64, 12)
+BYTES_AHEAD = cython.declare(u64, 1024)
 LOOK_AHEAD = cython.declare(Index, 8)
 # A section's progress. It is 0 until a thread starts to cut it.
 CUTTING = cython.declare(Index, 1)
@@ -200,7 +202,7 @@ class Merger(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def cut_next(self, worker: Index) -> cython.bint:
-        if self.offered >= self.sections.count:
+        if atomic_add(cython.address(self.offered), 0) >= self.sections.count:
             return False
         position = atomic_add(cython.address(self.offered), 1)
         if position < self.sections.count:
@@ -219,6 +221,7 @@ class Merger(Task):
         rows.count = 0
         start: u64 = 0
         while start < section.size:
+            prefetch(section.data + start + BYTES_AHEAD)
             size = _piece_size(section, start)
             added = push(self.graph.arena, rows, cython.sizeof(Piece))
             rows.data[added] = Piece(start, hash_bytes(section.data + start, size))
@@ -238,7 +241,7 @@ class Merger(Task):
         """Return False if another thread has failed, so that they may never come."""
         self.cut(number, worker)
         while atomic_add(self.progress + number, 0) != CUT:
-            if self.stopped:
+            if is_set(cython.address(self.stopped)):
                 return False
             if not self.cut_next(worker):
                 sched_yield()

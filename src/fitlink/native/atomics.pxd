@@ -1,0 +1,28 @@
+# Bytes and flags that several threads read and write at once.
+#
+# A load or a store costs no more than a plain one, and orders no other memory.
+
+from fitlink.native.types cimport Bytes, u8
+
+cdef extern from * nogil:
+    int __ATOMIC_RELAXED
+    u8 _load_byte "__atomic_load_n"(Bytes place, int order)
+    void _store_byte "__atomic_store_n"(Bytes place, u8 value, int order)
+    bint _load_flag "__atomic_load_n"(bint* place, int order)
+    void _store_flag "__atomic_store_n"(bint* place, bint value, int order)
+    u8 or_byte "__sync_fetch_and_or"(Bytes place, u8 value)
+    bint replace_byte "__sync_bool_compare_and_swap"(Bytes place, u8 old, u8 new)
+    void* replace_pointer "__sync_val_compare_and_swap"(void** place, void* old, void* new)
+
+cdef inline u8 load_byte(Bytes place) noexcept nogil:
+    return _load_byte(place, __ATOMIC_RELAXED)
+
+cdef inline void store_byte(Bytes place, u8 value) noexcept nogil:
+    _store_byte(place, value, __ATOMIC_RELAXED)
+
+cdef inline bint is_set(bint* flag) noexcept nogil:
+    return _load_flag(flag, __ATOMIC_RELAXED)
+
+cdef inline void set_flag(bint* flag) noexcept nogil:
+    if not is_set(flag):
+        _store_flag(flag, True, __ATOMIC_RELAXED)
