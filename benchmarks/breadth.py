@@ -19,7 +19,7 @@ from pathlib import Path
 
 from links import MAKE, race, spawn
 
-SECONDS, FEWEST_ROUNDS, LONGEST_LINK = 0.7, 3, 60
+SECONDS, FEWEST_ROUNDS, LONGEST_LINK = 1, 3, 60
 MOLD, LLD, GNU = "mold", "ld.lld-22", "ld.bfd"
 WORKLOADS = ["cxx-static", "rust", "llvm", "llvm-shared", "debug"]
 SHARED_LIBRARIES = ("-lrt", "-ldl", "-lz", "-lzstd", "-lxml2", "-lstdc++", "-lm", "-lgcc_s", "-lc")

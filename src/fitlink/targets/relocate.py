@@ -464,7 +464,7 @@ def _evaluate(relocator: Relocator, site: SiteRef) -> i64:
     if howto.subject == kinds.SYMBOL or (
         howto.subject == kinds.CALLEE and not site.symbol.flags & kinds.NEEDS_PLT
     ):
-        value = _target_address(relocator, site.symbol, site.addend)
+        value = target_address(relocator, site.symbol, site.addend)
     else:
         value = _other_subject(relocator, site) + site.addend
     return _from_origin(relocator, howto, value, site.section.address + site.offset)

@@ -6,23 +6,38 @@ bytes: data lines are then S1, S2 or S3, and the last is S9, S8 or S7.
 """
 
 import cython
-from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.bytes import span_of, to_bytes
 from cython.cimports.fitlink.native.types import Bytes, u8, u64
 
 from fitlink.model.statements import OutputSection
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 ROW_SIZE = cython.declare(u64, 16)
-LONGEST_LINE = 48
+LONGEST_LINE = cython.declare(u64, 48)
+BUFFER_SIZE = cython.declare(u64, 64 << 10)
 HEX_DATA, HEX_END, HEX_UPPER_ADDRESS, HEX_ENTRY = 0, 1, 4, 5
 
 
-def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> memoryview:
+def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: int) -> bytes:
+    parts: list[bytes] = []
+    write_records(form, sections, packed, entry, parts.append)
+    return b"".join(parts)
+
+
+def write_records(
+    form: str,
+    sections: list[OutputSection],
+    packed: bytes,
+    entry: int,
+    write: "Callable[[bytes], object]",
+) -> None:
     """Each section's bytes are at its offset in `packed`, and all addresses have 32 bits."""
     highest = max([each.load_address + each.stored_size - 1 for each in sections] + [entry])
     width = 0 if form == "ihex" else max((highest.bit_length() + 7) // 8, 2)
-    # Beside the full rows: the ends of sections, changes of the upper bits, a header and a trailer.
-    lines = len(packed) // ROW_SIZE + 4 * len(sections) + (len(packed) >> 16) + 3
-    text = RecordWriter(lines * LONGEST_LINE, width)
+    text = RecordWriter(write, width)
     data = span_of(packed).data
     if width:
         text.s_line(0, 2, 0, data, 0)
@@ -35,12 +50,13 @@ def as_records(form: str, sections: list[OutputSection], packed: bytes, entry: i
         if entry:
             text.hex_value(HEX_ENTRY, entry, 4)
         text.hex_value(HEX_END, 0, 0)
-    return memoryview(text.buffer)[: text.size]
+    text.flush()
 
 
 @cython.final
 @cython.cclass
 class RecordWriter:
+    write: "Callable[[bytes], object]"
     buffer: bytes
     letters: Bytes
     size: u64
@@ -48,8 +64,8 @@ class RecordWriter:
     width: u8  # The size of an S-record's address, or 0 for Intel HEX.
     upper: u64
 
-    def __init__(self, room: int, width: u8) -> None:
-        self.buffer = bytes(room)
+    def __init__(self, write: "Callable[[bytes], object]", width: u8) -> None:
+        self.write, self.buffer = write, bytes(BUFFER_SIZE + LONGEST_LINE)
         self.letters = span_of(self.buffer).data
         self.width = width
         self.upper = 1 << 16
@@ -103,6 +119,13 @@ class RecordWriter:
         self.total = 0
         self.letter(ord("\r"))
         self.letter(ord("\n"))
+        if self.size >= BUFFER_SIZE:
+            self.flush()
+
+    @cython.cfunc
+    def flush(self) -> cython.void:
+        self.write(to_bytes(self.letters, self.size))
+        self.size = 0
 
     @cython.cfunc
     @cython.inline

@@ -96,12 +96,14 @@ class Sink:
             size = flash_formats.spread(sections, outcome)
             self.send(Writer(file.target, sections), size, render_binary)
             return
-        from fitlink.passes.output.hex_records import as_records
+        from fitlink.passes.output.hex_records import as_records, write_records
 
         packed = rendered(file.target, sections, flash_formats.pack(sections))
         check()
-        text = as_records(options.format, sections, packed, file.entry & 0xFFFF_FFFF)
-        if options.keeps_image or not options.output:
-            outcome.image = bytes(text)
+        image = options.format, sections, packed, file.entry & 0xFFFF_FFFF
+        if options.output and not options.keeps_image:
+            outcome.outputs.write(options.output, lambda text: write_records(*image, text.write))
+            return
+        outcome.image = as_records(*image)
         if options.output:
-            outcome.outputs.write(options.output, text)
+            outcome.outputs.write(options.output, outcome.image)

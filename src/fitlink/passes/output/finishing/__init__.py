@@ -55,4 +55,4 @@ def _convert(image: LoadImage, form: str, outcome: Outcome) -> bytes:
         runs = [(section.load_address, data) for section, data in pieces.items()]
         return as_uf2(runs, outcome.options.uf2_family or 0, image.fill)
     packed = b"".join(pieces[section] for section in sections)
-    return bytes(as_records(form, sections, packed, image.file.entry & 0xFFFF_FFFF))
+    return as_records(form, sections, packed, image.file.entry & 0xFFFF_FFFF)
