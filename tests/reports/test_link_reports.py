@@ -165,3 +165,14 @@ def test_the_map_of_a_hosted_program_has_its_symbols_addresses():
     found = {item["name"]: item for item in items_of(report)}
     assert (found["t"]["size"], found["t"]["object"]) == (4, "a.o")
     assert found["(.dynsym)"]["kind"] == "table"
+
+
+def test_listings_longer_than_their_buffer_are_whole():
+    names = [f"s{n:05}" for n in range(5000)] + ["t" * 100_000]
+    compile_("a.s", "".join(f".globl {name}; {name}: ret\n" for name in names))
+    ld("a.o", "-e0", "-o", "out", "-Map=m", "--cref")
+    text = Path("m").read_text()
+    symbols, table = text.split("Cross Reference Table")
+    assert re.findall(r"^ +0x\w+ +([st]\w+)$", symbols, re.MULTILINE) == names
+    assert table.split() == ["Symbol", "File", *(word for name in names for word in (name, "a.o"))]
+    assert ld("a.o", "-e0", "-o", "out", "-M", "--cref").stdout == text

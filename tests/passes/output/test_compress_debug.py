@@ -1,6 +1,7 @@
 """--compress-debug-sections. Other tools must get back just what an uncompressed link holds."""
 
 import random
+from pathlib import Path
 
 import pytest
 from linking import Elf, compile_, write
@@ -40,3 +41,29 @@ def test_other_tools_get_the_contents_back(method, compiler, kind):
 def test_an_unknown_method_is_refused():
     with pytest.raises(fitlink.LinkError, match="expected none, zlib or zstd"):
         fitlink.link(args=["--compress-debug-sections=zlib-gnu"])
+
+
+def compressed_input(method):
+    """Noise, and then zeros of which a few compressed bytes hold many pieces."""
+    contents = random.Random(0).randbytes(300_000) + bytes(2_000_000) + b"end"
+    write("contents", contents)
+    compile_("a.s", '.section .debug_large; .incbin "contents"')
+    run("llvm-objcopy-22", f"--compress-debug-sections={method}", "a.o")
+    return contents
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_a_large_input_is_decompressed(method):
+    contents = compressed_input(method)
+    fitlink.link(["a.o"], args=["-e0"], output="out")
+    assert debugging("out") == {".debug_large": contents}
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+@pytest.mark.parametrize("excess", [-1_000_000, -1, 1])
+def test_an_input_of_another_size_than_it_claims_is_refused(method, excess):
+    size = len(compressed_input(method))
+    claimed = (size + excess).to_bytes(8, "little")
+    damaged = Path("a.o").read_bytes().replace(size.to_bytes(8, "little"), claimed)
+    with pytest.raises(fitlink.LinkError, match=f"does not hold the {size + excess} bytes"):
+        fitlink.link([damaged], args=["-e0"])

@@ -6,8 +6,8 @@ import bincopy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from linking import Elf
-from script.board import MEMORY, PROGRAM, SECTIONS, assemble, link, refusal, section
+from linking import Elf, ld
+from script.board import MEMORY, PROGRAM, SECTIONS, arguments_for, assemble, link, refusal, section
 from support import run
 
 SCRIPT = "ENTRY(reset)" + MEMORY + SECTIONS
@@ -45,6 +45,13 @@ def test_the_same_as_objcopy(start, pieces):
     for form in ("ihex", "srec"):
         image = link(script, "-e", "0x123457", f"--oformat={form}").image
         assert parsed(image) == parsed(converted(form))
+
+
+def test_the_command_writes_the_records_that_the_api_returns():
+    assemble(section(".p", 66_000))
+    script = "SECTIONS { .p 0x8000 : { *(.p) } }"
+    ld(*arguments_for(script, ["--oformat=ihex", "-o", "out.hex"]))
+    assert Path("out.hex").read_bytes() == link(script, "--oformat=ihex").image
 
 
 @settings(max_examples=20)

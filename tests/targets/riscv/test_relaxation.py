@@ -1,10 +1,13 @@
 """Which form each sequence takes, on both sides of each limit."""
 
+import random
+
 import pytest
 from linking import Elf, write
 from support import run
 from targets.riscv.tools import GNU_LD, Machine, assemble, instructions, link, mnemonics
 
+import fitlink
 from fitlink import LinkError
 
 HERE = 0x4000_0000
@@ -200,3 +203,16 @@ def test_an_error_names_the_place_in_the_input():
 def test_relocations_that_make_no_sense_are_refused(text):
     with pytest.raises(LinkError, match=r"a\.o.*R_RISCV_\w+ against .* is not in instructions"):
         relaxed(f".option norvc\n{text}", 0, assembler="llvm")
+
+
+def test_threads_choose_the_same_forms():
+    chance, count = random.Random(0), 1500
+    source = ".globl _start\n_start:"
+    for n in range(count):
+        callees = [(n + int(chance.gauss(0, 200))) % count for _ in range(4)]
+        source += f'.section .text.f{n},"ax"\nf{n}:' + "".join(f"call f{m}\n" for m in callees)
+        source += ".p2align 3\nret\n" * (n % 7 == 0)
+    objects = [assemble(source, 32)]
+    one, four = (fitlink.link(objects, args=[f"--threads={n}"]).image for n in (1, 4))
+    assert bytes(one) == bytes(four)
+    assert 2.5 < Elf(one).sections[".text"]["sh_size"] / (4 * count) < 4  # Both short forms occur.

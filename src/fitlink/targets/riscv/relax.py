@@ -164,7 +164,12 @@ class Relaxer(Task):
         for i in range(first, end):
             unit = self.units.data + i
             section = self.graph.sections + unit.section
-            if unit.steps and section.pieces:
+            if i + 2 < end:
+                prefetch(self.graph.sections + unit[2].section)
+                for step in range(0, unit[1].count, 3):  # Three fit in a cache line.
+                    prefetch(unit[1].steps + step)
+                    prefetch(unit[1].pieces + step)
+            if unit.pieces:
                 self.choose_forms(unit, section)
                 if unit.changed and not unit.has_padding:
                     self.resize(unit, section)
@@ -174,7 +179,7 @@ class Relaxer(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def choose_forms(self, unit: UnitRef, section: SectionRef) -> cython.void:
-        piece = section.pieces.rows
+        piece = unit.pieces
         for i in range(unit.count):
             prefetch(self.operands + unit.steps[i].operand)
         for i in range(unit.count):
@@ -267,7 +272,7 @@ class Relaxer(Task):
             old_end = section.address + section.size
             if abuts:
                 section.address = align_up(end, unit.alignment)
-            if unit.has_padding and section.pieces:  # Padding depends on the new address.
+            if unit.has_padding and unit.pieces:  # Padding depends on the new address.
                 self.resize(unit, section)
             if unit.resized:
                 section.size, changed = unit.size, True
@@ -281,7 +286,7 @@ class Relaxer(Task):
     @cython.exceptval(check=False)
     def resize(self, unit: UnitRef, section: SectionRef) -> cython.void:
         """Apply the choices to a section's map of offsets."""
-        piece = section.pieces.rows
+        piece = unit.pieces
         for i in range(unit.count):
             step = unit.steps + i
             if not step.length:

@@ -1,4 +1,5 @@
 from fitlink.elf.view cimport RelaRef
+from fitlink.model.graph cimport PieceRef
 from fitlink.native.types cimport Bytes, Index, i64, u8, u32, u64
 from fitlink.targets.riscv.constants cimport PCREL_LO12_I, PCREL_LO12_S, TLSDESC_HI20
 from fitlink.targets.riscv.relocations cimport RiscvRelocator
@@ -25,6 +26,7 @@ cdef struct Unit:
     Index count
     StepRef steps       # one for each row, or NULL if nothing can change
     RelaRef rows
+    PieceRef pieces     # its map of offsets, or NULL if no size can change
     Bytes code
     u64 input_size
     u64 size            # with the forms that were chosen last

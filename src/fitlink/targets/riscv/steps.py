@@ -240,7 +240,7 @@ class StepFinder(Task):
                 unit.has_low_parts = True
         if count > 1:
             section.pieces = self.graph.make_pieces(pieces, count, section.size)
-            section.pieces.holder = unit.section
+            section.pieces.holder, unit.pieces = unit.section, pieces
         return 0
 
 

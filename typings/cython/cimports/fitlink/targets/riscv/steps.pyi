@@ -3,6 +3,7 @@ from typing import TypeAlias
 
 from cython import Struct
 from cython.cimports.fitlink.elf.view import RelaRef
+from cython.cimports.fitlink.model.graph import PieceRef
 from cython.cimports.fitlink.native.types import Bytes, Index
 
 from fitlink.targets.riscv.steps import find_units as find_units
@@ -27,6 +28,7 @@ class Unit(Struct):
     count: Index
     steps: StepRef
     rows: RelaRef
+    pieces: PieceRef
     code: Bytes
     input_size: int
     size: int
