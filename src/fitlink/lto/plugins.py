@@ -11,7 +11,7 @@ import sys
 from _signal import SIGKILL, strsignal  # type: ignore[import-not-found]
 
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.files import Outputs, failure, read_file
+from fitlink.files import Outputs, failure, read_file, with_draft
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ class Process:
         self.is_llvm = path.endswith(LLVM_PLUGIN)
         self.offered: list[Extent] = []
         self.status: int | None = None
-        (requests, to_child), (from_child, replies) = os.pipe(), os.pipe()
-        self.requests, self.replies = open(to_child, "wb"), open(from_child, "rb")  # noqa: SIM115
+        (requests, self.to_child), (from_child, replies) = os.pipe(), os.pipe()
+        self.replies = open(from_child, "rb")  # noqa: SIM115
         self.log = plugins.new_log()
         streams = enumerate([requests, replies, self.log.fileno()])
         try:
@@ -89,8 +89,9 @@ class Process:
 
     def ask(self, problem: str, place: str, *request: object) -> Any:
         try:
-            self.requests.write(marshal.dumps(request))  # type: ignore[arg-type]
-            self.requests.flush()
+            unsent = memoryview(marshal.dumps(request))  # type: ignore[arg-type]
+            while unsent:
+                unsent = unsent[os.write(self.to_child, unsent) :]
             # Python 3.11.2's `marshal.load` would turn a signal's exception into an EOFError.
             size = int.from_bytes(self.replies.read(8))
             return marshal.loads(self.replies.read(size))
@@ -139,7 +140,8 @@ class Process:
         """End the plugin, and with it any compiler that an interrupted link leaves running."""
         if self.status is None:
             self.status = 0
-            self.requests.raw.close()  # Without a flush, since nobody may be reading.
+            os.close(self.to_child)
+            self.to_child = -1  # Its number may be given to another file.
             self.replies.close()
             try:
                 os.killpg(self.child, SIGKILL)
@@ -182,9 +184,10 @@ class Plugins:
 
     def new_log(self) -> BinaryIO:
         """A file with no name, for all that a plugin says."""
-        log = open(f"{self.folder}/log", "x+b")  # noqa: SIM115
-        os.unlink(log.name)
-        return log
+        kept: list[int] = []
+        neighbour = os.fsencode(f"{self.folder}/log")
+        with_draft(neighbour, lambda draft: kept.append(os.dup(draft.fileno())), bool)
+        return open(kept[0], "rb")
 
     def copy(self, data: bytes) -> Extent:
         """Plugins read files, so bytecode from memory or a pipe must go into one."""
