@@ -192,6 +192,19 @@ def test_biased_base_that_is_far_from_its_array():
     assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes
 
 
+@pytest.mark.parametrize(("offset", "counts"), [(4, False), (0, True)])
+def test_unused_operation_counts_only_if_its_table_may_be_vectors(offset, counts):
+    source = f"""{PRELUDE}
+    int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    int small(int x) {{ return x; }}
+    extern const struct Driver ops, *volatile current;
+    __asm(".section .rodata; .balign 128; .space 128 + {offset}; .globl ops; .type ops, %object;"
+          "ops: .dc.a small, big; .size ops, . - ops; .text");
+    const struct Driver *volatile current = &ops;
+    void start(void) {{ current->open(0); finish(); }}"""
+    assert (measure_stack(build("riscv32", source, "-O2")).total > 900) == counts
+
+
 def test_a_list_that_leaves_out_a_callback_of_another_list():
     """The union mixes the callbacks with a pointer to data, and the one left out leads back."""
     source = f"""{PRELUDE}

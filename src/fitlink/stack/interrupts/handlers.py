@@ -12,6 +12,7 @@ from functools import cached_property
 
 from fitlink.stack.depth import reach
 from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
+from fitlink.stack.facts import PLAN
 from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
@@ -22,6 +23,7 @@ from fitlink.stack.interrupts.untraced import UntracedFills
 from fitlink.stack.program import CORE_VECTORS, MOST_VECTORS, Extent
 
 MEMORY_ALIGNMENT = 1 << 14
+VECTORS_ALIGNMENT = 64  # No CPU takes its vectors from a table that is less aligned.
 LARGEST_FLASH = 1 << 24
 UNEXPLAINED = "its address is taken, and no call is known to reach it"
 INSTALLED = "its address is taken, and the program can change its vectors"
@@ -243,7 +245,8 @@ class HandlerSearch:
                 if any(map(graph.facts.is_closed, graph.applied_facts)):
                     self.suspect(start, HIDDEN, 0)
             elif not is_kept and self.is_in_called_tables(start):
-                self.suspect(start, UNEXPLAINED, 0)
+                if installs or not self.is_never_run(start):
+                    self.suspect(start, UNEXPLAINED, 0)
             else:
                 self.suspect(start, UNEXPLAINED, count)
 
@@ -318,6 +321,26 @@ class HandlerSearch:
     def is_in_called_tables(self, start: int) -> bool:
         tables = {self.program.tables.at(place) for place in self.holders[start]}
         return all(table and self.is_called_table(table) for table in tables)
+
+    def is_never_run(self, start: int) -> bool:
+        """Whether the tables that hold an unused function cannot be vectors, and every call that
+        might read them was followed."""
+        graph, program, vectors = self.graph, self.program, self.program.vectors
+        tables = filter(None, map(program.tables.at, self.holders[start]))
+        for table in tables:
+            is_after = bool(vectors) and table.start >= vectors.start
+            may_continue = is_after and not program.code.between(vectors.start, table.start)
+            if may_continue or not table.start % VECTORS_ALIGNMENT:
+                return False
+        moves_vectors = any(table != vectors.start for table in self.tables)
+        calls_outside = any(isinstance(name, str) for name in graph.nodes)
+        has_plan = any(fact.source == PLAN for fact in graph.applied_facts)
+        if moves_vectors or calls_outside or has_plan:
+            return False
+        if not self.pointers.has_indirect_calls:
+            return not graph.applied_facts
+        flow = self.pointers.flow
+        return flow is not None and None not in flow.answers.values()
 
     def is_chance(self, start: int) -> bool:
         """Whether it is called by name, and what looks like its address may be text or numbers."""
