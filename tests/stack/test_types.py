@@ -6,7 +6,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from fitlink import measure_stack
-from fitlink.stack import pointers
+from fitlink.stack.flow import answers
 from stack.emulator import measured_depth
 from stack.programs import PRELUDE, build
 
@@ -32,7 +32,7 @@ CAST = "another type"
 
 @pytest.fixture(autouse=True)
 def _no_flow(monkeypatch):
-    monkeypatch.setattr(pointers, "trace_calls", lambda *_: None)
+    monkeypatch.setattr(answers, "trace_calls", lambda *_: None)
 
 
 @pytest.mark.parametrize(
