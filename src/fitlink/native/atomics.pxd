@@ -1,11 +1,13 @@
-# Bytes and flags that several threads read and write at once.
+# Bytes, words and flags that several threads read and write at once.
 #
-# A load or a store costs no more than a plain one, and orders no other memory.
+# A load or a store costs no more than a plain one. Only `load_acquire` orders other memory.
 
-from fitlink.native.types cimport Bytes, u8
+from fitlink.native.types cimport Bytes, Indices, u8, u32
 
 cdef extern from * nogil:
     int __ATOMIC_RELAXED
+    int __ATOMIC_ACQUIRE
+    u32 _load_word "__atomic_load_n"(Indices place, int order)
     u8 _load_byte "__atomic_load_n"(Bytes place, int order)
     void _store_byte "__atomic_store_n"(Bytes place, u8 value, int order)
     bint _load_flag "__atomic_load_n"(bint* place, int order)
@@ -19,6 +21,10 @@ cdef inline u8 load_byte(Bytes place) noexcept nogil:
 
 cdef inline void store_byte(Bytes place, u8 value) noexcept nogil:
     _store_byte(place, value, __ATOMIC_RELAXED)
+
+# Also see all that the thread that wrote the word had written before.
+cdef inline u32 load_acquire(Indices place) noexcept nogil:
+    return _load_word(place, __ATOMIC_ACQUIRE)
 
 cdef inline bint is_set(bint* flag) noexcept nogil:
     return _load_flag(flag, __ATOMIC_RELAXED)

@@ -8,13 +8,14 @@ wanted and jumping from mark to mark, without looking any name up twice.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.archive import Archive, Member
-from cython.cimports.fitlink.elf.view import View, ViewRef, open_view, string_in
+from cython.cimports.fitlink.elf.view import string_in
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.files import InputFile
 from cython.cimports.fitlink.model.graph import Graph, name_of
 from cython.cimports.fitlink.native.bytes import find_byte, span_of, text_to_bytes
+from cython.cimports.fitlink.native.memory import Vector
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u8, u64
-from cython.cimports.fitlink.passes.inputs.mapped_files import Source
+from cython.cimports.fitlink.passes.inputs.mapped_files import Source, view_of
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Directory,
     big_endian,
@@ -201,43 +202,54 @@ class LazyArchive:
         self.directory = Directory(table.data + width, width, count, text)
         return 0
 
-    def make_directory(self) -> None:
+    @cython.cfunc
+    def make_index(self) -> cython.int:
         """Make the index that an archive lacks, as `ranlib` would."""
-        entries = [
-            (name, member.header)
-            for member in self.archive.members()
-            for name in self.definitions(member, False)
-        ]
-        names = b"".join([name + b"\0" for name, _ in entries])
-        positions = b"".join([position.to_bytes(8) for _, position in entries])
-        self.graph.kept.extend([names, positions])
-        self.directory = Directory(span_of(positions).data, 8, len(entries), span_of(names))
+        symbols, positions = Vector(cython.NULL, 0, 0), []
+        for member in self.archive.members():
+            source, before = self.contents(member), symbols.count
+            if source.elf_kind():
+                self.resolver.name_definitions(
+                    self.file_of(member), source, cython.address(symbols)
+                )
+                positions.append(member.header.to_bytes(8) * (symbols.count - before))
+        table = b"".join(positions)
+        self.graph.kept.append(table)
+        self.directory = Directory(span_of(table).data, 8, symbols.count, Span(cython.NULL, 0))
+        self.symbols = symbols.data
+        return 0
 
-    def read_index(self) -> None:
-        self.indexed = True
-        if self.archive.index is None:
-            self.make_directory()
-        else:
-            self.find_directory()
+    @cython.cfunc
+    def name_entries(self) -> cython.int:
         arena, count = self.graph.arena, self.directory.count
-        self.count = count
-        self.later = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
-        self.marks = arena.allocate(count)
         self.symbols = cython.cast(Indices, arena.allocate(count * cython.sizeof(Index)))
         if not self.resolver.read_ahead.take_index(self.directory, self.symbols):
             names = self.resolver.names_for(count)
             if not measure_directory(arena, cython.address(self.directory), names):
                 raise self.archive.damaged("the index has too few names")
             self.resolver.intern_all(names, count, self.symbols)
+        return 0
+
+    def read_index(self) -> None:
+        self.indexed = True
+        if self.archive.index is None:
+            self.make_index()
+        else:
+            self.find_directory()
+            self.name_entries()
+        arena, self.count = self.graph.arena, self.directory.count
+        self.later = cython.cast(Indices, arena.allocate(self.count * cython.sizeof(Index)))
+        self.marks = arena.allocate(self.count)
+
+    def thin_paths(self) -> list[bytes]:
+        members = self.archive.members() if self.archive.thin else ()
+        return [beside(self.path, member.name) for member in members]
 
     def definitions(self, member: Member, strong_data_only: cython.bint) -> list[bytes]:
         source: Source = self.contents(member)
         if not source.elf_kind():
             return []
-        label: bytes = self.file_of(member).label
-        view = cython.cast(ViewRef, self.graph.arena.allocate(cython.sizeof(View)))
-        view.label, view.image = span_of(label).data, source.span
-        open_view(self.graph.arena, view)
+        view = view_of(self.graph, source, self.file_of(member).label)
         names = []
         large_common: Index = cpu_for(view.machine, view.word_size).large_common
         for i in range(view.first_global, view.symbol_count):

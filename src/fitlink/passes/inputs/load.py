@@ -272,6 +272,11 @@ class Loader:
                     read_ahead.expect_object(source)
                 elif source.head(8) in ARCHIVE_MAGICS:
                     self._open_archive(path, source).request_read_ahead(item.mode.whole_archive)
+            if self.options.most_threads() > 1:
+                members = [path for each in self.archives.values() for path in each.thin_paths()]
+                finder.open_ahead(members)
+                for source in filter(None, map(finder.opened_ahead.get, members)):
+                    read_ahead.expect_object(source)
         except LinkError:
             return {}
         read_ahead.start(self.options.most_threads())
@@ -296,7 +301,9 @@ class Loader:
             name = item.name[1:] if item.name.startswith(b":") else path.rpartition(b"/")[2]
             self._add_source(path, self.finder.open(path), item.mode, name)
         elif item.kind == "symbols":
-            self._add_symbols(item.name)
+            from fitlink.passes.inputs.just_symbols import add_symbols
+
+            self.symbol_files += add_symbols(self.finder, item.name)
         else:
             self.blobs.append(item)
             self._add_blobs()
@@ -473,25 +480,6 @@ class Loader:
             head = binary_head(item.name, len(blob), cpus.CPUS[self.machine].object_machine())
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
             self.inputs.size += len(blob)
-
-    def _add_symbols(self, path: bytes) -> None:
-        from os.path import isdir
-
-        from fitlink.elf.image import Image
-
-        # A run path need not be on this machine. A static link has no use for one, and must not
-        # lose a ROM's addresses to a misspelt name.
-        is_dynamic = self.options.shared or self.options.interpreter
-        if isdir(self.finder.located(path)) or (is_dynamic and not self.finder.exists(path)):
-            self.options.run_paths.append(path)
-            return
-        self.symbol_files.append(source := self.finder.open(path))
-        for symbol in Image(source.view(), show(path)).symbols:
-            if symbol.binding != elf.STB_LOCAL and symbol.section != elf.SHN_UNDEF:
-                handle = global_symbol(self.graph, symbol.name)
-                if not handle.defined:
-                    handle.define(kinds.ABSOLUTE, symbol.address)
-                    handle.type, handle.size = symbol.type, symbol.size
 
     def check_machine(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()

@@ -1,5 +1,7 @@
 cimport cython
 
+from fitlink.elf.view cimport ViewRef
+from fitlink.model.graph cimport Graph
 from fitlink.native.bytes cimport starts_with
 from fitlink.native.types cimport Bytes, Span, Text, i64, u32, u64
 
@@ -46,6 +48,8 @@ cdef class Source:
     cdef int descriptor, failure
 
     cpdef Source part(self, u64 offset, u64 size)
+
+cdef ViewRef view_of(Graph graph, Source source, bytes label) except NULL
 
 
 cdef inline bint is_bytecode_section(Bytes name) noexcept nogil:

@@ -117,14 +117,20 @@ def source_of(graph: Graph, data: object) -> Source:
     return source
 
 
+def view_of(graph: Graph, source: Source, label: bytes) -> ViewRef:
+    """Look into an ELF file without loading it."""
+    view = cython.cast(ViewRef, graph.arena.allocate(cython.sizeof(View)))
+    view.label, view.image = graph.arena.copy(span_of(label).data, len(label)), source.span
+    open_view(graph.arena, view)
+    return view
+
+
 def bytecode_sections(graph: Graph, source: Source, label: bytes) -> list[bytes]:
     """The names of an ELF object's sections of gcc's or LLVM's LTO bytecode."""
     names: list[bytes] = []
     if not source.elf_kind():
         return names
-    view = cython.cast(ViewRef, graph.arena.allocate(cython.sizeof(View)))
-    view.label, view.image = span_of(label).data, source.span
-    open_view(graph.arena, view)
+    view = view_of(graph, source, label)
     for i in range(view.section_count):
         if view.headers[i].flags & bit(elf.SHF_EXCLUDE_BIT):
             name = string_in(view, view.section_names, view.headers[i].name)

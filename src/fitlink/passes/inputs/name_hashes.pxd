@@ -25,6 +25,7 @@ cdef struct Directory:
 ctypedef Directory* DirectoryRef
 
 cdef i64 measure_symbols(Arena arena, ViewRef view, Indices ids, NameRef names, bint cuts_versions) except -1 nogil
+cdef int measure_some(Arena arena, ViewRef view, Indices indexes, Index count, NameRef names) except -1 nogil
 cdef int measure_directory(Arena arena, DirectoryRef directory, NameRef names) except -1 nogil
 
 

@@ -29,6 +29,15 @@ def measure_symbols(
     return count
 
 
+def measure_some(
+    arena: Arena, view: ViewRef, indexes: Indices, count: Index, names: NameRef
+) -> cython.int:
+    for i in range(count):
+        text = string_in(view, view.symbol_names, view.symbols[indexes[i]].name)
+        names[i] = _name(text, text_length(text))
+    return _cut_default_versions(arena, names, count)
+
+
 def measure_directory(arena: Arena, directory: DirectoryRef, names: NameRef) -> cython.int:
     """Fill in a row for each entry, and return whether there were names enough."""
     start, limit = directory.text.data, directory.text.data + directory.text.size

@@ -2,12 +2,8 @@ cimport cython
 
 from fitlink.model.graph cimport Graph
 from fitlink.native.memory cimport Arena, VectorRef
-from fitlink.native.types cimport Index, Indices, u32
+from fitlink.native.types cimport Index, Indices
 from fitlink.passes.inputs.name_hashes cimport Name, NameRef
-
-cdef extern from * nogil:
-    int __ATOMIC_ACQUIRE
-    u32 __atomic_load_n(u32* place, int order)
 
 # How many names `look_ahead` fetches for.
 cdef enum:
@@ -30,8 +26,3 @@ cdef class NameSet:
     cdef void look_ahead(self, NameRef names, Index count) noexcept nogil
     cdef Index add(self, NameRef name, void* provider, Index worker) except 0 nogil
     cdef int identify(self, Graph graph, Indices numbers, Index count, Indices ids) except -1
-
-
-# Read a word, and see all that the thread that wrote it had written before.
-cdef inline u32 atomic_load(u32* place) noexcept nogil:
-    return __atomic_load_n(place, __ATOMIC_ACQUIRE)

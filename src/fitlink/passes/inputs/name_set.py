@@ -6,6 +6,7 @@ that in order, and a symbol gets the id that it would have had if each name had 
 
 import cython
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.atomics import load_acquire
 from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes
 from cython.cimports.fitlink.native.hashing import home_slot
@@ -16,7 +17,6 @@ from cython.cimports.fitlink.passes.inputs.name_set import (
     NAMES_AT_ONCE,
     KnownName,
     KnownNameRef,
-    atomic_load,
 )
 
 MOST_NAMES = cython.declare(u64, 1 << 30)
@@ -55,7 +55,7 @@ class NameSet:
         position = name.hash
         while True:
             slot = self.slots + (position & self.mask)
-            number = atomic_load(slot)
+            number = load_acquire(slot)
             if number:
                 known = self.rows[number].name
                 is_alike: cython.bint = known.hash == name.hash and known.size == name.size
@@ -102,4 +102,4 @@ class NameSet:
 @cython.nogil
 @cython.exceptval(check=False)
 def _likely_row(names: NameSet, name: NameRef) -> KnownNameRef:
-    return names.rows + atomic_load(names.slots + (name.hash & names.mask))
+    return names.rows + load_acquire(names.slots + (name.hash & names.mask))

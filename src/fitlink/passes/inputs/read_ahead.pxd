@@ -8,6 +8,9 @@ from fitlink.native.types cimport Bytes, Index, Indices, Span, u32, u64
 from fitlink.passes.inputs.name_hashes cimport Directory, NameRef
 from fitlink.passes.inputs.name_set cimport NameSet
 
+cdef extern from "<semaphore.h>" nogil:
+    int sem_trywait(sem_t* semaphore)
+
 # An object or an archive member that may be loaded.
 cdef struct Candidate:
     View view               # a member's image begins at its header, until it is opened
@@ -58,12 +61,12 @@ cdef class ReadAhead(Task):
     cdef sem_t waiting
     cdef VectorRef scratch
     cdef Bytes no_label
-    cdef u64 size, listed_count
+    cdef u64 size, listed_count, global_count
     cdef int step
 
     cdef int expect_archive(self, Span image, Directory directory, bint is_whole) except -1
     cdef int prepare(self) except -1
-    cdef CandidateRef take_object(self, Span image) except? NULL
+    cdef CandidateRef find_object(self, Span image, bint takes) except? NULL
     cdef bint take_index(self, Directory directory, Indices ids) except -1
     cdef void enqueue(self, CandidateRef candidate) noexcept nogil
     cdef int read_next(self, Index worker) except -1 nogil

@@ -14,6 +14,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.archive import HEADER_SIZE, member_size
 from cython.cimports.fitlink.elf.view import ViewRef, open_view
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.native.atomics import is_set, load_acquire, set_flag
 from cython.cimports.fitlink.native.bits import atomic_replace, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes, fits
 from cython.cimports.fitlink.native.memory import (
@@ -39,7 +40,6 @@ from cython.cimports.fitlink.passes.inputs.name_hashes import (
 from cython.cimports.fitlink.passes.inputs.name_set import (
     NAMES_AT_ONCE,
     NameSet,
-    atomic_load,
 )
 from cython.cimports.fitlink.passes.inputs.read_ahead import (
     Candidate,
@@ -49,14 +49,17 @@ from cython.cimports.fitlink.passes.inputs.read_ahead import (
     ListingVector,
     Queue,
     QueueRef,
+    sem_trywait,
 )
 
 from fitlink.diagnostics import LinkError
 
 WORTH_THREADS = cython.declare(u64, 10_000)  # With fewer names, the loader is quicker alone.
 BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # To guess an object's names from its size.
+USES_OF_A_NAME = cython.declare(u64, 3)  # To guess how many of the objects' names differ.
 NAMES_FOR_A_THREAD = cython.declare(u64, 5_000)
 TEXT_AHEAD = cython.declare(u64, 512)
+MOST_YIELDS = cython.declare(Index, 200)  # Waking a thread would cost the loader more.
 OBJECTS_AT_ONCE = cython.declare(Index, 64)
 
 # The steps.
@@ -75,14 +78,14 @@ class ReadAhead(Task):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.arena = Arena()  # For what the loader does not keep.
-        self.sources: list[Source] = []
-        self.turns: list[int] = []
+        self.sources: list[Source] = []  # The objects that are not in an archive,
+        self.turns: list[int] = []  # and how many archives come before each.
         self.candidates: dict[int, int] = {}  # Each one's address, by that of its bytes.
         self.indexes: dict[int, int] = {}  # A position in `listings`, by the address of its names.
         self.listings: ListingVector
         self.lock: object  # For the queues: one for each archive, of the candidates up to it.
         self.waiting: object
-        self.size = self.listed_count = self.step = self.first_turn = 0
+        self.size = self.listed_count = self.global_count = self.step = self.first_turn = 0
         self.no_label = graph.objects[0].view.label
         sem_init(cython.address(self.waiting), 0, 0)
 
@@ -105,15 +108,17 @@ class ReadAhead(Task):
         return 0
 
     def start(self, most_threads: u64) -> None:
-        """Begin on what is expected, if there is enough of it. `stop` must follow."""
+        """Begin on what is expected, if there is enough. The pool is then busy until `stop`."""
         guess: u64 = self.listed_count + self.size // BYTES_FOR_A_NAME
         name_count: u64 = self.listed_count
         if guess >= WORTH_THREADS and most_threads > 1:
+            self.arena.expect_much()
             self.graph.arena.expect_much()
             self.graph.thread_pool.size = min(most_threads, guess // NAMES_FOR_A_THREAD)
             try:
                 self.prepare()
-                name_count = min(name_count, atomic_load(cython.address(self.names.count)))
+                known: u64 = load_acquire(cython.address(self.names.count))
+                name_count = known + self.global_count // USES_OF_A_NAME
             except (LinkError, MemoryError):
                 self.stop()
         self.graph.expect_names(name_count)
@@ -121,15 +126,16 @@ class ReadAhead(Task):
     def stop(self) -> None:
         """Give the threads back, and free what the loader has not taken."""
         if self.step == READING:
-            self.stopped = True
+            set_flag(cython.address(self.stopped))
             for _ in range(self.item_count):
                 sem_post(cython.address(self.waiting))
             self.graph.thread_pool.withdraw()
             self.failures.clear()
         self.candidates.clear()
         self.indexes.clear()
-        self.step, self.arena = 0, Arena()
-        self.names = NameSet(self.arena, 0, 0)
+        if self.step:
+            self.step, self.arena = 0, Arena()
+            self.names = NameSet(self.arena, 0, 0)
 
     def prepare(self) -> cython.int:
         arena, pool = self.arena, self.graph.thread_pool
@@ -145,10 +151,12 @@ class ReadAhead(Task):
         self.step = OPENING
         self.run_in_batches(count, min(1 + count // OBJECTS_AT_ONCE, OBJECTS_AT_ONCE), pool)
 
-        room: u64 = 2 * self.listed_count + WORTH_THREADS  # Members use names that no index has.
         for i in range(count):
-            room += self.objects[i].view.symbol_count - self.objects[i].view.first_global
+            view = cython.address(self.objects[i].view)
+            self.global_count += view.symbol_count - view.first_global
             self.enqueue(self.objects + i)
+        # Members use names that no index has.
+        room: u64 = self.global_count + 2 * self.listed_count + WORTH_THREADS
         self.names = NameSet(arena, room, pool.size)
         self.step = INDEXING
         self.run_in_batches(self.listings.count, 1, pool)
@@ -165,12 +173,13 @@ class ReadAhead(Task):
         pool.offer(self)
         return 0
 
-    def take_object(self, image: Span) -> CandidateRef:
-        """An object whose names are ready, or NULL. Its numbers are the caller's to change."""
-        address: u64 = self.candidates.pop(cython.cast(u64, image.data), 0)
+    def find_object(self, image: Span, takes: cython.bint) -> CandidateRef:
+        """An object whose names are ready, or NULL. A caller that takes it may change it."""
+        key: u64 = cython.cast(u64, image.data)
+        address: u64 = self.candidates.pop(key, 0) if takes else self.candidates.get(key, 0)
         candidate = cython.cast(CandidateRef, address)
         try:
-            while candidate and atomic_load(cython.address(candidate.state)) != DONE:
+            while candidate and load_acquire(cython.address(candidate.state)) != DONE:
                 with cython.nogil:
                     if not self.read_once(candidate, 0) and not self.read_next(0):
                         sched_yield()
@@ -197,14 +206,19 @@ class ReadAhead(Task):
                 self.open_object(self.objects + i)
             elif self.step == INDEXING:
                 self.read_index(self.listings.data + i, worker)
-        while self.step == READING and not self.stopped:
-            sem_wait(cython.address(self.waiting))
+        while self.step == READING and not is_set(cython.address(self.stopped)):
+            for _ in range(MOST_YIELDS):
+                if not sem_trywait(cython.address(self.waiting)):
+                    break
+                sched_yield()
+            else:
+                sem_wait(cython.address(self.waiting))
             self.read_next(worker)
         return 0
 
     def enqueue(self, candidate: CandidateRef) -> cython.void:
         state = cython.address(candidate.state)
-        if atomic_load(state) == UNWANTED and atomic_replace(state, UNWANTED, QUEUED):
+        if load_acquire(state) == UNWANTED and atomic_replace(state, UNWANTED, QUEUED):
             pthread_mutex_lock(cython.address(self.lock))
             queue = self.queues + candidate.turn
             if queue.first:

@@ -5,7 +5,7 @@ from fitlink.elf.view cimport ElfSymbolRef, ViewRef
 from fitlink.model.files cimport InputFile
 from fitlink.model.graph cimport Graph, ObjectRef, SymbolRef
 from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
-from fitlink.native.memory cimport Vector
+from fitlink.native.memory cimport Vector, VectorRef
 from fitlink.native.types cimport Index, Indices, Span, u32
 from fitlink.passes.inputs.name_hashes cimport NameRef, NameVector
 from fitlink.passes.inputs.read_ahead cimport ReadAhead
@@ -32,6 +32,7 @@ cdef class Resolver:
     cdef Index open(self, InputFile file, Span image, bint mapped) except 0
     cdef ObjectRef add_row(self, InputFile file, ViewRef view, bint mapped) except NULL
     cdef int name_globals(self, InputFile file, Source source) except -1
+    cdef int name_definitions(self, InputFile file, Source source, VectorRef ids) except -1
     cdef int note_versions(self, Index number) except -1
     cdef int refer(self, Index symbol, Index file, u32 flags) except -1
     cdef int merge_other(self, Index symbol, Index file, Index index) except -1

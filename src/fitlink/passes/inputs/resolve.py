@@ -29,23 +29,24 @@ from cython.cimports.fitlink.native.bytes import (
     to_bytes,
 )
 from cython.cimports.fitlink.native.hashing import home_slot
-from cython.cimports.fitlink.native.memory import Vector, push_index
+from cython.cimports.fitlink.native.memory import Vector, VectorRef, push_index
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u8, u32, u64
-from cython.cimports.fitlink.passes.inputs.mapped_files import Source
+from cython.cimports.fitlink.passes.inputs.mapped_files import Source, view_of
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
     Name,
     NameRef,
     NameVector,
     has_versions,
+    measure_some,
     measure_symbols,
 )
+from cython.cimports.fitlink.passes.inputs.name_set import NAMES_AT_ONCE
 from cython.cimports.fitlink.passes.inputs.read_ahead import ReadAhead
 from cython.cimports.fitlink.passes.inputs.resolve import replaces_common
 
 from fitlink.model.options import Options
 from fitlink.targets.cpus import Cpu, cpu_for
 
-LOOK_AHEAD = cython.declare(Index, 6)
 ENTRIES_AHEAD = cython.declare(Index, 100)
 
 
@@ -80,19 +81,19 @@ class Resolver:
         """Look names up together, so that the cache misses of each overlap those of the next."""
         graph = self.graph
         graph.expect_names(count)
-        for i in range(count + 3 * LOOK_AHEAD):
-            if i < count:
-                prefetch(home_slot(cython.address(graph.names), rows[i].hash))
-            if LOOK_AHEAD <= i < count + LOOK_AHEAD:
-                prefetch(_likely_symbol(graph, rows + i - LOOK_AHEAD))
-            if 2 * LOOK_AHEAD <= i < count + 2 * LOOK_AHEAD:
-                known = _likely_symbol(graph, rows + i - 2 * LOOK_AHEAD)
-                prefetch(known.name)
-                prefetch(known.name + known.name_size // 2)
-                prefetch(known.name + known.name_size)
-            if i >= 3 * LOOK_AHEAD:
-                name = rows + i - 3 * LOOK_AHEAD
-                ids[name - rows] = graph.intern(name.text, name.size, name.hash)
+        for i in range(count):
+            if not i % NAMES_AT_ONCE:
+                ahead = min(count - i, NAMES_AT_ONCE)
+                for j in range(ahead):
+                    prefetch(home_slot(cython.address(graph.names), rows[i + j].hash))
+                for j in range(ahead):
+                    prefetch(_likely_symbol(graph, rows + i + j))
+                for j in range(ahead):
+                    known = _likely_symbol(graph, rows + i + j)
+                    prefetch(known.name)
+                    prefetch(known.name + known.name_size // 2)
+                    prefetch(known.name + known.name_size)
+            ids[i] = graph.intern(rows[i].text, rows[i].size, rows[i].hash)
         return 0
 
     def add_row(self, file: InputFile, view: ViewRef, mapped: cython.bint) -> ObjectRef:
@@ -161,7 +162,7 @@ class Resolver:
 
     def name_globals(self, file: InputFile, source: Source) -> cython.int:
         """Give an object its row, and each of its global symbols an id."""
-        graph, ready = self.graph, self.read_ahead.take_object(source.span)
+        graph, ready = self.graph, self.read_ahead.find_object(source.span, True)
         if ready:
             # Another thread read them last, so they are not in this one's cache.
             first = ready.view.first_global
@@ -184,6 +185,23 @@ class Resolver:
             measure_symbols(graph.arena, view, row.symbol_ids, names, may_have_versions)
             self.intern_all(names, count, ids)
         return self.note_versions(file.number) if may_have_versions else 0
+
+    def name_definitions(self, file: InputFile, source: Source, ids: VectorRef) -> cython.int:
+        """Append the ids of what an object defines, without loading it."""
+        arena, first = self.graph.arena, ids.count
+        ready = self.read_ahead.find_object(source.span, False)
+        view = cython.address(ready.view) if ready else view_of(self.graph, source, file.label)
+        arena.grow(ids, cython.sizeof(Index), view.symbol_count - view.first_global)
+        for i in range(view.first_global, view.symbol_count):
+            if view.symbols[i].section != elf.SHN_UNDEF:
+                ids.data[ids.count] = ready.numbers[i] if ready else i
+                ids.count += 1
+        added, count = ids.data + first, ids.count - first
+        if ready:
+            return self.read_ahead.names.identify(self.graph, added, count, added)
+        names = self.names_for(count)
+        measure_some(arena, view, added, count, names)
+        return self.intern_all(names, count, added)
 
     def note_versions(self, number: Index) -> cython.int:
         row = self.graph.objects + number
@@ -268,9 +286,12 @@ class Resolver:
         if not self.contested and not discarded_winner:
             return False
         graph = self.graph
-        for symbol in range(graph.symbol_count):
+        is_contested = graph.arena.allocate(graph.symbol_count)  # It stays in the cache.
+        for position in range(graph.globals.count):
+            symbol = graph.globals.data[position]
             row = graph.symbols + symbol
             if row.flags & kinds.MULTIPLY_DEFINED:
+                is_contested[symbol] = True
                 row.state = kinds.UNDEFINED
                 row.section = row.value = row.size = 0
         for file in range(len(graph.files)):
@@ -280,7 +301,7 @@ class Resolver:
             for i in range(source.view.first_global, source.view.symbol_count):
                 entry = source.view.symbols + i
                 symbol = source.symbol_ids[i]
-                if not graph.symbols[symbol].flags & kinds.MULTIPLY_DEFINED or not entry.section:
+                if not is_contested[symbol] or not entry.section:
                     continue
                 is_common: cython.bint = _is_common(entry, self.large_common)
                 if is_common or defining_section(source, i) != kinds.DISCARDED:

@@ -5,6 +5,7 @@ from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Text
 
 from fitlink.passes.inputs.mapped_files import Source as Source
+from fitlink.passes.inputs.mapped_files import view_of as view_of
 
 class Moment(Struct):
     tv_sec: int

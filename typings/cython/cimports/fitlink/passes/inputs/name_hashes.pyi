@@ -5,6 +5,7 @@ from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Index, Span
 
 from fitlink.passes.inputs.name_hashes import measure_directory as measure_directory
+from fitlink.passes.inputs.name_hashes import measure_some as measure_some
 from fitlink.passes.inputs.name_hashes import measure_symbols as measure_symbols
 
 class Name(Struct):
