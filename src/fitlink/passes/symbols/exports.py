@@ -10,7 +10,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SymbolRef, merged_other, name_of
 from cython.cimports.fitlink.model.patterns import PatternSet
 from cython.cimports.fitlink.native.bytes import span_of
-from cython.cimports.fitlink.native.types import Index
+from cython.cimports.fitlink.native.threads import Task
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u64
 from cython.cimports.fitlink.passes.inputs.resolve import Resolver
 
 from fitlink.diagnostics import Diagnostic, LinkError, demangle, error, show
@@ -26,7 +27,7 @@ Pattern = tuple[bytes, bool, bool]  # A glob, whether it is quoted, and whether 
 
 @cython.final
 @cython.cclass
-class Selection:
+class Selection(Task):
     """Patterns over symbol names, each with a number to give. The earlier one wins."""
 
     graph: Graph
@@ -37,6 +38,7 @@ class Selection:
     numbers: list[int]
     exact: dict[int, int]
     missing: list[tuple[bytes, int]]
+    matches: Indices  # By symbol, the first plain pattern, after `match_definitions`.
 
     def __init__(self, graph: Graph, choices: list[tuple[Pattern, int]]) -> None:
         self.graph = graph
@@ -59,11 +61,33 @@ class Selection:
                     self.missing.append((pattern[0], number))
 
     @cython.cfunc
+    def match_definitions(self) -> cython.int:
+        """Call this before asking for many defined symbols, and for no others."""
+        size: u64 = self.graph.symbol_count * cython.sizeof(Index)
+        self.matches = cython.cast(Indices, self.graph.arena.allocate(size))
+        return self.run_on_rows(self.graph.globals.count, self.graph.thread_pool)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for i in range(first, end):
+            symbol = self.graph.globals.data[i]
+            row = self.graph.symbols + symbol
+            if row.state >= kinds.COMMON:
+                self.matches[symbol] = self.plain.first_match(row.name, row.name_size, cython.NULL)
+        return 0
+
+    @cython.cfunc
     def number_for(self, symbol: Index) -> cython.int:
         """The number of the first pattern that matches, or -1."""
         row = self.graph.symbols + symbol
-        rank = self.plain_ranks[self.plain.first_match(row.name, row.name_size, cython.NULL)]
-        rank = min(rank, self.exact.get(symbol, rank))
+        if self.matches:
+            rank: Index = self.plain_ranks[self.matches[symbol]]
+        else:
+            rank = self.plain_ranks[self.plain.first_match(row.name, row.name_size, cython.NULL)]
+        if self.exact:
+            rank = min(rank, self.exact.get(symbol, rank))
         if len(self.demangled_ranks) > 1 and rank > self.demangled_ranks[1]:
             found = self.demangled.match(demangle(name_of(row)).encode())
             rank = min(rank, self.demangled_ranks[found])
@@ -151,6 +175,7 @@ def _apply_script(
     graph: Graph, versions: list[Version], numbers: dict[bytes, int], options: Options
 ) -> None:
     selection: Selection = _script_selection(graph, versions, numbers)
+    selection.match_definitions()
     for i in range(graph.globals.count):
         symbol = graph.globals.data[i]
         row = graph.symbols + symbol
@@ -246,51 +271,99 @@ def decide_exports(
     graph: Graph, options: Options, listed: list[Pattern], dynamic: cython.bint
 ) -> None:
     """`listed` are the patterns of --dynamic-list and its like."""
-    selection = Selection(graph, [(pattern, 1) for pattern in listed])
-    shared: cython.bint = options.shared
-    export_all: cython.bint = shared or options.export_dynamic
-    look_up_weak: cython.bint = options.dynamic_undefined_weak and (
-        shared or not options.no_interpreter
-    )
-    symbolic = "all" if options.has_dynamic_list else options.symbolic
-    bind_weak: cython.bint = symbolic in ("all", "functions")
-    bind_data: cython.bint = symbolic in ("all", "non-weak")
-    bind_any: cython.bint = symbolic != ""
-    lists_data: cython.bint = options.dynamic_data
-    excluded = _excluded_files(graph, options)
-    is_excluded = span_of(excluded).data
+    exporter: Exporter = Exporter(graph, options, dynamic)
+    if listed and dynamic:
+        selection: Selection = Selection(graph, [(pattern, 1) for pattern in listed])
+        selection.match_definitions()
+        for i in range(graph.globals.count):
+            row = graph.symbols + graph.globals.data[i]
+            if row.state >= kinds.COMMON and not _is_hidden(row):
+                exporter.is_listed[i] = selection.number_for(graph.globals.data[i]) > 0
+    exporter.run_on_rows(graph.globals.count, graph.thread_pool)
 
-    for i in range(graph.globals.count):
-        symbol = graph.globals.data[i]
-        row = graph.symbols + symbol
-        visibility = row.other & elf.STV_MASK
-        if row.state == kinds.IMPORTED and visibility:
-            row.state, row.size, row.version = kinds.UNDEFINED, 0, elf.VER_NDX_GLOBAL
-        if row.state >= kinds.COMMON and is_excluded[row.file] and not row.flags & kinds.SCRIPTED:
-            row.flags |= kinds.LOCALIZED
-        is_hidden: cython.bint = visibility in (elf.STV_HIDDEN, elf.STV_INTERNAL)
-        if not dynamic or is_hidden or row.flags & kinds.LOCALIZED:
-            continue
-        if row.state >= kinds.COMMON:
-            is_data: cython.bint = row.type in (elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS)
-            if (lists_data and is_data) or (listed and selection.number_for(symbol) > 0):
-                row.flags |= kinds.LISTED
-            if export_all or row.flags & (kinds.LISTED | kinds.LIBRARY_KNOWS):
-                row.flags |= kinds.EXPORTED
-            is_function: cython.bint = row.type in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
-            bound: cython.bint = (
-                bind_any
-                and (bind_data or is_function)
-                and (bind_weak or row.binding != elf.STB_WEAK)
-            )
-            if shared and not visibility and (row.flags & kinds.LISTED or not bound):
+
+@cython.final
+@cython.cclass
+class Exporter(Task):
+    graph: Graph
+    excluded: bytes
+    is_excluded: Bytes
+    is_listed: Bytes  # By position in Graph.globals.
+    dynamic: cython.bint
+    shared: cython.bint
+    export_all: cython.bint
+    look_up_weak: cython.bint
+    bind_weak: cython.bint
+    bind_data: cython.bint
+    bind_any: cython.bint
+    lists_data: cython.bint
+
+    def __init__(self, graph: Graph, options: Options, dynamic: cython.bint) -> None:
+        self.graph, self.dynamic, self.shared = graph, dynamic, options.shared
+        self.export_all = options.shared or options.export_dynamic
+        self.look_up_weak = options.dynamic_undefined_weak and (
+            options.shared or not options.no_interpreter
+        )
+        symbolic = "all" if options.has_dynamic_list else options.symbolic
+        self.bind_weak = symbolic in ("all", "functions")
+        self.bind_data = symbolic in ("all", "non-weak")
+        self.bind_any = symbolic != ""
+        self.lists_data = options.dynamic_data
+        self.excluded = _excluded_files(graph, options)
+        self.is_excluded = span_of(self.excluded).data
+        self.is_listed = graph.arena.allocate(graph.globals.count)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for i in range(first, end):
+            row = self.graph.symbols + self.graph.globals.data[i]
+            visibility = row.other & elf.STV_MASK
+            if row.state == kinds.IMPORTED and visibility:
+                row.state, row.size, row.version = kinds.UNDEFINED, 0, elf.VER_NDX_GLOBAL
+            is_defined: cython.bint = row.state >= kinds.COMMON
+            if is_defined and self.is_excluded[row.file] and not row.flags & kinds.SCRIPTED:
+                row.flags |= kinds.LOCALIZED
+            if not self.dynamic or _is_hidden(row):
+                continue
+            if is_defined:
+                self.export(row, self.is_listed[i])
+            elif row.state == kinds.IMPORTED or (
+                row.state == kinds.UNDEFINED
+                and not visibility
+                and (self.export_all if row.flags & kinds.REQUIRED else self.look_up_weak)
+            ):
                 row.flags |= kinds.PREEMPTIBLE
-        elif row.state == kinds.IMPORTED or (
-            row.state == kinds.UNDEFINED
-            and not visibility
-            and (export_all if row.flags & kinds.REQUIRED else look_up_weak)
-        ):
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def export(self, row: SymbolRef, is_listed: cython.bint) -> cython.void:
+        is_data: cython.bint = row.type in (elf.STT_OBJECT, elf.STT_COMMON, elf.STT_TLS)
+        if is_listed or (self.lists_data and is_data):
+            row.flags |= kinds.LISTED
+        if self.export_all or row.flags & (kinds.LISTED | kinds.LIBRARY_KNOWS):
+            row.flags |= kinds.EXPORTED
+        is_function: cython.bint = row.type in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+        bound: cython.bint = (
+            self.bind_any
+            and (self.bind_data or is_function)
+            and (self.bind_weak or row.binding != elf.STB_WEAK)
+        )
+        if self.shared and not row.other & elf.STV_MASK and (row.flags & kinds.LISTED or not bound):
             row.flags |= kinds.PREEMPTIBLE
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_hidden(row: SymbolRef) -> cython.bint:
+    visibility = row.other & elf.STV_MASK
+    return visibility in (elf.STV_HIDDEN, elf.STV_INTERNAL) or row.flags & kinds.LOCALIZED != 0
 
 
 def export_bounds(
