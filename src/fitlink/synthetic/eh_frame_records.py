@@ -147,10 +147,10 @@ class RecordReader(Task):
         found: cython.bint = False
         for i in range(user.relocation_count):
             row = user.relocations + i
-            symbol = self.graph.symbols + file.first_local + row.symbol
-            if 0 < row.symbol < file.view.first_global and _is_unwind(
-                self.graph, file, symbol.section
-            ):
+            if not 0 < row.symbol < file.view.first_global:
+                continue
+            symbol = self.graph.symbols + file.symbol_ids[row.symbol]
+            if _is_unwind(self.graph, file, symbol.section):
                 self.use_label(file, symbol.section, symbol.value + row.addend + SHORTFALL)
                 found = True
         return found

@@ -27,6 +27,7 @@ from cython.cimports.fitlink.model.graph import (
     SymbolRef,
     defining_section,
 )
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bits import prefetch
 from cython.cimports.fitlink.native.bytes import (
     copy_bytes,
@@ -48,6 +49,9 @@ from fitlink.passes.objects.comdat import drop_lost_groups, share_debug_groups
 from fitlink.passes.objects.select_sections import SpecialSections, select_sections
 from fitlink.targets.base import Target
 
+LABELS_FOR_A_SECTION = cython.declare(Index, 8)
+WORTH_SHARING = cython.declare(u64, 30_000)
+
 
 def parse_objects(
     resolver: Resolver, target: Target, options: Options, awaits_bytecode: bool
@@ -59,13 +63,16 @@ def parse_objects(
     own_flags = cpu.large_flag | cpu.execute_only_flag
     validator = Validator(cpu.section_types, own_flags, cpu.removed_flags, cpu.symbol_marks)
     special = select_sections(target, options, validator, awaits_bytecode)
-    drop_lost_groups(graph)
+    drop_lost_groups(resolver)
+    rewrites_relocations = options.relocatable or options.emit_relocations
+    if not (rewrites_relocations or options.shrink or options.shrink_choices):
+        _share_dropped_labels(graph)
     _number_rows(graph)
     parser = ObjectParser(graph, target.relocator, validator, cpu.implicit_addends)
     parser.run(count, graph.thread_pool)
     if resolver.settle(parser.has_discarded_definition):
-        for file in range(count):
-            parser.read_globals(file)
+        parser.is_settled = True
+        parser.run(count, graph.thread_pool)
     for file in range(count):
         _finish(graph, file, cpu.large_flag, options)
     for file, index in special.properties:
@@ -74,6 +81,25 @@ def parse_objects(
         known.properties += stored_contents(graph, file, index)
     share_debug_groups(graph)
     return special
+
+
+@cython.cfunc
+def _share_dropped_labels(graph: Graph) -> None:
+    """That pays only for files with far more local symbols than the sections that they keep."""
+    files = []
+    total: u64 = 0
+    for number in range(len(graph.files)):
+        file = graph.objects + number
+        if (
+            file.groups.count
+            and file.view.first_global // LABELS_FOR_A_SECTION > file.section_count
+        ):
+            files.append(number)
+            total += file.view.first_global
+    if total >= WORTH_SHARING:
+        from fitlink.passes.objects.dropped_labels import share_dropped_labels
+
+        share_dropped_labels(graph, files)
 
 
 @cython.cfunc
@@ -90,8 +116,9 @@ def _number_rows(graph: Graph) -> None:
     symbols: u64 = graph.symbol_count
     for number in range(count):
         file = graph.objects + number
-        file.first_local = symbols
-        symbols += file.view.first_global if file.relocatable else 0
+        shared, file.first_local = file.first_local, symbols  # See `share_dropped_labels`.
+        if file.relocatable and file.view.first_global:
+            symbols += file.view.first_global - 1 - shared
     graph.add_symbols(symbols - graph.symbol_count)
 
 
@@ -105,6 +132,7 @@ class ObjectParser(Task):
     validator: Validator
     expects_rel: cython.bint
     has_discarded_definition: cython.bint
+    is_settled: cython.bint  # Only the global symbols are left to read again.
 
     def __init__(
         self, graph: Graph, relocator: Relocator, validator: Validator, expects_rel: bool
@@ -113,13 +141,15 @@ class ObjectParser(Task):
         self.relocator = relocator
         self.validator = validator
         self.expects_rel = expects_rel
-        self.has_discarded_definition = False
+        self.has_discarded_definition = self.is_settled = False
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
         file = self.graph.objects + item
+        if self.is_settled:
+            return self.read_globals(item)
         if not file.relocatable:
             return self.check_imports(item)
         view = cython.address(file.view)
@@ -270,13 +300,17 @@ class ObjectParser(Task):
     def read_locals(self, number: Index) -> cython.int:
         file = self.graph.objects + number
         view = cython.address(file.view)
+        next_id = file.first_local
         for i in range(1, view.first_global):
             check_symbol(self.validator, view, i)
             entry = view.symbols + i
-            file.symbol_ids[i] = file.first_local + i
-            symbol = self.graph.symbols + file.first_local + i
-            symbol.name = string_in(view, view.symbol_names, entry.name)
-            symbol.name_size = text_length(symbol.name) if entry.name else 0
+            name = string_in(view, view.symbol_names, entry.name)
+            if file.symbol_ids[i]:  # A dropped label.
+                continue
+            file.symbol_ids[i] = next_id
+            symbol = self.graph.symbols + next_id
+            next_id += 1
+            symbol.name, symbol.name_size = name, text_length(name) if entry.name else 0
             symbol.state = kinds.DEFINED if entry.section else kinds.UNDEFINED
             symbol.file, symbol.index, symbol.other = number, i, entry.other
             _place_symbol(file, symbol, entry)
@@ -300,7 +334,7 @@ class ObjectParser(Task):
                 _place_symbol(file, symbol, entry)
                 if symbol.section == kinds.DISCARDED:
                     symbol.flags |= kinds.MULTIPLY_DEFINED
-                    self.has_discarded_definition = True
+                    set_flag(cython.address(self.has_discarded_definition))
         return 0
 
 

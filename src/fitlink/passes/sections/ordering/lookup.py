@@ -34,11 +34,11 @@ def sections_named(graph: Graph, names: list[bytes]) -> dict[bytes, list[int]]:
     for number in range(count):
         file = graph.objects + number
         for i in range(1, file.view.first_global if file.relocatable else 0):
-            symbol = graph.symbols + file.first_local + i
+            symbol = graph.symbols + file.symbol_ids[i]
             if symbol.name_size and symbol.type != elf.STT_FILE:
                 key = hash_bytes(symbol.name, symbol.name_size)
                 named = graph.find(symbol.name, symbol.name_size, key)
-                if is_listed[named] and (section := _live_section(graph, file.first_local + i)):
+                if is_listed[named] and (section := _live_section(graph, file.symbol_ids[i])):
                     lists[named].append(section)
     return found
 
