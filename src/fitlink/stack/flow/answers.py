@@ -33,7 +33,7 @@ Copies: TypeAlias = frozenset[int] | None
 DECODERS = ("thumb", "riscv")
 # The steps that the solver may take: some for any program, and more for each function.
 BUDGET, BUDGET_FOR_EACH = 400_000, 1_000
-THOROUGH_SHARE = 8  # The thorough flow gets this fraction of them.
+THOROUGH_SHARE = 10  # The thorough flow gets this fraction of them.
 ONE_BASE = "no array is indexed both from its own start and from just the start of another"
 
 
@@ -66,9 +66,8 @@ class Flow:
             self.varied |= {owners[base] for base, _, start in self.callees if start in self.varied}
 
     def explains(self, other: Flow) -> bool:
-        """Whether each call and each function that the other one pairs has a partner here too."""
-        (calls, callees), (our_calls, our_callees) = other.paired(), self.paired()
-        return calls <= our_calls and callees <= our_callees
+        """Whether each call that leads somewhere in the other one does so here too."""
+        return other.answered() <= self.answered()
 
     def doubting(self, other: Flow) -> Flow:
         """Keep in mind what else the other one found."""
@@ -96,11 +95,8 @@ class Flow:
                 )
                 self.answers[base, call.site] = traced._replace(nearby=nearby - traced.functions)
 
-    def paired(self) -> tuple[set[int], set[int]]:
-        answers = [(site, one.functions) for (_, site), one in self.answers.items() if one]
-        return {site for site, found in answers if found}, {
-            one for _, found in answers for one in found
-        }
+    def answered(self) -> set[int]:
+        return {site for (_, site), one in self.answers.items() if one and one.functions}
 
     def bases(self, start: int, copies: Copies) -> Collection[int]:
         return self.copies.get(start, set()) if copies is None else copies
