@@ -33,7 +33,7 @@ def _nothing_is_left_behind(tmp_path, monkeypatch):
     folder = tmp_path / "temporary"
     folder.mkdir()
     monkeypatch.setitem(ENVIRONMENT, "TMPDIR", str(folder))
-    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
     yield
     assert not list(folder.iterdir())
 

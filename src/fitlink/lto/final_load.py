@@ -4,7 +4,8 @@ No archive is searched until all of that is in. An archive member therefore stay
 constructors, even if the call that pulled it in was optimised away.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
+from functools import partial
 
 from fitlink.lto.file_rules import compiled_file
 from fitlink.lto.plugins import Product, Unit
@@ -19,10 +20,6 @@ from fitlink.passes.inputs.archives import LazyArchive
 from fitlink.passes.inputs.load import ARCHIVE_MAGICS, Loader, LoadHooks
 from fitlink.passes.inputs.loaded import Inputs
 from fitlink.passes.inputs.mapped_files import Source, source_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 class Compiled:
@@ -91,7 +88,7 @@ class FinalLoad(LoadHooks):
             self.postponed.append(archive.search)
 
     def library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
-        self.postponed.append(lambda: self._offer_library(loader, library, turn, mode))
+        self.postponed.append(partial(self._offer_library, loader, library, turn, mode))
 
     def _offer_library(self, loader: Loader, library: Library, turn: int, mode: Mode) -> None:
         """A library stays needed unless all that needed it has been optimised away."""

@@ -1,7 +1,7 @@
 """The child process that holds one plugin, and speaks `plugin-api.h` to it.
 
-Plugins keep global state, print, and call `exit`, so none is loaded into the linker. The child
-imports nothing of fitlink's but this module. Requests and replies are marshalled values on its
+Plugins keep global state, print, and call `exit`, so none is loaded into the linker. This file is
+run as a script and imports nothing of fitlink's. Requests and replies are marshalled values on its
 standard input and output. All that the plugin and its compilers say goes to standard error.
 """
 
@@ -10,8 +10,8 @@ from __future__ import annotations
 import ctypes
 import marshal
 import os
+import signal
 import sys
-from _signal import SIG_DFL, SIGPIPE, signal  # type: ignore[import-not-found]
 from ctypes import POINTER, byref, c_byte, c_char_p, c_int, c_int64, c_uint64, c_void_p
 
 TYPE_CHECKING = False
@@ -208,7 +208,7 @@ def attempt(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def serve() -> None:
-    signal(SIGPIPE, SIG_DFL)  # For the compilers, which inherit it.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # For the compilers, which inherit it.
     host = Host()
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as replies:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -218,3 +218,7 @@ def serve() -> None:
             reply = marshal.dumps(attempt(getattr(host, action), *arguments))
             replies.write(len(reply).to_bytes(8) + reply)
             replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,42 +1,40 @@
-"""Choosing the plugin for a file, and running each plugin in a process of its own.
-
-Importing `subprocess`, `tempfile` and `typing` would add half to the time of a small link.
-"""
+"""Choosing the plugin for a file, and running each plugin in a process of its own."""
 
 from __future__ import annotations
 
+import glob
 import marshal
 import os
+import signal
+import subprocess
 import sys
-from _signal import SIGKILL, strsignal  # type: ignore[import-not-found]
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.files import Outputs, failure, read_file, with_draft
+from fitlink.files import Outputs, failure, read_file
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO, Self
-
     from fitlink.lto.host import Entry, Extent
     from fitlink.model.files import InputFile
     from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
 
-# The host is imported, since a script would be compiled again for each link.
-HOST = f"import sys; sys.path.append({os.path.dirname(__file__)!a}); import host; host.serve()"
+HOST = os.path.join(os.path.dirname(__file__), "host.py")
 LLVM_PLUGIN = b"LLVMgold.so"
 LLVM_FOLDERS = ("/usr/lib/llvm-*/lib", "/usr/lib64/llvm*/lib64", "/usr/lib64", "/usr/lib")
-TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
 RELOCATABLE, EXECUTABLE, LIBRARY, PIE = range(4)  # enum ld_plugin_output_file_type
 GCC_KEEPS_BINDINGS = [b"-linker-output-known", b"-flinker-output=nolto-rel"]
 VERSION_COMPLAINTS = ("generated with", "Producer:")
 
 
-class Bytecode:
+class Bytecode(NamedTuple):
     """A file that a plugin has claimed, and the symbols that it found there."""
 
-    def __init__(self, file: InputFile, reader: Process, entries: list[Entry]) -> None:
-        self.file, self.reader, self.entries = file, reader, entries
+    file: InputFile
+    reader: Process
+    entries: list[Entry]
 
 
 class Unit:
@@ -51,11 +49,12 @@ class Unit:
         self.offers: dict[InputFile, Extent] = {}
 
 
-class Product:
+class Product(NamedTuple):
     """What a plugin adds to the link: the bytes of files, and libraries to search."""
 
-    def __init__(self, files: list[bytes], libraries: list[bytes], paths: list[bytes]) -> None:
-        self.files, self.libraries, self.library_paths = files, libraries, paths
+    files: list[bytes]
+    libraries: list[bytes]
+    library_paths: list[bytes]
 
 
 class Process:
@@ -65,43 +64,37 @@ class Process:
         self.path, self.arguments = path, arguments
         self.is_llvm = path.endswith(LLVM_PLUGIN)
         self.offered: list[Extent] = []
-        self.status: int | None = None
-        (requests, self.to_child), (from_child, replies) = os.pipe(), os.pipe()
-        self.replies = open(from_child, "rb")  # noqa: SIM115
-        self.log = plugins.new_log()
-        streams = enumerate([requests, replies, self.log.fileno()])
-        try:
-            # gcc takes part in make's jobserver through the descriptors that are inherited.
-            self.child = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-IS", "-c", HOST],
-                {**os.environ, "TMPDIR": plugins.folder},
-                file_actions=[(os.POSIX_SPAWN_DUP2, source, stream) for stream, source in streams],
-                setpgroup=0,
-            )
-            plugins.processes.append(self)
-        finally:
-            os.close(requests)
-            os.close(replies)
+        self.log = plugins.enter_context(tempfile.TemporaryFile(dir=plugins.folder))  # noqa: SIM115
+        self.child = subprocess.Popen(
+            [sys.executable, "-IS", HOST],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            env={**os.environ, "TMPDIR": plugins.folder},
+            close_fds=False,  # gcc takes part in make's jobserver through inherited descriptors.
+            process_group=0,
+        )
+        plugins.callback(self.stop)
         output, kind = plugins.options.output or b"a.out", output_kind(plugins.options)
         problem = "cannot load this LTO plugin"
         self.ask(problem, show(path), "start", path, arguments, output, kind)
 
     def ask(self, problem: str, place: str, *request: object) -> Any:
+        assert self.child.stdin and self.child.stdout
         try:
-            unsent = memoryview(marshal.dumps(request))  # type: ignore[arg-type]
-            while unsent:
-                unsent = unsent[os.write(self.to_child, unsent) :]
+            self.child.stdin.write(marshal.dumps(request))  # type: ignore[arg-type]
+            self.child.stdin.flush()
             # Python 3.11.2's `marshal.load` would turn a signal's exception into an EOFError.
-            size = int.from_bytes(self.replies.read(8))
-            return marshal.loads(self.replies.read(size))
+            size = int.from_bytes(self.child.stdout.read(8))
+            return marshal.loads(self.child.stdout.read(size))
         except (EOFError, BrokenPipeError):
             raise self.failure(problem, place) from None
 
     def failure(self, problem: str, place: str) -> LinkError:
-        status, notes = self.stop(), self.said()
+        self.stop()
+        status, notes = self.child.returncode, self.said()
         if status < 0:
-            notes.append(f"the plugin was ended by a signal: {strsignal(-status)}")
+            notes.append(f"the plugin was ended by a signal: {signal.strsignal(-status)}")
         elif not notes:
             notes.append(f"the plugin exited with status {status}, and gave no reason")
         if any(phrase in line for line in notes for phrase in VERSION_COMPLAINTS):
@@ -133,61 +126,30 @@ class Process:
         try:
             self.ask("link-time optimisation failed", "", "compile", answers)
         except LinkError:
-            if self.status:
+            if self.child.returncode:
                 raise
 
-    def stop(self) -> int:
+    def stop(self) -> None:
         """End the plugin, and with it any compiler that an interrupted link leaves running."""
-        if self.status is None:
-            self.status = 0
-            os.close(self.to_child)
-            self.to_child = -1  # Its number may be given to another file.
-            self.replies.close()
-            try:
-                os.killpg(self.child, SIGKILL)
-                self.status = os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
-            except (ProcessLookupError, ChildProcessError):  # The caller ignores SIGCHLD.
-                pass
-        return self.status
+        if self.child.returncode is None:
+            with suppress(ProcessLookupError, BrokenPipeError), self.child:
+                os.killpg(self.child.pid, signal.SIGKILL)
 
 
-class Plugins:
+class Plugins(ExitStack):
     """A context, which leaves no process and no temporary file behind."""
 
     def __init__(self, options: Options, outcome: Outcome) -> None:
+        super().__init__()
         self.options, self.outcome = options, outcome
-        self.processes: list[Process] = []
         self.readers: dict[bytes, Process] = {}
         self.installed = b""  # LLVM's plugin, once it has been looked for.
         self.copies = 0
-        places = [os.environ.get("TMPDIR", ""), *TEMPORARY_FOLDERS]
-        place = next((each for each in places if each and os.access(f"{each}/.", os.W_OK)), ".")
-        self.folder = os.path.abspath(f"{place}/fitlink-{os.urandom(8).hex()}")
-
-    def __enter__(self) -> Self:
         try:
-            os.mkdir(self.folder, 0o700)
+            folder = tempfile.TemporaryDirectory(prefix="fitlink-", ignore_cleanup_errors=True)
         except OSError as cause:
             raise failure("write", "a temporary folder", cause) from None
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for process in self.processes:
-            process.stop()
-            process.log.close()
-        if os.listdir(self.folder):
-            from shutil import rmtree
-
-            rmtree(self.folder, ignore_errors=True)
-        else:
-            os.rmdir(self.folder)
-
-    def new_log(self) -> BinaryIO:
-        """A file with no name, for all that a plugin says."""
-        kept: list[int] = []
-        neighbour = os.fsencode(f"{self.folder}/log")
-        with_draft(neighbour, lambda draft: kept.append(os.dup(draft.fileno())), bool)
-        return open(kept[0], "rb")
+        self.folder = self.enter_context(folder)
 
     def copy(self, data: bytes) -> Extent:
         """Plugins read files, so bytecode from memory or a pipe must go into one."""
@@ -243,8 +205,6 @@ def output_kind(options: Options) -> int:
 
 def find_llvm_plugin(place: str) -> bytes:
     """The newest that is installed, since LLVM reads the bitcode of all earlier versions."""
-    import glob
-
     tool_folders = map(glob.escape, os.get_exec_path())
     beside_tools = [os.path.join(each, os.pardir, "lib") for each in tool_folders]
     found = [
@@ -261,8 +221,6 @@ def find_llvm_plugin(place: str) -> bytes:
 
 def llvm_version(plugin: bytes) -> int:
     """Clang's headers lie beside the plugin, in a folder named for the version."""
-    import glob
-
     folders = glob.glob(b"*", root_dir=os.path.join(os.path.dirname(plugin), b"clang"))
     majors = (name.partition(b".")[0] for name in folders)
     return max(map(int, filter(bytes.isdigit, majors)), default=0)

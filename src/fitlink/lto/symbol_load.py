@@ -9,7 +9,6 @@ from fitlink.elf import constants as elf
 from fitlink.elf.object_writer import Machine, Wrapper
 from fitlink.lto import resolutions
 from fitlink.lto.entry_functions import may_have_entries
-from fitlink.lto.plugins import Bytecode
 from fitlink.model import kinds
 from fitlink.model.files import InputFile
 from fitlink.model.graph import Graph
@@ -20,7 +19,7 @@ from fitlink.passes.inputs.mapped_files import bytecode_sections, source_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.lto.host import Entry, Extent
-    from fitlink.lto.plugins import Plugins
+    from fitlink.lto.plugins import Bytecode, Plugins
     from fitlink.passes.inputs.mapped_files import Source
 
 # In the order of enum ld_plugin_symbol_visibility.
@@ -75,7 +74,7 @@ class SymbolLoad(LoadHooks):
             return
         claimed: Bytecode | None
         if known := self.optional.get(file.label):
-            claimed, extent = Bytecode(file, known[0].reader, known[0].entries), known[1]
+            claimed, extent = known[0]._replace(file=file), known[1]
         else:
             extent = self._extent(loader.finder.sources, file, source)
             is_for_llvm = is_bitcode or (FAT_BITCODE in sections and bool(loader.options.fat_lto))

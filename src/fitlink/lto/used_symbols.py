@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from fitlink.model.statements import Assignment, flatten
 from fitlink.passes.symbols.entry import DEFAULT_ENTRY
 from fitlink.passes.symbols.exports import assign_versions, decide_exports, is_exact
 from fitlink.script.evaluator import script_references
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
