@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-from typing import TYPE_CHECKING, TypeVar
-
 from fitlink.diagnostics import Diagnostic, demangle, show, warning
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
@@ -18,8 +15,10 @@ from fitlink.model.handles import (
 from fitlink.passes.inputs.shared_libraries import defining_library
 from fitlink.passes.messages.source_lines import Locator
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
+    from typing import TypeVar
 
     from fitlink.model.files import Library
     from fitlink.model.graph import Graph
@@ -27,12 +26,12 @@ if TYPE_CHECKING:
     from fitlink.targets.base import Target
     from fitlink.targets.relocate import Problem
 
+    Item = TypeVar("Item")
+
 MOST_REFERENCES = 3
 MOST_SUGGESTIONS = 5
 LONGEST_RESPELLED = 300
 NEAR_ENOUGH = 0.8
-
-Item = TypeVar("Item")
 
 # For each problem of a relocation: its code, its message and the way out.
 WORDING = {
@@ -203,7 +202,9 @@ class Explainer:
             for each in global_names(self.graph, max(len(name) - 3, 0), len(name) + 3)
             if each != name and (each[:4].lower() == lower[:4] or each[-2:].lower() == lower[-2:])
         }
-        matches = difflib.get_close_matches(lower, similar, 1, NEAR_ENOUGH)
+        from difflib import get_close_matches
+
+        matches = get_close_matches(lower, similar, 1, NEAR_ENOUGH)
         return similar[matches[0]] if matches else None
 
     def _relocation(self, problems: list[Problem]) -> Diagnostic:
