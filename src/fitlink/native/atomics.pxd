@@ -1,20 +1,23 @@
 # Bytes, words and flags that several threads read and write at once.
 #
-# A load or a store costs no more than a plain one. Only `load_acquire` orders other memory.
+# Unless its comment says otherwise, a load or a store orders no other memory.
 
-from fitlink.native.types cimport Bytes, Indices, u8, u32
+from fitlink.native.types cimport Bytes, Indices, Words, u8, u32, u64
 
 cdef extern from * nogil:
     int __ATOMIC_RELAXED
     int __ATOMIC_ACQUIRE
+    int __ATOMIC_SEQ_CST
     u32 _load_word "__atomic_load_n"(Indices place, int order)
     u8 _load_byte "__atomic_load_n"(Bytes place, int order)
     void _store_byte "__atomic_store_n"(Bytes place, u8 value, int order)
     bint _load_flag "__atomic_load_n"(bint* place, int order)
     void _store_flag "__atomic_store_n"(bint* place, bint value, int order)
+    u64 _load_count "__atomic_load_n"(Words place, int order)
+    void* _load_pointer "__atomic_load_n"(void** place, int order)
+    void _store_pointer "__atomic_store_n"(void** place, void* value, int order)
     u8 or_byte "__sync_fetch_and_or"(Bytes place, u8 value)
     bint replace_byte "__sync_bool_compare_and_swap"(Bytes place, u8 old, u8 new)
-    void* replace_pointer "__sync_val_compare_and_swap"(void** place, void* old, void* new)
 
 cdef inline u8 load_byte(Bytes place) noexcept nogil:
     return _load_byte(place, __ATOMIC_RELAXED)
@@ -32,3 +35,13 @@ cdef inline bint is_set(bint* flag) noexcept nogil:
 cdef inline void set_flag(bint* flag) noexcept nogil:
     if not is_set(flag):
         _store_flag(flag, True, __ATOMIC_RELAXED)
+
+cdef inline u64 load_count(Words place) noexcept nogil:
+    return _load_count(place, __ATOMIC_RELAXED)
+
+# Whoever loads a pointer also sees all that was written before it was stored.
+cdef inline void* load_pointer(void* place) noexcept nogil:
+    return _load_pointer(<void**>place, __ATOMIC_SEQ_CST)
+
+cdef inline void store_pointer(void* place, void* value) noexcept nogil:
+    _store_pointer(<void**>place, value, __ATOMIC_SEQ_CST)

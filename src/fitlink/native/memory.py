@@ -7,6 +7,7 @@ Page faults are a large share of a link's time, so all but a small link's memory
 from posix import strerror
 
 import cython
+from cython.cimports.fitlink.native.atomics import load_count, load_pointer, store_pointer
 from cython.cimports.fitlink.native.bits import align_up, atomic_add64
 from cython.cimports.fitlink.native.bytes import copy_bytes
 from cython.cimports.fitlink.native.memory import (
@@ -117,7 +118,7 @@ class Arena:
     def allocate(self, size: u64) -> Bytes:
         """Return zeroed bytes. Any thread may call this."""
         size = align_up(min(size, LARGEST) + 1, 16)
-        result = _carve(self.current, size)
+        result = _carve(cython.cast(BlockRef, load_pointer(cython.address(self.current))), size)
         if result:
             return result
         pthread_mutex_lock(cython.address(self.lock))
@@ -146,10 +147,9 @@ class Arena:
                 return cython.cast(Bytes, cython.NULL)
             block.is_mapped = True
         block.earlier, self.latest = self.latest, block
-        block.size = whole
-        atomic_add64(cython.address(block.used), size)  # Before another thread can see the block.
-        if not self.current or whole - size + self.current.used > self.current.size:
-            self.current = block
+        block.size, block.used = whole, size
+        if not self.current or whole - size + _used(self.current) > self.current.size:
+            store_pointer(cython.address(self.current), block)
         return cython.cast(Bytes, block + 1)
 
     def copy(self, data: cython.p_const_void, size: u64) -> Bytes:
@@ -175,9 +175,17 @@ class Arena:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
+def _used(block: BlockRef) -> u64:
+    return load_count(cython.address(block.used))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _carve(block: BlockRef, size: u64) -> Bytes:
     """Take no lock: a thread that had to wait for one would sleep far longer than this takes."""
-    if block and block.used + size <= block.size:
+    if block and _used(block) + size <= block.size:
         start = atomic_add64(cython.address(block.used), size)
         if start + size <= block.size:
             return cython.cast(Bytes, block) + start

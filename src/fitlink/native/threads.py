@@ -8,7 +8,7 @@ from __future__ import annotations
 import _thread
 
 import cython
-from cython.cimports.fitlink.native.atomics import is_set, replace_pointer, set_flag
+from cython.cimports.fitlink.native.atomics import is_set, load_pointer, set_flag, store_pointer
 from cython.cimports.fitlink.native.bits import atomic_add
 from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
 from cython.cimports.fitlink.native.types import Index, Indices
@@ -56,14 +56,14 @@ class ThreadPool:
         wanted: Index = 0 if self.closed else min(self.size, task.item_count)
         while len(self.helpers) + 1 < wanted:
             self.helpers.append(start_thread(self.serve, len(self.helpers) + 1))
-        replace_pointer(cython.address(self.task), cython.NULL, cython.cast(cython.p_void, task))
+        store_pointer(cython.address(self.task), cython.cast(cython.p_void, task))
         with cython.nogil:
             for _ in range(1, wanted):
                 sem_post(cython.address(self.calls))
 
     def withdraw(self) -> None:
         """Let no more helpers join the task, and wait for those that have."""
-        replace_pointer(cython.address(self.task), self.task, cython.NULL)
+        store_pointer(cython.address(self.task), cython.NULL)
         with cython.nogil:
             tries: Index = 0
             while atomic_add(cython.address(self.busy), 0):
@@ -83,7 +83,7 @@ class ThreadPool:
                 with cython.nogil:
                     while not sem_wait(cython.address(self.calls)) and not is_set(closed):
                         atomic_add(cython.address(self.busy), 1)
-                        task = replace_pointer(cython.address(self.task), cython.NULL, cython.NULL)
+                        task = load_pointer(cython.address(self.task))
                         if task and worker < self.size:
                             cython.cast(Task, task).drain(worker, cython.address(item))
                         self.leave()
