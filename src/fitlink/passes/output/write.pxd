@@ -26,7 +26,7 @@ cdef struct Chunk:
     u64 size
     u8 kind
     u8 gap_fill         # the byte between whole sections
-    bint may_be_hole    # it may be all zeros, so no disk blocks are reserved for it
+    bint may_be_hole    # it may be all zeros, so its disk blocks are not reserved beforehand
     Index section       # the first of whole sections, or the one that a slice is cut from
     Index first         # whole sections: in Chunks.section_ids; a slice: its relocations
     Index end

@@ -396,6 +396,8 @@ class Writer(Task):
             return 0
         if self.digest is not None:
             self.hash_chunk(number, data)
+        if not self.memory and chunk.may_be_hole and chunk.size >= CHUNK_SIZE:
+            fallocate(self.descriptor, 0, chunk.offset, chunk.size)  # See `_reserve_blocks`.
         if not self.memory or data != self.memory + chunk.offset:
             self.store(data, chunk.size, chunk.offset)
         return 0
