@@ -5,8 +5,8 @@ from __future__ import annotations
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.elf.archive import HEADER_SIZE
-from cython.cimports.fitlink.native.bytes import compare_bytes, fits, to_bytes
-from cython.cimports.fitlink.native.types import Bytes, Span, i64, u64
+from cython.cimports.fitlink.native.bytes import compare_bytes, find_byte, fits, span_of, to_bytes
+from cython.cimports.fitlink.native.types import Bytes, Span, Text, i64, u8, u64
 
 from fitlink.diagnostics import LinkError, error
 
@@ -21,6 +21,7 @@ THIN_MAGIC = b"!<thin>\n"
 NAME_SIZE = cython.declare(u64, 16)
 SIZE_FIELD = cython.declare(u64, 48)
 END_FIELD = cython.declare(u64, 58)
+SPACES = cython.declare(Text, b" \t\n\v\f\r")
 INDEX_WORD_SIZES = {b"/": 4, b"/SYM64/": 8}
 LONG_NAMES = b"//"
 BSD_NAME = b"#1/"
@@ -75,13 +76,15 @@ class Archive:
         member = self.header_at(position)
         if not self.thin:
             self.check_extent(member)
-        name = member.name
-        if name.startswith(b"/") and (digits := name[1:].rstrip(b" /")).isdigit():
-            start: cython.Py_ssize_t = int(digits)
-            end = self.long_names.find(b"\n", start)
-            if end < 0:
+        name, field = member.name, self.start + position
+        start = _decimal(field + 1, _trim(field + 1, field + len(name), b" /"))
+        if name.startswith(b"/") and start >= 0:
+            names = span_of(self.long_names)
+            text = names.data + min(start, names.size)
+            end = cython.cast(Bytes, find_byte(text, ord("\n"), names.data + names.size - text))
+            if not end:
                 raise self.damaged(f"the member at offset {position} has no name")
-            name = self.long_names[start:end]
+            name = to_bytes(text, end - text)
         elif name.startswith(BSD_NAME) and name[len(BSD_NAME) :].isdigit():
             length = min(int(name[len(BSD_NAME) :]), member.size)
             name = bytes(self.contents(member)[:length]).rstrip(b"\0")
@@ -95,7 +98,7 @@ class Archive:
         size = member_size(header) if fits(position, HEADER_SIZE, self.size) else -1
         if size < 0:
             raise self.damaged(f"no member header at offset {position}")
-        name = to_bytes(header, NAME_SIZE).rstrip()
+        name = to_bytes(header, _trim(header, header + NAME_SIZE, SPACES) - header)
         return Member(name, position, position + HEADER_SIZE, size)
 
     def check_extent(self, member: Member) -> cython.int:
@@ -109,16 +112,9 @@ def member_size(header: Bytes) -> i64:
     start, end = header + SIZE_FIELD, header + END_FIELD
     if end[0] != ord("`") or end[1] != ord("\n"):
         return -1
-    while start < end and start[0] in b" \t\n\v\f\r":
+    while start < end and _is_one_of(start[0], SPACES):
         start += 1
-    while start < end and end[-1] in b" \t\n\v\f\r":
-        end -= 1
-    size: i64 = 0 if start < end else -1
-    for i in range(end - start):
-        if not ord("0") <= start[i] <= ord("9"):
-            return -1
-        size = 10 * size + start[i] - ord("0")
-    return size
+    return _decimal(start, _trim(start, end, SPACES))
 
 
 def skip_tables(archive: Span) -> u64:
@@ -132,6 +128,39 @@ def skip_tables(archive: Span) -> u64:
             break
         position += HEADER_SIZE + (member_size(header) + 1 & ~1)
     return position
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _decimal(start: Bytes, end: Bytes) -> i64:
+    """A number of at most 16 digits, or -1 if there is none."""
+    number: i64 = 0 if start < end else -1
+    for i in range(end - start):
+        if not ord("0") <= start[i] <= ord("9"):
+            return -1
+        number = 10 * number + start[i] - ord("0")
+    return number
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _trim(start: Bytes, end: Bytes, padding: Text) -> Bytes:
+    """Where some bytes end, less their padding."""
+    while start < end and _is_one_of(end[-1], padding):
+        end -= 1
+    return end
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_one_of(byte: u8, choices: Text) -> cython.bint:
+    while choices[0] and choices[0] != byte:
+        choices += 1
+    return bool(choices[0])
 
 
 def _is_table(name: bytes) -> bool:

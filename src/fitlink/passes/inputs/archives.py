@@ -107,7 +107,9 @@ class LazyArchive:
         file = self.file_of(member)
         file.extracted_for = symbol
         file.extracted_by = self.graph.symbols[symbol].file
-        self.add_member(file, self.contents(member))
+        source = self.contents(member)
+        if not self.resolver.add_if_usual(file, source):
+            self.add_member(file, source)
         return 0
 
     def search(self) -> bool:

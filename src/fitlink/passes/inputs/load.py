@@ -100,7 +100,6 @@ class Loader:
         has_plugin = bool(self.options.plugins or self.options.fat_lto)
         self.inputs.awaits_bytecode = has_plugin and not hooks.sees_bytecode
         self.library_turns = 0
-        self.object_kind: tuple[int, int, int] | None = None  # What the last one was found to be.
         self.blobs: list[Input] = []  # Those of -b binary that wait for the machine to be known.
         self.archives: dict[bytes, LazyArchive] = {}
         self.found_libraries: dict[object, bytes] = {}
@@ -166,7 +165,8 @@ class Loader:
         for item in pending:
             if item in objects and self.optional is None:
                 path, source = objects[item]
-                self._add_object(InputFile(path), source)
+                if not self.resolver.add_if_usual(file := InputFile(path), source):
+                    self._add_object(file, source)
             else:
                 self.add(item)
         if self.optional is not None:
@@ -417,15 +417,12 @@ class Loader:
             self.hooks.code(self, file, source)
 
     def add_code(self, file: InputFile, source: Source) -> None:
-        kind = source.elf_kind()
-        if kind is None or kind != self.object_kind:
-            self._check_object(file, source)
-            self.object_kind = kind
+        self._check_object(file, source)
         if self.inputs.gpu_pruner:
             source = self.inputs.gpu_pruner.prune(file, source)
-        self.resolver.add_object(file, source)
-        self.inputs.objects.append(file)
-        self.inputs.size += len(source)
+        elif type(self.hooks) is LoadHooks:
+            self.resolver.usual_kind = source.elf_kind()
+        self.resolver.add_code(file, source)
 
     def _check_object(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()
@@ -479,7 +476,7 @@ class Loader:
             blob = self._source_for(item, path)
             head = binary_head(item.name, len(blob), cpus.CPUS[self.machine].object_machine())
             self.resolver.add_object(InputFile(path), prefixed(self.graph, head, blob, path))
-            self.inputs.size += len(blob)
+            self.resolver.size += len(blob)
 
     def check_machine(self, file: InputFile, source: Source) -> None:
         kind = source.elf_kind()

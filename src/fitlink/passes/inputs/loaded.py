@@ -37,14 +37,18 @@ class Inputs:
         self.script = script
         self.machine: tuple[int, int] | None = None
         self.machine_chosen_by = ""
-        self.objects: list[InputFile] = []
-        self.size = 0  # Of all the objects.
+        self.objects: list[InputFile] = resolver.objects
         self.archives: list[bytes] = []  # Their paths.
         self.visa: list[tuple[bytes, Source]] = []
         self.retained_symbols: frozenset[bytes] | None = None  # Of --retain-symbols-file.
         self.reload: Callable[[Outcome], Inputs]  # Loads the same again, for another link.
         self.gpu_pruner: GpuPruner | None = None  # For --keep-gpu.
         self.awaits_bytecode = False  # A plugin was named, and has not been offered the objects.
+
+    @property
+    def size(self) -> int:
+        """Of all the objects."""
+        return self.resolver.size
 
     @property
     def lacks_layout(self) -> bool:

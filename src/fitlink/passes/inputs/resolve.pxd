@@ -6,7 +6,7 @@ from fitlink.model.files cimport InputFile
 from fitlink.model.graph cimport Graph, ObjectRef, SymbolRef
 from fitlink.model.kinds cimport IMPORTED, LIBRARY_REQUIRES, REQUIRED, SCRIPTED, UNDEFINED
 from fitlink.native.memory cimport Vector, VectorRef
-from fitlink.native.types cimport Index, Indices, Span, u32
+from fitlink.native.types cimport Index, Indices, Span, u32, u64
 from fitlink.passes.inputs.name_hashes cimport NameRef, NameVector
 from fitlink.passes.inputs.read_ahead cimport ReadAhead
 from fitlink.passes.inputs.mapped_files cimport Source
@@ -15,6 +15,9 @@ from fitlink.passes.inputs.mapped_files cimport Source
 cdef class Resolver:
     cdef readonly Graph graph
     cdef readonly ReadAhead read_ahead
+    cdef readonly list objects
+    cdef public u64 size
+    cdef public object usual_kind
     cdef object options
     cdef NameVector scratch
     cdef Vector wanted
@@ -31,6 +34,9 @@ cdef class Resolver:
     cdef int intern_all(self, NameRef names, Index count, Indices ids) except -1
     cdef Index open(self, InputFile file, Span image, bint mapped) except 0
     cdef ObjectRef add_row(self, InputFile file, ViewRef view, bint mapped) except NULL
+    cpdef bint add_if_usual(self, InputFile file, Source source) except -1
+    cpdef int add_code(self, InputFile file, Source source) except -1
+    cpdef int add_object(self, InputFile file, Source source) except -1
     cdef int name_globals(self, InputFile file, Source source) except -1
     cdef int name_definitions(self, InputFile file, Source source, VectorRef ids) except -1
     cdef int note_versions(self, Index number) except -1

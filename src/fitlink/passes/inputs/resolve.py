@@ -54,6 +54,10 @@ class Resolver:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
+        self.objects: list[InputFile] = []  # Those with code, which have a say in the output's ABI.
+        self.size = 0
+        # The ELF kind of an object that the loader would only pass on to `add_code`.
+        self.usual_kind: tuple[int, int, int] | None = None
         self.read_ahead = ReadAhead(graph)
         self.scratch: NameVector
         self.wanted: Vector  # Symbols, in the order that they came to be required.
@@ -118,7 +122,20 @@ class Resolver:
         row.symbol_ids = cython.cast(Indices, self.graph.arena.allocate(size))
         return file.number
 
-    def add_object(self, file: InputFile, source: Source) -> None:
+    def add_if_usual(self, file: InputFile, source: Source) -> cython.bint:
+        """Nearly every object is of the same kind as the last, and so is spared the interpreter."""
+        if self.usual_kind is None or source.elf_kind() != self.usual_kind:
+            return False
+        self.add_code(file, source)
+        return True
+
+    def add_code(self, file: InputFile, source: Source) -> cython.int:
+        self.add_object(file, source)
+        self.objects.append(file)
+        self.size += source.span.size
+        return 0
+
+    def add_object(self, file: InputFile, source: Source) -> cython.int:
         self.name_globals(file, source)
         number = file.number
         row = self.graph.objects + number
@@ -145,6 +162,7 @@ class Resolver:
                 self.merge_other(symbol, number, i)
             if merged.state == kinds.UNDEFINED and entry.info & 15:
                 merged.type = entry.info & 15
+        return 0
 
     def merge_other(self, symbol: Index, file: Index, index: Index) -> cython.int:
         """Merge a file's st_other into a symbol's. The bits above the visibility are the CPU's."""
