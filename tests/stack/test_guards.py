@@ -63,6 +63,7 @@ NEAR_MISSES = {
     "chosen": {"first": "*(zero ? &crashed : &sink) = 0"},
     "kept in data": {"others": "volatile int *volatile flag = &crashed;", "first": "*flag = 0"},
     "stored": {"others": "volatile int *volatile flag;", "first": "flag = &crashed; *flag = 0"},
+    "cleared past the cache": {"first": "*(volatile int *)((long)&crashed | 0x40000000) = 0"},
     "returned": {
         "others": "__attribute__((noipa)) volatile int *flag(void) { return &crashed; }",
         "first": "*flag() = 0",
@@ -82,6 +83,26 @@ def test_a_flag_is_cleared_from_a_nearby_address_that_was_spilled():
                      ::: "r0", "r1", "cc");
     }"""
     assert measure_stack(program("thumb2", "-O2", others=others, first="clear()")).total is None
+
+
+@pytest.mark.parametrize("body", ["*%s = 0", "clear(%s)"])
+def test_a_flag_is_cleared_through_its_bit_band_alias(body):
+    first = body % "(volatile int *)(0x22000000 + ((unsigned)&crashed - 0x20000000) * 32)"
+    file = program("thumb2", "-O2", others=CLEAR, first=first, link=["-Tbss=0x20000000"])
+    assert measure_stack(file).total is None
+
+
+WIPE = """extern char __bss_start[], _end[]; volatile int later;
+KEEP void wipe(void) { for (volatile char *at = __bss_start; at < _end; at++) *at = later; }"""
+
+
+@pytest.mark.parametrize("target", ["thumb2", "riscv32"])
+def test_a_flag_is_cleared_with_its_whole_section(target):
+    """Start-up code may do that, and a restart from beneath the flag may not."""
+    options = {"others": WIPE, "type": "volatile int", "first": "wipe()"}
+    assert measure_stack(program(target, "-O2", **options)).total is not None
+    body = "if (!crashed) { crashed = 1; wipe(); report(); }"
+    assert measure_stack(program(target, "-O2", body=body, **options)).total is None
 
 
 def test_a_flag_whose_address_the_loader_supplies():

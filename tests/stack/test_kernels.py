@@ -251,12 +251,14 @@ def test_riots_shell_with_a_line_of_unknown_length(start, more):
     assert shell(start, more).total is None
 
 
-@pytest.mark.parametrize("name", ["rb_insert", "insert"])
-def test_zephyrs_trees_are_no_deeper_than_memory_allows(name):
-    insert = f"API void {name}(void) {{ void *path[sink + 1]; touch((char *)path); }}"
+@pytest.mark.parametrize(
+    ("name", "storage"), [("rb_insert", ""), ("insert", ""), ("rb_insert", "static")]
+)
+def test_zephyrs_trees_are_no_deeper_than_memory_allows(name, storage):
+    insert = f"API {storage} void {name}(void) {{ void *path[sink + 1]; touch((char *)path); }}"
     start = f"void start(void) {{ {name}(); RUN; }}"
     report = measure_stack(build("thumb2", PRELUDE + TASKS + ZEPHYR + insert + start, "-Os"))
-    if name == "rb_insert":
+    if (name, storage) == ("rb_insert", ""):
         assert 4 * 60 < dict(report["start"].chain)[name] < 4 * 80
     else:
         assert report.total is None

@@ -38,18 +38,26 @@ void *sd_table[8];
 volatile int sink;
 void dmul(void);
 API void *rom_func_lookup(int code) { return (*(void *(*volatile *)(int))0x50000018)(code); }
-API void runtime_run_initializers(void) { sd_table[2] = rom_func_lookup(1); }
+API void __aeabi_double_init(void) { sd_table[2] = rom_func_lookup(1); }
+API void runtime_run_initializers(void) { __aeabi_double_init(); }
 API static void _etoa(void);
 API static void _ftoa(void) { if (sink) _etoa(); sink = 0; }
 API static void _etoa(void) { if (sink) _ftoa(); sink = 0; }
 API void print(void) { _ftoa(); }
-void (*volatile driver)(void);
-API void stdio_flush(void) { driver(); sink = 0; }
+void (**drivers)(void);
+API void stdio_set_driver_enabled(void (**driver)(void)) { drivers = driver; }
+API void stdio_flush(void) { (*drivers)(); sink = 0; }
+API void panic(void) { stdio_flush(); sink = 0; }
 """
 MAIN = """
 void dmul(void), dsin(void), print(void), *rom_func_lookup(int), (*volatile hook)(void);
 static void nothing(void) {}
-static void write(void) { void stdio_flush(void); stdio_flush(); hook = 0; }
+void stdio_set_driver_enabled(void *), stdio_flush(void), panic(void);
+static void fail(void) { panic(); hook = 0; }
+static void echo(void) { stdio_flush(); hook = 0; }
+static void (*failing[1])(void) = {fail}, (*echoing[1])(void) = {echo};
+__attribute__((noipa)) static void fill(void (**driver)(void)) { *driver = echo; }
+__attribute__((noipa)) void on_uart_rx(void) { if (hook) on_uart_rx(); hook = 0; }
 int main(void) { volatile char page[400]; page[0] = 1; %s; return 0; }
 """
 
@@ -76,10 +84,33 @@ def test_the_sdks_printf_has_a_bound():
     assert measure_stack(program("print()")).total is not None
 
 
-def test_a_driver_may_print_once():
-    body = "extern void (*volatile driver)(void), stdio_flush(void); driver = write; stdio_flush()"
-    start = measure_stack(program(body))["start"]
-    assert [step.name for step in start.chain].count("write") == 2
+def test_with_no_driver_nothing_prints_beneath_one():
+    file = program("extern void *drivers; drivers = *(void **)hook; hook = panic; stdio_flush()")
+    assert measure_stack(file)["start"].bytes is not None
+
+
+def test_a_driver_may_panic_once():
+    start = measure_stack(program("stdio_set_driver_enabled(failing); stdio_flush()"))["start"]
+    assert [step.name for step in start.chain].count("fail") == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "stdio_set_driver_enabled(echoing)",
+        "*failing = echo; stdio_set_driver_enabled(failing)",
+        "fill(failing); stdio_set_driver_enabled(failing)",
+        "void *local = echo; stdio_set_driver_enabled(&local)",
+    ],
+)
+def test_a_driver_that_prints_has_no_bound(body):
+    assert measure_stack(program(f"{body}; stdio_flush()"))["start"].bytes is None
+
+
+def test_only_assembly_calls_the_rom_through_a_table_of_that_name():
+    own = "extern void (*volatile sd_table[])(void); sd_table[page[0]] = nothing; sd_table[0]()"
+    report = measure_stack(program(own))
+    assert not any("main calls only" in text for text in report["start"].assumptions)
 
 
 def test_the_chip_nests_only_so_many_exceptions():
@@ -100,6 +131,8 @@ def test_main_is_called_only_by_start_up_code():
     ("body", "options", "reason"),
     [
         ("print()", {"file": "mine.c"}, "recursion"),
+        ("print()", {"file": "time.c"}, "recursion"),
+        ("on_uart_rx()", {}, "recursion"),
         ("hook = rom_func_lookup(2)", {}, "rom_func_lookup has a call to an unknown address"),
         ("hook = (void *)main; hook()", {}, "main calls through a pointer"),
         ("", {"start_up": START_UP.replace("hold_non", "hold")}, "an unknown write"),
@@ -110,10 +143,11 @@ def test_the_facts_are_only_about_the_sdks_own_code(body, options, reason):
     assert start.bytes is None and any(reason in text for text in start.reasons)
 
 
-TRUSTED_FIRMWARE = f"""{PRELUDE}
+SYMBOLS_OF_TF_A = f"""{PRELUDE}
 KEEP void plat_panic_handler(void) {{ sink = 1; }}
 KEEP void asm_print_hex(void) {{ sink = 2; }}
-KEEP void zeromem(void) {{ sink = 3; }}
+KEEP void zeromem(void) {{ sink = 3; }}"""
+TRUSTED_FIRMWARE = f"""{SYMBOLS_OF_TF_A}
 KEEP static void xlat_tables_map_region(int level) {{
   volatile char page[100]; touch(page);
   if (level < 3) xlat_tables_map_region(level + 1);
@@ -137,3 +171,19 @@ def test_tf_a_maps_four_levels_and_sets_its_contexts():
 @pytest.mark.parametrize("options", [{"before": "nop"}, {"file": "mine.c"}])
 def test_other_code_beside_tf_a(options):
     assert measure_stack(trusted_firmware(**options)).total is None
+
+
+STORAGE = f"""{SYMBOLS_OF_TF_A}
+void (*volatile device)(void);
+KEEP void io_read(void) {{ device(); sink = 0; }}
+KEEP static void %(name)s(void) {{ io_read(); sink = 0; }}
+void (*volatile operations[])(void) = {{%(name)s}};
+void start(void) {{ device = operations[0]; io_read(); finish(); }}"""
+
+
+@pytest.mark.parametrize("name", ["fip_file_read", "fip_file_inflate"])
+def test_only_tf_as_own_devices_are_known_to_lie_on_others(name):
+    Path("io_fip.c").write_text(STORAGE % {"name": name})
+    run(*TARGETS["aarch64"].gcc, "-O1", "-ffreestanding", "-w", "-c", "io_fip.c", "-o", "fip.o")
+    total = measure_stack(build("aarch64", "", link=["fip.o"])).total
+    assert (total is not None) == (name == "fip_file_read")

@@ -27,7 +27,8 @@ from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of, nested_
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.limits.arrays import add_array_facts
-from fitlink.stack.limits.sdks import add_sdk_facts, limit_driver_calls
+from fitlink.stack.limits.drivers import limit_driver_calls
+from fitlink.stack.limits.sdks import add_sdk_facts
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 from fitlink.stack.records import CrossChecked, RecordedFunctions
@@ -200,7 +201,7 @@ class Analysis:
         entered = task_roots.kernel_entries(kernel, facts)
         self.pointers.tasks = [*self.rooms, *entered]
         add_array_facts(kernel, self.pointers)
-        add_sdk_facts(self.pointers)
+        all_drivers = add_sdk_facts(self.pointers)
         graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
         wrapped = [start for start in self.tasks if kernel.name and start not in self.starts]
@@ -215,8 +216,9 @@ class Analysis:
         self.search = search_chains(searched, facts.recursion.get(CALLS))
         if narrow_by_types(graph, self.search):
             self.search = search_chains(searched, None)
-        if self.search.recursive and limit_driver_calls(graph):
-            self.search = search_chains(searched, None)
+        for drivers in all_drivers:
+            if self.search.recursive and limit_driver_calls(graph, drivers):
+                self.search = search_chains(searched, None)
         if self.search.recursive:
             from fitlink.stack.limits.guards import limit_guarded_calls
 

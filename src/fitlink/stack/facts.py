@@ -67,9 +67,7 @@ class Facts:
         self.frames: dict[int | str, Fact[int]] = {}
         # Functions that are never called beneath another: `"outer > inner" = 0`.
         self.barred: dict[int, dict[int, str]] = {}
-        # From an SDK: how deep these functions' calls through pointers nest, and exceptions do.
-        self.drivers: dict[int, Fact[int]] = {}
-        self.most_exceptions: Fact[int] | None = None
+        self.most_exceptions: Fact[int] | None = None  # That are active at once, from an SDK.
         self.priorities: dict[int | str, Fact[int]] = {}
         self.ranks: dict[str, int] = {}  # The same by each of a function's names.
         # gcc's copies of a function, such as `sort.part.0`, go by its name too.

@@ -6,17 +6,20 @@ from fitlink.stack.facts import Fact
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.hidden import instructions_of
-from fitlink.stack.frames.values import Argument, members
+from fitlink.stack.limits.arguments import constant_arguments
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.records import CrossChecked
 from fitlink.stack.tasks.kernel import Array, Kernel
 
 
 def add_array_facts(kernel: Kernel, pointers: Pointers) -> None:
-    """A plan's own facts come first."""
+    """A plan's own facts come first. With no `caller` to know it by, a static function of the
+    same name may be the program's own."""
     facts, program = pointers.facts, pointers.program
     for name, array in kernel.arrays.items():
         for start in pointers.live.intersection(program.addresses.get(name, ())):
+            if not array.caller and start not in facts.globals:
+                continue
             size = buffer_size(array, start, pointers) if array.caller else 0
             if size is None or not has_only_arrays(pointers, start, array.number):
                 continue
@@ -35,7 +38,8 @@ def buffer_size(array: Array, start: int, pointers: Pointers) -> int | None:
     expected = pointers.program.addresses.get(array.caller, ())
     if start in pointers.mentioned or not callers.issubset(expected):
         return None
-    return largest_argument(pointers, callers, array.size - 1)
+    sizes, _ = constant_arguments(pointers, callers, array.size - 1)
+    return max(sizes) if sizes and all(0 < size < 1 << 31 for size in sizes) else None
 
 
 def has_only_arrays(pointers: Pointers, start: int, number: int) -> bool:
@@ -61,24 +65,3 @@ def count_arrays(functions: Functions, start: int) -> int:
         count += op.SP in differences
         differences.discard(op.SP)
     return count
-
-
-def largest_argument(pointers: Pointers, starts: set[int], index: int) -> int | None:
-    """None unless each call passes a positive constant, or hands one on."""
-    positions = {Argument(name): n for n, name in enumerate(pointers.source.arguments)}
-    pending, sizes = [(start, index) for start in starts], []
-    seen = set(pending)
-    while pending:
-        start, index = pending.pop()
-        if start in pointers.mentioned or start in pointers.roots:
-            return None
-        for caller, site in pointers.callers.get(start, ()):
-            for value in members(site.arguments[index]):
-                if isinstance(value, Argument) and value in positions:
-                    pending += {(caller, positions[value])} - seen
-                    seen.add((caller, positions[value]))
-                elif isinstance(value, int) and 0 < value < 1 << 31:
-                    sizes.append(value)
-                else:
-                    return None
-    return max(sizes, default=None)

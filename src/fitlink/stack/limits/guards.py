@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from fitlink.elf import constants as elf
-from fitlink.stack.depth import ChainSearch
+from fitlink.stack.depth import ChainSearch, reach
 from fitlink.stack.facts import Fact
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.graph import CallGraph, Node
@@ -20,6 +20,8 @@ from fitlink.stack.machines.zero_tests import ZERO_TESTS
 from fitlink.stack.records import CrossChecked
 
 LARGEST_FLAG = 127  # It reads the same at any width, with or without a sign.
+# A Cortex-M3 or M4 has a word at another address for each bit of the first megabyte of its SRAM.
+BIT_BAND, BIT_BAND_ALIAS = range(0x2000_0000, 0x2010_0000), 0x2200_0000
 
 
 def limit_guarded_calls(graph: CallGraph, search: ChainSearch) -> bool:
@@ -48,11 +50,24 @@ class Guards:
             for setting in settings_after_a_test(uses.points[address].events):
                 guarded.setdefault(setting, set()).add(address)
         for setting, addresses in sorted(guarded.items()):
-            if self.is_never_cleared(setting):
+            if self.is_never_cleared(setting) and not self.may_restart(node, setting.variable):
                 others = (uses.callees[at] for at in uses.callees.keys() - addresses)
                 self.add_gate(node, setting.variable, set[int | None]().union(*others))
                 return True
         return False
+
+    def may_restart(self, node: Node, flag: Variable) -> bool:
+        """Whether start-up code, or code that fills memory as it does, runs beneath a function."""
+        starts = {one.start for one in reach(node) if one.start is not None}
+        is_filled = (self.spans(self.functions[start].constants, flag) for start in starts)
+        return self.graph.pointers.roots[0] in starts or any(is_filled)
+
+    def spans(self, constants: set[int], flag: Variable) -> bool:
+        """Whether these give a range between two of the script's labels, with the flag in it."""
+        program = self.program
+        lows = (one for one in constants & program.labelled if not program.is_constant(one))
+        ranges = ((low, end) for low in lows for one in constants for end in (one, low + one))
+        return any(low <= flag.address < end and end in program.labelled for low, end in ranges)
 
     def add_gate(self, node: Node, flag: Variable, unguarded: set[int | None]) -> None:
         """`unguarded` has the functions that are called elsewhere, and None for a pointer."""
@@ -78,16 +93,23 @@ class Guards:
             return False
         if self.has_unread_code or any(map(self.is_in_data, range(variable.start, variable.end))):
             return False
+        if program.thumb_bit and flag.address in BIT_BAND:
+            alias = Variable(BIT_BAND_ALIAS + 32 * BIT_BAND.index(flag.address), 32 * flag.size)
+            if self.is_cleared(setting._replace(variable=alias)):
+                return False
+        return not self.is_cleared(setting)
+
+    def is_cleared(self, setting: Event) -> bool:
         pending = [self.uses(start) for start in self.graph.pointers.live]
         seen: set[tuple[int, str, int]] = set()
         while pending:
             uses = pending.pop()
             if may_clear(uses, setting):
-                return False
-            fresh = {one for one in uses.passed - seen if flag.overlaps(one[2], 1)}
+                return True
+            fresh = {one for one in uses.passed - seen if setting.variable.overlaps(one[2], 1)}
             seen |= fresh
             pending += [self.uses(callee, (name, address)) for callee, name, address in fresh]
-        return True
+        return False
 
     @cached_property
     def has_unread_code(self) -> bool:

@@ -3,15 +3,21 @@
 Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and these:
 
 - `symbols` are all in a program that uses it.
-- `files` are its sources. A fact about a static function applies only if that is from one of them.
+- `statics` gives the source of each static function. A fact about one applies only to the function
+  from that file. With `uses_lto`, it also applies to one whose file has no name.
 - `before_switches` are the instructions after which it writes the stack pointer only to move
   between its one stack and a saved context. The depth is counted on from where it was.
-- `drivers.callers` call its drivers, and `drivers.nesting` of those calls are under way at most.
+- `drivers.callers` call its drivers, and `drivers.nesting` of those calls are under way at most,
+  provided that a driver leads back to them only through a `drivers.fatal` function. A driver is a
+  structure that is the first argument of one of the `drivers.registrars`.
+- `layers.recursion` holds if no table has a function that leads to one of the `layers.entries`,
+  other than the `layers.functions`. None of those is called beneath itself.
 - `called_from_afar` are called through a register by its assembly, and so have their addresses
   taken. If nothing else takes them, no other pointer leads to them.
-- `rom.tables` are the variables in which it keeps the addresses of the ROM's routines. Code that
-  names one calls those routines, which use at most `rom.bytes`, or the `rom.substitutes`. Those may
-  go to parts of the routines, at fixed addresses below `rom.end`.
+- `rom.tables` are the variables in which it keeps the addresses of the ROM's routines, and
+  `rom.initializers` fill them. Assembly that names one calls those routines, which use at most
+  `rom.bytes`, or the `rom.substitutes`. Those may go to parts of the routines, at fixed addresses
+  below `rom.end`.
 - `rom.exceptions` is the most that the chip with this ROM can have active at once.
 - `rom.lookups` find such routines. They have no fact if other code calls them too, since that code
   may look up a routine that goes deeper.
@@ -21,13 +27,14 @@ from __future__ import annotations
 
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
 from fitlink.stack.facts import FOLDER, Fact, Facts
-from fitlink.stack.graph import CallGraph
+from fitlink.stack.limits.drivers import Drivers
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
 
@@ -35,23 +42,57 @@ from fitlink.stack.program import Executable
 SDKS = {"hold_non_core0_in_bootrom": "pico-sdk", "plat_panic_handler": "tf-a"}
 
 
-def add_sdk_facts(pointers: Pointers) -> None:
+def add_sdk_facts(pointers: Pointers) -> list[Drivers]:
     """A plan's own facts come first."""
-    program = pointers.program
+    program, drivers = pointers.program, []
     for name in (SDKS[symbol] for symbol in SDKS if symbol in program.addresses):
         with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
             sdk = tomllib.load(file)
         if all(symbol in program.addresses for symbol in sdk["symbols"]):
-            add_sdk(pointers, sdk, name)
+            code = SdkCode(pointers.facts, sdk)
+            add_sdk(pointers, code, sdk, name)
+            table = sdk["drivers"]
+            lists = (code.find(table[key]) for key in ("callers", "registrars", "fatal"))
+            drivers.append(Drivers(name, table["nesting"], code.uses_lto, *lists))
+    return drivers
 
 
-def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
+class SdkCode:
+    """Tells the SDK's functions from the program's own that have the same names."""
+
+    def __init__(self, facts: Facts, sdk: dict[str, Any]) -> None:
+        self.facts, self.files = facts, dict(files_of_statics(facts.program))
+        self.statics: dict[str, str] = sdk["statics"]
+        self.uses_lto: bool = sdk.get("uses_lto", False)
+
+    def find(self, names: Iterable[str]) -> set[int]:
+        return {start for name in names for start in self.facts.find(name) if self.has(name, start)}
+
+    def has(self, name: str, start: int) -> bool:
+        file = self.files.get(start)
+        if self.uses_lto and file == "":
+            return True
+        if name not in self.statics:
+            return start in self.facts.globals
+        return file is not None and fnmatchcase(file, self.statics[name])
+
+
+def files_of_statics(program: Executable) -> Iterator[tuple[int, str]]:
+    """A file's symbol comes before its local ones."""
+    file = None
+    for symbol in program.image.symbols:
+        if symbol.type == elf.STT_FILE:
+            file = os.path.basename(show(symbol.name))
+        elif file is not None and symbol.binding == elf.STB_LOCAL and symbol.name[:1] != b"$":
+            yield symbol.address & ~program.thumb_bit, file
+
+
+def add_sdk(pointers: Pointers, code: SdkCode, sdk: dict[str, Any], source: str) -> None:
     facts, program = pointers.facts, pointers.program
-    own = facts.globals.union(statics_of(program, sdk["files"]))
-    add_listed_facts(facts, own, sdk, source)
-    for start in (one for name in sdk["drivers"]["callers"] for one in facts.find(name)):
-        if start in own:
-            facts.drivers[start] = Fact(sdk["drivers"]["nesting"], source)
+    add_listed_facts(code, sdk, source)
+    if (layers := sdk.get("layers")) and not has_other_layer(pointers, code, layers):
+        limits = dict.fromkeys(layers["functions"], 1) | layers["recursion"]
+        add_listed_facts(code, {"recursion": limits}, source)
     if "rom" in sdk:
         add_rom(pointers, sdk["rom"], source)
         add_jumps_into_rom(pointers, sdk["rom"], source)
@@ -64,7 +105,8 @@ def add_sdk(pointers: Pointers, sdk: dict[str, Any], source: str) -> None:
             facts.frames.setdefault(start, Fact(summary.frame, source))
 
 
-def add_listed_facts(facts: Facts, own: set[int], sdk: dict[str, Any], source: str) -> None:
+def add_listed_facts(code: SdkCode, sdk: dict[str, Any], source: str) -> None:
+    facts = code.facts
     tables: dict[str, dict[int | str, Fact[Any]]] = {
         "frames": facts.frames,
         "calls": facts.calls,
@@ -72,18 +114,19 @@ def add_listed_facts(facts: Facts, own: set[int], sdk: dict[str, Any], source: s
     }
     for key, table in tables.items():
         for name, value in sdk.get(key, {}).items():
-            for start in own.intersection(facts.find(name)):
+            for start in code.find([name]):
                 table.setdefault(start, Fact(value, source))
 
 
-def statics_of(program: Executable, files: list[str]) -> Iterator[int]:
-    """A file's symbol comes before its local ones."""
-    is_listed = False
-    for symbol in program.image.symbols:
-        if symbol.type == elf.STT_FILE:
-            is_listed = os.path.basename(show(symbol.name)) in files
-        elif is_listed and symbol.binding == elf.STB_LOCAL:
-            yield symbol.address & ~program.thumb_bit
+def has_other_layer(pointers: Pointers, code: SdkCode, layers: dict[str, Any]) -> bool:
+    found = code.find(layers["entries"])
+    pending = list(found)
+    while pending:
+        fresh = {caller for caller, _ in pointers.callers.get(pending.pop(), ())} - found
+        found |= fresh
+        pending += fresh
+    found -= code.find(layers["functions"])
+    return not found.isdisjoint(pointers.program.pointers.values())
 
 
 def add_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
@@ -91,6 +134,8 @@ def add_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
     tables = {program.labels[name] for name in rom["tables"] if name in program.labels}
     tables |= {table.start for name in rom["tables"] for table in program.objects_named(name)}
     users = {one for one in pointers.live if not tables.isdisjoint(pointers.source[one].constants)}
+    # Its assembly has no sizes. Other C code means a variable of its own, or the end of an array.
+    users -= program.sized.difference(*map(facts.find, rom["initializers"]))
     facts.elsewhere.add(rom["name"])
     facts.frames[rom["name"]] = Fact(rom["bytes"], source)
     if users:
@@ -107,6 +152,7 @@ def add_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
 def add_jumps_into_rom(pointers: Pointers, rom: dict[str, Any], source: str) -> None:
     facts = pointers.facts
     substitutes = pointers.live & {one for name in rom["substitutes"] for one in facts.find(name)}
+    substitutes -= pointers.program.sized
     for start in substitutes:
         summary = pointers.source[start]
         if summary.problems and all(one.address < rom["end"] for one in summary.problems):
@@ -127,20 +173,3 @@ def is_only_called(pointers: Pointers, function: int) -> bool:
         return False
     places = (place for place, start in program.pointers.items() if start == function)
     return all(program.is_executable(at) and not program.objects.at(at) for at in places)
-
-
-def limit_driver_calls(graph: CallGraph) -> bool:
-    """Whether the graph has changed."""
-    drivers = graph.facts.drivers
-    for start, (most, source) in drivers.items():
-        for node in graph.nodes.get(start, {}).values():
-            edges, node.edges = node.edges, []
-            for edge in edges:
-                if edge in node.through_pointers:
-                    graph.add_limited(node, edge, Fact(most, ""), source)
-                else:
-                    node.edges.append(edge)
-            if node.through_pointers:
-                text = f"at most {most} calls of an output driver are under way at once ({source})"
-                node.assumptions.append(text)
-    return bool(drivers)

@@ -237,7 +237,11 @@ class VariableUses:
         if operator == "either":
             return either(first, second)
         if isinstance(first, int) and isinstance(second, int):
-            return fold(first, operator, second, self.bits) % (1 << self.bits)
+            result = fold(first, operator, second, self.bits) % (1 << self.bits)
+            # It may be on its way to another address of the same memory, such as an uncached one.
+            if not self.program.section_at(result):
+                self.lose(one for one in (first, second) if self.program.objects.at(one))
+            return result
         if isinstance(first, Reading) and isinstance(second, int):
             is_widened = operator in ("extend", "truncate") and second >= 8 * first.variable.size
             is_masked = operator == "&" and second + 1 == 1 << 8 * first.variable.size
