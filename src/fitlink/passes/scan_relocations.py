@@ -214,8 +214,8 @@ class Scan(Task):
         elif subject == kinds.CALLEE:
             needs |= kinds.NEEDS_PLT if preemptible or symbol.flags & kinds.OUT_OF_REACH else 0
             if symbol.section == kinds.ABSOLUTE and not preemptible:
-                self.refer_to_own(site, False)
-            if symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
+                self.refer_to_own(site, False)  # Any call of it may be refused, so none is skipped.
+            elif symbol.state != kinds.UNDEFINED or not self.is_missing(symbol):
                 traits = self.traits + site.symbol_id
                 store_byte(traits, load_byte(traits) | CALLED)
         elif subject == kinds.GOT_SLOT:
