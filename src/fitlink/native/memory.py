@@ -7,8 +7,13 @@ Page faults are a large share of a link's time, so all but a small link's memory
 from posix import strerror
 
 import cython
-from cython.cimports.fitlink.native.atomics import load_count, load_pointer, store_pointer
-from cython.cimports.fitlink.native.bits import align_up, atomic_add64
+from cython.cimports.fitlink.native.atomics import (
+    add_relaxed64,
+    load_count,
+    load_pointer,
+    store_pointer,
+)
+from cython.cimports.fitlink.native.bits import align_up
 from cython.cimports.fitlink.native.bytes import copy_bytes
 from cython.cimports.fitlink.native.memory import (
     MADV_HUGEPAGE,
@@ -186,7 +191,7 @@ def _used(block: BlockRef) -> u64:
 def _carve(block: BlockRef, size: u64) -> Bytes:
     """Take no lock: a thread that had to wait for one would sleep far longer than this takes."""
     if block and _used(block) + size <= block.size:
-        start = atomic_add64(cython.address(block.used), size)
+        start = add_relaxed64(cython.address(block.used), size)
         if start + size <= block.size:
             return cython.cast(Bytes, block) + start
     return cython.cast(Bytes, cython.NULL)

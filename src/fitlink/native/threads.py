@@ -8,7 +8,13 @@ from __future__ import annotations
 import _thread
 
 import cython
-from cython.cimports.fitlink.native.atomics import is_set, load_pointer, set_flag, store_pointer
+from cython.cimports.fitlink.native.atomics import (
+    add_relaxed,
+    is_set,
+    load_pointer,
+    set_flag,
+    store_pointer,
+)
 from cython.cimports.fitlink.native.bits import atomic_add
 from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
 from cython.cimports.fitlink.native.types import Index, Indices
@@ -137,7 +143,7 @@ class Task:
     def drain(self, worker: Index, item: Indices) -> cython.int:
         """Take items until none is left. If one fails, its number stays in `item`."""
         while not is_set(cython.address(self.stopped)):
-            item[0] = atomic_add(cython.address(self.next_item), 1)
+            item[0] = add_relaxed(cython.address(self.next_item), 1)
             if item[0] >= self.item_count:
                 break
             self.work(item[0], worker)

@@ -11,6 +11,7 @@ from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, SymbolRef
 from cython.cimports.fitlink.model.members import Members
+from cython.cimports.fitlink.native.atomics import mark_word
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import compare_text, copy_bytes, fits, write32
 from cython.cimports.fitlink.native.memory import push
@@ -140,8 +141,8 @@ class RelocationTables(Task):
                 loaded: cython.bint = self.entries.relocatable and section.flags & elf.SHF_ALLOC
                 if loaded and compare_text(section.name, b".gcc_except_table"):
                     self.relocator.report(here, kinds.DISCARDED_TARGET)
-            elif self.keeps_symbol(here) and not self.entries.positions[site.symbol_id]:
-                self.entries.positions[site.symbol_id] = 1
+            elif self.keeps_symbol(here):
+                mark_word(self.entries.positions + site.symbol_id)
         return 0
 
     @cython.cfunc
@@ -155,7 +156,6 @@ class RelocationTables(Task):
         in_place: cython.bint = self.implicit and self.entries.relocatable
         if in_place:
             section.data = self.graph.arena.copy(section.data, section.size)
-            section.state &= ~kinds.MAPPED
         for position in range(section.relocation_count):
             read_site(self.relocator, here, section, position)
             row = Rela(section.address + site.offset - origin, site.relocation.type, 0, site.addend)

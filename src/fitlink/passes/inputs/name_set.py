@@ -6,8 +6,8 @@ that in order, and a symbol gets the id that it would have had if each name had 
 
 import cython
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.atomics import load_acquire
-from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace, prefetch
+from cython.cimports.fitlink.native.atomics import add_relaxed, load_acquire
+from cython.cimports.fitlink.native.bits import atomic_replace, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes
 from cython.cimports.fitlink.native.hashing import home_slot
 from cython.cimports.fitlink.native.memory import Arena, own_vectors, thread_vectors
@@ -65,7 +65,7 @@ class NameSet:
                 continue
             spare = own_vectors(self.spare_rows, worker)
             if spare.count == spare.capacity:
-                spare.count = atomic_add(cython.address(self.count), ROWS_AT_ONCE)
+                spare.count = add_relaxed(cython.address(self.count), ROWS_AT_ONCE)
                 spare.capacity = spare.count + ROWS_AT_ONCE
             if spare.count >= self.room:
                 with cython.gil:

@@ -23,7 +23,8 @@ from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members, fetch_row
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
-from cython.cimports.fitlink.native.bits import atomic_add, atomic_replace
+from cython.cimports.fitlink.native.atomics import add_relaxed
+from cython.cimports.fitlink.native.bits import atomic_replace
 from cython.cimports.fitlink.native.bytes import (
     compare_bytes,
     copy_bytes,
@@ -419,9 +420,9 @@ class Writer(Task):
         if self.memory:
             copy_bytes(self.memory + offset, data, size)
             return 0
-        turn = atomic_add(cython.address(self.turns), 1)
-        careful_until = atomic_add(cython.address(self.careful_until), 0)
-        rivals, started = atomic_add(cython.address(self.writing), 1), _nanoseconds()
+        turn = add_relaxed(cython.address(self.turns), 1)
+        careful_until = add_relaxed(cython.address(self.careful_until), 0)
+        rivals, started = add_relaxed(cython.address(self.writing), 1), _nanoseconds()
         done: u64 = 0
         while done < size:
             part: u64 = size - done
@@ -434,7 +435,7 @@ class Writer(Task):
                 code: cython.int = errno
                 with cython.gil:
                     raise OSError(code, posix.strerror(code))
-        atomic_add(cython.address(self.writing), -1)
+        add_relaxed(cython.address(self.writing), -1)
         allowed: u64 = (rivals + 1) * (size >> 10) * SLOW_WRITE
         if size > SMALL_WRITE and _nanoseconds() - started > allowed:
             atomic_replace(cython.address(self.careful_until), careful_until, turn + CAREFUL_CHUNKS)

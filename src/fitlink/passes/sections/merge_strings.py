@@ -13,8 +13,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
 from cython.cimports.fitlink.model.members import Members, fetch_row
-from cython.cimports.fitlink.native.atomics import is_set
-from cython.cimports.fitlink.native.bits import align_up, atomic_add, atomic_replace, bit, prefetch
+from cython.cimports.fitlink.native.atomics import add_relaxed, is_set, load_acquire
+from cython.cimports.fitlink.native.bits import align_up, atomic_replace, bit, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, find_byte, to_bytes
 from cython.cimports.fitlink.native.hashing import (
     HashTable,
@@ -202,9 +202,9 @@ class Merger(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def cut_next(self, worker: Index) -> cython.bint:
-        if atomic_add(cython.address(self.offered), 0) >= self.sections.count:
+        if load_acquire(cython.address(self.offered)) >= self.sections.count:
             return False
-        position = atomic_add(cython.address(self.offered), 1)
+        position = add_relaxed(cython.address(self.offered), 1)
         if position < self.sections.count:
             self.cut(self.sections.data[position], worker)
         return True
@@ -240,7 +240,7 @@ class Merger(Task):
     def await_pieces(self, number: Index, worker: Index) -> cython.bint:
         """Return False if another thread has failed, so that they may never come."""
         self.cut(number, worker)
-        while atomic_add(self.progress + number, 0) != CUT:
+        while load_acquire(self.progress + number) != CUT:
             if is_set(cython.address(self.stopped)):
                 return False
             if not self.cut_next(worker):

@@ -15,6 +15,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import HeaderRef, contents_of, damaged
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, ObjectRef, defining_section, symbol_of
+from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bytes import starts_with
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, u8, u64
@@ -81,7 +82,7 @@ class Significance(Task):
     def mark(self, section: Index) -> cython.void:
         node = self.candidates.node_of[section]
         if node and self.matters(section):
-            self.candidates.nodes[node].distinct = True
+            set_flag(cython.address(self.candidates.nodes[node].distinct))
 
     @cython.cfunc
     @cython.nogil
@@ -100,7 +101,7 @@ class Significance(Task):
         self.has_list[item] = True
         for number in range(file.first_section, file.first_section + file.section_count):
             if self.candidates.node_of[number] and self.matters(number):
-                self.needs_references = True
+                set_flag(cython.address(self.needs_references))
         return self.read_list(file, header)
 
     @cython.cfunc
