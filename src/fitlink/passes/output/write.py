@@ -296,10 +296,21 @@ class Writer(Task):
     @cython.nogil
     @cython.exceptval(-1)
     def work(self, item: Index, worker: Index) -> cython.int:
-        lag: Index = self.graph.thread_pool.size  # Later chunks may still be in other threads.
+        """Pages are released a little late, since other threads may still be reading them."""
+        lag: Index = self.graph.thread_pool.size
         if item >= lag:
             self.chunks.release_after(item - lag)
-        number = cython.cast(Index, self.chunks.order[item])
+        self.build(cython.cast(Index, self.chunks.order[item]), worker)
+        # If this thread was overtaken, it has mapped again pages that the others released.
+        taken: Index = min(add_relaxed(cython.address(self.next_item), 0), self.item_count)
+        for later in range(item + lag, taken):
+            self.chunks.release_after(later - lag)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def build(self, number: Index, worker: Index) -> cython.int:
         chunk = self.chunks.at(number)
         if chunk.kind == SECTION_SLICE:
             return self.write_slice(number, worker)
