@@ -64,7 +64,11 @@ class TracedFunctions(Functions):
         of_caller = self.program.asked
         self.program.asked = self.asked[start] = set()
         try:
-            return super().walk(start)
+            summary = super().walk(start)
+            # The listing is asked for an instruction only by the first walk that comes to it.
+            for (first, _, _), block in summary.blocks.items():
+                self.program.asked.add((first, self.listing.at(block.last).end - first))
+            return summary
         finally:
             self.program.asked = of_caller
 

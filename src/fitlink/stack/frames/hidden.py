@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import cython
 from cython.cimports.fitlink.stack.frames.blocks import Blocks, WalkedBlock
 from cython.cimports.fitlink.stack.frames.listing import Disassembly
+from cython.cimports.fitlink.stack.frames.rows import FRAME
 from cython.cimports.fitlink.stack.frames.state import State, entry_state
-from cython.cimports.fitlink.stack.frames.values import Frame
+from cython.cimports.fitlink.stack.frames.steps import STACK_POINTER
 
-from fitlink.stack.frames.operations import PADDING, SP
+from fitlink.stack.frames.operations import PADDING
 from fitlink.stack.program import Extent
 
 PERSONALITIES = frozenset(["__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality"])
@@ -23,38 +25,44 @@ def hidden_state(blocks: Blocks) -> State | None:
     context = blocks.context
     may_unwind = not context.program.addresses.keys().isdisjoint(PERSONALITIES)
     jumps: list[State] = []
-    depths: list[int | None] = []
+    depths: list[int] = []
     block: WalkedBlock
     for block in blocks.walked:
         jumps += block.unresolved_jumps
         jumps += block.switches
-        if may_unwind:
-            depths += [site.depth for site in block.sites if site.depth >= 0]
+        for at in range(block.found.sites.count if may_unwind else 0):
+            if block.found.sites.data[at].depth >= 0:
+                depths.append(block.found.sites.data[at].depth)
     known: State
+    is_reached: cython.bint = len(depths) > 0
     for known in jumps:
         depths.append(known.depth())
-    if depths.count(None) == len(depths):
+        is_reached |= known.has_depth()
+    if not is_reached:
         return None
-    depth = max([one or 0 for one in depths])
+    depth = max(depths)
 
+    steps, rows = context.steps, context.rows
     state: State = entry_state(context)
-    state.registers = [None] * len(state.registers)
-    for name, value in context.program.fixed_registers.items():
-        state.put(name, value)
-    state.put(SP, Frame(-depth))
+    for register in range(steps.conventional):
+        if steps.names[register] not in context.program.fixed_registers:
+            state.put(register, rows.anything)
+    state.put(STACK_POINTER, rows.at_offset(FRAME, -depth))
     state.escaped = True
     entries: list[State] = []
-    for block in blocks.by_key.values():
+    for block in blocks.all:
         state.modes |= block.state.modes
         entries.append(block.state)
     for known in entries + jumps:
-        if known.depth() == depth:
-            for at, slot in known.slots.items():
-                if known.is_private(slot[1]):
-                    state.slots[at] = slot
+        if known.has_depth() and known.depth() == depth:
+            for at in range(known.slots.count):
+                slot = known.slots.data[at]
+                if known.is_private(slot.value):
+                    state.store_slot(slot.offset, slot.size, slot.value)
             for name in context.machine.preserved:
-                if isinstance(known.get(name), Frame):
-                    state.put(name, known.get(name))
+                register = steps.number_of(name)
+                if known.get(register).kind == FRAME:
+                    state.put(register, known.get(register))
     return state
 
 

@@ -1,6 +1,8 @@
 """The instructions of an image, decoded a run at a time as control reaches them."""
 
 from cython.cimports.fitlink.stack.frames.operations import Branch, Call, Instruction, Jump, Stop
+from cython.cimports.fitlink.stack.frames.rows import low_word
+from cython.cimports.fitlink.stack.frames.steps import InstructionRef, Steps
 
 from fitlink.stack.frames.operations import Decoder, Number, Operation
 from fitlink.stack.program import Executable
@@ -15,13 +17,18 @@ class Disassembly:
         self.program = program
         self.machine = machine
         self.instructions: dict[int, Instruction] = {}
-        self.labels: set[int] = set()  # Where branches lead, and so where paths meet.
+        self.steps = Steps(machine)
 
     def at(self, address: Number) -> Instruction:
         if (known := self.instructions.get(address)) is not None:
             return known
         self.decode_run(address)
         return self.instructions[address]
+
+    def lowered(self, row: InstructionRef) -> InstructionRef:
+        if not row.paths:
+            self.steps.lower(row, self.at(row.address))
+        return row
 
     def splits_instruction(self, address: int) -> bool:
         if self.program.mode_at(address) == b"a":
@@ -70,5 +77,5 @@ class Disassembly:
                 for path in instruction.paths:
                     last = path[-1] if path else None
                     if isinstance(last, Branch | Jump) and isinstance(last.target, int):
-                        self.labels.add(last.target)
+                        self.steps.row_at(low_word(last.target)).is_label = True
         self.instructions.setdefault(start, Instruction(start, start + 1, ((Stop(problem),),)))

@@ -7,435 +7,496 @@ those that hold the caller's registers.
 
 from __future__ import annotations
 
-import math
-
 import cython
+from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import copy_bytes
+from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.types import Index, i64, u64
+from cython.cimports.fitlink.stack.frames.arithmetic import compute
 from cython.cimports.fitlink.stack.frames.context import Context
-from cython.cimports.fitlink.stack.frames.operations import (
-    Clobber,
-    Compare,
-    Compute,
-    Copy,
-    Load,
-    Store,
-)
-from cython.cimports.fitlink.stack.frames.values import (
-    Argument,
-    Biased,
-    Field,
-    Foreign,
-    Frame,
-    InFrame,
-    Misalignment,
-    ProcessStack,
-    Series,
-    TableCursor,
-    TableEntry,
-    Unknown,
-    UpperHalf,
+from cython.cimports.fitlink.stack.frames.rows import (
+    ANYTHING,
+    ARGUMENT,
+    BIASED,
+    FIELD,
+    FOREIGN,
+    FRAME,
+    IN_FRAME,
+    LONGEST_RANGE,
+    MISALIGNMENT,
+    NUMBER,
+    PROCESS_STACK,
+    SERIES,
+    TABLE_CURSOR,
+    TABLE_ENTRY,
+    UNKNOWN,
+    UPPER_HALF,
+    ValueRef,
     are_equal,
+    are_same,
     bias_of,
-    choice,
-    compute,
-    displace,
+    first_member,
+    is_as_entered,
     is_below,
     is_foreign,
+    magnitude,
     points_to_frame,
 )
-
-from fitlink.stack.frames.operations import (
-    ADDRESS,
-    SAME_MODE,
-    SCRATCH,
-    SP,
-    Number,
-    Operand,
-    Operation,
-    Operator,
-    Relation,
+from cython.cimports.fitlink.stack.frames.state import (
+    FrameSlot,
+    SlotVector,
+    ValueVector,
+    move_bytes,
 )
-from fitlink.stack.frames.values import IN_FRAME, LONGEST_RANGE, Value
+from cython.cimports.fitlink.stack.frames.steps import (
+    CLOBBER,
+    COMPARE,
+    COMPUTE,
+    COPY,
+    FIRST_ARGUMENT,
+    LOAD,
+    STACK_POINTER,
+    STORE,
+    SourceRef,
+    StepRef,
+)
+from cython.cimports.fitlink.stack.frames.values import ADD, EITHER, EXTEND, TRUNCATE
 
-# A constant that an instruction adds is an offset if it is less than this, and never an address.
-LARGEST_OFFSET = 1 << 16
+from fitlink.stack.frames.operations import Number, Relation
+
+BELOW_ANY_SLOT = cython.declare(i64, -(1 << 62))
 
 
 class State:
-    def __init__(
-        self, context: Context, registers: list[Value], slots: dict[int, tuple[int, Value]]
-    ) -> None:
-        self.context = context
-        self.registers = registers  # By the context's numbers. Any beyond its end are unknown.
-        self.slots = slots  # Size and value, by offset.
+    def __init__(self, context: Context) -> None:
+        self.context, self.rows = context, context.rows
+        self.registers: ValueVector  # By number. Any beyond its end are unknown.
+        self.slots: SlotVector  # In order, and none overlaps another.
         self.escaped = False
         self.switched = False  # Whether the stack pointer may have been given an unknown value.
-        self.modes = SAME_MODE  # Those that the processor may be in.
-        self.compared: tuple[Compare, Value, Value] | None = None
+        self.modes = 1  # Those that the processor may be in, as `mode_set` reads them.
+        # The step that set the flags, if that is known, and the values that it compared.
+        self.comparison: StepRef = cython.NULL
+        self.compared = self.compared_with = self.rows.anything
+
+    def become(self, other: State) -> State:
+        """Be a copy of another, in the room that this one has."""
+        registers, slots = cython.address(self.registers), cython.address(self.slots)
+        if other.registers.count > registers.capacity:
+            self.rows.arena.grow(registers, cython.sizeof(ValueRef), other.registers.count)
+        if other.slots.count > slots.capacity:
+            self.rows.arena.grow(slots, cython.sizeof(FrameSlot), other.slots.count)
+        registers.count, slots.count = other.registers.count, other.slots.count
+        copy_bytes(registers.data, other.registers.data, registers.count * cython.sizeof(ValueRef))
+        copy_bytes(slots.data, other.slots.data, slots.count * cython.sizeof(FrameSlot))
+        self.escaped, self.switched, self.modes = other.escaped, other.switched, other.modes
+        self.comparison = other.comparison
+        self.compared, self.compared_with = other.compared, other.compared_with
+        return self
 
     def copy(self) -> State:
         other: State = State.__new__(State)
-        other.context = self.context
-        other.registers, other.slots = self.registers[:], self.slots.copy()
-        other.escaped, other.compared = self.escaped, self.compared
-        other.switched, other.modes = self.switched, self.modes
-        return other
+        other.context, other.rows = self.context, self.rows
+        return other.become(self)
 
     def absorb(self, other: State) -> cython.bint:
         """Cover another state as well, and say whether that changed anything."""
-        changed = (other.escaped and not self.escaped) or (other.switched and not self.switched)
-        if other.modes is not self.modes and not other.modes <= self.modes:
-            self.modes, changed = self.modes | other.modes, True
+        changed: cython.bint = other.modes & ~self.modes != 0
+        changed |= (other.escaped and not self.escaped) or (other.switched and not self.switched)
+        self.modes |= other.modes
         self.switched |= other.switched
         self.escaped |= other.escaped
-        for number in range(len(self.registers)):
-            old = self.registers[number]
-            new = other.registers[number] if number < len(other.registers) else None
-            if new is not old and not are_equal(new := self.context.join(old, new), old):
-                self.registers[number] = new
+        for register in range(max(self.registers.count, other.registers.count)):
+            old, new = self.get(register), other.get(register)
+            if new != old and not are_equal(new := self.context.join(old, new), old):
+                self.put(register, new)
                 changed = True
         return self.absorb_slots(other) or changed
 
     def absorb_slots(self, other: State) -> cython.bint:
         changed: cython.bint = False
-        lost = []
-        for offset, slot in self.slots.items():
-            other_slot = other.slots.get(offset)
-            if other_slot is slot:
-                continue
-            size, old = slot
-            other_size, new = other_slot or (0, None)
-            new = self.context.join(old, new) if other_size == size else None
-            if new is None:
-                lost.append(offset)
-            elif new is not old:
-                self.slots[offset] = (size, new)
-                changed |= not are_equal(new, old)
-        for offset in lost:
-            del self.slots[offset]
-        return changed or len(lost) > 0
+        kept: Index = 0
+        for at in range(self.slots.count):
+            slot = self.slots.data[at]
+            new = other.slot(slot.offset, slot.size)
+            if new and new != slot.value:
+                new = self.context.join(slot.value, new)
+            if new and new.kind != ANYTHING:
+                changed |= not are_equal(new, slot.value)
+                self.slots.data[kept] = FrameSlot(slot.offset, slot.size, new)
+                kept += 1
+        changed |= kept < self.slots.count
+        self.slots.count = kept
+        return changed
 
-    def stack_pointer(self) -> Value:
-        return self.registers[0]
+    # Registers
 
-    def depth(self) -> Number | None:
-        pointer = self.stack_pointer()
-        if not isinstance(pointer, Frame):
-            return None
-        frame: Frame = pointer
-        return -frame.offset
+    def stack_pointer(self) -> ValueRef:
+        return self.registers.data[STACK_POINTER]
 
-    def unchanged_registers(self) -> set[str]:
+    def has_depth(self) -> cython.bint:
+        return self.stack_pointer().kind == FRAME
+
+    def depth(self) -> i64:
+        """0 if it is not known."""
+        return -self.stack_pointer().offset if self.has_depth() else 0
+
+    def unchanged_registers(self) -> u64:
         """Those that hold what they held on entry."""
-        names, entered, held = self.context.names, self.context.entry_values, self.registers
-        return {names[n] for n in range(1, len(entered)) if are_equal(held[n], entered[n])}
+        found: u64 = 0
+        for register in range(STACK_POINTER + 1, self.context.steps.conventional):
+            if is_as_entered(self.get(register), register):
+                found |= bit(register)
+        return found
 
-    def get(self, register: str) -> Value:
-        number = self.context.number_of(register)
-        return self.registers[number] if number < len(self.registers) else None
+    def get(self, register: Index) -> ValueRef:
+        is_held = register < self.registers.count
+        return self.registers.data[register] if is_held else self.rows.anything
 
-    def put(self, register: str, value: Value) -> None:
-        number = self.context.number_of(register)
-        while len(self.registers) <= number:
-            self.registers.append(None)
-        self.registers[number] = value
+    def put(self, register: Index, value: ValueRef) -> cython.int:
+        while self.registers.count <= register:
+            added = push(self.rows.arena, cython.address(self.registers), cython.sizeof(ValueRef))
+            self.registers.data[added] = self.rows.anything
+        self.registers.data[register] = value
+        return 0
 
-    def value(self, operand: Operand) -> Value:
-        if isinstance(operand, int):
-            return operand & self.context.ones
-        return self.get(operand)
+    def value(self, source: SourceRef) -> ValueRef:
+        return source.constant if source.constant else self.get(source.register)
 
-    def shared_value(self, operand: Operand) -> Value:
+    def shared_value(self, source: SourceRef) -> ValueRef:
         """A value that is about to be copied, named if it is unknown so that copies stay tied."""
-        value = self.value(operand)
-        is_plain = value is None or (isinstance(value, Biased) and value.first_at_most is None)
-        if isinstance(operand, str) and is_plain:
-            value = Unknown(value if isinstance(value, Biased) else None)
-            self.put(operand, value)
+        value = self.value(source)
+        is_plain = value.kind == ANYTHING or (value.kind == BIASED and not value.is_exact)
+        if is_plain and not source.constant:
+            value = self.rows.like(value)
+            value.kind = UNKNOWN
+            self.put(source.register, value)
         return value
 
-    def assign(self, target: str, value: Value, may_be_address: cython.bint = True) -> None:
-        self.put(target, value)
-        if isinstance(value, int):
-            if may_be_address and target != SCRATCH and target != ADDRESS:
-                self.context.constants.add(value)
-        elif isinstance(value, Frame) and self.context.red_zone:
+    def assign(self, step: StepRef, value: ValueRef) -> None:
+        self.put(step.target, value)
+        if value.kind == NUMBER and step.forms_address:
+            self.context.note_constant(value.base)
+        elif points_to_frame(value):
             self.reach(value.offset)
-        elif isinstance(value, InFrame):
-            self.reach(value.base or 0)
-        elif isinstance(value, ProcessStack):
+        elif value.kind == PROCESS_STACK:
             self.context.process_stack = max(self.context.process_stack, -value.offset)
 
-    def reach(self, offset: Number) -> None:
+    # Slots
+
+    def reach(self, offset: i64) -> None:
         """Note the use of the red zone."""
         context = self.context
         if offset < context.lowest and context.red_zone:
-            floor = -(self.depth() or 0) - context.red_zone
-            context.lowest = min(context.lowest, max(offset, floor))
+            context.lowest = min(context.lowest, max(offset, -self.depth() - context.red_zone))
+
+    def find_slot(self, offset: i64) -> Index:
+        """The position of the first that ends above an offset."""
+        low: Index = 0
+        high: Index = self.slots.count
+        while low < high:
+            middle = (low + high) // 2
+            if self.slots.data[middle].offset + self.slots.data[middle].size > offset:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+    def slot(self, offset: i64, size: i64) -> ValueRef:
+        """What is in the slot that has just this place and size, or NULL if there is none."""
+        at = self.find_slot(offset)
+        slot = self.slots.data + at
+        is_there = at < self.slots.count and slot.offset == offset and slot.size == size
+        return slot.value if is_there else cython.NULL
+
+    def word_at(self, offset: i64) -> ValueRef:
+        value = self.slot(offset, self.rows.word)
+        return value if value else self.rows.anything
+
+    def store_slot(self, offset: i64, size: i64, value: ValueRef) -> None:
+        slots = cython.address(self.slots)
+        first = end = self.find_slot(offset)
+        while end < slots.count and slots.data[end].offset < offset + max(size, 1):
+            end += 1
+        added: Index = value.kind != ANYTHING and 0 < size <= self.rows.word
+        self.rows.arena.grow(slots, cython.sizeof(FrameSlot), added)
+        above = (slots.count - end) * cython.sizeof(FrameSlot)
+        move_bytes(slots.data + first + added, slots.data + end, above)
+        slots.count += first + added - end
+        if added:
+            slots.data[first] = FrameSlot(offset, size, value)
 
     # Operations
 
-    def change_data(self, operation: Operation) -> cython.bint:
-        """Carry out an operation if it is one on data, and say whether it was."""
-        if isinstance(operation, Compute):
-            self.compute(operation)
-        elif isinstance(operation, Compare):
-            self.compare(operation)
-        elif isinstance(operation, Load):
-            self.load(operation)
-        elif isinstance(operation, Copy):
-            copy: Copy = operation
-            self.assign(copy.target, self.shared_value(copy.source), copy.may_be_address)
-        elif isinstance(operation, Store):
-            self.store(operation)
-        elif isinstance(operation, Clobber):
-            self.clobber(operation)
-        else:
-            return False
-        return True
+    def change_data(self, step: StepRef) -> None:
+        if step.kind == COMPUTE:
+            self.assign(step, self.compute(step))
+        elif step.kind == COPY:
+            self.assign(step, self.shared_value(cython.address(step.left)))
+        elif step.kind == LOAD:
+            self.assign(step, self.load(step))
+        elif step.kind == STORE:
+            self.store(step)
+        elif step.kind == COMPARE:
+            self.compare(step)
+        elif step.kind == CLOBBER:
+            self.clobber(step)
 
-    def compute(self, operation: Compute) -> None:
-        left, operator, right = operation.left, operation.operator, operation.right
-        if operator == "either":
-            result = self.context.join(self.value(left), self.value(right))
-        elif operator == "+":
-            result = self.add(left, right)
-        else:
-            result = compute(self.value(left), operator, self.value(right), self.context.bits)
-        self.assign(operation.target, result)
+    def compute(self, step: StepRef) -> ValueRef:
+        if step.operator == ADD:
+            return self.add(step)
+        left, right = self.value(cython.address(step.left)), self.value(cython.address(step.right))
+        if step.operator == EITHER:
+            return self.context.join(left, right)
+        return compute(self.rows, left, step.operator, right)
 
-    def add(self, left: Operand, right: Operand) -> Value:
-        if right == 0:
-            return self.shared_value(left)
-        first = self.value(left)
-        is_plain: cython.bint = not isinstance(first, int | frozenset | InFrame)
-        if is_plain and isinstance(right, int) and 0 < right < LARGEST_OFFSET:
-            return displace(first, right, self.context.bits)  # As in most loads and stores.
-        second = self.value(right)
-        total = compute(first, "+", second, self.context.bits)
-        if isinstance(total, InFrame):
-            self.reach(total.base or 0)
-        elif total is None or isinstance(total, Argument | Biased):
-            if isinstance(right, int) and right < LARGEST_OFFSET:
-                return total
-            for base, index in ((first, second), (second, first)):
-                if isinstance(base, int) and self.context.may_be_table(base):
-                    return Series(base, 1, None, base, bias_of(index))
-                if isinstance(base, TableCursor):
-                    return base
-                if isinstance(base, Series) and self.context.program.tables.at(base.anchor):
-                    return Series(base.base, 1, None, base.anchor)
+    def add(self, step: StepRef) -> ValueRef:
+        """The sum of a step's two operands."""
+        left, right = self.value(cython.address(step.left)), self.value(cython.address(step.right))
+        if step.right.is_offset and right.base == 0:
+            return self.shared_value(cython.address(step.left))
+        total = compute(self.rows, left, ADD, right)
+        if total.kind == IN_FRAME:
+            self.reach(total.offset)
+        elif total.kind in (ANYTHING, ARGUMENT, BIASED) and not step.right.is_offset:
+            if place := self.index_table(left, right):
+                return place
+            if place := self.index_table(right, left):
+                return place
         return total
 
-    def load(self, operation: Load) -> None:
-        place = self.add(operation.base, operation.offset)
-        if isinstance(place, Frame):
-            frame: Frame = place
-            self.reach(frame.offset)
-            value = self.load_slot(frame.offset, operation)
-        elif isinstance(place, frozenset):
-            value = choice({self.load_memory(one, operation) for one in place})
-        else:
-            value = self.load_memory(place, operation)
-        self.assign(operation.target, value)
+    def index_table(self, base: ValueRef, index: ValueRef) -> ValueRef:
+        """The places that an unknown index may give, or NULL if the base is no table's."""
+        if base.kind == NUMBER and self.context.may_be_table(base.base):
+            places = self.rows.series(base.base, 1, 0, base.base)
+            places.bias = bias_of(index)
+            return places
+        if base.kind == SERIES and self.context.program.tables.at(base.anchor):
+            return self.rows.series(base.base, 1, 0, base.anchor)
+        return base if base.kind == TABLE_CURSOR else cython.NULL
 
-    def load_slot(self, offset: Number, operation: Load) -> Value:
-        if operation.size > self.context.word:
-            return None
-        size, value = self.slots.get(offset, (0, None))
-        if size != operation.size:
-            self.store_slot(offset, operation.size, Unknown())
-            value = self.slots[offset][1]
-        if operation.size == self.context.word:
+    def load(self, step: StepRef) -> ValueRef:
+        places = self.add(step)
+        if places.kind == FRAME:
+            self.reach(places.offset)
+            return self.load_slot(places.offset, step)
+        value: ValueRef = cython.NULL
+        while places:
+            value = self.rows.choose(value, self.load_memory(first_member(places), step))
+            places = places.rest
+        return value
+
+    def load_slot(self, offset: i64, step: StepRef) -> ValueRef:
+        size: i64 = step.size
+        if size > self.rows.word:
+            return self.rows.anything
+        value = self.slot(offset, size)
+        if not value:
+            value = self.rows.add(UNKNOWN)
+            self.store_slot(offset, size, value)
+        if size == self.rows.word:
             return value
-        widen: Operator = "extend" if operation.signed else "truncate"
-        return compute(value, widen, 8 * operation.size, self.context.bits)
+        widen: cython.int = EXTEND if step.is_signed else TRUNCATE
+        return compute(self.rows, value, widen, self.rows.number(8 * size))
 
-    def load_memory(self, place: Value, operation: Load) -> Value:
-        program, word = self.context.program, self.context.word
-        size, signed = operation.size, operation.signed
-        if isinstance(place, int):
-            if size > word:
-                return None
-            if operation.literal or program.is_constant(place):
-                return program.read(place, size, signed)
-            if program.tables.at(place):
-                return TableEntry(Series(place, size, 1), size)
-            self.context.finds_vector_table |= place in program.cpu.vector_registers
-            return None if program.section_at(place) else Foreign()
+    def load_memory(self, place: ValueRef, step: StepRef) -> ValueRef:
+        program, rows = self.context.program, self.rows
+        size: i64 = step.size
+        if place.kind == NUMBER:
+            address: Number = place.base
+            if size > rows.word:
+                return rows.anything
+            if step.is_literal or program.is_constant(address):
+                return rows.contents(program.read(address, size, step.is_signed != 0))
+            if program.tables.at(address):
+                return rows.entry(rows.series(place.base, size, 1), size, False)
+            self.context.finds_vector_table |= address in program.cpu.vector_registers
+            return rows.anything if program.section_at(address) else rows.add(FOREIGN)
         if is_foreign(place):
-            return Foreign()
+            return rows.add(FOREIGN)
         # One table indexes another.
-        if isinstance(place, TableEntry) and program.tables.at(place.origin):
-            place = Series(place.origin, place.scale, None, place.origin)
-        if isinstance(place, TableCursor):
-            return TableEntry(place, size, signed)
-        if isinstance(place, Series):
+        if place.kind == TABLE_ENTRY and program.tables.at(place.offset):
+            place = rows.series(place.offset, place.stride, 0, place.offset)
+        if place.kind == TABLE_CURSOR:
+            return rows.entry(place, size, step.is_signed)
+        if place.kind == SERIES:
+            address = place.base
             is_here = (
-                program.section_at(place.base)
+                program.section_at(address)
                 or program.tables.at(place.anchor)
-                or program.tables.at(place.base + place.bias)
+                or program.tables.at(address + place.bias)
             )
-            return TableEntry(place, size, signed) if is_here else None
-        if isinstance(place, Argument) and place.register in self.context.passed:
-            return Field(place.register, place.offset) if size == word else None
-        return None
+            return rows.entry(place, size, step.is_signed) if is_here else rows.anything
+        if place.kind == ARGUMENT and self.context.is_passed(place.register) and size == rows.word:
+            field = rows.like(place)
+            field.kind = FIELD
+            return field
+        return rows.anything
 
-    def store(self, operation: Store) -> None:
-        source, size = operation.source, operation.size
-        value = None if source is None else self.shared_value(source)
-        if isinstance(value, int) and isinstance(source, int):
-            self.context.constants.add(value)
-        place = self.add(operation.base, operation.offset)
+    def store(self, step: StepRef) -> None:
+        context, source = self.context, cython.address(step.stored)
+        value = self.shared_value(source)
+        if source.constant and value.kind == NUMBER:
+            context.note_constant(value.base)
+        place = self.add(step)
         self.escape(value)
-        if not points_to_frame(place):
-            if size >= 4 and source is not None:
-                self.context.note_store(source if isinstance(source, str) else "", place, value)
-            if isinstance(value, Argument):
-                self.context.returns_twice |= value.register == self.context.machine.link
-        if isinstance(place, Frame):
-            frame: Frame = place
-            self.context.lowest = min(self.context.lowest, frame.offset)
-            self.store_slot(frame.offset, size, value)
-        elif isinstance(place, InFrame):
-            self.context.lowest_escape = -math.inf
+        if place.kind == FRAME:
+            context.lowest = min(context.lowest, place.offset)
+            self.store_slot(place.offset, step.size, value)
+        elif place.kind == IN_FRAME:
+            context.lowest_escape = BELOW_ANY_SLOT
             self.forget_slots()
-        elif self.escaped and not isinstance(place, int):
-            self.forget_slots()
-
-    def store_slot(self, offset: Number, size: Number, value: Value) -> None:
-        slots = self.slots
-        if size != self.context.word or offset & size - 1:
-            self.context.has_odd_slots = True
-        if self.context.has_odd_slots and slots.get(offset, (0,))[0] != size:
-            start, end = offset - self.context.word + 1, offset + size
-            while start < end:
-                if start in slots and start + slots[start][0] > offset:
-                    del slots[start]
-                start += 1
-        if value is None or size > self.context.word:
-            slots.pop(offset, None)
         else:
-            slots[offset] = (size, value)
+            if step.size >= 4 and value.kind != ANYTHING:
+                context.note_store(source, place, value)
+            context.returns_twice |= value.kind == ARGUMENT and value.register == context.steps.link
+            if self.escaped and place.kind != NUMBER:
+                self.forget_slots()
 
-    def escape(self, value: Value) -> cython.bint:
+    def escape(self, value: ValueRef) -> cython.bint:
         """Note that a value is no longer followed, and say whether it may lead to the frame."""
         if not points_to_frame(value):
             return False
         context, self.escaped = self.context, True
-        if not isinstance(value, Frame):
-            context.lowest_escape = -math.inf
-        elif -value.offset <= (self.depth() or 0) + context.red_zone:  # Else it is stale.
+        if value.kind != FRAME:
+            context.lowest_escape = BELOW_ANY_SLOT
+        elif -value.offset <= self.depth() + context.red_zone:  # Else it is stale.
             context.lowest_escape = min(context.lowest_escape, value.offset)
         return True
 
     def forget_slots(self) -> None:
         """Forget the slots that an escaped pointer may have changed. The compiler's own stay."""
-        floor = self.context.lowest_escape
-        lost = []
-        for offset, (size, value) in self.slots.items():
-            if not (self.is_private(value) or (isinstance(value, Frame) and offset < floor)):
-                lost.append(offset)
-            elif isinstance(value, int) and self.context.program.function_at(value) is not None:
-                self.context.constants.add(value)
-                self.slots[offset] = (size, UpperHalf(value))
-        for offset in lost:
-            del self.slots[offset]
+        context = self.context
+        kept: Index = 0
+        for at in range(self.slots.count):
+            slot = self.slots.data[at]
+            is_out_of_reach = slot.value.kind == FRAME and slot.offset < context.lowest_escape
+            if not (is_out_of_reach or self.is_private(slot.value)):
+                continue
+            if (
+                slot.value.kind == NUMBER
+                and context.program.function_at(slot.value.base) is not None
+            ):
+                context.note_constant(slot.value.base)
+                slot.value = self.rows.like(slot.value)
+                slot.value.kind = UPPER_HALF
+            self.slots.data[kept] = slot
+            kept += 1
+        self.slots.count = kept
 
-    def is_private(self, value: Value) -> cython.bint:
+    def is_private(self, value: ValueRef) -> cython.bint:
         """Whether this is something that only the compiler puts in a frame."""
-        if isinstance(value, Argument):
-            argument: Argument = value
-            return argument.register not in self.context.passed
-        if isinstance(value, int):
-            return self.context.is_private_number(value)
-        if isinstance(value, Frame):
+        if value.kind == ARGUMENT:
+            return not self.context.is_passed(value.register)
+        if value.kind == NUMBER:
+            return self.context.is_private_number(value.base)
+        if value.kind == FRAME:
             return value.offset >= 0
-        return isinstance(value, UpperHalf | Misalignment)
+        return value.kind in (UPPER_HALF, MISALIGNMENT)
 
-    def clobber(self, operation: Clobber) -> None:
+    def clobber(self, step: StepRef) -> None:
         from_frame: cython.bint = False
-        for name in operation.sources:
-            from_frame |= self.escape(self.get(name))
-        for target in operation.targets:
-            self.put(target, IN_FRAME if from_frame else None)
+        for at in range(step.size, step.size + step.sources):
+            from_frame |= self.escape(self.get(step.registers[at]))
+        for at in range(step.size):
+            self.put(step.registers[at], self.rows.in_frame if from_frame else self.rows.anything)
 
-    def compare(self, operation: Compare) -> None:
-        if operation.left is None or operation.right is None:
-            self.compared = None
+    def compare(self, step: StepRef) -> None:
+        left, right = cython.address(step.left), cython.address(step.right)
+        if is_absent(left) or is_absent(right):
+            self.comparison = cython.NULL
         else:
-            left, right = self.shared_value(operation.left), self.shared_value(operation.right)
-            self.compared = (operation, left, right)
+            self.comparison, self.compared = step, self.shared_value(left)
+            self.compared_with = self.shared_value(right)
 
     def assume(self, relation: Relation) -> cython.bint:
         """Learn from the outcome of a comparison. False if that outcome is impossible."""
-        if self.compared is None:
+        if not self.comparison:
             return True
-        comparison: Compare
-        comparison, left, right = self.compared
-        operand, other = comparison.left, comparison.right
-        if isinstance(left, Frame) and isinstance(right, Frame) and relation in ("==", "!="):
-            # The loop that probes a large frame a page at a time.
-            self.context.probes_stack |= SP in (operand, other)
-            return SP not in (operand, other) or (left == right) == (relation == "==")
+        left, right = self.compared, self.compared_with
+        operand, other = cython.address(self.comparison.left), cython.address(self.comparison.right)
+        if left.kind == FRAME and right.kind == FRAME and relation in ("==", "!="):
+            if STACK_POINTER not in (operand.register, other.register):
+                return True
+            self.context.probes_stack = True  # The loop that probes a large frame a page at a time.
+            return (left.offset == right.offset) == (relation == "==")
         if are_equal(left, right) and self.context.may_bound_a_list(left):
             return relation not in ("<", ">", "!=")
-        is_bounded = relation == "signed <=" and isinstance(left, Unknown)
-        is_upper_bound = is_bounded and self.get(str(operand)) is left
-        if is_upper_bound and isinstance(right, int) and right < LONGEST_RANGE:
-            self.put(str(operand), Biased(bias_of(left), right))
-        if relation in (">", ">="):
+        if left.kind == NUMBER and relation in (">", ">="):
             relation = "<" if relation == ">" else "<="
             operand, left, right = other, right, left
-        if relation in ("<", "<=") and isinstance(right, int) and isinstance(operand, str):
-            self.limit(operand, left, right + (relation == "<="))
+        if right.kind != NUMBER or operand.constant:
+            return True
+        is_held = left.kind in (UNKNOWN, FOREIGN) and self.get(operand.register) == left
+        if relation == "<":
+            self.limit(operand.register, left, right.base)
+        elif relation == "<=":
+            self.limit(operand.register, left, right.base + 1)
+        elif relation == "signed <=" and is_held and right.base < LONGEST_RANGE:
+            bounded = self.rows.at_offset(BIASED, right.base)
+            bounded.bias = left.bias
+            self.put(operand.register, bounded)
         return True
 
-    def limit(self, register: str, value: Value, count: Number) -> None:
+    def limit(self, register: Index, value: ValueRef, count: u64) -> None:
         if not 0 < count <= LONGEST_RANGE or is_below(value, count) or points_to_frame(value):
             return
-        if isinstance(value, int) and value < count:
+        if value.kind == NUMBER and value.base < count:
             return
-        index = Series(0, 1, count)
-        if self.get(register) is value:
+        index = self.rows.series(0, 1, count)
+        if are_same(self.get(register), value):
             self.put(register, index)
-        if isinstance(value, Unknown):
+        if value.kind in (UNKNOWN, FOREIGN) or (value.kind == ARGUMENT and value.is_exact):
             self.substitute(value, index)
-            if value.sum_of and value.sum_of[1] < 0:
-                self.substitute(value.sum_of[0], Series(-value.sum_of[1], 1, count))
-        elif isinstance(value, Argument) and value.offset is not None:
-            self.substitute(value, index)
-            if value.offset < 0:
-                self.substitute(Argument(value.register), Series(-value.offset, 1, count))
+            if value.offset < 0:  # A test of `k - 9` bounds `k`.
+                whole = value.other if value.other else self.rows.argument(value.register, True)
+                self.substitute(whole, self.rows.series(magnitude(value.offset), 1, count))
 
-    def substitute(self, value: Value, known: Value) -> None:
-        self.registers = [known if are_equal(held, value) else held for held in self.registers]
-        for offset, (size, held) in self.slots.items():
-            if are_equal(held, value):
-                self.slots[offset] = (size, known)
+    def substitute(self, value: ValueRef, known: ValueRef) -> None:
+        for at in range(self.registers.count):
+            if are_equal(self.registers.data[at], value):
+                self.registers.data[at] = known
+        for at in range(self.slots.count):
+            if are_equal(self.slots.data[at].value, value):
+                self.slots.data[at].value = known
 
     def expect_second_return(self) -> None:
         """When `setjmp` returns again, the code after it may have changed any variable."""
-        self.escape(IN_FRAME)
+        self.escape(self.rows.in_frame)
         self.forget_slots()
 
-    def pass_call(self, preserved: frozenset[str]) -> None:
-        """Step over a call that keeps these registers."""
-        for name in self.context.arguments:
-            self.escape(self.get(name))
+    def pass_trap(self) -> None:
+        """Step over code that is given the arguments, and that keeps every register."""
+        for at in range(self.context.steps.arguments):
+            self.escape(self.get(FIRST_ARGUMENT + at))
         if self.escaped:
             self.forget_slots()
-        for number in range(1, len(self.registers)):
-            if self.registers[number] is not None and self.context.names[number] not in preserved:
-                self.registers[number] = None
-        self.compared = None
+        self.comparison = cython.NULL
+
+    def pass_call(self, preserved: u64) -> None:
+        """Step over a call that keeps these registers."""
+        self.pass_trap()
+        self.registers.count = self.context.steps.conventional
+        for register in range(STACK_POINTER + 1, self.registers.count):
+            if not preserved & bit(register):
+                self.registers.data[register] = self.rows.anything
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def is_absent(source: SourceRef) -> cython.bint:
+    return source.constant != cython.NULL and source.constant.kind == ANYTHING
 
 
 def entry_state(context: Context) -> State:
-    machine = context.machine
-    state: State = State(context, context.entry_values[:], {})
+    steps, rows = context.steps, context.rows
+    pushed: i64 = context.machine.pushed_by_call
+    state: State = State(context)
+    for register in range(steps.conventional):
+        state.put(register, steps.entry_values[register])
     for name, value in context.program.fixed_registers.items():
-        state.put(name, value)
-    state.put(SP, Frame(-machine.pushed_by_call))
-    if machine.pushed_by_call:
-        state.slots[-machine.pushed_by_call] = (machine.word, Argument(machine.link))
+        state.put(steps.number_of(name), rows.number(value))
+    state.put(STACK_POINTER, rows.at_offset(FRAME, -pushed))
+    if pushed:
+        state.store_slot(-pushed, rows.word, rows.argument(steps.link, True))
     return state

@@ -1,6 +1,19 @@
 cimport cython
 
+from fitlink.native.types cimport u64
 from fitlink.stack.frames.operations cimport Record
+
+cdef enum:
+    ADD
+    SUBTRACT
+    MULTIPLY
+    AND
+    OR
+    SHIFT_LEFT
+    SHIFT_RIGHT
+    EITHER
+    EXTEND
+    TRUNCATE
 
 cdef class Unknown:
     cdef readonly object bias, sum_of
@@ -70,13 +83,5 @@ cdef class Import(Record):
 
 cpdef frozenset members(value)
 cpdef choice(set values)
-cdef bint are_equal(one, other) except -1
-cpdef bint points_to_frame(value) except -1
 cpdef bint is_foreign(value) except -1
-cpdef compute(left, str operator, right, bits)
-cpdef fold(left, str operator, right, bits)
-cdef with_constant(value, str operator, constant, bits)
-cdef displace(value, distance, bits)
-cpdef bias_of(value)
-cpdef biased(bias)
-cpdef bint is_below(value, limit) except -1
+cdef u64 fold_words(u64 left, int operator, u64 right) noexcept

@@ -14,15 +14,18 @@ from fitlink.stack.frames.values import TableCursor as TableCursor
 from fitlink.stack.frames.values import TableEntry as TableEntry
 from fitlink.stack.frames.values import Unknown as Unknown
 from fitlink.stack.frames.values import UpperHalf as UpperHalf
-from fitlink.stack.frames.values import are_equal as are_equal
-from fitlink.stack.frames.values import bias_of as bias_of
-from fitlink.stack.frames.values import biased as biased
 from fitlink.stack.frames.values import choice as choice
-from fitlink.stack.frames.values import compute as compute
-from fitlink.stack.frames.values import displace as displace
-from fitlink.stack.frames.values import fold as fold
-from fitlink.stack.frames.values import is_below as is_below
+from fitlink.stack.frames.values import fold_words as fold_words
 from fitlink.stack.frames.values import is_foreign as is_foreign
 from fitlink.stack.frames.values import members as members
-from fitlink.stack.frames.values import points_to_frame as points_to_frame
-from fitlink.stack.frames.values import with_constant as with_constant
+
+ADD: int
+SUBTRACT: int
+MULTIPLY: int
+AND: int
+OR: int
+SHIFT_LEFT: int
+SHIFT_RIGHT: int
+EITHER: int
+EXTEND: int
+TRUNCATE: int
