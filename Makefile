@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready-$(firstword $(shell cksum pyproject.toml))
 
-.PHONY: demo test lint build packages benchmark
+.PHONY: demo test test-races lint build packages benchmark
 .PRECIOUS: $(READY)-%
 
 ## Link and run a host program and a firmware. Needs no root.
@@ -13,6 +13,14 @@ demo: build $(READY)-demo
 ## Install what is missing, then run every check.
 test: packages build lint $(READY)-demo
 	$(BIN)/pytest -q -n auto
+
+## Run the tests of threads under gcc's ThreadSanitizer, which needs addresses that are not random.
+test-races: packages build $(READY)-dev
+	CFLAGS='-fsanitize=thread -O0 -g1' $(BIN)/python setup.py --quiet \
+	    build_py -d build/races/lib build_ext -b build/races/lib -t build/races/objects
+	SANITIZED_PYTHON="setarch -R env LD_PRELOAD=$$(gcc -print-file-name=libtsan.so) \
+	    PYTHONPATH=$(CURDIR)/build/races/lib $(abspath $(BIN))/python" \
+	    $(BIN)/pytest -q tests/driver/test_threads.py
 
 lint: $(READY)-dev
 	$(BIN)/python tools/pxd_stubs.py --check

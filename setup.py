@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -37,6 +38,7 @@ FLAGS = [
     "-g0",
     "-finline-limit=1000",  # Code for errors makes a small function look large.
     "-fno-plt",
+    "-fwrapv",  # Python's own flags have this, but CFLAGS replaces those.
     "-fno-strict-aliasing",  # Records are read in place from files.
     "-Wno-sign-compare",
     "-Wno-pointer-sign",
@@ -91,7 +93,7 @@ def library() -> Extension:
         LIBRARY,
         [str(table), *flags],
         define_macros=MACROS,
-        extra_compile_args=FLAGS,
+        extra_compile_args=FLAGS + shlex.split(os.environ.get("CFLAGS", "")),  # The last one wins.
         extra_link_args=["-Wl,-z,noseparate-code"],  # Half as many segments to map at import.
     )
     extension.source_flags = flags
