@@ -5,6 +5,7 @@ import __future__
 import ast
 import marshal
 import sys
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
@@ -56,6 +57,8 @@ def main():
     for path in sorted(Path("fitlink").rglob("*.py")):
         if ".".join(path.with_suffix("").parts) not in compiled.POSITIONS:
             parts[str(path)] = marshal.dumps(bytecode(path))
+    for path in sorted(Path("fitlink/stack").rglob("*.toml")):
+        parts[str(path)] = marshal.dumps(tomllib.loads(path.read_text("utf-8")))
     index, left = {}, sum(map(len, parts.values()))
     for path, part in parts.items():
         folder, _, name = path.rpartition("/")

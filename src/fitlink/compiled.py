@@ -1,8 +1,8 @@
 """The one shared library that holds every compiled module. Importing it lets Python find them.
 
 A library for each would take longer to load than a small program takes to link. For the same
-reason, a wheel holds the bytecode of all other modules in one file, which `tools/bundle.py` writes.
-A checkout has no such bundle, and Python finds those modules as usual.
+reason, a wheel holds the bytecode of all other modules, and the tables of the stack's data files,
+in one file, which `tools/bundle.py` writes. A checkout has no such bundle, and reads them as usual.
 """
 
 import _imp
@@ -66,8 +66,9 @@ class Importer:
         PyModule_ExecDef(module, fitlink_definition(POSITIONS[module.__name__]))
 
     def unpack(self, part: str) -> "Any":
-        """Return a part of the bundle, or None if there is no bundle."""
-        return None if self.bundle is None else loads(self.bundle[-self.place_of(part) :])
+        """Return a part of the bundle, or None if there is no such part or no bundle."""
+        place = self.place_of(part)
+        return None if self.bundle is None or not place else loads(self.bundle[-place:])
 
     @cython.cfunc
     def place_of(self, part: str) -> int:

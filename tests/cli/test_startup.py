@@ -47,6 +47,27 @@ def test_the_bundle_stands_in_for_the_modules(installed):
     assert not {"fitlink.driver", "fitlink.model.graph"} & names
 
 
+def test_the_check_of_tasks_imports_nothing_slow(installed):
+    source = """
+        void *pxCurrentTCB;
+        __attribute__((noipa)) void xTaskCreate(void (*task)(void), char *name, int words) {}
+        void task(void) { volatile char line[100]; for (;;) line[0] = 0; }
+        void reset(void) { xTaskCreate(task, "task", WORDS); for (;;) {} }
+        __attribute__((section(".vectors"))) void *const vectors[16] = {(void *)0x20001000, reset};
+    """
+    script = "ENTRY(reset) SECTIONS { .text 0 : { *(.vectors .text*) } .bss 0x20000000 : {} }"
+
+    def link(words):
+        flags = ["-mcpu=cortex-m4", "-O2", f"-DWORDS={words}"]
+        program = compile_("a.c", source, *flags, compiler="arm-none-eabi-gcc")
+        return ROOT / "scripts/ld.fitlink", "-T", write("a.ld", script), program
+
+    names = imported(*link(200), env=installed)
+    assert "fitlink.stack.frames.walk" in names
+    assert not {"dataclasses", "tomllib", "fitlink.stack.report"} & names
+    assert "the task task needs" in run(sys.executable, "-S", *link(20), env=installed).stderr
+
+
 def test_a_launcher_needs_no_environment_and_may_be_linked_to(installed):
     words = [compile_("a.c", "void _start(void) {}"), "--build-id"]
     ld(*words, "-o", "expected")

@@ -11,6 +11,7 @@
     provenance             what a link knows that its output does not show
     analysis, report       the bounds, and what a link reserves
     check, overrun         `check_stacks`, the default check of a firmware link
+    hints                  what the check needs of `typing`, which is slow to import
 
 Nothing is imported here, because `check` must load quickly.
 """

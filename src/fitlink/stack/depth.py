@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.stack.facts import Fact
 from fitlink.stack.graph import CALLS, POINTERS, Edge, Node
+from fitlink.stack.hints import NamedTuple, TypeAlias
 
 # The counts that the search of one cycle may hold, and the calls that a chain may have.
 MOST_COUNTS = 500_000

@@ -6,16 +6,16 @@ that library's own symbols, and the program's plan overrides them.
 
 from __future__ import annotations
 
-import fnmatch
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from fitlink.compiled import IMPORTER, ROOT
 from fitlink.diagnostics import demangle, error, suggest
 from fitlink.elf import constants as elf
-from fitlink.stack.program import Executable
+from fitlink.stack.hints import Any, Generic, NamedTuple, TypeVar
+from fitlink.stack.program import Executable, matcher
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.plan import Plan, Stack
 
@@ -38,12 +38,22 @@ class Fact(NamedTuple, Generic[T]):
     source: str
 
 
+def read_tables(path: str) -> dict[str, Any]:
+    """One of the package's TOML files. A wheel's bundle has it parsed, since `tomllib` is slow."""
+    tables: dict[str, Any] | None = IMPORTER.unpack(path.removeprefix(ROOT))
+    if tables is not None:
+        return tables
+    import tomllib
+
+    with open(path, "rb") as file:
+        return tomllib.load(file)
+
+
 class Library:
     """The tables of a library's plan. The tests check it, so that a link need not import `plan`."""
 
     def __init__(self, name: str) -> None:
-        with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
-            tables = tomllib.load(file)["stack"]
+        tables = read_tables(f"{FOLDER}/libraries/{name}.toml")["stack"]
         self.calls: Mapping[str, Sequence[str]] = tables.get("calls", {})
         self.recursion: Mapping[str, int] = tables.get("recursion", {})
         self.frames: Mapping[str, int] = tables.get("frames", {})
@@ -51,10 +61,7 @@ class Library:
 
 
 def matching(names: Iterable[str], pattern: str) -> list[str]:
-    """Few names have wildcards, and `fnmatch` would compile an expression for each."""
-    if "*" in pattern or "?" in pattern or "[" in pattern:
-        return fnmatch.filter(names, pattern)
-    return [name for name in names if name == pattern]
+    return list(filter(matcher(pattern), names))
 
 
 class Facts:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import Diagnostic, show, warning
 from fitlink.elf import constants as elf
@@ -16,10 +15,10 @@ from fitlink.stack.frames.functions import Functions
 from fitlink.stack.graph import START_UP, CallGraph, Node
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
-from fitlink.stack.report import ChainStep, show_chain, show_name
 from fitlink.stack.tasks.kernel import find_kernel
 from fitlink.stack.tasks.overrun import find_task_overruns
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.plan import Plan
 
@@ -83,28 +82,30 @@ def find_main_overrun(
     chains = []
     for root in filter(stays_on_stack, nodes):
         steps = deepest_known(root, best, is_followed)
-        chains.append([ChainStep(node.name, size) for node, size in steps if node.name])
+        chains.append([(node.name, size) for node, size in steps if node.name])
         if program.vectors and root.start not in starts:
-            chains[-1].insert(0, ChainStep("(exception frame)", SMALLEST_EXCEPTION_FRAME))
+            chains[-1].insert(0, ("(exception frame)", SMALLEST_EXCEPTION_FRAME))
     chain = max(chains, key=total, default=[])
     if total(chain) <= room:
         return []
-    largest = max(chain, key=lambda link: link.bytes)
+    from fitlink.stack.report import ChainStep, show_chain, show_name
+
+    largest, _ = max(chain, key=lambda step: step[1])
     return [
         warning(
             "stack-overflow",
             f"the stack needs at least {total(chain)} bytes and has {room}, so it would overwrite "
-            f"{show(data_below)}; the largest frame is {show_name(largest.name)}",
+            f"{show(data_below)}; the largest frame is {show_name(largest)}",
             notes=[
-                *show_chain(chain),
+                *show_chain([ChainStep(*step) for step in chain]),
                 "enlarge the stack, or reserve it with `. += __stack_needed;`",
             ],
             needed=total(chain),
             room=room,
-            chain=[link.name for link in chain],
+            chain=[name for name, _ in chain],
         )
     ]
 
 
-def total(chain: list[ChainStep]) -> int:
-    return sum(link.bytes for link in chain)
+def total(chain: list[tuple[str, int]]) -> int:
+    return sum(size for _, size in chain)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
 
 import cython
 
@@ -18,15 +15,18 @@ from fitlink.elf.packed_data import with_data_unpacked
 from fitlink.stack import firmware
 from fitlink.stack.frames.operations import Number
 from fitlink.stack.frames.values import Import
+from fitlink.stack.hints import NamedTuple, TypeAlias
 from fitlink.stack.interrupts import exception_vectors
 from fitlink.stack.machines import machine_for
-from fitlink.stack.provenance import LinkedImage
 from fitlink.targets.cpus import cpu_of
 
-# Labels that mark where something begins or ends, and are not code.
-BOUNDARY = re.compile(rb"(.*_)?([se]text|[se]?idata|start|end|source|limit|base|load\w*)_*", re.I)
-LIST_START = re.compile("start|begin")
-WHOLE_MEMORY = re.compile(r"_*(\w+_)?(text|data|rodata|r[ao]m|flash)(_region)?_start_*")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fitlink.stack.provenance import Provenance
+
+# The last words of labels that mark where something begins or ends, and are not code.
+BOUNDARIES = frozenset(b"stext etext idata sidata eidata start end source limit base".split())
+MEMORIES = ("text", "data", "rodata", "ram", "rom", "flash")
 ARRAYS = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 CONSTANT_ONCE_LOADED = (b".data.rel.ro", b".got", b".ctors", b".dtors")
 UNWINDING = (b".eh_frame", b".gcc_except_table", b".ARM.extab")
@@ -86,7 +86,7 @@ class Executable:
     def __init__(self, image: Image, undefined: Iterable[str] = ()) -> None:
         """In a part of a program, the `undefined` symbols have been given addresses beyond it."""
         self.image = image = with_data_unpacked(image)
-        self.provenance = image.provenance if isinstance(image, LinkedImage) else None
+        self.provenance: Provenance | None = getattr(image, "provenance", None)
         self.doubtful: set[int] = set()  # The places in `pointers` that may hold text or numbers.
         self.word = image.word_size
         self.cpu = cpu_of(image)
@@ -246,7 +246,7 @@ class Executable:
                 continue
             if symbol.type == elf.STT_NOTYPE and start not in found:
                 is_data = self.objects.at(start) or self.mode_at(start) == b"d"
-                is_boundary = BOUNDARY.fullmatch(symbol.name) and symbol.address != self.image.entry
+                is_boundary = names_boundary(symbol.name) and symbol.address != self.image.entry
                 is_label = sized.at(symbol.address) or symbol.name.startswith(b".L")
                 if is_data or is_boundary or not section.flags & elf.SHF_EXECINSTR:
                     continue
@@ -281,7 +281,8 @@ class Executable:
 
     def objects_named(self, pattern: str) -> list[Extent]:
         """A compiler adds a number to the name of a static variable inside a function."""
-        return [one for one in self.objects.all if fnmatchcase(one.name.partition(".")[0], pattern)]
+        matches = matcher(pattern)
+        return [one for one in self.objects.all if matches(one.name.partition(".")[0])]
 
     def parts_of(self, function: Extent) -> list[Extent]:
         """A function, and the part that gcc moved away because it seldom runs."""
@@ -411,8 +412,11 @@ class Executable:
         yield from self.start_up_arrays()
         for name, start in self.labels.items():
             first = last = self.objects.at(start)
-            if LIST_START.search(name) and not WHOLE_MEMORY.fullmatch(name):
-                ends = [self.labels.get(LIST_START.sub(end, name), 0) for end in ("end", "stop")]
+            if ("start" in name or "begin" in name) and not starts_memory(name):
+                names = [
+                    name.replace("start", end).replace("begin", end) for end in ("end", "stop")
+                ]
+                ends = [self.labels.get(end, 0) for end in names]
                 if self.section_at(max(ends) - 1) == self.section_at(start):
                     yield Extent(start, max(ends), name)
             while first and last and last.end - last.start == first.end - first.start:
@@ -437,6 +441,30 @@ class Executable:
         # ThreadX's start-up code goes by an older convention.
         if "__ctors_start__" in self.labels and "__ctors_end__" in self.labels:
             yield Extent(self.labels["__ctors_start__"], self.labels["__ctors_end__"], "init_array")
+
+
+def names_boundary(label: bytes) -> bool:
+    """As `_etext` and `__data_load_addr` do."""
+    label = b"_" + label.lower().rstrip(b"_")
+    _, load, rest = label.rpartition(b"_load")
+    is_load_address = bool(load) and (load + rest).replace(b"_", b"").isalnum()
+    return is_load_address or label.rpartition(b"_")[2] in BOUNDARIES
+
+
+def starts_memory(label: str) -> bool:
+    """As `__data_start__` and `_image_rom_region_start` do."""
+    stem, _, last = label.rstrip("_").rpartition("_")
+    return last == "start" and stem.removesuffix("_region").rpartition("_")[2] in MEMORIES
+
+
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """Few patterns have a wildcard before their end, and `fnmatch` is slow to import and to use."""
+    stem = pattern.removesuffix("*")
+    if "*" in stem or "?" in stem or "[" in stem:
+        from fnmatch import fnmatchcase
+
+        return lambda name: fnmatchcase(name, pattern)
+    return stem.__eq__ if stem == pattern else lambda name: name.startswith(stem)
 
 
 def merged(extents: Iterable[Extent]) -> list[Extent]:

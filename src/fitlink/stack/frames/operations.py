@@ -8,7 +8,8 @@ registers that it may write unknown.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fitlink.stack.hints import Any, Literal, NamedTuple, TypeAlias
 
 Number: TypeAlias = int  # Of any size, so a function that a .pxd declares takes it as an object.
 Operand: TypeAlias = str | int

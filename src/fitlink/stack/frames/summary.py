@@ -1,9 +1,8 @@
 """What the call graph needs to know about one function."""
 
-from typing import Literal, NamedTuple, Protocol, TypeAlias
-
 from fitlink.stack.frames.operations import SAME_MODE
 from fitlink.stack.frames.values import Value
+from fitlink.stack.hints import Literal, NamedTuple, Protocol, TypeAlias
 
 ProblemKind = Literal["frame", "switch", "code", "call", "hidden call", "import"]
 # A block is told apart by its address, its depth, and the call that a helper will return to.

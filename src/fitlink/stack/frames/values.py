@@ -6,8 +6,6 @@ itself holds each kind as a row: see `rows.py`.
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import cython
 from cython.cimports.fitlink.native.bits import bit, sign_extend
 from cython.cimports.fitlink.native.types import u64
@@ -26,6 +24,7 @@ from cython.cimports.fitlink.stack.frames.values import (
 )
 
 from fitlink.stack.frames.operations import Number, Operator
+from fitlink.stack.hints import TypeAlias
 
 # Masks and shifts that leave more values than this say nothing useful about an index.
 LONGEST_RANGE = 1 << 12

@@ -1,7 +1,5 @@
 """Armv8-M's security extension: what non-secure code adds to the secure stack."""
 
-import re
-
 from fitlink.stack.frames.listing import Disassembly
 from fitlink.stack.frames.operations import Signal
 from fitlink.stack.machines import machine_for
@@ -9,7 +7,7 @@ from fitlink.stack.program import Executable
 
 ENTRY_PREFIX = "__acle_se_"
 # `bxns` or `blxns`, or the same bytes in something else.
-LEAVING = re.compile(b"[%b]\x47" % re.escape(bytes(range(4, 256, 8))))
+LEAVING = b"[%b]\x47" % b"".join([rb"\x%02x" % first for first in range(4, 256, 8)])
 
 
 def secure_entries(program: Executable) -> list[int]:
@@ -21,10 +19,13 @@ def secure_entries(program: Executable) -> list[int]:
 def runs_non_secure_code(program: Executable) -> bool:
     if not program.vectors:
         return False
+    import re  # The default check reads this module, and has no other use for it.
+
+    leaving = re.compile(LEAVING)
     listing = Disassembly(program, machine_for(program.image))
     for function in program.code.all:
         code = program.bytes_at(function.start, function.end - function.start)
-        offsets = (match.start() for match in LEAVING.finditer(code))
+        offsets = (match.start() for match in leaving.finditer(code))
         last = max((offset for offset in offsets if not offset % 2), default=-1)
         address = function.start
         while address <= function.start + last:

@@ -26,14 +26,13 @@ Its file in `libraries` has a plan's `frames`, `calls` and `recursion`, and thes
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
-from fitlink.stack.facts import FOLDER, Fact, Facts
+from fitlink.stack.facts import FOLDER, Fact, Facts, read_tables
 from fitlink.stack.limits.drivers import Drivers
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
@@ -46,8 +45,7 @@ def add_sdk_facts(pointers: Pointers) -> list[Drivers]:
     """A plan's own facts come first."""
     program, drivers = pointers.program, []
     for name in (SDKS[symbol] for symbol in SDKS if symbol in program.addresses):
-        with open(f"{FOLDER}/libraries/{name}.toml", "rb") as file:
-            sdk = tomllib.load(file)
+        sdk = read_tables(f"{FOLDER}/libraries/{name}.toml")
         if all(symbol in program.addresses for symbol in sdk["symbols"]):
             code = SdkCode(pointers.facts, sdk)
             add_sdk(pointers, code, sdk, name)

@@ -7,7 +7,6 @@ Each `lower` function gives None for what it does not know.
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import Literal, NamedTuple
 
 import cython
 from cython.cimports.fitlink.native.bits import sign_extend
@@ -17,6 +16,7 @@ from cython.cimports.fitlink.native.types import Span, i64
 from fitlink.elf.image import Image
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.operations import SCRATCH, SP, Operand, Operation, Path
+from fitlink.stack.hints import Literal, NamedTuple
 from fitlink.stack.machines.stated import stated_attributes
 from fitlink.targets.riscv import attributes as riscv
 

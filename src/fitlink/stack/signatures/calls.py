@@ -7,6 +7,7 @@ carried from the variables through copies, additions and loads, along the functi
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.frames import operations as op
@@ -71,6 +72,8 @@ class CallTypes:
             elif kind == "register" and number < len(names) and declarations.pointee(pointer):
                 pointee = declarations.pointee(pointer)
                 self.in_registers.append((first, end, names[number], View(pointee)))
+        # It is asked again for each instruction at which a variable is in a register.
+        self.signature_of_type = cache(declarations.signature_of_type)
         self.states: dict[Key, Registers] = {}
         self.pending: set[Key] = set()
         self.called: dict[int, Views] = {}
@@ -91,7 +94,7 @@ class CallTypes:
 
     def signature(self, view: View) -> Signature | None:
         is_plain = view == View(view.holder)
-        return self.declarations.signature_of_type(view.holder) if is_plain else None
+        return self.signature_of_type(view.holder) if is_plain else None
 
     def flow(self, key: Key, registers: Registers, *, is_back: bool = False) -> None:
         if (known := self.states.get(key)) is not None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.facts import Facts
 from fitlink.stack.frames.summary import Site, SummarySource
 from fitlink.stack.frames.tables import call_targets
 from fitlink.stack.frames.values import Argument, Value, members
+from fitlink.stack.hints import NamedTuple, TypeAlias
 from fitlink.stack.program import Executable
 from fitlink.stack.tasks.kernel import Kernel
 

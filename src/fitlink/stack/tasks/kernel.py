@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
 
 from fitlink.elf.image import Image
+from fitlink.stack.facts import read_tables
+from fitlink.stack.hints import Any, NamedTuple
 from fitlink.stack.tasks import find_kernel_file
 
 
@@ -60,8 +60,7 @@ def find_kernel(image: Image) -> Kernel:
     path = find_kernel_file(image)
     if path is None:
         return Kernel()
-    with open(path, "rb") as file:
-        table = tomllib.load(file)
+    table = read_tables(path)
     for key in ("creators", "records"):
         table[key] = {name: Creator(**row) for name, row in table.get(key, {}).items()}
     table["arrays"] = {name: Array(**row) for name, row in table.get("arrays", {}).items()}

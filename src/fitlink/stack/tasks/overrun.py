@@ -6,7 +6,6 @@ from fitlink.diagnostics import Diagnostic, warning
 from fitlink.stack.depth import Best, deepest_known
 from fitlink.stack.entries import SMALLEST_EXCEPTION_FRAME
 from fitlink.stack.graph import CallGraph, Node
-from fitlink.stack.report import ChainStep, show_chain, show_name
 from fitlink.stack.tasks.creation import find_tasks
 from fitlink.stack.tasks.kernel import Kernel
 from fitlink.stack.tasks.roots import saved_context, task_root
@@ -21,22 +20,25 @@ def find_task_overruns(graph: CallGraph, kernel: Kernel, handlers: list[int]) ->
         moves = callee.start is not None and bool(functions[callee.start].new_stacks)
         return callee.start not in fatal and not moves
 
-    switch = [ChainStep("(exception frame)", SMALLEST_EXCEPTION_FRAME)] if program.vectors else []
+    switch = [("(exception frame)", SMALLEST_EXCEPTION_FRAME)] if program.vectors else []
     if size := saved_context(functions, handlers, least=True):
-        switch.append(ChainStep("(saved context)", size))
+        switch.append(("(saved context)", size))
     best: dict[Node, Best] = {}
     warnings = []
     for start, room in find_tasks(kernel, facts, functions, pointers.callers).items():
         if room is None:
             continue
         steps = deepest_known(task_root(kernel, graph, start), best, is_followed)
-        chain = [*(ChainStep(node.name, size) for node, size in steps if node.name), *switch]
-        if sum(step.bytes for step in chain) > room:
+        chain = [*((node.name, size) for node, size in steps if node.name), *switch]
+        if sum(size for _, size in chain) > room:
             warnings.append(too_small(program.name_at(start), chain, room))
     return warnings
 
 
-def too_small(name: str, chain: list[ChainStep], room: int) -> Diagnostic:
+def too_small(name: str, steps: list[tuple[str, int]], room: int) -> Diagnostic:
+    from fitlink.stack.report import ChainStep, show_chain, show_name
+
+    chain = [ChainStep(*step) for step in steps]
     needed = sum(step.bytes for step in chain)
     return warning(
         "task-overflow",
