@@ -34,7 +34,7 @@ PEERS = {
 }
 # These link another workload with more options.
 VARIANTS = {"gdb-index": ("debug", ["--gdb-index"])}
-THREADED = ["parse", "match", "collect", "merge", "scan", "tables", "write"]
+PROJECTED_THREADS = [4, 8, 16]
 SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 4, 9, 101
 
 
@@ -111,17 +111,28 @@ def measure(name, linker, output):
     print("|", " | ".join(cells), "|", flush=True)
 
 
+def time_tasks(linker, output, threads):
+    """A link's wall time, and how much of that it spent in parallel tasks, in milliseconds."""
+    command = [linker, "@link.rsp", "-o", output, f"--threads={threads}", "--time-passes"]
+    output.unlink(missing_ok=True)
+    start = time.perf_counter()
+    rows = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    whole = (time.perf_counter() - start) * 1000
+    times = {name: float(spent) for name, spent, _ in map(str.split, rows.splitlines())}
+    return whole, times["parallel"]
+
+
 def serial_share(linker, output):
-    """Of a link on one thread, the time outside the passes that use threads."""
-    command = [linker, "@link.rsp", "-o", output, "--no-threads", "--time-passes"]
+    """The time outside parallel tasks, Python's start included, over a link's time on one thread.
+
+    The former is from a link on two threads, since with one the loader also does the work that the
+    others would do ahead of it. The loader's loop is serial, except while it reads with them.
+    """
     shares = []
     for _ in range(FEWEST_ROUNDS):
-        output.unlink(missing_ok=True)
-        start = time.perf_counter()
-        rows = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-        whole = (time.perf_counter() - start) * 1000
-        times = {name: float(spent) for name, spent, _ in map(str.split, rows.splitlines())}
-        shares.append(1 - sum(times[name] for name in THREADED) / whole)
+        alone, _ = time_tasks(linker, output, 1)
+        whole, parallel = time_tasks(linker, output, 2)
+        shares.append((whole - parallel) / alone)
     return median(shares)
 
 
@@ -133,6 +144,16 @@ def two_threads(linker, output):
         commands |= {peer: [peer, *words], count: [linker, *words, f"--threads={count}"]}
     results = race(commands, output)
     return results[2][0] / results[1][0]
+
+
+def print_scaling(linker, output):
+    """Amdahl's law takes tasks to scale perfectly, though ext4 lets in one writer at a time."""
+    share = serial_share(linker, output)
+    print(f"\nSerial share of llvm: {share:.2f}")
+    print(f"Two threads over one: {two_threads(linker, output):.2f}")
+    for count in PROJECTED_THREADS:
+        ratio = share + (1 - share) / count
+        print(f"Projection, not measured, of {count} threads over one: {ratio:.2f}")
 
 
 def main(folder, *names):
@@ -152,9 +173,7 @@ def main(folder, *names):
                 measure(name, str(scratch / "ld"), scratch / "out")
         if "llvm" in names:
             with chdir(Path(folder, "llvm")):
-                link = str(scratch / "ld"), scratch / "out"
-                print(f"\nSerial share of llvm: {serial_share(*link):.2f}")
-                print(f"Two threads over one: {two_threads(*link):.2f}")
+                print_scaling(str(scratch / "ld"), scratch / "out")
 
 
 if __name__ == "__main__":

@@ -109,6 +109,15 @@ def test_each_call_of_a_fixed_address_is_refused_in_a_library():
     assert "799 more" in said.stderr
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_time_in_tasks_follows_the_passes_and_their_total(threads):
+    words = compile_("a.s", ".globl _start\n_start: ret"), f"--threads={threads}", "--time-passes"
+    rows = map(str.split, python("-m", "fitlink", "link", *words).stderr.splitlines())
+    times = {name: float(spent) for name, spent, _ in rows}
+    assert list(times)[-3:] == ["write", "total", "parallel"]
+    assert 0 < times["parallel"] < times["total"]
+
+
 def test_several_links_at_once():
     words = [*program(TARGETS[0], "-g"), "-shared", "--icf=all", "--build-id"]
     code = f"""

@@ -11,6 +11,7 @@ from fitlink.files import encode_path
 from fitlink.model.options import Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.native.threads import parallel_time
 from fitlink.passes.inputs.search_paths import Finder
 from fitlink.passes.output.destinations import remove_results
 from fitlink.version import BANNER, LINKER_LINE
@@ -84,5 +85,6 @@ def _print(outcome: Outcome) -> None:
     is_colored = color == "always" or (color == "auto" and sys.stderr.isatty())
     print_diagnostics(outcome.diagnostics, is_colored=is_colored)
     if outcome.options.time_passes:
-        for step, seconds in [*outcome.times.items(), ("total", sum(outcome.times.values()))]:
+        sums = {"total": sum(outcome.times.values()), "parallel": parallel_time()}
+        for step, seconds in (outcome.times | sums).items():
             print(f"{step:<10}{seconds * 1000:9.2f} ms", file=sys.stderr)

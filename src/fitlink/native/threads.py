@@ -6,6 +6,7 @@ Threads live for one link. A longer life would be process-wide state, and would 
 from __future__ import annotations
 
 import _thread
+from time import perf_counter
 
 import cython
 from cython.cimports.fitlink.native.atomics import (
@@ -27,6 +28,19 @@ if TYPE_CHECKING:
 BATCH = cython.declare(Index, 4096)
 # A waiting thread yields this often before it sleeps, since waking it takes about as long.
 MOST_YIELDS = cython.declare(Index, 200)
+# Like a thread's CPU time, this is kept for each thread, so it covers every pool of a link.
+_clock = _thread._local()
+
+
+def parallel_time() -> float:
+    """The seconds that this thread has spent running tasks, even if it had no helper."""
+    seconds: float = getattr(_clock, "seconds", 0.0)
+    return seconds
+
+
+def count_as_parallel(start: float) -> None:
+    """Add the time since `start`, which `perf_counter` gave."""
+    _clock.seconds = parallel_time() + perf_counter() - start
 
 
 class ThreadPool:
@@ -48,6 +62,7 @@ class ThreadPool:
 
     def share(self, task: Task) -> cython.int:
         item: Index = 0
+        start = perf_counter()
         self.offer(task)
         try:
             with cython.nogil:
@@ -55,6 +70,7 @@ class ThreadPool:
         except BaseException as failure:
             task.fail(item, failure)
         self.withdraw()
+        count_as_parallel(start)
         return 0
 
     def offer(self, task: Task) -> None:

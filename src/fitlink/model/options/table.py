@@ -475,7 +475,7 @@ OPTIONS: dict[str, list[Row]] = {
         ("print-icf-sections", "", ("print_icf_sections", True), "List the sections folded"),
         ("no-print-icf-sections", "", ("print_icf_sections", False), "Do not"),
         ("print-shrink", "", ("print_shrink", True), "List what each technique of --shrink saved, and what stopped it"),
-        ("time-passes stats", "", ("time_passes", True), "Print the time that each pass took"),
+        ("time-passes stats", "", ("time_passes", True), "Print the time that each pass took, the total, and how much of that was in parallel tasks"),
         ("plan", "FILE", ("plan", bytes), "Read a plan of memory, buffers and the stack"),
         ("core", "MEMORY", ("core", bytes), "Link for the AI Engine core of this tile of the plan"),
         ("stack-check", "", ("stack_check", True), "Warn if firmware's calls overrun its stack (the default)"),

@@ -9,6 +9,8 @@ Which members will be loaded is only a guess, and the loader reads for itself wh
 So this cannot change a result, and it reports no errors: after the first, it does no more.
 """
 
+from time import perf_counter
+
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.archive import HEADER_SIZE, member_size
@@ -53,6 +55,7 @@ from cython.cimports.fitlink.passes.inputs.read_ahead import (
 )
 
 from fitlink.diagnostics import LinkError
+from fitlink.native.threads import count_as_parallel
 
 WORTH_THREADS = cython.declare(u64, 10_000)  # With fewer names, the loader is quicker alone.
 BYTES_FOR_A_NAME = cython.declare(u64, 1024)  # To guess an object's names from its size.
@@ -178,14 +181,17 @@ class ReadAhead(Task):
         key: u64 = cython.cast(u64, image.data)
         address: u64 = self.candidates.pop(key, 0) if takes else self.candidates.get(key, 0)
         candidate = cython.cast(CandidateRef, address)
-        try:
-            while candidate and load_acquire(cython.address(candidate.state)) != DONE:
+        if candidate and load_acquire(cython.address(candidate.state)) != DONE:
+            start = perf_counter()
+            try:
                 with cython.nogil:
-                    if not self.read_once(candidate, 0) and not self.read_next(0):
-                        sched_yield()
-        except (LinkError, MemoryError):
-            self.stop()
-            return cython.cast(CandidateRef, cython.NULL)
+                    while load_acquire(cython.address(candidate.state)) != DONE:
+                        if not self.read_once(candidate, 0) and not self.read_next(0):
+                            sched_yield()
+            except (LinkError, MemoryError):
+                self.stop()
+                return cython.cast(CandidateRef, cython.NULL)
+            count_as_parallel(start)
         if candidate and candidate.numbers and candidate.view.image.size == image.size:
             return candidate
         return cython.cast(CandidateRef, cython.NULL)
