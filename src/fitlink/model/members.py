@@ -3,7 +3,7 @@
 import cython
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.members import fetch_row
+from cython.cimports.fitlink.model.lookahead import section_at
 from cython.cimports.fitlink.native.bits import align_up, bit
 from cython.cimports.fitlink.native.memory import Vector, push_index
 from cython.cimports.fitlink.native.types import Index, u64
@@ -63,10 +63,8 @@ class Members:
 
     def place(self, address: u64, forced_alignment: u64) -> int:
         """Give the sections consecutive addresses and return their end, or 2**64 if it wraps."""
-        ids = self.ids.data
         for i in range(self.ids.count):
-            fetch_row(self, i)
-            section = self.graph.sections + ids[i]
+            section = self.graph.sections + section_at(self.graph, cython.address(self.ids), i)
             section.address = address
             if section.size or not section.state & kinds.SYNTHETIC:
                 section.address = align_up(address, forced_alignment or bit(section.alignment))

@@ -19,8 +19,8 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_in
-from cython.cimports.fitlink.model.lookahead import look_ahead
-from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.model.lookahead import look_ahead, section_at
+from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.statements import OutputSection, Rule
 from cython.cimports.fitlink.model.streams import Stream
 from cython.cimports.fitlink.native.atomics import add_relaxed
@@ -182,8 +182,7 @@ class Chunks:
         members: Members
         for members in _members_of(self.graph, part):
             for i in range(members.ids.count):
-                fetch_row(members, i)
-                number = members.ids.data[i]
+                number = section_at(self.graph, cython.address(members.ids), i)
                 section = self.graph.sections + number
                 if not section.size or (not section.data and section.size > LONGEST_GAP):
                     continue
