@@ -150,7 +150,7 @@ class EhFrame(Task):
             kept_cies.clear()
             if output.has_unwind_tables:
                 for rule in output.rules:
-                    last = self.choose_offsets(rule.members, kept_cies) or last
+                    last = self.share_cies(rule.members, kept_cies) or last
         self.each_file(COPY)
         # The zero that ends the table comes from crtend.o, which other objects may follow.
         if (
@@ -230,11 +230,19 @@ class EhFrame(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def mark(self, file: ObjectRef, is_read: cython.bint) -> Index:
-        """Mark the records that stay, and return how many are FDEs of live code."""
+        """Mark the records that stay, and return how many are FDEs of live code.
+
+        Each CIE's `next` becomes the position of the file's next CIE, from 1.
+        """
         frames = file.frames.data
         count: Index = 0
+        last_cie: FrameRef = cython.NULL
         for i in range(file.frames.count):
             frame = frames + i
+            if not frame.cie:
+                if last_cie:
+                    last_cie.next = i + 1
+                last_cie = frame
             if (
                 frame.code
                 and self.graph.sections[frame.code].state
@@ -248,8 +256,12 @@ class EhFrame(Task):
         return count
 
     @cython.cfunc
-    def choose_offsets(self, members: Members, kept_cies: dict[object, tuple[int, int]]) -> Index:
-        """Go through the sections in output order, since a CIE must come before its FDEs."""
+    def share_cies(self, members: Members, kept_cies: dict[object, tuple[int, int]]) -> Index:
+        """Go through the sections in output order, since a CIE must come before its FDEs.
+
+        A CIE that is dropped is left with the section of its twin, and the twin's position among
+        its file's records in place of an offset. Return the last section that holds records.
+        """
         last: Index = 0
         for i in range(members.ids.count):
             number = members.ids.data[i]
@@ -258,18 +270,17 @@ class EhFrame(Task):
                 continue
             self.first, last = self.first or number, number
             file = self.graph.objects + section.file
-            size: u32 = 0
-            for j in range(records_before(file, number, 0), records_before(file, number + 1, 0)):
-                frame = file.frames.data + j
-                if not frame.used:
-                    continue
-                frame.new_section, frame.new_offset = number, size
-                if not frame.cie and self.reader.labels[section.file] != USED_LABELS:
-                    frame.new_section, frame.new_offset = kept_cies.setdefault(
-                        self.identity(section, frame), (number, size)
+            if self.reader.labels[section.file] == USED_LABELS:
+                continue
+            position = records_before(file, number, 0)  # A section's first record is a CIE.
+            while position < file.frames.count and file.frames.data[position].section == number:
+                cie = file.frames.data + position
+                if cie.used:
+                    cie.new_section, cie.new_offset = kept_cies.setdefault(
+                        self.identity(section, cie), (number, position)
                     )
-                    frame.used = frame.new_section == number and frame.new_offset == size
-                size += frame.size if frame.used else 0
+                    cie.used = cie.new_section == number and cie.new_offset == position
+                position = cie.next - 1 if cie.next else file.frames.count
         return last
 
     @cython.cfunc
@@ -296,6 +307,7 @@ class EhFrame(Task):
         first, end = records_before(file, number, 0), records_before(file, number + 1, 0)
         for i in range(first, end):
             if frames[i].used:
+                frames[i].new_section, frames[i].new_offset = number, size
                 size += frames[i].size
                 count += frames[i].relocation_count
         contents = self.graph.arena.allocate(size + 4)
@@ -361,6 +373,9 @@ class EhFrame(Task):
             if not frame.used or not frame.cie:
                 continue
             section, cie = self.graph.sections + frame.section, frames + frame.cie - 1
+            if not cie.used:
+                owner = self.graph.objects + self.graph.sections[cie.new_section].file
+                cie = owner.frames.data + cie.new_offset
             address: u64 = section.address + frame.new_offset
             cie_address: u64 = self.graph.sections[cie.new_section].address + cie.new_offset
             write32(section.data + frame.new_offset + 4, address + 4 - cie_address)
