@@ -14,7 +14,7 @@ from cython.cimports.fitlink.native.bytes import copy_bytes, find_byte, span_of,
 from cython.cimports.fitlink.native.memory import Vector, VectorRef, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, u16, u32, u64
 from cython.cimports.fitlink.synthetic.got_plt import own_slots
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 
@@ -24,6 +24,10 @@ from fitlink.model.handles import SectionHandle
 LOOK_AHEAD = cython.declare(Index, 16)
 BLOOM_SHIFT = cython.declare(u32, 26)
 BLOOM_BITS_PER_SYMBOL = cython.declare(u64, 12)
+# The steps that run in threads.
+WRITE_VERSIONS = cython.declare(cython.int, 0)
+WRITE_NAMES = cython.declare(cython.int, 1)
+WRITE_ENTRIES = cython.declare(cython.int, 2)
 
 
 @cython.final
@@ -33,13 +37,16 @@ class DynamicSymbols(Task):
     word_size: u64
     ids: Vector  # From the null symbol. Those from `first_hashed` on have other positions.
     first_hashed: Index
+    imports: Vector  # The rows of `ids` whose symbols a shared library defines.
     positions: Indices  # Each of these three has a row for each of `ids`.
     hashes: Indices
     names: Indices
+    first_name: Index  # A name at a lower offset is one of the other tables' strings.
     sorted_keys: Words  # For each position from `first_hashed`: its bucket, and its row of `ids`.
     bucket_count: Index
     entries: EntryWriter
-    contents: Bytes
+    step: cython.int
+    contents: Bytes  # Of the section that the step writes.
     overflow: cython.bint
     has_gnu_symbols = cython.declare(cython.bint, visibility="readonly")
 
@@ -103,16 +110,19 @@ class DynamicSymbols(Task):
             self.positions[cython.cast(Index, key)] = position
         graph.arena.grow(cython.address(graph.slots), cython.sizeof(GotPltEntries), self.ids.count)
         for row in range(1, self.ids.count):
-            self.at(row).flags |= kinds.IN_DYNAMIC_TABLE
+            symbol = self.at(row)
+            symbol.flags |= kinds.IN_DYNAMIC_TABLE
+            if symbol.state == kinds.IMPORTED:
+                push_index(graph.arena, cython.address(self.imports), row)
             own_slots(graph, self.ids.data[row]).dynamic = self.positions[row]
         return 0
 
     def versions_used(self) -> dict[tuple[int, int], bool]:
         """The file and version number of each import, and whether any use of it is not weak."""
         used: dict[tuple[int, int], bool] = {}
-        for row in range(1, self.ids.count):
-            symbol = self.at(row)
-            if symbol.state == kinds.IMPORTED and symbol.version > elf.VER_NDX_GLOBAL:
+        for i in range(self.imports.count):
+            symbol = self.at(self.imports.data[i])
+            if symbol.version > elf.VER_NDX_GLOBAL:
                 key = symbol.file, symbol.version
                 if symbol.flags & (kinds.REQUIRED | kinds.NEEDS_COPY):
                     used[key] = True
@@ -121,13 +131,18 @@ class DynamicSymbols(Task):
         return dict(sorted(used.items()))
 
     def write_versions(self, section: SectionHandle, imported: dict[tuple[int, int], int]) -> None:
-        contents = self.graph.fill_section(section.id, 2 * cython.cast(u64, self.ids.count))
-        for row in range(1, self.ids.count):
+        self.fill(section, 2 * cython.cast(u64, self.ids.count), WRITE_VERSIONS)
+        for i in range(self.imports.count):
+            row = self.imports.data[i]
             symbol = self.at(row)
-            version = symbol.version
-            if symbol.state == kinds.IMPORTED:
-                version = imported.get((symbol.file, symbol.version), elf.VER_NDX_GLOBAL)
-            write16(contents + 2 * cython.cast(u64, self.positions[row]), version)
+            self.write_version(row, imported.get((symbol.file, symbol.version), elf.VER_NDX_GLOBAL))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def write_version(self, row: Index, version: u16) -> cython.void:
+        write16(self.contents + 2 * cython.cast(u64, self.positions[row]), version)
 
     def write_names(self, section: SectionHandle, before: bytes, known: dict[bytes, int]) -> None:
         """The symbols' names follow the strings that the other tables use, at `known` offsets."""
@@ -143,11 +158,9 @@ class DynamicSymbols(Task):
                 size += _name_size(symbol) + 1
         if size >> 32:
             raise error("too-large", "the exported symbols' names are over 4 GiB")
-        contents = self.graph.fill_section(section.id, size)
-        copy_bytes(contents, span_of(before).data, len(before))
-        for row in range(1, self.ids.count):
-            symbol = self.at(row)
-            copy_bytes(contents + self.names[row], symbol.name, _name_size(symbol))
+        self.first_name = len(before)
+        self.fill(section, size, WRITE_NAMES)
+        copy_bytes(self.contents, span_of(before).data, len(before))
 
     def write_gnu_hash(self, section: SectionHandle) -> None:
         """A header, a Bloom filter, the buckets, and the hashes, whose bit 0 ends a bucket."""
@@ -189,22 +202,34 @@ class DynamicSymbols(Task):
             chains[position], buckets[bucket] = buckets[bucket], position
 
     def finish(self, section: SectionHandle, entries: EntryWriter) -> None:
-        self.entries, self.contents = entries, self.graph.fill_section(section.id, section.size)
-        self.run_on_rows(self.ids.count, self.graph.thread_pool)
+        self.entries = entries
+        self.fill(section, section.size, WRITE_ENTRIES)
         if self.overflow:
             message = f"a dynamic symbol is in a section past the first {elf.SHN_LORESERVE}"
             raise error("too-large", message)
+
+    @cython.cfunc
+    def fill(self, section: SectionHandle, size: u64, step: cython.int) -> cython.int:
+        self.step, self.contents = step, self.graph.fill_section(section.id, size)
+        return self.run_on_rows(self.ids.count, self.graph.thread_pool)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         for row in range(max(first, 1), end):
-            if row + LOOK_AHEAD < end:
-                prefetch(self.contents + self.positions[row + LOOK_AHEAD] * self.entries.size)
-            place = self.contents + self.positions[row] * self.entries.size
-            if self.entries.write(place, self.at(row), self.names[row], True):
-                set_flag(cython.address(self.overflow))
+            symbol = self.at(row)
+            if self.step == WRITE_VERSIONS:
+                self.write_version(row, symbol.version)
+            elif self.step == WRITE_NAMES:
+                if self.names[row] >= self.first_name:
+                    copy_bytes(self.contents + self.names[row], symbol.name, _name_size(symbol))
+            else:
+                if row + LOOK_AHEAD < end:
+                    prefetch(self.contents + self.positions[row + LOOK_AHEAD] * self.entries.size)
+                place = self.contents + self.positions[row] * self.entries.size
+                if self.entries.write(place, symbol, self.names[row], True):
+                    set_flag(cython.address(self.overflow))
         return 0
 
 
