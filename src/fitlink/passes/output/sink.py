@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from fitlink.passes.output.headers import OutputFile
     from fitlink.synthetic.sections import SyntheticSections
 
+SMALL_PART = 4096  # If parts are smaller on average, it is quicker to write them all at once.
+
 
 class Sink:
     """Sends an image where the options say. To put it somewhere else, override `send`."""
@@ -38,7 +40,7 @@ class Sink:
             self._write_finished(file, render)
             return
         if self.options.format in ("", "elf"):
-            self.send(Writer(file.target, file.parts), file.size, render)
+            self._write_elf(file, render)
             return
         if tables.build_id_digest:  # The id is that of the ELF file, which a debugger is given.
             writer = Writer(file.target, file.parts)
@@ -66,6 +68,18 @@ class Sink:
         if path:
             outcome.outputs.write(path, outcome.image)
 
+    def _write_elf(self, file: OutputFile, render: Callable[[Writer], None]) -> None:
+        writer = Writer(file.target, file.parts)
+        if self.options.output and file.size < SMALL_PART * len(file.parts):
+            image = writer.to_memory(file.size)
+            render(writer)
+            self._send_whole(file, image)
+        else:
+            self.send(writer, file.size, render)
+
+    def _send_whole(self, file: OutputFile, image: bytes) -> None:
+        self.send(Writer(file.target, []), len(image), lambda writer: writer.overwrite(0, image))
+
     def _write_finished(self, file: OutputFile, render: Callable[[Writer], None]) -> None:
         from fitlink.passes.output.finishing import finish_image
 
@@ -73,8 +87,7 @@ class Sink:
         elf_file = writer.to_memory(file.size)
         render(writer)
         images = finish_image(file, elf_file, self.outcome)
-        main = images[self.options.format or "elf"]
-        self.send(Writer(file.target, []), len(main), lambda writer: writer.overwrite(0, main))
+        self._send_whole(file, images[self.options.format or "elf"])
         for form, path in self.options.extra_outputs:
             self.outcome.outputs.write(path, images[form], executable=form == "elf")
 
