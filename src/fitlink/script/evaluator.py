@@ -134,9 +134,10 @@ def symbol_assignments(statements: list[Statement]) -> list[tuple[Assignment, by
     found: list[tuple[Assignment, bytes | None]] = []
     for statement in statements:
         if isinstance(statement, OutputSection):
-            for command in statement.commands:
+            section: OutputSection = statement
+            for command in section.commands:
                 if isinstance(command, Assignment) and command.name != DOT:
-                    found.append((command, statement.name))
+                    found.append((command, section.name))
         elif isinstance(statement, Assignment) and statement.name != DOT:
             found.append((statement, None))
     return found

@@ -88,7 +88,7 @@ def read_assignment(scanner: Scanner) -> Assignment | None:
         scanner.expect(b")")
         provide, hidden = name.startswith(b"PROVIDE"), name.endswith(b"HIDDEN")
         return Assignment(symbol, value, place, provide=provide, hidden=hidden)
-    if name:
+    if name and scanner.skip() in b"=+-*/<>&|^":
         if scanner.accept(b"="):
             return Assignment(name, read_expression(scanner), place)
         for operator in ASSIGNMENTS:
@@ -148,7 +148,9 @@ def read_operand(scanner: Scanner, depth: int = 0) -> Expression:
 def sees_section_type(scanner: Scanner) -> bool:
     """Whether `(NOLOAD)` or its like comes next, as it may after a section's name or address."""
     start = scanner.mark()
-    word = scanner.bare_word(SYMBOL) if scanner.accept(b"(") else None
+    if not scanner.accept(b"("):
+        return False
+    word = scanner.bare_word(SYMBOL)
     found = word in SECTION_TYPES or (word == b"" and scanner.sees(b")"))
     scanner.rewind(start)
     return bool(found)

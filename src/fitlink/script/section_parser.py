@@ -151,6 +151,7 @@ class SectionParser:
         else:
             self.reader.statements.append(read_statement(scanner) or self._output_section())
 
+    @cython.cfunc
     def _output_section(self) -> OutputSection:
         scanner = self.reader.scanner
         place = scanner.place()
@@ -210,6 +211,7 @@ class SectionParser:
                 scanner.rewind(start)
                 raise scanner.unexpected("'{'")
 
+    @cython.cfunc
     def _commands(self, section: OutputSection) -> None:
         self.reader.block(lambda: section.commands.extend(self._command()))
 
@@ -287,8 +289,11 @@ class SectionParser:
             raise self.reader.scanner.error_at(start, message)
         return section
 
+    @cython.cfunc
     def _command(self) -> list[Command]:
         scanner = self.reader.scanner
+        if scanner.sees(b"*"):
+            return [self._kept_rule()]
         start, place = scanner.mark(), scanner.place()
         word = scanner.bare_word(PATTERN)
         if word in DATA_SIZES:
@@ -320,10 +325,8 @@ class SectionParser:
             scanner.expect(b"(")
         if scanner.accept_word(b"INPUT_SECTION_FLAGS"):
             self._section_flags(rule)
-        files = self._selector()
-        rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
-        if rule.file.translate(None, b"*?[:") == rule.file:
-            self._mention(rule)
+        if not scanner.accept_word(b"*", PATTERN):
+            self._files(rule)
         if scanner.accept(b"("):
             while not scanner.accept(b")"):
                 rule.selectors.append(self._selector())
@@ -335,8 +338,12 @@ class SectionParser:
         return rule
 
     @cython.cfunc
-    def _mention(self, rule: Rule) -> None:
+    def _files(self, rule: Rule) -> None:
         """A rule that names a file without wildcards also asks for it to be linked."""
+        files = self._selector()
+        rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
+        if rule.file.translate(None, b"*?[:") != rule.file:
+            return
         if rule.file not in self.script.named_files:
             self.reader.mentions.append(Input("mentioned", rule.file, self.reader.mode))
         self.script.named_files.setdefault(rule.file, []).append(rule)
@@ -345,6 +352,8 @@ class SectionParser:
     def _selector(self) -> Selector:
         """A glob with the SORT and EXCLUDE_FILE round it, for files and for sections alike."""
         scanner = self.reader.scanner
+        if scanner.sees(b"."):  # No keyword begins so, and most patterns do.
+            return Selector(scanner.bare_word(PATTERN))
         sorts: list[str] = []
         excluded: list[bytes] = []
         while True:
