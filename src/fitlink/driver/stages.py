@@ -98,7 +98,8 @@ def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
     target = make_target(inputs)
     keep_small_inputs(graph, inputs.size)
     worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
-    graph.thread_pool.size = options.threads or min(options.most_threads(), worthwhile)
+    threads = min(options.most_threads(), worthwhile) if worthwhile > 1 else 1
+    graph.thread_pool.size = options.threads or threads
     tables = SyntheticSections(graph, options, target)
 
     if not options.relocatable:

@@ -272,7 +272,7 @@ class Loader:
                     read_ahead.expect_object(source)
                 elif source.head(8) in ARCHIVE_MAGICS:
                     self._open_archive(path, source).request_read_ahead(item.mode.whole_archive)
-            if self.options.most_threads() > 1:
+            if self.archives and self.options.most_threads() > 1:
                 members = [path for each in self.archives.values() for path in each.thin_paths()]
                 finder.open_ahead(members)
                 for source in filter(None, map(finder.opened_ahead.get, members)):
