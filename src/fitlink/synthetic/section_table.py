@@ -4,6 +4,7 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Header, HeaderRef
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.model.statements import OutputSection
 from cython.cimports.fitlink.native.bits import bit
 from cython.cimports.fitlink.native.bytes import copy_bytes, span_of, text_length
 from cython.cimports.fitlink.native.memory import ByteVector, push
@@ -11,7 +12,6 @@ from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Span, u6
 from cython.cimports.fitlink.synthetic.section_table import HeaderVector
 
 from fitlink.model.handles import SectionHandle, add_section
-from fitlink.model.statements import OutputSection
 
 NAMES = b".shstrtab"
 

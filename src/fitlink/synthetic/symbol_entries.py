@@ -27,6 +27,8 @@ class EntryWriter:
         self.addresses = cython.cast(Words, self.graph.arena.allocate(room * cython.sizeof(u64)))
 
         # A symbol in a section that was left out is given to the loaded one before it.
+        section: OutputSection
+        nearest: Index
         loaded = [section.index for section in outputs if _can_adopt(section)]
         self.indexes[0] = nearest = loaded[0] if loaded else 0
         self.last_index = 0
@@ -108,4 +110,4 @@ class EntryWriter:
 
 @cython.cfunc
 def _can_adopt(section: OutputSection) -> bool:
-    return bool(section.index and section.allocated and not section.flags & elf.SHF_TLS)
+    return section.index != 0 and section.flags & (elf.SHF_ALLOC | elf.SHF_TLS) == elf.SHF_ALLOC

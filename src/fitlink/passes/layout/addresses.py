@@ -105,14 +105,14 @@ class Layout:
             self.segments.guess_header_size()
         before: dict[bytes | OutputSection, object] = {}
         for number in range(MOST_PASSES):
-            # Once nothing else moves, the size of the headers matters to few scripts' addresses.
-            needs_headers = state.uses_header_size or self.script.segments is not None
-            if not number or state.looked_ahead or needs_headers:
+            if not number or self._may_move():
                 self._run_pass()
             header_size = state.header_size
             self.segments.plan(may_shrink=number < PASSES_TO_SHRINK)
             if not state.looked_ahead and header_size == state.header_size:
                 return
+            if not self._may_move():
+                continue
             after = self._snapshot()
             if after == before:
                 return
@@ -121,6 +121,12 @@ class Layout:
         what = moving[0]
         name = what if isinstance(what, bytes) else b"%s (section %d)" % (what.name, what.number)
         raise error("unsettled", f"the layout does not settle: {show(name)} keeps changing")
+
+    @cython.cfunc
+    def _may_move(self) -> bool:
+        """Once nothing else moves, the size of the headers matters to few scripts' addresses."""
+        state = self.state
+        return state.looked_ahead or state.uses_header_size or self.script.segments is not None
 
     @cython.cfunc
     def _snapshot(self) -> dict[bytes | OutputSection, object]:

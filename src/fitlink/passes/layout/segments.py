@@ -38,6 +38,7 @@ class Segments:
     state: Evaluator
     outputs: list[OutputSection]
     page: int
+    permissions: u32  # The flags in which the sections of one segment must agree.
     header_reader: str
     layouts: Layouts
     executable_stack = cython.declare(bool, visibility="readonly")
@@ -53,6 +54,7 @@ class Segments:
         chosen = options.executable_stack
         self.executable_stack = asked if chosen is None else chosen
         self.page = options.max_page_size if options.paged else 1
+        self.permissions = elf.SHF_WRITE | (elf.SHF_EXECINSTR if options.separate_code else 0)
         self.layouts = layouts_for(target.word_size)
         self.header_reader = _header_reader(graph, options, target.relocator.dynamic)
         self.planned = []
@@ -65,13 +67,12 @@ class Segments:
         """Before there are addresses. If the guess is right, one pass of the layout is enough."""
         options, loads = self.options, 1
         last: u32 = 0
-        permissions: u32 = elf.SHF_WRITE | (elf.SHF_EXECINSTR if options.separate_code else 0)
         others: set[object] = set()  # Notes share a segment if they have one alignment.
         for section in self.outputs:
             if not section.present or not section.flags & elf.SHF_ALLOC:
                 continue
-            loads += section.flags & permissions != last
-            last = section.flags & permissions
+            loads += section.flags & self.permissions != last
+            last = section.flags & self.permissions
             if section.type == elf.SHT_NOTE:
                 others.add(section.input_alignment)
             if section.flags & elf.SHF_TLS or section.name in WITH_SEGMENTS:
@@ -83,7 +84,7 @@ class Segments:
     def plan(self, *, may_shrink: bool) -> None:
         """Group the sections, and size the headers tightly: objcopy miscounts a gap after them."""
         state = self.state
-        loaded = [section for section in self.outputs if section.in_memory]
+        loaded = [each for each in self.outputs if each.present and each.flags & elf.SHF_ALLOC]
         self.headers.present = False
         self.planned = self._chosen(loaded) if self.script.segments is None else self._scripted()
         if len(self.planned) > MOST_SEGMENTS:
@@ -132,16 +133,17 @@ class Segments:
 
     @cython.cfunc
     def _chosen(self, loaded: list[OutputSection]) -> list[Segment]:
-        ordered: list[OutputSection] = sorted(loaded, key=_load_order)
+        ascends = _ascends(loaded)
+        ordered: list[OutputSection] = loaded if ascends else sorted(loaded, key=_load_order)
         if ordered and self._wants_headers(ordered[0]):
             self._put_headers_before(ordered[0])
         options, with_headers = self.options, self.headers.present
-        named = {section.name: section for section in loaded}
+        named = {section.name: section for section in loaded if section.name in WITH_SEGMENTS}
         segments = []
         if b".interp" in named:
             segments += [Segment(elf.PT_PHDR)] if with_headers else []
             segments.append(Segment(elf.PT_INTERP, [named[b".interp"]]))
-        segments += self._loads([self.headers, *ordered] if with_headers else ordered)
+        segments += self._loads([self.headers, *ordered] if with_headers else ordered, ascends)
         dynamic = [section for section in loaded if section.type == elf.SHT_DYNAMIC]
         segments += [Segment(elf.PT_DYNAMIC, [each]) for each in dynamic]
         segments += _notes(ordered)
@@ -157,29 +159,30 @@ class Segments:
             segments.append(Segment(elf.PT_GNU_STACK, [], flags))
         if "wxneeded" in options.keywords:
             segments.append(Segment(PT_OPENBSD_WXNEEDED, [], elf.PF_X))
-        start, end = self.state.relro_start or 0, self.state.relro_end or 0
-        if protected := [each for each in loaded if start <= each.address < end and each.extent]:
-            segments.append(Segment(elf.PT_GNU_RELRO, protected, elf.PF_R))
+        if end := self.state.relro_end:
+            start = self.state.relro_start or 0
+            protected = [each for each in loaded if start <= each.address < end and each.extent]
+            segments += [Segment(elf.PT_GNU_RELRO, protected, elf.PF_R)] if protected else []
         return segments
 
     @cython.cfunc
-    def _loads(self, ordered: list[OutputSection]) -> list[Segment]:
+    def _loads(self, ordered: list[OutputSection], ascends: bool) -> list[Segment]:
         loads: list[Segment] = []
         segment: Segment | None = None
         last: OutputSection | None = None
-        flags = 0
+        flags: u32 = 0
         # Segments may not overlap, so none spans a section that is stored elsewhere.
-        by_address = sorted([each for each in ordered if each.extent], key=_address_of)
+        by_address = [] if ascends else sorted(filter(_extent_of, ordered), key=_address_of)
         below = dict(zip(by_address[1:], by_address, strict=False))
         section: OutputSection
         for section in ordered:
             # Zeroed thread-local data takes no room, so it splits a segment only to be writable.
-            is_tbss = bool(section.size) and not section.extent
+            is_tbss = section.flags & elf.SHF_TLS != 0 and bool(section.size) and not section.extent
             if segment and is_tbss and (flags & elf.SHF_WRITE or self.options.bare_metal):
                 segment.sections.append(section)
                 continue
             splits = not last or self._must_split(last, flags, section)
-            if last and (lower := below.get(section)) and lower.address > last.address:
+            if last and below and (lower := below.get(section)) and lower.address > last.address:
                 splits = True
             if not section.size:  # It may lie in a segment, but neither starts nor extends one.
                 if segment and not splits:
@@ -193,9 +196,8 @@ class Segments:
         return loads
 
     @cython.cfunc
-    def _must_split(self, last: OutputSection, flags: int, section: OutputSection) -> bool:
+    def _must_split(self, last: OutputSection, flags: u32, section: OutputSection) -> bool:
         """Whether a section needs a new segment, after one with `flags` that ends in `last`."""
-        page = self.options.max_page_size
         end = last.address + last.extent
         if (
             section.load_address - section.address != last.load_address - last.address
@@ -203,6 +205,10 @@ class Segments:
             or (section.region is not last.region and last is not self.headers)
         ):
             return True
+        differs: cython.bint = (flags ^ section.flags) & self.permissions
+        if section.type == last.type and not differs and section.address - end < self.page:
+            return False
+        page = self.options.max_page_size
         if section.stored and not last.stored and last.extent:
             # Zeros would be written out before it, and might push a boot header out of sight.
             is_mapped = self.options.paged and not self.options.bare_metal
@@ -212,8 +218,7 @@ class Segments:
             return False
         if align_up(end, page) + page <= section.address:
             return True
-        permissions = elf.SHF_WRITE | (elf.SHF_EXECINSTR if self.options.separate_code else 0)
-        return bool((flags ^ section.flags) & permissions) and self.options.paged
+        return bool(differs) and self.options.paged
 
     @cython.cfunc
     def _scripted(self) -> list[Segment]:
@@ -268,10 +273,12 @@ class Segments:
 
     @cython.cfunc
     def _place_load(self, segment: Segment, free: int) -> int:
-        segment.alignment = max([section.alignment for section in segment.sections] + [self.page])
+        section: OutputSection
+        segment.alignment = self.page
+        for section in segment.sections:
+            segment.alignment = max(segment.alignment, section.alignment)
         if not segment.sections:
             return free
-        section: OutputSection
         first: OutputSection = _first_stored(segment)
         segment.offset = free + (first.address - free) % segment.alignment
         if not self.target.loader_copies_zeros and not any(map(_has_bytes, segment.sections)):
@@ -282,19 +289,21 @@ class Segments:
                 segment.alignment = min(segment.alignment, first.address & -first.address)
         segment.address, segment.load_address = first.address, first.load_address
         # PHDRS may join bytes that run in different places. Such a segment is only a load image.
-        shifts = {each.load_address - each.address for each in filter(_has_bytes, segment.sections)}
+        with_bytes: list[OutputSection] = list(filter(_has_bytes, segment.sections))
+        shifts = {each.load_address - each.address for each in with_bytes}
         for section in segment.sections:
+            is_stored, extent = section.stored, section.extent
             # A flashing tool copies the segment to its load address, so that decides the offset.
-            if section.stored or len(shifts) > 1:
+            if is_stored or len(shifts) > 1:
                 distance = section.load_address - first.load_address
             else:
                 distance = section.address - first.address
             section.offset = segment.offset + max(distance, 0)
             section.in_segment = True
-            if section.stored and section.size:
+            if is_stored and section.size:
                 segment.file_size = max(segment.file_size, distance + section.stored_size)
-            if section.extent:
-                segment.size = max(segment.size, distance + section.extent)
+            if extent:
+                segment.size = max(segment.size, distance + extent)
         if self.target.loader_copies_zeros:
             segment.file_size = segment.size
         for section in segment.sections:
@@ -310,7 +319,7 @@ class Segments:
         """Fill in the segments that only describe parts of the others."""
         section: OutputSection
         for segment in self.planned:
-            flags = 0
+            flags: u32 = 0
             for section in segment.sections:
                 flags |= section.flags if section.extent else 0
             segment.flags = (
@@ -388,7 +397,18 @@ def _store_as_segment_says(segment: Segment) -> None:
 
 @cython.cfunc
 def _first_stored(segment: Segment) -> OutputSection:
-    return min(segment.sections, key=lambda section: (not section.extent, section.load_address))
+    return min(list(filter(_extent_of, segment.sections)) or segment.sections, key=_load_address_of)
+
+
+@cython.cfunc
+def _ascends(sections: list[OutputSection]) -> bool:
+    """Whether each section both runs and is stored at a higher address than the one before."""
+    last: OutputSection | None = None
+    for section in sections:
+        if last and (section.address <= last.address or section.load_address <= last.load_address):
+            return False
+        last = section
+    return True
 
 
 def _has_bytes(section: OutputSection) -> bool:
@@ -397,6 +417,14 @@ def _has_bytes(section: OutputSection) -> bool:
 
 def _address_of(section: OutputSection) -> int:
     return section.address
+
+
+def _load_address_of(section: OutputSection) -> int:
+    return section.load_address
+
+
+def _extent_of(section: OutputSection) -> int:
+    return section.extent
 
 
 def _load_order(section: OutputSection) -> tuple[int, int, bool]:

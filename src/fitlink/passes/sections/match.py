@@ -30,11 +30,11 @@ def match_sections(graph: Graph, script: Script, by_priority: list[OutputSection
     # As in GNU ld, KEEP holds where an earlier rule places the section, or its ONLY_IF fails.
     keepers = Choices(graph, by_priority, only_kept=True) if is_scripted else None
     while True:
-        rules = [rule for section in by_priority for rule in section.rules]
-        Matcher(graph, by_priority, keepers).run_on_rows(graph.section_count, graph.thread_pool)
+        matcher: Matcher = Matcher(graph, by_priority, keepers)
+        matcher.run_on_rows(graph.section_count, graph.thread_pool)
         unmet = _first_unmet_constraint(graph, by_priority)
         if unmet is None:
-            return rules
+            return matcher.choices.rules
         # The section takes no inputs, but as in GNU ld it still separates its neighbours.
         unmet.name, unmet.commands, unmet.constraint, unmet.segment_names = DISCARD, [], "", None
 
@@ -98,17 +98,19 @@ class Choices(PatternSet):
         self.member_names = cython.cast(SpanRef, graph.arena.allocate(size))
         file: InputFile
         rule: Rule
+        number: Index
         for number, file in enumerate(graph.files):
             self.paths[number], self.member_names[number] = span_of(file.path), span_of(file.member)
         push(graph.arena, cython.address(self.choices), cython.sizeof(Choice))
         number = 0
         for section in outputs:
-            discarded = kinds.SCRIPT_DISCARDED if section.name == DISCARD else 0
+            discarded: u32 = kinds.SCRIPT_DISCARDED if section.name == DISCARD else 0
             for rule in section.rules:
                 number += 1
                 if rule.keep or not only_kept:
                     self.add_rule(rule, number, discarded or kinds.KEPT * rule.keep)
 
+    @cython.cfunc
     def add_rule(self, rule: Rule, number: Index, state: u32) -> None:
         selector: Selector
         self.rules.append(rule)

@@ -107,11 +107,11 @@ def place_orphans(
     candidates = [_own_section(name, members, cpu, options) for name, members in orphans.items()]
     filled = [each for each in candidates if each.input_count]
     for section in filled + [each for each in candidates if not each.input_count]:
-        update_attributes(section, cpu, options, expect_tables=True)
+        rule = cython.cast(Rule, section.commands[0])
+        if section.input_count < rule.members.ids.count:  # The others are tables that are empty.
+            update_attributes(section, cpu, options, expect_tables=True)
         existing = by_name.get(section.name)
-        if existing and (
-            section.rules[0].selectors[0].glob in DEFAULT_OUTPUTS or _can_join(section, existing)
-        ):
+        if existing and (rule.selectors[0].glob in DEFAULT_OUTPUTS or _can_join(section, existing)):
             existing.commands += section.commands
             update_attributes(existing, cpu, options, expect_tables=existing.orphan)
         elif section.input_count:
@@ -170,8 +170,8 @@ def _can_join(orphan: OutputSection, existing: OutputSection) -> bool:
 @cython.cfunc
 def _has_type(section: OutputSection) -> bool:
     """Until layout, GNU ld knows a section's type only from its inputs or a conventional name."""
-    is_named = section.name in (b".text", b".rodata", b".data")
-    return section.kind != "NOLOAD" and (section.input_count > 0 or is_named)
+    is_known = section.input_count > 0 or section.name in (b".text", b".rodata", b".data")
+    return is_known and section.kind != "NOLOAD"
 
 
 @cython.cfunc
@@ -221,7 +221,8 @@ def _neighbour(
 ) -> OutputSection | None:
     """The last section that is most like an orphan: in type if possible, and then in traits."""
     wanted = _traits(orphan)
-    candidates = [section for section in outputs if section.allocated and not section.is_apart]
+    candidates: list[OutputSection]
+    candidates = [each for each in outputs if each.flags & elf.SHF_ALLOC and not each.is_apart]
     if head == b".tdata" and (local := [each for each in candidates if each.flags & elf.SHF_TLS]):
         ahead = [each for each in local if each.stored or not orphan.stored]
         before = candidates[: candidates.index(local[0])]

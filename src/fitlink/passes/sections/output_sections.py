@@ -33,16 +33,23 @@ def sort_members(script: Script, options: Options, word_size: int) -> None:
     section: OutputSection
     rule: Rule
     for section in script.outputs():
-        for rule in section.rules:
+        for rule in _filled_rules(section):
             sort_rule(rule, options)
             if section.name in (b".init_array", b".fini_array") and _takes_legacy_lists(rule):
                 _reverse_legacy_lists(rule, word_size)
 
 
 @cython.cfunc
+def _filled_rules(section: OutputSection) -> list[Rule]:
+    return [
+        command
+        for command in section.commands
+        if isinstance(command, Rule) and cython.cast(Rule, command).members.ids.count
+    ]
+
+
+@cython.cfunc
 def _takes_legacy_lists(rule: Rule) -> bool:
-    if not rule.members.ids.count:
-        return False
     return any([selector.glob.startswith(LEGACY_LISTS) for selector in rule.selectors])
 
 
@@ -78,7 +85,7 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
         section.number = number
         section.anchor = section.anchor or add_section(graph, section.name, elf.SHT_NULL, 0).id
         graph.sections[section.anchor].output = number
-        for rule in section.rules:
+        for rule in _filled_rules(section):
             for i in range(rule.members.ids.count):
                 graph.sections[rule.members.ids.data[i]].output = number
     return outputs
@@ -131,8 +138,7 @@ def update_attributes(
     else:
         # Data commands are read-only if they come first. A section that is only ever aligned,
         # with nothing to skip, takes no part in its region.
-        others = [each for each in section.commands if not isinstance(each, Rule)]
-        section.flags = 0 if others and isinstance(others[0], Data) else elf.SHF_WRITE
+        section.flags = 0 if has_data and _begins_with_data(section) else elf.SHF_WRITE
         section.type = elf.SHT_NOBITS
     if section.reserves:
         section.flags |= elf.SHF_ALLOC
@@ -143,7 +149,16 @@ def update_attributes(
         section.type = section.type if section.stored else elf.SHT_PROGBITS
     if section.name == b".text" and section.number and options.writable_text:  # Once it is placed.
         section.flags |= elf.SHF_WRITE
-    _apply_kind(section)
+    if section.kind:
+        _apply_kind(section)
+    if section.forced_type is not None:
+        section.type = section.forced_type
+
+
+@cython.cfunc
+def _begins_with_data(section: OutputSection) -> bool:
+    others = [each for each in section.commands if not isinstance(each, Rule)]
+    return isinstance(others[0], Data)
 
 
 @cython.cfunc
@@ -238,8 +253,6 @@ def _apply_kind(section: OutputSection) -> None:
         section.type = section.type if section.stored else elf.SHT_PROGBITS
     elif section.kind == "READONLY":
         section.flags &= ~elf.SHF_WRITE
-    if section.forced_type is not None:
-        section.type = section.forced_type
 
 
 @cython.cfunc
