@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cache
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.stack.facts import Fact
@@ -24,6 +25,7 @@ MOST_CALLS = 500_000
 
 # How often each limited function of the current cycle is on the stack.
 Counts: TypeAlias = frozenset[tuple[Hashable, int]]
+NO_COUNTS: Counts = frozenset()
 Place: TypeAlias = tuple[Node, Counts]
 # Each node of a chain, with the bytes of its own that are on the stack at the deepest point.
 Steps: TypeAlias = list[tuple[Node, int]]
@@ -109,6 +111,7 @@ class ChainSearch:
         self.unlimited_cycles = components(self.cycles, unlimited_edges)
         self.best: dict[Place, Best] = {}
         self.counts_held = Counter[Node]()  # By the first node of each cycle.
+        self.one_more = cache(one_more)  # Many calls in a cycle lead to the same counts.
         self.recursive: set[Node] = set()
         self.position = {node: number for number, node in enumerate(self.unlimited_cycles)}
         for node, cycle in self.unlimited_cycles.items():
@@ -140,16 +143,18 @@ class ChainSearch:
             if place in self.best or (is_summed and not is_entry):
                 pending.pop()
                 continue
-            ways = list(self.ways_out(cycle) if is_summed else self.ways_on(place))
+            ways = list(self.ways_out(cycle)) if is_summed else self.ways_on(place)
             if missing := [onward for _, _, onward in ways if onward not in self.best]:
                 inner = [onward for onward in missing if self.cycles[onward[0]] is cycle]
                 self.counts_held[cycle[0]] += sum(len(counts) for _, counts in inner)
                 pending += [(onward, self.cycles[onward[0]] is not cycle) for onward in missing]
                 continue
             last = cycle if is_summed else self.unlimited_cycles[place[0]]
-            options = [Best(node.frame, node, node.frame) for node in last]
-            options += [Best(own + self.best[to].total, node, own, to) for node, own, to in ways]
-            best = max(options, key=lambda option: option.total)
+            largest = max(last, key=lambda node: node.frame)
+            best = Best(largest.frame, largest, largest.frame)
+            for node, own, onward in ways:
+                if (total := own + self.best[onward].total) > best.total:
+                    best = Best(total, node, own, onward)
             if is_summed:
                 before = self.every_round(place[0], cycle)
                 total = best.total + sum(size for _, size in before)
@@ -191,18 +196,19 @@ class ChainSearch:
             steps += [(step.node, step.own) for step in way] * count
         return steps
 
-    def ways_on(self, place: Place) -> Iterator[tuple[Node, int, Place]]:
-        cycle = self.unlimited_cycles[place[0]]
+    def ways_on(self, place: Place) -> list[tuple[Node, int, Place]]:
+        cycle, whole, ways = self.unlimited_cycles[place[0]], self.cycles[place[0]], []
         for node in cycle:
             for depth, callee in node.edges:
-                counts = dict(place[1]) if self.cycles[callee] is self.cycles[node] else {}
+                counts = place[1] if self.cycles[callee] is whole else NO_COUNTS
                 if callee.limit:
-                    counts[callee.counted_as] = counts.get(callee.counted_as, 0) + 1
-                    if counts[callee.counted_as] > callee.limit.value:
+                    count, counts = self.one_more(counts, callee.counted_as)
+                    if count > callee.limit.value:
                         continue
                 elif self.unlimited_cycles[callee] is cycle:
                     continue
-                yield node, depth, (callee, frozenset(counts.items()))
+                ways.append((node, depth, (callee, counts)))
+        return ways
 
     def unwind(self, place: Place | None) -> Iterator[tuple[Node, int]]:
         while place:
@@ -212,6 +218,13 @@ class ChainSearch:
                 yield place[0], 0  # It gets there by tail calls.
             yield best.node, best.own
             place = best.next
+
+
+def one_more(counts: Counts, counted_as: Hashable) -> tuple[int, Counts]:
+    """How often a limited function is on the stack once it is called again, and all the counts."""
+    after = dict(counts)
+    after[counted_as] = after.get(counted_as, 0) + 1
+    return after[counted_as], frozenset(after.items())
 
 
 def search_chains(roots: list[Node], most_calls: Fact[int] | None) -> ChainSearch:
