@@ -45,6 +45,16 @@ CASES = {
     "another stack": ("thumb2", "b go; fn go; mov sp, r0; b deep", "unknown write"),
     "function in a ROM": ("thumb2", "ldr r0, =rom; bx r0; rom = 0x1fff0001", "rom is not in"),
     "data": ("thumb2", "nop; .word 0", "has data"),
+    "offset that overflows a word": (
+        "x86-64",
+        "mov rax, 0x8000000000000008; add rsp, rax; add rsp, rax; jmp deep",
+        "variable size",
+    ),
+    "array whose size overflows a word": (
+        "x86-64",
+        "and edi, 7; shl rdi, 62; sub rsp, rdi; call deep; ud2",
+        "variable size",
+    ),
     "millicode": (
         "riscv32",
         "call t0, __riscv_save_4; call deep; tail __riscv_restore_4",

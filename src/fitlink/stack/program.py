@@ -356,7 +356,7 @@ class Executable:
 
     def scan(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Packed records hold unaligned pointers. Without relocations, any word may be one."""
-        for first in range(start, min(end, start + self.word)):
+        for first in range(start, min(end - self.word + 1, start + self.word)):
             data = self.bytes_at(first, (end - first) // self.word * self.word)
             words = self.image.layouts.word.iter_unpack(data[: len(data) // self.word * self.word])
             for index, (word,) in enumerate(words):

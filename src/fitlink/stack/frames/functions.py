@@ -21,6 +21,8 @@ class Functions:
     def __init__(self, program: Executable) -> None:
         self.listing = Disassembly(program, machine_for(program.image))
         self.arguments = self.listing.machine.arguments
+        # What is taken to hold of a function that is not known, or whose walk is under way.
+        self.conventional = Summary(preserved=self.listing.machine.preserved)
         self.summaries: dict[int, Summary] = {}
         self.unfinished: list[int] = []  # Each waits for the summary of the next.
         self.nested_walks = 0
@@ -55,7 +57,7 @@ class Functions:
 
     def begin(self, start: int) -> None:
         """Until it is done, a function that is called again is taken to keep the convention."""
-        self.summaries[start] = Summary(preserved=self.listing.machine.preserved)
+        self.summaries[start] = self.conventional
         self.unfinished.append(start)
         self.hasty[start] = []
 
@@ -73,7 +75,7 @@ class Functions:
             self.misled += callers
 
     def walk(self, start: int) -> Summary:
-        return walk_function(self.listing, start, self.of_callee)
+        return walk_function(self.listing, start, self.of_callee, self.conventional)
 
     def find_called_arguments(self, summary: Summary) -> None:
         names = self.arguments

@@ -97,10 +97,13 @@ COLD, PARTS = ".cold", ("__riscv_restore_", "OUTLINED_FUNCTION_")
 
 
 def walk_function(
-    listing: Disassembly, start: Number, summary_of: Callable[[int], Summary]
+    listing: Disassembly,
+    start: Number,
+    summary_of: Callable[[int], Summary],
+    unknown_callee: Summary,
 ) -> Summary:
     """`summary_of` gives a callee's summary, which says whether and how the caller goes on."""
-    walk: FunctionWalk = FunctionWalk(listing, start, summary_of)
+    walk: FunctionWalk = FunctionWalk(listing, start, summary_of, unknown_callee)
     return walk.run()
 
 
@@ -135,7 +138,11 @@ class FunctionWalk:
     taken: State
 
     def __init__(
-        self, listing: Disassembly, start: Number, summary_of: Callable[[int], Summary]
+        self,
+        listing: Disassembly,
+        start: Number,
+        summary_of: Callable[[int], Summary],
+        unknown_callee: Summary,
     ) -> None:
         self.listing, self.summary_of = listing, summary_of
         self.program, self.machine = listing.program, listing.machine
@@ -146,7 +153,7 @@ class FunctionWalk:
         self.current, self.fork = State(self.context), State(self.context)
         self.taken = State(self.context)
         self.summary = Summary(frame=self.machine.pushed_by_call)
-        self.unknown_callee = Summary(preserved=self.machine.preserved)
+        self.unknown_callee = unknown_callee
         self.blocks = Blocks(self.context)
         self.start, self.size = start, low_word(self.function.end - start)
         self.exit_modes, self.cases = 0, {}
