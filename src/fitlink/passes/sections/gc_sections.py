@@ -68,13 +68,9 @@ def removal_remarks(graph: Graph) -> list[str]:
 @cython.cfunc
 def _keep_everything(graph: Graph) -> None:
     """Mark all sections live, except those that a script discards and those that depend on them."""
-    dropped: list[int] = []
-    for number in range(kinds.FIRST_SECTION, graph.section_count):
-        section = graph.sections + number
-        if not section.state & kinds.SCRIPT_DISCARDED and section.parent != kinds.DISCARDED:
-            section.state |= kinds.LIVE
-        elif section.dependents:
-            dropped.append(number)
+    keeper: Keeper = Keeper(graph)
+    keeper.run_on_rows(graph.section_count, graph.thread_pool)
+    dropped = keeper.dropped
     while dropped:
         dependent: Index = graph.sections[cython.cast(Index, dropped.pop())].dependents
         while dependent:
@@ -82,6 +78,31 @@ def _keep_everything(graph: Graph) -> None:
                 graph.sections[dependent].state &= ~kinds.LIVE
                 dropped.append(dependent)
             dependent = graph.sections[dependent].sibling
+
+
+@cython.final
+@cython.cclass
+class Keeper(Task):
+    """Makes live each section that is not discarded."""
+
+    graph: Graph
+    dropped: list[int]  # The others that have dependents, in any order.
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.dropped = graph, []
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        for number in range(max(first, kinds.FIRST_SECTION), end):
+            section = self.graph.sections + number
+            if not section.state & kinds.SCRIPT_DISCARDED and section.parent != kinds.DISCARDED:
+                section.state |= kinds.LIVE
+            elif section.dependents:
+                with cython.gil:
+                    self.dropped.append(number)
+        return 0
 
 
 @cython.final

@@ -6,7 +6,8 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.model.lookahead import section_at
+from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.statements import Assignment, Data, OutputSection, Rule, Script
 from cython.cimports.fitlink.native.bits import bit
 from cython.cimports.fitlink.native.threads import Task
@@ -86,9 +87,37 @@ def number_outputs(graph: Graph, script: Script) -> list[OutputSection]:
         section.anchor = section.anchor or add_section(graph, section.name, elf.SHT_NULL, 0).id
         graph.sections[section.anchor].output = number
         for rule in _filled_rules(section):
-            for i in range(rule.members.ids.count):
-                graph.sections[rule.members.ids.data[i]].output = number
+            if rule.members.ids.count <= BATCH:
+                _set_output(rule.members, 0, rule.members.ids.count, number)
+            else:
+                task: Numberer = Numberer(rule.members, number)
+                task.run_in_batches(rule.members.ids.count, BATCH, graph.thread_pool)
     return outputs
+
+
+@cython.final
+@cython.cclass
+class Numberer(Task):
+    members: Members
+    output: Index
+
+    def __init__(self, members: Members, output: Index) -> None:
+        self.members, self.output = members, output
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
+        _set_output(self.members, first, end, self.output)
+        return 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _set_output(members: Members, first: Index, end: Index, output: Index) -> cython.void:
+    for i in range(first, end):
+        members.graph.sections[members.ids.data[i]].output = output
 
 
 def update_all(outputs: list[OutputSection], cpu: Cpu, options: Options) -> None:
@@ -201,8 +230,7 @@ def _summarize(
 ) -> Summary:
     summary = Summary(0, 0, elf.SHT_NULL, 0, 0, 0, 0, 0, False)
     for i in range(first, end):
-        fetch_row(members, i)
-        number = members.ids.data[i]
+        number = section_at(members.graph, cython.address(members.ids), i)
         row = members.graph.sections + number
         if row.size or count_empty_tables or not row.state & kinds.SYNTHETIC:
             flags, state = row.flags, row.state
