@@ -59,6 +59,11 @@ class DynamicSymbols(Task):
         found = cython.declare(Vector, Vector(cython.NULL, 0, 0))
         wanted: u32 = kinds.ANY_NEED if used_only else kinds.ANY_NEED | kinds.REFERENCED
         for i in range(graph.globals.count):
+            if i + 2 * LOOK_AHEAD < graph.globals.count:
+                prefetch(graph.symbols + graph.globals.data[i + 2 * LOOK_AHEAD])
+                soon = graph.symbols + graph.globals.data[i + LOOK_AHEAD]
+                if soon.flags & kinds.EXPORTED:
+                    prefetch(graph.sections + soon.section)
             number = graph.globals.data[i]
             symbol = graph.symbols + number
             if symbol.flags & kinds.EXPORTED:

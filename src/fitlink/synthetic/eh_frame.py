@@ -17,6 +17,7 @@ from cython.cimports.fitlink.model.graph import (
     SectionRef,
     symbol_of,
 )
+from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.atomics import set_flag
 from cython.cimports.fitlink.native.bytes import copy_bytes, to_bytes, write32
@@ -264,6 +265,7 @@ class EhFrame(Task):
         """
         last: Index = 0
         for i in range(members.ids.count):
+            look_ahead(self.graph, members.ids.data + i, members.ids.count - i, True)
             number = members.ids.data[i]
             section = self.graph.sections + number
             if not section.state & kinds.UNWIND:

@@ -50,6 +50,7 @@ from fitlink.passes.objects.select_sections import SpecialSections, select_secti
 from fitlink.targets.base import Target
 
 LABELS_FOR_A_SECTION = cython.declare(Index, 8)
+FILES_AHEAD = cython.declare(Index, 8)
 WORTH_SHARING = cython.declare(u64, 30_000)
 
 
@@ -352,6 +353,8 @@ def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) ->
     file = graph.objects + number
     if not file.relocatable:
         return
+    if number + FILES_AHEAD < len(graph.files):
+        prefetch(file[FILES_AHEAD].view.headers + file[FILES_AHEAD].stack_note)
     known: InputFile = graph.files[number]
     known.has_stack_note = file.stack_note != 0
     if file.stack_note and file.view.headers[file.stack_note].flags & elf.SHF_EXECINSTR:
