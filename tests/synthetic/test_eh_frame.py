@@ -1,4 +1,6 @@
-"""Labels in .eh_frame, its collection in firmware, and the PLT's records and entry size."""
+"""Labels and shared CIEs in .eh_frame, its collection in firmware, and the PLT's records."""
+
+import random
 
 import pytest
 from elftools.dwarf.callframe import FDE
@@ -121,3 +123,22 @@ def test_the_plt_can_be_unwound_and_indexed(style):
     records = Elf().file.get_dwarf_info().EH_CFI_entries()
     starts = {each["initial_location"] for each in records if isinstance(each, FDE)}
     assert starts and Elf().sections[".plt"]["sh_addr"] not in starts
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_fde_gets_the_one_copy_of_its_own_cie(seed):
+    """The CIEs differ in their return column. Some serve only dead code."""
+    pick = random.Random(seed).randrange
+    columns = {f"f{file}_{n}": pick(6) for file in range(5) for n in range(6)}
+    live = {name: column for name, column in columns.items() if pick(2)}
+    function = ".section .text.{0}; .globl {0}; {0}: .cfi_startproc; .cfi_return_column {1}; ret"
+    sources = [function.format(*each) + "; .cfi_endproc\n" for each in columns.items()]
+    objects = [compile_(f"{n}.s", "".join(sources[n : n + 6])) for n in range(0, len(sources), 6)]
+    roots = f"-e{min(live)}", *(f"-u{name}" for name in live)
+    ld(*objects, "--gc-sections", "--eh-frame-hdr", *roots, "-o", "out")
+    image = Elf()
+    records = image.file.get_dwarf_info().EH_CFI_entries()
+    fdes = [each for each in records if isinstance(each, FDE)]
+    found = {each["initial_location"]: each.cie["return_address_register"] for each in fdes}
+    assert found == {image.address(name): column for name, column in live.items()}
+    assert len({each.cie.offset for each in fdes}) == len(set(live.values()))
