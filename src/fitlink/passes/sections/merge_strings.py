@@ -12,7 +12,8 @@ import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, Piece, PieceRef, SectionRef
-from cython.cimports.fitlink.model.members import Members, fetch_row
+from cython.cimports.fitlink.model.lookahead import section_at
+from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.atomics import add_relaxed, is_set, load_acquire
 from cython.cimports.fitlink.native.bits import align_up, atomic_replace, bit, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes, copy_bytes, find_byte, to_bytes
@@ -88,8 +89,7 @@ def merge_sections(
 def _sort_into_pools(members: Members, pools: dict[int, int], merger: Merger) -> None:
     graph = members.graph
     for i in range(members.ids.count):
-        fetch_row(members, i)
-        number = members.ids.data[i]
+        number = section_at(graph, cython.address(members.ids), i)
         section = graph.sections + number
         if not section.flags & elf.SHF_MERGE or not _can_merge(section):
             continue
