@@ -55,10 +55,10 @@ class Columns:
 
     names = cython.declare(list[str], visibility="readonly")
     symbols = cython.declare(list[object], visibility="readonly")
-    kinds = cython.declare(list[int], visibility="readonly")
-    addresses = cython.declare(list[int], visibility="readonly")
-    sizes = cython.declare(list[int], visibility="readonly")
-    owners = cython.declare(list[int], visibility="readonly")
+    kinds: list[int] = cython.declare(list, visibility="readonly")
+    addresses: list[int] = cython.declare(list, visibility="readonly")
+    sizes: list[int] = cython.declare(list, visibility="readonly")
+    owners: list[int] = cython.declare(list, visibility="readonly")
 
     def __init__(
         self, rows: RowTable, positions: range, spell: Callable[[bytes], str] = demangle

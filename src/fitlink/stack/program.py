@@ -68,7 +68,7 @@ class Extents:
     """Ranges of addresses, in order."""
 
     all = cython.declare(list[Extent], visibility="readonly")
-    starts = cython.declare(list[int], visibility="readonly")
+    starts: list[int] = cython.declare(list, visibility="readonly")
 
     def __init__(self, extents: list[Extent]) -> None:
         self.all = sorted(extents)

@@ -48,7 +48,7 @@ class Distances:
     graph: Graph
     tightest: TightestRef  # By type, and then for the unwind index.
     ends: Words  # For each section, the address past the last one that a short relocation uses.
-    too_far_to_relax = cython.declare(set[int], visibility="readonly")
+    too_far_to_relax: set[int] = cython.declare(set, visibility="readonly")
 
     def __init__(self, relocator: Relocator, eh_frame_hdr: SectionHandle) -> None:
         self.relocator = relocator
