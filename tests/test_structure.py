@@ -1,5 +1,6 @@
 """tools/check_imports.py must find each kind of fault in a small package that has it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,3 +56,11 @@ def test_faults_are_named(tmp_path, files, complaint):
     result = check(tmp_path, files)
     assert result.returncode == 1
     assert complaint in result.stdout
+
+
+def test_no_collection_is_declared_with_c_integers():
+    """Cython takes the `int` in `declare(list[int])` for C's, which cannot hold every address."""
+    declared = re.compile(r"cython\.declare\(\s*\w+\[[^=]*\bint\b")
+    sources = (ROOT / "src").rglob("*.py")
+    lines = (line for path in sources for line in path.read_text().splitlines())
+    assert not list(filter(declared.search, lines))

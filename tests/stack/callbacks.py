@@ -255,7 +255,11 @@ def check_calls(path):
     # Outlined code is part of each function that uses it.
     allowed = {}
     for (_, site), traced in answers.items():
-        allowed.setdefault(site, set()).update(traced.functions if traced else program.functions)
+        allowed.setdefault(site, set()).update(
+            (traced.functions | traced.doubted | traced.nearby) - traced.unlike
+            if traced
+            else program.functions
+        )
     missed, previous = set(), None
 
     def watch(machine, address, pointer):

@@ -380,4 +380,111 @@ STYLES = {
           loop.post([] { USE(1300); });
           loop.drain();
         }""",
+    "cleanup stack": """
+        struct cleanup { void (*undo)(void *); void *user; };
+        static struct cleanup cleanups[6]; static int depth; static jmp_buf recover;
+        static void (*volatile request)(void);
+        KEEP void defer(void (*f)(void *), void *user)
+          { cleanups[depth].undo = f; cleanups[depth++].user = user; }
+        KEEP void unwind(void) {
+          for (struct cleanup *c = cleanups + depth; c-- != cleanups;) c->undo(c->user);
+          longjmp(recover, 1);
+        }
+        static void unlock(void *user) { USE(300); }
+        static void close_file(void *user) { USE(900); sink = *(int *)user; }
+        static void upload(void)
+          { USE(700); int fd = 3; defer(unlock, 0); defer(close_file, &fd); unwind(); }
+        static void run(void) { request = upload; if (!setjmp(recover)) request(); }""",
+    "message queue": """
+        struct message { void (*deliver)(const struct message *); uint8_t length, body[11]; };
+        struct queue { unsigned in, out; uint8_t storage[64]; void (*on_empty)(void); };
+        static struct queue inbox; static void (*volatile on_idle)(void);
+        KEEP void send(struct queue *q, const void *item, size_t size)
+          { memcpy(q->storage + q->in, item, size); q->in += size; }
+        KEEP void receive(struct queue *q, void *item, size_t size) {
+          memcpy(item, q->storage + q->out, size);
+          if ((q->out += size) == q->in) q->on_empty();
+        }
+        static void doze(void) { USE(600); }
+        static void show(const struct message *m) { USE(1400); sink = m->body[m->length]; }
+        static void pump(void)
+          { USE(500); struct message m; receive(&inbox, &m, sizeof m); m.deliver(&m); }
+        static void run(void) {
+          struct message m = {show, input}; inbox.on_empty = doze; on_idle = pump;
+          send(&inbox, &m, sizeof m); on_idle();
+        }""",
+    "endpoints": """
+        struct device; typedef void (*transfer)(struct device *, uint8_t);
+        struct device { uint8_t address; uint16_t status[4]; transfer done[4][2];
+          void (*reset)(void); int (*control[2])(struct device *, int); };
+        static struct device usb;
+        KEEP void set_up(struct device *d, uint8_t ep, transfer f)
+          { d->done[ep & 3][ep >> 7] = f; }
+        KEEP void poll(struct device *d, unsigned ep, unsigned in)
+          { d->status[ep] = input; if (d->done[ep][in]) d->done[ep][in](d, ep); sink = 0; }
+        static void setup(struct device *d, uint8_t ep) {
+          USE(500);
+          for (int i = 0; i < 2; i++) if (d->control[i] && d->control[i](d, ep)) break;
+        }
+        static void bulk(struct device *d, uint8_t ep) { USE(1100); }
+        static int line_coding(struct device *d, int n) { USE(400); d->reset(); return 1; }
+        static void reset(void) { USE(700); }
+        static void run(void) {
+          usb.reset = reset; usb.control[input] = line_coding;
+          set_up(&usb, input, setup); set_up(&usb, 0x81 + input, bulk);
+          poll(&usb, 1 + input, 1); poll(&usb, input, 0);
+        }""",
+    "menu": """
+        struct item { const char *label; void (*select)(int); const struct item *children; };
+        static void (*display)(const char *); static const struct item *path[4]; static int level;
+        static void lcd(const char *text) { USE(800); sink = *text; }
+        static void contrast(int n) { USE(700); display("contrast"); sink = 0; }
+        static void about(int n) { USE(1200); }
+        static const struct item settings[] = {{"contrast", contrast}, {"about", about}};
+        static const struct item top[] = {{"settings", 0, settings}, {"about", about}};
+        KEEP void use(void (*f)(const char *)) { display = f; }
+        KEEP void press(int key) {
+          const struct item *it = &path[level][key - '1'];
+          if (it->children) path[++level] = it->children; else it->select(key);
+          sink = 0;
+        }
+        static void run(void) {
+          use(lcd); path[0] = top; press('2' + input); press('1' + input); press('1' + input);
+        }""",
+    "connections": """
+        struct connection { struct connection *next; int port;
+          int (*receive)(void *, struct connection *, const char *); void *user; };
+        struct interface { int (*output)(struct interface *, const char *); char name[2]; };
+        static struct connection *all; static struct interface *route;
+        KEEP struct connection *listen(int port) {
+          struct connection *c = calloc(1, sizeof *c);
+          c->port = port; c->next = all;
+          return all = c;
+        }
+        KEEP void arrive(int port, const char *data) {
+          for (struct connection *c = all; c; c = c->next)
+            if (c->port == port) c->receive(c->user, c, data);
+        }
+        static int ethernet(struct interface *i, const char *data) { USE(900); return *data; }
+        static int echo(void *user, struct connection *c, const char *data)
+          { USE(800); return route->output(route, data) + 1; }
+        static int drop(void *user, struct connection *c, const char *data) { USE(99); return 0; }
+        static void run(void) {
+          route = malloc(sizeof *route); route->output = ethernet;
+          listen(7)->receive = echo; listen(9)->receive = drop; arrive(7 + input, "ping");
+        }""",
+    "member states": """
+        class Door {
+          using State = void (Door::*)(int);
+          State state = &Door::closed; int openings = 0;
+          void closed(int event) { USE(600); state = &Door::open; openings++; }
+          void open(int event) { USE(800); chime(openings); state = &Door::closed; }
+         public:
+          void (*chime)(int) = nullptr;
+          KEEP void dispatch(int event) { (this->*state)(event); sink = 0; }
+        };
+        static Door door; static void (*volatile on_key)(void);
+        static void ring(int n) { USE(700); }
+        static void key(void) { USE(300); door.dispatch(input); sink = 0; }
+        static void run(void) { door.chime = ring; on_key = key; on_key(); on_key(); }""",
 }

@@ -9,20 +9,21 @@ from fitlink import measure_stack
 from fitlink.elf.image import Image
 from fitlink.plan import Plan
 from fitlink.stack.analysis import Analysis
-from fitlink.stack.flow import answers, calls, solver
+from fitlink.stack.flow import answers, calls, members, solver
 from fitlink.stack.program import Executable
 from stack.applications import APPLICATIONS, CORES, build_application
 from stack.callbacks import WAYS, build_callbacks, check_calls
 from stack.emulator import measured_depth
 from stack.firmware import LIBRARIES, build_firmware
+from stack.overruns import build_overrun
 from stack.programs import PRELUDE, build
 from stack.test_closed_world import on_newlib
 
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
 AMBIGUOUS = ("biased array", "backwards", "array in a record", "ring")
-# These get no bound: a loop runs backwards over a frame, and a pointer to a member has an offset.
-MIXED_UP = ("closures", "delegates")
+# This gets no bound: one temporary in the frame holds callbacks of both layers in turn.
+MIXED_UP = ("closures",)
 
 
 @pytest.mark.parametrize(("seed", "way"), list(enumerate(WAYS)))
@@ -52,22 +53,76 @@ def test_application_that_also_prints(number, name):
     assert measured <= measure_stack(program, entries=["start"])["start"].bytes <= 1.1 * measured
 
 
-@pytest.mark.parametrize("way", ["copied", "packed", "sent as bytes"])
-def test_bytes_of_a_pointer_are_followed_when_the_flow_is_not_thorough(way, monkeypatch):
-    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
-    program, _ = build_callbacks("thumb1", 0, ["variable", way], "-g")
-    measured, bound, missed = check_calls(program)
-    assert not missed
-    assert measured <= bound
-    assert calls.WHOLE_POINTERS not in measure_stack(program).caveats()
+@pytest.mark.parametrize(
+    ("name", "target", "compiler", "level"),
+    [
+        ("assigned with a name", "riscv32", "gcc", "-O2"),
+        ("copied as words", "thumb2", "gcc", "-Os"),
+        ("copied but for its head", "thumb1", "gcc", "-O1"),
+        ("decoded but for its head", "thumb2", "clang", "-Os"),
+        ("member chosen by its offset", "thumb2", "clang", "-O2"),
+        ("every other element", "thumb2", "gcc", "-O2"),
+        ("two banks filled in one line", "riscv32", "gcc", "-O2"),
+        ("two banks read in one line", "thumb1", "gcc", "-O2"),
+        ("two tables filled in one line", "thumb2", "gcc", "-O2"),
+        ("filled by an index and read by name", "thumb2", "gcc", "-O2"),
+        ("negative index", "thumb2", "gcc", "-O2"),
+        ("walked backwards", "thumb2", "gcc", "-Os"),
+    ],
+)
+def test_index_that_leaves_the_array_that_it_starts_from(name, target, compiler, level):
+    program = build_overrun(name, target, compiler, level)
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes
 
 
-def test_bytes_that_are_not_followed_are_reported(monkeypatch):
-    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
+def test_any_function_counts_if_there_are_too_many_doubts_to_follow(monkeypatch):
+    follow = calls.CallTargets.follow_pieces
+
+    def run_out(found):
+        found.solver.add(found.solver.stored_anywhere, members.UNKNOWN)
+        follow(found)
+
+    monkeypatch.setattr(calls.CallTargets, "follow_pieces", run_out)
+    program = build_overrun("every other element", "thumb2", "gcc", "-O2")
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes
+
+
+def test_bytes_of_a_pointer_are_followed_without_dwarf():
     program, _ = build_callbacks("thumb1", 0, ["variable", "sent as bytes"])
     run("arm-none-eabi-strip", "--strip-debug", program)
-    analysis = Analysis(Executable(Image(program.read_bytes())), Plan(), [])
-    assert calls.WHOLE_POINTERS in analysis.pointers.flow.assumptions
+    measured, bound, missed = check_calls(program)
+    assert not missed
+    assert bound is None or measured <= bound
+
+
+def test_image_above_two_gibibytes():
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    Function table[2];
+    void start(void) {{ table[zero] = big; table[zero](0); finish(); }}"""
+    program = build("riscv32", source, "-O2", "-g", link=["-Ttext=0x80000000"])
+    assert 900 < measured_depth(program) == measure_stack(program).total
+
+
+def test_pointer_to_a_member_of_a_second_base(monkeypatch):
+    source = """
+    class Pad { public: void (*first)() = nullptr; int count = 0; };
+    class Bell { public: void (*ring)() = nullptr; void go() { USE(500); ring(); sink = 0; } };
+    class Door : public Pad, public Bell {};
+    static Door door; void (Door::*action)() = &Door::go;
+    static void loud() { USE(900); }
+    static void quiet() { sink = 0; }
+    KEEP void act(Door *d) { (d->*action)(); sink = 0; }
+    static void run(void) { door.first = quiet; door.ring = loud; act(&door); }"""
+    monkeypatch.setitem(APPLICATIONS, "doors", source)
+    program = build_application("doors", "m4", "-O2")
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes
+
+
+def test_guessed_virtual_call_and_the_table_of_a_base():
+    for level in ("-O0", "-O2"):
+        program = build_application("interfaces", "m4", level)
+        assert measured_depth(program) == measure_stack(program).total
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -75,7 +130,6 @@ def test_objects_that_escape_leave_the_others_apart(target, monkeypatch):
     """Each set that has two places gives up, but the lower layer's variable is in none."""
     monkeypatch.setattr(solver, "MOST_IN_SET", 1)
     monkeypatch.setattr(solver, "PRECISE_SHARE", 1 << 30)
-    monkeypatch.setattr(answers, "THOROUGH_SHARE", 1 << 30)
     program, _ = build_callbacks(target, 0, ["variable", "list"])
     analysis = Analysis(Executable(Image(program.read_bytes())), Plan(), [])
     answered = analysis.pointers.flow.answers.values()

@@ -43,7 +43,7 @@ POINTERS, CALLS = "<pointers>", "<calls>"
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
 MOST_BINDINGS = 1000
-NO_CAST_NEIGHBOUR = "no array of cast functions is indexed from just the start of another array"
+SAME_TYPE = "an index that strays from its array does not reach a function of another type"
 
 
 class Edge(NamedTuple):
@@ -309,28 +309,31 @@ class CallGraph:
         # A constant that is called elsewhere may only happen to equal the address of reset.
         starts = sorted(traced.functions - self.pointers.never_called)
         self.traced.update(starts)
-        callees = [self.callee(node, site, start) for start in starts]
+        callees = [self.callee(node, site, one) for one in starts if one not in traced.unlike]
         node.edges += [Edge(site.depth, callee) for callee in callees]
         node.guesses.append(Guess(name, site.address, site.depth, callees, True, traced.is_clean))
         node.assumptions += flow.assumptions
         if doubted := sorted(traced.doubted - self.pointers.never_called):
-            reason = f"{name} does not recurse by way of a pointer that was passed in pieces"
+            reason = (
+                f"{name} calls no function that can lead back to it by a pointer passed in pieces"
+            )
             self.doubts.append(Doubt(node, site.depth, doubted, reason))
         if nearby := sorted(traced.nearby - self.pointers.never_called):
-            self.doubt_neighbours(node, name, site, nearby)
+            self.doubt_neighbours(node, name, site, nearby, starts)
         if traced.is_indexed:
             node.assumptions.append(f"the index of what {name} calls stays within its array")
         return True
 
-    def doubt_neighbours(self, node: Node, name: str, site: Site, starts: list[int]) -> None:
-        """Count what is kept in an array that an index may have been meant for."""
+    def doubt_neighbours(
+        self, node: Node, name: str, site: Site, starts: list[int], likely: list[int]
+    ) -> None:
+        """Count what an index may reach if it is not meant for the array that it starts from."""
         assert node.start is not None
         if types := self.pointers.types:
-            call = types.of_call(node.start, site.address)
-            fitting = [start for start in starts if types.may_fit(call, start)]
-            node.assumptions += [NO_CAST_NEIGHBOUR] if fitting != starts else []
+            fitting = types.interchangeable(starts, types.of_call(node.start, site.address), likely)
+            node.assumptions += [SAME_TYPE] if fitting != starts else []
             starts = fitting
-        reason = f"{name} does not recurse by way of a function that is kept in a nearby array"
+        reason = f"{name} calls no function that can lead back to it by an index that strays"
         self.doubts.append(Doubt(node, site.depth, starts, reason))
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:

@@ -133,9 +133,7 @@ class Pointers:
             if fact.source != PLAN
         }
         arrays = Arrays(lambda: self.types, self.program.word)
-        code = Code(
-            functions, self.mentioned, known, find_known(self.facts), arrays, self.statement
-        )
+        code = Code(functions, self.mentioned, known, find_known(self.facts), arrays)
         return trace_calls(code, self.roots, self.tasks, self.live)
 
     @cached_property
@@ -147,9 +145,6 @@ class Pointers:
             return source_lines(sections_of(self.program.image))
         except LinkError:  # The line is a courtesy, and must not hide what it explains.
             return Ranges(())
-
-    def statement(self, address: int) -> str | int:
-        return self.lines.at(address) or address
 
     @cached_property
     def types(self) -> Types | None:

@@ -1,13 +1,13 @@
-"""The functions that each call through a pointer may reach, from the best flow that can be had.
+"""The functions that each call through a pointer may reach.
 
-The thorough flow takes any byte for part of a pointer, and any difference for an address. In a
-program that formats text, that soon mixes up all of its objects. If it takes too long, or makes a
-cycle from mixed objects, a second flow is tried that assumes a little more, and says so.
+To take any byte for part of a pointer, or any index for one that leaves its array, soon mixes up
+all the objects of a program. So the flow first follows what is likely, and then goes on with the
+rest. What only that adds is a doubt: it counts too, but makes no cycle.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple, TypeAlias
@@ -15,11 +15,7 @@ from typing import NamedTuple, TypeAlias
 from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
-from fitlink.stack.flow.constraints import (
-    HANDED,
-    RESULTS,
-    Constraints,
-)
+from fitlink.stack.flow.constraints import HANDED, RESULTS
 from fitlink.stack.flow.members import INDEXED
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
@@ -33,8 +29,6 @@ Copies: TypeAlias = frozenset[int] | None
 DECODERS = ("thumb", "riscv")
 # The steps that the solver may take: some for any program, and more for each function.
 BUDGET, BUDGET_FOR_EACH = 400_000, 1_000
-THOROUGH_SHARE = 10  # The thorough flow gets this fraction of them.
-ONE_BASE = "no array is indexed both from its own start and from just the start of another"
 
 
 class Traced(NamedTuple):
@@ -43,19 +37,22 @@ class Traced(NamedTuple):
     is_clean: bool  # Nothing but functions arrives, which shows that no fields were mixed up.
     doubted: frozenset[int] = frozenset()  # These arrive only if any byte may be part of a pointer.
     nearby: frozenset[int] = frozenset()  # And these, if an index is meant for another array.
+    unlike: frozenset[int | None] = frozenset()  # A test before the call keeps these from it.
 
 
 class Flow:
     """The answers. `copies` picks some copies of a function, and None stands for all of them."""
 
     def __init__(self, found: CallTargets) -> None:
-        self.callees, self.copies = found.copies, found.bases
+        self.callees = found.copies
+        self.copies = {start: bases.copy() for start, bases in found.bases.items()}
         self.assumptions = list(found.assumptions())
         self.answers: dict[tuple[int, int], Traced | None] = {}
         for (_, base), call in found.indirect:
             bits = found.solver.sets[base + call.pointer]
             starts = frozenset(found.solver.starts(bits))
             traced = Traced(starts, bool(bits & INDEXED), found.solver.is_clean(bits))
+            traced = traced._replace(unlike=frozenset([call.unlike]))
             earlier = self.answers.get((base, call.site), traced)
             is_untraced = (base, call.site) in found.untraced or bits & found.solver.escapes
             self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
@@ -65,38 +62,34 @@ class Flow:
         for _ in range(DEEPEST_COPY):
             self.varied |= {owners[base] for base, _, start in self.callees if start in self.varied}
 
-    def explains(self, other: Flow) -> bool:
-        """Whether each call that leads somewhere in the other one does so here too."""
-        return other.answered() <= self.answered()
+    def add_doubts(self, found: CallTargets) -> None:
+        for key, traced, more, is_clean in self.widened(found, found.follow_pieces):
+            if more and (is_clean or (is_clean is False and not traced.functions)):
+                functions = traced.functions | more
+                self.answers[key] = traced._replace(functions=functions, is_clean=is_clean)
+            else:
+                self.answers[key] = traced._replace(doubted=traced.doubted | more)
+        for key, traced, more, _ in self.widened(found, found.follow_indexes):
+            self.answers[key] = traced._replace(nearby=traced.nearby | more - traced.doubted)
 
-    def doubting(self, other: Flow) -> Flow:
-        """Keep in mind what else the other one found."""
-        more: dict[int, set[int]] = {}
-        for (_, site), traced in other.answers.items():
-            more.setdefault(site, set()).update(traced.functions if traced else ())
-        for key, traced in self.answers.items():
-            if traced:
-                doubted = frozenset(more.get(key[1], ())) - traced.functions
-                self.answers[key] = traced._replace(doubted=doubted)
-        return self
-
-    def doubt_neighbours(self, found: CallTargets) -> None:
-        """No instruction tells `before[i]` from `table[i - 4]` if `before` has four elements."""
-        try:
-            is_wider = found.add_all_neighbours()
-        except TooMuchWorkError:
-            self.assumptions.append(ONE_BASE)
-            return
-        self.assumptions += [ONE_BASE] if found.trusts_an_index else []
-        for (_, base), call in found.indirect if is_wider else ():
-            if traced := self.answers.get((base, call.site)):
-                nearby = traced.nearby.union(
-                    found.solver.starts(found.solver.sets[base + call.pointer])
-                )
-                self.answers[base, call.site] = traced._replace(nearby=nearby - traced.functions)
-
-    def answered(self) -> set[int]:
-        return {site for (_, site), one in self.answers.items() if one and one.functions}
+    def widened(
+        self, found: CallTargets, follow: Callable[[], None]
+    ) -> Iterator[tuple[tuple[int, int], Traced, frozenset[int], bool | None]]:
+        """What else arrives at each call when more is followed, and whether only functions do. If
+        that is not known, it is None, and any function may arrive."""
+        solver = found.solver
+        with suppress(TooMuchWorkError):
+            follow()
+        for (start, base), call in found.indirect:
+            bits, earlier = solver.sets[base + call.pointer], self.copies.get(start, set())
+            is_lost = (base, call.site) in found.untraced or bits & solver.escapes
+            is_clean = None if is_lost or solver.has_given_up() else solver.is_clean(bits)
+            starts = frozenset(found.taken if is_clean is None else solver.starts(bits))
+            # What only a new copy of the function gets is counted for all the earlier ones.
+            for one in [base] if base in earlier else earlier:
+                if traced := self.answers.get((one, call.site)):
+                    is_sure = is_clean if one == base else None
+                    yield (one, call.site), traced, starts - traced.functions, is_sure
 
     def bases(self, start: int, copies: Copies) -> Collection[int]:
         return self.copies.get(start, set()) if copies is None else copies
@@ -113,35 +106,20 @@ class Flow:
         return called if called and called < self.copies[callee] else None
 
 
-def has_doubtful_cycle(found: CallTargets) -> bool:
-    """Whether a function may call itself through a pointer that is also taken for data's."""
-    solver, callees = found.solver, dict[int, set[int]]()
-    doubtful: dict[int, set[int]] = {}
-    for (start, base), call in found.indirect:
-        if start not in found.in_library:
-            bits = solver.sets[base + call.pointer]
-            callees.setdefault(start, set()).update(solver.starts(bits))
-            if not solver.is_clean(bits):
-                doubtful.setdefault(start, set()).update(solver.starts(bits))
-    for start, targets in doubtful.items():
-        seen, pending = set(targets), list(targets)
-        while pending and start not in seen:
-            caller = pending.pop()
-            fresh = {*found.functions[caller].direct_callees(), *callees.get(caller, ())} - seen
-            seen |= fresh
-            pending += fresh
-        if start in seen:
-            return True
-    return False
-
-
 def either(first: Traced | None, second: Traced | None) -> Traced | None:
     if first is None or second is None:
         return None
     is_indexed, is_clean = first.is_indexed or second.is_indexed, first.is_clean and second.is_clean
     functions = first.functions | second.functions
     doubted, nearby = first.doubted | second.doubted, first.nearby | second.nearby
-    return Traced(functions, is_indexed, is_clean, doubted - functions, nearby - functions)
+    return Traced(
+        functions,
+        is_indexed,
+        is_clean,
+        doubted - functions,
+        nearby - functions,
+        first.unlike & second.unlike,
+    )
 
 
 def is_followed(summary: Summary, start: int) -> bool:
@@ -185,21 +163,12 @@ def trace_calls(
         is_followed(functions[start], start) for start in live if start not in program.outside
     ):
         return None
-    regions, constraints = Regions(program), dict[int, Constraints]()
     budget = BUDGET + BUDGET_FOR_EACH * len(live)
-    flows: list[Flow] = []
-    for is_thorough in (True, False):
-        steps = budget // THOROUGH_SHARE if is_thorough else budget
-        found = CallTargets(
-            code, Solver(regions, code.arrays, steps, is_thorough=is_thorough), constraints
-        )
-        with suppress(TooMuchWorkError):
-            found.trace(roots, tasks)
-            flows.append(Flow(found))
-            is_settled = not has_doubtful_cycle(found)
-            flows[-1].doubt_neighbours(found)
-            if is_settled:
-                break
-    if len(flows) > 1 and flows[1].explains(flows[0]):
-        return flows[1].doubting(flows[0])
-    return next(iter(flows), None)
+    found = CallTargets(code, Solver(Regions(program), code.arrays, budget))
+    try:
+        found.trace(roots, tasks)
+    except TooMuchWorkError:
+        return None
+    flow = Flow(found)
+    flow.add_doubts(found)
+    return flow

@@ -1,6 +1,7 @@
-"""The arrays that DWARF declares inside variables. An index into one does not lead out of it.
+"""The arrays that DWARF declares inside variables. An index into one most likely stays in it.
 
-That keeps a driver's buffer apart from the callbacks beside it in the same structure.
+That keeps a driver's buffer apart from the callbacks beside it in the same structure. No
+instruction shows that it does, so the flow also follows the index out of its array, as a doubt.
 """
 
 from __future__ import annotations
@@ -10,10 +11,9 @@ from functools import cached_property
 from math import gcd
 from typing import TYPE_CHECKING, NamedTuple
 
-from fitlink.stack.flow.overlap import Bytes
+from fitlink.stack.flow.overlap import BACKWARDS, Bytes
 from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.signatures import declarations as dwarf
-from fitlink.stack.signatures.locations import AT_LOCATION, Location
 
 if TYPE_CHECKING:
     from fitlink.dwarf.tree import Entry
@@ -86,20 +86,22 @@ class Arrays:
 
     def indexed(
         self, place: Place, size: int, *, is_copy: bool
-    ) -> tuple[Bytes, list[tuple[Place, Place]]]:
-        """What an index from a place may touch. Then its own array, paired with each other that it
-        would be meant for if a constant was folded into the place."""
+    ) -> tuple[Bytes, list[Place] | None]:
+        """What an index from a place most likely touches. If that is one array, then also each
+        other that it would be meant for if a constant was folded into the place."""
         region, origin, stride = place[:3]
         fitting = self.fitting(region, stride)
         own = next((one for one in fitting if one.position(origin) is not None), None)
-        # A compiler copies a record with a loop over words.
-        if own is None or own.may_overrun or (is_copy and own.element > 1):
-            return place.touched(size), []
-        if (own.position(origin) or 0) >= stride:  # It may be `next[i - 1]`.
-            return place.touched(size), []
+        # A compiler copies a record with a loop that moves several words in each turn.
+        if own is None or own.may_overrun or (is_copy and (own.element > 1 or stride > size)):
+            return place.touched(size), None
+        if place.span != BACKWARDS and (own.position(origin) or 0) >= stride:  # `next[i - 1]`?
+            return place.touched(size), None
+        if place.span == BACKWARDS:
+            return own.touched(origin, stride, size), []
         others = [one for one in fitting if one.position(origin) is None and one.element == stride]
-        pairs = [(own.column(place), one.column(place)) for one in others if stride >= self.word]
-        return own.touched(origin, stride, size), pairs
+        columns = [one.column(place) for one in others if stride >= self.word]
+        return own.touched(origin, stride, size), columns
 
     # DWARF
 
@@ -112,11 +114,10 @@ class Arrays:
         return self.listed(self.within(entry, region.start, None, is_first=False))
 
     def in_frame(self, types: Types, start: int) -> list[Array] | None:
-        """A variable of an inner scope may begin at the same byte as a temporary, which is not
-        described. So an array at its start does not count."""
+        """Those of the variables that share their bytes with no other."""
         if not (found := types.entry_at(start)):
             return None
-        (function, locations), declared = found, types.declarations
+        declared = types.declarations
         variables = {
             (one.location.number, one.type)
             for one in declared.variables(*found)
@@ -124,16 +125,10 @@ class Arrays:
         }
         entries = [(at, declared.entries.get(kind, dwarf.NO_ENTRY)) for at, kind in variables]
         extents = [(at, at + self.size(entry)) for at, entry in entries]
-        outermost = {
-            locations.simple(child.attributes.get(AT_LOCATION))
-            for child in declared.children.get(function.offset, ())
-        }
         arrays: list[Array] = []
         for (first, end), (_, entry) in zip(extents, entries, strict=True):
             if sum(low < end and first < high for low, high in extents) == 1:
-                inside = self.listed(self.within(entry, first, None, is_first=False)) or ()
-                is_outermost = Location("frame", first) in outermost
-                arrays += (one for one in inside if is_outermost or one.low > first)
+                arrays += self.listed(self.within(entry, first, None, is_first=False)) or ()
         return arrays
 
     def listed(self, arrays: Iterator[Array]) -> list[Array] | None:

@@ -6,11 +6,14 @@ near it. Those that the code points to are certain. `neighbours` decides about t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fitlink.stack.flow.arrays import Arrays
+from fitlink.stack.flow.constraints import Odds
+from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import Place, Regions
+from fitlink.stack.flow.terms import Term
 from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import Extent
 
@@ -21,6 +24,17 @@ class Candidates(NamedTuple):
     certain: list[Place]  # The first is the likeliest.
     likely: list[Place]
     doubtful: list[Place]
+    remote: Sequence[Place] = ()
+
+    def others(self) -> Iterator[tuple[Place, Odds]]:
+        groups: dict[Odds, Sequence[Place]] = {
+            "likely": self.likely,
+            "possible": self.doubtful,
+            "remote": self.remote,
+        }
+        for odds, places in groups.items():
+            in_image = (one for one in places if one.region.kind == "image")
+            yield from ((one, odds) for one in in_image if one not in self.certain)
 
 
 class Bases:
@@ -39,11 +53,14 @@ class Bases:
                 yield place
 
     def far_from(self, base: int, stride: int) -> list[Extent]:
-        """The variables that an index such as `id - 0x1000` may lead to."""
+        """The variables that an index such as `id - 0x1000` or `error + 100` may lead to."""
         if stride < self.program.word or self.program.is_constant(base):
             return []
-        first, end = base + LARGEST_BIAS * stride, base + FARTHEST_BIAS * stride
-        return self.regions.objects.between(first, end)
+        between, farthest = self.regions.objects.between, FARTHEST_BIAS * stride
+        found = between(base - farthest, base) + between(
+            base + LARGEST_BIAS * stride, base + farthest
+        )
+        return [one for one in found if not self.program.is_constant(one.start)]
 
     def is_named(self, address: int, stride: int, formed: set[int]) -> bool:
         """Whether an address is plainly meant for the object that it is in."""
@@ -55,6 +72,17 @@ class Bases:
             return True
         is_first = address - region.start < stride
         return address < region.end - stride and (is_first or region.start in formed)
+
+    def of_term(self, term: Term, formed: set[int]) -> Candidates:
+        regions, offset, stride, span = self.regions, term.offset, term.stride, term.span
+        if not stride:
+            return Candidates([regions.place(offset)], [], [])
+        if 0 < span < UNLIMITED:
+            return Candidates(sorted(regions.spanned(offset, stride, span)), [], [])
+        if first := term.first:
+            places = [regions.place(offset, stride), regions.within(first, offset, stride)]
+            return Candidates(places, [], [])
+        return self.indexed(offset, offset - term.bias, stride, formed)
 
     def indexed(self, base: int, origin: int, stride: int, formed: set[int]) -> Candidates:
         """Where an index from `base` may lead, in a function that forms these addresses. `origin`
@@ -74,10 +102,12 @@ class Bases:
             return Candidates(found[1:], [own], [*before, *after])
         if any(self.is_named(one, stride, formed) for one in (base, origin)):
             return Candidates(found, [], [*before, *after])
-        far = list(self.columns(self.far_from(base, stride), base, stride))
+        distant = list(self.columns(self.far_from(base, stride), base, stride))
+        far = [one for one in distant if one.region.start > base]
+        remote = [one for one in distant if one.region.start <= base]
         # As in `table[i - 1]`.
         if is_array and after and base >= region.end - stride and len(found) == 1:
-            return Candidates(after[:1], found, [*before, *after[1:], *far])
+            return Candidates(after[:1], found, [*before, *after[1:], *far], remote)
         if is_array:
-            return Candidates([*found, *after[:1]], [], [*before, *after[1:], *far])
-        return Candidates([*found, *before, *after], [], far)
+            return Candidates([*found, *after[:1]], [], [*before, *after[1:], *far], remote)
+        return Candidates([*found, *before, *after], [], far, remote)

@@ -7,8 +7,8 @@ that registers a callback, does not mix what its callers give it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from functools import cache, partial, reduce
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -26,8 +26,9 @@ from fitlink.stack.flow.constraints import (
     Step,
 )
 from fitlink.stack.flow.library import Known, add_known_call, is_self_contained
+from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
 from fitlink.stack.flow.members import UNKNOWN
-from fitlink.stack.flow.neighbours import holds_pointers, is_only_use, lacks_a_load, lacks_a_store
+from fitlink.stack.flow.neighbours import holds_pointers, lacks_a_load, lacks_a_store
 from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import NOWHERE, TEXT, Place, Region
@@ -37,7 +38,6 @@ from fitlink.stack.frames.functions import Functions
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
-WHOLE_POINTERS = "no index reads a pointer to data in pieces, where DWARF describes no variable"
 
 
 class Copy(NamedTuple):
@@ -54,16 +54,14 @@ class Code(NamedTuple):
     in_library: Mapping[int | str, bool]
     known: Known
     arrays: Arrays
-    line: Callable[[int], Hashable]  # What the copies of one statement have in common.
 
 
 class CallTargets:
-    def __init__(self, code: Code, solver: Solver, constraints: dict[int, Constraints]) -> None:
+    def __init__(self, code: Code, solver: Solver) -> None:
         self.functions, self.taken, self.in_library, (self.behaviours, self.text) = code[:4]
-        self.line = code.line
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
-        self.constraints = constraints
+        self.constraints: dict[int, Constraints] = {}
         self.shared: dict[int, int] = {}  # The variables of each function that is not copied.
         self.bases: dict[int, set[int]] = {}  # Those of all the copies of each function.
         self.unread: deque[tuple[Copy, int]] = deque()
@@ -73,11 +71,11 @@ class CallTargets:
         self.copies: dict[tuple[int, int, int], int] = {}  # By the caller's base, site and callee.
         self.indirect: list[tuple[Copy, Call]] = []
         self.untraced: set[tuple[int, int]] = set()  # Calls, by their caller's base and their site.
+        self.leaving: set[tuple[int, int]] = set()  # Those of them that may leave the image.
         self.pool: int | None = None  # The arguments and results of the untraced calls.
         self.handed = solver.handed
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
-        self.trusts_an_index = False
 
     def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
         solver, vectors = self.solver, self.program.vectors
@@ -101,6 +99,9 @@ class CallTargets:
                 solver.add(base + argument, UNKNOWN if is_named else 0)
             if start not in in_vectors and (self.switches_stacks or start in tasks):
                 self.started.append(start)
+        self.settle()
+
+    def settle(self) -> None:
         while self.solve() or self.widen():
             pass
 
@@ -132,10 +133,9 @@ class CallTargets:
         called = {base + call.pointer for (_, base), call in self.indirect}
         lacks = {True: cache(partial(lacks_a_store, solver, called))}
         lacks[False] = cache(partial(lacks_a_load, solver))
-        is_only = cache(partial(is_only_use, solver, self.line))
         for one in list(solver.neighbours):
-            is_open = one.is_likely and not is_only(one.own, one.uses)
-            if is_open or any(lacks[is_store](one.place) for is_store in one.uses):
+            is_lacking = one.odds == "possible" and any(lacks[use](one.place) for use in one.uses)
+            if one.odds == "likely" or is_lacking:
                 solver.add(one.variable, solver.bit(one.place))
 
     def solve(self) -> bool:
@@ -147,42 +147,46 @@ class CallTargets:
         return has_work
 
     def assumptions(self) -> Iterator[str]:
-        solver = self.solver
-        if solver.drops_pieces():
-            yield WHOLE_POINTERS
         if self.started:
             yield "a task's first arguments are kept in the same object as its address"
 
-    def add_all_neighbours(self) -> bool:
-        """Go on as if each index were also meant for the arrays near its base. False if none of
-        those holds a pointer."""
+    def follow_pieces(self) -> None:
+        self.solver.follow_pieces()
+        self.settle()
+
+    def follow_indexes(self) -> None:
+        """Go on as if each index were also meant for the arrays near its base, and for the rest of
+        the structure that its array is in."""
+        while not self.solver.has_given_up() and self.add_doubts():
+            self.settle()
+
+    def add_doubts(self) -> bool:
         solver = self.solver
+        holds = cache(partial(holds_pointers, solver))
         unused = (one for one in solver.neighbours if not solver.has(one.variable, one.place))
-        holds, is_only = (
-            cache(partial(holds_pointers, solver)),
-            cache(partial(is_only_use, solver, self.line)),
-        )
-        possible = [one for one in unused if holds(one.place)]
-        wanted = [one for one in possible if one.is_likely or not is_only(one.own, one.uses)]
-        self.trusts_an_index = wanted != possible
-        for one in wanted:
+        for one in [one for one in unused if True in one.uses or holds(one.place)]:
             solver.add(one.variable, solver.bit(one.place))
-        while wanted and (self.solve() or self.widen()):
-            pass
-        return bool(wanted)
+        for access, place in solver.confined:
+            solver.access_all_of(access, place)
+        solver.confined.clear()
+        return bool(solver.queue)
 
     # Functions
 
     def constraints_of(self, start: int) -> Constraints:
         if start not in self.constraints:
-            reader = FunctionReader(
-                self.functions,
-                Bases(self.regions, self.solver.members.arrays),
-                start,
-                is_text=start in self.text,
-            )
-            self.constraints[start] = reader.read()
+            bases = Bases(self.regions, self.solver.members.arrays)
+            reader = FunctionReader(self.functions, bases, start, is_text=start in self.text)
+            found = reader.read()
+            adjustments = find_adjustments(reader)
+            if adjustments and self.are_adjustments_zero:
+                found = FunctionReader(self.functions, bases, start, adjustments=adjustments).read()
+            self.constraints[start] = found
         return self.constraints[start]
+
+    @cached_property
+    def are_adjustments_zero(self) -> bool:
+        return are_zero(self.solver.members.arrays.types)
 
     def variables_of(self, start: int) -> int:
         if start not in self.shared:
@@ -240,9 +244,9 @@ class CallTargets:
         uses: dict[int, set[bool]] = {}
         for access in found.accesses if found.neighbours else ():
             uses.setdefault(access.address, set()).add(access.is_store)
-        for variable, own, place, is_likely in found.neighbours:
+        for variable, place, odds in found.neighbours:
             directions = frozenset(uses.get(variable, (False, True)))
-            solver.neighbours[Neighbour(base + variable, own, place, directions, is_likely)] = None
+            solver.neighbours[Neighbour(base + variable, place, directions, odds)] = None
         for variable, _, offset, stride, span in found.in_frame:
             place = (
                 solver.members.strided(frame, offset, stride, span)
@@ -258,7 +262,7 @@ class CallTargets:
             solver.add_difference(base, difference)
         stored = {one.value for one in found.accesses if one.is_store}
         for access in found.accesses:
-            if solver.is_thorough or access.size >= self.program.word or access.value in stored:
+            if access.size >= self.program.word or access.value in stored:
                 solver.add_access(base, access)
             else:
                 solver.add_load_of_a_piece(base, access)
@@ -337,8 +341,10 @@ class CallTargets:
                 self.untraced.add((base, call.site))
                 if self.in_library.get(start, True):
                     self.connect(base, call, self.pool_variables())
-                if bits & solver.bit(NOWHERE) and start not in self.in_library:
-                    self.connect(base, call, self.unseen_function())
+            is_outside = bits & solver.bit(NOWHERE) and start not in self.in_library
+            if is_untraced and is_outside and (base, call.site) not in self.leaving:
+                self.leaving.add((base, call.site))
+                self.connect(base, call, self.unseen_function())
 
     def pool_variables(self) -> int:
         if self.pool is None:

@@ -1,6 +1,6 @@
 """What one function does with addresses, as relations between its numbered variables."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from fitlink.stack.flow.regions import Place
 
@@ -12,6 +12,8 @@ RESULTS = range(9, 13)
 HANDED = 13
 INHERITED = 14
 FIRST_FREE = 15
+# A "possible" array becomes likely if nothing else fills it or reads it. A "remote" one never does.
+Odds: TypeAlias = Literal["likely", "possible", "remote"]
 
 
 class Step(NamedTuple):
@@ -53,6 +55,7 @@ class Call(NamedTuple):
     arguments: tuple[tuple[int, int], ...]  # The callee's variable, and the caller's.
     results: tuple[int, ...]
     size: int | None = None  # The third argument, if that is one known number.
+    unlike: int | None = None  # A function that the pointer was just found not to be.
 
 
 class Constraints:
@@ -60,8 +63,8 @@ class Constraints:
         self.variables = FIRST_FREE
         # A variable, and a function or a place that it holds.
         self.addresses: list[tuple[int, int | Place]] = []
-        # A variable, the array that it indexes, another that may be meant, and if that is likely.
-        self.neighbours: list[tuple[int, Place, Place, bool]] = []
+        # A variable, another array that its index may be meant for, and the odds of that.
+        self.neighbours: list[tuple[int, Place, Odds]] = []
         self.in_frame: list[Step] = []  # The source of each is the frame.
         self.unknown: list[int] = []
         self.steps: list[Step] = []

@@ -13,7 +13,9 @@ from fitlink.stack.flow.constraints import Access, Call, Step
 from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.flow.solver import Solver
+from fitlink.stack.flow.terms import CONSTANT, FRAME, Term
 from fitlink.stack.frames.functions import Functions
+from fitlink.stack.program import Executable
 
 # A longer copy mixes the fields that it copies.
 LONGEST_EXACT_COPY = 256
@@ -51,6 +53,14 @@ def find_known(facts: Facts) -> Known:
                 if "." not in name and (library != "c" or facts.may_be_in_c_library(start)):
                     known.behaviours[start] = Behaviour(**row)
     return known
+
+
+def leads_to_text(program: Executable, term: Term) -> bool:
+    """In a function of formatted input or output, whether an address is that of characters."""
+    if term.source == CONSTANT:
+        is_function = program.function_at(term.offset) is not None
+        return term.role == "pointer" and program.is_constant(term.offset) and not is_function
+    return term.offset < 0 if term.source == FRAME else term.offset % program.word != 0
 
 
 def is_self_contained(functions: Functions, start: int) -> bool:

@@ -20,7 +20,7 @@ def operands(operation: op.Operation, machine: op.Decoder) -> Iterable[op.Operan
     match operation:
         case Copy(_, source):
             return [source]
-        case Compute(_, left, _, right) | Load(_, left, right):
+        case Compute(_, left, _, right) | Load(_, left, right) | op.Compare(left, right):
             return [left, right]
         case Store(source, base, offset):
             return [source, base, offset]

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import cython
 
 from fitlink.stack.flow.arrays import Arrays
-from fitlink.stack.flow.overlap import UNLIMITED
+from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED
 from fitlink.stack.flow.regions import Place, Region, Regions
 from fitlink.stack.frames.operations import Number
 
@@ -114,7 +114,14 @@ class Members:
         offset, stride = start + distance, gcd(old_stride, new_stride)
         is_counted = (old_span or not old_stride) and (new_span or not new_stride)
         span = min(old_span + new_span, UNLIMITED) if is_counted else 0
-        before = self.regions.ending_at(start) if distance < 0 and may_be_end else None
+        if BACKWARDS in (old_span, new_span):
+            is_down = all(
+                one == BACKWARDS
+                for one, by in ((old_span, old_stride), (new_span, new_stride))
+                if by
+            )
+            span = BACKWARDS if is_down else 0
+        before = self.regions.ending_at(start) if may_be_end and min(distance, span) < 0 else None
         found = member.moves[step] = []
         for one in (region, before) if before and before.start <= offset else (region,):
             if one is region and not member.home.has_offsets:
@@ -131,7 +138,9 @@ class Members:
 
     def strided(self, region: Region, offset: int, stride: int, span: int) -> Place:
         """A place keeps its span only where that tells some bytes of the region from others."""
-        if span == UNLIMITED:
+        if span == BACKWARDS:
+            is_kept = region.start - SLACK <= offset < region.end and region.kind != "heap"
+        elif span == UNLIMITED:
             is_kept = region.start <= offset < region.end and self.arrays.divide(region)
         else:
             is_kept = span > 0 and region.start - SLACK <= offset <= region.end + SLACK

@@ -3,12 +3,12 @@
 gcc reaches neighbouring variables from one anchor, and folds the constant of `table[i - 4]` into
 the offset. The sum may be just the start of the array before `table`, and then no instruction shows
 which is meant. The rest of the program does: `table` would be written and never read, or read by an
-index and never written by one. Or the array before it would, if the index were not its own.
+index and never written by one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 
 from fitlink.stack.flow.members import INDEXED
 from fitlink.stack.flow.overlap import Bytes
@@ -59,26 +59,3 @@ def lacks_a_load(solver: Solver, place: Place) -> bool:
         bits & wanted and not any(map(access.overlaps, loads))
         for access, bits in held_at(solver, place)
     )
-
-
-def is_only_use(
-    solver: Solver, line: Callable[[int], Hashable], own: Place, uses: frozenset[bool]
-) -> bool:
-    """Whether the array that an index starts from has no other line of source to fill it, or to
-    read it, although the program does both."""
-    members, word = solver.members, solver.program.word
-    is_plain = members.arrays.of(own.region) and not members.member(own).home.has_escaped
-    if not is_plain or not holds_pointers(solver, own):
-        return False
-    touched, inside = own.touched(word), members.member(own).home.bits
-    lines: dict[bool, set[Hashable]] = {False: set(), True: set()}
-    if any(touched.overlaps(Bytes(at, 0, word)) for at, _ in solver.contents(own.region).initial):
-        lines[True].add("the first values")
-    for access in solver.accesses:
-        # A test for null reads no pointer, and a store of null writes none.
-        bits = solver.sets[access.address] & inside
-        if bits and solver.sets[access.value] & ~INDEXED and solver.is_used(access.value):
-            parts = (solver.touched(access, one.place)[0] for one in members.each(bits))
-            if any(map(touched.overlaps, parts)):
-                lines[access.is_store].add(line(access.site))
-    return all(lines.values()) and all(len(lines[one]) == 1 for one in uses)

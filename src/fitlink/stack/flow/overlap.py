@@ -11,6 +11,8 @@ from fitlink.stack.frames.operations import Number
 
 # The span of an index whose limit is not known.
 UNLIMITED = 1 << 62
+# The span of a pointer that a loop only moves down.
+BACKWARDS = -1
 
 
 @cython.final

@@ -6,7 +6,7 @@ function ever stores there, which is also right after `longjmp` and in a landing
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from math import gcd
 from typing import TypeAlias
 
@@ -14,7 +14,8 @@ import cython
 from cython.cimports.fitlink.stack.flow.terms import Term, is_exact, is_number
 from cython.cimports.fitlink.stack.frames.operations import Compute, Copy, Load, Store
 
-from fitlink.stack.flow.bases import Bases, Candidates
+from fitlink.stack.flow.bases import Bases
+from fitlink.stack.flow.comparisons import Comparisons
 from fitlink.stack.flow.constraints import (
     FIRST_FREE,
     HANDED,
@@ -27,6 +28,7 @@ from fitlink.stack.flow.constraints import (
     Difference,
     Step,
 )
+from fitlink.stack.flow.library import leads_to_text
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
 from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
@@ -41,6 +43,7 @@ from fitlink.stack.flow.terms import (
     UNKNOWN,
     Arithmetic,
     Terms,
+    copied_values,
 )
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
@@ -72,13 +75,20 @@ def is_variable(term: Term) -> bool:
 
 class FunctionReader:
     """In a function that `is_text`, bytes and what moves by bytes are characters and numbers, and
-    so is all in its frame that it lends to others."""
+    so is all in its frame that it lends to others. `adjustments` gives the additions of zero to
+    `this`, each with the operand that `this` is."""
 
     def __init__(
-        self, functions: Functions, bases: Bases, start: int, *, is_text: bool = False
+        self,
+        functions: Functions,
+        bases: Bases,
+        start: int,
+        *,
+        is_text: bool = False,
+        adjustments: Mapping[Hashable, int] | None = None,
     ) -> None:
         self.is_text, self.bases, regions = is_text, bases, bases.regions
-        self.functions, self.listing = functions, functions.listing
+        self.functions, self.listing, self.adjustments = functions, functions.listing, adjustments
         self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
         self.summary = summary = functions[start]
         self.arithmetic = Arithmetic(regions, summary.constants, FIRST_FREE)
@@ -96,11 +106,14 @@ class FunctionReader:
         self.readers: dict[int, set[Key]] = {}
         self.frame_escapes = False
         self.multiples: dict[str, Multiple] = {}  # Within the block that is being read.
+        self.comparisons = Comparisons(self.program, self.arithmetic)
+        self.compared: dict[str, Multiple] = {}  # The two registers that the flags come from.
         # What the latest reading of each operation found, which covers the earlier ones.
         self.accesses: dict[tuple[Point, bool], tuple[Terms, Terms, int, bool, bool]] = {}
         self.calls: dict[Point, tuple[Terms, list[Terms], Terms, tuple[int, ...]]] = {}
         self.constraints = Constraints()
         self.differences: dict[int, tuple[Terms, Terms]] = {}
+        self.sums: dict[Hashable, tuple[Terms, Terms]] = {}
         self.numbers: dict[int, Terms] = {}
         self.held: dict[Terms, int] = {}
 
@@ -168,7 +181,7 @@ class FunctionReader:
                 stride = gcd(*(step for term in terms for step in (term.offset, term.stride)))
                 source = CONSTANT if kind == "number" else variable
                 # The offsets of an index that is no loop's counter may be those of fields.
-                counts = all(one.span or not one.stride for one in terms) and (
+                counts = all(one.span > 0 or not one.stride for one in terms) and (
                     min(one.offset for one in terms) == 0
                     and all(one.offset <= MOST_TERMS * stride for one in terms)
                 )
@@ -186,7 +199,7 @@ class FunctionReader:
             exits: dict[int, list[Key]] = {}
             for at, following in block.exits:
                 exits.setdefault(at, []).append(following)
-            self.multiples = {}
+            self.multiples, self.compared = {}, {}
             while address <= block.last:
                 instruction = self.listing.at(address)
                 for number, path in enumerate(instruction.paths):
@@ -195,10 +208,15 @@ class FunctionReader:
                         point = (key, address, number, index)
                         self.carry_out(point, operation, path, state, exits.get(address, []))
                     if len(instruction.paths) > 1:
-                        self.multiples = {}
+                        self.multiples, self.compared = {}, {}
                     for following in exits.get(address, ()):
-                        self.flow(following, state)
+                        self.flow(following, self.on_edge(instruction, following[0], state))
                 address = instruction.end
+                registers = self.on_edge(instruction, address, registers)
+
+    def on_edge(self, instruction: op.Instruction, to: int, state: Registers) -> Registers:
+        names = list(self.compared)
+        return self.comparisons.on_edge(instruction, to, names, state) if names else state
 
     def carry_out(
         self,
@@ -217,7 +235,13 @@ class FunctionReader:
             self.multiples.pop(operation.target, None)
         elif isinstance(operation, Store):
             self.store(point, operation, state)
-        elif not isinstance(operation, op.Compare):
+        elif isinstance(operation, op.Compare):
+            names = (one for one in (operation.left, operation.right) if isinstance(one, str))
+            self.compared = {name: self.multiple(point, state, name) for name in names}
+        else:
+            is_kept = isinstance(operation, op.Branch) and point[1] not in self.callees
+            kept = self.compared.items() if is_kept else ()
+            self.compared = {name: one for name, one in kept if self.multiples.get(name) is one}
             self.multiples.clear()
             self.carry_out_other(point, operation, path, state, exits)
 
@@ -337,6 +361,10 @@ class FunctionReader:
     def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
         if self.is_text:
             return self.compute_in_text(point, left, operator, right)
+        if operator == "+" and not any(is_exact(one) and is_number(one) for one in right):
+            self.sums[point] = left, right
+        if self.adjustments and point in self.adjustments:
+            return (left, right)[self.adjustments[point]]
         if (
             operator == "-"
             and all(is_variable(one) for one in right)
@@ -474,7 +502,7 @@ class FunctionReader:
 
     def finish(self) -> Constraints:
         found = self.constraints
-        copied = self.copied()
+        copied = copied_values(self.accesses.values())
         for (point, _), (address, value, size, is_store, is_direct) in self.accesses.items():
             pointer = self.hold(address) if not is_direct else self.hold_slots(address)
             is_copy = not copied.isdisjoint(value)
@@ -489,7 +517,8 @@ class FunctionReader:
             found.calls_inherited |= target == only(SAVED)
             for callee in self.callees[point[1]]:
                 pointer = self.hold(target) if callee is None else 0
-                found.calls.append(Call(point[1], callee, pointer, passed, results, length))
+                unlike = self.comparisons.unlike.get(target)
+                found.calls.append(Call(point[1], callee, pointer, passed, results, length, unlike))
         for variable, (left, right) in self.differences.items():
             found.differences.append(Difference(variable, self.hold(left), self.hold(right)))
         if found.uses_process_stack:
@@ -499,14 +528,6 @@ class FunctionReader:
                 self.constrain(variable, term)
         found.variables = len(self.arithmetic.variables)
         return found
-
-    def copied(self) -> set[Term]:
-        """The values that are loaded by an index, and stored by an index as they are."""
-        moved: dict[bool, set[Term]] = {False: set(), True: set()}
-        for address, value, _, is_store, _ in self.accesses.values():
-            if any(term.stride for term in address):
-                moved[is_store] |= value
-        return moved[False] & moved[True]
 
     def hold_slots(self, slots: Terms) -> int:
         variable = self.variable(("slots", slots))
@@ -531,7 +552,7 @@ class FunctionReader:
         source, role = INHERITED if term.source == SAVED else term.source, term.role
         if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
-        elif self.is_text and self.leads_to_text(term):
+        elif self.is_text and leads_to_text(self.program, term):
             found.addresses.append((variable, Place(TEXT, 0, 1)))
         elif source >= 0:
             step = (offset, stride, span) if role == "pointer" else (0, 1)
@@ -546,34 +567,12 @@ class FunctionReader:
             functions = set(map(self.program.function_at, (offset, offset - term.bias, term.first)))
             found.addresses += ((variable, start) for start in functions if start is not None)
             if stride or not (self.program.thumb_bit and self.program.function_at(offset)):
-                certain, likely, doubtful = self.places(term)
-                for place in certain:
-                    if span and not place.span and place.region.kind == "image":
+                candidates = self.bases.of_term(term, self.summary.constants)
+                for place in candidates.certain:
+                    if span > 0 and not place.span and place.region.kind == "image":
                         place = place._replace(offset=offset, span=span)
                     found.addresses.append((variable, place))
-                found.neighbours += (
-                    (variable, certain[0], place, place in likely)
-                    for place in (*likely, *doubtful)
-                    if place.region.kind == "image" and place not in certain
-                )
-
-    def leads_to_text(self, term: Term) -> bool:
-        program = self.program
-        if term.source == CONSTANT:
-            is_function = program.function_at(term.offset) is not None
-            return term.role == "pointer" and program.is_constant(term.offset) and not is_function
-        return term.offset < 0 if term.source == FRAME else term.offset % program.word != 0
-
-    def places(self, term: Term) -> Candidates:
-        regions, offset, stride, span = self.regions, term.offset, term.stride, term.span
-        if not stride:
-            return Candidates([regions.place(offset)], [], [])
-        if 0 < span < UNLIMITED:
-            return Candidates(sorted(regions.spanned(offset, stride, span)), [], [])
-        if first := term.first:
-            places = [regions.place(offset, stride), regions.within(first, offset, stride)]
-            return Candidates(places, [], [])
-        return self.bases.indexed(offset, offset - term.bias, stride, self.summary.constants)
+                found.neighbours += ((variable, *one) for one in candidates.others())
 
     def lowest_spilled_argument(self) -> int:
         """A variadic function stores its arguments in registers just below those on the stack."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fitlink.elf import constants as elf
-from fitlink.stack.flow.overlap import UNLIMITED, Bytes
+from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED, Bytes
 from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import (
     LOWEST_DISTINCT_ADDRESS,
@@ -44,7 +44,7 @@ class Region(NamedTuple):
 
 class Place(NamedTuple):
     """`offset + stride * n` within a region. With no `span`, `n` is any whole number. With one, it
-    is an index that counts from `offset`, and adds at most that."""
+    is an index that counts from `offset`, and adds at most that, or goes down from there."""
 
     region: Region
     offset: int
@@ -54,9 +54,15 @@ class Place(NamedTuple):
 
     def touched(self, size: int, *, is_direct: bool = False) -> Bytes:
         offset, stride, span = self.offset, self.stride, self.span
+        if span == BACKWARDS:
+            return Bytes(offset, stride, size, (min(self.region.start, offset), offset + size))
         if 0 < span < UNLIMITED:
             return Bytes(offset, stride, size, (offset, offset + span + size))
-        return Bytes(offset % stride if stride else offset, stride, size, is_direct=is_direct)
+        # A pointer to the start of an object may be the end of the one before, and come back.
+        limits = (self.region.start, UNLIMITED) if self.region.kind == "image" else None
+        return Bytes(
+            offset % stride if stride else offset, stride, size, limits, is_direct=is_direct
+        )
 
 
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")

@@ -17,9 +17,9 @@ import cython
 from cython.cimports.fitlink.stack.flow.members import Home, Member, Members
 
 from fitlink.stack.flow.arrays import Arrays
-from fitlink.stack.flow.constraints import Access, Difference, Step
+from fitlink.stack.flow.constraints import Access, Difference, Odds, Step
 from fitlink.stack.flow.members import INDEXED, MARKS, UNKNOWN
-from fitlink.stack.flow.overlap import UNLIMITED, Bytes
+from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED, Bytes
 from fitlink.stack.flow.regions import (
     ESCAPED,
     NOWHERE,
@@ -46,10 +46,9 @@ class Neighbour(NamedTuple):
     """An address that indexes one array, and may be meant for another."""
 
     variable: int
-    own: Place
     place: Place
     uses: frozenset[bool]  # Whether it is stored through, or loaded through.
-    is_likely: bool = False
+    odds: Odds = "possible"
 
 
 class Contents(NamedTuple):
@@ -77,10 +76,11 @@ class Solver:
     regions: Any = cython.declare(object, visibility="readonly")
     program: Any = cython.declare(object, visibility="readonly")
     members = cython.declare(Members, visibility="readonly")
-    is_thorough = cython.declare(cython.bint, visibility="readonly")
     budget = cython.declare(cython.Py_ssize_t, visibility="readonly")
     reserve: cython.Py_ssize_t
-    no_object: Any = cython.declare(object, visibility="readonly")
+    no_object: Any
+    numbers: list[int]  # The variables that were given it.
+    follows_pieces: cython.bint
     escapes: Any = cython.declare(object, visibility="readonly")
     text: Any = cython.declare(object, visibility="readonly")
     # By variable: its set, the part of that which it has passed on, and who gets it.
@@ -95,7 +95,9 @@ class Solver:
     settled: cython.Py_ssize_t  # How many of those are known to have an address.
     differences: list[Difference]  # Those that wait for their operands to settle.
     neighbours = cython.declare(dict[Neighbour, None], visibility="readonly")
-    stored_anywhere: cython.Py_ssize_t
+    # The accesses that were taken to stay in an array, and may reach the rest of its object.
+    confined: list[tuple[Access, Place]] = cython.declare(list, visibility="readonly")
+    stored_anywhere = cython.declare(cython.Py_ssize_t, visibility="readonly")
     # What a trap, or the restoring of a context, passes to code that no call leads to.
     handed = cython.declare(cython.Py_ssize_t, visibility="readonly")
     thrown = cython.declare(cython.Py_ssize_t, visibility="readonly")
@@ -105,17 +107,18 @@ class Solver:
     # The variables that are loaded as pieces, each with the whole that it is a piece of.
     pieces: list[tuple[int, int]]
 
-    def __init__(self, regions: Regions, arrays: Arrays, budget: int, *, is_thorough: bool) -> None:
-        self.regions, self.program, self.is_thorough = regions, regions.program, is_thorough
+    def __init__(self, regions: Regions, arrays: Arrays, budget: int) -> None:
+        self.regions, self.program = regions, regions.program
         self.members = Members(regions, arrays)
-        self.budget, self.reserve = budget, 0 if is_thorough else budget - budget // PRECISE_SHARE
+        self.budget, self.reserve = budget, budget - budget // PRECISE_SHARE
         self.escapes, self.text = self.bit(ESCAPED), self.bit(Place(TEXT, 0, 1))
         # What a number stands for if it is used as an address. Nothing is kept in text.
-        self.no_object = self.bit(NOWHERE) if is_thorough else self.text
+        self.no_object = self.text
+        self.numbers, self.follows_pieces = [], False
         self.sets, self.passed, self.copies, self.listeners = [], [], [], []
         self.queue, self.is_queued = deque(), bytearray()
         self.memory, self.neighbours = {}, {}
-        self.accesses, self.differences, self.pieces = [], [], []
+        self.accesses, self.differences, self.pieces, self.confined = [], [], [], []
         self.stored_anywhere, self.handed, self.thrown, self.pool_in, self.pool_out = [
             self.allocate(1) for _ in range(5)
         ]
@@ -146,7 +149,7 @@ class Solver:
         return found
 
     def is_clean(self, bits: Number) -> bool:
-        return not bits & ~(self.members.functions | INDEXED | self.no_object)
+        return not bits & ~(self.members.functions | INDEXED | self.text | self.no_object)
 
     def has(self, variable: int, place: Place) -> bool:
         return bool(self.sets[variable] & self.bit(place))
@@ -214,8 +217,12 @@ class Solver:
                 for listener in self.listeners[variable]:
                     self.tell(listener, news)
             self.budget -= 1
-            if self.budget < 0 or self.sets[self.stored_anywhere] & UNKNOWN:
+            if self.has_given_up():
                 raise TooMuchWorkError
+
+    @cython.ccall
+    def has_given_up(self) -> cython.bint:
+        return self.budget < 0 or bool(self.sets[self.stored_anywhere] & UNKNOWN)
 
     @cython.cfunc
     def uncovered(self, news: Number, held: Number) -> Number:
@@ -264,8 +271,12 @@ class Solver:
         """An address that came from no object may still be used twice, for a store and a load."""
         for access in self.accesses[self.settled :]:
             if not self.sets[access.address] & ~INDEXED:
-                self.add(access.address, self.no_object)
+                self.add_number(access.address)
         self.settled = len(self.accesses)
+
+    def add_number(self, variable: int) -> None:
+        self.numbers.append(variable)
+        self.add(variable, self.no_object)
 
     # Arithmetic
 
@@ -279,16 +290,13 @@ class Solver:
             self.copy(base + target, base + source)
 
     def add_difference(self, base: int, difference: Difference) -> None:
-        """Unless this is thorough, two pointers into one object are a number apart."""
+        """Two pointers into one object are a number apart."""
         target, source, other = [base + variable for variable in difference]
         kept = self.allocate(1)
         # The pointer may be just past its object, so one step back is as likely as none.
         for offset in (0, -1):
             self.add_step(0, Step(target, kept, offset, 1))
-        if self.is_thorough:
-            self.copy(kept, source)
-        else:
-            self.differences.append(Difference(kept, source, other))
+        self.differences.append(Difference(kept, source, other))
 
     def settle_differences(self) -> None:
         member: Member
@@ -331,14 +339,16 @@ class Solver:
         self.listen(whole, lambda bits: self.add(piece, bits & self.members.functions))
         self.add_access(0, Access(base + access.address, whole, *access[2:])._replace(piece=piece))
         self.pieces.append((piece, whole))
+        if self.follows_pieces:
+            self.copy(piece, whole)
 
-    def drops_pieces(self) -> bool:
-        """Whether such a load has left out an address of data, and its value goes anywhere."""
-        kept = self.members.functions | INDEXED | self.no_object | self.bit(NOWHERE)
-        return any(
-            self.sets[whole] & ~kept & ~self.sets[piece] and self.is_used(piece)
-            for piece, whole in self.pieces
-        )
+    def follow_pieces(self) -> None:
+        """From here on any byte may be part of a pointer, and any number an address."""
+        self.no_object, self.follows_pieces = self.bit(NOWHERE), True
+        for variable in self.numbers:
+            self.add(variable, self.no_object)
+        for piece, whole in self.pieces:
+            self.copy(piece, whole)
 
     @cython.cfunc
     def access(self, access: Access, bits: Number) -> None:
@@ -358,22 +368,26 @@ class Solver:
                     self.copy(variable, value)
                 else:
                     self.copy(piece if piece and is_described else value, variable)
-            for own, place in neighbours:
-                self.neighbours[Neighbour(address, own, place, frozenset([is_store]))] = None
+            if neighbours is not None:
+                self.confined.append((access, member.place))
+                for place in neighbours:
+                    self.neighbours[Neighbour(address, place, frozenset([is_store]))] = None
 
-    def uses(
-        self, access: Access, place: Place
-    ) -> tuple[list[int], list[tuple[Place, Place]], bool]:
-        """The variables that an access to a place reads or writes, the arrays that it may be meant
-        for in place of its own, and whether it is known which bytes of what variable it touches."""
+    def access_all_of(self, access: Access, place: Place) -> None:
+        region, offset, stride = place[:3]
+        self.access(access, self.bit(Place(region, offset % stride, stride)))
+
+    def uses(self, access: Access, place: Place) -> tuple[list[int], list[Place] | None, bool]:
+        """The variables that an access to a place reads or writes, the other arrays that it may be
+        meant for if it is kept to one, and whether it is known which bytes of what it touches."""
         region, is_store = place.region, access.is_store
         if region.kind == "escaped":
-            return [self.pool_in if is_store else self.pool_out], [], False
+            return [self.pool_in if is_store else self.pool_out], None, False
         if region is SAVED_REGISTERS:
-            return [self.handed], [], False
+            return [self.handed], None, False
         if region is TEXT:
             self.add(text := self.allocate(1), self.text)
-            return [] if is_store else [text], [], False
+            return [] if is_store else [text], None, False
         contents, (touched, neighbours) = self.contents(region), self.touched(access, place)
         is_described = not place.stride or self.members.arrays.of(region) is not None
         if not is_store:
@@ -381,12 +395,12 @@ class Solver:
         variables = [] if contents.is_constant else [self.stored(contents, touched)]
         return variables, neighbours, is_described
 
-    def touched(self, access: Access, place: Place) -> tuple[Bytes, list[tuple[Place, Place]]]:
+    def touched(self, access: Access, place: Place) -> tuple[Bytes, list[Place] | None]:
         if place.region.kind == "outside":
-            return WHOLE, []
-        if place.span == UNLIMITED:
+            return WHOLE, None
+        if place.span in (UNLIMITED, BACKWARDS):
             return self.members.arrays.indexed(place, access.size, is_copy=access.is_copy)
-        return place.touched(access.size, is_direct=access.is_direct), []
+        return place.touched(access.size, is_direct=access.is_direct), None
 
     def contents(self, region: Region) -> Contents:
         if region not in self.memory:
@@ -420,7 +434,7 @@ class Solver:
         # A constant that is no address in the image may be one outside it.
         may_be_outside = contents.is_constant and touched.size == word and not found
         if region.kind == "outside" or (may_be_outside and not self.is_null(region, touched)):
-            self.add(variable, self.no_object)
+            self.add_number(variable)
         self.add(variable, INDEXED if touched.stride else 0)
         return variable
 

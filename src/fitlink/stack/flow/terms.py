@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import cython
 
-from fitlink.stack.flow.overlap import UNLIMITED
+from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED
 from fitlink.stack.flow.regions import Regions
 from fitlink.stack.frames.operations import Number, Operator, signed
 from fitlink.stack.frames.values import fold
@@ -86,6 +86,15 @@ def is_number(term: Term) -> bool:
     return term.source == CONSTANT and term.role == "index"
 
 
+def copied_values(accesses: Iterable[tuple[Terms, Terms, int, bool, bool]]) -> set[Term]:
+    """The values that are loaded by an index, and stored by an index as they are."""
+    moved: dict[bool, set[Term]] = {False: set(), True: set()}
+    for address, value, _, is_store, _ in accesses:
+        if any(term.stride for term in address):
+            moved[is_store] |= value
+    return moved[False] & moved[True]
+
+
 def at_most(most: int, stride: int) -> Term:
     """A multiple of `stride` that a mask or a shift has limited."""
     return Term(CONSTANT, 0, stride if most else 0, "index", most)
@@ -93,6 +102,8 @@ def at_most(most: int, stride: int) -> Term:
 
 @cython.cfunc
 def span_of_sum(base: Term, index: Term) -> int:
+    if BACKWARDS in (base.span, index.span):
+        return base.span if is_exact(index) else 0
     if (base.stride and not base.span) or (index.stride and not index.span):
         return 0
     if index.role == "pointer" and index.source != CONSTANT:  # It is a number of any size.
@@ -109,9 +120,9 @@ class Arithmetic:
     program: Executable
     formed: set[int]
     bits: Number
-    variables = cython.declare(dict[Hashable, int], visibility="readonly")
+    variables: dict[Hashable, int] = cython.declare(dict, visibility="readonly")
     # What flows into the variables that stand for terms.
-    inputs = cython.declare(dict[int, set[Term]], visibility="readonly")
+    inputs: dict[int, set[Term]] = cython.declare(dict, visibility="readonly")
     results: dict[Hashable, dict[Hashable, set[Term]]]
 
     def __init__(self, regions: Regions, formed: set[int], first_variable: int) -> None:
@@ -221,7 +232,7 @@ class Arithmetic:
             zeros = factor & -factor if factor >= LOWEST_DISTINCT_ADDRESS else 1
             return Term(mixed.source, 0, zeros, mixed.role, mixed.span)
         source, span = self.mixed(term).source, 0
-        if factor > 0 and term.source != FRAME and (term.span or not term.stride):
+        if factor > 0 and term.source != FRAME and (term.span > 0 or not term.stride):
             is_limited = term.span and term.role != "pointer"
             span = min(term.span * factor, UNLIMITED) if is_limited else UNLIMITED
         return Term(source, offset, stride, "mixed" if term.role == "mixed" else "index", span)
@@ -279,7 +290,13 @@ class Arithmetic:
             is_alike = (earlier.source, earlier.role) == (result.source, result.role)
             if is_alike and earlier in groups.get(self.group(earlier), ()):
                 step = result.offset - earlier.offset
-                is_forward = step > 0 and all(one.span or not one.stride for one in (left, right))
+                other = right if earlier is left else left
+                is_down = step < 0 and is_exact(other) and (earlier.span < 0 or not earlier.stride)
+                if is_down and result.role == "pointer" and (result.span < 0 or not result.stride):
+                    return self.descending(groups, earlier, step)
+                is_forward = step > 0 and all(
+                    one.span > 0 or not one.stride for one in (left, right)
+                )
                 return self.stepping(groups, earlier, (result.stride, step), step * is_forward)
         group = self.group(result)
         if is_address and group not in groups and len(groups) >= MOST_OBJECTS:
@@ -301,6 +318,14 @@ class Arithmetic:
         if term.source == CONSTANT and term.role == "pointer":
             return self.regions.at(term.offset), term.first and self.regions.at(term.first)
         return term.source, term.role
+
+    @cython.cfunc
+    def descending(self, groups: dict[Hashable, set[Term]], first: Term, step: int) -> Term:
+        seen = first.first or (first.offset if first.source == CONSTANT else 0)
+        stride = gcd(first.stride, step)
+        term = Term(first.source, first.offset, stride, first.role, BACKWARDS, first.bias, seen)
+        groups.setdefault(self.group(term), set()).add(term)
+        return term
 
     @cython.cfunc
     def stepping(

@@ -244,6 +244,13 @@ class HandlerSearch:
             elif self.is_guessed(start):
                 if any(map(graph.facts.is_closed, graph.applied_facts)):
                     self.suspect(start, HIDDEN, 0)
+            elif (
+                not is_kept
+                and self.is_in_virtual_tables(start)
+                and not installs
+                and self.is_never_run(start)
+            ):
+                continue
             elif not is_kept and self.is_in_called_tables(start):
                 if installs or not self.is_never_run(start):
                     self.suspect(start, UNEXPLAINED, 0)
@@ -321,6 +328,11 @@ class HandlerSearch:
     def is_in_called_tables(self, start: int) -> bool:
         tables = {self.program.tables.at(place) for place in self.holders[start]}
         return all(table and self.is_called_table(table) for table in tables)
+
+    def is_in_virtual_tables(self, start: int) -> bool:
+        """A base class's table is in use only while an object is being made."""
+        tables = map(self.program.objects.at, self.holders[start])
+        return all(table and table.name.startswith(("_ZTV", "vtable for ")) for table in tables)
 
     def is_never_run(self, start: int) -> bool:
         """Whether the tables that hold an unused function cannot be vectors, and every call that

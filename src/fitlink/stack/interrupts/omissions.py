@@ -63,10 +63,12 @@ class Omissions:
         above = cache(lambda node: ancestors(node, callers))
         for omission in found:
             self.add_omission(omission, above(omission.node))
+        copies = self.graph.nodes
+        leading = cache(lambda start: set().union(*map(above, copies[start].values())))
         for node, depth, starts, reason in doubts:
-            callees = [self.graph.root(start) for start in starts]
-            node.assumptions += [reason] if not above(node).isdisjoint(starts) else []
-            self.add_once(node, depth, [one for one in callees if one.start not in above(node)])
+            others = [start for start in starts if start not in leading(node.start)]
+            node.assumptions += [reason] if others != starts else []
+            self.add_once(node, depth, [self.graph.root(start) for start in others])
 
     def firm_edges(self, node: Node) -> list[Edge]:
         return [edge for edge in node.edges if edge.callee.counted_as is not node]

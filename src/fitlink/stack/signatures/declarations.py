@@ -15,7 +15,7 @@ from fitlink.stack.signatures.locations import AT_LOCATION, SECTIONS, Location, 
 
 # Tags, attributes and languages (DWARF 5, sections 7.5 and 7.12).
 ARRAY, PARAMETER, MEMBER, SUBROUTINE, TYPEDEF, UNION = 0x01, 0x05, 0x0D, 0x15, 0x16, 0x17
-INHERITANCE, SUBPROGRAM, VARIABLE = 0x1C, 0x2E, 0x34
+INHERITANCE, BASE_TYPE, SUBPROGRAM, VARIABLE = 0x1C, 0x24, 0x2E, 0x34
 POINTERS, RECORDS, SCOPES = (0x0F, 0x10, 0x42), (0x02, 0x13), (0x0B, 0x1D)
 QUALIFIERS = (TYPEDEF, 0x26, 0x35, 0x37, 0x47)
 OPEN_PARAMETERS = (0x18, 0x4108)  # An ellipsis, and a template's pack.
@@ -31,6 +31,7 @@ DEEPEST = 16  # Damaged entries may refer to each other in a ring.
 # A pointer is the names of its record, or no names if it may lead to anything. None is no pointer.
 Parameter: TypeAlias = frozenset[bytes] | None
 Signature: TypeAlias = tuple[Parameter, ...]
+NUMBERS = frozenset([b""])  # In place of names, for a pointer to numbers.
 
 
 class Variable(NamedTuple):
@@ -40,8 +41,11 @@ class Variable(NamedTuple):
     type: int
 
 
-def agree(first: Signature, second: Signature) -> bool:
-    """Results do not count, since C programs often cast them away."""
+def agree(first: Signature, second: Signature, *, is_strict: bool = False) -> bool:
+    """Results do not count, since C programs often cast them away. Unless this `is_strict`, a
+    pointer to numbers may lead to anything."""
+    if not is_strict:
+        first, second = (tuple(one and one - NUMBERS for one in each) for each in (first, second))
     return len(first) == len(second) and all(map(are_alike, first, second))
 
 
@@ -158,7 +162,11 @@ class Declarations:
         types = [self.type_of(child) for child in children if child.tag == PARAMETER]
         if NO_ENTRY in types:
             return None
-        return tuple(frozenset(self.family(one)) if one.tag in POINTERS else None for one in types)
+        return tuple(self.names(one) if one.tag in POINTERS else None for one in types)
+
+    def names(self, pointer: Entry) -> frozenset[bytes]:
+        is_number = self.type_of(pointer).tag == BASE_TYPE
+        return NUMBERS if is_number else frozenset(self.family(pointer))
 
     def signature_of_type(self, offset: int) -> Signature | None:
         """`void (*)(void)` is C's pointer to any function."""

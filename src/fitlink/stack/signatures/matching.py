@@ -29,9 +29,20 @@ class Types:
         found = self.of_calls(start).get(address, set())
         return frozenset(one for one in found if one is not None and None not in found)
 
-    def may_fit(self, call: Signatures, callee: int | None) -> bool:
+    def may_fit(self, call: Signatures, callee: int | None, *, is_strict: bool = False) -> bool:
         own = self.of_function(callee) if call and callee is not None else {None}
-        return any(one is None or any(agree(one, other) for other in call) for one in own)
+        return any(
+            one is None or any(agree(one, other, is_strict=is_strict) for other in call)
+            for one in own
+        )
+
+    def interchangeable(self, starts: list[int], call: Signatures, callees: list[int]) -> list[int]:
+        """The functions that C lets a call reach, given its types and its other callees."""
+        known = {*call, *(one for start in callees for one in self.of_function(start))}
+        if not known or (None in known and not call):
+            return starts
+        types = frozenset(one for one in known if one is not None)
+        return [start for start in starts if self.may_fit(types, start, is_strict=True)]
 
     def entry_at(self, start: int) -> tuple[Entry, Locations] | None:
         """Functions of different types may have been folded into one, and DWARF may put those that
