@@ -64,7 +64,7 @@ def test_the_check_of_tasks_imports_nothing_slow(installed):
 
     names = imported(*link(200), env=installed)
     assert "fitlink.stack.frames.walk" in names
-    assert not {"dataclasses", "tomllib", "fitlink.stack.report"} & names
+    assert not {"dataclasses", "enum", "re", "tomllib", "typing", "fitlink.stack.report"} & names
     assert "the task task needs" in run(sys.executable, "-S", *link(20), env=installed).stderr
 
 

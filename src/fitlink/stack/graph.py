@@ -9,7 +9,6 @@ charged to another.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fitlink.stack.facts import PLAN, Fact, matching
 from fitlink.stack.frames.summary import FrameProblem, Site
@@ -26,8 +25,10 @@ from fitlink.stack.frames.values import (
     is_foreign,
     members,
 )
+from fitlink.stack.hints import NamedTuple, TypeAlias
 from fitlink.stack.pointers import ANY, STORED, Pointers
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.stack.flow.answers import Copies
 

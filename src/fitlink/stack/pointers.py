@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, suggest
 from fitlink.stack.facts import PLAN, Facts
@@ -17,17 +15,23 @@ from fitlink.stack.frames.values import Argument, Series, TableEntry, Value, mem
 from fitlink.stack.program import Extent
 from fitlink.stack.records import CrossChecked
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.dwarf.lines import Ranges
     from fitlink.stack.flow.answers import Flow
     from fitlink.stack.signatures.matching import Types
 
 ANY, STORED = "<any>", "<stored>"
-ARGUMENT = re.compile(r"<argument ([1-4]) of (.+)>")
-MATCHING = re.compile(r"<any (.+)>")
-TABLE = re.compile(r"<table (0x[0-9a-f]+)>")
+# The default check has no use for these, and `re` is slow to import.
+ARGUMENT = r"<argument ([1-4]) of (.+)>"
+MATCHING = r"<any (.+)>"
+TABLE = r"<table (0x[0-9a-f]+)>"
 ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("fini_array",)}
-VENEER = re.compile(r"^__.+_veneer$|^__\w+Thunk_")
+
+
+def is_veneer(name: str) -> bool:
+    """GNU ld's are called `__f_veneer`, and lld's `__Thumbv7ABSLongThunk_f` and the like."""
+    return name.startswith("__") and (name[3:].endswith("_veneer") or "Thunk_" in name[3:])
 
 
 def indexed_places(target: Value) -> list[Series]:
@@ -46,20 +50,25 @@ class Pointers:
 
     def named(self, names: Sequence[str]) -> set[int]:
         """The functions in one of a plan's lists."""
-        arguments = [match for match in map(ARGUMENT.fullmatch, names) if match]
+        import re
+
+        arguments = [match for name in names if (match := re.fullmatch(ARGUMENT, name))]
         found, is_all = self.passed_to([(match[2], int(match[1]) - 1) for match in arguments])
         found = found if is_all else set(self.address_taken)
-        return found.union(*(self.members(name) for name in names if not ARGUMENT.fullmatch(name)))
+        others = (name for name in names if not re.fullmatch(ARGUMENT, name))
+        return found.union(*map(self.members, others))
 
     def members(self, name: str) -> Iterable[int]:
+        import re
+
         if name in (ANY, STORED):
             return self.address_taken if name == ANY else self.stored
         if name in ARRAYS:
             arrays = self.program.start_up_arrays()
             return self.functions_in(array for array in arrays if array.name in ARRAYS[name])
-        if match := MATCHING.fullmatch(name):
+        if match := re.fullmatch(MATCHING, name):
             return self.address_taken.intersection(self.facts.find(match[1]))
-        if match := TABLE.fullmatch(name):
+        if match := re.fullmatch(TABLE, name):
             return self.functions_in(filter(None, [self.program.tables.at(int(match[1], 16))]))
         if name.startswith("<"):
             notes = suggest(name, [ANY, STORED, *ARRAYS, "<argument 1 of NAME>"])
@@ -181,7 +190,7 @@ class Pointers:
     @cached_property
     def constants(self) -> set[int]:
         """The addresses that code forms, but for a veneer's target and the trap vector."""
-        makers = (start for start in self.live if not VENEER.search(self.program.name_at(start)))
+        makers = (start for start in self.live if not is_veneer(self.program.name_at(start)))
         summaries = [self.source[start] for start in makers]
         return {value for one in summaries for value in one.constants - one.trap_vectors}
 
