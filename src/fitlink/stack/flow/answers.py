@@ -16,6 +16,7 @@ from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
 from fitlink.stack.flow.constraints import HANDED, RESULTS
+from fitlink.stack.flow.global_registers import sets_global_register
 from fitlink.stack.flow.members import INDEXED
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
@@ -139,7 +140,7 @@ def only_lends(functions: Functions, start: int, function: int, borrowers: Colle
         functions, Bases(Regions(program), Arrays(lambda: None, program.word)), start
     ).read()
     holders = {variable for variable, member in found.addresses if member == function}
-    steps = [step[:2] for step in (*found.steps, *found.differences)]
+    steps = [step[:2] for step in (*found.steps, *found.differences, *found.carries)]
     while fresh := {target for target, source in steps if source in holders} - holders:
         holders |= fresh
     kept = {*RESULTS[:2], HANDED, *(one.value for one in found.accesses if one.is_store)}
@@ -163,10 +164,12 @@ def trace_calls(
         is_followed(functions[start], start) for start in live if start not in program.outside
     ):
         return None
+    if any(sets_global_register(functions, start) for start in live if start not in roots):
+        return None
     budget = BUDGET + BUDGET_FOR_EACH * len(live)
     found = CallTargets(code, Solver(Regions(program), code.arrays, budget))
     try:
-        found.trace(roots, tasks)
+        found.trace(roots, tasks, live)
     except TooMuchWorkError:
         return None
     flow = Flow(found)

@@ -25,7 +25,12 @@ from fitlink.stack.flow.constraints import (
     Constraints,
     Step,
 )
-from fitlink.stack.flow.library import Known, add_known_call, is_self_contained
+from fitlink.stack.flow.library import (
+    Known,
+    add_known_call,
+    is_self_contained,
+    without_shared_pools,
+)
 from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
 from fitlink.stack.flow.members import UNKNOWN
 from fitlink.stack.flow.neighbours import holds_pointers, lacks_a_load, lacks_a_store
@@ -38,6 +43,7 @@ from fitlink.stack.frames.functions import Functions
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
+LARGEST_NUMBER = 8
 
 
 class Copy(NamedTuple):
@@ -58,7 +64,8 @@ class Code(NamedTuple):
 
 class CallTargets:
     def __init__(self, code: Code, solver: Solver) -> None:
-        self.functions, self.taken, self.in_library, (self.behaviours, self.text) = code[:4]
+        self.functions, self.taken, self.in_library, known = code[:4]
+        self.behaviours, self.text, self.saves_context = known
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
         self.constraints: dict[int, Constraints] = {}
@@ -77,7 +84,8 @@ class CallTargets:
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
 
-    def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
+    def trace(self, roots: Sequence[int], tasks: Collection[int], live: Collection[int]) -> None:
+        self.behaviours = without_shared_pools(self.behaviours, self.functions, live, self.arrays)
         solver, vectors = self.solver, self.program.vectors
         in_vectors = {self.program.function_at(self.program.read(at, 4)) for at in vectors}
         for start in roots:
@@ -188,6 +196,13 @@ class CallTargets:
     def are_adjustments_zero(self) -> bool:
         return are_zero(self.solver.members.arrays.types)
 
+    def arrays(self, start: int) -> set[Region]:
+        """The variables that a function names, and that are larger than any number."""
+        named = () if start in self.program.outside else self.constraints_of(start).addresses
+        regions = {one.region for _, one in named if isinstance(one, Place)}
+        large = (one for one in regions if one.end - one.start > LARGEST_NUMBER)
+        return {one for one in large if not self.regions.is_constant(one)}
+
     def variables_of(self, start: int) -> int:
         if start not in self.shared:
             self.shared[start] = self.new_copy(start, 0)
@@ -258,6 +273,8 @@ class CallTargets:
             solver.add(base + variable, UNKNOWN)
         for step in found.steps:
             solver.add_step(base, step)
+        for target, source in found.carries:
+            solver.copy_functions(base + target, base + source)
         for difference in found.differences:
             solver.add_difference(base, difference)
         stored = {one.value for one in found.accesses if one.is_store}
@@ -272,6 +289,8 @@ class CallTargets:
                 solver.listen(base + call.pointer, partial(self.call_each, base, call))
                 continue
             self.called.add(call.callee)
+            if call.callee in self.saves_context:
+                solver.copy(base + call.results[0], self.handed)
             if call.callee not in self.program.outside and self.calls_inherited(call.callee):
                 solver.add(self.variables_of(call.callee) + INHERITED, UNKNOWN)
             if behaviour := self.behaviours.get(call.callee):

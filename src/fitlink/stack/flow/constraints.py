@@ -68,6 +68,7 @@ class Constraints:
         self.in_frame: list[Step] = []  # The source of each is the frame.
         self.unknown: list[int] = []
         self.steps: list[Step] = []
+        self.carries: list[tuple[int, int]] = []  # A target gets only the functions of a source.
         self.differences: list[Difference] = []
         self.accesses: list[Access] = []
         self.calls: list[Call] = []

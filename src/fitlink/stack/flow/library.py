@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import translate
 from typing import Literal, NamedTuple
 
@@ -34,6 +34,7 @@ class Behaviour(NamedTuple):
 class Known(NamedTuple):
     behaviours: dict[int, Behaviour]
     text: set[int]  # The functions whose bytes are never parts of pointers.
+    saves_context: set[int]  # Those that return again, with what another function gives them.
 
 
 def find_known(facts: Facts) -> Known:
@@ -45,14 +46,41 @@ def find_known(facts: Facts) -> Known:
         names = filter(re.compile("|".join(map(translate, patterns))).match, addresses)
         return [(name, start) for name in names for start in addresses[name]]
 
-    known = Known({}, {one for _, one in find(tables["text"]) if facts.may_be_in_c_library(one)})
+    text = {one for _, one in find(tables["text"]) if facts.may_be_in_c_library(one)}
+    known = Known({}, text, {one for _, one in find(tables["saves_context"])})
     for library in ("c", "other"):
         for row in tables[library]:
+            beside = row.pop("beside", None)
+            if beside and not find(beside):
+                continue
             for name, start in find(row.pop("names")):
                 # A copy such as `free.constprop.0` has other arguments.
                 if "." not in name and (library != "c" or facts.may_be_in_c_library(start)):
                     known.behaviours[start] = Behaviour(**row)
     return known
+
+
+def without_shared_pools(
+    behaviours: dict[int, Behaviour],
+    functions: Functions,
+    live: Collection[int],
+    arrays: Callable[[int], set[Region]],
+) -> dict[int, Behaviour]:
+    """Leave out each allocator that names an array which other code names too. That code may reach
+    an object by its place in the array, and not by the pointer that was returned."""
+    known = {start for start in behaviours if start in live}
+    allocators = (one for one in known if behaviours[one].result == "new")
+    pools = {one: arrays(one) for one in allocators if behaviours[one].is_read}
+    if not any(pools.values()):
+        return behaviours
+    pending = list(known)
+    while pending:
+        fresh = set(functions[pending.pop()].direct_callees()) - known
+        known |= fresh
+        pending += fresh
+    shared = set[Region]().union(*(arrays(one) for one in live if one not in known))
+    kept = (one for one in behaviours if shared.isdisjoint(pools.get(one, ())))
+    return {start: behaviours[start] for start in kept}
 
 
 def leads_to_text(program: Executable, term: Term) -> bool:

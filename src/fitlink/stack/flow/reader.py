@@ -31,10 +31,11 @@ from fitlink.stack.flow.constraints import (
 from fitlink.stack.flow.library import leads_to_text
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
 from fitlink.stack.flow.overlap import UNLIMITED
-from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
+from fitlink.stack.flow.regions import NOWHERE, SAVED_REGISTERS, TEXT, Place
 from fitlink.stack.flow.terms import (
     ANY_NUMBER,
     ANYTHING,
+    CARRIED,
     CONSTANT,
     FRAME,
     NUMBER,
@@ -44,6 +45,7 @@ from fitlink.stack.flow.terms import (
     Arithmetic,
     Terms,
     copied_values,
+    uncarried,
 )
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
@@ -296,7 +298,12 @@ class FunctionReader:
             if origin == other and 1 < factor < LARGEST_FACTOR:
                 multiple = origin, value, factor
                 first, operator, second = value, "*", self.value(state, factor)
-        state[compute.target] = self.compute(point, first, operator, second)
+        plain, other_plain = uncarried(first), uncarried(second)
+        result = self.compute(point, plain, operator, other_plain)
+        if not self.is_text:
+            result |= (first - plain) | (second - other_plain)
+            result |= self.arithmetic.carried(plain, operator, other_plain, result)
+        state[compute.target] = result
         self.multiples.pop(compute.target, None)
         if multiple:
             self.multiples[compute.target] = multiple
@@ -415,7 +422,8 @@ class FunctionReader:
             state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
 
     def address(self, point: Point, access: Load | Store, state: Registers) -> Terms:
-        base, offset = self.value(state, access.base), self.value(state, access.offset)
+        base = uncarried(self.value(state, access.base))
+        offset = uncarried(self.value(state, access.offset))
         terms = self.compute((point, "address"), base, "+", offset) if access.offset else base
         constant = self.arithmetic.constant
         return frozenset(constant(one.offset, True) if is_exact(one) else one for one in terms)
@@ -550,8 +558,12 @@ class FunctionReader:
     def constrain(self, variable: int, term: Term) -> None:
         found, offset, stride, span = self.constraints, term.offset, term.stride, term.span
         source, role = INHERITED if term.source == SAVED else term.source, term.role
+        if term.source == SAVED:  # Thread-local variables are reached from such a register.
+            found.addresses.append((variable, NOWHERE))
         if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
+        elif role == CARRIED:
+            found.carries.append((variable, source))
         elif self.is_text and leads_to_text(self.program, term):
             found.addresses.append((variable, Place(TEXT, 0, 1)))
         elif source >= 0:

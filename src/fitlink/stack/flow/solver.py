@@ -289,6 +289,9 @@ class Solver:
         else:
             self.copy(base + target, base + source)
 
+    def copy_functions(self, target: int, source: int) -> None:
+        self.listen(source, lambda bits: self.add(target, bits & self.members.functions))
+
     def add_difference(self, base: int, difference: Difference) -> None:
         """Two pointers into one object are a number apart."""
         target, source, other = [base + variable for variable in difference]
@@ -336,7 +339,7 @@ class Solver:
     def add_load_of_a_piece(self, base: int, access: Access) -> None:
         """A load of less than a word, which finds no address of data where it may read text."""
         whole, piece = self.allocate(1), base + access.value
-        self.listen(whole, lambda bits: self.add(piece, bits & self.members.functions))
+        self.copy_functions(piece, whole)
         self.add_access(0, Access(base + access.address, whole, *access[2:])._replace(piece=piece))
         self.pieces.append((piece, whole))
         if self.follows_pieces:

@@ -26,6 +26,7 @@ CONSTANT, FRAME, UNKNOWN, SAVED, TEMPORARY = -1, -2, -3, -4, -5
 MOST_RESULTS = 6
 MOST_OBJECTS = 64
 BYTE, HALF = 0xFF, 0xFFFF
+CARRIED = "carried"
 
 
 class Term:
@@ -33,7 +34,9 @@ class Term:
 
     Otherwise it is the number `offset + stride * n`, made from the source. An "index" no longer
     leads to its source once it is added to a pointer. What is "mixed" does: it may be a piece of
-    an address, or the distance between two.
+    an address, or the distance between two. What is CARRIED is no value of its own. It stands for
+    the functions in an operand that the other terms have lost, since `base + offset` and
+    `limit - rest` may put a function's address together again.
     """
 
     def __init__(
@@ -95,6 +98,14 @@ def copied_values(accesses: Iterable[tuple[Terms, Terms, int, bool, bool]]) -> s
     return moved[False] & moved[True]
 
 
+def uncarried(terms: Terms) -> Terms:
+    term: Term
+    for term in terms:
+        if term.role == CARRIED:
+            return frozenset([one for one in terms if one.role != CARRIED]) or ANY_NUMBER
+    return terms
+
+
 def at_most(most: int, stride: int) -> Term:
     """A multiple of `stride` that a mask or a shift has limited."""
     return Term(CONSTANT, 0, stride if most else 0, "index", most)
@@ -149,6 +160,8 @@ class Arithmetic:
         """Some function of a term, from which its address may yet be put together."""
         if is_number(term) or (is_exact(term) and not self.program.section_at(term.offset)):
             return NUMBER
+        if term.role == CARRIED:
+            return term
         source = term.source
         if source in (SAVED, TEMPORARY):  # The rest of a register of which only a part was set.
             return NUMBER
@@ -159,6 +172,18 @@ class Arithmetic:
 
     def mix(self, terms: Terms) -> Terms:
         return frozenset(map(self.mixed, terms)) or ANY_NUMBER
+
+    def carried(self, left: Terms, operator: Operator, right: Terms, result: Terms) -> Terms:
+        """What a result has lost of its operands."""
+        term: Term
+        sources = set()
+        for term in left | right:
+            if operator == "-" and is_exact(term) and self.program.function_at(term.offset):
+                term = self.mixed(term)
+            sources.add(term.source)
+        for term in result:
+            sources.discard(term.source)
+        return frozenset([Term(one, 0, 1, CARRIED) for one in sources if one >= 0])
 
     def compute(self, site: Hashable, left: Terms, operator: Operator, right: Terms) -> Terms:
         if operator == "either":
