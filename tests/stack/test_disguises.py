@@ -9,6 +9,7 @@ from itertools import cycle
 import pytest
 
 from fitlink import measure_stack
+from fitlink.stack.flow.calls import NOT_REBUILT
 from stack.applications import APPLICATIONS, build_application
 from stack.emulator import measured_depth
 
@@ -30,6 +31,7 @@ API void call(void) {
 }
 static void run(void) { other = deep; other(); keep(deep); call(); }
 """
+RECORD = "int before[9] = {1}; struct Record { int id; Function f; } record;"
 # Declarations, how `f` is kept, and how it is found again.
 DISGUISES = {
     "negated": ("Word kept;", "kept = -(Word)f", "-kept"),
@@ -63,13 +65,71 @@ DISGUISES = {
         'printk("%F", f)',
         "kept",
     ),
+    "in an object that a handle leads to": (
+        RECORD + "uint16_t volatile handle;",
+        "record.f = f; handle = (Word)&record - 0x20000000",
+        "((struct Record *)(0x20000000 + handle))->f",
+    ),
+    "in an object that a scaled handle leads to": (
+        RECORD + "uint8_t handle; char *volatile ram = (char *)0x20000000;"
+        "API void name(void *object) { handle = ((char *)object - ram) / 4; }",
+        "record.f = f; name(&record)",
+        "((struct Record *)(ram + 4 * handle))->f",
+    ),
+    "in an object whose handle the link works out": (
+        RECORD + "Word volatile handle = (Word)&record - 0x20000000;",
+        "record.f = f",
+        "((struct Record *)(0x20000000 + handle))->f",
+    ),
+    "printed and copied": (
+        "char text[12], copy[12], line[12]; API Word parse(const char *at) {"
+        "  Word w = 0; while (*at) w = 10 * w + *at++ - 48; return w; }",
+        'sprintf(text, "%u", (Word)f); strcpy(copy, text); snprintf(line, 12, "%s", copy)',
+        "parse(line)",
+    ),
+    "stored through a handle": (
+        RECORD + "uint16_t volatile handle;",
+        "handle = (Word)&record; ((struct Record *)(0x20000000 + handle))->f = f",
+        "record.f",
+    ),
+    "printed and scanned": (
+        "Function kept = small; char text[12];",
+        'sprintf(text, "%p", f); sscanf(text, "%p", &kept)',
+        "kept",
+    ),
+    "printed and converted": ("char text[12];", 'sprintf(text, "%u", (Word)f)', "atoi(text)"),
+    "printed and read by hand": (
+        "char text[12]; API Word parse(const char *at) {"
+        "  Word w = 0; while (*at) w = 10 * w + *at++ - 48; return w; }",
+        'snprintf(text, 12, "%u", (Word)f)',
+        "parse(text)",
+    ),
+    "in an object whose address is printed": (
+        RECORD + "char text[12];",
+        'record.f = f; sprintf(text, "%x", (Word)&record)',
+        "((struct Record *)strtoul(text, 0, 16))->f",
+    ),
+    "as a double": ("double volatile kept;", "kept = (Word)f", "(Word)(kept + input)"),
+    "given to the program's own free": (
+        "Function kept, block[2]; API void free(void *p) { kept = ((Function *)p)[-1]; }"
+        'void release(void *) __asm("free");',
+        "block[0] = f; release(block + 1)",
+        "kept",
+    ),
+    "copied with the characters before it": (
+        "struct { int id; char name[8]; Function f; } kept = {.f = small}, first;",
+        "first.f = f; memcpy(kept.name, first.name, 12 + input)",
+        "kept.f",
+    ),
 }
 
 
 def check(monkeypatch, core, parts, *flags):
     monkeypatch.setitem(APPLICATIONS, "disguise", PROGRAM % parts)
     file = build_application("disguise", core, "-O2", *flags)
-    assert 3000 < measured_depth(file) <= measure_stack(file)["start"].bytes
+    report = measure_stack(file)
+    assert 3000 < measured_depth(file) <= report["start"].bytes
+    return report
 
 
 @pytest.mark.parametrize(("core", "name"), [*zip(cycle(["m4", "rv32", "m0"]), DISGUISES)])
@@ -87,3 +147,13 @@ def test_a_thread_local_pointer(monkeypatch):
     API void begin(void) { __asm volatile("mv tp, %0" :: "r"(block)); }
     API void put_local(Function f) { kept = f; }"""
     check(monkeypatch, "rv32", (declarations, "begin(); put_local(f)", "kept"))
+
+
+def test_an_object_that_the_thread_pointer_leads_to(monkeypatch):
+    declarations = """register struct Record *current __asm("tp");
+    API void begin(void) { current = &record; }"""
+    check(monkeypatch, "rv32", (RECORD + declarations, "begin(); current->f = f", "record.f"))
+
+
+def test_what_cannot_be_followed_is_printed(monkeypatch):
+    assert NOT_REBUILT in " ".join(check(monkeypatch, "m0", DISGUISES["negated"]).caveats())

@@ -18,6 +18,8 @@ from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import Extent
 
 FARTHEST_BIAS = 1 << 16
+# A memory begins at a round address, and a field's offset may have been added to that.
+MEMORY_ALIGNMENT, LARGEST_MEMORY, LARGEST_FIELD = 1 << 16, 1 << 24, 256
 
 
 class Candidates(NamedTuple):
@@ -82,7 +84,21 @@ class Bases:
         if first := term.first:
             places = [regions.place(offset, stride), regions.within(first, offset, stride)]
             return Candidates(places, [], [])
-        return self.indexed(offset, offset - term.bias, stride, formed)
+        found = self.indexed(offset, offset - term.bias, stride, formed)
+        return found._replace(remote=[*found.remote, *self.by_handle(offset, stride, formed)])
+
+    def by_handle(self, base: int, stride: int, formed: set[int]) -> list[Place]:
+        """The variables that an offset from the start of RAM may lead to."""
+        regions, program, origin = self.regions, self.program, base - base % MEMORY_ALIGNMENT
+        if base - origin >= LARGEST_FIELD or not origin or program.is_constant(base):
+            return []
+        if program.section_at(origin - 1) or self.arrays.fitting(regions.at(base), stride):
+            return []
+        if stride > program.word and self.is_named(base, stride, formed):
+            return []
+        objects = regions.objects.between(origin, origin + LARGEST_MEMORY)
+        variables = (one.start for one in objects if not program.is_constant(one.start))
+        return [regions.within(start, base, stride) for start in variables]
 
     def indexed(self, base: int, origin: int, stride: int, formed: set[int]) -> Candidates:
         """Where an index from `base` may lead, in a function that forms these addresses. `origin`

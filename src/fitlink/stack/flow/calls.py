@@ -20,6 +20,7 @@ from fitlink.stack.flow.constraints import (
     HANDED,
     INHERITED,
     RESULTS,
+    THREAD,
     Access,
     Call,
     Constraints,
@@ -27,8 +28,11 @@ from fitlink.stack.flow.constraints import (
 )
 from fitlink.stack.flow.library import (
     Known,
+    add_format,
     add_known_call,
+    format_of,
     is_self_contained,
+    may_be_own,
     without_shared_pools,
 )
 from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
@@ -36,7 +40,7 @@ from fitlink.stack.flow.members import UNKNOWN
 from fitlink.stack.flow.neighbours import holds_pointers, lacks_a_load, lacks_a_store
 from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.reader import FunctionReader
-from fitlink.stack.flow.regions import NOWHERE, TEXT, Place, Region
+from fitlink.stack.flow.regions import NOWHERE, PARSED, TEXT, Place, Region
 from fitlink.stack.flow.solver import Neighbour, Solver
 from fitlink.stack.frames.functions import Functions
 
@@ -44,6 +48,10 @@ from fitlink.stack.frames.functions import Functions
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
 LARGEST_NUMBER = 8
+NOT_REBUILT = (
+    "no pointer is rebuilt by comparisons, from a table of digits, from a stream, "
+    "or from an offset that the link worked out"
+)
 
 
 class Copy(NamedTuple):
@@ -65,9 +73,10 @@ class Code(NamedTuple):
 class CallTargets:
     def __init__(self, code: Code, solver: Solver) -> None:
         self.functions, self.taken, self.in_library, known = code[:4]
-        self.behaviours, self.text, self.saves_context = known
+        self.behaviours, self.text, self.saves_context, self.unproven = known
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
+        self.may_be_own = cache(partial(may_be_own, self.functions, known))
         self.constraints: dict[int, Constraints] = {}
         self.shared: dict[int, int] = {}  # The variables of each function that is not copied.
         self.bases: dict[int, set[int]] = {}  # Those of all the copies of each function.
@@ -80,7 +89,7 @@ class CallTargets:
         self.untraced: set[tuple[int, int]] = set()  # Calls, by their caller's base and their site.
         self.leaving: set[tuple[int, int]] = set()  # Those of them that may leave the image.
         self.pool: int | None = None  # The arguments and results of the untraced calls.
-        self.handed = solver.handed
+        self.handed, self.thread = solver.handed, solver.allocate(1)
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
 
@@ -90,7 +99,8 @@ class CallTargets:
         in_vectors = {self.program.function_at(self.program.read(at, 4)) for at in vectors}
         for start in roots:
             self.variables_of(start)
-        solver.add(self.shared[roots[0]], solver.bit(NOWHERE))
+        for variable in (self.shared[roots[0]], self.thread):
+            solver.add(variable, solver.bit(NOWHERE))
         self.solve()
         # One more copy of a function that is called would get no arguments, and lead anywhere.
         for start in sorted(self.taken):
@@ -155,11 +165,17 @@ class CallTargets:
         return has_work
 
     def assumptions(self) -> Iterator[str]:
+        yield NOT_REBUILT
+        if not all(map(self.may_be_own, self.unproven & self.called)):
+            yield "a function with the name of a library's that copies or prints does only that"
         if self.started:
             yield "a task's first arguments are kept in the same object as its address"
 
     def follow_pieces(self) -> None:
-        self.solver.follow_pieces()
+        solver = self.solver
+        functions = sum(solver.bit(start) for start in self.taken)
+        solver.add(solver.parsed, functions | solver.bit(Place(PARSED, 0, 1)))
+        solver.follow_pieces()
         self.settle()
 
     def follow_indexes(self) -> None:
@@ -177,6 +193,8 @@ class CallTargets:
         for access, place in solver.confined:
             solver.access_all_of(access, place)
         solver.confined.clear()
+        solver.follow_offsets()
+        solver.settle_differences()
         return bool(solver.queue)
 
     # Functions
@@ -247,8 +265,9 @@ class CallTargets:
     def constrain(self, copy: Copy, depth: int) -> None:
         solver, (start, base) = self.solver, copy
         found, summary = self.constraints_of(start), self.functions[start]
-        solver.copy(self.handed, base + HANDED)
-        solver.copy(base + HANDED, self.handed)
+        for own, shared in ((base + HANDED, self.handed), (base + THREAD, self.thread)):
+            solver.copy(shared, own)
+            solver.copy(own, shared)
         self.switches_stacks |= summary.switches_stack() or found.uses_process_stack
         frame = Region(-summary.frame, 0, "frame", base)
         solver.members.arrays.functions[base] = start
@@ -274,7 +293,7 @@ class CallTargets:
         for step in found.steps:
             solver.add_step(base, step)
         for target, source in found.carries:
-            solver.copy_functions(base + target, base + source)
+            solver.carry(base + target, base + source)
         for difference in found.differences:
             solver.add_difference(base, difference)
         stored = {one.value for one in found.accesses if one.is_store}
@@ -297,10 +316,16 @@ class CallTargets:
                 if start in self.text and call.size is None:
                     behaviour = behaviour._replace(copies=False)
                 add_known_call(solver, base, call, behaviour)
+                if behaviour.prints or behaviour.scans:
+                    text = format_of(self.program, summary, call, behaviour)
+                    add_format(solver, base, call, behaviour, text)
                 self.run_on_text(call.callee)
                 for argument, variable in call.arguments:
                     if argument + 1 in behaviour.passes:
                         solver.copy(self.variables_of(call.callee) + argument, base + variable)
+                    elif call.callee in self.unproven and self.may_be_own(call.callee):
+                        own = self.variables_of(call.callee) + argument
+                        solver.copy_as_piece(own, base + variable)
                 continue
             key = (base, call.site, call.callee)
             if key not in self.copies:

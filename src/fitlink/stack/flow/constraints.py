@@ -11,7 +11,8 @@ STACK_ARGUMENTS = ARGUMENTS[-1]
 RESULTS = range(9, 13)
 HANDED = 13
 INHERITED = 14
-FIRST_FREE = 15
+THREAD = 15  # What the registers that all functions share may hold.
+FIRST_FREE = 16
 # A "possible" array becomes likely if nothing else fills it or reads it. A "remote" one never does.
 Odds: TypeAlias = Literal["likely", "possible", "remote"]
 
@@ -68,7 +69,7 @@ class Constraints:
         self.in_frame: list[Step] = []  # The source of each is the frame.
         self.unknown: list[int] = []
         self.steps: list[Step] = []
-        self.carries: list[tuple[int, int]] = []  # A target gets only the functions of a source.
+        self.carries: list[tuple[int, int]] = []  # A target is a number made from a source.
         self.differences: list[Difference] = []
         self.accesses: list[Access] = []
         self.calls: list[Call] = []

@@ -10,6 +10,13 @@ from fitlink.stack.frames.functions import Functions
 POINTERS = ("gp", "tp")
 
 
+def shared_registers(functions: Functions) -> list[str]:
+    """The registers that the flow follows as one variable of the whole program."""
+    listing = functions.listing
+    unknown = listing.machine.preserved - listing.program.fixed_registers.keys()
+    return [name for name in POINTERS if name in unknown]
+
+
 def sets_global_register(functions: Functions, start: int) -> bool:
     """Whether a function returns, and changes a register that it must keep without saving it.
     Assembly, which often has no size, may have its own convention."""
@@ -17,7 +24,7 @@ def sets_global_register(functions: Functions, start: int) -> bool:
     is_switch = summary.resumes or summary.switches_stack()
     if is_switch or not summary.returns or start not in listing.program.sized:
         return False
-    written, saved = set[str](), set[op.Operand | None](POINTERS)
+    written, saved = set[str](), set[op.Operand | None](shared_registers(functions))
     for (address, _, _), block in summary.blocks.items():
         while address <= block.last:
             instruction = listing.at(address)

@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Collection, Sequence
 from fnmatch import translate
+from itertools import product
 from typing import Literal, NamedTuple
 
 from fitlink.stack.facts import Facts
@@ -15,26 +16,38 @@ from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.flow.solver import Solver
 from fitlink.stack.flow.terms import CONSTANT, FRAME, Term
 from fitlink.stack.frames.functions import Functions
+from fitlink.stack.frames.summary import Summary
 from fitlink.stack.program import Executable
 
 # A longer copy mixes the fields that it copies.
 LONGEST_EXACT_COPY = 256
 LARGEST_ALLOCATION = 1 << 16
+LONGEST_FORMAT = 1024
+CONVERSION, WIDE = (
+    re.compile(rb"%[-+ #'$.*0-9hljztL]*.", re.DOTALL),
+    re.compile(rb"ll|[jLaAeEfFgG]"),
+)
 
 
 class Behaviour(NamedTuple):
-    result: Literal["number", "new", "same", "inside", "caught"]
+    result: Literal["number", "parsed", "new", "same", "inside", "caught"]
     argument: int = 0
     passes: Sequence[int] = ()
     copies: bool = False
     throws: bool = False
     is_read: bool = True
+    copies_text: bool = False
+    converts: bool = False
+    prints: int = 0
+    scans: int = 0
+    takes_list: bool = False
 
 
 class Known(NamedTuple):
     behaviours: dict[int, Behaviour]
     text: set[int]  # The functions whose bytes are never parts of pointers.
     saves_context: set[int]  # Those that return again, with what another function gives them.
+    unproven: set[int]  # Those that may be the program's own, with a library's name.
 
 
 def find_known(facts: Facts) -> Known:
@@ -47,7 +60,7 @@ def find_known(facts: Facts) -> Known:
         return [(name, start) for name in names for start in addresses[name]]
 
     text = {one for _, one in find(tables["text"]) if facts.may_be_in_c_library(one)}
-    known = Known({}, text, {one for _, one in find(tables["saves_context"])})
+    known = Known({}, text, {one for _, one in find(tables["saves_context"])}, set())
     for library in ("c", "other"):
         for row in tables[library]:
             beside = row.pop("beside", None)
@@ -57,6 +70,8 @@ def find_known(facts: Facts) -> Known:
                 # A copy such as `free.constprop.0` has other arguments.
                 if "." not in name and (library != "c" or facts.may_be_in_c_library(start)):
                     known.behaviours[start] = Behaviour(**row)
+                    if not facts.is_in_c_library(start):
+                        known.unproven.add(start)
     return known
 
 
@@ -106,10 +121,26 @@ def is_self_contained(functions: Functions, start: int) -> bool:
     return True
 
 
+def may_be_own(functions: Functions, known: Known, start: int) -> bool:
+    """Whether a function may do more with its arguments than its name says, as a `free` does that
+    keeps a destructor before each block. One that leads to a library's streams is the library's."""
+    behaviour = known.behaviours[start]
+    if not behaviour.is_read or behaviour.copies or behaviour.converts:
+        return False
+    if behaviour.result in ("same", "inside") and is_self_contained(functions, start):
+        return False
+    seen, pending = {start}, [start]
+    while pending:
+        callees = set(functions[pending.pop()].direct_callees()) - seen
+        seen |= callees
+        pending += (one for one in callees if one not in known.behaviours)
+    return known.text.isdisjoint(seen - known.behaviours.keys() | {start})
+
+
 def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) -> None:
     """Give a call its result, and make its copy."""
     arguments, result = [base + variable for _, variable in call.arguments], base + call.results[0]
-    if behaviour.result == "new":
+    if is_new := behaviour.result == "new":
         region = Region(0, LARGEST_ALLOCATION, "heap", result)
         solver.add(result, solver.bit(Place(region, 0)))
     if behaviour.argument:
@@ -123,8 +154,64 @@ def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) 
             solver.add_step(0, Step(solver.thrown, thrown, 0, word))
     if behaviour.result == "caught":
         solver.copy(result, solver.thrown)
+    if behaviour.result == "parsed":
+        for variable in call.results[:2]:
+            solver.copy(base + variable, solver.parsed)
+    if behaviour.copies_text:
+        add_text_copy(solver, *([result, arguments[0]] if is_new else arguments[:2]))
+    if behaviour.converts:
+        for variable, argument in product(call.results[:2], arguments[:4]):
+            solver.carry(base + variable, argument)
     if behaviour.copies:
         add_copy(solver, arguments[0], arguments[1], call)
+
+
+def format_of(
+    program: Executable, caller: Summary, call: Call, behaviour: Behaviour
+) -> bytes | None:
+    """The format that a call prints or scans by, if that is one constant."""
+    index = (behaviour.prints or behaviour.scans) - 2
+    given = [site.arguments[index:][:1] for site in caller.sites if site.address == call.site]
+    address = given[0][0] if given[0] and given.count(given[0]) == len(given) else None
+    if not isinstance(address, int) or not program.is_constant(address):
+        return None
+    text, end, _ = program.bytes_at(address, LONGEST_FORMAT).partition(b"\0")
+    return text if end else None
+
+
+def add_format(
+    solver: Solver, base: int, call: Call, behaviour: Behaviour, text: bytes | None
+) -> None:
+    """Digits are pieces of the value that they were printed from."""
+    *registers, stacked = [base + variable for _, variable in call.arguments]
+    first, word = (behaviour.prints or behaviour.scans) - 1, solver.program.word
+    end, conversions = UNLIMITED, CONVERSION.findall(text or b"%s")
+    if text is not None and not behaviour.takes_list:
+        # A value of two words may begin at the next even register.
+        end = first + sum(one.count(b"*") + (3 if WIDE.search(one) else 1) for one in conversions)
+    values, listed, pieces = [solver.allocate(1) for _ in range(3)]
+    for argument in () if behaviour.takes_list else registers[first:end]:
+        solver.copy_as_piece(values, argument)
+    if end > len(registers):
+        solver.copy_as_piece(pieces, registers[first] if behaviour.takes_list else stacked)
+        solver.add_step(0, Step(listed, pieces, 0, word))
+        solver.add_access(0, Access(listed, values, word, is_store=False))
+    if behaviour.scans:
+        solver.add_access(0, Access(values, solver.parsed, word, is_store=True))
+    else:
+        has_string = any(one.endswith(b"s") for one in conversions)
+        strings = values if has_string else solver.allocate(1)
+        solver.carry(add_text_copy(solver, registers[0], strings), values)
+
+
+def add_text_copy(solver: Solver, target: int, source: int) -> int:
+    """Characters may be pieces of an address. Returns the variable that stands for them."""
+    string, loaded_from, stored_to, characters = [solver.allocate(1) for _ in range(4)]
+    solver.copy_as_piece(string, source)
+    for address, pointer, is_store in ((loaded_from, string, False), (stored_to, target, True)):
+        solver.add_step(0, Step(address, pointer, 0, 1, UNLIMITED))
+        solver.add_access(0, Access(address, characters, 1, is_store))
+    return characters
 
 
 def add_copy(solver: Solver, target: int, source: int, call: Call) -> None:

@@ -22,23 +22,25 @@ from fitlink.stack.flow.constraints import (
     INHERITED,
     RESULTS,
     STACK_ARGUMENTS,
+    THREAD,
     Access,
     Call,
     Constraints,
     Difference,
     Step,
 )
+from fitlink.stack.flow.global_registers import shared_registers
 from fitlink.stack.flow.library import leads_to_text
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
 from fitlink.stack.flow.overlap import UNLIMITED
-from fitlink.stack.flow.regions import NOWHERE, SAVED_REGISTERS, TEXT, Place
+from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
 from fitlink.stack.flow.terms import (
     ANY_NUMBER,
     ANYTHING,
     CARRIED,
     CONSTANT,
     FRAME,
-    NUMBER,
+    LINEAR,
     SAVED,
     TEMPORARY,
     UNKNOWN,
@@ -61,7 +63,6 @@ Multiple: TypeAlias = tuple[Hashable, Terms, int]
 # The most terms of one kind that a value keeps apart.
 MOST_TERMS, MOST_ADDRESSES = 3, 16
 LARGEST_FACTOR = 1 << 12
-LINEAR = ("+", "-", "either")
 VECTOR = "vector"  # Stands for all the vector registers, which are not followed.
 NOTHING: Terms = frozenset()
 
@@ -96,6 +97,7 @@ class FunctionReader:
         self.arithmetic = Arithmetic(regions, summary.constants, FIRST_FREE)
         self.variable = self.arithmetic.variable
         self.results = result_registers(self.machine)
+        self.shared = dict.fromkeys(shared_registers(functions), only(THREAD))
         self.callees: dict[int, set[int | None]] = {}
         for site in summary.sites:
             callee = site.target if isinstance(site.target, int) else None
@@ -125,7 +127,7 @@ class FunctionReader:
         entry |= dict.fromkeys(machine.temporaries, only(TEMPORARY))
         entry |= {name: only(number) for number, name in enumerate(machine.arguments)}
         entry |= {name: only(CONSTANT, at) for name, at in self.program.fixed_registers.items()}
-        entry[SP] = only(FRAME)
+        entry |= {**self.shared, SP: only(FRAME)}
         self.flow(next(iter(self.summary.blocks)), entry)
         self.drain()
         if not self.is_text and self.shows_frame():
@@ -209,6 +211,9 @@ class FunctionReader:
                     for index, operation in enumerate(path):
                         point = (key, address, number, index)
                         self.carry_out(point, operation, path, state, exits.get(address, []))
+                    for name in self.shared:
+                        if name in state:
+                            self.give(THREAD, state[name])
                     if len(instruction.paths) > 1:
                         self.multiples, self.compared = {}, {}
                     for following in exits.get(address, ()):
@@ -298,12 +303,7 @@ class FunctionReader:
             if origin == other and 1 < factor < LARGEST_FACTOR:
                 multiple = origin, value, factor
                 first, operator, second = value, "*", self.value(state, factor)
-        plain, other_plain = uncarried(first), uncarried(second)
-        result = self.compute(point, plain, operator, other_plain)
-        if not self.is_text:
-            result |= (first - plain) | (second - other_plain)
-            result |= self.arithmetic.carried(plain, operator, other_plain, result)
-        state[compute.target] = result
+        state[compute.target] = self.compute_and_carry(point, first, operator, second)
         self.multiples.pop(compute.target, None)
         if multiple:
             self.multiples[compute.target] = multiple
@@ -352,6 +352,7 @@ class FunctionReader:
         returned = {name: only(one) for name, one in zip(self.results, results, strict=True)}
         for name in {*state, *returned} - {SP} - frozenset.intersection(*preserved):
             state[name] = returned.get(name, ANY_NUMBER)
+        state |= self.shared
         self.enter_hidden(state)
 
     # Data
@@ -365,9 +366,17 @@ class FunctionReader:
             self.numbers[operand] = frozenset([Term(CONSTANT, operand, 0, "index")])
         return self.numbers[operand]
 
+    def compute_and_carry(
+        self, point: Hashable, left: Terms, operator: op.Operator, right: Terms
+    ) -> Terms:
+        result = self.compute(point, uncarried(left), operator, uncarried(right))
+        if self.is_text:
+            return result
+        return result | self.arithmetic.carried(left, operator, right, result)
+
     def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
         if self.is_text:
-            return self.compute_in_text(point, left, operator, right)
+            return self.arithmetic.compute_in_text(point, left, operator, right)
         if operator == "+" and not any(is_exact(one) and is_number(one) for one in right):
             self.sums[point] = left, right
         if self.adjustments and point in self.adjustments:
@@ -391,15 +400,6 @@ class FunctionReader:
             result if len(result) <= MOST_TERMS else self.join((point, operator), NOTHING, result)
         )
 
-    def compute_in_text(
-        self, point: Hashable, left: Terms, operator: op.Operator, right: Terms
-    ) -> Terms:
-        is_moved = operator in LINEAR and len(right) == 1 and all(is_exact(one) for one in right)
-        if not (is_moved or operator == "either" or all(is_exact(one) for one in left | right)):
-            return ANY_NUMBER
-        terms = self.arithmetic.compute(point, left, operator, right)
-        return frozenset(NUMBER if one.stride else one for one in terms)
-
     def mix(self, point: Hashable, terms: Terms) -> Terms:
         if self.is_text or all(is_number(one) for one in terms):
             return ANY_NUMBER
@@ -422,9 +422,9 @@ class FunctionReader:
             state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
 
     def address(self, point: Point, access: Load | Store, state: Registers) -> Terms:
-        base = uncarried(self.value(state, access.base))
-        offset = uncarried(self.value(state, access.offset))
-        terms = self.compute((point, "address"), base, "+", offset) if access.offset else base
+        terms, offset = self.value(state, access.base), self.value(state, access.offset)
+        if access.offset:
+            terms = self.compute_and_carry((point, "address"), terms, "+", offset)
         constant = self.arithmetic.constant
         return frozenset(constant(one.offset, True) if is_exact(one) else one for one in terms)
 
@@ -558,8 +558,6 @@ class FunctionReader:
     def constrain(self, variable: int, term: Term) -> None:
         found, offset, stride, span = self.constraints, term.offset, term.stride, term.span
         source, role = INHERITED if term.source == SAVED else term.source, term.role
-        if term.source == SAVED:  # Thread-local variables are reached from such a register.
-            found.addresses.append((variable, NOWHERE))
         if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
         elif role == CARRIED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from fitlink.elf import constants as elf
 from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED, Bytes
@@ -25,20 +25,22 @@ NOT_A_LIST = re.compile(
     re.IGNORECASE,
 )
 
+Kind: TypeAlias = Literal[
+    "image", "frame", "heap", "outside", "plain", "text", "saved", "escaped", "parsed"
+]
+
 
 class Region(NamedTuple):
     """An object, a list of them, the bytes between two, a frame, or what one call allocates.
 
     The other kinds have no offsets: all that is outside the image, all the constants that hold no
-    address, all the text that a library is lent, all the registers that exceptions have saved, and
-    all the objects that have escaped.
+    address, all the text that a library is lent, all the registers that exceptions have saved, all
+    the objects that have escaped, and whatever a number that was read from text may point to.
     """
 
     start: int
     end: int
-    kind: Literal["image", "frame", "heap", "outside", "plain", "text", "saved", "escaped"] = (
-        "image"
-    )
+    kind: Kind = "image"
     owner: int = 0  # What tells one frame or allocation from another.
 
 
@@ -67,6 +69,7 @@ class Place(NamedTuple):
 
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")
 TEXT, SAVED_REGISTERS = Region(0, 0, "text"), Region(0, 0, "saved")
+PARSED = Region(0, 0, "parsed")
 NOWHERE, ESCAPED = Place(OUTSIDE, 0, 1), Place(Region(0, 0, "escaped"), 0, 1)
 
 

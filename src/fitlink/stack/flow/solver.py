@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import cython
@@ -23,6 +24,7 @@ from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED, Bytes
 from fitlink.stack.flow.regions import (
     ESCAPED,
     NOWHERE,
+    PARSED,
     SAVED_REGISTERS,
     TEXT,
     Place,
@@ -106,6 +108,9 @@ class Solver:
     pool_out: cython.Py_ssize_t
     # The variables that are loaded as pieces, each with the whole that it is a piece of.
     pieces: list[tuple[int, int]]
+    # What a number that was read from text may be, once pieces are followed.
+    parsed = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    carries: list[tuple[int, int]]  # Those whose addresses of data are not yet followed.
 
     def __init__(self, regions: Regions, arrays: Arrays, budget: int) -> None:
         self.regions, self.program = regions, regions.program
@@ -122,6 +127,7 @@ class Solver:
         self.stored_anywhere, self.handed, self.thrown, self.pool_in, self.pool_out = [
             self.allocate(1) for _ in range(5)
         ]
+        self.parsed, self.carries = self.allocate(1), []
         self.add(self.handed, self.bit(NOWHERE) | self.bit(Place(SAVED_REGISTERS, 0, 1)))
 
     # Sets
@@ -292,6 +298,27 @@ class Solver:
     def copy_functions(self, target: int, source: int) -> None:
         self.listen(source, lambda bits: self.add(target, bits & self.members.functions))
 
+    def carry(self, target: int, source: int) -> None:
+        self.copy_functions(target, source)
+        self.carries.append((target, source))
+
+    def follow_offsets(self) -> None:
+        """Take each number that was made from an object's address for a way back to the object,
+        as a handle is that counts from the start of RAM."""
+        for target, source in self.carries:
+            objects = self.allocate(1)
+            self.listen(source, partial(self.add_objects, objects))
+            self.differences.append(Difference(target, objects, target))
+        self.carries.clear()
+
+    def add_objects(self, variable: int, bits: Number) -> None:
+        member: Member
+        for member in self.places(bits):
+            if member.home.has_offsets:
+                self.add(variable, self.bit(Place(member.place[0], 0, 1)))
+            elif member.bit == self.escapes or member.place[0] is PARSED:
+                self.add(variable, member.bit)
+
     def add_difference(self, base: int, difference: Difference) -> None:
         """Two pointers into one object are a number apart."""
         target, source, other = [base + variable for variable in difference]
@@ -341,6 +368,10 @@ class Solver:
         whole, piece = self.allocate(1), base + access.value
         self.copy_functions(piece, whole)
         self.add_access(0, Access(base + access.address, whole, *access[2:])._replace(piece=piece))
+        self.copy_as_piece(piece, whole)
+
+    def copy_as_piece(self, piece: int, whole: int) -> None:
+        """A copy that is made only once pieces are followed."""
         self.pieces.append((piece, whole))
         if self.follows_pieces:
             self.copy(piece, whole)
@@ -388,6 +419,8 @@ class Solver:
             return [self.pool_in if is_store else self.pool_out], None, False
         if region is SAVED_REGISTERS:
             return [self.handed], None, False
+        if region is PARSED:
+            return [self.stored_anywhere if is_store else self.parsed], None, False
         if region is TEXT:
             self.add(text := self.allocate(1), self.text)
             return [] if is_store else [text], None, False

@@ -27,6 +27,7 @@ MOST_RESULTS = 6
 MOST_OBJECTS = 64
 BYTE, HALF = 0xFF, 0xFFFF
 CARRIED = "carried"
+LINEAR = ("+", "-", "either")
 
 
 class Term:
@@ -35,8 +36,8 @@ class Term:
     Otherwise it is the number `offset + stride * n`, made from the source. An "index" no longer
     leads to its source once it is added to a pointer. What is "mixed" does: it may be a piece of
     an address, or the distance between two. What is CARRIED is no value of its own. It stands for
-    the functions in an operand that the other terms have lost, since `base + offset` and
-    `limit - rest` may put a function's address together again.
+    the addresses in an operand that the other terms have lost, since `base + offset` and
+    `limit - rest` may put one together again.
     """
 
     def __init__(
@@ -176,14 +177,28 @@ class Arithmetic:
     def carried(self, left: Terms, operator: Operator, right: Terms, result: Terms) -> Terms:
         """What a result has lost of its operands."""
         term: Term
-        sources = set()
+        kept, sources = set(), set()
+        has_address = False
+        for term in result:
+            kept.add(term.source)
+            if term.source == CONSTANT and term.role == "pointer":
+                has_address |= self.program.section_at(term.offset) is not None
         for term in left | right:
-            if operator == "-" and is_exact(term) and self.program.function_at(term.offset):
+            is_constant = is_exact(term) and not is_number(term)
+            is_function = is_constant and operator == "-" and self.program.function_at(term.offset)
+            if is_function or (is_constant and not has_address):
                 term = self.mixed(term)
             sources.add(term.source)
-        for term in result:
-            sources.discard(term.source)
-        return frozenset([Term(one, 0, 1, CARRIED) for one in sources if one >= 0])
+        return frozenset([Term(one, 0, 1, CARRIED) for one in sources - kept if one >= 0])
+
+    def compute_in_text(
+        self, site: Hashable, left: Terms, operator: Operator, right: Terms
+    ) -> Terms:
+        is_moved = operator in LINEAR and len(right) == 1 and all(is_exact(one) for one in right)
+        if not (is_moved or operator == "either" or all(is_exact(one) for one in left | right)):
+            return ANY_NUMBER
+        terms = self.compute(site, left, operator, right)
+        return frozenset(NUMBER if one.stride else one for one in terms)
 
     def compute(self, site: Hashable, left: Terms, operator: Operator, right: Terms) -> Terms:
         if operator == "either":
