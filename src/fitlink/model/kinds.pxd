@@ -68,7 +68,7 @@ cpdef enum:
     GOT_BASE = 6
     PLT_SLOT = 7            # the word that the PLT entry jumps through
     PLT_NUMBER = 8
-    LOAD_DISTANCE = 9       # zero: the dynamic linker adds the distance to the symbol
+    AT_LOAD = 9             # zero: the dynamic linker applies the relocation
     TP_OFFSET = 10          # this and all below are for thread-local symbols
     DTP_OFFSET = 11
     TP_SLOT = 12
@@ -121,5 +121,4 @@ cpdef enum:
     DYN_DESCRIPTOR = 7
     DYN_JUMP_SLOT = 8
     DYN_INDIRECT = 9
-    DYN_DISTANCE = 10
-    DYN_KINDS = 11
+    DYN_KINDS = 10

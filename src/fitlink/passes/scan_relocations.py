@@ -224,7 +224,7 @@ class Scan(Task):
         elif subject == kinds.TP_SLOT:
             needs = kinds.NEEDS_TP_SLOT
             self.refer_to_slot(site)
-        elif subject == kinds.LOAD_DISTANCE:
+        elif subject == kinds.AT_LOAD:
             needs = self.pass_on(site)
         elif subject == kinds.TLS_PAIR:
             needs = kinds.NEEDS_TLS_PAIR
@@ -339,7 +339,7 @@ class Scan(Task):
     @cython.exceptval(-1)
     def pass_on(self, site: SiteRef) -> cython.int:
         """Leave a relocation to the dynamic linker, if the row or the field keeps its addend."""
-        if site.howto.subject == kinds.LOAD_DISTANCE:
+        if site.howto.subject == kinds.AT_LOAD:
             kind = site.relocation.type
         elif self.has_addends and site.howto.origin != kinds.FROM_GOT:
             kind = site.howto.type

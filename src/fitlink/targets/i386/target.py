@@ -47,7 +47,7 @@ GOT32X = cython.declare(Index, 43)
 PLT_SLOT = cython.declare(Index, 48)
 PLT_SLOT_OFFSET = cython.declare(Index, 49)
 PLT_ROW = cython.declare(Index, 50)
-LOAD_DISTANCE = cython.declare(Index, 51)
+AT_LOAD = cython.declare(Index, 51)
 GOT_ADDRESS = cython.declare(Index, 52)
 LEA_TO_LOAD = cython.declare(Index, 53)
 LOAD_TO_LEA = cython.declare(Index, 54)
@@ -116,7 +116,7 @@ def _table() -> Table:
     add(PLT_SLOT, "32", kinds.PLT_SLOT, zero, 4)
     add(PLT_SLOT_OFFSET, "GOTOFF", kinds.PLT_SLOT, got, 4)
     add(PLT_ROW, "32", kinds.PLT_NUMBER, zero, 4, slices=((0, 29, 3),))  # Its offset in .rel.plt.
-    add(LOAD_DISTANCE, "PC32", kinds.LOAD_DISTANCE, zero, 4)
+    add(AT_LOAD, "PC32", kinds.AT_LOAD, zero, 4)
     add(GOT_ADDRESS, "GOT32", kinds.GOT_SLOT, zero, 4)
     add(LEA_TO_LOAD, "GOT32", kinds.GOT_SLOT, got, 4, flags=patched)
     add(LOAD_TO_LEA, "GOTOFF", kinds.SYMBOL, got, 4, flags=patched)
@@ -161,7 +161,7 @@ class I386Relocator(Relocator):
         if kind in (GOT32, GOT32X):
             self.relax_load(site)
         elif kind in (ABS32, PC32, PLT32) and self.is_left_to_loader(site.symbol):
-            retype(self, site, LOAD_DISTANCE)
+            retype(self, site, AT_LOAD)
         elif kind in (ABS32, PLT32):
             return 0
         elif kind == PC32:
@@ -228,7 +228,7 @@ class I386Relocator(Relocator):
             return
         if self.position_independent:
             if self.shared or site.symbol.type != elf.STT_OBJECT:
-                retype(self, site, LOAD_DISTANCE)
+                retype(self, site, AT_LOAD)
         elif site.section.flags & elf.SHF_EXECINSTR and self.is_call(site):
             retype(self, site, PLT32)
 
