@@ -7,7 +7,6 @@ cdef extern from * nogil:
     int trailing_zeros "__builtin_ctzll"(u64 value)
     u64 reverse_bytes "__builtin_bswap64"(u64 value)
     u32 atomic_add "__sync_fetch_and_add"(u32* place, u32 value)
-    u64 atomic_add64 "__sync_fetch_and_add"(u64* place, u64 value)
     u32 atomic_or "__sync_fetch_and_or"(u32* place, u32 value)
     bint atomic_replace "__sync_bool_compare_and_swap"(u32* place, u32 old, u32 new)
 

@@ -41,7 +41,7 @@ def read_symbols(image: Image) -> RowTable:
         if section == elf.SHN_XINDEX and i < indexes.size // 4:
             section = read32(indexes.data + 4 * i)
         elif section == elf.SHN_ABS and info & 15 == elf.STT_OBJECT:
-            section = NO_SECTION + 1
+            section = cython.cast(Index, NO_SECTION) + 1
         elif section == elf.SHN_COMMON:
             section, address = len(image.sections), common_size
             common_size += size
