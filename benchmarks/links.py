@@ -30,7 +30,7 @@ PEERS = {
     "cortex-m": ["arm-none-eabi-ld"],
     "riscv": ["riscv64-unknown-elf-ld"],
     "amdgpu": ["ld.lld-22"],
-    **dict.fromkeys(["icu", "openssl", "perl", "sqlite"], HOST),  # Never tuned to.
+    **dict.fromkeys(["icu", "openssl", "perl", "sqlite"], HOST),
 }
 # These link another workload with more options.
 VARIANTS = {"gdb-index": ("debug", ["--gdb-index"])}
