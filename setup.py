@@ -17,6 +17,11 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src")
 LIBRARY = "fitlink.compiled"
+HOST = "fitlink.native.host"
+LINUX_ONLY = "fitlink.jitlink."
+# FITLINK_PORTABLE=1 builds on Linux what macOS gets, so that it can be tested.
+IS_PORTABLE = bool(os.environ.get("FITLINK_PORTABLE"))
+PLATFORM = "darwin" if IS_PORTABLE else sys.platform
 USES_CYTHON = re.compile(r"^(import|from) cython\b", re.MULTILINE)
 JOBS = os.cpu_count() or 1
 DIRECTIVES = {
@@ -32,6 +37,7 @@ MACROS = [
     ("_GNU_SOURCE", "1"),
     ("CYTHON_CLINE_IN_TRACEBACK", "0"),
     ("CYTHON_COMPRESS_STRINGS", "0"),
+    *[("FITLINK_PORTABLE", "1")] * IS_PORTABLE,
 ]
 FLAGS = [
     "-O2",
@@ -46,11 +52,19 @@ FLAGS = [
 ]
 
 
-def compiled_modules() -> dict[str, Path]:
-    return {
+def compiled_modules(platform: str = PLATFORM) -> dict[str, Path]:
+    """The source of each module that a host has. `platform` is as `sys.platform` gives it."""
+    modules = {
         ".".join(path.relative_to(SOURCE).with_suffix("").parts): path
         for path in sorted(SOURCE.rglob("*.py"))
-        if path.with_suffix(".pxd").exists() or USES_CYTHON.search(path.read_text())
+        if path.with_suffix(".pxd").exists() or USES_CYTHON.search(path.read_text("utf-8"))
+    }
+    posix, windows = (modules.pop(f"{HOST}.{kind}_system") for kind in ("posix", "windows"))
+    modules[f"{HOST}.system"] = windows if platform == "win32" else posix
+    return {
+        name: path
+        for name, path in modules.items()
+        if platform == "linux" or not name.startswith(LINUX_ONLY)
     }
 
 
@@ -94,7 +108,8 @@ def library() -> Extension:
         [str(table), *flags],
         define_macros=MACROS,
         extra_compile_args=FLAGS + shlex.split(os.environ.get("CFLAGS", "")),  # The last one wins.
-        extra_link_args=["-Wl,-z,noseparate-code"],  # Half as many segments to map at import.
+        # Half as many segments to map at import.
+        extra_link_args=["-Wl,-z,noseparate-code"] * (PLATFORM == "linux"),
     )
     extension.source_flags = flags
     return extension

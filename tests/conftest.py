@@ -21,8 +21,9 @@ def pytest_configure():
     except ImportError as cause:
         raise pytest.UsageError(f"{cause}: run `make build`") from None
     built = Path(compiled.__file__).stat().st_mtime
-    modules = (ROOT / "src" / f"{name.replace('.', '/')}.py" for name in compiled.POSITIONS)
-    for source in (*modules, *ROOT.glob("src/**/*.pxd")):
+    names = compiled.POSITIONS.keys() - {compiled.SYSTEM}
+    modules = (ROOT / "src" / f"{name.replace('.', '/')}.py" for name in names)
+    for source in (*modules, *ROOT.glob("src/**/posix_system.py"), *ROOT.glob("src/**/*.pxd")):
         if not source.exists() or source.stat().st_mtime > built:
             changed = f"{source.relative_to(ROOT)} has changed since the library was compiled"
             raise pytest.UsageError(f"{changed}: run `make build`")

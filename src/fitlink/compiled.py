@@ -6,22 +6,18 @@ in one file, which `tools/bundle.py` writes. A checkout has no such bundle, and 
 """
 
 import _imp
-import posix
 import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import SourceFileLoader
 from marshal import loads
 
 import cython
-from cython.cimports.cpython.buffer import PyBUF_READ
-from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.compiled import (
     PyModule_ExecDef,
     PyModule_FromDefAndSpec,
     fitlink_definition,
     fitlink_modules,
 )
-from cython.cimports.posix.mman import MAP_FAILED, MAP_PRIVATE, PROT_READ, mmap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +25,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 POSITIONS = {name: position for position, name in enumerate(fitlink_modules.decode().split())}
-ROOT = __file__[: __file__.rindex("fitlink/")]
+ROOT = __file__[: __file__.rindex("fitlink")]
 BUNDLE = f"{ROOT}fitlink/startup.{sys.implementation.cache_tag}.bin"
+SYSTEM = "fitlink.native.host.system"
 
 _extensions: "dict[str, ModuleType]" = {}
 
@@ -45,7 +42,10 @@ class Importer:
     index: dict[str, str]
 
     def __init__(self) -> None:
-        self.bundle = _map_bundle()
+        # An ordinary import would first load its packages, which are in the bundle.
+        system = sys.modules[SYSTEM] = self.create_module(ModuleSpec(SYSTEM, None, origin=__file__))
+        self.exec_module(system)
+        self.bundle = _map_bundle(system)
         self.index = {} if self.bundle is None else loads(self.bundle)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -97,30 +97,29 @@ def _bundled_spec(name: str, source: str) -> ModuleSpec:
 def import_extension(name: str) -> "ModuleType":
     """Import another package's extension module. One that lies beside us needs no search."""
     if name not in _extensions:
-        path = ROOT + name.replace(".", "/") + _imp.extension_suffixes()[0]
-        if name not in sys.modules and posix.access(path, posix.R_OK):
-            module = _imp.create_dynamic(ModuleSpec(name, None, origin=path))
-            _imp.exec_dynamic(module)
-        else:
-            module = __import__(name, fromlist=["__name__"])
-        _extensions[name] = module
+        module = None if name in sys.modules else _load_beside(name)
+        _extensions[name] = module or __import__(name, fromlist=["__name__"])
     return _extensions[name]
 
 
 @cython.cfunc
-def _map_bundle() -> "memoryview | None":
+def _load_beside(name: str) -> "ModuleType | None":
+    path = ROOT + name.replace(".", "/") + _imp.extension_suffixes()[0]
     try:
-        descriptor = posix.open(BUNDLE, posix.O_RDONLY)
+        module = _imp.create_dynamic(ModuleSpec(name, None, origin=path))
+    except ImportError:
+        return None
+    _imp.exec_dynamic(module)
+    return module
+
+
+@cython.cfunc
+def _map_bundle(system: "ModuleType") -> "memoryview | None":
+    try:
+        with open(BUNDLE, "rb", buffering=0) as file:
+            bundle: memoryview | None = system.map_for_good(file.fileno(), file.seek(0, 2))
     except FileNotFoundError:
         return None
-    size = posix.fstat(descriptor).st_size
-    start = mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
-    posix.close(descriptor)
-    if start == MAP_FAILED:
-        return None
-    bundle: memoryview = PyMemoryView_FromMemory(
-        cython.cast(cython.p_char, start), size, PyBUF_READ
-    )
     return bundle
 
 

@@ -5,11 +5,12 @@ No other module opens a file for writing. Every output but a log goes through `O
 
 from __future__ import annotations
 
-import posix
 import sys
-from _stat import S_ISLNK, S_ISREG
+from _stat import S_ISREG
 
 from fitlink.diagnostics import LinkError, error, show
+from fitlink.native import host
+from fitlink.native.host import builtin_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,11 +25,7 @@ if TYPE_CHECKING:
 
 ENCODING = sys.getfilesystemencoding()
 BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
-MOST_SYMBOLIC_LINKS = 40  # As many as the kernel follows.
-DESCRIPTOR_FOLDER = rb"/dev/fd|/proc/(self|thread-self|\d+)(/task/\d+)?/fd"
-LAST_STANDARD_STREAM = 2
 SMALLEST_MAPPED = 1 << 20  # Reading less is quicker than importing `mmap`.
-MAP_NORESERVE = 0x4000
 
 # A mapped file that is cut short raises SIGBUS. Only a command catches that, and then sets this.
 catches_bus_errors = False
@@ -43,13 +40,13 @@ def failure(action: str, path: Path, cause: OSError) -> LinkError:
 
 def encode_path(path: Path) -> bytes:
     """`os.fsencode`. Importing `os` would add a tenth to a small link."""
-    name = posix.fspath(path)
-    return name if isinstance(name, bytes) else name.encode(ENCODING, "surrogateescape")
+    name = builtin_os.fspath(path)
+    return name if isinstance(name, bytes) else name.encode(ENCODING, host.PATH_ERRORS)
 
 
 def beside(path: bytes, name: bytes) -> bytes:
     """The path of a name that is relative to another file's folder, unless it is absolute."""
-    return name if name.startswith(b"/") else path[: path.rfind(b"/") + 1] + name
+    return name if host.is_absolute(name) else host.split_path(path)[0] + name
 
 
 def show_path(path: Path) -> str:
@@ -84,7 +81,8 @@ def load_file(path: Path) -> memoryview:
     try:
         with open(path, "rb") as file:
             if (size := file.seek(0, 2)) < SMALLEST_MAPPED:
-                return memoryview(posix.pread(file.fileno(), size, 0))
+                file.seek(0)
+                return memoryview(file.read(size))
             return (map_file if catches_bus_errors else copy_file)(file.fileno())
     except OSError as cause:
         raise failure("read", path, cause) from None
@@ -94,35 +92,28 @@ def map_file(descriptor: int) -> memoryview:
     """Map a file that is not empty. Reading it raises SIGBUS once the file has been cut short."""
     import mmap
 
-    return memoryview(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ))
+    return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
 
 
 def copy_file(descriptor: int) -> memoryview:
     """Read a file into memory that no later change to it can reach. Its holes take no memory."""
-    import errno
-    import mmap
-
-    if not (size := posix.lseek(descriptor, 0, 2)):
+    if not (size := builtin_os.lseek(descriptor, 0, 2)):
         return memoryview(b"")
-    copy = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE))
-    start = 0
-    try:
-        while (start := posix.lseek(descriptor, start, posix.SEEK_DATA)) < size:
-            end = posix.lseek(descriptor, start, posix.SEEK_HOLE)
-            start += posix.preadv(descriptor, [copy[start:end]], start)
-    except OSError as cause:
-        if cause.errno != errno.ENXIO:  # Which only says that no data follow.
-            raise
-    if posix.lseek(descriptor, 0, 2) != size:
+    copy = host.zeros(size)
+    for stored in host.stored_ranges(descriptor, size):
+        start = stored.start
+        while count := host.read_at(descriptor, copy[start : stored.stop], start):
+            start += count
+    if builtin_os.lseek(descriptor, 0, 2) != size:
         raise OSError("its size changed while it was read")
     return copy.toreadonly()
 
 
 def append_to_file(path: Path, text: bytes) -> None:
     """Add to a log that others write too. It may be in /tmp, so a symbolic link is refused."""
-    flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND | posix.O_NOFOLLOW
+    flags = builtin_os.O_WRONLY | builtin_os.O_CREAT | builtin_os.O_APPEND | builtin_os.O_NOFOLLOW
     try:
-        with open(posix.open(path, flags, 0o600), "ab") as file:
+        with open(builtin_os.open(path, flags, 0o600), "ab") as file:
             file.write(text)
     except OSError as cause:
         raise failure("write", path, cause) from None
@@ -131,20 +122,18 @@ def append_to_file(path: Path, text: bytes) -> None:
 def identity_of(path: Path) -> tuple[int, int] | None:
     """What tells a regular file from all others, under whatever name."""
     try:
-        status = posix.stat(path)
+        status = builtin_os.stat(path)
     except (OSError, ValueError):
         return None
     return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
 
 
-def is_special(path: Path) -> bool:
-    """Whether a name leads to something other than a regular file, such as a device or a pipe."""
-    return posix.access(path, posix.F_OK) and identity_of(path) is None
+def exists(path: bytes) -> bool:
+    return builtin_os.access(path, builtin_os.F_OK)
 
 
 def is_stream(path: Path) -> bool:
-    """Whether a name leads to a device, a pipe or a descriptor, and so must never be replaced."""
-    return is_special(path) or _descriptor_link(encode_path(path)) is not None
+    return host.is_stream(encode_path(path))
 
 
 class Outputs:
@@ -172,10 +161,10 @@ class Outputs:
         for path in map(encode_path, paths):
             if self._is_input(path):
                 raise error(self.code, "this output would replace an input", place=show(path))
-            if is_stream(path) or not posix.access(beside(path, b"."), posix.F_OK):
+            if is_stream(path) or not exists(beside(path, b".")):
                 continue
-            folder = posix.stat(beside(path, b"."))
-            entry = folder.st_dev, folder.st_ino, path.rpartition(b"/")[2]
+            folder = builtin_os.stat(beside(path, b"."))
+            entry = folder.st_dev, folder.st_ino, host.split_path(path)[1]
             if entry in taken:
                 raise error(self.code, "this output would replace another", place=show(path))
             taken.add(entry)
@@ -190,10 +179,10 @@ class Outputs:
         self.check([path])
         try:
             if is_stream(path):
-                _fill(_open_stream(path), contents)
+                _fill(host.open_stream(path), contents)
             else:
                 mode = 0o777 if executable else 0o666
-                with_draft(path, contents, lambda draft: _replace(path, draft), mode)
+                with_draft(path, contents, lambda draft: host.replace(path, draft), mode)
         except OSError as cause:
             raise failure("write", path, cause) from None
         self.written.append(path)
@@ -216,14 +205,14 @@ def with_draft(
     A signal's exception may come between any two calls, even those of a context manager. So one
     `try` covers the draft's whole life, and removing the draft is the first call after it.
     """
-    draft = beside(neighbour, b".fitlink-" + posix.urandom(8).hex().encode())
+    draft = beside(neighbour, b".fitlink-" + builtin_os.urandom(8).hex().encode())
     try:
         _drafts.add(draft)
-        _fill(posix.open(draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, mode), contents)
+        _fill(host.create(draft, mode), contents)
         return use(draft)
     finally:
         try:  # noqa: SIM105
-            posix.unlink(draft)
+            builtin_os.unlink(draft)
         except OSError:
             pass
         _drafts.discard(draft)
@@ -250,15 +239,15 @@ def write_folder(folder: str, fill: Callable[[str], None]) -> None:
 
     try:
         with TemporaryDirectory(prefix=".fitlink-", dir=dirname(abspath(folder))) as scratch:
-            posix.mkdir(draft := f"{scratch}/draft")
+            builtin_os.mkdir(draft := f"{scratch}/draft")
             fill(draft)
-            posix.rename(draft, folder)
+            builtin_os.rename(draft, folder)
     except OSError as cause:
         raise failure("write", folder, cause) from None
 
 
 def copy_link(link: str, copy: str) -> None:
-    posix.symlink(posix.readlink(link), copy)
+    builtin_os.symlink(builtin_os.readlink(link), copy)
 
 
 def _fill(descriptor: int, contents: Contents) -> None:
@@ -273,48 +262,8 @@ def _fill(descriptor: int, contents: Contents) -> None:
             raise
 
 
-def _replace(path: bytes, draft: bytes) -> None:
-    _unlink(path)  # ext4 flushes a file that is renamed over another, which is slower than a link.
-    posix.rename(draft, path)
-
-
 def _unlink(path: bytes) -> None:
     try:  # noqa: SIM105 (importing contextlib takes milliseconds)
-        posix.unlink(path)
+        builtin_os.unlink(path)
     except OSError:
         pass
-
-
-def _descriptor_link(path: bytes) -> bytes | None:
-    """The entry of /proc/PID/fd that a name leads to, even if that descriptor is closed."""
-    try:
-        if not S_ISLNK(posix.lstat(path).st_mode):
-            return None
-        import re
-        from os.path import realpath
-
-        for _ in range(MOST_SYMBOLIC_LINKS):
-            folder = realpath(beside(path, b"."))
-            if re.fullmatch(DESCRIPTOR_FOLDER, folder):
-                return b"%s/%s" % (folder, path.rpartition(b"/")[2])
-            path = beside(path, posix.readlink(path))
-    except OSError:  # The chain ends in something that is no link.
-        pass
-    return None
-
-
-def _open_stream(path: bytes) -> int:
-    """Join one of our own descriptors where it stands, as in `{ echo; ld -Map=/dev/stdout; } >log`.
-
-    A file that was opened for reading too, such as a caller's memfd, is rewritten from its start.
-    """
-    link = _descriptor_link(path)
-    if link and link.startswith(b"/proc/%s/" % posix.readlink(b"/proc/self")):
-        import fcntl
-
-        posix.lstat(link)  # It fails if the descriptor is closed.
-        number = int(link.rpartition(b"/")[2])
-        is_sink = fcntl.fcntl(number, fcntl.F_GETFL) & (posix.O_WRONLY | posix.O_APPEND)
-        if is_sink or number <= LAST_STANDARD_STREAM or is_special(link):
-            return posix.dup(number)
-    return posix.open(path, posix.O_WRONLY | posix.O_TRUNC)

@@ -6,14 +6,13 @@ once spares the searching and locking of an import. A checkout has no bundle, an
 
 import builtins
 import gc
-import posix
 import sys
 from _frozen_importlib import ModuleSpec
 
 import cython
 
 from fitlink.compiled import IMPORTER, ROOT
-from fitlink.native.heap import prepare_heaps
+from fitlink.native.host.system import exit_now, prepare_heaps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def fitlink_main() -> None:
     prepare_heaps()
     from fitlink.cli import main
 
-    posix._exit(main.main())  # The kernel frees memory faster than the interpreter would.
+    exit_now(main.main())
 
 
 @cython.cfunc

@@ -1,7 +1,6 @@
 """The command `ld.fitlink`. Start-up is most of a small link, so it imports little."""
 
 import gc
-import posix
 import sys
 
 from fitlink.cli.process import print_diagnostics, run_command
@@ -11,6 +10,7 @@ from fitlink.files import encode_path
 from fitlink.model.options import Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.native.host.system import exit_now
 from fitlink.native.threads import parallel_time
 from fitlink.passes.inputs.search_paths import Finder
 from fitlink.passes.output.destinations import remove_results
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     status = run_command(
         lambda: _run(arguments, finder, outcome), lambda: _abandon(finder, outcome)
     )
-    posix._exit(status)  # The kernel frees the finder's memory faster than the interpreter would.
+    exit_now(status)
 
 
 def _run(arguments: list[str], finder: Finder, outcome: Outcome) -> int:

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`.
-import posix
 import sys
 
 from fitlink import files
 from fitlink.diagnostics import Diagnostic, LinkError, error
-from fitlink.native.sigbus import on_bus_error
+from fitlink.native.host import ENDING_SIGNALS, NULL_DEVICE, builtin_os
+from fitlink.native.host.system import exit_now, on_bus_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# These end a process from outside. Each becomes an exception, so that no draft is left.
-ENDING_SIGNALS = (
-    _signal.SIGHUP,
-    _signal.SIGINT,
-    _signal.SIGQUIT,
-    _signal.SIGTERM,
-    _signal.SIGALRM,
-    _signal.SIGUSR1,
-    _signal.SIGUSR2,
-    _signal.SIGXCPU,
-)
 SIGNAL_STATUS = 128  # Shells add the signal's number to this.
+SIGPIPE = 13
 COLORS = {"error": 31, "warning": 35}  # A terminal's red and magenta.
 
 _received: list[int] = []
@@ -37,13 +27,13 @@ def run_command(command: Callable[[], int], abandon: Callable[[], None] = lambda
     on_bus_error(lambda: _end_on_bus_error(abandon))
     files.catches_bus_errors = True
     try:
-        for number in ENDING_SIGNALS:
+        for number in ENDING_SIGNALS:  # Each becomes an exception, so that no draft is left.
             if _signal.getsignal(number) != _signal.SIG_IGN:
                 _signal.signal(number, _interrupt)
         return _run_and_flush(command)
     except KeyboardInterrupt:
         # The interpreter's own exit would flush the standard output, which may be what is stuck.
-        posix._exit(SIGNAL_STATUS + (_received or [_signal.SIGINT])[0])
+        exit_now(SIGNAL_STATUS + (_received or [_signal.SIGINT])[0])
     finally:
         _received.append(0)  # The work is done, so a late signal has nothing to interrupt.
 
@@ -69,7 +59,7 @@ def _run_and_flush(command: Callable[[], int]) -> int:
     except OSError as cause:  # Every file but the standard output reports its own failures.
         sys.stdout = None  # Or the interpreter would try to flush it again.
         if isinstance(cause, BrokenPipeError):
-            return SIGNAL_STATUS + int(_signal.SIGPIPE)
+            return SIGNAL_STATUS + SIGPIPE
         print_diagnostics(files.failure("write", "the standard output", cause).diagnostics)
         return 1
 
@@ -85,7 +75,7 @@ def _guard_closed_streams() -> None:
     """Keep files from taking the number of a closed stream. Printing to it still fails."""
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:
-            posix.set_inheritable(posix.open(b"/dev/null", posix.O_RDONLY), True)
+            builtin_os.set_inheritable(builtin_os.open(NULL_DEVICE, builtin_os.O_RDONLY), True)
     if sys.stdout is None:
         sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
     if sys.stderr is None:  # `print` would send its messages to the standard output.
@@ -103,4 +93,4 @@ def _end_on_bus_error(abandon: Callable[[], None]) -> None:
     except LinkError as refusal:
         print_diagnostics(refusal.diagnostics)
     finally:
-        posix._exit(1)
+        exit_now(1)

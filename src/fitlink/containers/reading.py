@@ -23,7 +23,8 @@ from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
-from fitlink.files import Outputs, is_special, load_file, make_folder
+from fitlink.files import Outputs, load_file, make_folder
+from fitlink.native.host import is_special
 from fitlink.parameters import Source, checked
 
 if TYPE_CHECKING:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import posix
-
 from fitlink.diagnostics import Diagnostic, LinkError, error, foreign_input, show
 from fitlink.driver.stages import arrange, emit, place, resolve, stop_on_problems
 from fitlink.jitlink.layout import PADDING, MemoryLayout
@@ -19,6 +17,7 @@ from fitlink.jitlink.symbols import (
 from fitlink.model.files import BytecodeFound
 from fitlink.model.handles import find_symbol
 from fitlink.model.outcome import Outcome
+from fitlink.native.host import LINUX_MACHINE
 from fitlink.passes.inputs.load import load_inputs
 from fitlink.passes.inputs.search_paths import Finder
 from fitlink.passes.output.sink import Sink
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from fitlink.model.options import Options
     from fitlink.passes.inputs.loaded import Inputs
 
-HOST = posix.uname().machine
 TOO_FAR = "no free memory is within reach of all that this code refers to; compile it with -fPIC"
 
 
@@ -145,8 +143,9 @@ def _check_inputs(inputs: Inputs) -> None:
     if inputs.machine is None:
         return
     cpu = cpus.CPUS[inputs.machine]
-    if cpu.host != HOST:
-        message = f"built for {cpus.describe(*inputs.machine)}, but this computer is {HOST}"
+    if cpu.host != LINUX_MACHINE:
+        machine = cpus.describe(*inputs.machine)
+        message = f"built for {machine}, but this computer is {LINUX_MACHINE}"
         raise foreign_input(inputs.machine_chosen_by, message)
     if not cpu.loads_in_process:
         raise error("unsupported", f"fitlink.jit cannot load code for {cpu.name}")

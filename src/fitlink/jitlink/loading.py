@@ -7,12 +7,12 @@ from ctypes import CDLL
 from typing import TYPE_CHECKING, Self
 
 from fitlink.api.linking import make_options
-from fitlink.jitlink.linking import link_into_memory
-from fitlink.jitlink.modules import Module
+from fitlink.native.host import require_linux
 from fitlink.parameters import Buffer, Path, checked
 
 if TYPE_CHECKING:
     from fitlink.diagnostics import Diagnostic
+    from fitlink.jitlink.modules import Module
 
 
 class Loaded:
@@ -76,6 +76,10 @@ def jit(
     for in `symbols`, then in `modules`, then in the process. By default, `modules` is all the
     loaded code that is open, the latest first. `debug` shows the code to gdb, and `perf` to perf.
     """
+    require_linux("fitlink.jit")  # Other hosts do not have the next two modules.
+    from fitlink.jitlink.linking import link_into_memory
+    from fitlink.jitlink.modules import Module
+
     given = {} if symbols is None else _addresses(symbols)
     searched = None if modules is None else _searchable(modules)
     options, module = make_options(inputs, ()), Module()

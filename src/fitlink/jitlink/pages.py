@@ -6,7 +6,7 @@ import cython
 from cython.cimports.fitlink.jitlink.pages import PROT_EXEC, PROT_NONE, clear_cache, mprotect
 from cython.cimports.fitlink.jitlink.process import AT_RANDOM, getauxval
 from cython.cimports.fitlink.native.bits import align_up
-from cython.cimports.fitlink.native.memory import (
+from cython.cimports.fitlink.native.host.posix_calls import (
     MAP_ANONYMOUS,
     MAP_FAILED,
     MAP_FIXED,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import Outputs, failure, read_file
+from fitlink.native.host import require_linux
 
 if TYPE_CHECKING:
     from fitlink.lto.host import Entry, Extent
@@ -61,6 +62,7 @@ class Process:
     """One plugin, loaded by `host`. It can compile once, and only all that it has claimed."""
 
     def __init__(self, path: bytes, arguments: list[bytes], plugins: Plugins) -> None:
+        require_linux("link-time optimisation")
         self.path, self.arguments = path, arguments
         self.is_llvm = path.endswith(LLVM_PLUGIN)
         self.offered: list[Extent] = []

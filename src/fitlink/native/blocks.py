@@ -6,9 +6,7 @@ That beats `copy_file_range`, unless the bytes keep their offset.
 
 from __future__ import annotations
 
-import mmap
-import posix
-
+from fitlink.native import host
 from fitlink.native.threads import start_thread
 
 TYPE_CHECKING = False
@@ -29,7 +27,7 @@ def write_blocks(descriptor: int, span: range, fill: Callable[[memoryview, int],
         try:
             # It starts on a page. AMD's CPUs copy at half speed to 16 bytes past one, where
             # `malloc` would put it.
-            buffer = memoryview(mmap.mmap(-1, BLOCK, mmap.MAP_PRIVATE))
+            buffer = host.zeros(BLOCK)
             for start in pending:
                 if failures:
                     return
@@ -37,7 +35,7 @@ def write_blocks(descriptor: int, span: range, fill: Callable[[memoryview, int],
                 block = buffer[: min(start + BLOCK, span.stop) - offset]
                 fill(block, offset)
                 while block:
-                    written = posix.pwrite(descriptor, block, offset)
+                    written = host.write_at(descriptor, block, offset)
                     block, offset = block[written:], offset + written
         except BaseException as failure:
             failures.append(failure)

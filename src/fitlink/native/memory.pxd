@@ -1,30 +1,5 @@
 from fitlink.native.types cimport Bytes, Index, Indices, Words, i64, u64
 
-cdef extern from "<sys/mman.h>" nogil:
-    void* mmap(void* address, size_t size, int protection, int flags, int descriptor, long offset)
-    void* mremap(void* address, size_t size, size_t new_size, int flags)
-    int munmap(void* address, size_t size)
-    int madvise(void* address, size_t size, int advice)
-    void* MAP_FAILED
-    int PROT_READ
-    int PROT_WRITE
-    int MAP_FIXED
-    int MAP_PRIVATE
-    int MAP_ANONYMOUS
-    int MAP_NORESERVE
-    int MREMAP_MAYMOVE
-    int MADV_HUGEPAGE
-    int MADV_DONTNEED
-
-cdef extern from "<unistd.h>" nogil:
-    int getpagesize()
-
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_mutex_t:
-        pass
-    int pthread_mutex_lock(pthread_mutex_t* mutex)
-    int pthread_mutex_unlock(pthread_mutex_t* mutex)
-
 # A growing array of ids, whose memory belongs to an arena. All zeros is the empty vector.
 # A vector of anything else is a struct of the same shape, declared beside its element.
 cdef struct Vector:
@@ -52,14 +27,13 @@ cdef struct Block:
 ctypedef Block* BlockRef
 
 cdef class Arena:
-    cdef pthread_mutex_t lock
+    cdef void* lock
     cdef BlockRef latest, current
     cdef u64 heap_left
     cdef dict mappings      # the size of each mapped file, by its address
     cdef dict tables        # the same for other memory that is not in a block
 
     cdef Bytes map(self, u64 size, int descriptor, u64 room) except NULL
-    cdef int blank(self, Bytes start, u64 size) except -1
     cdef Bytes resize(self, void* table, u64 used, u64 size) except NULL
     cdef Bytes allocate(self, u64 size) except NULL nogil
     cdef Bytes add_block(self, u64 size) noexcept nogil
@@ -89,10 +63,3 @@ cdef inline VectorRef thread_vectors(Arena arena, Index threads) except NULL:
 
 cdef inline VectorRef own_vectors(VectorRef vectors, Index worker) noexcept nogil:
     return vectors + worker * VECTORS_FOR_A_THREAD
-
-# Give back the whole pages of a span that is mapped from a file. Touching them maps them again.
-cdef inline void release_pages(const void* data, u64 size) noexcept nogil:
-    cdef u64 page = getpagesize()
-    cdef u64 start = (<u64>data + page - 1) & -page, end = (<u64>data + size) & -page
-    if start < end:
-        madvise(<void*>start, end - start, MADV_DONTNEED)

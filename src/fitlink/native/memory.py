@@ -4,8 +4,6 @@ Nothing is freed piece by piece, so a failed link cannot leak and a table can ho
 Page faults are a large share of a link's time, so all but a small link's memory is in huge pages.
 """
 
-from posix import strerror
-
 import cython
 from cython.cimports.fitlink.native.atomics import (
     add_relaxed64,
@@ -15,28 +13,9 @@ from cython.cimports.fitlink.native.atomics import (
 )
 from cython.cimports.fitlink.native.bits import align_up
 from cython.cimports.fitlink.native.bytes import copy_bytes
-from cython.cimports.fitlink.native.memory import (
-    MADV_HUGEPAGE,
-    MAP_ANONYMOUS,
-    MAP_FAILED,
-    MAP_FIXED,
-    MAP_NORESERVE,
-    MAP_PRIVATE,
-    MREMAP_MAYMOVE,
-    PROT_READ,
-    PROT_WRITE,
-    Block,
-    BlockRef,
-    ByteVectorRef,
-    madvise,
-    mmap,
-    mremap,
-    munmap,
-    pthread_mutex_lock,
-    pthread_mutex_unlock,
-)
+from cython.cimports.fitlink.native.host import system
+from cython.cimports.fitlink.native.memory import Block, BlockRef, ByteVectorRef
 from cython.cimports.fitlink.native.types import Bytes, u64
-from cython.cimports.libc.errno import errno
 from cython.cimports.libc.stdlib import calloc, free
 
 HUGE_PAGE = cython.declare(u64, 2 << 20)
@@ -55,18 +34,21 @@ class Arena:
     def __cinit__(self) -> None:
         self.mappings: dict[int, int] = {}
         self.tables: dict[int, int] = {}
-        self.lock: object
+        self.lock = system.new_semaphore(1)
         self.latest: BlockRef = cython.NULL
         self.current: BlockRef = cython.NULL
         self.heap_left = SMALL
 
     def __dealloc__(self) -> None:
-        for address, size in (self.mappings | self.tables).items():
-            munmap(cython.cast(Bytes, cython.cast(u64, address)), size)
+        system.free_semaphore(self.lock)
+        for address, size in self.mappings.items():
+            system.unmap_input(cython.cast(Bytes, cython.cast(u64, address)), size)
+        for address, size in self.tables.items():
+            system.unmap_zeros(cython.cast(Bytes, cython.cast(u64, address)), size)
         while self.latest:
             block, self.latest = self.latest, self.latest.earlier
             if block.is_mapped:
-                munmap(block, block.size)
+                system.unmap_zeros(block, block.size)
             else:
                 free(block)
 
@@ -75,32 +57,21 @@ class Arena:
 
     def map(self, size: u64, descriptor: cython.int, room: u64) -> Bytes:
         """Map a file, read-only, after `room` writable bytes. The descriptor may then be closed."""
-        room = align_up(room, LARGEST_PAGE)
-        start: Bytes = cython.NULL
+        place: Bytes = cython.NULL
         if room:
-            start = cython.cast(Bytes, _map_zeros(room + size))
-            if start == MAP_FAILED:
+            room = align_up(room, LARGEST_PAGE)
+            start = _map_zeros(room + size)
+            if not start:
                 raise MemoryError
             self.tables[cython.cast(u64, start)] = room + size
-        flags = MAP_PRIVATE | (MAP_FIXED if room else 0)
-        address = mmap(start + room, size, PROT_READ, flags, descriptor, 0)
-        if address == MAP_FAILED:
-            raise OSError(errno, strerror(errno))
+            place = start + room
+        address = system.map_input(descriptor, size, place)
+        if not address:
+            raise system.os_error(system.last_failure())
         if room:
-            self.tables[cython.cast(u64, start)] = room
+            self.tables[cython.cast(u64, place - room)] = room
         self.mappings[cython.cast(u64, address)] = size
-        return cython.cast(Bytes, address)
-
-    def blank(self, start: Bytes, size: u64) -> cython.int:
-        """Put the kernel's own zeros in place of a mapped file's hole, which would cost pages."""
-        first = align_up(cython.cast(u64, start), HUGE_PAGE)
-        end: u64 = (cython.cast(u64, start) + size) // HUGE_PAGE * HUGE_PAGE
-        if first < end:
-            flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED
-            if mmap(cython.cast(Bytes, first), end - first, PROT_READ, flags, -1, 0) == MAP_FAILED:
-                raise MemoryError
-            madvise(cython.cast(Bytes, first), end - first, MADV_HUGEPAGE)
-        return 0
+        return address
 
     def resize(self, table: cython.p_void, used: u64, size: u64) -> Bytes:
         """Enlarge a table, or make one from NULL. It may move, but a large one is not copied."""
@@ -110,15 +81,15 @@ class Arena:
         mapped: u64 = self.tables.get(cython.cast(u64, table), 0)
         if mapped >= size:
             return cython.cast(Bytes, table)
-        address = mremap(table, mapped, size, MREMAP_MAYMOVE) if mapped else _map_zeros(size)
-        if address == MAP_FAILED:
+        address = system.enlarge_zeros(table, mapped, size) if mapped else _map_zeros(size)
+        if not address:
             raise MemoryError
         if mapped:
             del self.tables[cython.cast(u64, table)]
         else:
             copy_bytes(address, table, used)
         self.tables[cython.cast(u64, address)] = size
-        return cython.cast(Bytes, address)
+        return address
 
     def allocate(self, size: u64) -> Bytes:
         """Return zeroed bytes. Any thread may call this."""
@@ -126,11 +97,11 @@ class Arena:
         result = _carve(cython.cast(BlockRef, load_pointer(cython.address(self.current))), size)
         if result:
             return result
-        pthread_mutex_lock(cython.address(self.lock))
+        system.wait(self.lock)
         result = _carve(self.current, size)
         if not result:
             result = self.add_block(size)
-        pthread_mutex_unlock(cython.address(self.lock))
+        system.post(self.lock)
         if not result:
             raise MemoryError
         return result
@@ -148,7 +119,7 @@ class Arena:
             self.heap_left = 0
             whole = align_up(size, HUGE_PAGE) if size > BLOCK // 4 else BLOCK
             block = cython.cast(BlockRef, _map_zeros(whole))
-            if block == MAP_FAILED:
+            if not block:
                 return cython.cast(Bytes, cython.NULL)
             block.is_mapped = True
         block.earlier, self.latest = self.latest, block
@@ -200,11 +171,5 @@ def _carve(block: BlockRef, size: u64) -> Bytes:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _map_zeros(size: u64) -> cython.p_void:
-    if size > LARGEST:
-        return MAP_FAILED
-    flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
-    address = mmap(cython.NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
-    if address != MAP_FAILED:
-        madvise(address, size, MADV_HUGEPAGE)
-    return address
+def _map_zeros(size: u64) -> Bytes:
+    return system.map_zeros(size) if size <= LARGEST else cython.cast(Bytes, cython.NULL)

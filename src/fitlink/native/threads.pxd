@@ -2,26 +2,18 @@ cimport cython
 
 from fitlink.native.types cimport Index, Indices
 
-cdef extern from "<semaphore.h>" nogil:
-    ctypedef struct sem_t:
-        pass
-    int sem_init(sem_t* semaphore, int shared, unsigned int value)
-    int sem_post(sem_t* semaphore)
-    int sem_wait(sem_t* semaphore)
-
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
-
 @cython.final
 cdef class ThreadPool:
     cdef public Index size
     cdef list helpers
     cdef void* task
     cdef Index busy
-    cdef sem_t calls, departures
+    cdef void* calls
+    cdef void* departures
     cdef bint closed
 
     cdef int share(self, Task task) except -1
+    cdef bint await_call(self) noexcept nogil
     cdef void leave(self) noexcept nogil
 
 cdef class Task:

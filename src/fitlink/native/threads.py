@@ -17,7 +17,7 @@ from cython.cimports.fitlink.native.atomics import (
     store_pointer,
 )
 from cython.cimports.fitlink.native.bits import atomic_add
-from cython.cimports.fitlink.native.threads import sched_yield, sem_init, sem_post, sem_wait
+from cython.cimports.fitlink.native.host import system
 from cython.cimports.fitlink.native.types import Index, Indices
 
 TYPE_CHECKING = False
@@ -54,11 +54,13 @@ class ThreadPool:
         self.helpers: list[_thread.LockType] = []
         self.task: cython.p_void = cython.NULL  # The task that helpers may join, if any.
         self.busy = 0
-        self.calls: object
-        self.departures: object
-        sem_init(cython.address(self.calls), 0, 0)
-        sem_init(cython.address(self.departures), 0, 0)
+        self.calls = system.new_semaphore(0)
+        self.departures = system.new_semaphore(0)
         self.closed = False
+
+    def __dealloc__(self) -> None:
+        system.free_semaphore(self.calls)
+        system.free_semaphore(self.departures)
 
     def share(self, task: Task) -> cython.int:
         item: Index = 0
@@ -81,7 +83,7 @@ class ThreadPool:
         store_pointer(cython.address(self.task), cython.cast(cython.p_void, task))
         with cython.nogil:
             for _ in range(1, wanted):
-                sem_post(cython.address(self.calls))
+                system.post(self.calls)
 
     def withdraw(self) -> None:
         """Let no more helpers join the task, and wait for those that have."""
@@ -91,9 +93,9 @@ class ThreadPool:
             while atomic_add(cython.address(self.busy), 0):
                 tries += 1
                 if tries < MOST_YIELDS:
-                    sched_yield()
+                    system.yield_thread()
                 else:
-                    sem_wait(cython.address(self.departures))
+                    system.wait(self.departures)
 
     def serve(self, worker: Index) -> None:
         """The GIL is not taken between tasks, since the caller would keep it waiting."""
@@ -103,7 +105,7 @@ class ThreadPool:
         while not is_set(closed):
             try:
                 with cython.nogil:
-                    while not sem_wait(cython.address(self.calls)) and not is_set(closed):
+                    while self.await_call():
                         atomic_add(cython.address(self.busy), 1)
                         task = load_pointer(cython.address(self.task))
                         if task and worker < self.size:
@@ -113,14 +115,18 @@ class ThreadPool:
                 cython.cast(Task, task).fail(item, failure)
                 self.leave()
 
+    def await_call(self) -> cython.bint:
+        system.wait(self.calls)
+        return not is_set(cython.address(self.closed))
+
     def leave(self) -> cython.void:
         atomic_add(cython.address(self.busy), -1)
-        sem_post(cython.address(self.departures))
+        system.post(self.departures)
 
     def close(self) -> None:
         set_flag(cython.address(self.closed))
         for _ in self.helpers:
-            sem_post(cython.address(self.calls))
+            system.post(self.calls)
         while self.helpers:
             self.helpers.pop().acquire()
 

@@ -21,3 +21,13 @@ cdef struct Span:
     u64 size
 
 ctypedef Span* SpanRef
+
+# What the host says of a file.
+cdef struct Status:
+    u64 device, inode
+    u64 size
+    u64 stored          # fewer bytes than its size, if it has holes
+    i64 modified        # in nanoseconds
+    bint is_regular
+
+ctypedef Status* StatusRef

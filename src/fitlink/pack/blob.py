@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import os
 import stat
-from contextlib import suppress
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.files import failure, read_file, show_path
+from fitlink.native import host
 from fitlink.native.blocks import write_blocks
 from fitlink.parameters import Buffer, Source
 
@@ -44,10 +42,9 @@ class FilePiece:
         output.flush()
         base = output.tell()
         with self._open() as file:
-            for start, end in self._extents(file.fileno()):
-                with suppress(OSError):  # The writes will report a full disk.
-                    os.posix_fallocate(output.fileno(), base + start, end - start)
-                span = range(base + start, base + end)
+            for stored in self._stored_ranges(file.fileno()):
+                span = range(base + stored.start, base + stored.stop)
+                host.reserve(output.fileno(), span.start, len(span))
                 write_blocks(output.fileno(), span, lambda to, at: self._read(file, to, at - base))
             if os.fstat(file.fileno()).st_size != self.size:
                 raise self._changed()
@@ -56,22 +53,18 @@ class FilePiece:
     def _read(self, file: FileIO, room: memoryview, start: int) -> None:
         while room:
             try:
-                count = os.preadv(file.fileno(), [room], start)
+                count = host.read_at(file.fileno(), room, start)
             except OSError as cause:
                 raise failure("read", self.path, cause) from None
             if not count:
                 raise self._changed()
             room, start = room[count:], start + count
 
-    def _extents(self, descriptor: int) -> Iterator[tuple[int, int]]:
-        end = 0
+    def _stored_ranges(self, descriptor: int) -> list[range]:
         try:
-            while (start := os.lseek(descriptor, end, os.SEEK_DATA)) < self.size:
-                end = min(os.lseek(descriptor, start, os.SEEK_HOLE), self.size)
-                yield start, end
+            return list(host.stored_ranges(descriptor, self.size))
         except OSError as cause:
-            if cause.errno != errno.ENXIO:  # Which only says that no data follows.
-                raise failure("read", self.path, cause) from None
+            raise failure("read", self.path, cause) from None
 
     def _open(self) -> FileIO:
         try:
@@ -130,8 +123,7 @@ class Blob:
     def write_to(self, output: BinaryIO) -> None:
         # Holes are made by seeking, which a descriptor that appends would ignore.
         descriptor = output.fileno()
-        appends = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
-        regular = stat.S_ISREG(os.fstat(descriptor).st_mode) and not appends
+        regular = stat.S_ISREG(os.fstat(descriptor).st_mode) and not host.appends(descriptor)
         for piece in self.pieces:
             if regular and isinstance(piece, FilePiece):
                 piece.copy_to(output)

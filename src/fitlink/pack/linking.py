@@ -12,6 +12,7 @@ from fitlink.diagnostics import Diagnostic
 from fitlink.files import failure, is_stream, with_draft
 from fitlink.model.options import Options
 from fitlink.model.outcome import Outcome
+from fitlink.native.host import LINUX_MACHINE
 from fitlink.pack.machines import is_elf, machine_of
 from fitlink.pack.runtime import SystemLibraries, start_object
 from fitlink.parameters import Output, Source
@@ -85,7 +86,7 @@ class LibraryLink:
             return Outcome(options)
         machine = machine_of(like)
         cpu = CPUS.get((machine.number, machine.word_size))
-        is_native = cpu is not None and cpu.host == os.uname().machine and not options.sysroot
+        is_native = cpu is not None and cpu.host == LINUX_MACHINE and not options.sysroot
         return LoadableOutcome(options, lambda name: is_provided(name, is_native))
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import _struct as struct
-import posix
 
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.dynamic_tags import DF_1_GLOBAUDIT, DF_1_LOADFLTR, DT_AUDIT, DT_DEPAUDIT
 from fitlink.elf.layouts import layouts_for
 from fitlink.model.handles import SectionHandle, find_symbol
+from fitlink.native import host
 from fitlink.synthetic.dynsym import DynamicSymbols, sysv_hash
 
 TYPE_CHECKING = False
@@ -116,7 +116,7 @@ class Dynamic:
 
     def _run_path_of_environment(self) -> list[bytes]:
         """Not for a GPU's code, nor for a static PIE, which glibc would refuse to start."""
-        options, folders = self.options, posix.environ.get(b"LD_RUN_PATH")
+        options, folders = self.options, host.getenv(b"LD_RUN_PATH")
         is_loaded = self.target.interpreter and (options.shared or not options.no_interpreter)
         return [folders] if folders and is_loaded else []
 

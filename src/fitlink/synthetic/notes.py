@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import _struct as struct
-from posix import urandom
 
 from fitlink.compiled import import_extension
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.known import PROPERTIES
+from fitlink.native.host import builtin_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def start_build_id(style: bytes | None) -> tuple[bytes, Callable[[Buffer], bytes
     if style.startswith(b"0x"):
         return note(elf.NT_GNU_BUILD_ID, bytes.fromhex(style[2:].decode())), None
     if style == b"uuid":
-        return note(elf.NT_GNU_BUILD_ID, urandom(16)), None
+        return note(elf.NT_GNU_BUILD_ID, builtin_os.urandom(16)), None
     digest = _digest_function(style.decode())
     return note(elf.NT_GNU_BUILD_ID, bytes(len(digest(b"")))), digest
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, NamedTuple
 
 from fitlink.containers.pruning.hosts import MAGICS, plan_file
@@ -16,12 +16,12 @@ from fitlink.files import (
     Outputs,
     copy_link,
     failure,
-    is_special,
     is_stream,
     read_file,
     show_path,
     write_folder,
 )
+from fitlink.native import host
 from fitlink.parameters import checked
 
 
@@ -50,9 +50,8 @@ class Plan(NamedTuple):
     def write(self, outputs: Outputs, path: str) -> None:
         def fill(output: BinaryIO) -> None:
             if not (streams := is_stream(path)):
-                os.fchmod(output.fileno(), self.status.st_mode & 0o777)
-                with suppress(OSError):  # The writes will report a full disk.
-                    os.posix_fallocate(output.fileno(), 0, self.new_size)
+                host.set_permissions(output.fileno(), self.status.st_mode & 0o777)
+                host.reserve(output.fileno(), 0, self.new_size)
             pieces = self.pieces or [range(self.status.st_size)]
             send(self.draft or source, pieces, output, is_stream=streams)
 
@@ -127,7 +126,7 @@ def prune(
 def plan_path(path: str, tally: Tally, drafts: ExitStack, *, optional: bool) -> Plan:
     """A file of an unknown kind is an error, unless it is `optional`."""
     name = show_path(path)
-    if is_special(path):
+    if host.is_special(path):
         raise refusal(name, "not a regular file")
     with reading(path), open(path, "rb") as file:
         status = os.fstat(file.fileno())

@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from fitlink import files
 from fitlink.containers.pruning.tally import refusal
+from fitlink.native import host
 from fitlink.native.blocks import BLOCK, write_blocks
 
 CHUNK = 4 << 20
@@ -70,7 +71,7 @@ class MappedFile(mmap.mmap):
 
 def map_file(file: BinaryIO) -> memoryview:
     is_empty = not file.seek(0, os.SEEK_END)
-    return memoryview(b"" if is_empty else MappedFile(file.fileno(), 0, prot=mmap.PROT_READ))
+    return memoryview(b"" if is_empty else MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def load_input(file: BinaryIO) -> memoryview:
@@ -81,7 +82,8 @@ def load_input(file: BinaryIO) -> memoryview:
     if files.catches_bus_errors:
         return map_file(file)
     if (size := file.seek(0, os.SEEK_END)) < files.SMALLEST_MAPPED:
-        return memoryview(os.pread(file.fileno(), size, 0))
+        file.seek(0)
+        return memoryview(file.read(size))
     from tempfile import TemporaryFile, gettempdir
 
     try:
@@ -98,7 +100,7 @@ def release(data: memoryview, passed: int) -> None:
         mapping.passed += passed
         if mapping.passed >= CHUNK:
             mapping.passed = 0
-            mapping.madvise(mmap.MADV_DONTNEED)
+            host.release(mapping)
 
 
 def chunks(data: memoryview, pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
@@ -125,7 +127,7 @@ def send(
             piece, done = pieces[index], offset - starts[index]
             room = block[: len(piece) - done]
             if isinstance(piece, range):
-                room = room[: os.preadv(source.fileno(), [room], piece.start + done)]
+                room = room[: host.read_at(source.fileno(), room, piece.start + done)]
                 if not room:
                     raise OSError("the input was cut short while it was read")
             elif isinstance(piece, Zeros):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from posix import sched_getaffinity
+from fitlink.native.host import cpu_count
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -257,7 +257,7 @@ class Options:
         self.unique.append(checksum.place.symbol)
 
     def most_threads(self) -> int:
-        return self.threads or len(sched_getaffinity(0))
+        return self.threads or cpu_count()
 
     @property
     def wants_reports(self) -> bool:

@@ -13,6 +13,7 @@ An argument in brackets is optional, and must be joined with "=". Anything not h
 from __future__ import annotations
 
 from fitlink.model.options import Input, Options
+from fitlink.native.host import STANDARD_OUTPUT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -198,7 +199,7 @@ def _llvm_final(name: bytes) -> Action:
 
 
 def _output(options: Options, path: bytes) -> None:
-    options.output = b"/dev/stdout" if path == b"-" else path
+    options.output = STANDARD_OUTPUT if path == b"-" else path
 
 
 def _dynamic_globs(globs: bytes) -> Action:

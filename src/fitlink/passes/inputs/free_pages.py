@@ -6,7 +6,7 @@ That is always safe: a page that is read again is faulted in from the file.
 import cython
 from cython.cimports.fitlink.elf.view import ElfSymbol, Header
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.memory import release_pages
+from cython.cimports.fitlink.native.host.system import release_pages
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
 
 WORTH_RELEASING = cython.declare(u64, 24 << 10)

@@ -3,34 +3,7 @@ cimport cython
 from fitlink.elf.view cimport ViewRef
 from fitlink.model.graph cimport Graph
 from fitlink.native.bytes cimport starts_with
-from fitlink.native.types cimport Bytes, Span, Text, i64, u32, u64
-
-cdef extern from "<sys/stat.h>" nogil:
-    ctypedef struct Moment "struct timespec":
-        i64 tv_sec
-        i64 tv_nsec
-    ctypedef struct Status "struct stat":
-        u64 st_dev
-        u64 st_ino
-        u32 st_mode
-        u64 st_size
-        u64 st_blocks
-        Moment st_mtim
-    int stat(const char* path, Status* status)
-    int fstat(int descriptor, Status* status)
-    bint S_ISREG(u32 mode)
-
-cdef extern from "<fcntl.h>" nogil:
-    int O_RDONLY
-    int O_NONBLOCK
-    int O_CLOEXEC
-    int open_file "open"(const char* path, int flags)
-
-cdef extern from "<unistd.h>" nogil:
-    ssize_t read(int descriptor, void* data, size_t size)
-    int close(int descriptor)
-
-ctypedef Status* StatusRef
+from fitlink.native.types cimport Bytes, Span, Status, Text, u64
 
 cdef struct Opening:
     Text path

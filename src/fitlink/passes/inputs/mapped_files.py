@@ -6,8 +6,6 @@ risk for its caller. So a library reads its files. No descriptor is kept open.
 
 from __future__ import annotations
 
-import posix
-
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory, PyMemoryView_GET_BUFFER
@@ -25,34 +23,24 @@ from cython.cimports.fitlink.native.bytes import (
     text_to_bytes,
     to_bytes,
 )
-from cython.cimports.fitlink.native.memory import MAP_FAILED, MAP_PRIVATE, PROT_READ, Arena, mmap
+from cython.cimports.fitlink.native.host import system
+from cython.cimports.fitlink.native.memory import Arena
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Bytes, Index, Span, Text, i64, u64
+from cython.cimports.fitlink.native.types import Bytes, Index, Span, Status, Text, i64, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import (
-    O_CLOEXEC,
-    O_NONBLOCK,
-    O_RDONLY,
-    S_ISREG,
     Opening,
     OpeningRef,
-    Status,
-    close,
-    fstat,
     is_bytecode_section,
-    open_file,
-    read,
-    stat,
 )
-from cython.cimports.libc.errno import errno
 
 from fitlink.diagnostics import LinkError, error
 from fitlink.files import copy_file, failure, show_path
+from fitlink.native import host
 
 SMALLEST_MAPPED = cython.declare(u64, 32 << 10)  # Reading less is quicker than mapping it.
 LARGEST_READ = cython.declare(u64, 64 << 20)
 SMALLEST_HOLE = cython.declare(u64, 8 << 20)
 FILES_AT_ONCE = cython.declare(Index, 8)
-BLOCK_SIZE = cython.declare(u64, 512)  # Of st_blocks.
 
 
 class Source:
@@ -63,7 +51,7 @@ class Source:
         self.span: Span
         self.mapped = False
         self.status: Status  # Of a whole file, as it was opened.
-        self.descriptor, self.failure = -1, 0  # While it is being opened; an errno.
+        self.descriptor, self.failure = -1, 0  # While it is being opened.
 
     def __len__(self) -> int:
         return self.span.size
@@ -78,18 +66,14 @@ class Source:
 
     def identity(self) -> tuple[int, int] | None:
         status = cython.address(self.status)
-        return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
+        return (status.device, status.inode) if status.is_regular else None
 
     def was_rewritten(self, path: bytes) -> bool:
         """A mapped file that was removed, or replaced by another, lives on unharmed."""
         now, was = cython.declare(Status), cython.address(self.status)
-        if stat(path, cython.address(now)) or now.st_ino != was.st_ino:
+        if system.status_at(path, cython.address(now)) or now.inode != was.inode:
             return False
-        return bool(
-            now.st_size != was.st_size
-            or now.st_mtim.tv_sec != was.st_mtim.tv_sec
-            or now.st_mtim.tv_nsec != was.st_mtim.tv_nsec
-        )
+        return bool(now.size != was.size or now.modified != was.modified)
 
     def head(self, size: u64) -> bytes:
         return to_bytes(self.span.data, min(size, self.span.size))
@@ -151,7 +135,7 @@ def prefixed(graph: Graph, head: bytes, body: Source, path: bytes) -> Source:
 
 
 def open_source(graph: Graph, path: bytes, may_map: cython.bint, room: u64 = 0) -> Source:
-    """The C library is called directly, since a link may open tens of thousands of files."""
+    """The host is called directly, since a link may open tens of thousands of files."""
     source, name = Source(graph), cython.cast(Text, path)
     with cython.nogil:
         _open(source, name)
@@ -207,36 +191,34 @@ class Opener(Task):
 @cython.nogil
 @cython.exceptval(check=False)
 def _open(source: Source, path: Text) -> cython.void:
-    source.descriptor = open_file(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
-    if source.descriptor < 0 or fstat(source.descriptor, cython.address(source.status)):
-        source.failure = errno
+    source.descriptor = system.open_input(path)
+    if source.descriptor < 0 or system.status_of(source.descriptor, cython.address(source.status)):
+        source.failure = system.last_failure()
 
 
 @cython.cfunc
 @cython.nogil
 def _take_ordinary(arena: Arena, source: Source, may_map: cython.bint) -> cython.int:
     """Map or read a file and close it, unless it needs more than that."""
-    size = source.status.st_size
-    if source.failure or not S_ISREG(source.status.st_mode) or _has_holes(source):
+    size = source.status.size
+    if source.failure or not source.status.is_regular or _has_holes(source):
         return 0
     if may_map and size >= SMALLEST_MAPPED:
-        data = cython.cast(
-            Bytes, mmap(cython.NULL, size, PROT_READ, MAP_PRIVATE, source.descriptor, 0)
-        )
-        if data == MAP_FAILED:
-            source.failure = errno
+        data = system.map_input(source.descriptor, size, cython.NULL)
+        if not data:
+            source.failure = system.last_failure()
             return 0
         source.span, source.mapped = Span(data, size), True
     elif size < LARGEST_READ:
         data = arena.allocate(size)
-        done: i64 = read(source.descriptor, data, size)
+        done: i64 = system.read_input(source.descriptor, data, size)
         if done < 0:
-            source.failure = errno
+            source.failure = system.last_failure()
             return 0
         source.span = Span(data, done)
     else:
         return 0
-    close(source.descriptor)
+    system.close_input(source.descriptor)
     source.descriptor = -1
     return 0
 
@@ -245,22 +227,22 @@ def _take_ordinary(arena: Arena, source: Source, may_map: cython.bint) -> cython
 @cython.nogil
 @cython.exceptval(check=False)
 def _has_holes(source: Source) -> cython.bint:
-    return source.status.st_blocks * BLOCK_SIZE + SMALLEST_HOLE < source.status.st_size
+    return source.status.stored + SMALLEST_HOLE < source.status.size
 
 
 @cython.cfunc
 def _finish(graph: Graph, source: Source, path: bytes, may_map: cython.bint, room: u64) -> Source:
     """Do the rest of opening a file, which needs the GIL."""
-    descriptor, size = source.descriptor, source.status.st_size
+    descriptor, size = source.descriptor, source.status.size
     try:
         if source.failure:
-            raise OSError(source.failure, posix.strerror(source.failure))
-        if not S_ISREG(source.status.st_mode):
+            raise system.os_error(source.failure)
+        if not source.status.is_regular:
             return _read_stream(graph, descriptor, path)
         if descriptor >= 0 and may_map:
             source.span, source.mapped = Span(graph.arena.map(size, descriptor, room), size), True
             if _has_holes(source):
-                _blank_holes(graph, descriptor, source)
+                _blank_holes(descriptor, source)
         elif descriptor >= 0:
             _copy(graph, descriptor, source)
         return source
@@ -274,7 +256,7 @@ def _finish(graph: Graph, source: Source, path: bytes, may_map: cython.bint, roo
 def _hand_over(graph: Graph, source: Source) -> None:
     """Close a file that is still open, or else leave it to the arena to unmap."""
     if source.descriptor >= 0:
-        close(source.descriptor)
+        system.close_input(source.descriptor)
         source.descriptor = -1
     elif source.mapped:
         graph.arena.mappings[cython.cast(u64, source.span.data)] = source.span.size
@@ -291,22 +273,18 @@ def _copy(graph: Graph, descriptor: cython.int, source: Source) -> None:
 
 def _read_stream(graph: Graph, descriptor: int, path: bytes) -> Source:
     """Read a pipe, or /dev/null, which build tools give as an empty script."""
-    posix.set_blocking(descriptor, True)
-    with open(descriptor, "rb", closefd=False) as file:
-        data = file.read(LARGEST_READ + 1)
+    data = host.read_stream(descriptor, LARGEST_READ + 1)
     if len(data) > LARGEST_READ:
         message = f"an input that is not a regular file is limited to {LARGEST_READ} bytes"
         raise error("too-large", message, place=show_path(path))
     return source_of(graph, data)
 
 
-def _blank_holes(graph: Graph, descriptor: int, source: Source) -> None:
-    end: u64 = 0
-    while end < source.span.size:
-        start: u64 = posix.lseek(descriptor, end, posix.SEEK_HOLE)
-        try:
-            end = min(posix.lseek(descriptor, start, posix.SEEK_DATA), source.span.size)
-        except OSError:  # There are no more data.
-            end = source.span.size
-        if end >= start + SMALLEST_HOLE:
-            graph.arena.blank(source.span.data + start, end - start)
+def _blank_holes(descriptor: int, source: Source) -> None:
+    size = source.span.size
+    start: u64 = 0
+    for stored in [*host.stored_ranges(descriptor, size), range(size, size)]:
+        hole: u64 = stored.start - start
+        if hole >= SMALLEST_HOLE and system.blank_hole(source.span.data + start, hole):
+            raise MemoryError
+        start = stored.stop

@@ -6,12 +6,11 @@ options and scripts name and in the sysroot. This machine's own settings say not
 
 from __future__ import annotations
 
-import posix
-
 from fitlink import targets
 from fitlink.diagnostics import LinkError
 from fitlink.elf import constants as elf
 from fitlink.files import beside
+from fitlink.native import host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ class NeededSearch:
         if self.is_native:
             is_told = options.link_paths or options.run_paths
             for variable in (b"LD_RUN_PATH", b"LD_LIBRARY_PATH")[bool(is_told) :]:
-                folders = _split([posix.environ.get(variable, b"")])
+                folders = _split([host.getenv(variable)])
                 yield from (self._expand(folder, user) for folder in folders)
         yield from self._on_target(_split([user.run_path]), user)
         if self.has_target_root:
@@ -122,7 +121,7 @@ class NeededSearch:
         patterns = PatternSet(self.finder.graph.arena)
         patterns.add(name)
         try:
-            names = posix.listdir(self.finder.located(folder or b"/"))
+            names = host.builtin_os.listdir(self.finder.located(folder or b"/"))
         except OSError:
             return []
         return [b"%s/%s" % (folder, each) for each in sorted(names) if patterns.match(each)]

@@ -2,14 +2,11 @@ cimport cython
 
 from fitlink.elf.view cimport View
 from fitlink.model.graph cimport Graph
-from fitlink.native.memory cimport Arena, VectorRef, pthread_mutex_t
-from fitlink.native.threads cimport Task, sem_t
+from fitlink.native.memory cimport Arena, VectorRef
+from fitlink.native.threads cimport Task
 from fitlink.native.types cimport Bytes, Index, Indices, Span, u32, u64
 from fitlink.passes.inputs.name_hashes cimport Directory, NameRef
 from fitlink.passes.inputs.name_set cimport NameSet
-
-cdef extern from "<semaphore.h>" nogil:
-    int sem_trywait(sem_t* semaphore)
 
 # An object or an archive member that may be loaded.
 cdef struct Candidate:
@@ -57,8 +54,8 @@ cdef class ReadAhead(Task):
     cdef CandidateRef objects
     cdef QueueRef queues
     cdef Index first_turn
-    cdef pthread_mutex_t lock
-    cdef sem_t waiting
+    cdef void* lock
+    cdef void* waiting
     cdef VectorRef scratch
     cdef Bytes no_label
     cdef u64 size, listed_count, global_count

@@ -19,15 +19,9 @@ from cython.cimports.fitlink.model.graph import Graph
 from cython.cimports.fitlink.native.atomics import is_set, load_acquire, set_flag
 from cython.cimports.fitlink.native.bits import atomic_replace, prefetch
 from cython.cimports.fitlink.native.bytes import compare_bytes, fits
-from cython.cimports.fitlink.native.memory import (
-    Arena,
-    own_vectors,
-    pthread_mutex_lock,
-    pthread_mutex_unlock,
-    push,
-    thread_vectors,
-)
-from cython.cimports.fitlink.native.threads import Task, sched_yield, sem_init, sem_post, sem_wait
+from cython.cimports.fitlink.native.host import system
+from cython.cimports.fitlink.native.memory import Arena, own_vectors, push, thread_vectors
+from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Index, Indices, Span, u32, u64
 from cython.cimports.fitlink.passes.inputs.mapped_files import Source
 from cython.cimports.fitlink.passes.inputs.name_hashes import (
@@ -51,7 +45,6 @@ from cython.cimports.fitlink.passes.inputs.read_ahead import (
     ListingVector,
     Queue,
     QueueRef,
-    sem_trywait,
 )
 
 from fitlink.diagnostics import LinkError
@@ -86,11 +79,15 @@ class ReadAhead(Task):
         self.candidates: dict[int, int] = {}  # Each one's address, by that of its bytes.
         self.indexes: dict[int, int] = {}  # A position in `listings`, by the address of its names.
         self.listings: ListingVector
-        self.lock: object  # For the queues: one for each archive, of the candidates up to it.
-        self.waiting: object
+        # For the queues: one for each archive, of the candidates up to it.
+        self.lock = system.new_semaphore(1)
+        self.waiting = system.new_semaphore(0)
         self.size = self.listed_count = self.global_count = self.step = self.first_turn = 0
         self.no_label = graph.objects[0].view.label
-        sem_init(cython.address(self.waiting), 0, 0)
+
+    def __dealloc__(self) -> None:
+        system.free_semaphore(self.lock)
+        system.free_semaphore(self.waiting)
 
     def expect_object(self, source: Source) -> None:
         self.sources.append(source)
@@ -131,7 +128,7 @@ class ReadAhead(Task):
         if self.step == READING:
             set_flag(cython.address(self.stopped))
             for _ in range(self.item_count):
-                sem_post(cython.address(self.waiting))
+                system.post(self.waiting)
             self.graph.thread_pool.withdraw()
             self.failures.clear()
         self.candidates.clear()
@@ -187,7 +184,7 @@ class ReadAhead(Task):
                 with cython.nogil:
                     while load_acquire(cython.address(candidate.state)) != DONE:
                         if not self.read_once(candidate, 0) and not self.read_next(0):
-                            sched_yield()
+                            system.yield_thread()
             except (LinkError, MemoryError):
                 self.stop()
                 return cython.cast(CandidateRef, cython.NULL)
@@ -214,18 +211,18 @@ class ReadAhead(Task):
                 self.read_index(self.listings.data + i, worker)
         while self.step == READING and not is_set(cython.address(self.stopped)):
             for _ in range(MOST_YIELDS):
-                if not sem_trywait(cython.address(self.waiting)):
+                if system.try_wait(self.waiting):
                     break
-                sched_yield()
+                system.yield_thread()
             else:
-                sem_wait(cython.address(self.waiting))
+                system.wait(self.waiting)
             self.read_next(worker)
         return 0
 
     def enqueue(self, candidate: CandidateRef) -> cython.void:
         state = cython.address(candidate.state)
         if load_acquire(state) == UNWANTED and atomic_replace(state, UNWANTED, QUEUED):
-            pthread_mutex_lock(cython.address(self.lock))
+            system.wait(self.lock)
             queue = self.queues + candidate.turn
             if queue.first:
                 queue.last.next = candidate
@@ -233,18 +230,18 @@ class ReadAhead(Task):
                 queue.first = candidate
             queue.last = candidate
             self.first_turn = min(self.first_turn, candidate.turn)
-            pthread_mutex_unlock(cython.address(self.lock))
-            sem_post(cython.address(self.waiting))
+            system.post(self.lock)
+            system.post(self.waiting)
 
     def read_next(self, worker: Index) -> cython.int:
         """Read what the loader will come to first. Return whether anything was queued."""
-        pthread_mutex_lock(cython.address(self.lock))
+        system.wait(self.lock)
         while self.first_turn < self.listings.count and not self.queues[self.first_turn].first:
             self.first_turn += 1
         candidate = self.queues[self.first_turn].first
         if candidate:
             self.queues[self.first_turn].first = candidate.next
-        pthread_mutex_unlock(cython.address(self.lock))
+        system.post(self.lock)
         if candidate:
             self.read_once(candidate, worker)
         return bool(candidate != cython.NULL)

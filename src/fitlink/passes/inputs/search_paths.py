@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import posix
-
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive
-from fitlink.files import beside, identity_of, split_encoding
+from fitlink.files import beside, exists, identity_of, split_encoding
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
+from fitlink.native import host
 from fitlink.passes.inputs.mapped_files import Opener, Source, open_source
 from fitlink.targets import cpus
 
@@ -56,7 +55,7 @@ class Finder:
     @property
     def is_cross_link(self) -> bool:
         """Whether the output is for another processor, or for the system in a sysroot."""
-        is_native = self.machine and cpus.CPUS[self.machine].host == posix.uname().machine
+        is_native = self.machine and cpus.CPUS[self.machine].host == host.LINUX_MACHINE
         return not is_native or bool(self.options.sysroot.rstrip(b"/"))
 
     def located(self, path: bytes) -> bytes:
@@ -70,7 +69,7 @@ class Finder:
         return self.options.chroot + normpath(join(self.options.chroot_folder, path))
 
     def exists(self, path: bytes) -> bool:
-        return posix.access(self.located(path), posix.F_OK)
+        return exists(self.located(path))
 
     def check_unchanged(self) -> None:
         """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import posix
-
 from fitlink.files import load_file
 
 TYPE_CHECKING = False
@@ -44,11 +42,12 @@ def map_path(options: Options) -> bytes | None:
 
 def _is_linkable(path: bytes) -> bool:
     """An object or an archive is no report. It may be an input of a script that was never read."""
+    from os import R_OK, access
     from os.path import isfile
 
     from fitlink.elf import archive, layouts
 
-    if not isfile(path) or not posix.access(path, posix.R_OK):
+    if not isfile(path) or not access(path, R_OK):
         return False
     start = load_file(path)[:8].tobytes()
     return start.startswith((layouts.MAGIC, archive.MAGIC, archive.THIN_MAGIC))

@@ -1,18 +1,5 @@
 from fitlink.native.types cimport Bytes, Index, u8, u64
 
-cdef extern from "<unistd.h>" nogil:
-    ssize_t pwrite(int descriptor, const void* data, size_t size, long offset)
-
-cdef extern from "<fcntl.h>" nogil:
-    int fallocate(int descriptor, int mode, long offset, long size)
-
-cdef extern from "<time.h>" nogil:
-    ctypedef struct Moment "struct timespec":
-        long tv_sec
-        long tv_nsec
-    int CLOCK_MONOTONIC
-    int clock_gettime(int clock, Moment* moment)
-
 # What a chunk holds.
 cdef enum:
     WHOLE_SECTIONS

@@ -10,11 +10,10 @@ which take long to build, with those of data, whose time is mostly spent in writ
 only one thread at a time write to a file.
 """
 
-import posix
-
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.cpython.time import perf_counter_ns
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
@@ -32,30 +31,26 @@ from cython.cimports.fitlink.native.bytes import (
     fits,
     span_of,
 )
-from cython.cimports.fitlink.native.memory import Vector, push, push_index, release_pages
+from cython.cimports.fitlink.native.host import system
+from cython.cimports.fitlink.native.memory import Vector, push, push_index
 from cython.cimports.fitlink.native.sorting import sort_by_high_half
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Span, SpanRef, Words, u8, u64
 from cython.cimports.fitlink.passes.output.write import (
-    CLOCK_MONOTONIC,
     SECTION_SLICE,
     STREAM_PART,
     WHOLE_SECTIONS,
     Chunk,
     ChunkRef,
     ChunkVector,
-    Moment,
     Window,
     WindowVector,
-    clock_gettime,
-    fallocate,
-    pwrite,
 )
 from cython.cimports.fitlink.targets.relocate import Relocator, relocate, relocate_some
-from cython.cimports.libc.errno import EINTR, errno
 
 from fitlink.diagnostics import error, show
 from fitlink.model.handles import add_section
+from fitlink.native.host import builtin_os
 from fitlink.targets.base import Target
 
 TYPE_CHECKING = False
@@ -155,7 +150,7 @@ class Chunks:
         number = self.at(cython.cast(Index, self.order[position])).windows
         while number:
             window = self.windows.data + number - 1
-            release_pages(window.start, window.size)
+            system.release_pages(window.start, window.size)
             number = window.next
 
     @cython.cfunc
@@ -268,7 +263,7 @@ class Writer(Task):
         self.buffers = cython.cast(SpanRef, graph.arena.allocate(size))
 
     def to_file(self, descriptor: cython.int, size: int) -> None:
-        posix.ftruncate(descriptor, size)
+        builtin_os.ftruncate(descriptor, size)
         self.descriptor, self.memory = descriptor, cython.NULL
         _reserve_blocks(descriptor, self.chunks)
 
@@ -408,7 +403,7 @@ class Writer(Task):
         if self.digest is not None:
             self.hash_chunk(number, data)
         if not self.memory and chunk.may_be_hole and chunk.size >= CHUNK_SIZE:
-            fallocate(self.descriptor, 0, chunk.offset, chunk.size)  # See `_reserve_blocks`.
+            system.reserve_blocks(self.descriptor, chunk.offset, chunk.size)
         if not self.memory or data != self.memory + chunk.offset:
             self.store(data, chunk.size, chunk.offset)
         return 0
@@ -432,33 +427,23 @@ class Writer(Task):
             return 0
         turn = add_relaxed(cython.address(self.turns), 1)
         careful_until = add_relaxed(cython.address(self.careful_until), 0)
-        rivals, started = add_relaxed(cython.address(self.writing), 1), _nanoseconds()
+        rivals, started = add_relaxed(cython.address(self.writing), 1), perf_counter_ns()
         done: u64 = 0
         while done < size:
             part: u64 = size - done
             if turn < careful_until:
                 part = min(part, SMALL_WRITE - (offset + done) % SMALL_WRITE)
-            written = pwrite(self.descriptor, data + done, part, offset + done)
-            if written >= 0:
-                done += written
-            elif errno != EINTR:
-                code: cython.int = errno
+            written = system.write_part(self.descriptor, data + done, part, offset + done)
+            if written < 0:
+                failure = system.last_failure()
                 with cython.gil:
-                    raise OSError(code, posix.strerror(code))
+                    raise system.os_error(failure)
+            done += written
         add_relaxed(cython.address(self.writing), -1)
         allowed: u64 = (rivals + 1) * (size >> 10) * SLOW_WRITE
-        if size > SMALL_WRITE and _nanoseconds() - started > allowed:
+        if size > SMALL_WRITE and cython.cast(u64, perf_counter_ns() - started) > allowed:
             atomic_replace(cython.address(self.careful_until), careful_until, turn + CAREFUL_CHUNKS)
         return 0
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _nanoseconds() -> u64:
-    moment = cython.declare(Moment)
-    clock_gettime(CLOCK_MONOTONIC, cython.address(moment))
-    return moment.tv_sec * 1_000_000_000 + moment.tv_nsec
 
 
 @cython.cfunc
@@ -494,10 +479,7 @@ def _can_be_sliced(section: SectionRef) -> cython.bint:
 
 @cython.cfunc
 def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> None:
-    """Reserve long runs of disk blocks at once, since ext4 is slow to find them one at a time.
-
-    A failure is ignored: if the disk is full, writing will say so.
-    """
+    """Reserve long runs of disk blocks at once, since ext4 is slow to find them one at a time."""
     number: Index = 0
     while number < chunks.rows.count:
         first = last = chunks.at(number)
@@ -509,7 +491,7 @@ def _reserve_blocks(descriptor: cython.int, chunks: Chunks) -> None:
             number += 1
         size: u64 = last.offset + last.size - first.offset
         if size >= CHUNK_SIZE:
-            fallocate(descriptor, 0, first.offset, size)
+            system.reserve_blocks(descriptor, first.offset, size)
 
 
 @cython.cfunc

@@ -27,16 +27,16 @@ from cython.cimports.fitlink.native.hashing import (
     make_room,
     next_slot,
 )
+from cython.cimports.fitlink.native.host import system
 from cython.cimports.fitlink.native.memory import (
     Vector,
     VectorRef,
     own_vectors,
     push,
     push_index,
-    release_pages,
     thread_vectors,
 )
-from cython.cimports.fitlink.native.threads import Task, sched_yield
+from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, u64
 from cython.cimports.fitlink.passes.sections.merge_strings import (
     PieceVectorRef,
@@ -244,7 +244,7 @@ class Merger(Task):
             if is_set(cython.address(self.stopped)):
                 return False
             if not self.cut_next(worker):
-                sched_yield()
+                system.yield_thread()
         return True
 
     @cython.cfunc
@@ -267,7 +267,7 @@ class Merger(Task):
                 with cython.gil:
                     raise error("too-large", f"merged strings are limited to {LARGEST} bytes")
             if section.state & kinds.MAPPED and section.size >= WORTH_RELEASING:
-                release_pages(section.data, section.size)
+                system.release_pages(section.data, section.size)
             section.pieces.holder = members.data[0]
             section.state = section.state & ~kinds.MAPPED | kinds.ABSORBED
             if i:

@@ -14,7 +14,8 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import is_special, load_file, read_named, show_path
+from fitlink.files import load_file, read_named, show_path
+from fitlink.native.host import is_special
 from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import read_symbols

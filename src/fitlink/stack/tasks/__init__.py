@@ -7,16 +7,15 @@ names.
 
 from __future__ import annotations
 
-import posix
-
 from fitlink.elf import constants as elf
+from fitlink.native.host import builtin_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.elf.image import Image
 
 # Importing `os` for this would slow every firmware link.
-KERNELS = __file__.rpartition("/")[0] + "/kernels"
+KERNELS = __file__.removesuffix("__init__.py") + "kernels"
 
 
 def find_kernel_file(image: Image) -> str | None:
@@ -24,7 +23,7 @@ def find_kernel_file(image: Image) -> str | None:
         if table.type != elf.SHT_SYMTAB:
             continue
         names = bytes(image.contents(image.linked_section(table)))
-        for file in sorted(posix.listdir(KERNELS)):
+        for file in sorted(builtin_os.listdir(KERNELS)):
             wanted = {name for name in file.encode().split(b".")[1:-1] if name in names}
             if wanted and any(one.name.partition(b".")[0] in wanted for one in image.symbols):
                 return f"{KERNELS}/{file}"

@@ -6,32 +6,6 @@ from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words
 
 from fitlink.native.memory import Arena as Arena
 
-def mmap(
-    address: Any, size: int, protection: int, flags: int, descriptor: int, offset: int
-) -> Any: ...
-def mremap(address: Any, size: int, new_size: int, flags: int) -> Any: ...
-def munmap(address: Any, size: int) -> int: ...
-def madvise(address: Any, size: int, advice: int) -> int: ...
-
-MAP_FAILED: Any
-PROT_READ: int
-PROT_WRITE: int
-MAP_FIXED: int
-MAP_PRIVATE: int
-MAP_ANONYMOUS: int
-MAP_NORESERVE: int
-MREMAP_MAYMOVE: int
-MADV_HUGEPAGE: int
-MADV_DONTNEED: int
-
-def getpagesize() -> int: ...
-
-class pthread_mutex_t(Struct):
-    pass
-
-def pthread_mutex_lock(mutex: pthread_mutex_t) -> int: ...
-def pthread_mutex_unlock(mutex: pthread_mutex_t) -> int: ...
-
 class Vector(Struct):
     data: Indices
     count: Index
@@ -65,4 +39,3 @@ VECTORS_FOR_A_THREAD: int
 
 def thread_vectors(arena: Arena, threads: Index) -> VectorRef: ...
 def own_vectors(vectors: VectorRef, worker: Index) -> VectorRef: ...
-def release_pages(data: Any, size: int) -> None: ...

@@ -21,3 +21,13 @@ class Span(Struct):
     size: int
 
 SpanRef: TypeAlias = Span
+
+class Status(Struct):
+    device: int
+    inode: int
+    size: int
+    stored: int
+    modified: int
+    is_regular: int
+
+StatusRef: TypeAlias = Status

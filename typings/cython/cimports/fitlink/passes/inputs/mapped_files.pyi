@@ -7,32 +7,6 @@ from cython.cimports.fitlink.native.types import Bytes, Text
 from fitlink.passes.inputs.mapped_files import Source as Source
 from fitlink.passes.inputs.mapped_files import view_of as view_of
 
-class Moment(Struct):
-    tv_sec: int
-    tv_nsec: int
-
-class Status(Struct):
-    st_dev: int
-    st_ino: int
-    st_mode: int
-    st_size: int
-    st_blocks: int
-    st_mtim: Moment
-
-def stat(path: Any, status: Status) -> int: ...
-def fstat(descriptor: int, status: Status) -> int: ...
-def S_ISREG(mode: int) -> int: ...
-
-O_RDONLY: int
-O_NONBLOCK: int
-O_CLOEXEC: int
-
-def open_file(path: Any, flags: int) -> int: ...
-def read(descriptor: int, data: Any, size: int) -> int: ...
-def close(descriptor: int) -> int: ...
-
-StatusRef: TypeAlias = Status
-
 class Opening(Struct):
     path: Text
     source: Any

@@ -3,13 +3,10 @@ from typing import TypeAlias
 
 from cython import Struct
 from cython.cimports.fitlink.elf.view import View
-from cython.cimports.fitlink.native.threads import sem_t
 from cython.cimports.fitlink.native.types import Index, Indices, Span
 from cython.cimports.fitlink.passes.inputs.name_hashes import Directory, NameRef
 
 from fitlink.passes.inputs.read_ahead import ReadAhead as ReadAhead
-
-def sem_trywait(semaphore: sem_t) -> int: ...
 
 class Candidate(Struct):
     view: View

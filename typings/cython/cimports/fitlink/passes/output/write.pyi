@@ -4,17 +4,6 @@ from typing import Any, TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Index
 
-def pwrite(descriptor: int, data: Any, size: int, offset: int) -> int: ...
-def fallocate(descriptor: int, mode: int, offset: int, size: int) -> int: ...
-
-class Moment(Struct):
-    tv_sec: int
-    tv_nsec: int
-
-CLOCK_MONOTONIC: int
-
-def clock_gettime(clock: int, moment: Moment) -> int: ...
-
 WHOLE_SECTIONS: int
 SECTION_SLICE: int
 STREAM_PART: int

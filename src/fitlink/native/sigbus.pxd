@@ -1,3 +1,0 @@
-cdef extern from "<signal.h>" nogil:
-    int SIGBUS
-    void* signal(int number, void* handler)
