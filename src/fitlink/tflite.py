@@ -43,6 +43,14 @@ SUBGRAPH_FIELDS = {
     "WhileOptionsT": ("condSubgraphIndex", "bodySubgraphIndex"),
     "CallOnceOptionsT": ("initSubgraphIndex",),
 }
+# A custom operator may give its outputs other shapes than the file does. The runtime's own do not.
+SIGNAL_OPERATORS = b"""Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot
+    FilterBankSpectralSubtraction Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
+DETECTION = b"TFLite_Detection_PostProcess"
+CUSTOM_OPERATORS = {
+    *(b"CIRCULAR_BUFFER", b"TFLM_DECODE", DETECTION),
+    *(b"Signal" + name for name in SIGNAL_OPERATORS.split()),
+}
 # Of the root table. Every field after the version is an offset.
 VERSION_FIELD, BUFFERS_FIELD, METADATA_FIELD, ROOT_FIELDS = 0, 4, 6, 10
 FILE_ALIGNMENT = 64
@@ -95,6 +103,7 @@ class Graph:
     def __init__(self, schema: Any, model: Any, name: str) -> None:
         self.name = name
         self.subgraphs, self.buffers = _listed(model.subgraphs), _listed(model.buffers)
+        self.custom_names = [code.customCode for code in _listed(model.operatorCodes)]
         self.types = {number: name for name, number in vars(schema.TensorType).items()}
         if any(entry.name == METADATA for entry in _listed(model.metadata)):
             raise self.refusal("it has a memory plan already, on which its operators may rely")
@@ -138,6 +147,7 @@ class Graph:
         subgraph = self.subgraphs[number]
         self._use(number, subgraph.inputs, creates=True)
         for operator in _listed(subgraph.operators):
+            self._check_custom(subgraph, operator)
             self.step += 1
             self._use(number, operator.outputs, creates=True)
             options = operator.builtinOptions
@@ -147,6 +157,14 @@ class Graph:
             self._use(number, operator.inputs)
             self._use(number, operator.outputs)
         self._use(number, subgraph.outputs, creates=True)
+
+    def _check_custom(self, subgraph: Any, operator: Any) -> None:
+        name = self.custom_names[operator.opcodeIndex]
+        if name and name not in CUSTOM_OPERATORS:
+            raise self.refusal(f"the custom operator {show(name)} may resize its outputs")
+        shapes = (subgraph.tensors[index].shape for index in _listed(operator.outputs))
+        if name == DETECTION and not all(map(_listed, shapes)):
+            raise self.refusal(f"the file gives no shapes to the outputs of {show(name)}")
 
     def _use(self, number: int, indices: Any, *, creates: bool = False) -> None:
         for index in _listed(indices):

@@ -149,6 +149,25 @@ def test_a_tensor_of_unknown_size_is_refused(improvable, fields, why):
         plan_memory(bytes(improvable))
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "why"),
+    [
+        (b"SignalRfft", [1, 1], None),
+        (b"TFLite_Detection_PostProcess", [1, 1], None),
+        (b"TFLite_Detection_PostProcess", [], "gives no shapes"),
+        (b"Upsample", [1, 1], "the custom operator Upsample may resize"),
+    ],
+)
+def test_only_known_custom_operators_are_planned(improvable, name, shape, why):
+    model, custom = improvable.model, schema.BuiltinOperator.CUSTOM
+    model.operatorCodes.append(record("OperatorCode", builtinCode=custom, customCode=name))
+    operator = model.subgraphs[-1].operators[-1]
+    operator.opcodeIndex = len(OPERATORS)
+    model.subgraphs[-1].tensors[operator.outputs[0]].shape = shape
+    with pytest.raises(fitlink.LinkError, match=why) if why else contextlib.nullcontext():
+        assert plan_memory(bytes(improvable)).arena.size
+
+
 def test_a_damaged_model_is_planned_or_refused(improvable):
     chance, model = random.Random(0), bytes(improvable)
     with pytest.raises(fitlink.LinkError, match="damaged"):
