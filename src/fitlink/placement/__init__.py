@@ -2,7 +2,10 @@
 
 model          the problem and its answer
 solver         the entry point, and the order of the steps
-line           the problem restated on one line of addresses, in independent parts
+validation     refusing a problem that makes no sense
+budget         the steps that a search may take
+parts          dividing the problem into parts that can be solved alone
+line, table    a part restated on one line of addresses, and as rows for compiled code
 packing        finding a fit, or the lowest peak: `greedy` first, then `search` over `bounds`
 blocks         joining pieces, to make a hard fit smaller
 arenas         the same question as ML runtimes ask it

@@ -1,4 +1,15 @@
-"""Plans: what memory there is, and what must go in it."""
+"""Plans: what memory there is, and what must go in it.
+
+model, values         a plan as Python objects, and reading each kind of value
+loading, spreadsheet  from TOML or JSON, and from CSV
+translation, placing  to the solver's problem, and `fitlink.place`
+views                 a layout as one processor sees it
+reports, scripts      a layout for people and programs, and for other linkers
+planner               a plan's part in a link, for which the rest are:
+adaptation            the plan, once the processor is known
+blocks                the layout when there is no script
+pins                  output sections as the solver's items, and back
+"""
 
 from typing import TYPE_CHECKING
 
