@@ -118,6 +118,74 @@ def test_a_function_that_may_be_copied_stays_whole():
     assert [program.saved_in(name) for name in "abce"] == [0, 6, 6, 6]
 
 
+# It copies from `a` up to `e`, and calls the copy.
+COPIERS = {
+    "v7-m": """function main; push {r4, lr}; bl f; bl g; bl h; ENDS
+        subs r1, #1; subs r2, #1; mov r3, #0x20000000; adds r4, r3, #1
+        1: ldrh ip, [r1], #2; strh ip, [r3], #2; cmp r1, r2; blo 1b
+        blx r4; pop {r4, pc}; .ltorg; end main\n""",
+    "rv32imac": """function main; mv s1, ra; call f; call g; call h; la a1, a; la a2, e
+        li a3, 0x20000000; mv a4, a3
+        1: lh a5, (a1); sh a5, (a3); addi a1, a1, 2; addi a3, a3, 2; bltu a1, a2, 1b
+        jalr a4; mv ra, s1; ret; end main\n""",
+}
+
+
+@pytest.mark.parametrize("section", ["own", ".text"])
+@pytest.mark.parametrize(
+    ("target", "ends"),
+    [
+        ("v7-m", "ldr r1, =a; ldr r2, =e"),
+        (
+            "v7-m",
+            ".pushsection .rodata; ends: .word a, e; .popsection; ldr r1, =ends; ldm r1, {r1, r2}",
+        ),
+        ("rv32imac", ""),
+    ],
+    ids=["thumb", "a pair in data", "riscv"],
+)
+def test_functions_that_are_copied_up_to_another_stay_together(target, ends, section):
+    callee, caller = f"push {{r4, lr}}; {MIX}; pop {{r4, pc}}", "push {r4, lr}; bl b; pop {r4, pc}"
+    if target == "rv32imac":
+        callee, caller = f"{RV_MIX}; ret", "mv s2, ra; call b; jr s2"
+    copied = [functions(*each, section) for each in ((caller, "a"), (callee, "b"), (callee, "e"))]
+    source = COPIERS[target].replace("ENDS", ends) + functions(callee, "fgh") + "".join(copied)
+    program = Program(source, target=target)
+    assert "may be copied by the distance" in program.listing
+    assert program.symbols["f"].address == program.symbols["g"].address
+
+
+def test_callbacks_that_call_elsewhere_are_not_taken_for_a_copy():
+    user = "function user; ldr r1, =a; ldr r1, =c; bx lr; .ltorg; end user\n"
+    bodies = functions(SAVES_LINK.replace("pop", "bl user; adds r0, #@; pop"))
+    assert Program(main() + user + bodies).saved_in("a") > 0
+
+
+@pytest.mark.parametrize(
+    ("target", "delay", "is_timed"),
+    [
+        ("v6-m", "nop", True),
+        ("v7-m", "nop", True),
+        ("v7-m", "movs r4, #9; 1: subs r4, #1; bne.w 1b", True),
+        ("v7-m", "movs r4, #0; 1: cmp r4, #9; beq 2f; adds r4, #1; b 1b; 2:", True),
+        ("v7-m", "mov r7, sp; nop; nop; nop", True),
+        ("v7-m", "mov r7, sp; nop; nop", False),
+        ("v7-m", "cbz r0, 1f; nop; 1:", False),
+        ("v7-m", "movs r4, #9; 1: str r4, [sp]; subs r4, #1; bne 1b", False),
+        ("rv32imac", "nop", True),
+        ("rv32im", "nop", True),
+        ("rv32imac", "li a2, 9; 1: addi a2, a2, -1; bnez a2, 1b", True),
+        ("rv32imac", "li a2, 9; 1: sw a2, -4(sp); addi a2, a2, -1; bnez a2, 1b", False),
+    ],
+)
+def test_code_that_counts_cycles_is_left_as_it_is(target, delay, is_timed):
+    source = main() + functions(SAVES_LINK.replace(MIX, f"{delay}; {MIX}"))
+    if target.startswith("rv"):
+        source = rv_main() + functions(f"li a1, 0; {delay}; {RV_MIX}; addi a0, a0, @; ret")
+    program = Program(source, target=target)
+    assert ("may be a delay" in program.listing, not program.helpers) == (is_timed, is_timed)
+
+
 def test_an_instruction_in_a_table_of_faults_stays_in_its_function():
     entry = '.pushsection .faults, "aR"; .word 1b; .popsection'
     body = f"push {{r4, lr}}; 1: ldr r3, [sp]; {MIX}; adds r0, #@; pop {{r4, pc}}; {entry}"
@@ -208,6 +276,22 @@ def test_code_that_is_not_understood_is_left_and_reported(body, reason):
 def test_a_section_that_is_run_into_stays_beside_its_neighbour():
     source = main("ab") + functions("adds r0, #1", "a") + functions(SAVES_LINK, "b")
     assert "the section before it may run on into it" in Program(source).listing
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        ("adds r0, #1", ["--shrink-exclude=a"]),
+        ("mov r1, pc; adds r0, #1", []),
+        ("mov r1, pc; cmp r0, #1; it eq; bxeq lr", []),
+        ("cbz r0, 1f; bx lr; 1: nop", []),
+    ],
+    ids=["excluded", "unknown", "conditional return", "branch to padding"],
+)
+def test_a_function_that_only_an_unread_section_runs_into_is_not_dead(first, options):
+    following = functions("adds r0, #@; bx lr", "bc", ".text.rest")
+    program = Program(main("ac") + functions(first, "a") + following, "--shrink", *options)
+    assert "b" in program.symbols
 
 
 def test_a_leaf_is_outlined_through_t0():

@@ -1,10 +1,18 @@
 """Making firmware smaller (--shrink). Each change is proved from the code, or is not made.
 
 The driver makes one `Shrinker` for a link, and calls it at the points that its methods name.
+
+    code, debug_info, moves  rewriting instructions, and making what describes them follow
+    stdio, data              the techniques that choose from trial links, which `tracing` reads
+    choices, helper_objects  what those links decided, and the routines that it adds
+    data_order, dead_data    moving and dropping variables and constants
+    exclusions, copied_code  the sections that must stay as they are
+    savings                  the report
 """
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import error
@@ -15,6 +23,7 @@ from fitlink.model.outcome import Outcome
 from fitlink.passes.sections.icf import fold_identical
 from fitlink.passes.symbols.entry import DEFAULT_ENTRY, named_roots
 from fitlink.shrink.code import rewriting
+from fitlink.shrink.copied_code import copied_sections
 from fitlink.shrink.data_order import align_data, gather_near_gp
 from fitlink.shrink.exclusions import excluded_sections, measured_sections
 from fitlink.shrink.savings import Savings
@@ -43,6 +52,11 @@ class Shrinker:
             self.excluded |= self.own_routines
             choices.report(self.savings)
 
+    @cached_property
+    def copied(self) -> set[int]:
+        """It is first asked for once garbage has been collected, and before any folding."""
+        return copied_sections(self.target)
+
     def fold(self, outputs: list[OutputSection], measured: list[int]) -> None:
         """After strings are merged. `measured` are the sections whose symbols a script uses."""
         options = self.inputs.options
@@ -50,7 +64,7 @@ class Shrinker:
         if mode == "none":
             return
         before = loaded_bytes(outputs)
-        distinct = [*measured, *sorted(self.excluded)]
+        distinct = [*measured, *sorted(self.excluded | self.copied)]
         fold_identical(self.target, outputs, distinct, self.outcome, mode)
         if "fold" in self.techniques:
             self.savings.saved("fold", before - loaded_bytes(outputs))
@@ -70,20 +84,23 @@ class Shrinker:
             self.savings.saved("align", align_data(outputs, self.excluded))
         if "order" in chosen:
             self.savings.saved("order", gather_near_gp(self.target, outputs, self.excluded))
-        left = dict.fromkeys(
-            measured_sections(inputs, declarations), "a script computes with its symbols"
-        )
-        if entry := find_symbol(
-            inputs.graph, options.entry or inputs.script.entry or DEFAULT_ENTRY
-        ):
-            left[entry.section.id] = "it holds the entry point, and may run before the rest can"
-        left |= dict.fromkeys(self.excluded, "--shrink-exclude names it")
-        left |= dict.fromkeys(self.own_routines, "it is a routine that --shrink added")
-        # Its complaints have been made already.
+        # The real outcome has the warnings about these names already.
         roots = named_roots(inputs.graph, options, self.target, inputs.script, Outcome(options))
         wanted = {*roots, *declarations.roots}
         rewriter = rewriting.Rewriter(self.target, outputs, chosen, self.savings)
-        self.outcome.add(rewriter.run(left, wanted, self._drops_code()))
+        self.outcome.add(rewriter.run(self._left_alone(declarations), wanted, self._drops_code()))
+
+    def _left_alone(self, declarations: Declarations) -> dict[int, str]:
+        """The sections that must not change for a reason that lies outside them, with that."""
+        inputs = self.inputs
+        left = dict.fromkeys(self.copied, "it may be copied by the distance between two functions")
+        measured = measured_sections(inputs, declarations)
+        left |= dict.fromkeys(measured, "a script computes with its symbols")
+        name = inputs.options.entry or inputs.script.entry or DEFAULT_ENTRY
+        if entry := find_symbol(inputs.graph, name):
+            left[entry.section.id] = "it holds the entry point, and may run before the rest can"
+        left |= dict.fromkeys(self.excluded, "--shrink-exclude names it")
+        return left | dict.fromkeys(self.own_routines, "it is a routine that --shrink added")
 
     def _drops_code(self) -> bool:
         options = self.inputs.options

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.elf import constants as elf
-from fitlink.elf.object_writer import Machine, ObjectWriter
+from fitlink.elf.object_writer import ObjectWriter
 from fitlink.model.options import Input, Mode
 from fitlink.targets.cpus import cpu_of
 
@@ -31,17 +31,15 @@ def helper_object(
 ) -> Input:
     """An object that can be linked with those of an image. `tables` are filled in by the link."""
     cpu = cpu_of(image)
-    machine = Machine(image.machine, image.word_size, image.flags)
-    machine.implicit_addends = cpu.implicit_addends
-    writer = ObjectWriter(machine)
+    writer = ObjectWriter(cpu.object_machine(image.flags))
     width = 2 if cpu.code_bit else 4
     sections = {}
     for routine in routines:
         code = b"".join(each.to_bytes(width, "little") for each in routine.code)
-        code += bytes(-len(code) % 4 if routine.words else 0)
-        data = code + bytes(4 * len(routine.words))
+        pool = len(code) + (-len(code) % 4 if routine.words else 0)
+        data = code.ljust(pool + 4 * len(routine.words), b"\0")
         section = writer.add_section(b".text." + routine.name, CODE, 4, data)
-        sections[routine] = section, len(code), len(data)
+        sections[routine] = section, pool, len(data)
         marks = [(b"$t", 0), (b"$d", len(code))][: 1 + bool(routine.words)]
         for mark, offset in marks if cpu.code_bit else []:
             writer.add_symbol(mark, section, offset, binding=elf.STB_LOCAL)

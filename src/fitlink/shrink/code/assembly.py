@@ -70,7 +70,7 @@ def _lay_out(program: Program, code: Code) -> None:
     for i in range(count):
         item = code.items[i]
         last_code = i if item.size and not is_data(item) else last_code
-        keeps_entries &= not (item.rows and item.rows[0][1] == program.machine.alignment_row)
+        keeps_entries &= not (item.rows and item.rows[0][1] == program.machine.alignment_type)
     for i in range(count):
         item = code.items[i]
         is_aligned = item.flags & items.ALIGNED or (keeps_entries and is_named_entry(item))
@@ -217,7 +217,7 @@ def _relax_alignment(program: Program, code: Code) -> None:
     needed: Index = 1 if code.has_short_forms else 2
     item: Item
     for item in code.items:
-        if item.rows and item.rows[0][1] == program.machine.alignment_row:
+        if item.rows and item.rows[0][1] == program.machine.alignment_type:
             return
         if is_named_entry(item) and not item.offset:
             return

@@ -14,6 +14,7 @@ from cython.cimports.fitlink.shrink.code.items import Code, Item, is_data, is_ex
 from cython.cimports.fitlink.shrink.code.program import Program, is_short
 
 from fitlink.model.handles import SectionHandle
+from fitlink.shrink.code.timing import check_timing
 from fitlink.shrink.dead_data import is_plain_data
 
 INDEX_ENTRY_SIZE = 8  # In .ARM.exidx.
@@ -46,13 +47,21 @@ def follow_references(
             if item.flags & items.ENTRY:
                 item.flags |= items.ADDRESSED if is_wanted else 0
                 named.append((None, item))
-        if code.items and (obstacle := _check_frames(program, code) or _check_flow(code)):
-            code.leave(obstacle)
+        if code.items:
+            _check_section(program, code)
     for code in program.codes:
         _link_branches(program, code)
     for table in _used_otherwise(program, tables, wanted) if tables else ():
         named += [(None, each) for each in tables.pop(table)]
     return [item for source, item in named if item.home.items and not (source and source.items)]
+
+
+@cython.cfunc
+def _check_section(program: Program, code: Code) -> None:
+    if obstacle := _check_frames(program, code) or _check_flow(code) or check_timing(program, code):
+        code.leave(obstacle)
+    if code.is_open_ended:
+        _leave_next(program, code)
 
 
 @cython.cfunc
@@ -96,9 +105,9 @@ def _follow_section(
         is_relative: cython.bint = howto.origin != kinds.FROM_ZERO
         if is_short(howto) and source is not None and source is not code:
             program.rigid.update((code.group, source.group))
-        if source is not None and symbol.file == section.file and row.type in machine.branch_rows:
+        if source is not None and symbol.file == section.file and row.type in machine.branch_types:
             source.neighbours.append(code)
-        if not code.items or machine.label_rows_from <= row.type <= machine.label_rows_to:
+        if not code.items or row.type in machine.label_types:
             continue
         offset = program.place_of(symbol_id, row.type, row.addend) & ~1
         item = code.at(offset)
@@ -108,7 +117,7 @@ def _follow_section(
             code.leave(f"a relocation names {offset:#x}, where no instruction starts")
             continue
         item.flags |= items.LABEL
-        if row.type in machine.branch_rows:
+        if row.type in machine.branch_types:
             item.flags |= items.ENTERED if source is not code else 0
         elif is_relative and row.addend and symbol.type != elf.STT_SECTION:
             code.leave("the distance to it is part of an addend")
@@ -235,7 +244,8 @@ def _check_flow(code: Code) -> str:
             may_end = item.kind == items.CALL or item.flags & items.TRAPS
         else:
             return f"nothing in the link reaches the code at {item.offset:#x}"
-    return "it may run on into the next section" if falls and not may_end else ""
+    code.is_open_ended = bool(falls and not may_end)
+    return "it may run on into the next section" if code.is_open_ended else ""
 
 
 def all_entries(program: Program) -> list[Item]:
@@ -288,7 +298,7 @@ def _reach_from(
             pending.append(item.target)
         if item.rows and not item.forms:
             for row in item.rows:
-                is_label = machine.label_rows_from <= row[1] <= machine.label_rows_to
+                is_label = row[1] in machine.label_types
                 if not is_label and (named := program.item_named(row)) is not None:
                     pending.append(named)
                 pending += tables.pop(program.graph.symbols[cython.cast(Index, row[2])].section, ())

@@ -25,22 +25,24 @@ cdef enum:
     EXCLUSIVE = 0x2     # part of an atomic sequence
     OWN_ADDRESS = 0x4   # its effect depends on where it is
     TRAPS = 0x8         # it may never come back
-    SIGNED = 0x10000    # of its table's entries
-    LOADS = 0x8000      # from memory
+    SIGNED = 0x10       # of its table's entries
+    LOADS = 0x20        # from memory
+    STORES = 0x40
+    SETS_FRAME = 0x80   # it computes the frame pointer from the stack pointer
 
 # Item.flags: what its surroundings say
 cdef enum:
-    CONDITIONAL = 0x10  # in an `it` block
-    ENTRY = 0x20        # a function, or a name that other objects may use, starts here
-    ADDRESSED = 0x40    # something holds its address
-    ENTERED = 0x80      # another section branches to it
-    LABEL = 0x100       # a shared run of instructions may begin with it, but not pass over it
-    ALIGNED = 0x200     # its address modulo 4 must not change
-    SAVING = 0x400      # the link register is stored, but unwinders may not know that yet
-    IN_LOOP = 0x800
-    REACHED = 0x1000
-    REMOVED = 0x2000
-    NEW = 0x4000        # a branch that the linker made
+    CONDITIONAL = 0x100 # in an `it` block
+    ENTRY = 0x200       # a function, or a name that other objects may use, starts here
+    ADDRESSED = 0x400   # something holds its address
+    ENTERED = 0x800     # another section branches to it
+    LABEL = 0x1000      # a shared run of instructions may begin with it, but not pass over it
+    ALIGNED = 0x2000    # its address modulo 4 must not change
+    SAVING = 0x4000     # the link register is stored, but unwinders may not know that yet
+    IN_LOOP = 0x8000
+    REACHED = 0x10000
+    REMOVED = 0x20000
+    NEW = 0x40000       # a branch that the linker made
 
 @cython.final
 cdef class Form:

@@ -4,6 +4,8 @@ A technique edits items and never bytes. An item that is removed stays in its li
 every old offset still has a place, and a branch to it arrives at whatever follows.
 """
 
+from __future__ import annotations
+
 import cython
 from cython.cimports.fitlink.native.types import Index, i64, u32
 from cython.cimports.fitlink.shrink.code.items import ALIGNED, CONDITIONAL, REMOVED
@@ -36,7 +38,7 @@ class Shape:
 
 
 class Item:
-    def __init__(self, home: "Code", offset: i64, code: bytes, kind: cython.int) -> None:
+    def __init__(self, home: Code, offset: i64, code: bytes, kind: cython.int) -> None:
         self.home, self.code, self.kind = home, code, kind
         self.offset, self.length = offset, len(code)  # In the input.
         self.shape: Shape
@@ -61,7 +63,7 @@ class Item:
         self.position: i64 = 0  # In its group. No distance is greater than positions make it.
         self.new_offset: i64 = 0
 
-    def copy(self, home: "Code") -> "Item":
+    def copy(self, home: Code) -> Item:
         twin = Item(home, 0, self.code, self.kind)
         twin.shape, twin.rows, twin.forms = self.shape, self.rows, self.forms
         twin.form, twin.size, twin.slack, twin.cost = self.form, self.size, self.slack, self.cost
@@ -96,9 +98,7 @@ class Code:
         self.by_offset: list[Item | None] = []  # For each halfword, the item that holds it.
         self.functions: list[tuple[int, int, int]] = []  # The start, size and id of each symbol.
         self.mappings: list[tuple[int, bool, int]] = []  # Each with whether data starts there.
-        self.neighbours: list[
-            Code
-        ] = []  # What it calls in its own file, whether it is read or not.
+        self.neighbours: list[Code] = []  # What it calls in its own file, read or not.
         self.anchor: Index = 0  # A symbol for its start.
         self.reserved: u32 = 0  # The link registers that some caller expects it to leave alone.
         self.busy_labels: u32 = 0  # Those that are busy wherever an indirect jump may lead.

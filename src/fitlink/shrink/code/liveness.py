@@ -6,15 +6,13 @@ temporary registers across calls to functions that it has seen leave them alone.
 """
 
 import cython
-from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import i64, u32
 from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Code, Item, is_data, is_exit
 from cython.cimports.fitlink.shrink.code.machine import Machine
 from cython.cimports.fitlink.shrink.code.program import Program
 
-from fitlink.model.handles import SectionHandle
-from fitlink.shrink.code.unread import note_spare_link_uses
+from fitlink.shrink.code.unread import may_read, note_spare_link_uses
 
 LONGEST_LOOP = cython.declare(i64, 200)  # In bytes. A call adds little to a round of a longer one.
 
@@ -56,8 +54,7 @@ def _limit_function(machine: Machine, function: list[Item]) -> None:
                 refers_out = True
             elif 0 <= item.offset - target.offset < LONGEST_LOOP:
                 _mark_loop(target, item)
-        if shape.writes & machine.frame_pointer and shape.reads & machine.stack_pointer:
-            has_frame_pointer |= not item.flags & items.LOADS
+        has_frame_pointer |= item.flags & items.SETS_FRAME != 0
         # A compiler may describe a save as late as the next change to a saved register.
         if shape.writes & unannounced:
             item.flags |= items.LABEL
@@ -98,14 +95,14 @@ def _mark_loop(head: Item, branch: Item) -> None:
 @cython.cfunc
 def _find_busy_links(program: Program) -> None:
     """Go backwards through each section until nothing changes in it or in what it leads to."""
-    callers: dict[Code, dict[Code, None]] = {}
+    callers: dict[Code, dict[Code, bool]] = {}  # As sets that keep their order.
     code: Code
     item: Item
     for code in program.codes:
         for item in code.items:
             if item.target is not None and item.target.home is not code:
-                callers.setdefault(item.target.home, {})[code] = None
-    pending = {each: None for each in program.codes if each.items}
+                callers.setdefault(item.target.home, {})[code] = True
+    pending = {each: True for each in program.codes if each.items}
     while pending:
         code = pending.popitem()[0]
         changes: u32 = 0
@@ -166,7 +163,7 @@ def _reserve_spare_link(program: Program) -> None:
             after = item.busy
     for code in program.codes:
         # A compiler that saw both functions may know which registers the callee leaves alone.
-        if not code.items and code.neighbours and _may_read(program, code, spare):
+        if not code.items and code.neighbours and may_read(program, code, spare):
             code.reserved = spare
         if code.reserved:
             pending.append(code)
@@ -177,17 +174,3 @@ def _reserve_spare_link(program: Program) -> None:
             if callee is not None and not callee.reserved:
                 callee.reserved = spare
                 pending.append(callee)
-
-
-@cython.cfunc
-def _may_read(program: Program, code: Code, registers: u32) -> cython.bint:
-    """For a section that is left as it is, and whose flow is not known."""
-    data: bytes = SectionHandle(program.graph, code.section).contents
-    offset: i64 = 0
-    while offset + 2 <= len(data):
-        length = program.machine.length_of(read16(span_of(data).data + offset))
-        shape = program.machine.shape_of(data[offset : offset + length])
-        if shape is None or shape.reads & registers:
-            return True
-        offset += length
-    return False

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 import cython
 from cython.cimports.fitlink.native.bits import bit
+from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import Index, i64, u32
 from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Form, Shape
@@ -43,17 +44,16 @@ class Machine:
         self.branch_bias: i64 = 0  # How far the program counter is ahead of a branch.
         self.has_far_jumps = True  # Whether a jump can reach all of a group.
         # Types of relocation.
-        self.movable: frozenset[int] = frozenset()  # These mean the same at any address.
-        self.markers: frozenset[int] = frozenset()  # These stay, but allow their code to shift.
-        self.branch_rows: frozenset[int] = frozenset()  # These lead to their symbols.
+        self.movable_types: frozenset[int] = frozenset()  # These mean the same at any address.
+        self.marker_types: frozenset[int] = frozenset()  # These stay, but their code may shift.
+        self.label_types: frozenset[int] = frozenset()  # These name an instruction's other half.
+        self.branch_types: frozenset[int] = frozenset()  # These lead to their symbols.
         self.call_pairs: tuple[int, ...] = ()  # These make one call of two instructions.
-        self.difference_rows: tuple[int, ...] = ()  # Add and subtract, if code may yet relax.
-        self.offset_row: Index = 0  # It stores 32 bits.
-        self.alignment_row: Index = 0  # Its addend is a number of bytes of padding.
-        self.relax_row: Index = 0
-        self.high_part_row: Index = 0  # Relaxation may delete its instruction.
-        self.label_rows_from: Index = 1  # These name another instruction, and do not lead there.
-        self.label_rows_to: Index = 0
+        self.difference_types: tuple[int, ...] = ()  # Add and subtract, if code may yet relax.
+        self.offset_type: Index = 0  # It stores 32 bits.
+        self.alignment_type: Index = 0  # Its addend is a number of bytes of padding.
+        self.relax_type: Index = 0
+        self.high_part_type: Index = 0  # Relaxation may delete its instruction.
 
     def length_of(self, halfword: i64) -> i64:
         raise NotImplementedError
@@ -87,6 +87,16 @@ class Machine:
             self.shapes[code] = self.describe(code)
         return self.shapes[code]
 
+    def shapes_in(self, data: bytes) -> list[Shape | None]:
+        """Take all the bytes for instructions. One that is unknown or cut short is None."""
+        shapes = []
+        offset: i64 = 0
+        while offset + 2 <= len(data):
+            end = offset + self.length_of(read16(span_of(data).data + offset))
+            shapes.append(self.shape_of(data[offset:end]) if end <= len(data) else None)
+            offset = end
+        return shapes
+
     def describe(self, code: bytes) -> Shape | None:
         path = self.lower(code, BASE)
         if path is None:
@@ -99,6 +109,8 @@ class Machine:
                 return None
             is_exact &= bool(self.add_operation(shape, operation))
         shape.writes |= shape.kills
+        if shape.writes & self.frame_pointer and shape.reads & self.stack_pointer:
+            shape.flags |= 0 if shape.flags & items.LOADS else items.SETS_FRAME
         return shape if self.refine(shape, is_exact) else None
 
     def add_operation(self, shape: Shape, operation: op.Operation) -> cython.int:
@@ -120,6 +132,7 @@ class Machine:
         elif isinstance(operation, op.Store):
             shape.reads |= self.mask_of((operation.source, operation.base, operation.offset))
             shape.saves |= self.mask_of((operation.source,)) if operation.base == op.SP else 0
+            shape.flags |= items.STORES
             return operation.source is not None
         elif isinstance(operation, op.Copy):
             shape.reads |= self.mask_of((operation.source,))

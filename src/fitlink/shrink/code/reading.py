@@ -11,7 +11,7 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.native.bytes import read16, span_of
 from cython.cimports.fitlink.native.types import Index, i64
 from cython.cimports.fitlink.shrink.code import items
-from cython.cimports.fitlink.shrink.code.items import Code, Form, Item, Shape, is_data, is_exit
+from cython.cimports.fitlink.shrink.code.items import Code, Form, Item, Shape, is_data
 from cython.cimports.fitlink.shrink.code.machine import Machine
 from cython.cimports.fitlink.shrink.code.program import Program
 
@@ -19,6 +19,7 @@ from fitlink.model.handles import SectionHandle, SymbolHandle
 
 # A section that asks for more may be a table of vectors, or be laid out to suit a cache.
 MOST_ALIGNMENT = 8
+LONGEST_BLOCK = 4  # Of the instructions that `it` makes conditional.
 DATA_PADDING = (b"\0\0", b"\0\xbf", b"\xc0\x46")  # Zeros, or either of Thumb's no-ops.
 
 
@@ -34,6 +35,8 @@ def read_program(program: Program, left: dict[int, str]) -> None:
     for code in program.codes:
         if not code.section_flags & elf.SHF_EXECINSTR or not code.size:
             continue
+        code.mappings.sort(key=_offset_of)
+        code.is_open_ended = bool(_may_run_on(program, code))
         try:
             if follows_open_end:
                 raise Unreadable("the section before it may run on into it")
@@ -63,6 +66,36 @@ def _collect_symbols(program: Program) -> None:
                 code.mappings.append((symbol.value, symbol.name[1] == ord("d"), number))
 
 
+@cython.cfunc
+def _may_run_on(program: Program, code: Code) -> cython.bint:
+    """Whether control may pass its last instruction. It need not be a section that can be read."""
+    data: bytes = SectionHandle(program.graph, code.section).contents
+    unmarked = 0, bool(program.machine.code_label), 0
+    has_code: cython.bint = False
+    end = len(data)
+    for start, holds_data, _ in reversed([unmarked, *code.mappings]):
+        shapes = [] if holds_data else program.machine.shapes_in(data[start:end])
+        has_code |= bool(shapes)
+        while shapes:
+            last: Shape | None = shapes.pop()
+            if last is None or last.kind != items.PADDING:
+                return last is None or _passes_on(last, shapes)
+        end = start
+    return has_code
+
+
+@cython.cfunc
+def _passes_on(last: Shape, earlier: list[Shape | None]) -> cython.bint:
+    """A compiler ends with a call or a trap only if it does not return."""
+    if last.kind == items.CALL or last.flags & items.TRAPS:
+        return False
+    shape: Shape | None
+    for distance, shape in enumerate(reversed(earlier[-LONGEST_BLOCK:]), 1):
+        if shape is not None and shape.covers >= distance:
+            return True
+    return last.kind not in (items.JUMP, items.RETURN, items.INDIRECT, items.TABLE_JUMP, items.STOP)
+
+
 @cython.final
 @cython.cclass
 class Reader:
@@ -89,7 +122,8 @@ class Reader:
                 self.read_instructions(start, end)
         if self.next_row < len(self.rows):
             raise Unreadable("a relocation lies outside it")
-        self.check_end()
+        if code.is_open_ended:
+            raise Unreadable("it may run on into the next section")
         self.find_targets()
         self.mark_functions()
         if code.alignment > MOST_ALIGNMENT:
@@ -125,7 +159,6 @@ class Reader:
     def stretches(self) -> list[tuple[int, int, bool]]:
         """The start and end of each stretch of code or data, by the mapping symbols."""
         code = self.code
-        code.mappings.sort(key=_offset_of)
         holds_data = {0: False} if not self.machine.code_label else {}
         holds_data.update({offset: is_data for offset, is_data, _ in code.mappings})
         starts = [0]
@@ -164,7 +197,7 @@ class Reader:
             kind: Index = 0
             if self.next_row < len(self.rows) and self.rows[self.next_row][0] == offset:
                 kind = self.rows[self.next_row][1]
-            is_padding: cython.bint = kind and kind == machine.alignment_row
+            is_padding: cython.bint = kind and kind == machine.alignment_type
             if is_padding:
                 length = self.rows[self.next_row][3]
             elif kind and kind in machine.call_pairs:
@@ -218,7 +251,7 @@ class Reader:
             kind, others = item.rows[0][1], [row[1] for row in item.rows[1:]]
             is_pair = item.length == 8
             is_known = (is_pair or kind == own.relocation) and not item.rows[-1][0]
-            if not is_known or item.kind >= items.LOAD or others not in ([], [machine.relax_row]):
+            if not is_known or item.kind >= items.LOAD or others not in ([], [machine.relax_type]):
                 raise Unreadable(f"the relocation at {item.offset:#x} does not fit its instruction")
             if is_pair:
                 may_shorten = may_shorten and bool(others) and self.program.relocator.relax
@@ -232,9 +265,11 @@ class Reader:
         if not item.rows:
             raise Unreadable(f"the instruction at {item.offset:#x} uses its address")
         for offset, kind, _, _ in item.rows:
-            if offset or not (kind in self.machine.movable or kind in self.machine.markers):
+            if offset or not (
+                kind in self.machine.movable_types or kind in self.machine.marker_types
+            ):
                 raise Unreadable(f"the relocation at {item.offset:#x} depends on its place")
-            if kind not in self.machine.movable:
+            if kind not in self.machine.movable_types:
                 item.flags |= items.FIXED
 
     # Distances within the section
@@ -273,7 +308,7 @@ class Reader:
     def divide(self, block: Item, users: list[Item]) -> list[Item]:
         """Split a stretch of data into a table, constants and padding, by who uses which part."""
         for offset, kind, _, _ in block.rows:
-            if kind not in self.machine.movable or block.offset + offset & 3:
+            if kind not in self.machine.movable_types or block.offset + offset & 3:
                 raise Unreadable(f"the data at {block.offset + offset:#x} depends on its place")
         users = sorted(users, key=_place_named)
         end: i64 = block.offset + block.length
@@ -351,20 +386,6 @@ class Reader:
         return table
 
     # Functions
-
-    @cython.cfunc
-    def check_end(self) -> None:
-        code = self.code
-        item: Item
-        last: Item | None = None
-        for item in code.items:
-            if item.kind < items.PADDING and item.shape.kind != items.PADDING:
-                last = item
-        if last is None or not (
-            is_exit(last) or last.kind == items.CALL or last.flags & items.TRAPS
-        ):
-            code.is_open_ended = True
-            raise Unreadable("it may run on into the next section")
 
     @cython.cfunc
     def mark_functions(self) -> None:

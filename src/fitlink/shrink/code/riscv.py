@@ -16,6 +16,7 @@ from fitlink.targets.base import Target
 from fitlink.targets.riscv import attributes
 
 RA, T0, S0 = 1, 5, 8
+ADD32, SUB32 = 35, 39  # Types of relocation.
 COMPRESSED = 1  # EF_RISCV_RVC
 # The opcodes whose instructions compute, load or store, and do nothing else.
 WITH_RESULT = (
@@ -58,16 +59,16 @@ class Riscv(Machine):
         super().__init__(tuple(riscv.NAMES), frozenset(riscv.SAVED))
         self.extensions = extensions
         self.link, self.spare_link, self.frame_pointer = 1 << RA, 1 << T0, 1 << S0
-        self.offset_row, self.difference_rows = rv.ABS32, (rv.ADD8 + 2, rv.SUB8 + 2)
+        self.offset_type, self.difference_types = rv.ABS32, (ADD32, SUB32)
         self.padding = _encode(rv.C_NOP)
-        self.movable = frozenset([rv.HI20, rv.LO12_I, rv.LO12_S, rv.RELAX])
-        self.markers = frozenset([*range(rv.GOT_HI20, rv.TPREL_ADD + 1), rv.ALIGN, rv.RELAX])
+        self.movable_types = frozenset([rv.HI20, rv.LO12_I, rv.LO12_S, rv.RELAX])
+        self.marker_types = frozenset([*range(rv.GOT_HI20, rv.TPREL_ADD + 1), rv.ALIGN, rv.RELAX])
         self.call_pairs = (rv.CALL, rv.CALL_PLT)
-        self.branch_rows = frozenset(
+        self.branch_types = frozenset(
             [*range(rv.BRANCH, rv.CALL_PLT + 1), rv.RVC_BRANCH, rv.RVC_JUMP]
         )
-        self.alignment_row, self.relax_row, self.high_part_row = rv.ALIGN, rv.RELAX, rv.HI20
-        self.label_rows_from, self.label_rows_to = rv.PCREL_LO12_I, rv.PCREL_LO12_S
+        self.alignment_type, self.relax_type, self.high_part_type = rv.ALIGN, rv.RELAX, rv.HI20
+        self.label_types = frozenset([rv.PCREL_LO12_I, rv.PCREL_LO12_S])
 
     @cython.ccall
     def length_of(self, halfword: i64) -> i64:

@@ -28,7 +28,7 @@ def _meaning(program: Program, item: Item) -> object:
     if not item.forms:
         if not item.rows:
             return (item.code, None) if is_data(item) else item.code
-        if item.rows[0][1] == program.machine.high_part_row and _may_be_near(program, item):
+        if item.rows[0][1] == program.machine.high_part_type and _may_be_near(program, item):
             item.cost = item.first_cost = 0
         values = tuple([_value_of(program, row) for row in item.rows])
         # A whole word is overwritten, and an addend that it holds is in the row.

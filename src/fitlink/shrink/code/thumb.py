@@ -6,31 +6,26 @@ from cython.cimports.fitlink.native.types import i64
 from cython.cimports.fitlink.shrink.code import items
 from cython.cimports.fitlink.shrink.code.items import Form, Shape
 from cython.cimports.fitlink.shrink.code.machine import Machine
+from cython.cimports.fitlink.targets.arm import constants as arm
 
 from fitlink.shrink.code.machine import merged_attributes
 from fitlink.stack.frames import operations as op
 from fitlink.stack.machines import thumb, thumb_forms
-from fitlink.targets.arm import attributes as arm
+from fitlink.targets.arm import attributes
 from fitlink.targets.base import Target
 
-CALL, PC8, JUMP24, JUMP19, JUMP6, ALU_PREL, PC12, JUMP11, JUMP8 = (
-    10,
-    11,
-    30,
-    51,
-    52,
-    53,
-    54,
-    102,
-    103,
+THM_JUMP11, THM_JUMP8, TLS_LE32 = 102, 103, 108  # Types of relocation.
+ABSOLUTE = (
+    *(arm.ABS32, arm.TARGET1, arm.THM_MOVW_ABS, arm.THM_MOVT_ABS, TLS_LE32),
+    *range(arm.THM_ALU_ABS_G0, arm.THM_ALU_ABS_G3 + 1),
 )
-# ABS32, TARGET1, MOVW_ABS_NC, MOVT_ABS, TLS_LE32, and the four that each take a byte of an address.
-ABSOLUTE = (2, 38, 47, 48, 108, 132, 133, 134, 135)
 LINK = 14
 PROFILES: dict[object, int] = {
-    **dict.fromkeys((arm.V6M, arm.V6SM, arm.V7, arm.V7EM), thumb_forms.V7_M),
-    **dict.fromkeys((arm.V8M_BASE, arm.V8M_MAIN), thumb_forms.V8_M),
-    arm.V8_1M: thumb_forms.V8_1_M,
+    **dict.fromkeys(
+        (attributes.V6M, attributes.V6SM, attributes.V7, attributes.V7EM), thumb_forms.V7_M
+    ),
+    **dict.fromkeys((attributes.V8M_BASE, attributes.V8M_MAIN), thumb_forms.V8_M),
+    attributes.V8_1M: thumb_forms.V8_1_M,
 }
 
 
@@ -39,7 +34,8 @@ def _encode(bits: int) -> bytes:
     return b"".join([each.to_bytes(2, "little") for each in halfwords])
 
 
-JUMPS = (Form(_encode(0xE000), JUMP11), Form(_encode(0xF000_9000), JUMP24))
+JUMPS = (Form(_encode(0xE000), THM_JUMP11), Form(_encode(0xF000_9000), arm.THM_JUMP24))
+CALLS = (Form(_encode(0xF000_D000), arm.THM_CALL),)
 # The functions by which gcc makes a `switch` for Thumb-1. Each adds twice an entry to lr.
 SWITCHES = {
     "b402 4671 0849 0049 5c09 0049 448e bc02 4770": (1, False),
@@ -47,15 +43,14 @@ SWITCHES = {
     "b403 4671 0849 0040 0049 5a09 0049 448e bc03 4770": (2, False),
     "b403 4671 0849 0040 0049 5e09 0049 448e bc03 4770": (2, True),
 }
-CALLS = (Form(_encode(0xF000_D000), CALL),)
 
 
 def machine_for(target: Target) -> Machine | None:
-    stated = merged_attributes(target, arm.VENDOR, arm.form_of)
-    architecture = stated.get(arm.ARCHITECTURE)
-    if architecture not in PROFILES or stated.get(arm.PROFILE) != ord("M"):
+    stated = merged_attributes(target, attributes.VENDOR, attributes.form_of)
+    architecture = stated.get(attributes.ARCHITECTURE)
+    if architecture not in PROFILES or stated.get(attributes.PROFILE) != ord("M"):
         return None
-    return Thumb(PROFILES[architecture], architecture not in (arm.V6M, arm.V6SM))
+    return Thumb(PROFILES[architecture], architecture not in (attributes.V6M, attributes.V6SM))
 
 
 @cython.final
@@ -66,10 +61,12 @@ class Thumb(Machine):
     def __init__(self, profile: i64, has_far_jumps: bool) -> None:
         super().__init__(thumb_forms.NAMES, thumb.PRESERVED)
         self.profile, self.has_far_jumps = profile, has_far_jumps
-        self.link, self.frame_pointer, self.offset_row = 1 << LINK, 1 << 7, ABSOLUTE[0]
+        self.link, self.frame_pointer, self.offset_type = 1 << LINK, 1 << 7, arm.ABS32
         self.padding, self.code_label, self.branch_bias = _encode(0x46C0), b"$t", 4
-        self.movable = frozenset(ABSOLUTE)
-        self.branch_rows = frozenset([CALL, JUMP24, JUMP19, JUMP11, JUMP8, JUMP6])
+        self.movable_types = frozenset(ABSOLUTE)
+        self.branch_types = frozenset(
+            [arm.THM_CALL, arm.THM_JUMP24, arm.THM_JUMP19, THM_JUMP11, THM_JUMP8, arm.THM_JUMP6]
+        )
 
     @cython.ccall
     def length_of(self, halfword: i64) -> i64:
@@ -98,12 +95,12 @@ class Thumb(Machine):
         if shape.kind == items.JUMP and bits >> 11 == 0x1C:
             shape.forms = JUMPS[:1]
         elif shape.kind == items.BRANCH and bits >> 12 == 0xD:
-            shape.forms = (Form(_encode(bits & 0xFF00), JUMP8),)
+            shape.forms = (Form(_encode(bits & 0xFF00), THM_JUMP8),)
         elif shape.kind == items.BRANCH:  # cbz and cbnz
-            shape.forms = (Form(_encode(bits & 0xFD07), JUMP6),)
+            shape.forms = (Form(_encode(bits & 0xFD07), arm.THM_JUMP6),)
         elif bits >> 11 in (0x09, 0x14):
             shape.kind = items.LOAD if bits >> 11 == 0x09 else items.ADDRESS
-            shape.forms = (Form(_encode(bits & 0xFF00), PC8),)
+            shape.forms = (Form(_encode(bits & 0xFF00), arm.THM_PC8),)
         elif bits >> 10 == 0x11 and (bits & 0x78 == 0x78 or bits & 0xFE87 == 0x4487):
             shape.flags |= items.OWN_ADDRESS  # A source is the program counter.
         elif bits >> 8 == 0xBF and bits & 15:
@@ -124,14 +121,14 @@ class Thumb(Machine):
             shape.kind, shape.width = items.TABLE_JUMP, 1 + (second >> 4 & 1)
             shape.flags |= items.FIXED
         elif first & 0xFF7F == 0xF85F and register < 15:
-            narrow = (Form(_encode(0x4800 | register << 8), PC8),) if register < 8 else ()
-            shape.forms = (*narrow, Form(_encode(0xF8DF_0000 | register << 12), PC12))
+            narrow = (Form(_encode(0x4800 | register << 8), arm.THM_PC8),) if register < 8 else ()
+            shape.forms = (*narrow, Form(_encode(0xF8DF_0000 | register << 12), arm.THM_PC12))
         elif first & 0xFBFF in (0xF20F, 0xF2AF):
             shape.kind = items.ADDRESS
-            shape.forms = (Form(_encode(0xF20F_0000 | second & 0xF00), ALU_PREL),)
+            shape.forms = (Form(_encode(0xF20F_0000 | second & 0xF00), arm.THM_ALU_PREL),)
         elif shape.kind == items.LOAD and (first == 0xE9DF or first & 0xFFBF == 0xED9F):
             if shape.width > 2:  # ldrd and vldr, forwards. Their field is like a narrow load's.
-                shape.forms = (Form(_encode(bits & ~0xFF), PC8, 2),)
+                shape.forms = (Form(_encode(bits & ~0xFF), arm.THM_PC8, 2),)
         elif first & 0xFF60 == 0xE840:
             # Among these are table branches whose table lies elsewhere.
             shape.flags |= items.OWN_ADDRESS if shape.kind == items.INDIRECT else items.EXCLUSIVE
@@ -152,8 +149,8 @@ class Thumb(Machine):
             shape.forms = JUMPS
         elif shape.kind == items.BRANCH and not bits & 0x4000:
             condition: i64 = bits >> 22 & 15
-            narrow = Form(_encode(0xD000 | condition << 8), JUMP8)
-            shape.forms = (narrow, Form(_encode(0xF000_8000 | condition << 22), JUMP19))
+            narrow = Form(_encode(0xD000 | condition << 8), THM_JUMP8)
+            shape.forms = (narrow, Form(_encode(0xF000_8000 | condition << 22), arm.THM_JUMP19))
         else:  # Barriers, hints and special registers. Some of those sign the link register.
             shape.flags |= items.FIXED
             if bits >> 16 & 15 == LINK or bits >> 16 == 0xF3AF or bits & 0x4000:

@@ -37,6 +37,15 @@ def note_spare_link_uses(program: Program) -> None:
     walks.clear()  # Each refers back to it.
 
 
+def may_read(program: Program, code: Code, registers: u32) -> bool:
+    """Whether anything in a section could read one of the registers, on any path."""
+    shape: Shape | None
+    for shape in program.machine.shapes_in(SectionHandle(program.graph, code.section).contents):
+        if shape is None or shape.reads & registers:
+            return True
+    return False
+
+
 @cython.final
 @cython.cclass
 class Walk:
@@ -49,7 +58,7 @@ class Walk:
 
     def __init__(self, program: Program, code: Code, walks: dict[Code, "Walk"]) -> None:
         self.walks = walks
-        section, kinds = SectionHandle(program.graph, code.section), program.machine.branch_rows
+        section, kinds = SectionHandle(program.graph, code.section), program.machine.branch_types
         self.program, self.code, self.data, self.answers = program, code, section.contents, {}
         self.branches = {row[0]: row for row in section.relocations if row[1] in kinds}
 

@@ -8,6 +8,7 @@ from fitlink.stack.frames.operations import ADDRESS, SCRATCH, SP, Instruction
 
 # Where control is, the registers that hold leftovers, and where it returns to.
 Point = tuple[int, frozenset[str], tuple[int, ...]]
+ENTERED = -1  # In place of a return address, for a callee that is followed only for its arguments.
 DEEPEST_CALLS = 8
 MOST_POINTS = 20_000
 
@@ -79,7 +80,7 @@ class Leftovers:
     def _follow(
         self, instruction: Instruction, path: op.Path, held: set[str], chain: tuple[int, ...]
     ) -> None:
-        is_in_callee = chain[-1:] == (-1,)
+        is_in_callee = chain[-1:] == (ENTERED,)
         is_push = any(isinstance(each, op.Compute) and each.target == SP for each in path)
         for operation in path:
             read, written = _operands(operation)
@@ -98,7 +99,7 @@ class Leftovers:
                 case op.Call(target):
                     passed = held.intersection(self.machine.arguments)
                     if isinstance(target, int) and len(chain) < DEEPEST_CALLS:
-                        self.pending.append((target, frozenset(passed), (*chain, -1)))
+                        self.pending.append((target, frozenset(passed), (*chain, ENTERED)))
                     held &= self.machine.preserved
                 case op.Jump(int(target)) | op.Branch(target):
                     self.pending.append((target, frozenset(held), chain))
@@ -114,7 +115,7 @@ class Leftovers:
         self, instruction: Instruction, jump: op.Jump, held: set[str], chain: tuple[int, ...]
     ) -> None:
         """A callee that was entered only to see its arguments ends here."""
-        if chain[-1:] == (-1,):
+        if chain[-1:] == (ENTERED,):
             return
         if jump.returns and chain:
             self.pending.append((chain[-1], frozenset(held), chain[:-1]))

@@ -153,10 +153,10 @@ def describe_helpers(
     rows = []
     for number, link in helpers:
         at, size = len(contents), SectionHandle(graph, number).size
-        rows.append((at + 4, machine.offset_row, own, cies[link]))
+        rows.append((at + 4, machine.offset_type, own, cies[link]))
         rows.append((at + 8, cpu.pointer_type, add_local(graph, b"", number, 0).id, 0))
-        if machine.difference_rows:  # Relaxation may yet shorten it.
-            for kind, offset in zip(machine.difference_rows, (size, 0), strict=True):
+        if machine.difference_types:  # Relaxation may yet shorten it.
+            for kind, offset in zip(machine.difference_types, (size, 0), strict=True):
                 label = add_local(graph, b"", number, offset).id
                 rows.append((at + 8 + cpu.word_size, kind, label, 0))
             size = 0

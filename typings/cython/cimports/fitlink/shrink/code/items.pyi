@@ -24,6 +24,8 @@ OWN_ADDRESS: int
 TRAPS: int
 SIGNED: int
 LOADS: int
+STORES: int
+SETS_FRAME: int
 CONDITIONAL: int
 ENTRY: int
 ADDRESSED: int
