@@ -19,8 +19,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, address_of
 from cython.cimports.fitlink.native.bits import align_up, prefetch
 from cython.cimports.fitlink.native.threads import Task
-from cython.cimports.fitlink.native.types import Index, i64, u8, u32, u64
-from cython.cimports.fitlink.targets.relocate import HowtoRef, plt_address, target_address
+from cython.cimports.fitlink.native.types import Index, Words, i64, u8, u32, u64
+from cython.cimports.fitlink.targets.relocate import Howto, HowtoRef, plt_address, target_address
 from cython.cimports.fitlink.targets.riscv import constants as rv
 from cython.cimports.fitlink.targets.riscv.relocations import (
     RiscvRelocator,
@@ -49,6 +49,7 @@ GUESSES = cython.declare(Index, 8)
 ROUNDS_OF_SHRINKING = cython.declare(Index, 12)
 ROUNDS_OF_GROWING = cython.declare(Index, 60)
 AHEAD = cython.declare(Index, 4)
+ALL_BITS = cython.declare(u64, 0xFFFF_FFFF_FFFF_FFFF)
 
 
 @cython.final
@@ -56,6 +57,7 @@ AHEAD = cython.declare(Index, 4)
 class OperandTabulator(Task):
     relocator: RiscvRelocator
     operands: OperandVector
+    callees: Words  # Where a call of each goes. Calls read only this, which stays in the cache.
 
     @cython.cfunc
     @cython.nogil
@@ -73,10 +75,10 @@ class OperandTabulator(Task):
                     prefetch(pieces.rows)
             symbol = symbols + operand.symbol
             address = target_address(self.relocator, symbol, operand.addend)
-            operand.address = operand.callee = in_register(self.relocator, address)
+            operand.address = self.callees[i] = in_register(self.relocator, address)
             operand.has_plt, operand.pins = symbol.flags & kinds.NEEDS_PLT != 0, 0
             if operand.has_plt:
-                operand.callee = plt_address(self.relocator, symbol) + operand.addend
+                self.callees[i] = plt_address(self.relocator, symbol) + operand.addend
             address = address_of(self.relocator.graph, symbol) + operand.addend
             offset = in_register(self.relocator, address - self.relocator.thread_pointer)
             operand.is_near_thread = symbol.section != 0 and is_immediate(offset)
@@ -103,6 +105,8 @@ class Relaxer(Task):
         self.tabulator = OperandTabulator()
         self.tabulator.relocator = relocator
         self.tabulator.operands = list_operands(relocator, self.units)
+        size: u64 = self.tabulator.operands.count * cython.sizeof(u64)
+        self.tabulator.callees = cython.cast(Words, self.graph.arena.allocate(size))
         self.operands, self.stale = self.tabulator.operands.data, True
 
     def relax(self) -> bool:
@@ -166,7 +170,7 @@ class Relaxer(Task):
             section = self.graph.sections + unit.section
             if i + 2 < end:
                 prefetch(self.graph.sections + unit[2].section)
-                for step in range(0, unit[1].count, 3):  # Three fit in a cache line.
+                for step in range(0, unit[1].count, 4):  # Four fit in a cache line.
                     prefetch(unit[1].steps + step)
                     prefetch(unit[1].pieces + step)
             if unit.pieces:
@@ -179,41 +183,44 @@ class Relaxer(Task):
     @cython.nogil
     @cython.exceptval(check=False)
     def choose_forms(self, unit: UnitRef, section: SectionRef) -> cython.void:
-        piece = unit.pieces
+        # This runs for every call in every pass, so what does not vary is read beforehand.
+        piece, steps, callees = unit.pieces, unit.steps, self.tabulator.callees
+        start, rounds = section.address, self.rounds
+        jump: Howto = self.relocator.table.rows[rv.JAL]
+        short_jump: Howto = self.relocator.table.rows[rv.RVC_JUMP]
+        # Distances wrap round as a register does. Under an empty mask, everything is in reach.
+        mask: u64 = 0 if self.hopeful else ALL_BITS >> 64 - 8 * self.relocator.word_size
         for i in range(unit.count):
-            prefetch(self.operands + unit.steps[i].operand)
-        for i in range(unit.count):
-            step = unit.steps + i
+            step = steps + i
             if not step.length:
                 continue
             piece += 1
             least: u32 = 0
-            if self.rounds >= ROUNDS_OF_SHRINKING:
-                least = step.size if self.rounds < ROUNDS_OF_GROWING else step.length
-            if step.type in (rv.CALL, rv.CALL_PLT):
-                place: u64 = section.address + piece.output - step.size
-                _decide(unit, step, self.call_form(step, place, least))
-            elif step.type != rv.ALIGN:
-                _decide(unit, step, self.other_form(step, least))
+            if rounds >= ROUNDS_OF_SHRINKING:
+                least = step.size if rounds < ROUNDS_OF_GROWING else step.length
+            form: u32 = step.type
+            if form not in (rv.CALL, rv.CALL_PLT):
+                if form != rv.ALIGN:
+                    _decide(unit, step, self.other_form(step, least))
+                continue
+            callee: u64 = callees[step.operand]
+            if least <= 4 and not callee & 1:
+                if is_immediate(callee) and self.may_call_from_zero(step):
+                    form = rv.GPREL_I
+                # Near and far calls come in no order, so a branch here would be mispredicted.
+                distance: u64 = callee - (start + piece.output - step.size)
+                form = _select(_reaches(cython.address(jump), distance, mask), rv.JAL, form)
+                if step.compressible and least <= 2:
+                    is_near: u32 = _reaches(cython.address(short_jump), distance, mask)
+                    form = _select(is_near, rv.RVC_JUMP, form)
+            _decide(unit, step, form)
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def call_form(self, step: StepRef, place: u64, least: u32) -> u32:
-        operand = self.operands + step.operand
-        if least > 4 or operand.callee & 1:
-            return step.type
-        distance: i64 = 0 if self.hopeful else in_register(self.relocator, operand.callee - place)
-        longest: u32 = step.type
-        if is_immediate(operand.callee) and not self.relocator.position_independent:
-            longest = step.type if operand.has_plt else rv.GPREL_I
-        # Near and far calls come in no order, so a branch on the distance would be mispredicted.
-        forms = self.relocator.table.rows
-        form = _select(_reaches(forms + rv.JAL, distance), rv.JAL, longest)
-        if step.compressible and least <= 2:
-            return _select(_reaches(forms + rv.RVC_JUMP, distance), rv.RVC_JUMP, form)
-        return form
+    def may_call_from_zero(self, step: StepRef) -> cython.bint:
+        return not self.relocator.position_independent and not self.operands[step.operand].has_plt
 
     @cython.cfunc
     @cython.inline
@@ -307,16 +314,16 @@ class Relaxer(Task):
 @cython.nogil
 @cython.exceptval(check=False)
 def _decide(unit: UnitRef, step: StepRef, kind: u32) -> cython.void:
-    unit.changed |= step.becomes != kind
-    step.becomes = kind
+    if step.becomes != kind:
+        step.becomes, unit.changed = kind, True
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _reaches(form: HowtoRef, distance: u64) -> cython.bint:
-    return distance - form.minimum <= cython.cast(u64, form.maximum - form.minimum)
+def _reaches(form: HowtoRef, distance: u64, mask: u64) -> cython.bint:
+    return (distance - form.minimum) & mask <= cython.cast(u64, form.maximum - form.minimum)
 
 
 @cython.cfunc

@@ -58,8 +58,8 @@ class Rewriter(Task):
             new = rows + section.relocation_count
             section.relocation_count += 1
             new[0] = Rela(offset, step.becomes, row.symbol, row.addend)
-            if step.relaxable and follows_label(row.type) and not unit.steps[step.high].becomes:
-                _inherit(new, unit.rows + step.high)
+            if step.relaxable and follows_label(row.type) and not unit.steps[step.operand].becomes:
+                _inherit(new, unit.rows + step.operand)
                 if row.type == rv.TLSDESC_ADD_LO12 and fits(offset, 4, section.size):
                     set_base(code + offset, rv.ZERO)
         return 0

@@ -9,8 +9,9 @@ cdef enum:
 
 # What relaxation has decided for one relocation.
 cdef struct Step:
-    Index operand       # its row among the operands, if its form depends on an address
-    Index high          # for a low part, the position of its high part
+    # Its row among the operands. A low part that follows a label has none: this is the position
+    # of its high part.
+    Index operand
     u32 length          # the bytes of input that it may replace,
     u32 size            # and how many it puts there now
     u8 type
@@ -45,7 +46,6 @@ cdef struct UnitVector:
 # A symbol and an addend that steps refer to, and what this pass knows of them.
 cdef struct Operand:
     i64 address
-    i64 callee          # where a call goes, which may be the PLT
     i64 addend
     Index symbol
     Index plain         # the operand that has the same symbol and no addend

@@ -135,9 +135,10 @@ class StepFinder(Task):
         for i in range(count):
             kept += section.relocations[i].type != rv.RELAX
         unit.code, unit.input_size, unit.size = section.data, section.size, section.size
-        memory = self.graph.arena.allocate(kept * (cython.sizeof(Rela) + cython.sizeof(Step)))
-        unit.rows = cython.cast(RelaRef, memory)
-        unit.steps = cython.cast(StepRef, unit.rows + kept)
+        unit.steps = cython.cast(StepRef, self.graph.arena.allocate(kept * cython.sizeof(Step)))
+        unit.rows = section.relocations
+        if self.relocator.word_size == 8:  # ELF32's rows were widened, and so are a copy already.
+            unit.rows = cython.cast(RelaRef, self.graph.arena.allocate(kept * cython.sizeof(Rela)))
         compressed: cython.bint = self.graph.objects[section.file].view.flags & COMPRESSED
         for i in range(count):
             row, step = section.relocations + i, unit.steps + unit.count
@@ -207,7 +208,7 @@ class StepFinder(Task):
             if position < 0:
                 step.relaxable = False
                 continue
-            step.high = position
+            step.operand = position
             high = unit.steps + position
             if row.type >= rv.TLSDESC_HI20:
                 step.relaxable = high.relaxable

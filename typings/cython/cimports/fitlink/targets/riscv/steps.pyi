@@ -13,7 +13,6 @@ UNITS_IN_A_BATCH: int
 
 class Step(Struct):
     operand: Index
-    high: Index
     length: int
     size: int
     type: int
@@ -47,7 +46,6 @@ class UnitVector(Struct):
 
 class Operand(Struct):
     address: int
-    callee: int
     addend: int
     symbol: Index
     plain: Index
