@@ -15,7 +15,7 @@ from cython.cimports.fitlink.model.graph import (
 )
 from cython.cimports.fitlink.model.lookahead import look_ahead
 from cython.cimports.fitlink.native.atomics import load_byte, or_byte, set_flag, store_byte
-from cython.cimports.fitlink.native.bits import prefetch
+from cython.cimports.fitlink.native.bits import prefetch, trailing_zeros
 from cython.cimports.fitlink.native.bytes import compare_text, fits
 from cython.cimports.fitlink.native.memory import (
     VectorRef,
@@ -26,6 +26,7 @@ from cython.cimports.fitlink.native.memory import (
 )
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, u8, u32
+from cython.cimports.fitlink.targets.ifuncs import is_left_to_loader, is_own_ifunc
 from cython.cimports.fitlink.targets.relocate import (
     Relocator,
     Site,
@@ -41,7 +42,7 @@ from fitlink.synthetic.contents import Needs
 
 LOOK_AHEAD = cython.declare(Index, 16)
 MOST_WAITING = cython.declare(Index, 64)  # Relocations whose symbols and code are being fetched.
-FIRST_NEED = cython.declare(cython.int, 12)  # The lowest of the eight bits of ANY_NEED.
+FIRST_NEED = cython.declare(cython.int, trailing_zeros(kinds.ANY_NEED))  # The lowest of eight bits.
 # What is known of a symbol without reading its row. Most relocations then need nothing.
 ORDINARY = cython.declare(u8, 1)  # It is plain code or data, defined in a live section.
 CALLED = cython.declare(u8, 2)  # A call of it has been scanned, and had no error.
@@ -73,7 +74,7 @@ class Scan(Task):
     function_addresses_matter: cython.bint
     warn_text: cython.bint
     has_addends: cython.bint
-    passes_on_ifuncs: cython.bint
+    ifunc_plt: cython.bint
     module_slot: cython.bint
     text_relocations: cython.bint
 
@@ -87,7 +88,7 @@ class Scan(Task):
         self.allow_copies = options.copy_relocations
         self.function_addresses_matter = options.function_addresses_matter
         self.has_addends = relocator.word_size == 8  # The REL rows of ELF32 have none.
-        self.passes_on_ifuncs = not options.ifunc_plt
+        self.ifunc_plt = options.ifunc_plt
         self.warn_text = not options.text_relocations
         self.traits = self.graph.arena.allocate(self.graph.symbol_count)
         self.skippable = self.graph.arena.allocate(relocator.table.public_count)
@@ -200,12 +201,12 @@ class Scan(Task):
             return self.relocator.report(site, kinds.TLS_MISMATCH)
 
         needs: u32 = 0
-        is_ifunc: cython.bint = symbol.type == elf.STT_GNU_IFUNC and symbol.state == kinds.DEFINED
+        is_ifunc: cython.bint = is_own_ifunc(symbol)
         if is_ifunc and not preemptible:
             needs = kinds.NEEDS_PLT
             needs |= kinds.ADDRESS_IS_PLT if self.relocator.has_canonical_plt else 0
         is_direct: cython.bint = subject in (kinds.SYMBOL, kinds.CALLEE)
-        if is_ifunc and preemptible and is_direct and self.passes_on_ifuncs:
+        if is_direct and is_left_to_loader(symbol, self.ifunc_plt):
             needs = self.pass_on(site)
         elif subject == kinds.SYMBOL and needs == kinds.NEEDS_PLT:
             self.refer_to_resolved(site)

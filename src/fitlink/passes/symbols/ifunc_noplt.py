@@ -7,6 +7,7 @@ that is local or hidden keeps its PLT entry.
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
+from cython.cimports.fitlink.targets.ifuncs import is_own_ifunc
 
 from fitlink.diagnostics import error
 from fitlink.targets.base import Target
@@ -19,6 +20,5 @@ def export_ifuncs(graph: Graph, target: Target, dynamic: bool) -> None:
         raise error("bad-option", "-z ifunc-noplt needs an output with a dynamic symbol table")
     for i in range(graph.globals.count):
         row = graph.symbols + graph.globals.data[i]
-        is_own = row.type == elf.STT_GNU_IFUNC and row.state == kinds.DEFINED
-        if is_own and not (row.other & elf.STV_MASK or row.flags & kinds.LOCALIZED):
+        if is_own_ifunc(row) and not (row.other & elf.STV_MASK or row.flags & kinds.LOCALIZED):
             row.flags |= kinds.EXPORTED | kinds.PREEMPTIBLE

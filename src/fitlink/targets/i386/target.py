@@ -16,9 +16,10 @@ As on x86-64, the linker rewrites code in place when it knows where a symbol is:
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
-from cython.cimports.fitlink.model.graph import Graph, SymbolRef, symbol_of
+from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.native.bytes import copy_bytes, fits, read16, starts_with
 from cython.cimports.fitlink.native.types import Bytes, Index, u8, u16, u64
+from cython.cimports.fitlink.targets.ifuncs import is_left_to_loader
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.model.options import Options
@@ -135,11 +136,11 @@ def _table() -> Table:
 @cython.final
 @cython.cclass
 class I386Relocator(Relocator):
-    passes_on_ifuncs: cython.bint
+    ifunc_plt: cython.bint
 
     def __init__(self, graph: Graph, options: Options, word_size: u8, table: Table) -> None:
         super().__init__(graph, options, word_size, table)
-        self.passes_on_ifuncs = not options.ifunc_plt
+        self.ifunc_plt = options.ifunc_plt
 
     @cython.cfunc
     @cython.nogil
@@ -160,7 +161,7 @@ class I386Relocator(Relocator):
         kind = site.howto.type
         if kind in (GOT32, GOT32X):
             self.relax_load(site)
-        elif kind in (ABS32, PC32, PLT32) and self.is_left_to_loader(site.symbol):
+        elif kind in (ABS32, PC32, PLT32) and is_left_to_loader(site.symbol, self.ifunc_plt):
             retype(self, site, AT_LOAD)
         elif kind in (ABS32, PLT32):
             return 0
@@ -179,13 +180,6 @@ class I386Relocator(Relocator):
         else:
             self.drop_descriptor(site)
         return 0
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def is_left_to_loader(self, symbol: SymbolRef) -> cython.bint:
-        is_own: cython.bint = symbol.type == elf.STT_GNU_IFUNC and symbol.state == kinds.DEFINED
-        return self.passes_on_ifuncs and is_own and symbol.flags & kinds.PREEMPTIBLE != 0
 
     @cython.cfunc
     @cython.nogil
