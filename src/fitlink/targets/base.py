@@ -10,11 +10,11 @@ from fitlink.model.handles import find_symbol, sections_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+    from typing import Any
 
     from fitlink.diagnostics import Diagnostic
     from fitlink.model.files import InputFile
     from fitlink.model.graph import Graph
-    from fitlink.model.handles import SymbolHandle
     from fitlink.model.options import Options
     from fitlink.model.statements import OutputSection, Segment, Statement
     from fitlink.targets.cpus import Cpu
@@ -70,19 +70,6 @@ class Stub:
         self.code = bytes.fromhex(code)
         self.relocations = relocations
         self.labels = labels
-
-
-class BranchSite:
-    """A branch that needs a thunk: its relocation's type, its code, and where it goes."""
-
-    def __init__(
-        self, type: int, instruction: int, section_flags: int, symbol: SymbolHandle, distance: int
-    ) -> None:
-        self.type = type
-        self.instruction = instruction
-        self.section_flags = section_flags
-        self.symbol = symbol
-        self.distance = distance
 
 
 class Target:
@@ -192,13 +179,9 @@ class Target:
     def keep_alignments(self, outputs: list[OutputSection]) -> None:
         """In a partial link, mark the alignments that the final link's relaxation could undo."""
 
-    def thunk(self, site: BranchSite) -> Stub | None:
-        """The code for a branch that the relocator's `needs_thunk` chose, if there can be any."""
-        return None
-
-    def landing_pad(self, instruction: int) -> Stub | None:
-        """The code that a thunk must jump to instead, if it may not jump to this instruction."""
-        return None
+    def stub_chooser(self) -> Any:
+        """If it `has_thunks`, its `islands.StubChooser`, made when a branch first needs one."""
+        raise NotImplementedError
 
     def adjust(self, outputs: list[OutputSection]) -> bool:
         """Change whatever depends on addresses, and return whether the layout must be redone."""

@@ -15,16 +15,29 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, symbol_of
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.bits import align_up, bit
-from cython.cimports.fitlink.native.bytes import span_of
+from cython.cimports.fitlink.native.bytes import copy_bytes, span_of
 from cython.cimports.fitlink.native.memory import Vector, push_index
-from cython.cimports.fitlink.native.types import Index, i64, u64
+from cython.cimports.fitlink.native.types import Index, Span, i64, u32, u64
 from cython.cimports.fitlink.targets.islands import safely
+from cython.cimports.fitlink.targets.relocate import SiteRef
 
 from fitlink.model.handles import add_local, add_section
 from fitlink.model.statements import OutputSection
 from fitlink.targets.base import Stub, Target
 
 SECTION_NAME = b".text.thunk"
+
+
+class StubChooser:
+    """A processor's choice among its stubs. Equal stubs must be one object, which it keeps."""
+
+    def thunk(self, site: SiteRef) -> Stub | None:
+        """The code for an evaluated branch that the relocator's `needs_thunk` chose, if any."""
+        return None
+
+    def landing_pad(self, instruction: u32) -> Stub | None:
+        """The code that a thunk must jump to instead, if it may not jump to this instruction."""
+        return None
 
 
 class Island:
@@ -42,7 +55,7 @@ class Islands:
         self.output = output
         self.code: Vector  # The ids of the sections that hold instructions, in address order.
         self.islands: dict[int, Island] = {}
-        self.latest, self.latest_name = Island(0), 0
+        self.latest, self.latest_name, self.latest_count = Island(0), 0, 0
         self.models: dict[Stub, tuple[int, int]] = {}  # The first symbol, and how many there are.
         members: Members
         for rule in output.rules:
@@ -55,17 +68,9 @@ class Islands:
 
     def choose(self, section: Index, place: u64, reach: u64) -> i64:
         """The island for a branch at `place`, or 0 if its own section is too large to leave."""
-        low: Index = 0
-        high: Index = self.code.count
-        while low < high:
-            middle: Index = (low + high) // 2
-            row = self.graph.sections + self.code.data[middle]
-            if row.address + row.size <= place + safely(reach):
-                low = middle + 1
-            else:
-                high = middle
-        if low:
-            furthest = self.code.data[low - 1]
+        count = self.count_ending_by(place + safely(reach))
+        if count:
+            furthest = self.code.data[count - 1]
             ahead: cython.bint = (
                 self.graph.sections[furthest].address >= self.graph.sections[section].address
             )
@@ -76,6 +81,28 @@ class Islands:
         before = -cython.cast(i64, section)
         start = self.graph.sections[section].address
         return before if place - start + self.end_of(before) - start < reach else 0
+
+    def count_ending_by(self, limit: u64) -> Index:
+        """How many sections of code end by an address. It is often the same as the last time."""
+        low: Index = 0
+        high: Index = self.code.count
+        guess = self.latest_count
+        if guess and self.ends_by(guess - 1, limit):
+            low = guess
+        if guess < high and not self.ends_by(guess, limit):
+            high = guess
+        while low < high:
+            middle: Index = (low + high) // 2
+            if self.ends_by(middle, limit):
+                low = middle + 1
+            else:
+                high = middle
+        self.latest_count = low
+        return low
+
+    def ends_by(self, position: Index, limit: u64) -> cython.bint:
+        row = self.graph.sections + self.code.data[position]
+        return row.address + row.size <= limit
 
     def named(self, island: i64) -> Island:
         """Many branches in a row choose the same one."""
@@ -91,8 +118,10 @@ class Islands:
     def end_of(self, island: i64) -> u64:
         return self.named(island).end
 
-    def add(self, island: i64, stub: Stub, name: bytes, symbol: Index, addend: i64) -> Index:
-        """Add a stub that leads to `symbol` + `addend`, and return the symbol that names it."""
+    def add(
+        self, island: i64, stub: Stub, subject: Span, suffix: bytes, symbol: Index, addend: i64
+    ) -> Index:
+        """Add a stub that leads to `symbol` + `addend`, and return its symbol, __SUBJECTSUFFIX."""
         if (known := self.models.get(stub)) is None:
             known = self.models[stub] = self._make_model(stub), len(stub.labels) + 1
         graph, home = self.graph, self.named(island)
@@ -119,8 +148,11 @@ class Islands:
             graph.symbols[first + i] = graph.symbols[model + i]
             graph.symbols[first + i].section = number
             push_index(graph.arena, cython.address(graph.own_locals), first + i)
-        graph.symbols[first].name = graph.arena.copy(span_of(name).data, len(name))
-        graph.symbols[first].name_size = len(name)
+        graph.symbols[first].name_size = 2 + subject.size + len(suffix)
+        name = graph.symbols[first].name = graph.arena.allocate(graph.symbols[first].name_size)
+        name[0] = name[1] = ord("_")
+        copy_bytes(name + 2, subject.data, subject.size)
+        copy_bytes(name + 2 + subject.size, span_of(suffix).data, len(suffix))
         return first
 
     def _make_model(self, stub: Stub) -> int:

@@ -10,17 +10,17 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, address_of
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.native.bits import prefetch
-from cython.cimports.fitlink.native.bytes import fits, read32
+from cython.cimports.fitlink.native.bytes import fits, read32, text_length
 from cython.cimports.fitlink.native.hashing import HashTable, Slot, first_slot, home_slot, make_room
 from cython.cimports.fitlink.native.memory import push
-from cython.cimports.fitlink.native.types import Index, i64, u64
+from cython.cimports.fitlink.native.types import Index, Span, i64, u64
 from cython.cimports.fitlink.passes.layout.thunks import Thunk, ThunkRef, ThunkVector
-from cython.cimports.fitlink.targets.islands import Islands, own_relocations, safely
+from cython.cimports.fitlink.targets.islands import Islands, StubChooser, own_relocations, safely
 from cython.cimports.fitlink.targets.relocate import Relocator, Site, SiteRef, decode, evaluate
 
-from fitlink.model.handles import SymbolHandle, add_local
+from fitlink.model.handles import add_local
 from fitlink.model.statements import OutputSection
-from fitlink.targets.base import BranchSite, Stub, Target
+from fitlink.targets.base import Stub, Target
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,8 +40,7 @@ class Thunks:
     islands: dict[int, Islands]  # Where this round may put thunks, by output section.
     rows: ThunkVector  # The thunks, numbered from 1. That is also the `index` of each one's symbol.
     latest: HashTable  # The newest thunk, by a hash of its destination and output section.
-    shapes: dict[Stub, int]
-    branch: BranchSite  # It is filled in for each branch, which is quicker than making one.
+    chooser: StubChooser
     first_own: Index  # No section before this one is a thunk.
     landings: dict[tuple[int, int], int]
 
@@ -51,8 +50,6 @@ class Thunks:
         self.graph = graph
         self.biases = target.branch_biases
         self.outputs = outputs
-        self.shapes = {}
-        self.branch = BranchSite(0, 0, 0, SymbolHandle(graph, 0), 0)
         self.first_own = self.graph.section_count
         self.landings = {}
 
@@ -102,7 +99,9 @@ class Thunks:
         reach: u64 = site.howto.maximum
         kind = site.relocation.type
         bias: i64 = self.biases.get(kind, 0)
-        wanted = Thunk(site.addend + bias, 0, site.symbol_id, site.section.output, 0, 0, 0)
+        wanted = Thunk(
+            site.addend + bias, 0, cython.NULL, site.symbol_id, site.section.output, 0, 0
+        )
         if site.symbol.section >= self.first_own and site.symbol.index and not site.symbol.file:
             outgrown = self.row(site.symbol.index)
             wanted.symbol, wanted.addend = outgrown.symbol, outgrown.addend
@@ -112,14 +111,13 @@ class Thunks:
         ) * SPREAD >> 32
         make_room(self.graph.arena, cython.address(self.latest), self.rows.count + 1)
         prefetch(home_slot(cython.address(self.latest), key))
-        branch = self.branch
-        branch.type, branch.instruction = kind, read32(site.section.data + site.offset)
-        branch.section_flags, branch.distance = site.section.flags, evaluate(self.relocator, site)
-        branch.symbol = SymbolHandle(self.graph, wanted.symbol)
-        stub = self.target.thunk(branch)
+        if self.chooser is None:
+            self.chooser = self.target.stub_chooser()
+        site.value = evaluate(self.relocator, site)
+        stub = self.chooser.thunk(site)
         if stub is None:
             return
-        wanted.shape = self.shapes.setdefault(stub, len(self.shapes))
+        wanted.stub = cython.cast(cython.p_void, stub)
         islands = self.islands_of(wanted.output)
         wanted.island = islands.choose(number, place, reach)
         slot = first_slot(cython.address(self.latest), key)
@@ -151,7 +149,7 @@ class Thunks:
                 and thunk.symbol == wanted.symbol
                 and thunk.addend == wanted.addend
                 and thunk.output == wanted.output
-                and thunk.shape == wanted.shape
+                and thunk.stub == wanted.stub
             ):
                 return thunk.entry
             number = thunk.earlier
@@ -159,11 +157,10 @@ class Thunks:
 
     @cython.cfunc
     def make(self, thunk: Thunk, stub: Stub, islands: Islands) -> Index:
-        name = b"".join((b"__", self.branch.symbol.name, b"_veneer"))
         landing: Index = self.landing(thunk.symbol, thunk.addend)
-        thunk.entry = islands.add(
-            thunk.island, stub, name, landing or thunk.symbol, 0 if landing else thunk.addend
-        )
+        symbol, addend = landing or thunk.symbol, 0 if landing else thunk.addend
+        name = self.name_of(thunk.symbol)
+        thunk.entry = islands.add(thunk.island, stub, name, b"_veneer", symbol, addend)
         push(self.graph.arena, cython.address(self.rows), cython.sizeof(Thunk))
         self.row(self.rows.count)[0] = thunk
         return thunk.entry
@@ -176,7 +173,7 @@ class Thunks:
         section = self.graph.sections + number
         if row.flags & kinds.NEEDS_PLT or not section.data or not fits(offset, 4, section.size):
             return 0
-        stub = self.target.landing_pad(read32(section.data + offset))
+        stub = self.chooser.landing_pad(read32(section.data + offset))
         if stub is None:
             return 0
         if (symbol, addend) not in self.landings:
@@ -184,10 +181,19 @@ class Thunks:
             reach: u64 = self.target.relocations.limits(stub.relocations[0][1])[1]
             # If there is no island in reach, the pad's own branch is reported as out of range.
             island = islands.choose(number, section.address + offset, reach) or number
-            name = b"__%s_landing" % SymbolHandle(self.graph, symbol).name
-            label = add_local(self.graph, b"", number, offset)
-            self.landings[symbol, addend] = islands.add(island, stub, name, label.id, 0)
+            name = self.name_of(symbol)
+            label = add_local(self.graph, b"", number, offset).id
+            self.landings[symbol, addend] = islands.add(island, stub, name, b"_landing", label, 0)
         return self.landings[symbol, addend]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def name_of(self, symbol: Index) -> Span:
+        row = self.graph.symbols + symbol
+        if row.type != elf.STT_SECTION:
+            return Span(row.name, row.name_size)
+        name = self.graph.sections[row.section].name
+        return Span(name, text_length(name))
 
     @cython.cfunc
     def islands_of(self, output: Index) -> Islands:

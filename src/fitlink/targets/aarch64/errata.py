@@ -13,7 +13,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph
-from cython.cimports.fitlink.native.bytes import copy_bytes, read32, write32
+from cython.cimports.fitlink.native.bytes import copy_bytes, read32, span_of, write32
 from cython.cimports.fitlink.native.types import Bytes, Index, u32, u64
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations
 
@@ -100,7 +100,8 @@ class Repairs:
             # If there is no island in reach, the branches are reported as out of range.
             island = self.islands.choose(number, address + offset, REACH) or number
             back = add_local(graph, b"", number, offset).id
-            entry = self.islands.add(island, stub, b"__erratum_%d_veneer" % erratum, back, 0)
+            name = b"erratum_%d" % erratum
+            entry = self.islands.add(island, stub, span_of(name), b"_veneer", back, 0)
             stubs[offset] = SectionHandle(graph, graph.symbols[entry].section)
             write32(code + offset, BRANCH)
             there = add_local(graph, b"", stubs[offset].id, 0).id

@@ -15,7 +15,8 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import SectionRef
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import read32, write32
-from cython.cimports.fitlink.native.types import Bytes, Index, u32
+from cython.cimports.fitlink.native.types import Bytes, Index, i64, u32
+from cython.cimports.fitlink.targets.islands import StubChooser
 from cython.cimports.fitlink.targets.relocate import Relocator, SiteRef, Table, in_range, retype
 
 from fitlink.diagnostics import Diagnostic
@@ -23,7 +24,7 @@ from fitlink.model.files import InputFile
 from fitlink.model.statements import OutputSection
 from fitlink.targets.aarch64.attributes import FEATURES, merge_features
 from fitlink.targets.aarch64.errata import fix_errata
-from fitlink.targets.base import BranchSite, Stub, Target, either, signed, system_folders, unsigned
+from fitlink.targets.base import Stub, Target, either, signed, system_folders, unsigned
 from fitlink.targets.cpus import AArch64Cpu
 from fitlink.targets.relocate import ANY
 
@@ -70,7 +71,7 @@ BTI = 1
 DT_BTI_PLT, DT_PAC_PLT, DT_VARIANT_PCS = 0x70000001, 0x70000003, 0x70000005
 # What `br x16` may land on: bti c, bti j, bti jc, paciasp and pacibsp.
 LANDING_PADS = (0xD503_245F, 0xD503_249F, 0xD503_24DF, 0xD503_233F, 0xD503_237F)
-SAFE_PAGE_REACH = 15 << 28  # ADRP's 4 GiB, less a margin for the layout to change.
+SAFE_PAGE_REACH = cython.declare(i64, 0xF000_0000)  # ADRP's 4 GiB, less a margin for the layout.
 
 # The fields of instructions: each is a range, the slices of the value, and its alignment.
 PAGE = signed(33), ((12, 2, 29), (14, 19, 5)), 1
@@ -348,6 +349,24 @@ FAR_THUNK = _stub(
 LANDING_PAD = _stub(BTI_C, (0x1400_0000, JUMP26, "symbol", 0))
 
 
+@cython.final
+@cython.cclass
+class Veneers(StubChooser):
+    guarded: cython.bint
+
+    def __init__(self, *, guarded: bool) -> None:
+        self.guarded = guarded
+
+    @cython.cfunc
+    def thunk(self, site: SiteRef) -> Stub | None:
+        return PAGE_THUNK if -SAFE_PAGE_REACH < site.value < SAFE_PAGE_REACH else FAR_THUNK
+
+    @cython.cfunc
+    def landing_pad(self, instruction: u32) -> Stub | None:
+        """Compilers leave BTI out of a function that is only ever called directly."""
+        return LANDING_PAD if self.guarded and instruction not in LANDING_PADS else None
+
+
 class AArch64(Target):
     cpu = AArch64Cpu()
     relocator_class = AArch64Relocator
@@ -437,12 +456,8 @@ class AArch64(Target):
             *[NOP] * (self.guarded != self.signed_slots),
         )
 
-    def thunk(self, site: BranchSite) -> Stub:
-        return PAGE_THUNK if abs(site.distance) < SAFE_PAGE_REACH else FAR_THUNK
-
-    def landing_pad(self, instruction: int) -> Stub | None:
-        """Compilers leave BTI out of a function that is only ever called directly."""
-        return LANDING_PAD if self.guarded and instruction not in LANDING_PADS else None
+    def stub_chooser(self) -> StubChooser:
+        return Veneers(guarded=self.guarded)
 
     def adjust(self, outputs: list[OutputSection]) -> bool:
         return fix_errata(self, outputs)

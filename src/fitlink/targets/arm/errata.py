@@ -10,7 +10,7 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
-from cython.cimports.fitlink.native.bytes import copy_bytes, read16, read32, write32
+from cython.cimports.fitlink.native.bytes import copy_bytes, read16, read32, span_of, write32
 from cython.cimports.fitlink.native.types import Index, i64, u32, u64
 from cython.cimports.fitlink.targets.arm import constants as arm
 from cython.cimports.fitlink.targets.islands import Islands, own_relocations
@@ -26,7 +26,7 @@ JUMP = cython.declare(u32, 0xB800_F000)  # b.w
 STAYS_THUMB = cython.declare(u32, 1 << 28)  # The bit that makes a call BL and not BLX.
 TO_THUMB = Stub("00f000b8", (0, arm.THM_JUMP24, "symbol", -4), labels=[(0, b"$t")], code_bit=1)
 TO_A32 = Stub("000000ea", (0, arm.JUMP24, "symbol", -8), labels=[(0, b"$a")])
-NAME = b"__erratum_657417_veneer"
+NAME = b"erratum_657417"
 
 
 def fix_erratum(target: Target, outputs: list[OutputSection]) -> bool:
@@ -137,7 +137,8 @@ class Repairs:
         reach: u64 = self.relocator.table.rows[arm.THM_CALL].maximum
         # If there is no island in reach, the branch is reported as out of range.
         island = self.islands.choose(number, section.address + offset, reach) or number
-        entry = self.islands.add(island, stub, NAME, branch.symbol, branch.addend)
+        name = span_of(NAME)
+        entry = self.islands.add(island, stub, name, b"_veneer", branch.symbol, branch.addend)
         if branch.type == arm.THM_JUMP19:
             home = SectionHandle(graph, graph.symbols[entry].section)
             back = add_local(graph, b"", number, offset + 4).id

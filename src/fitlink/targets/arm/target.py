@@ -23,14 +23,14 @@ from fitlink.targets.arm.attributes import Attributes
 from fitlink.targets.arm.exidx import PT_ARM_EXIDX, SHT_ARM_EXIDX, UnwindIndex
 from fitlink.targets.arm.relocations import make_table
 from fitlink.targets.arm.relocator import ArmRelocator
-from fitlink.targets.base import BranchSite, Stub, Target, system_folders, uses_system_libraries
+from fitlink.targets.base import Stub, Target, system_folders, uses_system_libraries
 from fitlink.targets.cpus import ArmCpu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.model.statements import Statement
     from fitlink.targets.arm.cmse import Gateways
-    from fitlink.targets.arm.veneers import Veneers
+    from fitlink.targets.islands import StubChooser
 
 SHT_ARM_ATTRIBUTES = cython.declare(u32, 0x7000_0003)
 LINUX = b"armelf_linux_eabi"
@@ -96,7 +96,6 @@ class Arm(Target):
     )
 
     gateways: "Gateways | None" = None
-    veneers: "Veneers | None" = None
 
     @classmethod
     def is_hosted(cls, graph: Graph, options: Options) -> bool:
@@ -162,13 +161,11 @@ class Arm(Target):
         if self.has_code(file):
             raise foreign_input(file, f"its code is built for {found}")
 
-    def thunk(self, site: BranchSite) -> Stub | None:
-        if self.veneers is None:
-            from fitlink.targets.arm.veneers import Veneers
+    def stub_chooser(self) -> "StubChooser":
+        from fitlink.targets.arm.veneers import Veneers
 
-            is_relative = self.options.pic_veneer or self.options.position_independent
-            self.veneers = Veneers(self.core, self.cpu.execute_only_flag, is_relative=is_relative)
-        return self.veneers.choose(site)
+        is_relative = self.options.pic_veneer or self.options.position_independent
+        return Veneers(self.core, self.cpu.execute_only_flag, is_relative=is_relative)
 
     def adjust(self, outputs: list[OutputSection]) -> bool:
         data = [each for each in outputs if each.allocated and each.flags & elf.SHF_WRITE]

@@ -8,13 +8,17 @@ changes state only with BX, and execute-only code can load no constant at all.
 import cython
 from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model import kinds
+from cython.cimports.fitlink.native.bytes import read32
+from cython.cimports.fitlink.native.types import i64, u32
 from cython.cimports.fitlink.targets.arm import constants as arm
+from cython.cimports.fitlink.targets.islands import StubChooser
+from cython.cimports.fitlink.targets.relocate import SiteRef
 
 from fitlink.targets.arm.attributes import Attributes
-from fitlink.targets.base import BranchSite, Stub
+from fitlink.targets.base import Stub
 
-NEAR = 1 << 24  # Half the reach of A32's B. If the layout outgrows that, B gets a veneer too.
-THUMB_BRANCHES = (arm.THM_CALL, arm.THM_JUMP24, arm.THM_JUMP19, arm.THM_TLS_CALL)
+# Half the reach of A32's B. If the layout outgrows that, B gets a veneer too.
+NEAR = cython.declare(i64, 1 << 24)
 
 
 class Shape:
@@ -81,25 +85,27 @@ DESCRIPTOR_CALLS = {
 
 @cython.final
 @cython.cclass
-class Veneers:
+class Veneers(StubChooser):
     core: Attributes
     is_relative: cython.bint
-    execute_only_flag: int
+    execute_only_flag: u32
     stubs: dict[tuple[Shape, bool, bool], Stub]
 
     def __init__(self, core: Attributes, execute_only_flag: int, *, is_relative: bool) -> None:
         self.core, self.execute_only_flag, self.is_relative = core, execute_only_flag, is_relative
         self.stubs = {}
 
-    def choose(self, site: BranchSite) -> Stub | None:
+    @cython.cfunc
+    def thunk(self, site: SiteRef) -> Stub | None:
         """The smallest veneer that the core can run."""
-        if site.type in DESCRIPTOR_CALLS:
-            return DESCRIPTOR_CALLS[site.type]
-        from_thumb = site.type in THUMB_BRANCHES
+        kind = site.relocation.type
+        if kind in (arm.TLS_CALL, arm.THM_TLS_CALL):
+            return DESCRIPTOR_CALLS[kind]
+        from_thumb: bool = kind in (arm.THM_CALL, arm.THM_JUMP24, arm.THM_JUMP19)
         to_thumb = self.leads_to_thumb(site, from_thumb)
-        readable = not site.section_flags & self.execute_only_flag
+        readable = not site.section.flags & self.execute_only_flag
         shape: Shape | None
-        if from_thumb and not to_thumb and abs(site.distance) < NEAR:
+        if from_thumb and not to_thumb and -NEAR < site.value < NEAR:
             shape = A32_JUMP
         elif from_thumb and (self.core.has_movw or (to_thumb and not self.core.has_a32)):
             shape = self.in_thumb(to_thumb, readable)
@@ -107,21 +113,22 @@ class Veneers:
             shape = self.in_a32(to_thumb, readable)
         if shape is None:
             return None
-        key = shape, to_thumb, from_thumb and not (site.type == arm.THM_CALL and self.core.uses_blx)
+        key = shape, to_thumb, from_thumb and not (kind == arm.THM_CALL and self.core.uses_blx)
         if key not in self.stubs:
             self.stubs[key] = shape.stub(to_thumb=to_thumb, from_thumb=key[2])
         return self.stubs[key]
 
     @cython.cfunc
-    def leads_to_thumb(self, site: BranchSite, from_thumb: bool) -> bool:
+    def leads_to_thumb(self, site: SiteRef, from_thumb: bool) -> bool:
         """This decides as the relocator does for a branch that goes straight there."""
-        if site.distance & 1 or (from_thumb and self.core.thumb_only):
+        if site.value & 1 or (from_thumb and self.core.thumb_only):
             return True
         if site.symbol.type == elf.STT_FUNC or site.symbol.flags & kinds.NEEDS_PLT:
             return False
+        instruction = read32(site.section.data + site.offset)
         if from_thumb:
-            return site.type != arm.THM_CALL or bool(site.instruction >> 28 & 1)  # Not BLX.
-        return site.instruction >> 25 == 0x7D  # BLX
+            return site.relocation.type != arm.THM_CALL or bool(instruction >> 28 & 1)  # Not BLX.
+        return instruction >> 25 == 0x7D  # BLX
 
     @cython.cfunc
     def in_thumb(self, to_thumb: bool, readable: bool) -> Shape | None:
