@@ -55,11 +55,12 @@ def deliver(
         outcome.listing += show(text.getvalue()).removesuffix("\n").split("\n")
 
     def write_listings(file: BinaryIO) -> None:
-        spell, text = references.speller(options), TextBuffer(file.write)
+        speller = references.Speller(inputs.graph, options.demangle, options.cross_references)
+        text = TextBuffer(file.write)
         if options.map:
-            write_map(inputs, link_report, spell, text)
+            write_map(inputs, link_report, speller.spell_symbol, text)
         if options.cross_references:
-            references.write_cross_references(inputs.graph, spell, text)
+            references.write_cross_references(inputs.graph, speller, text)
         text.flush()
 
     if options.traced_symbols:

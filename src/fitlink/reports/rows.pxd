@@ -14,7 +14,7 @@ cdef struct Row:
     Span name
     Index section       # its position in Report.sections
     Index owner         # its position in Report.owners
-    Index input         # in a link, the id of its input section
+    Index input         # in a link, the id of its input section or its symbol
     u8 kind
     u8 binding          # a symbol's, in the output
     bint mapped         # a map lists the symbols that were global in their objects

@@ -7,7 +7,7 @@ from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, SymbolHandle, find_symbol, symbols_of
 from fitlink.passes.symbols.entry import DEFAULT_ENTRY
-from fitlink.reports.listings.references import speller, symbols_matching
+from fitlink.reports.listings.references import Speller, symbols_matching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Chains:
         self.graph = inputs.graph
         self.keepers = keepers
         self.code_bit = code_bit
-        self.spell = speller(inputs.options)
+        self.spell = Speller(inputs.graph, inputs.options.demangle).spell
         self.symbols: dict[int, list[SymbolHandle]] = {}  # By section, for the files met so far.
         self.uses: dict[int, dict[int, tuple[int, SymbolHandle]]] = {}  # By keeper, then section.
         self.steps: dict[int, tuple[str, str, str]] = {}

@@ -45,7 +45,7 @@ def _amount(size: int) -> str:
 def write_map(
     inputs: Inputs,
     link_report: LinkReport | None,
-    spell: Callable[[bytes], bytes],
+    spell: Callable[[int], bytes],
     text: TextBuffer,
 ) -> None:
     """A link that failed before its layout has no `link_report`, and lists only the members."""
@@ -70,7 +70,7 @@ class MapWriter:
         self,
         inputs: Inputs,
         link_report: LinkReport,
-        spell: Callable[[bytes], bytes],
+        spell: Callable[[int], bytes],
         text: TextBuffer,
     ) -> None:
         self.inputs, self.text = inputs, text

@@ -1,7 +1,7 @@
 """The lines of a map file that there is one of for each input section or symbol."""
 
 import cython
-from cython.cimports.fitlink.native.bytes import span_of, to_bytes
+from cython.cimports.fitlink.native.bytes import span_of
 from cython.cimports.fitlink.native.types import Index, u64
 from cython.cimports.fitlink.reports.listings.text_buffer import (
     TextBuffer,
@@ -30,7 +30,7 @@ class MapLines:
     dot = cython.declare(u64, visibility="readonly")
     digits: u64  # Of an address.
     labels: list[bytes]
-    spell: "Callable[[bytes], bytes]"
+    spell: "Callable[[int], bytes]"
     symbols: RowTable
     symbol: Index
     last_symbol: Index
@@ -40,7 +40,7 @@ class MapLines:
         text: TextBuffer,
         word_size: int,
         labels: list[bytes],
-        spell: "Callable[[bytes], bytes]",
+        spell: "Callable[[int], bytes]",
     ) -> None:
         self.text = text
         self.digits = 2 * word_size
@@ -97,7 +97,7 @@ class MapLines:
                 break
             self.symbol += 1
             if symbol.mapped:
-                name = self.spell(to_bytes(symbol.name.data, symbol.name.size))
+                name = self.spell(symbol.input)
                 pad(self.text, NAME_WIDTH)
                 self.put_number(symbol.address, self.digits)
                 pad(self.text, NAME_WIDTH)

@@ -108,6 +108,7 @@ class Gatherer:
             hidden: cython.bint = symbol.other & elf.STV_MASK == elf.STV_HIDDEN
             row.binding = elf.STB_LOCAL if hidden else symbol.binding
             row.owner, row.mapped = symbol.file, symbol.binding != elf.STB_LOCAL
+            row.input = number
         found.sort()
         return found
 
