@@ -10,14 +10,14 @@ from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.elf.view import Rela, RelaRef
 from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef, SymbolRef
+from cython.cimports.fitlink.model.lookahead import look_ahead, section_at
 from cython.cimports.fitlink.model.members import Members
-from cython.cimports.fitlink.native.atomics import mark_word
+from cython.cimports.fitlink.native.atomics import load_byte, mark_word, store_byte
 from cython.cimports.fitlink.native.bits import sign_extend
 from cython.cimports.fitlink.native.bytes import compare_text, copy_bytes, fits, write32
-from cython.cimports.fitlink.native.memory import push
+from cython.cimports.fitlink.native.memory import Vector, WordVector, push, push_index
 from cython.cimports.fitlink.native.threads import Task
 from cython.cimports.fitlink.native.types import Bytes, Index, Indices, Words, i64, u64
-from cython.cimports.fitlink.synthetic.emitted_relocations import SourceSection, SourceSectionVector
 from cython.cimports.fitlink.synthetic.section_table import SectionTable
 from cython.cimports.fitlink.synthetic.symbol_entries import EntryWriter
 from cython.cimports.fitlink.targets.relocate import (
@@ -35,7 +35,7 @@ from fitlink.diagnostics import error
 from fitlink.model.handles import SectionHandle, add_section
 from fitlink.targets.base import Target
 
-BATCH = cython.declare(Index, 64)
+BATCH = cython.declare(Index, 256)
 MOST_SYMBOLS_32 = 1 << 24  # ELF32 has three bytes for a relocation's symbol.
 
 
@@ -50,7 +50,9 @@ class RelocationTables(Task):
     implicit: cython.bint
     shrinks: cython.bint
     row_size: u64
-    sources: SourceSectionVector
+    sources: Vector  # The input sections whose relocations are written out,
+    first_rows: WordVector  # and how many precede those of each in their table.
+    always_kept: Bytes  # For each symbol. Its row, which is slow to fetch, need not be read again.
     counts: Words  # These two are by the index of the relocated section.
     starts: Words
     rows: Bytes
@@ -67,18 +69,18 @@ class RelocationTables(Task):
         self.starts = cython.cast(Words, graph.arena.allocate(size))
         size = graph.symbol_count * cython.sizeof(Index)
         entries.positions = cython.cast(Indices, graph.arena.allocate(size))
+        self.always_kept = graph.arena.allocate(graph.symbol_count)
 
     def add(self, members: Members) -> None:
         """Take the relocations of some sections, which are in the order of their addresses."""
         for i in range(members.ids.count):
-            number = members.ids.data[i]
+            number = section_at(self.graph, cython.address(members.ids), i)
             section = self.graph.sections + number
             if section.relocation_count and not section.state & kinds.SYNTHETIC:
                 count = self.counts + self.entries.indexes[section.output]
-                added = push(
-                    self.graph.arena, cython.address(self.sources), cython.sizeof(SourceSection)
-                )
-                self.sources.data[added] = SourceSection(number, count[0])
+                push_index(self.graph.arena, cython.address(self.sources), number)
+                added = push(self.graph.arena, cython.address(self.first_rows), cython.sizeof(u64))
+                self.first_rows.data[added] = count[0]
                 count[0] += section.relocation_count
 
     def find_symbols(self) -> None:
@@ -119,11 +121,12 @@ class RelocationTables(Task):
     @cython.exceptval(-1)
     def work_on_rows(self, first: Index, end: Index, worker: Index) -> cython.int:
         for i in range(first, end):
-            source = self.sources.data + i
+            look_ahead(self.graph, self.sources.data + i, end - i, False)
+            section = self.graph.sections + self.sources.data[i]
             if self.rows:
-                self.write_rows(self.graph.sections + source.section, source.row)
+                self.write_rows(section, self.first_rows.data[i])
             else:
-                self.mark_symbols(self.graph.sections + source.section)
+                self.mark_symbols(section)
         return 0
 
     @cython.cfunc
@@ -136,6 +139,8 @@ class RelocationTables(Task):
             read_site(self.relocator, here, section, position)
             if site.offset > section.size:
                 self.relocator.report(here, kinds.OUTSIDE_SECTION)
+            elif load_byte(self.always_kept + site.symbol_id):
+                continue
             elif self.is_gone(site.symbol):
                 # Old compilers leave inline functions' exception tables outside their groups.
                 loaded: cython.bint = self.entries.relocatable and section.flags & elf.SHF_ALLOC
@@ -143,6 +148,8 @@ class RelocationTables(Task):
                     self.relocator.report(here, kinds.DISCARDED_TARGET)
             elif self.keeps_symbol(here):
                 mark_word(self.entries.positions + site.symbol_id)
+                if site.symbol.type != elf.STT_SECTION:
+                    store_byte(self.always_kept + site.symbol_id, True)
         return 0
 
     @cython.cfunc
@@ -159,7 +166,9 @@ class RelocationTables(Task):
         for position in range(section.relocation_count):
             read_site(self.relocator, here, section, position)
             row = Rela(section.address + site.offset - origin, site.relocation.type, 0, site.addend)
-            if self.is_gone(site.symbol):
+            if self.always_kept[site.symbol_id]:
+                row.symbol = self.entries.positions[site.symbol_id]
+            elif self.is_gone(site.symbol):
                 row.addend = tombstone(self.relocator, section)
             elif self.keeps_symbol(here):
                 row.symbol = self.entries.positions[site.symbol_id]
