@@ -331,7 +331,7 @@ class Layout:
         section.alignment = max(stated, section.input_alignment, section.input_count and forced)
         if section.start is not None:
             unaligned, alignment = state.address_of(section.start, section.place), stated
-        elif not section.allocated and section.name.startswith(DEBUGGING):
+        elif not section.flags & elf.SHF_ALLOC and section.name.startswith(DEBUGGING):
             unaligned, alignment = 0, 1
         else:
             unaligned, alignment = region.next, section.alignment
@@ -347,7 +347,7 @@ class Layout:
         load_alignment = alignment if section.load_region in (None, section.region) else stated
         self._load_address(section, load_alignment, section.address - unaligned)
         # An unloaded section moves the location counter only if a script lays it out.
-        if takes_part and (section.allocated or section.place):
+        if takes_part and (section.flags & elf.SHF_ALLOC or section.place):
             self._advance(section, region)
         elif section not in self.followed:
             state.dot = outside
@@ -365,7 +365,7 @@ class Layout:
         state.section, state.dot = section, section.address
         section.literals = []
         self.fill = self._pattern(section.fill) if section.fill else b""
-        if section.in_memory:
+        if section.present and section.flags & elf.SHF_ALLOC:
             self.previous = section
         for command in section.commands:
             if isinstance(command, Rule):
@@ -415,7 +415,8 @@ class Layout:
         """Unless the script says, a section is stored as far from its address as the last was."""
         region: Region = section.region or self.anywhere
         last: OutputSection | None = self.last_in.get(region)
-        place, end = section.address, section.address + section.size
+        place = section.address
+        is_loaded: cython.bint = section.flags & elf.SHF_ALLOC
         if section.load_start is not None:
             place = self.state.address_of(section.load_start, section.place)
         elif section.load_region:
@@ -423,7 +424,7 @@ class Layout:
             place = start + padding if section.align_with_input else align_up(start, alignment)
         elif last and section.overlay and section is not section.overlay[0]:
             place = last.load_address + last.stored_size
-        elif last and section.allocated and not (section.size and end <= last.address):
+        elif last and is_loaded and not (section.size and place + section.size <= last.address):
             place = align_up(section.address + last.load_address - last.address, alignment)
         section.load_address = place & MASK
 
@@ -431,7 +432,7 @@ class Layout:
         counts = section.size or (
             self.state.dot >= last.address if last else section.address != section.load_address
         )
-        takes_room = section.allocated and (section.stored or not section.flags & elf.SHF_TLS)
+        takes_room = is_loaded and (not section.flags & elf.SHF_TLS or section.stored)
         heads_overlay = section.overlay and section is section.overlay[0]
         if not section.load_region and ((counts and takes_room) or heads_overlay):
             self.last_in[region] = section
@@ -439,8 +440,9 @@ class Layout:
     @cython.cfunc
     def _advance(self, section: OutputSection, region: Region) -> None:
         state = self.state
-        state.dot = section.address + section.extent
-        if section.extent != section.size:
+        extent = section.extent
+        state.dot = section.address + extent
+        if extent != section.size:
             self.thread_zeros_end = section.address + section.size
         if section.overlay and section is section.overlay[-1]:
             state.dot = section.address + max([each.size for each in section.overlay])
@@ -449,7 +451,7 @@ class Layout:
         region.next = state.dot
         stored_in = section.load_region
         if stored_in and stored_in is not region and (section.stored or section.align_with_input):
-            stored_in.next = section.load_address + (section.stored_size if section.extent else 0)
+            stored_in.next = section.load_address + (section.stored_size if extent else 0)
 
 
 @cython.cfunc
@@ -472,7 +474,7 @@ def _is_unused(section: OutputSection) -> bool:
 @cython.cfunc
 def _uses_region(section: OutputSection) -> bool:
     """GNU ld counts a heap or stack that is marked (COPY), though it is not loaded."""
-    return bool(section.allocated or section.was_loaded or section.overlay)
+    return bool(section.flags & elf.SHF_ALLOC or section.was_loaded or section.overlay)
 
 
 @cython.cfunc

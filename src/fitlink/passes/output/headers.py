@@ -222,6 +222,9 @@ class OutputFile:
         indexes: dict[bytes, int],
         entries: EntryWriter,
     ) -> None:
+        if section.type == elf.SHT_PROGBITS and not section.flags & elf.SHF_LINK_ORDER:
+            table.add(section, section.flags, 0, 0)
+            return
         link = indexes.get(LINKS.get(section.type, b""), 0)
         if section.flags & elf.SHF_LINK_ORDER:
             link = entries.index_for(SectionHandle(self.graph, section.first_input).parent)

@@ -199,7 +199,11 @@ def _insert(
 
 
 def _rank(section: OutputSection) -> int:
-    return -section.input_alignment if section.type == elf.SHT_NOTE else int(not section.stored)
+    return (
+        -section.input_alignment
+        if section.type == elf.SHT_NOTE
+        else int(section.type == elf.SHT_NOBITS)
+    )
 
 
 @cython.cfunc
