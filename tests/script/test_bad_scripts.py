@@ -1,6 +1,5 @@
 """Errors, limits, files as people save them, and inputs that claim to be huge."""
 
-import resource
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -175,6 +174,8 @@ def test_a_tiny_object_that_claims_to_be_huge(script, form, field, claim):
 
 
 def resident():
+    import resource  # Windows has none.
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

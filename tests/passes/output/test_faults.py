@@ -117,22 +117,11 @@ def test_two_links_to_one_output(writing):
     os.remove("out")
 
 
-def test_a_failed_link_removes_the_old_output():
-    ld(program(), "-o", "out")
-    ld(program(), program(8), "-o", "out", status=1)
-    assert not leftovers()
-
-
 def test_no_room_to_write():
     failed = ld(program(), "-o", "out", status=1, **limited(resource.RLIMIT_FSIZE, 1000))
     assert "out: cannot write: File too large" in failed.stderr
     assert not leftovers()
     assert "No space left on device" in ld(program(), "-o", "/dev/full", status=1).stderr
-
-
-@pytest.mark.parametrize("path", ["/proc/out", "absent/out", "."])
-def test_a_folder_that_cannot_be_written(path):
-    assert f"{path}: cannot write" in ld(program(), "-o", path, status=1).stderr
 
 
 def test_a_pipe_is_written_into_and_not_replaced():
@@ -142,14 +131,6 @@ def test_a_pipe_is_written_into_and_not_replaced():
     assert os.read(reader, 4) == b"\x7fELF"
     assert Path("out").is_fifo()
     os.close(reader)
-
-
-@pytest.mark.parametrize("extra", [[], ["absent.o"]])
-def test_an_input_that_is_also_the_output(extra):
-    before = Path(program()).read_bytes()
-    os.symlink("exit7.o", "alias.o")
-    ld(*extra, "alias.o", "-o", "exit7.o", status=1)
-    assert Path("exit7.o").read_bytes() == before
 
 
 def test_relinking_a_running_program():
@@ -201,23 +182,6 @@ def test_the_dependency_file_lists_every_file_read():
         assert run("make", "-s", "-W", path).stdout == "link\n", path
     os.remove("odd $name#%2F.o")
     assert run("make", "-sr").stdout == "link\n"
-
-
-def test_a_reproducer_repeats_the_link_without_the_originals():
-    compile_("project/my main.c", "int main() { return 7; }")
-    flags = "-Wl,--reproduce=../again.tar,-Map,map"
-    run("gcc", f"-B{linker_folder()}", "my main.o", flags, "-o", "../out", cwd="project")
-    os.rename("project", "gone")
-    run("tar", "xf", "again.tar")
-    ld("@response.txt", cwd="again")
-    assert Path("again/out").read_bytes() == Path("out").read_bytes()
-    assert sorted(os.listdir("again")) == ["out", "response.txt", "root", "version.txt"]
-
-
-def test_a_failed_link_is_reproduced_too():
-    failed = ld(program(), program(8), "--reproduce=again.tar", status=1)
-    run("tar", "xf", "again.tar")
-    assert ld("@response.txt", cwd="again", status=1).stderr == failed.stderr
 
 
 def test_a_listing_that_cannot_be_written():

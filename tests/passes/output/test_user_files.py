@@ -131,6 +131,25 @@ def test_a_saved_module_does_not_replace_its_payload():
     assert Path("weights.o").read_text() == "precious"
 
 
+def test_a_failed_link_removes_the_old_output(program):
+    ld(program, "-o", "out")
+    ld(program, program, "-o", "out", status=1)
+    assert sorted(os.listdir()) == ["a.o", "a.s"]
+
+
+@pytest.mark.parametrize("path", ["/proc/out", "absent/out", "."])
+def test_a_folder_that_cannot_be_written(path, program):
+    assert f"{path}: cannot write" in ld(program, "-o", path, status=1).stderr
+
+
+@pytest.mark.parametrize("extra", [[], ["absent.o"]])
+def test_an_input_that_is_also_the_output(extra, program):
+    before = Path(program).read_bytes()
+    os.symlink(program, "alias.o")
+    ld(*extra, "alias.o", "-o", program, status=1)
+    assert Path(program).read_bytes() == before
+
+
 def shell(line, **options):
     environment = {**ENVIRONMENT, "LD": f"{linker_folder()}/ld", "PYTHON": sys.executable}
     return run("sh", "-c", line, env=environment, **options)

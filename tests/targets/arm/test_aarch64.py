@@ -2,7 +2,6 @@
 
 import functools
 import re
-import resource
 import struct
 
 import pytest
@@ -184,6 +183,8 @@ def test_guarded_code_runs_through_thunks_and_the_plt():
 
 
 def no_core_file():
+    import resource  # Windows has none.
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
