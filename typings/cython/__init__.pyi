@@ -1,6 +1,7 @@
 # Cython's pure Python mode as mypy should see it: C numbers are int, and decorators change nothing.
 import builtins
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
 
 _T = TypeVar("_T")
@@ -46,6 +47,7 @@ class _Gil:
 gil: _Gil
 nogil: _Gil
 
+def critical_section(guard: object) -> AbstractContextManager[None, None]: ...
 def cclass(definition: _T) -> _T: ...
 def cfunc(definition: _T) -> _T: ...
 def ccall(definition: _T) -> _T: ...

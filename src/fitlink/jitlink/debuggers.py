@@ -1,7 +1,7 @@
 """Showing loaded code to gdb and to perf.
 
 gdb ("JIT Compilation Interface" in its manual) keeps a breakpoint in a function of a known name,
-and there reads a list of ELF files from memory. The list changes only while the GIL is held.
+and there reads a list of ELF files from memory. One thread at a time changes the list.
 perf (its jit-interface.txt) reads a text file that is named after the process.
 """
 
@@ -18,6 +18,7 @@ from fitlink.files import append_to_file, read_file
 STATUS = "/proc/self/status"
 REGISTER = cython.declare(u32, 1)
 UNREGISTER = cython.declare(u32, 2)
+LIST_GUARD = object()  # Where Python has no GIL, a critical section on this stands in for it.
 
 __jit_debug_descriptor = cython.declare(Descriptor, visibility="public")
 __jit_debug_descriptor.version = 1
@@ -38,11 +39,13 @@ class DebugFile:
     def __init__(self, contents: bytes) -> None:
         self.contents = contents
         self.entry.file, self.entry.size = span_of(contents).data, len(contents)
-        _add(self)
+        with cython.critical_section(LIST_GUARD):
+            _add(self)
 
     def withdraw(self) -> bool:
         """Return whether a debugger is attached, and so may have breakpoints in the code."""
-        _remove(self)
+        with cython.critical_section(LIST_GUARD):
+            _remove(self)
         return posix.access(STATUS, posix.R_OK) and b"TracerPid:\t0\n" not in read_file(STATUS)
 
 

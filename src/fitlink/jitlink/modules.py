@@ -1,7 +1,8 @@
 """The life of loaded code, from its constructors to its destructors, and the names that it offers.
 
 This module is compiled so that no other thread runs between finding a name and holding its module.
-A lock would do the same, but not after `fork`.
+A lock would do the same, but not after `fork`. Where Python has no GIL, a critical section on
+`_providers` stands in for it.
 """
 
 from __future__ import annotations
@@ -48,16 +49,24 @@ class Module:
         text = name.decode("utf-8", "surrogateescape")
         if text in symbols:
             return symbols[text]
+        with cython.critical_section(_providers):
+            address = self.search(name, text, modules)
+        return address if address is not None else process.find_in_process(name) or None
+
+    @cython.cfunc
+    def search(self, name: bytes, text: str, modules: Searched | None) -> int | None:
         for each in reversed(_providers.get(text, ())) if modules is None else modules:
             if isinstance(each, Module):
                 other: Module = each
-                if other.is_open and text in other.public:
-                    other.users += other not in self.needed
+                offered = other.public.get(text)
+                is_new: cython.bint = other not in self.needed
+                if offered is not None and other.is_open:
+                    other.users += is_new
                     self.needed[other] = True
-                    return other.public[text]
+                    return offered
             elif address := process.find_in_library(each, name):
                 return address
-        return process.find_in_process(name) or None
+        return None
 
     def start(self, image: MemoryImage) -> None:
         self.image = image
@@ -78,24 +87,33 @@ class Module:
         for constructor in image.constructors:
             process.construct(constructor)
         self.public, self.hidden = image.definitions.public, image.definitions.hidden
+        with cython.critical_section(_providers):
+            self.offer_names()
+
+    @cython.cfunc
+    def offer_names(self) -> None:
         for name in self.public:
             _providers.setdefault(name, {})[self] = True
 
     def close(self) -> None:
-        if not self.is_open:
-            return
-        self.is_open = False
-        for name in self.public:
-            offers: dict[Module, bool] = _providers[name]
-            del offers[self]
-            if not offers:
-                del _providers[name]
-        self.public, self.hidden = {}, {}
+        with cython.critical_section(_providers):
+            if not self.is_open:
+                return
+            self.is_open = False
+            for name in self.public:
+                offers: dict[Module, bool] = _providers[name]
+                del offers[self]
+                if not offers:
+                    del _providers[name]
+        self.public.clear()
+        self.hidden.clear()
         released = [self]
         while released:
             module: Module = released.pop()
-            module.users -= 1
-            if not module.users:
+            with cython.critical_section(_providers):
+                module.users -= 1
+                users = module.users
+            if not users:
                 module.unload()
                 released += module.needed
                 module.needed.clear()

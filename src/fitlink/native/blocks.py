@@ -20,17 +20,21 @@ FEWEST_FOR_A_THREAD = 4
 def write_blocks(descriptor: int, span: range, fill: Callable[[memoryview, int], None]) -> None:
     """`fill` gets a block and its offset in the file. Two threads may call it at once."""
     starts = range(span.start - span.start % BLOCK, span.stop, BLOCK)
-    pending = iter(starts)
+    pending = list(reversed(starts))  # Without the GIL, two threads cannot share an iterator.
     failures: list[BaseException] = []
+
+    def take() -> int | None:
+        try:
+            return pending.pop()
+        except IndexError:
+            return None
 
     def work(_: None = None) -> None:
         try:
             # It starts on a page. AMD's CPUs copy at half speed to 16 bytes past one, where
             # `malloc` would put it.
             buffer = host.zeros(BLOCK)
-            for start in pending:
-                if failures:
-                    return
+            while not failures and (start := take()) is not None:
                 offset = max(start, span.start)
                 block = buffer[: min(start + BLOCK, span.stop) - offset]
                 fill(block, offset)
