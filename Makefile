@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready-$(firstword $(shell cksum pyproject.toml))
 
-.PHONY: demo test test-races lint build packages benchmark
+.PHONY: demo test test-hosts test-races lint build packages benchmark
 .PRECIOUS: $(READY)-%
 
 ## Link and run a host program and a firmware. Needs no root.
@@ -13,6 +13,11 @@ demo: build $(READY)-demo
 ## Install what is missing, then run every check.
 test: packages build lint $(READY)-demo
 	$(BIN)/pytest -q -n auto
+
+## Build and check a wheel for each host and each version of Python. STEPS names only some.
+test-hosts: packages $(READY)-demo
+	tools/install-packages tools/hosts/*packages.txt
+	$(BIN)/python tools/hosts $(STEPS)
 
 ## Run the tests of threads under gcc's ThreadSanitizer, which needs addresses that are not random.
 test-races: packages build $(READY)-dev
