@@ -106,6 +106,7 @@ class Solver:
     # What the objects that have escaped are given, and what they give.
     pool_in: cython.Py_ssize_t
     pool_out: cython.Py_ssize_t
+    let_go: Number  # The places that `escape` has seen. Not all of them are covered by ESCAPED.
     # The variables that are loaded as pieces, each with the whole that it is a piece of.
     pieces: list[tuple[int, int]]
     # What a number that was read from text may be, once pieces are followed.
@@ -119,7 +120,7 @@ class Solver:
         self.escapes, self.text = self.bit(ESCAPED), self.bit(Place(TEXT, 0, 1))
         # What a number stands for if it is used as an address. Nothing is kept in text.
         self.no_object = self.text
-        self.numbers, self.follows_pieces = [], False
+        self.numbers, self.follows_pieces, self.let_go = [], False, 0
         self.sets, self.passed, self.copies, self.listeners = [], [], [], []
         self.queue, self.is_queued = deque(), bytearray()
         self.memory, self.neighbours = {}, {}
@@ -255,7 +256,9 @@ class Solver:
     def escape(self, bits: Number) -> None:
         members = self.members
         member: Member
-        for member in self.places(bits ^ (bits & members.escaped)):
+        fresh = bits ^ (bits & (members.escaped | self.let_go))
+        self.let_go |= fresh
+        for member in self.places(fresh):
             region, offset, _, may_be_end, _ = member.place
             if before := may_be_end and self.regions.ending_at(offset):
                 self.escape_region(before, members.member(Place(before, 0, 1)).home)
