@@ -6,7 +6,10 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from fitlink import measure_stack
+from fitlink.elf.image import Image
 from fitlink.stack.flow import answers
+from fitlink.stack.program import Executable
+from fitlink.stack.signatures.declarations import VOID, Declarations
 from stack.emulator import measured_depth
 from stack.programs import PRELUDE, build
 
@@ -86,3 +89,14 @@ def test_damaged_dwarf_gives_a_report():
             data[start + chooser.randrange(size)] = chooser.randrange(256)
         total = measure_stack(bytes(data)).total
         assert total is None or measured <= total
+
+
+def test_variables_that_llvm_merges_keep_their_types():
+    source = f"{PRELUDE} int left[2], right[3]; void start(void) {{ left[zero] = right[zero]; }}"
+    file = build("riscv32", source, "-Os", "-g", compiler="clang", lld=True)
+    program = Executable(Image(file.read_bytes()))
+    places = {one.name: one.address for one in program.image.symbols}
+    assert b".L_MergedGlobals" in places
+    declared = Declarations(program)
+    types = {declared.static_type(places[name]) for name in (b"left", b"right")}
+    assert len(types - {VOID}) == 2

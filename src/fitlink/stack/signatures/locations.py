@@ -13,7 +13,7 @@ from fitlink.dwarf.tree import Entry
 
 SECTIONS = (b".debug_info", b".debug_addr", b".debug_loc", b".debug_loclists")
 AT_LOCATION, AT_LOW_PC, AT_ADDR_BASE, AT_LOCLISTS_BASE = 0x02, 0x11, 0x73, 0x8C
-OP_ADDR, OP_REG0, OP_FBREG, OP_ADDRX = 0x03, 0x50, 0x91, 0xA1
+OP_ADDR, OP_PLUS_UCONST, OP_REG0, OP_FBREG, OP_ADDRX = 0x03, 0x23, 0x50, 0x91, 0xA1
 BASE_ADDRESSX, STARTX_LENGTH, OFFSET_PAIR, BASE_ADDRESS, START_END, START_LENGTH = 1, 3, 4, 6, 7, 8
 REGISTERS = 32
 
@@ -83,6 +83,10 @@ class Locations:
             location = Location("memory", self.address(read_leb128(stream)))
         else:
             return None
+        # LLVM places a variable by its offset in the block that it has merged it into.
+        if location.kind == "memory" and expression[stream.tell() :][:1] == bytes([OP_PLUS_UCONST]):
+            stream.read(1)
+            location = Location("memory", location.number + read_leb128(stream))
         return None if stream.read() else location
 
     def pairs(self, offset: int) -> Iterator[tuple[int, int, bytes]]:
