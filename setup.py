@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
-from Cython.Compiler import Options
+from Cython.Compiler import Options, PyrexTypes
 from setuptools import Extension, setup
 from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
@@ -22,6 +23,7 @@ LINUX_ONLY = "fitlink.jitlink."
 # FITLINK_PORTABLE=1 builds on Linux what macOS gets, so that it can be tested.
 IS_PORTABLE = bool(os.environ.get("FITLINK_PORTABLE"))
 PLATFORM = "darwin" if IS_PORTABLE else sys.platform
+IS_WINDOWS = PLATFORM == "win32"
 USES_CYTHON = re.compile(r"^(import|from) cython\b", re.MULTILINE)
 JOBS = os.cpu_count() or 1
 DIRECTIVES = {
@@ -38,6 +40,7 @@ MACROS = [
     ("CYTHON_CLINE_IN_TRACEBACK", "0"),
     ("CYTHON_COMPRESS_STRINGS", "0"),
     *[("FITLINK_PORTABLE", "1")] * IS_PORTABLE,
+    *[("MS_WIN64", None), ("_UCRT", None)] * IS_WINDOWS,
 ]
 FLAGS = [
     "-O2",
@@ -50,6 +53,12 @@ FLAGS = [
     "-Wno-pointer-sign",
     "-Wno-unused-function",
 ]
+LINK_FLAGS = {
+    "linux": "-Wl,-z,noseparate-code",  # Half as many segments to map at import.
+    # File descriptors are shared with Python, whose C runtime is not every mingw-w64's default.
+    "win32": "-nodefaultlibs -lmingw32 -lgcc -lmingwex -lucrt -lkernel32",
+}
+LONG_VARIABLE = re.compile(rb"\blong __pyx_[vt]_")
 
 
 def compiled_modules(platform: str = PLATFORM) -> dict[str, Path]:
@@ -88,17 +97,34 @@ def module_table(modules: Iterable[str]) -> str:
     )
 
 
+def widen_long() -> None:
+    """Cython gives the C type `long` to literals, and to what it infers from them.
+
+    On Windows that has 32 bits. So have Cython spell it as a type that has 64, as it has elsewhere.
+    """
+    for kind in (PyrexTypes.c_long_type, PyrexTypes.c_slong_type, PyrexTypes.c_ulong_type):
+        kind.specialization_name()  # Its helper functions keep their names.
+        name = "intptr_t" if kind.signed else "uintptr_t"
+        kind.sign_and_name = lambda name=name: name
+        kind._empty_declaration = None
+
+
 def library() -> Extension:
     """One extension for all modules."""
     modules = compiled_modules()
     Options.docstrings = False
+    if IS_WINDOWS:
+        widen_long()
     translated = cythonize(
         [Extension(name, [str(path)]) for name, path in modules.items()],
         build_dir="build/cython",
         include_path=[str(SOURCE)],
         compiler_directives=DIRECTIVES,
-        nthreads=JOBS,
+        nthreads=0 if IS_WINDOWS else JOBS,  # Another process would start with a narrow `long`.
     )
+    for source in [Path(each.sources[0]) for each in translated] * IS_WINDOWS:
+        if LONG_VARIABLE.search(source.read_bytes()):
+            sys.exit(f"{source} has 32-bit variables: widen_long() does not suit this Cython")
     table, text = Path("build/cython/modules.c"), module_table(modules)
     if not table.exists() or table.read_text() != text:
         table.write_text(text)
@@ -108,8 +134,7 @@ def library() -> Extension:
         [str(table), *flags],
         define_macros=MACROS,
         extra_compile_args=FLAGS + shlex.split(os.environ.get("CFLAGS", "")),  # The last one wins.
-        # Half as many segments to map at import.
-        extra_link_args=["-Wl,-z,noseparate-code"] * (PLATFORM == "linux"),
+        extra_link_args=LINK_FLAGS.get(PLATFORM, "").split(),
     )
     extension.source_flags = flags
     return extension
@@ -117,6 +142,13 @@ def library() -> Extension:
 
 class BuildLibrary(build_ext):
     """setuptools would compile the sources of one extension in turn, and all of them each time."""
+
+    def run(self) -> None:
+        if IS_WINDOWS:  # The code uses gcc's built-in functions.
+            if "CC" not in os.environ and not shutil.which("gcc"):
+                sys.exit("building fitlink on Windows needs the gcc of mingw-w64 on PATH")
+            self.compiler = "mingw32"
+        super().run()
 
     def build_extension(self, extension: Extension) -> None:
         compile_all = self.compiler.compile
@@ -152,4 +184,12 @@ class Build(build):
 
 
 if __name__ == "__main__":
-    setup(ext_modules=[library()], cmdclass={"build": Build, "build_ext": BuildLibrary})
+    # An entry point starts more slowly than our own script, but Windows can run only an .exe.
+    commands = ["fitlink = fitlink.startup:fitlink_main"]
+    commands += ["ld.fitlink = fitlink.startup:main"] * IS_WINDOWS
+    setup(
+        ext_modules=[library()],
+        cmdclass={"build": Build, "build_ext": BuildLibrary},
+        entry_points={"console_scripts": commands},
+        scripts=[] if IS_WINDOWS else ["scripts/ld.fitlink"],
+    )

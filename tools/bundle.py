@@ -44,7 +44,7 @@ def bare_bytecode(module):
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
     flags = __future__.annotations.compiler_flag
-    return str(path), compile(tree, str(path), "exec", flags=flags, optimize=2)
+    return path.as_posix(), compile(tree, str(path), "exec", flags=flags, optimize=2)
 
 
 def main():
@@ -56,9 +56,9 @@ def main():
     parts = {startup.PLAIN_LINK: marshal.dumps(rows)}
     for path in sorted(Path("fitlink").rglob("*.py")):
         if ".".join(path.with_suffix("").parts) not in compiled.POSITIONS:
-            parts[str(path)] = marshal.dumps(bytecode(path))
+            parts[path.as_posix()] = marshal.dumps(bytecode(path))
     for path in sorted(Path("fitlink/stack").rglob("*.toml")):
-        parts[str(path)] = marshal.dumps(tomllib.loads(path.read_text("utf-8")))
+        parts[path.as_posix()] = marshal.dumps(tomllib.loads(path.read_text("utf-8")))
     index, left = {}, sum(map(len, parts.values()))
     for path, part in parts.items():
         folder, _, name = path.rpartition("/")

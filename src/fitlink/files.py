@@ -6,7 +6,6 @@ No other module opens a file for writing. Every output but a log goes through `O
 from __future__ import annotations
 
 import sys
-from _stat import S_ISREG
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.native import host
@@ -46,7 +45,17 @@ def encode_path(path: Path) -> bytes:
 
 def beside(path: bytes, name: bytes) -> bytes:
     """The path of a name that is relative to another file's folder, unless it is absolute."""
+    name = host.normalize_path(name)
     return name if host.is_absolute(name) else host.split_path(path)[0] + name
+
+
+def under_root(root: bytes, folder: bytes, path: bytes) -> bytes:
+    """Where a copy of a file is, in a tree that mirrors the host's. A drive is a folder there."""
+    from os.path import join, normpath, splitdrive
+
+    full = host.normalize_path(normpath(join(folder, path)))
+    drive, rest = splitdrive(full)
+    return full if root == b"/" else root + (drive and b"/" + drive.strip(b":/")) + rest
 
 
 def show_path(path: Path) -> str:
@@ -63,7 +72,7 @@ def split_encoding(text: bytes) -> tuple[str, bytes]:
 
 def read_file(path: Path) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with open(_for_system(path), "rb", buffering=0) as file:
             return file.read()
     except OSError as cause:
         raise failure("read", path, cause) from None
@@ -79,7 +88,7 @@ def read_named(source: Path | Buffer, label: str = "") -> tuple[bytes, str]:
 def load_file(path: Path) -> memoryview:
     """The bytes of a file that may be large. A command maps it, and a library call copies it."""
     try:
-        with open(path, "rb") as file:
+        with open(_for_system(path), "rb") as file:
             if (size := file.seek(0, 2)) < SMALLEST_MAPPED:
                 file.seek(0)
                 return memoryview(file.read(size))
@@ -121,15 +130,15 @@ def append_to_file(path: Path, text: bytes) -> None:
 
 def identity_of(path: Path) -> tuple[int, int] | None:
     """What tells a regular file from all others, under whatever name."""
-    try:
-        status = builtin_os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
+    return host.identity_of(encode_path(path))
+
+
+def is_file(path: Path) -> bool:
+    return identity_of(path) is not None
 
 
 def exists(path: bytes) -> bool:
-    return builtin_os.access(path, builtin_os.F_OK)
+    return builtin_os.access(host.system_path(path), builtin_os.F_OK)
 
 
 def is_stream(path: Path) -> bool:
@@ -163,8 +172,8 @@ class Outputs:
                 raise error(self.code, "this output would replace an input", place=show(path))
             if is_stream(path) or not exists(beside(path, b".")):
                 continue
-            folder = builtin_os.stat(beside(path, b"."))
-            entry = folder.st_dev, folder.st_ino, host.split_path(path)[1]
+            folder = builtin_os.stat(host.system_path(beside(path, b".")))
+            entry = folder.st_dev, folder.st_ino, host.fold_case(host.split_path(path)[1])
             if entry in taken:
                 raise error(self.code, "this output would replace another", place=show(path))
             taken.add(entry)
@@ -206,13 +215,14 @@ def with_draft(
     `try` covers the draft's whole life, and removing the draft is the first call after it.
     """
     draft = beside(neighbour, b".fitlink-" + builtin_os.urandom(8).hex().encode())
+    for_system = host.system_path(draft)
     try:
         _drafts.add(draft)
         _fill(host.create(draft, mode), contents)
         return use(draft)
     finally:
         try:  # noqa: SIM105
-            builtin_os.unlink(draft)
+            builtin_os.unlink(for_system)
         except OSError:
             pass
         _drafts.discard(draft)
@@ -227,7 +237,7 @@ def make_folder(folder: Path) -> None:
     from os import makedirs
 
     try:
-        makedirs(folder, exist_ok=True)
+        makedirs(_for_system(folder), exist_ok=True)
     except OSError as cause:
         raise failure("write", folder, cause) from None
 
@@ -250,6 +260,10 @@ def copy_link(link: str, copy: str) -> None:
     builtin_os.symlink(builtin_os.readlink(link), copy)
 
 
+def _for_system(path: Path) -> bytes:
+    return host.system_path(encode_path(path))
+
+
 def _fill(descriptor: int, contents: Contents) -> None:
     with open(descriptor, "wb") as file:
         try:
@@ -264,6 +278,6 @@ def _fill(descriptor: int, contents: Contents) -> None:
 
 def _unlink(path: bytes) -> None:
     try:  # noqa: SIM105 (importing contextlib takes milliseconds)
-        builtin_os.unlink(path)
+        builtin_os.unlink(host.system_path(path))
     except OSError:
         pass

@@ -1,8 +1,8 @@
 """What a plain link loads, and the bundle in which a wheel holds it."""
 
+import re
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -93,8 +93,7 @@ def test_the_api_keeps_its_help_and_source_in_the_bundle(installed):
 
 
 def test_the_entry_point_of_fitlink_flushes_and_gives_the_status(installed):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    module, function = project["scripts"]["fitlink"].split(":")
+    [(module, function)] = re.findall(r'"fitlink = (.+):(\w+)"', (ROOT / "setup.py").read_text())
     command = [sys.executable, "-S", "-c", f"import {module}; {module}.{function}()"]
     run(*command, "link", compile_("a.c", "void _start(void) {}"), "-o", "out", env=installed)
     assert ".text" in run(*command, "size", "out", env=installed).stdout

@@ -14,6 +14,7 @@ from fitlink.elf.image import Image, SectionHeader, Symbol
 from fitlink.model.options import Input, Options
 from fitlink.model.options.arguments import parse_arguments
 from fitlink.model.outcome import Outcome
+from fitlink.native.host import normalize_path
 from fitlink.parameters import Buffer, Path, checked
 from fitlink.passes.inputs.search_paths import Finder
 
@@ -162,7 +163,7 @@ def _forget_frames(failure: BaseException | None) -> None:
 
 def add_input(kind: str, label: bytes, source: Path | Buffer, options: Options) -> None:
     if isinstance(source, (str, os.PathLike)):
-        item = Input(kind, os.fsencode(source), options.mode)
+        item = Input(kind, normalize_path(os.fsencode(source)), options.mode)
     else:
         item = Input(kind, label, options.mode, source)
     options.inputs.append(item)

@@ -7,7 +7,7 @@ import sys
 
 from fitlink import files
 from fitlink.diagnostics import Diagnostic, LinkError, error
-from fitlink.native.host import ENDING_SIGNALS, NULL_DEVICE, builtin_os
+from fitlink.native.host import ENDING_SIGNALS, NULL_DEVICE, builtin_os, prepare_streams
 from fitlink.native.host.system import exit_now, on_bus_error
 
 TYPE_CHECKING = False
@@ -24,6 +24,7 @@ _received: list[int] = []
 def run_command(command: Callable[[], int], abandon: Callable[[], None] = lambda: None) -> int:
     """Return a command's exit status. If a mapped input is cut short, `abandon` is called."""
     _guard_closed_streams()
+    prepare_streams()
     on_bus_error(lambda: _end_on_bus_error(abandon))
     files.catches_bus_errors = True
     try:

@@ -23,7 +23,7 @@ from fitlink.elf import archive
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
-from fitlink.files import Outputs, load_file, make_folder
+from fitlink.files import Outputs, beside, load_file, make_folder
 from fitlink.native.host import is_special
 from fitlink.parameters import Source, checked
 
@@ -77,7 +77,7 @@ def read_archive(library: archive.Archive) -> Iterator[Entry]:
 def member_contents(library: archive.Archive, member: archive.Member) -> memoryview:
     if not library.thin:
         return library.contents(member)
-    path = os.path.join(os.path.dirname(os.fsencode(library.name)), member.name)
+    path = beside(os.fsencode(library.name), member.name)
     if b"\0" in path or is_special(path):
         raise library.damaged(f"its member {printable(member.name)} is not a file")
     return load_file(path)

@@ -105,7 +105,7 @@ class SourceFiles(LineProgram):
             name, position = self.files[file]
             folder = self.folders[position][0] if position < len(self.folders) else b""
             base = self.unit_folder if position or not folder else b""  # DWARF 5 lists it first.
-            path = posixpath.normpath(posixpath.join(base, folder, name)) if name else b""
+            path = join_path(base, folder, name) if name else b""
             number = self.sources[file] = self.numbers.setdefault(path, len(self.paths))
             if number == len(self.paths):
                 self.paths.append(path)
@@ -223,3 +223,12 @@ def _read_location(
         row.address += read_uleb(cursor)
     row.has_address = cursor.offset == cursor.end and not cursor.failed
     return 0
+
+
+def join_path(*parts: bytes) -> bytes:
+    """A compiler that ran on Windows wrote its paths, whichever host reads them."""
+    is_rooted = [part[1:3] in (b":/", b":\\") or part.startswith(b"\\\\") for part in parts]
+    if any(is_rooted):
+        last = len(parts) - 1 - is_rooted[::-1].index(True)
+        parts = tuple([part.replace(b"\\", b"/") for part in parts[last:]])
+    return posixpath.normpath(posixpath.join(*parts))

@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from fitlink.diagnostics import error, suggest
+from fitlink.native.host import to_gnu_quoting
 from fitlink.pack.module import Module
 from fitlink.parameters import checked
 
@@ -51,10 +52,8 @@ class Target:
         builder: Builder | None = None,
         assertions: bool = True,
     ) -> None:
-        import shlex
-
         try:
-            self.kind, *given = shlex.split(description)
+            self.kind, *given = split_command(description)
         except ValueError:
             message = f"{description!r} is not a target's kind followed by flags"
             raise error("bad-target", message) from None
@@ -120,3 +119,10 @@ def find_builder(kind: str) -> Builder:
         message = f"cannot load {known[kind].value}, the builder for {kind}: {cause}"
         raise error("bad-builder", message) from cause
     return builder
+
+
+def split_command(text: str) -> list[str]:
+    """As a shell would, but leave the backslashes of a Windows path."""
+    import shlex
+
+    return shlex.split(os.fsdecode(to_gnu_quoting(os.fsencode(text))))

@@ -13,7 +13,7 @@ from fitlink.api.linking import link
 from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
-from fitlink.pack.building import Target
+from fitlink.pack.building import Target, split_command
 from fitlink.pack.linking import link_code_object
 from fitlink.pack.module import HOST, Module
 
@@ -53,7 +53,7 @@ class Compiler:
             note = f"install {candidates[0]}, or name one with Target(compiler=...)"
             raise error("no-compiler", message, notes=[note])
         self.name = chosen
-        self.command = [chosen] if os.path.isfile(chosen) else shlex.split(chosen)
+        self.command = [chosen] if os.path.isfile(chosen) else split_command(chosen)
         # A gcc is made for one target. Clang, and what wraps it, must be told.
         if triple and not any("gcc" in os.path.basename(word) for word in self.command):
             self.command.append(f"--target={triple}")

@@ -59,7 +59,7 @@ class SystemLibraries:
     def _compiler_folders(self) -> Iterator[str]:
         for root in COMPILER_FOLDERS:
             for archive in glob.glob(f"{root}/*linux*/*/libgcc.a"):
-                if re.fullmatch(self.cpu.triples, archive.split("/")[-3]):
+                if re.fullmatch(self.cpu.triples, archive.replace(os.sep, "/").split("/")[-3]):
                     yield os.path.dirname(archive)
 
     def _find(self, name: str) -> str | None:

@@ -12,6 +12,7 @@ from cython.cimports.fitlink.script.scanner import ScriptReader
 
 from fitlink.diagnostics import show, suggest
 from fitlink.model.options import Input
+from fitlink.native.host import normalize_path
 from fitlink.script.scanner import PATTERN, REGION, SECTION, SYMBOL
 
 TYPE_CHECKING = False
@@ -63,7 +64,7 @@ class Parser(ScriptReader):
                 scanner.expect(b"(")
                 modes.append(self.mode.changed(as_needed=True))
             elif not scanner.accept(b","):
-                name = scanner.word(PATTERN, "a file or ')'")
+                name = normalize_path(scanner.word(PATTERN, "a file or ')'"))
                 kind = "library" if name.startswith(b"-l") else "file"
                 self.inputs.append(Input(kind, name.removeprefix(b"-l"), modes[-1]))
 
@@ -73,7 +74,7 @@ class Parser(ScriptReader):
         self.inputs.append(Input("end", b"", self.mode))
 
     def _startup(self) -> None:
-        self.script.startup.append(Input("file", self.name(), self.mode))
+        self.script.startup.append(Input("file", normalize_path(self.name()), self.mode))
 
     def _entry(self) -> None:
         self.script.entry = self.name()
@@ -82,12 +83,12 @@ class Parser(ScriptReader):
         self.script.externs += self.names()
 
     def _search_dir(self) -> None:
-        folder = self.name()
+        folder = normalize_path(self.name())
         if self.options.standard_paths:
             self.options.search_paths.append(folder)
 
     def _output(self) -> None:
-        name = self.name()
+        name = normalize_path(self.name())
         self.options.output = self.options.output or name
 
     def _output_format(self) -> None:

@@ -12,6 +12,7 @@ from cython.cimports.fitlink.native.types import u8, u64
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import split_encoding
+from fitlink.native.host import normalize_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -220,7 +221,7 @@ class ScriptReader:
         if not scanner.accept_word(b"INCLUDE"):
             read_item()
             return
-        name = scanner.word(PATTERN, "a file")
+        name = normalize_path(scanner.word(PATTERN, "a file"))
         found = self.read_include(name)
         self.includes += 1
         if found is None:

@@ -19,6 +19,7 @@ from cython.cimports.fitlink.script.scanner import ScriptReader
 from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
 from fitlink.model.options import Input
+from fitlink.native.host import normalize_glob
 from fitlink.script.expression_parser import (
     is_hexadecimal,
     next_operator,
@@ -341,8 +342,11 @@ class SectionParser:
     def _files(self, rule: Rule) -> None:
         """A rule that names a file without wildcards also asks for it to be linked."""
         files = self._selector()
-        rule.file, rule.excluded, rule.file_sort = files.glob, files.excluded, files.sort
-        if rule.file.translate(None, b"*?[:") != rule.file:
+        rule.file = normalize_glob(files.glob)
+        rule.excluded, rule.file_sort = files.excluded, files.sort
+        has_drive = rule.file[:1].isalpha() and rule.file[1:3] == b":/"
+        name = rule.file.replace(b":", b"", 1) if has_drive else rule.file
+        if name.translate(None, b"*?[:") != name:
             return
         if rule.file not in self.script.named_files:
             self.reader.mentions.append(Input("mentioned", rule.file, self.reader.mode))
@@ -360,7 +364,7 @@ class SectionParser:
             start = scanner.mark()
             word = scanner.bare_word(PATTERN)
             if word == b"EXCLUDE_FILE":
-                excluded += self.reader.names()
+                excluded += map(normalize_glob, self.reader.names())
             elif word in SORTS and len(sorts) < DEEPEST_SORT and scanner.accept(b"("):
                 sorts.append(SORTS[word])
             else:

@@ -12,11 +12,11 @@ from pathlib import Path
 from fitlink import compiled
 from fitlink.diagnostics import error
 from fitlink.files import Outputs, failure, make_folder
+from fitlink.native.host import launchers
 
 # gcc looks for `real-ld` in every folder before it looks for `ld` in any. So this folder wins even
 # if a build names another first, as Bazel does with `-B/usr/bin`.
 NAMES = ("ld", "ld.bfd", "ld.gold", "ld.lld", "lld", "ld.fitlink", "real-ld")
-LONGEST_SHEBANG = 127
 # Once the library is loaded it finds the rest of fitlink, so no folder need be listed.
 BODY = """
 import _imp, gc, sys
@@ -34,12 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    text = launcher()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    text = launchers.launcher(program())
+    cache = launchers.cache_folder()
     folder = arguments.folder or cache / "fitlink" / hashlib.sha256(text).hexdigest()[:16]
     make_folder(folder)
     try:
-        paths = [folder / name for name in NAMES]
+        paths = [folder / (name + launchers.SUFFIX) for name in NAMES]
         stale = [path for path in paths if not path.exists() or path.read_bytes() != text]
     except OSError as cause:
         raise failure("write", folder, cause) from None
@@ -53,15 +53,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def launcher() -> bytes:
-    """A script that starts Python without `site`, and so needs the import path spelled out."""
+def program() -> bytes:
+    """What a launcher runs. Python starts without `site`, and so needs the import path."""
     folders = map(os.path.abspath, filter(os.path.isdir, [compiled.ROOT, *sys.path[1:]]))
-    python = os.fsencode(sys.executable)
-    first = b"#!%s -IS" % python
-    if len(first) > LONGEST_SHEBANG or len(python.split()) > 1:
-        # The kernel cannot run this path, so the shell does. Python reads the line as a string.
-        quoted = python.replace(b"'", b"'\"'\"'")
-        first = b"#!/bin/sh\n''''exec' '%s' -IS \"$0\" \"$@\" #'''" % quoted
     path = ascii(list(dict.fromkeys(folders)))
     library = ascii(os.path.abspath(compiled.__file__))
-    return first + BODY.format(path=path, library=library).encode()
+    return BODY.format(path=path, library=library).encode()

@@ -54,6 +54,7 @@ class Plan(NamedTuple):
                 host.reserve(output.fileno(), 0, self.new_size)
             pieces = self.pieces or [range(self.status.st_size)]
             send(self.draft or source, pieces, output, is_stream=streams)
+            source.close()  # It may be the output, and Windows cannot replace an open file.
 
         with reading(self.path), open(self.path, "rb") as source:
             check_unchanged(source, self.status)
@@ -164,7 +165,7 @@ def with_records(plans: list[Plan]) -> list[Plan]:
     """Bring the RECORD of each installed or unpacked wheel up to date."""
     from fitlink.containers.pruning.wheels import new_record, record_fields
 
-    records = [plan for plan in plans if plan.path.endswith(".dist-info/RECORD")]
+    records = [plan for plan in plans if plan.path.endswith(f".dist-info{os.sep}RECORD")]
     fields, updated = {}, {}
     for plan in plans:
         if records and plan.pieces:
@@ -173,7 +174,9 @@ def with_records(plans: list[Plan]) -> list[Plan]:
                 fields[plan.path] = record_fields(chunks(data, plan.pieces))
     for plan in records:
         root = os.path.join(plan.path, "..", "..")
-        changed = {os.path.relpath(path, root): row for path, row in fields.items()}
+        changed = {
+            os.path.relpath(path, root).replace(os.sep, "/"): row for path, row in fields.items()
+        }
         old = read_file(plan.path)
         if (new := new_record(old, changed, show_path(plan.path))) != old:
             updated[plan.path] = plan._replace(pieces=[new])

@@ -8,6 +8,7 @@ from fitlink.model.options import Input, Options
 from fitlink.model.options.keywords import KEYWORDS
 from fitlink.model.options.long_options import GNU, GNU_TWO_DASHES, OTHERS, completions
 from fitlink.model.options.table import OPTIONS
+from fitlink.native.host import normalize_path, to_gnu_quoting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def parse_arguments(arguments: list[bytes], options: Options) -> None:
         if b"\0" in word:
             raise error("bad-option", f"an argument holds a zero byte: {word[:80]!r}")
         if not word.startswith(b"-") or word == b"-":
-            options.inputs.append(Input("file", word, options.mode))
+            options.inputs.append(Input("file", normalize_path(word), options.mode))
             continue
         row, argument = _recognise(word, words)
         if argument is None and row[1] and not row[1].startswith("["):
@@ -110,6 +111,8 @@ def _apply(row: Row, argument: bytes, options: Options) -> None:
     effect = row[2]
     if effect is None:
         return
+    if row[1] in ("FILE", "DIR"):
+        argument = normalize_path(argument)
     if callable(effect):
         effect(options, argument)
         return
@@ -144,11 +147,11 @@ def _expand_response_files(arguments: list[bytes], read: list[bytes]) -> list[by
         if not word.startswith(b"@") or b"\0" in word:
             expanded.append(word)
             continue
-        read.append(word[1:])
+        read.append(path := normalize_path(word[1:]))
         if len(read) > MOST_RESPONSE_FILES:
             message = f"more than {MOST_RESPONSE_FILES} response files; does this one name itself?"
-            raise error("too-deep", message, place=show(word[1:]))
-        pending += reversed(_split(split_encoding(read_file(word[1:]))[1], word[1:]))
+            raise error("too-deep", message, place=show(path))
+        pending += reversed(_split(to_gnu_quoting(split_encoding(read_file(path))[1]), path))
     return expanded
 
 

@@ -7,7 +7,8 @@ A row's effect is one of
 - a function of the options and the argument;
 - `IGNORED`, and then the help gives the reason.
 
-An argument in brackets is optional, and must be joined with "=". Anything not here is refused.
+An argument in brackets is optional, and must be joined with "=". One that is called FILE or DIR
+is a path on the host. Anything not here is refused.
 """
 
 from __future__ import annotations
@@ -306,9 +307,9 @@ OPTIONS: dict[str, list[Row]] = {
     ],
     "Dynamic linking": [
         ("h soname", "NAME", ("soname", bytes), "The name that programs record for this library"),
-        ("I dynamic-linker", "FILE", ("interpreter", bytes), "The program interpreter"),
+        ("I dynamic-linker", "PATH", ("interpreter", bytes), "The program interpreter"),
         ("no-dynamic-linker", "", ("no_interpreter", True), "Name none, as a static PIE does"),
-        ("rpath", "DIR", ("run_paths", list), "Search DIR for libraries at run time"),
+        ("rpath", "PATH", ("run_paths", list), "Search PATH for libraries at run time"),
         ("rpath-link", "DIR", ("link_paths", list), "Search DIR first for the libraries that a library needs"),
         ("enable-new-dtags", "", ("new_dtags", True), "Record that as DT_RUNPATH"),
         ("disable-new-dtags", "", ("new_dtags", False), "Record that as DT_RPATH"),

@@ -58,6 +58,38 @@ def getenv(name: bytes) -> bytes:
     return posix.environ.get(name, b"")
 
 
+def prepare_streams() -> None:
+    """Make a command print the same bytes on every host."""
+
+
+def normalize_path(path: bytes) -> bytes:
+    """A path from an argument or an input, in the form that a link keeps: with only slashes."""
+    return path
+
+
+# The same, for a script's pattern of files.
+normalize_glob = normalize_path
+# The form of a path that the functions of `builtin_os` need, whatever its length.
+system_path = normalize_path
+# The text of a response file or a command, with a backslash before each literal backslash.
+to_gnu_quoting = normalize_path
+# What two names have in common if they mean one entry of a folder.
+fold_case = normalize_path
+
+
+def split_folders(folders: bytes) -> list[bytes]:
+    return folders.split(b":")
+
+
+def identity_of(path: bytes) -> tuple[int, int] | None:
+    """A regular file's device and inode, as `status_of` in `system.pxd` gives them."""
+    try:
+        status = posix.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if S_ISREG(status.st_mode) else None
+
+
 def is_absolute(path: bytes) -> bool:
     return path.startswith(b"/")
 
@@ -80,6 +112,10 @@ def replace(path: bytes, draft: bytes) -> None:
     except OSError:
         pass
     posix.rename(draft, path)
+
+
+def set_size(descriptor: int, size: int) -> None:
+    posix.ftruncate(descriptor, size)
 
 
 def set_permissions(descriptor: int, mode: int) -> None:

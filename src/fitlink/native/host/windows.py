@@ -6,13 +6,18 @@ import sys
 
 assert sys.platform == "win32"
 
-import _signal  # noqa: E402
+import _signal  # type: ignore[import-not-found]  # noqa: E402
+import _thread  # noqa: E402
 import nt  # noqa: E402
-from _stat import S_ISREG  # noqa: E402
+from _stat import S_ISREG, S_IWRITE  # noqa: E402
+from io import FileIO, TextIOWrapper  # noqa: E402
+from time import sleep  # noqa: E402
 
 from fitlink.diagnostics import error  # noqa: E402
-from fitlink.native.host.system import read_at as read_at  # noqa: E402
-from fitlink.native.host.system import write_at as write_at  # noqa: E402
+from fitlink.native.host.system import enable_colors  # noqa: E402
+from fitlink.native.host.system import identity_of as identity_of  # noqa: E402
+from fitlink.native.host.system import set_size as set_size  # noqa: E402
+from fitlink.native.host.system import system_path as system_path  # noqa: E402
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +33,14 @@ NULL_DEVICE = b"NUL"
 STANDARD_OUTPUT = b"/dev/stdout"
 ENDING_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGBREAK)
 
+_LONGEST_TRANSFER = 1 << 30
+_ERROR_USER_MAPPED_FILE = 1224
+# A virus scanner or an indexer holds a new file for a moment.
+_MOST_TRIES, _PAUSE = 20, 0.05
+
+# Windows has no way to read or write at an offset that leaves a file's position alone.
+_position_lock = _thread.allocate_lock()
+
 
 def require_linux(feature: str) -> None:
     raise error("unsupported", f"{feature} works only on Linux")
@@ -41,6 +54,62 @@ def getenv(name: bytes) -> bytes:
     return nt.environ.get(name.decode(), "").encode("utf-8", PATH_ERRORS)
 
 
+def prepare_streams() -> None:
+    """Python would write to a pipe in the local code page, with a CR in each line."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    enable_colors()
+
+
+def normalize_path(path: bytes) -> bytes:
+    """What is not UTF-8 is in the local code page, in which gcc and ar write names."""
+    try:
+        text = path.decode("utf-8", PATH_ERRORS)
+    except UnicodeDecodeError:
+        text = path.decode("mbcs", "replace")
+    text = text.replace("\\", "/")
+    if text.startswith("//?/UNC/"):
+        text = "//" + text.removeprefix("//?/UNC/")
+    elif text.startswith("//?/") and text[5:6] == ":":
+        text = text.removeprefix("//?/")
+    return NULL_DEVICE if text == "/dev/null" else text.encode("utf-8", PATH_ERRORS)
+
+
+def normalize_glob(glob: bytes) -> bytes:
+    """GNU ld needs the backslashes doubled where there is a wildcard. Here they need not be."""
+    start = 2 if glob.startswith(b"\\\\") and glob[2:3] != b"\\" else 0  # Of a network path.
+    return normalize_path(glob[:start] + glob[start:].replace(b"\\\\", b"\\"))
+
+
+def to_gnu_quoting(text: bytes) -> bytes:
+    """gcc, clang and rustc write GNU's quoting here too, but Ninja and people write Windows's.
+
+    A lone backslash before a name would escape nothing, and so shows that it is the second. There
+    only double quotes group, and backslashes are special only before one of those.
+    """
+    if b"\\" not in (unpaired := text.replace(b"\\\\", b"")):
+        return text
+    import re
+
+    def escape(match: re.Match[bytes]) -> bytes:
+        found = match[0]
+        return found if found.endswith(b'"') else b"\\'" if found == b"'" else 2 * found
+
+    is_windows = re.search(rb"\\[\w.\x80-\xff]", unpaired)
+    return re.sub(rb"""\\+"?|'""", escape, text) if is_windows else text
+
+
+def split_folders(folders: bytes) -> list[bytes]:
+    import re
+
+    return re.split(rb";|(?<!^[A-Za-z])(?<![;:][A-Za-z]):", folders)
+
+
+def fold_case(name: bytes) -> bytes:
+    return name.decode("utf-8", "replace").lower().encode()
+
+
 def is_absolute(path: bytes) -> bool:
     return path.startswith((b"/", b"\\")) or path[1:2] == b":"
 
@@ -51,15 +120,75 @@ def split_path(path: bytes) -> tuple[bytes, bytes]:
 
 
 def create(path: bytes, mode: int) -> int:
-    return nt.open(path, nt.O_RDWR | nt.O_CREAT | nt.O_EXCL | nt.O_BINARY, mode)
+    return nt.open(system_path(path), nt.O_RDWR | nt.O_CREAT | nt.O_EXCL | nt.O_BINARY, mode)
 
 
 def replace(path: bytes, draft: bytes) -> None:
-    nt.replace(draft, path)
+    """A file that is open can be moved only if its holder allows that, which `fopen` does not.
+
+    Then it is overwritten, as by GNU ld, so that a link works while a debugger has the old output.
+    """
+    for _ in range(_MOST_TRIES):
+        try:
+            if _move_away(path, draft + b".old"):
+                nt.rename(system_path(draft), system_path(path))
+            else:
+                _overwrite(path, draft)
+            return
+        except OSError as cause:
+            if not isinstance(cause, PermissionError) and cause.winerror != _ERROR_USER_MAPPED_FILE:
+                raise
+        sleep(_PAUSE)
+    raise OSError("another program has it open, or it is protected")
+
+
+def _move_away(path: bytes, spare: bytes) -> bool:
+    """Return whether the name is free. A deleted file would keep it until its holder let go."""
+    moved = system_path(spare)
+    try:
+        nt.rename(system_path(path), moved)
+    except FileNotFoundError:
+        return True
+    except PermissionError:
+        return False
+    try:
+        nt.unlink(moved)
+    except PermissionError:  # It is read-only or mapped, and can be deleted only as it is closed.
+        nt.chmod(moved, S_IWRITE)
+        nt.close(nt.open(moved, nt.O_RDONLY | nt.O_TEMPORARY))
+    return True
+
+
+def _overwrite(path: bytes, draft: bytes) -> None:
+    from shutil import copyfileobj
+
+    with open(system_path(draft), "rb") as new, open(system_path(path), "r+b") as old:
+        set_size(old.fileno(), 0)  # This fails, before any harm is done, if the file is mapped.
+        copyfileobj(new, old)
 
 
 def set_permissions(descriptor: int, mode: int) -> None:
     """A new file takes the permissions of its folder."""
+
+
+def read_at(descriptor: int, room: memoryview, offset: int) -> int:
+    with _position_lock, FileIO(descriptor, closefd=False) as file:
+        position = file.tell()
+        try:
+            file.seek(offset)
+            return file.readinto(room[:_LONGEST_TRANSFER])
+        finally:
+            file.seek(position)
+
+
+def write_at(descriptor: int, data: memoryview, offset: int) -> int:
+    with _position_lock, FileIO(descriptor, "w", closefd=False) as file:
+        position = file.tell()
+        try:
+            file.seek(offset)
+            return file.write(data[:_LONGEST_TRANSFER])
+        finally:
+            file.seek(position)
 
 
 def reserve(descriptor: int, offset: int, size: int) -> None:
@@ -81,8 +210,10 @@ def release(mapping: mmap) -> None:
 
 
 def is_special(path: str | bytes | PathLike[str] | PathLike[bytes]) -> bool:
+    name = nt.fspath(path)
+    encoded = name if isinstance(name, bytes) else name.encode("utf-8", PATH_ERRORS)
     try:
-        return not S_ISREG(nt.stat(path).st_mode)
+        return not S_ISREG(nt.stat(system_path(encoded)).st_mode)
     except OSError:
         return False
 
@@ -92,7 +223,9 @@ def is_stream(path: bytes) -> bool:
 
 
 def open_stream(path: bytes) -> int:
-    return nt.dup(1) if path == STANDARD_OUTPUT else nt.open(path, nt.O_WRONLY | nt.O_BINARY)
+    if path == STANDARD_OUTPUT:
+        return nt.dup(1)
+    return nt.open(system_path(path), nt.O_WRONLY | nt.O_BINARY)
 
 
 def read_stream(descriptor: int, most: int) -> bytes:

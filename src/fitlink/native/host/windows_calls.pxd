@@ -1,6 +1,6 @@
 # The Win32 API, and the C runtime that Python uses. Only windows_system.py includes these headers.
 
-from fitlink.native.types cimport i64, u32, u64
+from fitlink.native.types cimport i64, u16, u32, u64
 
 cdef extern from "<windows.h>" nogil:
     u32 GetLastError()
@@ -33,9 +33,11 @@ cdef extern from "<windows.h>" nogil:
         u32 Offset
         u32 OffsetHigh
     int MultiByteToWideChar(u32 page, u32 flags, const char* text, int size, void* wide, int room)
+    u32 GetFullPathNameW(void* path, u32 room, void* full, void* name)
     void* CreateFileW(void* path, u32 access, u32 sharing, void* security, u32 how, u32 flags, void* model)
     u32 GetFileType(void* file)
     bint GetFileInformationByHandle(void* file, FileInformation* information)
+    bint SetFileInformationByHandle(void* file, int kind, void* information, u32 size)
     bint ReadFile(void* file, void* data, u32 size, void* done, OVERLAPPED* place)
     bint WriteFile(void* file, const void* data, u32 size, void* done, OVERLAPPED* place)
     bint CloseHandle(void* handle)
@@ -47,8 +49,16 @@ cdef extern from "<windows.h>" nogil:
     u32 FILE_SHARE_DELETE
     u32 OPEN_EXISTING
     u32 FILE_TYPE_DISK
+    int FileEndOfFileInfo
+    u32 ERROR_FILENAME_EXCED_RANGE
     u32 ERROR_HANDLE_EOF
     u32 ERROR_TOO_MANY_OPEN_FILES
+
+    void* GetStdHandle(u32 stream)
+    bint GetConsoleMode(void* console, void* mode)
+    bint SetConsoleMode(void* console, u32 mode)
+    u32 STD_ERROR_HANDLE
+    u32 ENABLE_VIRTUAL_TERMINAL_PROCESSING
 
     ctypedef struct SRWLOCK:
         pass
@@ -71,6 +81,19 @@ cdef extern from "<stdlib.h>" nogil:
 
 cdef extern from "Python.h":
     object PyErr_SetFromWindowsErr(int failure)
+    object PyUnicode_FromWideChar(void* text, ssize_t size)
+
+# These are in units of UTF-16.
+cdef enum:
+    LONGEST_PATH = 32768
+    PREFIX_ROOM = 8
+    LONGEST_WITH_PREFIX = PREFIX_ROOM + LONGEST_PATH
+
+cdef struct PathRoom:
+    u16 given[LONGEST_PATH]
+    u16 full[LONGEST_WITH_PREFIX]
+
+ctypedef PathRoom* PathRoomRef
 
 # Unlike the kernel's semaphores, this costs no system call unless a thread must sleep.
 cdef struct Semaphore:

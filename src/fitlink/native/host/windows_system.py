@@ -2,20 +2,23 @@
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
-from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory, PyMemoryView_GET_BUFFER
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.fitlink.native.bytes import copy_bytes, fill_bytes
 from cython.cimports.fitlink.native.host import windows_calls as win32
 from cython.cimports.fitlink.native.host.windows_calls import (
+    LONGEST_PATH,
     OVERLAPPED,
+    PREFIX_ROOM,
     FileInformation,
+    PathRoom,
+    PathRoomRef,
     Semaphore,
     SemaphoreRef,
 )
-from cython.cimports.fitlink.native.types import Bytes, StatusRef, Text, i64, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, Status, StatusRef, Text, i64, u32, u64
 from cython.cimports.libc.stdlib import calloc, free
 
 IS_LINUX = False
-LONGEST_PATH = cython.declare(u64, 32768)  # In UTF-16 units.
 LONGEST_TRANSFER = cython.declare(u64, 1 << 30)
 TICK = cython.declare(u64, 100)  # The nanoseconds in a unit of a file's time.
 
@@ -82,16 +85,41 @@ def release_pages(start: cython.p_const_void, size: u64) -> cython.void:
 
 
 def open_input(path: Text) -> cython.int:
-    file = win32.INVALID_HANDLE_VALUE
-    if wide := calloc(LONGEST_PATH, 2):
-        if win32.MultiByteToWideChar(win32.CP_UTF8, 0, path, -1, wide, LONGEST_PATH):
-            sharing = win32.FILE_SHARE_READ | win32.FILE_SHARE_WRITE | win32.FILE_SHARE_DELETE
-            file = win32.CreateFileW(
-                wide, win32.GENERIC_READ, sharing, cython.NULL, win32.OPEN_EXISTING, 0, cython.NULL
-            )
-        failure = win32.GetLastError()
-        free(wide)
-        win32.SetLastError(failure)
+    return _open(path, win32.GENERIC_READ)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _system_path(path: Text, room: PathRoomRef) -> cython.p_void:
+    r"""Only a path that begins with \\?\ may be longer than 259 letters, and it must be in full."""
+    full = room.full + PREFIX_ROOM
+    if not win32.MultiByteToWideChar(win32.CP_UTF8, 0, path, -1, room.given, LONGEST_PATH):
+        win32.SetLastError(win32.ERROR_FILENAME_EXCED_RANGE)
+        return cython.NULL
+    if not 0 < win32.GetFullPathNameW(room.given, LONGEST_PATH, full, cython.NULL) < LONGEST_PATH:
+        return room.given  # Whatever is wrong with it, the call that uses it will say.
+    prefix: Text = b"\\\\?\\"
+    size = 4
+    if full[0] == ord("\\"):
+        if full[2] in (ord("?"), ord(".")) and full[3] == ord("\\"):  # Such as \\.\NUL
+            return full
+        prefix, size, full = b"\\\\?\\UNC", 7, full + 1
+    for i in range(size):
+        full[i - size] = prefix[i]
+    return full - size
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _open(path: Text, access: u32) -> cython.int:
+    room = cython.declare(PathRoom)
+    if not (wide := _system_path(path, cython.address(room))):
+        return -1
+    sharing = win32.FILE_SHARE_READ | win32.FILE_SHARE_WRITE | win32.FILE_SHARE_DELETE
+    how = win32.OPEN_EXISTING
+    file = win32.CreateFileW(wide, access, sharing, cython.NULL, how, 0, cython.NULL)
     if file == win32.INVALID_HANDLE_VALUE:
         return -1
     descriptor = win32._open_osfhandle(cython.cast(i64, file), 0)
@@ -117,7 +145,7 @@ def status_of(descriptor: cython.int, status: StatusRef) -> cython.int:
 
 
 def status_at(path: Text, status: StatusRef) -> cython.int:
-    if (descriptor := open_input(path)) < 0:
+    if (descriptor := _open(path, 0)) < 0:
         return -1
     result = status_of(descriptor, status)
     close_input(descriptor)
@@ -222,24 +250,35 @@ def yield_thread() -> cython.void:
     win32.SwitchToThread()
 
 
-def read_at(descriptor: cython.int, room: memoryview, offset: u64) -> int:
-    view = PyMemoryView_GET_BUFFER(room)
-    with cython.nogil:
-        count = _read_at(descriptor, view.buf, view.len, offset)
-        failure = last_failure()
-    if count < 0:
-        raise os_error(failure)
-    return count
+def system_path(path: bytes) -> object:
+    room = cython.declare(PathRoom)
+    wide = _system_path(path, cython.address(room))
+    if not wide or b"\0" in path:  # Python will refuse it.
+        return path.decode(errors="replace")
+    return win32.PyUnicode_FromWideChar(wide, -1)
 
 
-def write_at(descriptor: cython.int, data: memoryview, offset: u64) -> int:
-    view = PyMemoryView_GET_BUFFER(data)
-    with cython.nogil:
-        count = write_part(descriptor, view.buf, view.len, offset)
-        failure = last_failure()
-    if count < 0:
-        raise os_error(failure)
-    return count
+def identity_of(path: bytes) -> "tuple[int, int] | None":
+    """From Python 3.12 on, `os.stat` gives other numbers than `status_of` does."""
+    status = cython.declare(Status)
+    if b"\0" in path or status_at(path, cython.address(status)) or not status.is_regular:
+        return None
+    return status.device, status.inode
+
+
+def set_size(descriptor: cython.int, size: i64) -> None:
+    """`os.ftruncate` would write the zeros, 4 KiB at a time."""
+    file, kind = _handle(descriptor), win32.FileEndOfFileInfo
+    if not win32.SetFileInformationByHandle(file, kind, cython.address(size), cython.sizeof(i64)):
+        raise os_error(last_failure())
+
+
+def enable_colors() -> None:
+    """A console shows a terminal's escape sequences as text, until it is asked to obey them."""
+    mode: u32 = 0
+    console = win32.GetStdHandle(win32.STD_ERROR_HANDLE)
+    if win32.GetConsoleMode(console, cython.address(mode)):
+        win32.SetConsoleMode(console, mode | win32.ENABLE_VIRTUAL_TERMINAL_PROCESSING)
 
 
 def map_for_good(descriptor: cython.int, size: u64) -> "memoryview | None":

@@ -26,6 +26,7 @@ from cython.cimports.fitlink.passes.inputs.resolve import Resolver, is_wanted
 
 from fitlink.elf.archive import INDEX_WORD_SIZES
 from fitlink.files import beside
+from fitlink.native.host import normalize_path
 from fitlink.targets.cpus import cpu_for
 
 TYPE_CHECKING = False
@@ -93,7 +94,8 @@ class LazyArchive:
 
     @cython.cfunc
     def file_of(self, member: Member) -> InputFile:
-        return InputFile(self.path, member.name or b"?") if self.path else InputFile(member.name)
+        name = normalize_path(member.name) if self.archive.thin else member.name
+        return InputFile(self.path, name or b"?") if self.path else InputFile(name)
 
     def take_all(self, again: bool) -> None:
         """An archive that is named twice as a whole is linked twice, as an object would be."""

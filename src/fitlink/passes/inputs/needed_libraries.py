@@ -129,4 +129,4 @@ class NeededSearch:
 
 def _split(lists: list[bytes]) -> list[bytes]:
     """An empty item of a list is the current folder."""
-    return [folder or b"." for each in lists if each for folder in each.split(b":")]
+    return [folder or b"." for each in lists if each for folder in host.split_folders(each)]

@@ -7,6 +7,7 @@ on the command line. That decides where its sections come among those of a wildc
 import os
 
 from fitlink.diagnostics import Diagnostic, LinkError, show
+from fitlink.files import is_file
 from fitlink.model.options import Input
 from fitlink.model.statements import Rule
 from fitlink.passes.inputs.search_paths import Finder
@@ -71,7 +72,7 @@ def check_named_files(rules: dict[bytes, list[Rule]], finder: Finder) -> None:
 
 def _existing(item: Input, finder: Finder) -> bytes | None:
     path = finder.path_of(item)
-    return path if os.path.isfile(finder.located(path)) else None
+    return path if is_file(finder.located(path)) else None
 
 
 def _identity(path: bytes, finder: Finder) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive
-from fitlink.files import beside, exists, identity_of, split_encoding
+from fitlink.files import beside, exists, identity_of, split_encoding, under_root
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
 from fitlink.native import host
@@ -62,11 +62,8 @@ class Finder:
         """Where a file really is. It differs only when a link from --reproduce is replayed."""
         if 0 in path:
             raise error("cannot-read", f"a file's name holds a zero byte: {path[:200]!r}")
-        if not self.options.chroot:
-            return path
-        from os.path import join, normpath
-
-        return self.options.chroot + normpath(join(self.options.chroot_folder, path))
+        root = self.options.chroot
+        return under_root(root, self.options.chroot_folder, path) if root else path
 
     def exists(self, path: bytes) -> bool:
         return exists(self.located(path))
@@ -216,6 +213,6 @@ def library_names(item: Input) -> list[bytes]:
 
 
 def _is_inside(path: bytes, folder: bytes) -> bool:
-    from os.path import realpath
+    from os.path import join, realpath
 
-    return realpath(path).startswith(realpath(folder) + b"/")
+    return realpath(path).startswith(join(realpath(folder), b""))

@@ -9,7 +9,7 @@ import tarfile
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, show
-from fitlink.files import read_file
+from fitlink.files import is_file, read_file, under_root
 from fitlink.passes.output.destinations import check_destinations
 from fitlink.version import BANNER
 
@@ -50,7 +50,7 @@ def _dependencies(finder: Finder) -> bytes:
     options = finder.options
     others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
     read = dict.fromkeys([*options.response_files, *finder.sources, *others])
-    names = [_for_make(each) for each in read if os.path.isfile(finder.located(each))]
+    names = [_for_make(each) for each in read if is_file(finder.located(each))]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
     return b"\n\n".join([rule, *map(_as_target, names)]) + b"\n"
 
@@ -63,7 +63,9 @@ def _as_target(name: bytes) -> bytes:
 def _for_make(path: bytes) -> bytes:
     if re.search(rb"[\n\r;|=]", path):
         raise error("bad-option", "make cannot spell this path", place=show(path))
-    return re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path).replace(b"$", b"$$")
+    drive = path[:2] if os.path.splitdrive(path)[0].endswith(b":") else b""  # It has no escape.
+    rest = re.sub(rb"(\\*)([ \t#:])", rb"\1\1\\\2", path.removeprefix(drive))
+    return drive + rest.replace(b"$", b"$$")
 
 
 def _write_reproducer(finder: Finder, outcome: Outcome) -> None:
@@ -84,13 +86,13 @@ def _contents(finder: Finder) -> Iterator[tuple[bytes, Buffer]]:
     options, here = finder.options, os.getcwdb()
 
     def stored(path: bytes) -> bytes:
-        return ROOT + os.path.normpath(os.path.join(here, path))
+        return under_root(ROOT, here, path)
 
     words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
     words += [b"-o", os.path.basename(options.output or b"a.out")]
     for library in finder.indirect_libraries:  # The environment may have said where it is.
         words += [b"-rpath-link", os.path.dirname(library) or b"."]
-    if isinstance(options.plan, bytes) and os.path.isfile(options.plan):
+    if isinstance(options.plan, bytes) and is_file(options.plan):
         words += [b"--plan", stored(options.plan)]
         yield stored(options.plan), read_file(options.plan)
     quoted = (b'"%s"\n' % re.sub(rb'["\\]', rb"\\\g<0>", word) for word in words)

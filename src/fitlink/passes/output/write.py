@@ -50,7 +50,7 @@ from cython.cimports.fitlink.targets.relocate import Relocator, relocate, reloca
 
 from fitlink.diagnostics import error, show
 from fitlink.model.handles import add_section
-from fitlink.native.host import builtin_os
+from fitlink.native.host import set_size
 from fitlink.targets.base import Target
 
 TYPE_CHECKING = False
@@ -263,7 +263,7 @@ class Writer(Task):
         self.buffers = cython.cast(SpanRef, graph.arena.allocate(size))
 
     def to_file(self, descriptor: cython.int, size: int) -> None:
-        builtin_os.ftruncate(descriptor, size)
+        set_size(descriptor, size)
         self.descriptor, self.memory = descriptor, cython.NULL
         _reserve_blocks(descriptor, self.chunks)
 

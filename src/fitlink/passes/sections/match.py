@@ -172,7 +172,8 @@ def file_matches(glob: bytes, file: InputFile, excluding: bool) -> bool:
 def _names_file(glob: Span, path: Span, member: Span) -> cython.bint:
     """`archive:member`, with either side left out, or else a file's or a member's name."""
     own = member if member.size else path
-    colon = cython.cast(Bytes, find_byte(glob.data, ord(":"), glob.size))
+    drive: u64 = 2 if _has_drive(glob) else 0
+    colon = cython.cast(Bytes, find_byte(glob.data + drive, ord(":"), glob.size - drive))
     if not colon:
         return _matches(glob, own) or (member.size and _is_archive_named(glob, path))
     before = Span(glob.data, colon - glob.data)
@@ -180,6 +181,16 @@ def _names_file(glob: Span, path: Span, member: Span) -> cython.bint:
     if (before.size != 0) != (member.size != 0) or (after.size and not _matches(after, own)):
         return False
     return not before.size or _matches(before, path)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _has_drive(glob: Span) -> cython.bint:
+    """Whether it begins as `C:/` does."""
+    if glob.size < 3 or glob.data[1] != ord(":") or glob.data[2] != ord("/"):
+        return False
+    return ord("a") <= glob.data[0] <= ord("z") or ord("A") <= glob.data[0] <= ord("Z")
 
 
 @cython.cfunc

@@ -75,7 +75,7 @@ class Selector(NamedTuple):
         """A path also matches by any run of its parts, so a folder stands for all that is in it."""
         globs = [self.pattern]
         if self.grouping in BY_SOURCE + BY_OWNER:
-            glob = os.path.normpath(self.pattern)
+            glob = os.path.normpath(self.pattern).replace(os.sep, "/")
             globs = [start + glob + end for start in ("", "*/") for end in ("", "/*", "(*)")]
             globs.append(f"*({glob})")
         return name == self.pattern or any(fnmatch.fnmatchcase(name, glob) for glob in globs)

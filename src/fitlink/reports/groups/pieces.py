@@ -35,7 +35,8 @@ class Piece(NamedTuple):
 
 def plain_path(path: str) -> str:
     """From the current folder, if it is inside that. So two checkouts give a file one name."""
-    return path and os.path.normpath(path).removeprefix(os.path.join(os.getcwd(), ""))
+    here = os.path.join(os.getcwd(), "")
+    return path and os.path.normpath(path).removeprefix(here).replace(os.sep, "/")
 
 
 class Cutter:

@@ -25,7 +25,7 @@ DIGITS = 16
 
 @cache
 def tested_fingerprints() -> frozenset[str]:
-    builds = tomllib.loads(resources.files(__package__).joinpath("tested.toml").read_text())
+    builds = tomllib.loads(resources.files(__package__).joinpath("tested.toml").read_text("utf-8"))
     return frozenset(each for fingerprints in builds.values() for each in fingerprints.split())
 
 
