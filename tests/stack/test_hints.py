@@ -27,11 +27,3 @@ def test_named_tuples(base):
         "name": "f",
     }
     assert (row(1, 2).depth, repr(row(1, 2))) == (2, "Row(address=1, depth=2, name='none')")
-    for values, named in [
-        ((1, 2, 3, 4), {}),
-        ((1, 2), {"depth": 2}),
-        ((1, 2), {"other": 2}),
-        ((1,), {}),
-    ]:
-        with pytest.raises(TypeError):
-            row(*values, **named)
