@@ -9,12 +9,13 @@ import pytest
 from elftools.dwarf.enums import ENUM_DW_AT, ENUM_DW_TAG
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from linking import Elf, compile_, ld
+from linking import Elf, compile_, ld, write
 from support import run
 
 from fitlink import LinkError
 from fitlink.dwarf.images import sections_of
 from fitlink.dwarf.line_program import line_rows
+from fitlink.dwarf.lines import source_lines
 from fitlink.dwarf.sections import Sections
 from fitlink.dwarf.tree import read_entries, unit_offsets
 from fitlink.elf.image import Image
@@ -95,6 +96,18 @@ def test_entries_ranges_and_lines_agree_with_other_readers(words):
     assert rows and [line.split()[0].replace("?", "0") for line in found] == [
         f"{file.decode()}:{line}" for _, _, file, line in rows for _ in range(2)
     ]
+
+
+def test_dropped_code_gives_no_line_to_firmware_at_address_zero():
+    kept = "volatile int x;\nvoid reset(void) { x = x * x + x / 3; }\n"
+    dropped = "void dropped(void) {\n" + "x++;\n" * 40 + "}"
+    flags = "-g", "-O2", "-mcpu=cortex-m3", "-ffunction-sections"
+    code = compile_("a.c", kept + dropped, *flags, compiler="arm-none-eabi-gcc")
+    script = write("a.ld", "SECTIONS { .text 0 : { LONG(0) LONG(reset) *(.text*) } }")
+    ld(code, "-T", script, "-ereset", "--gc-sections", "-o", "out")
+    lines = source_lines(sections_of(Image(Path("out").read_bytes())))
+    assert {lines.at(address) for address in range(8)} == {None}
+    assert {lines.at(address) for address in range(8, 30)} == {"a.c:2"}
 
 
 def test_compressed_sections_are_read():

@@ -10,7 +10,6 @@
     tree           all of that as Python objects, for code that is not compiled
     line_program   the rows of the line tables
     lines          the line of source at an address
-    first_lines    those of many addresses at once
     sources        the source file of each run of code and of each variable
 
 The compiled functions run without the GIL. References are to the DWARF 5 standard.

@@ -1,5 +1,7 @@
 """Running the programs of .debug_line, which give each address a line of source (section 6.2)."""
 
+from __future__ import annotations
+
 import cython
 from cython.cimports.fitlink.dwarf import constants as dwarf
 from cython.cimports.fitlink.dwarf.forms import Attribute, read_value, string_of
@@ -19,10 +21,20 @@ from cython.cimports.fitlink.native.cursor import (
 )
 from cython.cimports.fitlink.native.types import u64
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
 
-def line_rows(sections: Sections) -> list[tuple[int, int, bytes, int]]:
-    """The start and end of each run of addresses, with its file's name and its line."""
-    program: LineRows = LineRows(sections)
+
+def line_rows(
+    sections: Sections, starts: Container[int] | None = None
+) -> list[tuple[int, int, bytes, int]]:
+    """The start, end, file and line of each run of addresses, or of those that begin at `starts`.
+
+    Linkers give address 0 to the code that they drop. So a sequence that starts there is left out,
+    or in firmware its rows would lie over those of other code.
+    """
+    program: LineRows = LineRows(sections, starts)
     while program.unit.end < sections.spans[LINE].size:
         if program.open(program.unit.end):
             program.run()
@@ -160,18 +172,32 @@ class LineProgram:
 @cython.cclass
 class LineRows(LineProgram):
     rows: list[tuple[int, int, bytes, int]]
-    previous: tuple[int, bytes, int] | None
+    starts: Container[int] | None
+    # The row that the next one ends, if it is in the same sequence.
+    is_open: cython.bint
+    row_start: u64
+    row_file: u64
+    row_line: u64
+    is_dropped: cython.bint
 
-    def __init__(self, sections: Sections) -> None:
+    def __init__(self, sections: Sections, starts: Container[int] | None) -> None:
         super().__init__(sections)
-        self.rows = []
+        self.rows, self.starts = [], starts
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def add_row(self, is_last: cython.bint) -> cython.int:
-        if self.previous is not None and self.previous[0] < self.address:
-            start, file, line = self.previous
-            self.rows.append((start, self.address, file, line))
-        name = self.files[self.file][0] if self.file < len(self.files) else b""
-        self.previous = None if is_last else (self.address, name, self.line)
+        if not self.is_open:
+            self.is_dropped = not self.address
+        elif self.row_start < self.address and not self.is_dropped:
+            self.keep_row()
+        self.is_open = not is_last
+        self.row_start, self.row_file, self.row_line = self.address, self.file, self.line
+        return 0
+
+    @cython.cfunc
+    def keep_row(self) -> cython.int:
+        if self.starts is None or self.row_start in self.starts:
+            name = self.files[self.row_file][0] if self.row_file < len(self.files) else b""
+            self.rows.append((self.row_start, self.address, name, self.row_line))
         return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 from operator import itemgetter
 from typing import Generic, TypeVar
@@ -29,6 +29,10 @@ class Ranges(Generic[Value]):
         return next((value for _, end, value in candidates if number < end), None)
 
 
-def source_lines(sections: Sections) -> Ranges[str]:
-    rows = line_rows(sections)
-    return Ranges((start, end, f"{show(file)}:{line}") for start, end, file, line in rows if file)
+def source_lines(sections: Sections, starts: Container[int] | None = None) -> Ranges[str]:
+    """With `starts`, only the rows that begin at one of those addresses, which is much quicker."""
+    return Ranges(
+        (start, end, f"{show(file)}:{line}")
+        for start, end, file, line in line_rows(sections, starts)
+        if file and line
+    )

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, show
-from fitlink.dwarf.first_lines import first_lines
+from fitlink.dwarf import lines
 from fitlink.dwarf.images import sections_of
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
@@ -34,10 +34,10 @@ def source_lines(report: Report, aliases: Aliases) -> dict[str, str]:
         return {}
     functions = dict(_functions(report, aliases))
     try:
-        lines = first_lines(sections_of(image), functions)
+        rows = lines.source_lines(sections_of(image), functions).rows
     except LinkError:  # The sizes are right without it.
         return {}
-    return {functions[start]: f"{show(file)}:{line}" for start, (file, line) in lines.items()}
+    return {functions[start]: line for start, _, line in rows}
 
 
 def stack_frames(report: Report, aliases: Aliases) -> dict[str, tuple[int, bool]]:

@@ -30,7 +30,7 @@ def line_sections(relocator: Relocator, number: Index) -> tuple[Sections, dict[i
     file = relocator.graph.objects + number
     view = cython.address(file.view)
     starts: dict[int, int] = {}
-    end: u64 = 0
+    end: u64 = 1  # Address 0 stands for code that was dropped.
     contents: dict[bytes, bytes] = {}
     tables: list[Index] = []
     for index in range(1, view.section_count if file.relocatable else 0):
