@@ -267,6 +267,10 @@ def test_a_reference_to_the_inside_of_a_container_is_refused(extra, flags, compi
         ("movq $fat_b+80, -8(%rsp); mov -8(%rsp), %rax; mov (%rax), %al", "-no-pie"),
         ("mov 1f, %rax; mov (%rax), %al; .data; .p2align 3; 1: .quad fat_b+80; .text", "-no-pie"),
         ("mov 1f, %rax; mov (%rax), %al; .data; .byte 1; 1: .quad fat_b+80; .text", "-no-pie"),
+        (
+            "mov 1f, %eax; mov (%rax), %al; .data; .align 4; 1: .long fat_b+80, 7; .text",
+            "-no-pie",
+        ),
         ("movzbl fat_b+80, %eax", "-no-pie"),
         ("movabs fat_b+80, %al", "-no-pie"),
         ("xor %edi, %edi; movzbl fat_b+80(%rdi), %eax", "-no-pie"),
@@ -309,9 +313,50 @@ def test_an_aarch64_load_from_inside_a_container_is_refused(code):
     assert "refers to byte 80 of this container" in refusal("whole", ["sm_90"], "out")
 
 
-def test_an_address_among_aarch64_code_keeps_its_container_whole():
-    program("-no-pie", extra=".text\n.xword fat_b+80", compiler="aarch64-linux-gnu-gcc-12")
-    assert "may use its byte 80;" in str(containers.prune("whole", ["sm_90"], "out").warnings[0])
+@pytest.mark.parametrize(
+    "code",
+    [
+        ".xword fat_b+80",
+        "movz x3, :abs_g0_nc:fat_b+80; mov x4, 1; movk x3, :abs_g1_nc:fat_b+80",
+        "movz x3, :abs_g2:fat_b+80; movk x3, :abs_g1_nc:fat_b+80; movk x3, :abs_g0_nc:fat_b+80",
+    ],
+)
+def test_an_address_in_aarch64_code_keeps_its_container_whole(code):
+    program("-no-pie", extra=f".text\n{code}", compiler="aarch64-linux-gnu-gcc-12")
+    warnings = containers.prune("whole", ["sm_90"], "out").warnings
+    assert any("may use its byte 80;" in each.message for each in warnings)
+
+
+@pytest.mark.parametrize(
+    ("use", "flags", "compiler"),
+    [
+        (".text; lea fat_b(%rip), %rdi; mov $(fat_c - fat_b), %esi", "-pie", "gcc"),
+        (".text; mov $fat_b, %edi; mov $(fat_c - fat_b + 1), %esi", "-no-pie", "gcc"),
+        (".data; .quad fat_b, fat_c - fat_b", "-pie", "gcc"),
+        (".data; .p2align 3; .quad fat_b, fat_c - fat_b", "-Wl,-z,pack-relative-relocs", "gcc"),
+        (".globl fat_b, b_size; b_size = fat_c - fat_b", "-rdynamic", "gcc"),
+        (
+            f".text; adr x0, fat_b; mov w1, {len(three_gpus('b')) & 0xFFFF}; movk w1, 4, lsl 16",
+            "-pie",
+            "aarch64-linux-gnu-gcc-12",
+        ),
+    ],
+)
+def test_a_container_whose_size_the_program_has_stays_whole(use, flags, compiler):
+    program(flags, extra=use, compiler=compiler)
+    for file in ("whole", "host.o"):
+        warning = containers.prune(file, ["sm_90"], "pruned").warnings[0]
+        assert f"a copy of its size, {len(three_gpus('b'))}" in warning.message
+        assert architectures("pruned") == "sm_90 sm_80 sm_90 sm_100 sm_90"
+
+
+def test_the_size_that_packing_records_stays_true():
+    write("k.fatbin", three_gpus("a"))
+    words = "pack", "k.fatbin", "--symbol=k", "--section=.nv_fatbin", "-o", "k.o"
+    command(*words)
+    assert not containers.prune("k.o", ["sm_90"], dry_run=True).dropped
+    command(*words, "--size-symbol=")
+    assert containers.prune("k.o", ["sm_90"], dry_run=True).dropped
 
 
 def test_an_archive_links_through_its_index():

@@ -21,7 +21,7 @@ from fitlink.containers.pruning.pieces import (
     shifted,
     splice,
 )
-from fitlink.containers.pruning.references import MACHINES, References
+from fitlink.containers.pruning.references import CONTAINER_SECTIONS, MACHINES, References
 from fitlink.containers.pruning.sections import PrunedSection
 from fitlink.containers.pruning.shrinking import LARGEST_ALIGNMENT, SHRINKERS
 from fitlink.containers.pruning.tally import Tally, refusal
@@ -32,7 +32,6 @@ from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC as ELF_MAGIC
 
 MAGICS = (ELF_MAGIC, archive.MAGIC, archive.THIN_MAGIC, *SHRINKERS)
-SECTIONS = (b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin")
 UNLINKED_SECTIONS = (hip.MAGIC, b".llvm.offloading")
 BSD_INDEX = re.compile(rb"(#1/.{57})?__\.SYMDEF", re.DOTALL)
 MEMBER_SIZE = slice(48, 58)  # In an archive member's header.
@@ -58,7 +57,7 @@ def plan_elf(data: memoryview, name: str, tally: Tally) -> list[Piece] | None:
     edits: list[Edit] = []
     try:
         for index, header in enumerate(image.sections):
-            if header.name in SECTIONS:
+            if header.name in CONTAINER_SECTIONS:
                 section, references = prune_section(image, index, tally)
                 if references:
                     pieces = section.close_up(pinned_offsets(section, references, tally))
@@ -79,10 +78,13 @@ def prune_section(
         check_host(image)
         return References(image, index)
 
+    def reason_to_keep(start: int, size: int) -> str | None:
+        return references().reason_to_keep(start, size)
+
     header = image.sections[index]
     origin = Origin(image.name, printable(header.name))
-    guesses = cache(lambda: sorted(references().guessed))
-    section = PrunedSection(image.contents(header), origin, header.alignment or 1, tally, guesses)
+    data, alignment = image.contents(header), header.alignment or 1
+    section = PrunedSection(data, origin, alignment, tally, reason_to_keep)
     return section, references() if section.changed else None
 
 

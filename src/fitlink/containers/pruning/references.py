@@ -4,30 +4,44 @@ An object says it all in symbols and relocations. A linked file has lost the rel
 code, and one that is not position-independent those of its data too, so there the instructions and
 words that can hold an address are searched. What is only a guess pins a container where it is,
 and keeps it whole if it points inside.
+
+Compilers refer to a container only from its wrapper, which the GPU's runtime is given. A program
+that has the address in any other way may have the size too, which nothing marks. So such a
+container stays whole if its size is among the numbers in the file.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from struct import Struct
 from typing import NamedTuple
 
 from fitlink.containers.entry import printable
 from fitlink.containers.pruning.pieces import CHUNK, release
-from fitlink.containers.pruning.scanning import find_fields, find_operands, find_page_pairs
+from fitlink.containers.pruning.scanning import (
+    find_fields,
+    find_operands,
+    find_page_pairs,
+    moved_numbers,
+    numbers_in,
+)
 from fitlink.containers.pruning.tally import refusal
 from fitlink.containers.pruning.x86_operands import targets_of
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader
 
 EM_X86_64, EM_AARCH64 = 62, 183
-WORD, DISPLACEMENT = Struct("<q"), Struct("<i")
+WORD, DISPLACEMENT, SHORT_ADDRESS = Struct("<q"), Struct("<i"), Struct("<I")
 ADDRESSES = 1 << 64
 ROW_SIZE = 24  # Of a symbol, of a relocation and of a wrapper record.
 SECTION_AT, VALUE_AT, SIZE_AT = 6, 8, 16  # In a symbol.
 SYMBOL_AT, ADDEND_AT = 12, 16  # In a relocation.
 WRAPPER_SECTIONS = (b".nvFatBinSegment", b".hipFatBinSegment")
-NO_POINTERS = (b".eh_frame", b".gcc_except_table", b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin")
+CONTAINER_SECTIONS = (b".hip_fatbin", b".nv_fatbin", b"__nv_relfatbin")
+NO_POINTERS = (b".eh_frame", b".gcc_except_table", *CONTAINER_SECTIONS)
+MOST_PADDING = 8  # A program's array may end in a NUL, or be rounded up.
 ANDROID_RELOCATIONS = (0x60000001, 0x60000002, 0x6FFFFF00)
 OVERLAP = 256  # More than any sequence of instructions that is searched for.
 
@@ -76,6 +90,7 @@ class References:
         self.reached: set[int] = set()  # Offsets that the running program gets from those fields.
         self.fixed: dict[int, int] = {}  # Those that it gets from code that is not rewritten.
         self.guessed: set[int] = set()  # Those that may be only numbers.
+        self.direct: set[int] = set()  # Those that it has, or exports, other than in a wrapper.
         self.symbols: dict[int, dict[int, int]] = {}  # Their offsets, by table and row.
         for number, table in enumerate(image.sections):
             if table.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
@@ -84,6 +99,41 @@ class References:
             self.add_relocations(section)
             if self.is_linked and section.flags & elf.SHF_ALLOC:
                 self.add_unrelocated(section)
+
+    def reason_to_keep(self, start: int, size: int) -> str | None:
+        """Why the container at these bytes must stay whole, if it must."""
+        guesses = self.sorted_guesses
+        after = bisect_right(guesses, start)
+        if after < len(guesses) and (inside := guesses[after] - start) < size:
+            return f"the program may use its byte {inside}; link with --keep-gpu to prune it"
+        is_direct = start in self.direct or start in self.fixed or start in self.guessed
+        if is_direct and not self.numbers.isdisjoint(range(size, size + MOST_PADDING + 1)):
+            return f"the program has its address, and may have a copy of its size, {size}"
+        return None
+
+    @cached_property
+    def sorted_guesses(self) -> list[int]:
+        return sorted(self.guessed)
+
+    @cached_property
+    def numbers(self) -> set[int]:
+        """Those in code, data and absolute symbols that could be a container's size."""
+        image, span = self.image, self.section.size + MOST_PADDING + 1
+        found = {symbol.address for symbol in image.symbols if symbol.section == elf.SHN_ABS}
+        for section in image.sections:
+            is_loaded = section.type == elf.SHT_PROGBITS and section.flags & elf.SHF_ALLOC
+            if is_loaded and not section.name.startswith(NO_POINTERS):
+                found |= numbers_in(image.contents(section), span)
+                if image.machine == EM_AARCH64 and section.flags & elf.SHF_EXECINSTR:
+                    found |= moved_numbers(image.contents(section), 0, span)
+        return found
+
+    @cached_property
+    def wrappers(self) -> list[SectionHeader]:
+        return [each for each in self.image.sections if each.name in WRAPPER_SECTIONS]
+
+    def in_wrapper(self, address: int) -> bool:
+        return any(0 <= address - each.address < each.size for each in self.wrappers)
 
     def refuse(self, reason: str) -> Exception:
         return refusal(f"{self.image.name}:({printable(self.section.name)})", reason)
@@ -106,13 +156,15 @@ class References:
     def add_symbols(self, table: SectionHeader) -> Iterator[tuple[int, int]]:
         for row in self.symbol_rows(table):
             at = table.offset + row * ROW_SIZE
-            *_, value, size = self.read(self.image.layouts.symbol, at)
+            _, info, *_, value, size = self.read(self.image.layouts.symbol, at)
             offset = value - self.address
             user = f"symbol {row} of {printable(table.name)}"
             self.fields[at + VALUE_AT] = Reference(user, at + VALUE_AT, offset)
             self.fields[at + SIZE_AT] = Reference(user, at + SIZE_AT, offset + size, offset)
             if table.type == elf.SHT_DYNSYM:
                 self.reached.add(offset)
+            if info >> 4 != elf.STB_LOCAL and (table.type == elf.SHT_DYNSYM or not self.is_linked):
+                self.direct.add(offset)
             yield row, offset
 
     def symbol_rows(self, table: SectionHeader) -> Iterator[int]:
@@ -129,7 +181,7 @@ class References:
             raise self.refuse(f"the relocations in {printable(table.name)} are not RELA or RELR")
         if table.type == elf.SHT_RELR:
             for place in self.packed_places(table):
-                self.add_pointer(self.file_offset(place), f"the pointer at {place:#x}")
+                self.add_pointer(self.file_offset(place), place)
         if table.type != elf.SHT_RELA:
             return
         is_dynamic = self.is_linked and table.flags & elf.SHF_ALLOC
@@ -141,17 +193,17 @@ class References:
         for at in self.find_addresses(table, ROW_SIZE, ADDEND_AT) if is_dynamic else ():
             place, info, addend = self.read(self.image.layouts.rela, at)
             if info == self.machine.relative:
-                user = f"the pointer at {place:#x}"
-                self.add_pointer(at + ADDEND_AT, user)
+                self.add_pointer(at + ADDEND_AT, place)
                 if self.read(WORD, stored := self.file_offset(place)) == (addend,):
-                    self.add_pointer(stored, user)
+                    self.add_pointer(stored, place)
 
     def add_symbolic(self, table: SectionHeader) -> None:
         symbols = self.symbols.get(table.link)
         if not symbols:
             return
         sections = self.image.sections
-        in_code = table.info < len(sections) and sections[table.info].flags & elf.SHF_EXECINSTR
+        relocated = sections[table.info if table.info < len(sections) else 0]
+        in_code = relocated.flags & elf.SHF_EXECINSTR
         first = min(symbols)
         for at in self.find(table, ROW_SIZE, SYMBOL_AT, 4, first, max(symbols) - first + 1):
             place, info, addend = self.read(self.image.layouts.rela, at)
@@ -164,6 +216,10 @@ class References:
                     user, at + ADDEND_AT, target, symbols[symbol]
                 )
                 self.reached.add(target)
+                is_loaded = (table.flags | relocated.flags) & elf.SHF_ALLOC
+                wraps = self.in_wrapper(place) if self.is_linked else relocated in self.wrappers
+                if is_loaded and not wraps:
+                    self.direct.add(target)
 
     def packed_places(self, table: SectionHeader) -> Iterator[int]:
         """The addresses in a RELR table whose words point into the section."""
@@ -191,8 +247,12 @@ class References:
                 return segment.offset + address - segment.address
         raise self.refuse(f"the pointer at {address:#x} is not in the file")
 
-    def add_pointer(self, at: int, user: str) -> None:
-        self.add_address(Reference(user, at, self.read(WORD, at)[0] - self.address))
+    def add_pointer(self, at: int, place: int) -> None:
+        """The word at file offset `at` gives the value of the pointer at the address `place`."""
+        target = self.read(WORD, at)[0] - self.address
+        self.add_address(Reference(f"the pointer at {place:#x}", at, target))
+        if not self.in_wrapper(place):
+            self.direct.add(target)
 
     def add_address(self, reference: Reference) -> None:
         """A bare address at the section's end may as well mean the start of the next."""
@@ -210,7 +270,8 @@ class References:
     def add_unrelocated(self, section: SectionHeader) -> None:
         if section.type != elf.SHT_PROGBITS or section is self.section:
             return
-        if section.flags & elf.SHF_EXECINSTR:
+        is_code = section.flags & elf.SHF_EXECINSTR
+        if is_code:
             code = self.image.contents(section)
             for start in range(0, len(code), CHUNK):
                 chunk = code[start : start + CHUNK + OVERLAP]
@@ -218,23 +279,36 @@ class References:
                 if self.image.machine == EM_X86_64:
                     self.add_operands(section, start, chunk)
                 release(code, len(chunk))
-            if self.image.type == elf.ET_EXEC and self.image.machine == EM_AARCH64:
-                literals = self.find_addresses(section, 4, 0)
-                self.guessed.update(self.read(WORD, at)[0] - self.address for at in literals)
-        elif self.image.type == elf.ET_EXEC and not section.name.startswith(NO_POINTERS):
-            # A packed structure may hold a pointer at any byte.
-            step = WORD.size if section.name in WRAPPER_SECTIONS else 1
-            for at in self.find_addresses(section, step, 0):
-                if section.name in WRAPPER_SECTIONS and (at - section.offset) % ROW_SIZE:
-                    self.add_pointer(at, f"a wrapper in {printable(section.name)}")
-                else:
-                    self.guessed.add(self.read(WORD, at)[0] - self.address)
+        if self.image.type != elf.ET_EXEC or section.name.startswith(NO_POINTERS):
+            return
+        if section.name in WRAPPER_SECTIONS:
+            self.add_wrappers(section)
+        elif not is_code:
+            self.add_words(section, 1)  # A packed structure may hold a pointer at any byte.
+        elif self.image.machine == EM_AARCH64:
+            self.add_words(section, 4)  # Its literals lie among its instructions.
+
+    def add_wrappers(self, section: SectionHeader) -> None:
+        for at in self.find_addresses(section, WORD.size, 0):
+            if (at - section.offset) % ROW_SIZE:
+                self.add_pointer(at, section.address + at - section.offset)
+            else:
+                self.guessed.add(self.read(WORD, at)[0] - self.address)
+
+    def add_words(self, section: SectionHeader, step: int) -> None:
+        """Guess at addresses of 64 bits every `step` bytes, and at aligned ones of 32 bits."""
+        for layout, stride in ((WORD, step), (SHORT_ADDRESS, SHORT_ADDRESS.size)):
+            places = self.find(section, stride, 0, layout.size, self.address, self.section.size + 1)
+            self.guessed.update(self.read(layout, at)[0] - self.address for at in places)
 
     def add_code(self, code: memoryview, address: int, offset: int) -> None:
         span = self.section.size + 1
         if self.image.machine == EM_AARCH64:
             pairs = find_page_pairs(code, address % ADDRESSES, self.address, span)
             self.fixed.update((target - self.address, address + at) for at, target in pairs)
+            if self.image.type == elf.ET_EXEC:  # As in clang's large code model.
+                moved = moved_numbers(code, self.address, span)
+                self.guessed.update(target - self.address for target in moved)
             return
         low = self.address - address - DISPLACEMENT.size
         for at in find_operands(code, *LEA, low % ADDRESSES, span, 1):
@@ -242,6 +316,7 @@ class References:
             if 0 <= target < span:
                 user = f"the instruction at {address + at - LEA[2]:#x}"
                 self.add_address(Reference(user, offset + at, target, None, DISPLACEMENT))
+                self.direct.add(target)
         # The larger code models count from the GOT.
         if got := self.image.section(b".got.plt") or self.image.section(b".got"):
             low = self.address - got.address

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cython
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
 from cython.cimports.fitlink.native.bytes import read16, read32, read64
-from cython.cimports.fitlink.native.types import Bytes, u8, u32, u64
+from cython.cimports.fitlink.native.types import Bytes, Words, u8, u32, u64
 
 ADRP_MASK = cython.declare(u32, 0x9F000000)
 ADRP = cython.declare(u32, 0x90000000)
@@ -17,6 +17,9 @@ LOAD = cython.declare(u32, 0x39000000)  # With an unsigned offset.
 LITERAL_LOAD = cython.declare(u32, 0x18000000)
 VECTOR = cython.declare(u32, 0x04000000)
 QUADWORD = cython.declare(u32, 0x04800000)
+MOVE_MASK = cython.declare(u32, 0x5F800000)
+MOVE = cython.declare(u32, 0x52800000)  # MOVZ, or with the next bit MOVK.
+KEEPS_THE_REST = cython.declare(u32, 0x20000000)
 FARTHEST_ADD = cython.declare(u64, 128)  # In bytes from its ADRP.
 
 
@@ -37,6 +40,19 @@ def find_fields(
         if value - low < span:
             found.append(at)
         at += step
+    return found
+
+
+def numbers_in(data: memoryview, span: u64) -> set[int]:
+    """The 32-bit numbers below `span` that start at any byte."""
+    start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(data).buf)
+    size: u64 = len(data)
+    at: u64 = 0
+    found = set()
+    while at + 4 <= size:
+        if read32(start + at) < span:
+            found.add(read32(start + at))
+        at += 1
     return found
 
 
@@ -78,6 +94,30 @@ def find_operands(
             if (distance < span) & (read32(start + at) & mask == opcode):
                 found.append(at + length)
             at += 1
+    return found
+
+
+def moved_numbers(code: memoryview, low: u64, span: u64) -> set[int]:
+    """The numbers in a range that AArch64's MOVZ and MOVK build, 16 bits at a time."""
+    start = cython.cast(Bytes, PyMemoryView_GET_BUFFER(code).buf)
+    size: u64 = len(code)
+    storage = memoryview(bytearray(32 * cython.sizeof(u64)))
+    registers = cython.cast(Words, PyMemoryView_GET_BUFFER(storage).buf)
+    sixteen_bits: u64 = 0xFFFF
+    at: u64 = 0
+    word: u32
+    found = set()
+    while at + 4 <= size:
+        word = read32(start + at)
+        if word & MOVE_MASK == MOVE:
+            shift: u64 = 16 * (word >> 21 & 3)
+            value: u64 = (word >> 5 & sixteen_bits) << shift
+            if word & KEEPS_THE_REST:
+                value |= registers[word & 31] & ~(sixteen_bits << shift)
+            registers[word & 31] = value
+            if value - low < span:
+                found.add(value)
+        at += 4
     return found
 
 

@@ -12,6 +12,9 @@ from fitlink.containers.pruning.shrinking import SHRINKERS, alignment_of, whole_
 from fitlink.containers.pruning.tally import Tally, refusal
 from fitlink.containers.reading import READERS, ZEROS, starts_with
 
+# Given a container's offset and size, it says why the host needs it whole, if it does.
+ReasonToKeep = Callable[[int, int], str | None]
+
 
 class Container:
     def __init__(self, offset: int, size: int, alignment: int) -> None:
@@ -26,10 +29,7 @@ class Container:
 
 
 class PrunedSection:
-    """Offsets count from the section's start. A bare container is a section too.
-
-    `guesses` gives the sorted offsets that the program may use, in ways that cannot be rewritten.
-    """
+    """Offsets count from the section's start. A bare container is a section too."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class PrunedSection:
         origin: Origin,
         alignment: int,
         tally: Tally,
-        guesses: Callable[[], list[int]] = list,
+        reason_to_keep: ReasonToKeep = lambda start, size: None,
     ) -> None:
         self.origin = origin
         self.size = self.new_size = len(data)
@@ -45,7 +45,7 @@ class PrunedSection:
         offset = 0
         while (zeros := ZEROS.match(data, offset)) and (offset := zeros.end()) < len(data):
             view = ContainerView(data[offset:], origin._replace(offset=offset))
-            self.containers.append(prune_container(view, alignment, tally, guesses))
+            self.containers.append(prune_container(view, alignment, tally, reason_to_keep))
             offset += self.containers[-1].size
             release(data, self.containers[-1].size)
         self.starts = [container.offset for container in self.containers]
@@ -90,7 +90,7 @@ class PrunedSection:
 
 
 def prune_container(
-    view: ContainerView, alignment: int, tally: Tally, guesses: Callable[[], list[int]]
+    view: ContainerView, alignment: int, tally: Tally, reason_to_keep: ReasonToKeep
 ) -> Container:
     magic = starts_with(view.data, *SHRINKERS)
     if not magic:
@@ -102,13 +102,9 @@ def prune_container(
     keeps = tally.choose(entries)
     if magic == cuda.MAGIC and any(keeps) and not all(keeps):
         keeps = whole_units(view, keeps)
-    if not all(keeps):
-        offsets = guesses()
-        after = bisect_right(offsets, container.offset)
-        if after < len(offsets) and (inside := offsets[after] - container.offset) < size:
-            message = f"left whole, since the program may use its byte {inside}"
-            tally.warn("not-pruned", f"{message}; link with --keep-gpu to prune it", view.origin)
-            keeps = [True] * len(entries)
+    if not all(keeps) and (reason := reason_to_keep(container.offset, size)):
+        tally.warn("not-pruned", f"left whole, since {reason}", view.origin)
+        keeps = [True] * len(entries)
     if not all(keeps):
         pieces = SHRINKERS[magic](view, keeps)
         if length(pieces) < size:
