@@ -70,11 +70,21 @@ def test_ptx_loses_its_comments_and_keeps_its_strings(compress):
         ("sm_80", Path("/bin/sh"), "is not a cubin"),
         ("compute_80", b"hello", "is not PTX"),
         ("compute_75", PTX, "needs compute_80"),
+        ("compute_90", PTX.replace(b"sm_80", b"sm_90a"), "needs compute_90a"),
+        ("compute_100a", PTX.replace(b"sm_80", b"sm_90a"), "needs compute_90a"),
+        ("compute_103", PTX.replace(b"sm_80", b"sm_100f"), "needs compute_100f"),
+        ("compute_120f", PTX.replace(b"sm_80", b"sm_100f"), "needs compute_100f"),
     ],
 )
 def test_code_of_the_wrong_kind_is_refused(target, code, message):
     with pytest.raises(LinkError, match=message):
         containers.create({target: code})
+
+
+@pytest.mark.parametrize(("target", "built_for"), [("90a", b"90a"), ("103f", b"100f")])
+def test_ptx_with_a_suffix_is_taken_for_the_gpus_that_it_suits(target, built_for):
+    container = containers.create({f"compute_{target}": PTX.replace(b"80", built_for)})
+    assert containers.read(container)[0].target == f"compute_{target}"
 
 
 @pytest.fixture(scope="module")

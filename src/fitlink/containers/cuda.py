@@ -227,11 +227,18 @@ def describe_cubin(target: str, number: int, code: Buffer) -> tuple[Header, byte
 def describe_ptx(target: str, number: int, code: bytes) -> tuple[Header, bytes]:
     """Return the entry's header, and what follows it: an empty string of options for ptxas."""
     version = re.search(rb"^\.version\s(\d{1,4})\.(\d{1,4})", code, re.MULTILINE)
-    built_for = re.search(rb"^\.target\s.*?sm_(\d{1,4})", code, re.MULTILINE)
+    built_for = re.search(rb"^\.target\s.*?sm_(\d{1,4})([af]?)", code, re.MULTILINE)
     if not version or not built_for:
         raise wrong_code(target, "is not PTX: it lacks .version or .target")
-    if int(built_for[1]) > number:
-        raise wrong_code(target, f"needs compute_{int(built_for[1])}")
+    least, variant = int(built_for[1]), built_for[2].decode()
+    # Code with the suffix `a` suits only its own GPU, and with `f` the later ones of its family.
+    suits = {
+        "": least <= number,
+        "a": least == number and target.endswith("a"),
+        "f": least <= number and least // 10 == number // 10 and target.endswith(("a", "f")),
+    }
+    if not suits[variant]:
+        raise wrong_code(target, f"needs compute_{least}{variant}")
     header = Header(PTX, major=int(version[1]), minor=int(version[2]))
     return header, SPAN.pack(ENTRY.size + SPAN.size, 0) + b"\0"
 

@@ -12,10 +12,8 @@ from fitlink.containers.hip import LONGEST_ID, MOST_ENTRIES
 MAGIC = b"\x10\xff\x10\xad"
 HEADER = Struct("<4xIQQQ")  # version, total size, offset of the entries, and their size or count
 ENTRY = Struct("<8xQQQQ")  # offset and count of the strings, offset and size of the image
-PAIRS = {
-    1: Struct("<QQ"),
-    2: Struct("<QQQ"),
-}  # offsets of a key and its value, and the value's size
+# By version: the offsets of a key and of its value, and the value's size.
+PAIRS = {1: Struct("<QQ"), 2: Struct("<QQQ")}
 
 
 def read(view: ContainerView) -> tuple[list[Entry], int]:

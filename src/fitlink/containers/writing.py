@@ -104,14 +104,15 @@ def check_targets_differ(targets: Iterable[str]) -> None:
     seen: dict[str, list[str]] = {}
     for target in targets:
         stem, *features = target.split(":")
-        for other in seen.setdefault(stem.replace("hipv4-", "hip-", 1), []):
+        others = seen.setdefault(stem.replace("hipv4-", "hip-", 1), [])
+        for other in others:
             theirs = other.split(":")[1:]
             is_open = {each[:-1] for each in features} != {each[:-1] for each in theirs}
             if is_open or (features and sorted(features) == sorted(theirs)):
                 names = " and ".join(map(hip.architecture_of, (other, target)))
                 note = "the entries for one processor must set the same features, in different ways"
                 raise error("bad-target", f"{names} conflict", notes=[note], target=target)
-        seen[stem.replace("hipv4-", "hip-", 1)].append(target)
+        others.append(target)
 
 
 def check_code_object(target: str, code: Buffer) -> None:
