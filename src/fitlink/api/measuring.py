@@ -59,7 +59,7 @@ def measure(
     One that has no address in `at` follows the one before it, and text starts at 0.
     """
     program = Program(inputs, stack_end, args)
-    linked = program.link(program.checked("at", at), {})
+    linked = program.link(program.by_section("at", at), {})
     return {name: _section(linked, name)[1] for name in CONTENTS}
 
 
@@ -79,7 +79,7 @@ def link_at(
     With `stack_end`, `_utvm_stack_pointer_init` is one word below it.
     """
     program = Program(inputs, stack_end, args)
-    starts, limits = program.checked("at", at), program.checked("room", room)
+    starts, limits = program.by_section("at", at), program.by_section("room", room)
     if len(starts) < len(CONTENTS):
         packed = program.link(starts, {})
         starts = {name: _section(packed, name)[0] for name in CONTENTS}
@@ -108,10 +108,14 @@ def symbol_map(image: Path | Buffer) -> dict[str, int]:
     address = fitlink.symbol_map("app.elf")["main"]
     """
     symbols = Linked(_contents(image), [], "").symbols.values()
-    return {demangle(each.name): each.address for each in symbols if each.name[:1] not in b"$"}
+    # A name that starts with $ only marks where code or data begins.
+    named = (each for each in symbols if each.name and not each.name.startswith(b"$"))
+    return {demangle(each.name): each.address for each in named}
 
 
 class Program:
+    """The inputs and options of a link, which may be made several times, at other addresses."""
+
     def __init__(
         self, inputs: Iterable[Path | Buffer], stack_end: int | None, args: Iterable[Path]
     ) -> None:
@@ -127,7 +131,8 @@ class Program:
             self._check("stack_end", stack_end, self.word)
             self.args.append(f"--defsym={STACK_POINTER}={int(stack_end) - self.word}")
 
-    def checked(self, argument: str, numbers: Mapping[str, int] | None) -> dict[str, int]:
+    def by_section(self, argument: str, numbers: Mapping[str, int] | None) -> dict[str, int]:
+        """The numbers of an argument, once they and the names of their sections are checked."""
         for name, number in (numbers or {}).items():
             if name not in CONTENTS:
                 message = f"{argument} has {name!r}, but the sections are {', '.join(CONTENTS)}"
@@ -153,12 +158,10 @@ class Program:
         sections = []
         following = "0"
         for name, contents in CONTENTS.items():
-            start = f"ADDR(.{name})"
+            start, region = f"ADDR(.{name})", f" > {name}" if limits else ""
             sections.append(
                 f".{name} ({starts.get(name, following)}) : {{ {contents}\n"
-                f". = {start} + ALIGN(ABSOLUTE(.) - ABSOLUTE({start}), WORD); }}"
-                + f" > {name}"
-                * bool(limits)
+                f". = {start} + ALIGN(ABSOLUTE(.) - ABSOLUTE({start}), WORD); }}{region}"
             )
             following = f"{start} + SIZEOF(.{name})"
         # What overwrites is matched first, so that data's last rule leaves bss its own.

@@ -70,14 +70,14 @@ def check_budgets(
     taken = {each.name for each in report.regions} | {each.name for each in report.sections}
     names = comparing.budget_names(report.kernels) if report.kernels else {}
     for_kernels = {name: scope for name, scope in names.items() if name not in taken}
-    checked = [
-        _apply_to_kernels(budget, for_kernels[budget.name], old)
-        if budget.name in for_kernels
-        else _apply_to_group(report, budget, pieces, old)
-        if split_name(budget.name)[1]
-        else _apply(report, budget, old, for_kernels)
-        for budget in budgets
-    ]
+    checked = []
+    for budget in budgets:
+        if budget.name in for_kernels:
+            checked.append(_apply_to_kernels(budget, for_kernels[budget.name], old))
+        elif split_name(budget.name)[1]:
+            checked.append(_apply_to_group(report, budget, pieces, old))
+        else:
+            checked.append(_apply(report, budget, old, for_kernels))
     part, problems = judge_budgets(report.name, checked, for_kernels)
     for budget in budgets:
         if budget.name in for_kernels and (doubt := for_kernels[budget.name].doubt()):
@@ -132,24 +132,30 @@ def _apply(
     region = regions.get(name)
     used = region.used if region else totals.get(name, sections[name])
     if old and budget.is_growth:
-        if region:
-            known, note = old.regions, "give --script, or compare with a JSON report of the regions"
-        else:
-            known, note = old.totals, "compare with the file itself"
-        if not region and name not in totals:
-            return name, used, budget.limit(old.sections[name])
-        if name not in known:
-            raise error("bad-option", f"the use of {name} in {old.name} is not known", notes=[note])
-        amounts = [(known[name], used)]
-        memory = region or {"flash": report.flash, "ram": report.ram}.get(name)
-        if memory:
-            amounts.append(_occupied(report, memory, old))
-        before, used = max(amounts, key=lambda pair: pair[1] - budget.limit(pair[0]))
-        return name, used, budget.limit(before)
+        if region or name in totals:
+            return _apply_to_growth(report, budget, name, region, old)
+        return name, used, budget.limit(old.sections[name])
     if budget.is_share and (not region or region.length is None):
         notes = ["--map or --script gives the regions"]
         raise error("bad-option", f"{name} has no length to take a share of", notes=notes)
     return name, used, budget.limit(region.length or 0 if region else 0)
+
+
+def _apply_to_growth(
+    report: Report, budget: Budget, name: str, region: MemoryUsage | None, old: Sizes
+) -> tuple[str, int, int]:
+    """Of a region, or else of the total of that name. The worse of two ways to count is taken."""
+    if region:
+        known, note = old.regions, "give --script, or compare with a JSON report of the regions"
+    else:
+        known, note = old.totals, "compare with the file itself"
+    if name not in known:
+        raise error("bad-option", f"the use of {name} in {old.name} is not known", notes=[note])
+    amounts = [(known[name], region.used if region else report.all_totals()[name])]
+    if memory := region or {"flash": report.flash, "ram": report.ram}.get(name):
+        amounts.append(_occupied(report, memory, old))
+    before, used = max(amounts, key=lambda pair: pair[1] - budget.limit(pair[0]))
+    return name, used, budget.limit(before)
 
 
 def _occupied(report: Report, memory: MemoryUsage, old: Sizes) -> tuple[int, int]:

@@ -24,17 +24,15 @@ from fitlink.api.sizing import size
 from fitlink.cli.budgets import add_budget_options, check_budget_options
 from fitlink.diagnostics import LinkError
 from fitlink.files import Outputs, load_file, show_path
-from fitlink.model.parts import Part
 from fitlink.reports.terminal import Terminal
 from fitlink.reports.views import render
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from fitlink.reports.model import Report
 
 VISA_MAGIC = b"CISA"
+ELF_OPTIONS = ("map", "script", "html", "diff", "budget", "by", "filter")
 GROUPINGS = "source, folder, library, object, section, symbol or kind"
 
 
@@ -88,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         unicode=sys.stdout.encoding.lower() == "utf-8",
     )
     if len(arguments.files) == 1 and load_file(arguments.files[0])[:4] == VISA_MAGIC:
-        _print("".join(f"{line}\n" for line in _visa(arguments, terminal)), sys.stdout.encoding)
+        _print(_visa(arguments, terminal), sys.stdout.encoding)
         return 0
 
     reports = [_report(file, arguments) for file in arguments.files]
@@ -144,31 +142,17 @@ def _write_page(report: Report, arguments: argparse.Namespace) -> None:
         Outputs.made_from(sources).write(arguments.html, to_html(report))
 
 
-def _visa(arguments: argparse.Namespace, terminal: Terminal) -> Iterator[str]:
-    import json
-    from dataclasses import asdict
-
-    from fitlink.reports.formats import VERSION
+def _visa(arguments: argparse.Namespace, terminal: Terminal) -> str:
+    from fitlink.reports import visa_listing
     from fitlink.visa import list_contents
 
-    for option in ("map", "script", "html", "diff", "budget", "by", "filter", "markdown", "csv"):
-        if getattr(arguments, option, option == arguments.form):
-            arguments.refuse(f"--{option} is for ELF files, and this is a vISA object")
+    given = [option for option in ELF_OPTIONS if getattr(arguments, option)]
+    if arguments.form in ("markdown", "csv"):
+        given.append(arguments.form)
+    if given:
+        arguments.refuse(f"--{given[0]} is for ELF files, and this is a vISA object")
     [file] = arguments.files
     listing = list_contents(file, load_file(file))
-    if arguments.form:
-        head = {"format": "fitlink-visa-size", "version": VERSION, "visa": listing.version}
-        yield json.dumps({**asdict(listing), **head})
-        return
-    rows: list[list[str | int]] = []
-    for kernel in listing.kernels:
-        rows.append([kernel.size, "kernel", kernel.name])
-        for binary in kernel.binaries:
-            rows.append([binary.size, f"binary for platform {binary.platform}", kernel.name])
-    rows += [[each.size, f"{each.linkage} function", each.name] for each in listing.functions]
-    for variable in listing.variables:
-        rows.append([variable.size, f"{variable.linkage} variable, in registers", variable.name])
-    title = f"{os.path.basename(file)}: vISA {listing.version}, {listing.size} bytes"
-    part = Part("visa", title, None, columns=["Bytes", "Kind", "Name"], rows=rows)
-    _, *lines = terminal.part(part)
-    yield from lines
+    if arguments.form == "json":
+        return visa_listing.to_json(listing)
+    return visa_listing.to_text(listing, os.path.basename(file), terminal)

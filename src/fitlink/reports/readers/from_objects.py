@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from typing import TYPE_CHECKING, NamedTuple
 
 from fitlink.diagnostics import error, show
 from fitlink.elf import archive
@@ -15,7 +16,6 @@ from fitlink.reports.model import Owner, Report
 from fitlink.reports.readers.symbols import move_symbols, read_symbols
 from fitlink.reports.rows import RowTable
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
@@ -27,45 +27,73 @@ FAMILY = re.compile(
 BITCODE_MAGIC, SLIM_LTO_SYMBOL = b"BC\xc0\xde", b"__gnu_lto_slim"
 
 
+class Family(NamedTuple):
+    """What the input sections have in common that count as one section."""
+
+    name: bytes
+    is_stored: bool
+    is_loaded: bool
+    is_writable: bool
+
+
+Member = tuple[int, int, SectionHeader]  # An owner, a section's number in it, and that section.
+Place = tuple[int, int, int]  # The number of a section of the report, an address and a size.
+
+
 def objects_report(data: memoryview, name: str) -> Report:
     owners, is_hosted, file_size = [Owner()], False, len(data)
-    joined: dict[tuple[bytes, bool, int, int], list[tuple[int, int, SectionHeader]]] = {}
+    families: dict[Family, list[Member]] = {}
     tables: dict[int, RowTable] = {}
-    for file, image, added_size in _objects(data, name):
-        file_size += added_size
-        tables[len(owners)] = read_symbols(image)
-        for number, each in enumerate([*image.sections[1:], _commons(image, tables[len(owners)])]):
-            family = FAMILY.match(each.name)
-            stored, loaded = each.type != elf.SHT_NOBITS, each.flags & elf.SHF_ALLOC
-            writable = each.flags & elf.SHF_WRITE
-            if each.size:
-                key = family[1] if family else each.name, stored, loaded, writable
-                joined.setdefault(key, []).append((len(owners), number, each))
-        is_hosted |= image.word_size == 8 and bool(image.section(b".note.GNU-stack"))
+    for owner, (file, image, added_size) in enumerate(_objects(data, name), 1):
         owners.append(file)
+        file_size += added_size
+        is_hosted |= image.word_size == 8 and bool(image.section(b".note.GNU-stack"))
+        tables[owner] = read_symbols(image)
+        for number, each in enumerate([*image.sections[1:], _commons(image, tables[owner])]):
+            if each.size:
+                families.setdefault(_family_of(each), []).append((owner, number, each))
 
-    sections: list[Section] = []
-    inputs, address = RowTable(), 0
-    places: dict[int, dict[int, tuple[int, int, int]]] = {owner: {} for owner in tables}
-    # Read-only, then writable, then zeroed, so that neither total has a gap.
-    for key in sorted(joined, key=lambda key: (not key[1], key[3])):
-        start, size, flags = address if key[2] else 0, 0, 0
-        for owner, number, each in joined[key]:
-            if (start + size + each.size) >> 63:
-                raise error("damaged-input", "its sections are too large to load", place=name)
-            if key[2]:
-                place = places[owner][number] = len(sections), start + size, each.size
-                inputs.append(*place, each.name, item_kinds.UNNAMED, owner)
-            size, flags = size + each.size, flags | each.flags
-        sections.append(Section(key[0], each.type, flags, start, start, size, 1))
-        address += sections[-1].extent
+    sections, inputs, places = _lay_out(families, name)
     symbols = RowTable()
     for owner, table in tables.items():
-        move_symbols(table, places[owner], symbols)
+        move_symbols(table, places.get(owner, {}), symbols)
     symbols.sort()
     report = Report(os.path.basename(name), sections, [], owners, inputs, symbols)
     report.describe_file(file_size, is_hosted)
     return report
+
+
+def _family_of(section: SectionHeader) -> Family:
+    prefix = FAMILY.match(section.name)
+    return Family(
+        prefix[1] if prefix else section.name,
+        section.type != elf.SHT_NOBITS,
+        bool(section.flags & elf.SHF_ALLOC),
+        bool(section.flags & elf.SHF_WRITE),
+    )
+
+
+def _lay_out(
+    families: dict[Family, list[Member]], name: str
+) -> tuple[list[Section], RowTable, dict[int, dict[int, Place]]]:
+    """The sections, their input sections, and where those went, by their owners and numbers."""
+    sections: list[Section] = []
+    inputs, address = RowTable(), 0
+    places: dict[int, dict[int, Place]] = {}
+    # Read-only, then writable, then zeroed, so that neither total has a gap.
+    for family in sorted(families, key=lambda each: (not each.is_stored, each.is_writable)):
+        start, size, flags = address if family.is_loaded else 0, 0, 0
+        for owner, number, each in families[family]:
+            if (start + size + each.size) >> 63:
+                raise error("damaged-input", "its sections are too large to load", place=name)
+            if family.is_loaded:
+                place = len(sections), start + size, each.size
+                places.setdefault(owner, {})[number] = place
+                inputs.append(*place, each.name, item_kinds.UNNAMED, owner)
+            size, flags = size + each.size, flags | each.flags
+        sections.append(Section(family.name, each.type, flags, start, start, size, 1))
+        address += sections[-1].extent
+    return sections, inputs, places
 
 
 def _objects(data: memoryview, name: str) -> Iterator[tuple[Owner, Image, int]]:
