@@ -39,6 +39,7 @@ MACROS = [
     ("_GNU_SOURCE", "1"),
     ("CYTHON_CLINE_IN_TRACEBACK", "0"),
     ("CYTHON_COMPRESS_STRINGS", "0"),
+    ("CYTHON_FREETHREADING_COMPATIBLE", "1"),  # Or importing would turn the GIL on.
     *[("FITLINK_PORTABLE", "1")] * IS_PORTABLE,
     *[("MS_WIN64", None), ("_UCRT", None)] * IS_WINDOWS,
 ]
@@ -48,6 +49,8 @@ FLAGS = [
     "-finline-limit=1000",  # Code for errors makes a small function look large.
     "-fno-plt",
     "-fwrapv",  # Python's own flags have this, but CFLAGS replaces those.
+    "-fsigned-char",  # With these two, AArch64 computes what x86-64 does.
+    "-ffp-contract=off",
     "-fno-strict-aliasing",  # Records are read in place from files.
     "-Wno-sign-compare",
     "-Wno-pointer-sign",

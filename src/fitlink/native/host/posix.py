@@ -142,6 +142,9 @@ def reserve(descriptor: int, offset: int, size: int) -> None:
 
 def stored_ranges(descriptor: int, size: int) -> Iterator[range]:
     """The parts of a file's first `size` bytes that are not holes."""
+    if not IS_LINUX:  # APFS has been known to report a hole where there are data.
+        yield range(size)
+        return
     import errno
 
     end = 0
