@@ -256,9 +256,7 @@ def check_calls(path):
     allowed = {}
     for (_, site), traced in answers.items():
         allowed.setdefault(site, set()).update(
-            (traced.functions | traced.doubted | traced.nearby) - traced.unlike
-            if traced
-            else program.functions
+            (traced.functions | traced.doubted) - traced.unlike if traced else program.functions
         )
     missed, previous = set(), None
 

@@ -7,12 +7,18 @@ from stack.emulator import depths_by_function, measured_depth
 from stack.firmware import LIBRARIES, PRINTING, VARIED, build_firmware
 from stack.programs import TARGETS, build_random
 
+# gcc folds two tables into one, so neither call's index is sure to be meant for it.
+SHARED_TABLES = [("a32", 4)]
+
 
 @pytest.mark.parametrize("seed", range(10))  # Each compiler at each level.
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_program(target, seed):
     program, takes_deepest_chain = build_random(target, seed)
     bound, measured = measure_stack(program)["start"].bytes, measured_depth(program)
+    if (target, seed) in SHARED_TABLES:
+        assert bound is None
+        return
     assert bound >= measured
     assert not takes_deepest_chain or bound <= 1.05 * measured
 

@@ -95,7 +95,7 @@ def test_reserved_stack_takes_an_interrupt_at_its_deepest(core):
     said = link("__stack_needed", program, "--fatal-warnings").stderr
     needed = reserved()
     assert said.startswith(f"fitlink: the stack needs {needed} bytes\n  assumes: ")
-    assert "assumes: an index in reset stays within the table handlers" in said
+    assert "an index in reset" not in said  # Its range is known.
     assert needed == Elf().address("__stack_needed")
     assert survives(core)
     link(needed - 32, program)

@@ -8,7 +8,8 @@ charged to another.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from functools import cached_property
 
 from fitlink.stack.facts import PLAN, Fact, matching
 from fitlink.stack.frames.summary import FrameProblem, Site
@@ -31,6 +32,7 @@ from fitlink.stack.pointers import ANY, STORED, Pointers
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.stack.flow.answers import Copies
+    from fitlink.stack.indexes.doubts import Doubts
 
 Binding: TypeAlias = frozenset[tuple[str, Value]]
 
@@ -44,7 +46,6 @@ POINTERS, CALLS = "<pointers>", "<calls>"
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
 MOST_BINDINGS = 1000
-SAME_TYPE = "an index that strays from its array does not reach a function of another type"
 
 
 class Edge(NamedTuple):
@@ -59,15 +60,7 @@ class Guess(NamedTuple):
     callees: list[Node]
     is_traced: bool
     is_certain: bool = False  # The flow of addresses shows no sign of having erred high.
-
-
-class Doubt(NamedTuple):
-    """Calls that nothing shows to be made, and that nothing rules out."""
-
-    node: Node
-    depth: int
-    starts: list[int]
-    reason: str
+    is_doubt: bool = False  # Nothing shows that these are called, and nothing rules them out.
 
 
 class Node:
@@ -105,8 +98,14 @@ class CallGraph:
         self.unexpanded: list[Node] = []
         # The functions that a call through a pointer was traced to, with no guess and no fact.
         self.traced: set[int] = set()
-        self.doubts: list[Doubt] = []
+        self.doubted: dict[frozenset[int], Node] = {}
         self.applied_facts: list[Fact[Sequence[str]]] = []  # Those that stood in for tracing.
+
+    @cached_property
+    def doubts(self) -> Doubts:
+        from fitlink.stack.indexes.doubts import Doubts
+
+        return Doubts(self.pointers)
 
     def root(self, start: int) -> Node:
         node = self.node(start)
@@ -230,14 +229,12 @@ class CallGraph:
             self.add_open_site(
                 node, site, tuple(f"<table {table.start:#x}>" for table in reachable)
             )
-        in_use = (
-            targets.doubtful.difference(reachable) if node.start not in self.facts.calls else ()
-        )
-        for table, starts in self.pointers.meant_by_a_bias(target, in_use):
-            reason = f"an index in {node.name} does not recurse by way of the table {table.name}"
-            self.doubts.append(Doubt(node, site.depth, starts, reason))
-        if tables := " or ".join(sorted(table.name for table in targets.indexed)):
-            node.assumptions.append(f"an index in {node.name} stays within the table {tables}")
+        if targets.indexed and node.start is not None and node.start not in self.facts.calls:
+            others, is_assumed = self.doubts.of_table(node.start, site, target)
+            self.add_doubts(node, node.name, site, others - targets.functions)
+            if is_assumed:
+                tables = " or ".join(sorted(table.name for table in targets.indexed))
+                node.assumptions.append(f"an index in {node.name} stays within the table {tables}")
 
     def callee(self, caller: Node, site: Site, start: int) -> Node:
         bound = []
@@ -314,28 +311,19 @@ class CallGraph:
         node.edges += [Edge(site.depth, callee) for callee in callees]
         node.guesses.append(Guess(name, site.address, site.depth, callees, True, traced.is_clean))
         node.assumptions += flow.assumptions
-        if doubted := sorted(traced.doubted - self.pointers.never_called):
-            reason = (
-                f"{name} calls no function that can lead back to it by a pointer passed in pieces"
-            )
-            self.doubts.append(Doubt(node, site.depth, doubted, reason))
-        if nearby := sorted(traced.nearby - self.pointers.never_called):
-            self.doubt_neighbours(node, name, site, nearby, starts)
-        if traced.is_indexed:
-            node.assumptions.append(f"the index of what {name} calls stays within its array")
+        if traced.doubted:
+            self.add_doubts(node, name, site, self.doubts.of_traced(node.start, site, traced))
         return True
 
-    def doubt_neighbours(
-        self, node: Node, name: str, site: Site, starts: list[int], likely: list[int]
-    ) -> None:
-        """Count what an index may reach if it is not meant for the array that it starts from."""
-        assert node.start is not None
-        if types := self.pointers.types:
-            fitting = types.interchangeable(starts, types.of_call(node.start, site.address), likely)
-            node.assumptions += [SAME_TYPE] if fitting != starts else []
-            starts = fitting
-        reason = f"{name} calls no function that can lead back to it by an index that strays"
-        self.doubts.append(Doubt(node, site.depth, starts, reason))
+    def add_doubts(self, node: Node, name: str, site: Site, starts: Collection[int]) -> None:
+        if not (key := frozenset(starts) - self.pointers.never_called):
+            return
+        if key not in self.doubted:
+            self.doubted[key] = Node("")
+            self.doubted[key].edges = [Edge(0, self.node(start)) for start in sorted(key)]
+        group = self.doubted[key]
+        node.edges.append(Edge(site.depth, group))
+        node.guesses.append(Guess(name, site.address, site.depth, [group], True, is_doubt=True))
 
     def add_fact(self, node: Node, name: str, depth: int, fact: Fact[Sequence[str]]) -> None:
         self.applied_facts.append(fact)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from fitlink.diagnostics import LinkError, error, suggest
+from fitlink.elf import constants as elf
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.summary import Site, SummarySource
-from fitlink.stack.frames.tables import call_targets
-from fitlink.stack.frames.values import Argument, Series, TableEntry, Value, members
+from fitlink.stack.frames.tables import call_targets, indexed_places
+from fitlink.stack.frames.values import Argument, members
 from fitlink.stack.program import Extent
 from fitlink.stack.records import CrossChecked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fitlink.dwarf.lines import Ranges
+    from fitlink.dwarf import lines
     from fitlink.stack.flow.answers import Flow
+    from fitlink.stack.indexes.ranges import Ranges
     from fitlink.stack.signatures.matching import Types
 
 ANY, STORED = "<any>", "<stored>"
@@ -32,11 +33,6 @@ ARRAYS = {"<constructors>": ("preinit_array", "init_array"), "<destructors>": ("
 def is_veneer(name: str) -> bool:
     """GNU ld's are called `__f_veneer`, and lld's `__Thumbv7ABSLongThunk_f` and the like."""
     return name.startswith("__") and (name[3:].endswith("_veneer") or "Thunk_" in name[3:])
-
-
-def indexed_places(target: Value) -> list[Series]:
-    places = (one.places for one in members(target) if isinstance(one, TableEntry))
-    return [one for one in places if isinstance(one, Series)]
 
 
 class Pointers:
@@ -128,7 +124,7 @@ class Pointers:
     @cached_property
     def flow(self) -> Flow | None:
         """Where the addresses of functions go, if the whole program can be followed."""
-        if not isinstance(self.source, CrossChecked) or not self.address_taken:
+        if not isinstance(self.source, CrossChecked) or not self.address_taken or not self.ranges:
             return None
         from fitlink.stack.flow.answers import trace_calls
         from fitlink.stack.flow.arrays import Arrays
@@ -142,11 +138,11 @@ class Pointers:
             if fact.source != PLAN
         }
         arrays = Arrays(lambda: self.types, self.program.word)
-        code = Code(functions, self.mentioned, known, find_known(self.facts), arrays)
+        code = Code(functions, self.mentioned, known, find_known(self.facts), arrays, self.ranges)
         return trace_calls(code, self.roots, self.tasks, self.live)
 
     @cached_property
-    def lines(self) -> Ranges[str]:
+    def lines(self) -> lines.Ranges[str]:
         from fitlink.dwarf.images import sections_of
         from fitlink.dwarf.lines import Ranges, source_lines
 
@@ -218,39 +214,34 @@ class Pointers:
         initial = (start for at, start in program.pointers.items() if not program.is_constant(at))
         return {*initial, *self.functions_among(self.constants)} - self.never_called
 
-    def meant_by_a_bias(
-        self, target: Value, tables: Collection[Extent]
-    ) -> Iterator[tuple[Extent, list[int]]]:
-        """The arrays that `table[i - 4]` may be meant for although its base is another's start,
-        each with the functions that it would then call. A table that nothing else uses is there
-        for this call."""
+    @cached_property
+    def has_unread_code(self) -> bool:
+        summaries = (self.source[start] for start in self.live)
+        has_gaps = any(problem.kind == "code" for one in summaries for problem in one.problems)
+        return has_gaps or bool(self.facts.imports) or not self.program.has_start
+
+    def is_in_data(self, start: int, size: int) -> bool:
+        """Whether data holds the address of any of these bytes."""
+        program, addresses = self.program, range(start, start + size)
+        words = [one.to_bytes(program.word, "little") for one in addresses]
+        is_relocated = any(one in program.relocated.values() for one in addresses)
+        return is_relocated or any(word in data for data in self.data() for word in words)
+
+    def data(self) -> Iterator[bytes]:
+        """All that is loaded but the code, whose pools are seen when they are read."""
         program = self.program
-        for places in indexed_places(target) if tables else ():
-            stride, own = max(places.stride, program.word), program.tables.at(places.base)
-            if own and self.users[own] < 2:
-                continue
-            for table in sorted(one for one in tables if one.start > places.base):
-                size, first = table.end - table.start, (places.base - table.start) % stride
-                if size % stride or size == stride or (own and (table.start - own.start) % stride):
-                    continue
-                column = range(table.start + first, table.end, stride)
-                starts = {
-                    program.pointers.get(at) for at in column if program.read(at, program.word)
-                }
-                if None not in starts:
-                    yield table, sorted(filter(None, starts))
+        for section in program.sections:
+            gaps = [(section.address, section.address + section.size)]
+            if section.flags & elf.SHF_EXECINSTR:
+                gaps = list(program.gaps_between_functions(section))
+            yield from (program.bytes_at(start, end - start) for start, end in gaps)
 
     @cached_property
-    def users(self) -> Counter[Extent | None]:
-        """For each table, how many calls index it, and how many other functions name it."""
-        counts, table_at = Counter[Extent | None](), self.program.tables.at
-        for summary in (self.source[start] for start in self.live):
-            calls = {
-                (one.address, at) for one in summary.sites for at in indexed_places(one.target)
-            }
-            indexed = [table_at(places.base) for _, places in calls]
-            counts.update([*indexed, *(set(map(table_at, summary.constants)) - set(indexed))])
-        return counts
+    def ranges(self) -> Ranges | None:
+        from fitlink.stack.indexes.ranges import Ranges
+
+        source = self.source
+        return Ranges(self, source.functions) if isinstance(source, CrossChecked) else None
 
     def only_lends(self, start: int, function: int, borrowers: Collection[int]) -> bool:
         """Whether code does nothing with a function's address but pass it to a borrower."""

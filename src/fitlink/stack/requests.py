@@ -17,6 +17,7 @@ from fitlink.stack.report import Obstacle, show_name
 
 LEADS_BACK = "calls through a pointer that cannot be traced, and may reach itself"
 TRACED_BACK = "calls through a pointer that may lead back to it"
+DOUBTED = f"{TRACED_BACK}, by an index with no known limit or a pointer's bytes"
 CALLEES = '["NAME", ...]  # what it calls through pointers'
 DEPTH = "COUNT  # the most calls of it that are under way at once"
 NESTING = "COUNT  # the most calls through pointers that are under way at once"
@@ -52,7 +53,7 @@ class CycleRequests:
         return found + [self.limited[one.start] for one in members if one.start in self.limited]
 
     def ask_for_callees(self, guess: Guess) -> Obstacle:
-        text = TRACED_BACK if guess.is_traced else LEADS_BACK
+        text = DOUBTED if guess.is_doubt else TRACED_BACK if guess.is_traced else LEADS_BACK
         reason = f"{show_name(guess.function)} {text}{self.line(guess.address)}"
         if guess.is_certain:  # A list would have to name the function that leads back.
             return Obstacle(guess.function, reason, "recursion", DEPTH)

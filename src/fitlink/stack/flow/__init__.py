@@ -5,5 +5,6 @@ This is an inclusion-based points-to analysis of machine code. `reader` turns ea
 of addresses that meet them, with the `regions` of memory taken from the symbol table. `calls`
 joins the functions, with `library` for the well-known ones, and `answers` holds the result. It
 needs neither DWARF nor relocations, and a cast hides nothing. `bases`, `arrays` and `neighbours`
-decide which array an index is for, and do so better with DWARF.
+decide which array an index is for, and do so better with DWARF. `strays` follows it to the rest
+of its range.
 """

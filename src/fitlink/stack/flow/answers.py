@@ -2,7 +2,7 @@
 
 To take any byte for part of a pointer, or any index for one that leaves its array, soon mixes up
 all the objects of a program. So the flow first follows what is likely, and then goes on with the
-rest. What only that adds is a doubt: it counts too, but makes no cycle.
+rest. What only that adds is a doubt: it counts too, unless the call's type rules it out.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
 from fitlink.stack.flow.constraints import HANDED, RESULTS
 from fitlink.stack.flow.global_registers import sets_global_register
-from fitlink.stack.flow.members import INDEXED
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
 from fitlink.stack.flow.solver import Solver, TooMuchWorkError
@@ -34,10 +33,9 @@ BUDGET, BUDGET_FOR_EACH = 400_000, 1_000
 
 class Traced(NamedTuple):
     functions: frozenset[int]
-    is_indexed: bool
     is_clean: bool  # Nothing but functions arrives, which shows that no fields were mixed up.
-    doubted: frozenset[int] = frozenset()  # These arrive only if any byte may be part of a pointer.
-    nearby: frozenset[int] = frozenset()  # And these, if an index is meant for another array.
+    # These arrive only if a byte is part of a pointer, or an index is meant for another array.
+    doubted: frozenset[int] = frozenset()
     unlike: frozenset[int | None] = frozenset()  # A test before the call keeps these from it.
 
 
@@ -52,11 +50,12 @@ class Flow:
         for (_, base), call in found.indirect:
             bits = found.solver.sets[base + call.pointer]
             starts = frozenset(found.solver.starts(bits))
-            traced = Traced(starts, bool(bits & INDEXED), found.solver.is_clean(bits))
+            traced = Traced(starts, found.solver.is_clean(bits))
             traced = traced._replace(unlike=frozenset([call.unlike]))
             earlier = self.answers.get((base, call.site), traced)
             is_untraced = (base, call.site) in found.untraced or bits & found.solver.escapes
             self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
+        self.kept = list(kept_functions(found.solver))
         # The functions whose copies may differ in what they call.
         self.varied = {copy.start for copy, _ in found.indirect}
         owners = {base: start for start, bases in self.copies.items() for base in bases}
@@ -71,7 +70,7 @@ class Flow:
             else:
                 self.answers[key] = traced._replace(doubted=traced.doubted | more)
         for key, traced, more, _ in self.widened(found, found.follow_indexes):
-            self.answers[key] = traced._replace(nearby=traced.nearby | more - traced.doubted)
+            self.answers[key] = traced._replace(doubted=traced.doubted | more)
 
     def widened(
         self, found: CallTargets, follow: Callable[[], None]
@@ -107,20 +106,22 @@ class Flow:
         return called if called and called < self.copies[callee] else None
 
 
+def kept_functions(solver: Solver) -> Iterator[tuple[int, frozenset[int]]]:
+    """The first address of each whole word or column of a variable, with what is stored there."""
+    for region, contents in solver.memory.items():
+        for touched, variable in contents.stores.items() if region.kind == "image" else ():
+            first = touched.low + (touched.offset - touched.low) % (touched.stride or 1)
+            if touched.size == solver.program.word:
+                yield first, frozenset(solver.starts(solver.sets[variable]))
+
+
 def either(first: Traced | None, second: Traced | None) -> Traced | None:
     if first is None or second is None:
         return None
-    is_indexed, is_clean = first.is_indexed or second.is_indexed, first.is_clean and second.is_clean
+    is_clean = first.is_clean and second.is_clean
     functions = first.functions | second.functions
-    doubted, nearby = first.doubted | second.doubted, first.nearby | second.nearby
-    return Traced(
-        functions,
-        is_indexed,
-        is_clean,
-        doubted - functions,
-        nearby - functions,
-        first.unlike & second.unlike,
-    )
+    doubted = (first.doubted | second.doubted) - functions
+    return Traced(functions, is_clean, doubted, first.unlike & second.unlike)
 
 
 def is_followed(summary: Summary, start: int) -> bool:

@@ -1,7 +1,8 @@
 """Which arrays an index from a constant address may be meant for.
 
 A compiler folds the constant of `table[i - 4]` into the base, so a base may be meant for any array
-near it. Those that the code points to are certain. `neighbours` decides about the others.
+at all. Those that the code points to are certain. `neighbours` decides which others are likely, and
+`strays` counts the rest unless the index's range rules them out.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.constraints import Odds
 from fitlink.stack.flow.overlap import UNLIMITED
-from fitlink.stack.flow.regions import Place, Regions
+from fitlink.stack.flow.regions import ANY_OBJECT, Place, Regions
 from fitlink.stack.flow.terms import Term
 from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import Extent
@@ -35,7 +36,7 @@ class Candidates(NamedTuple):
             "remote": self.remote,
         }
         for odds, places in groups.items():
-            in_image = (one for one in places if one.region.kind == "image")
+            in_image = (one for one in places if one.region.kind in ("image", "any"))
             yield from ((one, odds) for one in in_image if one not in self.certain)
 
 
@@ -54,13 +55,12 @@ class Bases:
             elif size >= 2 * stride and not size % stride and not self.program.code.at(start):
                 yield place
 
-    def far_from(self, base: int, stride: int) -> list[Extent]:
-        """The variables that an index such as `id - 0x1000` or `error + 100` may lead to."""
+    def far_after(self, base: int, stride: int) -> list[Extent]:
+        """The variables that an index such as `id - 0x1000` may lead to."""
         if stride < self.program.word or self.program.is_constant(base):
             return []
-        between, farthest = self.regions.objects.between, FARTHEST_BIAS * stride
-        found = between(base - farthest, base) + between(
-            base + LARGEST_BIAS * stride, base + farthest
+        found = self.regions.objects.between(
+            base + LARGEST_BIAS * stride, base + FARTHEST_BIAS * stride
         )
         return [one for one in found if not self.program.is_constant(one.start)]
 
@@ -81,11 +81,12 @@ class Bases:
             return Candidates([regions.place(offset)], [], [])
         if 0 < span < UNLIMITED:
             return Candidates(sorted(regions.spanned(offset, stride, span)), [], [])
+        anywhere = Place(ANY_OBJECT, offset, stride)
         if first := term.first:
             places = [regions.place(offset, stride), regions.within(first, offset, stride)]
-            return Candidates(places, [], [])
+            return Candidates(places, [], [], [anywhere])
         found = self.indexed(offset, offset - term.bias, stride, formed)
-        return found._replace(remote=[*found.remote, *self.by_handle(offset, stride, formed)])
+        return found._replace(remote=[anywhere, *self.by_handle(offset, stride, formed)])
 
     def by_handle(self, base: int, stride: int, formed: set[int]) -> list[Place]:
         """The variables that an offset from the start of RAM may lead to."""
@@ -118,12 +119,10 @@ class Bases:
             return Candidates(found[1:], [own], [*before, *after])
         if any(self.is_named(one, stride, formed) for one in (base, origin)):
             return Candidates(found, [], [*before, *after])
-        distant = list(self.columns(self.far_from(base, stride), base, stride))
-        far = [one for one in distant if one.region.start > base]
-        remote = [one for one in distant if one.region.start <= base]
+        far = list(self.columns(self.far_after(base, stride), base, stride))
         # As in `table[i - 1]`.
         if is_array and after and base >= region.end - stride and len(found) == 1:
-            return Candidates(after[:1], found, [*before, *after[1:], *far], remote)
+            return Candidates(after[:1], found, [*before, *after[1:], *far])
         if is_array:
-            return Candidates([*found, *after[:1]], [], [*before, *after[1:], *far], remote)
-        return Candidates([*found, *before, *after], [], far, remote)
+            return Candidates([*found, *after[:1]], [], [*before, *after[1:], *far])
+        return Candidates([*found, *before, *after], [], far)

@@ -20,6 +20,7 @@ from fitlink.stack.flow.constraints import (
     HANDED,
     INHERITED,
     RESULTS,
+    STACK_ARGUMENTS,
     THREAD,
     Access,
     Call,
@@ -37,12 +38,14 @@ from fitlink.stack.flow.library import (
 )
 from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
 from fitlink.stack.flow.members import UNKNOWN
-from fitlink.stack.flow.neighbours import holds_pointers, lacks_a_load, lacks_a_store
+from fitlink.stack.flow.neighbours import lacks_a_load, lacks_a_store
 from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import NOWHERE, PARSED, TEXT, Place, Region
 from fitlink.stack.flow.solver import Neighbour, Solver
+from fitlink.stack.flow.strays import Strays
 from fitlink.stack.frames.functions import Functions
+from fitlink.stack.indexes.ranges import Ranges
 
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
@@ -68,6 +71,7 @@ class Code(NamedTuple):
     in_library: Mapping[int | str, bool]
     known: Known
     arrays: Arrays
+    ranges: Ranges
 
 
 class CallTargets:
@@ -75,6 +79,7 @@ class CallTargets:
         self.functions, self.taken, self.in_library, known = code[:4]
         self.behaviours, self.text, self.saves_context, self.unproven = known
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
+        self.ranges = code.ranges
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
         self.may_be_own = cache(partial(may_be_own, self.functions, known))
         self.constraints: dict[int, Constraints] = {}
@@ -83,6 +88,7 @@ class CallTargets:
         self.unread: deque[tuple[Copy, int]] = deque()
         self.room_for_copies = ALL_COPIES
         self.called: set[int] = set()
+        self.pointed_to: set[int] = set()  # Those of them that a call through a pointer reaches.
         self.given_text: set[int] = set()
         self.copies: dict[tuple[int, int, int], int] = {}  # By the caller's base, site and callee.
         self.indirect: list[tuple[Copy, Call]] = []
@@ -108,7 +114,8 @@ class CallTargets:
                 self.variables_of(start)
                 self.solve()
         # How these are entered is not seen.
-        for start in sorted({*roots[1:], *tasks, *(set(self.taken) - self.called)} - {roots[0]}):
+        unseen = set(self.taken) - (self.pointed_to if self.switches_stacks else self.called)
+        for start in sorted({*roots[1:], *tasks, *unseen} - {roots[0]}):
             base = self.variables_of(start)
             is_named = start in roots and start not in {*in_vectors, *self.called, *self.taken}
             for argument in (*ARGUMENTS, INHERITED):
@@ -117,7 +124,18 @@ class CallTargets:
                 solver.add(base + argument, UNKNOWN if is_named else 0)
             if start not in in_vectors and (self.switches_stacks or start in tasks):
                 self.started.append(start)
+                for variable in self.unseen_inputs(start):
+                    solver.add(base + variable, UNKNOWN)
         self.settle()
+
+    def unseen_inputs(self, start: int) -> Iterator[int]:
+        """A switch of tasks may load the other registers and the stack pointer from anywhere."""
+        yield INHERITED
+        found = Constraints() if start in self.program.outside else self.constraints_of(start)
+        read = {one.address for one in found.accesses if not one.is_store}
+        stacked = (one for one in found.steps if one.source == STACK_ARGUMENTS and not one.stride)
+        if any(one.target in read for one in stacked):
+            yield STACK_ARGUMENTS
 
     def settle(self) -> None:
         while self.solve() or self.widen():
@@ -133,17 +151,19 @@ class CallTargets:
         return False
 
     def start_tasks(self) -> None:
-        """A scheduler keeps a task's first registers in the object that has its address."""
+        """A Cortex-M takes a task's address and its first registers from one exception frame. Code
+        that loads those registers itself hands them over."""
         solver = self.solver
         wanted = sum(solver.bit(start) for start in self.started)
         for region, contents in list(solver.memory.items()) if wanted else ():
             if contents.is_constant:
                 continue
-            held = reduce(or_, (solver.sets[one] for one in contents.stores.values()), 0)
+            stores = (solver.stored_anywhere, *contents.stores.values())
+            held = reduce(or_, (solver.sets[one] for one in stores))
             held = reduce(or_, (solver.address(value) for _, value in contents.initial), held)
             for start in solver.starts(held & wanted):
                 saved = solver.loaded(region, contents, Bytes(0, 1, 1))
-                for argument in (*ARGUMENTS, INHERITED):
+                for argument in ARGUMENTS:
                     solver.copy(self.shared[start] + argument, saved)
 
     def add_neighbours(self) -> None:
@@ -168,8 +188,6 @@ class CallTargets:
         yield NOT_REBUILT
         if not all(map(self.may_be_own, self.unproven & self.called)):
             yield "a function with the name of a library's that copies or prints does only that"
-        if self.started:
-            yield "a task's first arguments are kept in the same object as its address"
 
     def follow_pieces(self) -> None:
         solver = self.solver
@@ -179,23 +197,16 @@ class CallTargets:
         self.settle()
 
     def follow_indexes(self) -> None:
-        """Go on as if each index were also meant for the arrays near its base, and for the rest of
-        the structure that its array is in."""
-        while not self.solver.has_given_up() and self.add_doubts():
+        """Go on as if each index were meant for anything in its range."""
+        solver, known = self.solver, {*self.text, *self.behaviours}
+        strays = Strays(solver, self.ranges, self.constraints, self.bases, known)
+        while not solver.has_given_up():
+            strays.follow()
+            solver.follow_offsets()
+            solver.settle_differences()
+            if not solver.queue:
+                break
             self.settle()
-
-    def add_doubts(self) -> bool:
-        solver = self.solver
-        holds = cache(partial(holds_pointers, solver))
-        unused = (one for one in solver.neighbours if not solver.has(one.variable, one.place))
-        for one in [one for one in unused if True in one.uses or holds(one.place)]:
-            solver.add(one.variable, solver.bit(one.place))
-        for access, place in solver.confined:
-            solver.access_all_of(access, place)
-        solver.confined.clear()
-        solver.follow_offsets()
-        solver.settle_differences()
-        return bool(solver.queue)
 
     # Functions
 
@@ -367,6 +378,7 @@ class CallTargets:
     def call_each(self, base: int, call: Call, bits: int) -> None:
         for start in self.solver.starts(bits):
             self.called.add(start)
+            self.pointed_to.add(start)
             self.connect(base, call, self.variables_of(start))
 
     def widen_untraced(self) -> None:

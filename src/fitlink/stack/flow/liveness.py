@@ -28,7 +28,7 @@ def operands(operation: op.Operation, machine: op.Decoder) -> Iterable[op.Operan
             return sources
         case op.Call(target) | op.Jump(str(target)) | op.Signal("trap-return", target):
             return [target, *machine.arguments]
-        case op.Trap():
+        case op.Trap() | op.Stop():
             return machine.arguments
     return []
 

@@ -27,10 +27,6 @@ def held_at(solver: Solver, place: Place) -> Iterator[tuple[Bytes, int]]:
             yield access, solver.address(value)
 
 
-def holds_pointers(solver: Solver, place: Place) -> bool:
-    return any(bits for _, bits in held_at(solver, place))
-
-
 def lacks_a_store(solver: Solver, called: set[int], place: Place) -> bool:
     """`called` holds the variables that are called. An array of those needs more than nulls."""
     contents, word = solver.contents(place.region), solver.program.word

@@ -23,7 +23,7 @@ class Bytes:
     offset: Any = cython.declare(object, visibility="readonly")
     stride: Any = cython.declare(object, visibility="readonly")
     size: Any = cython.declare(object, visibility="readonly")
-    low: Number
+    low: Any = cython.declare(object, visibility="readonly")
     high: Number
     is_direct: cython.bint  # It is a function's own use of a slot in its frame.
     fields: tuple[int, ...]

@@ -271,7 +271,11 @@ class FunctionReader:
                 state[register] = only(self.variable(SAVED_REGISTERS))
             case op.Signal("trap-return", register):
                 self.hand_over(state)
+                for name in self.machine.arguments:  # They may be loaded between here and `mret`.
+                    state[name] = self.value(state, name) | only(HANDED)
                 self.leave(point, op.Jump(register), state, exits)
+            case op.Stop() | op.Signal("exception-return") if not self.program.vectors:
+                self.hand_over(state)
             case op.Call(target) if point[1] in self.callees:
                 self.call(point, target, state)
             case op.Jump() | op.Branch():
@@ -324,7 +328,7 @@ class FunctionReader:
                     self.flow(following, state)
         elif is_computed:
             self.give_results(state)
-            if self.summary.resumes:
+            if self.summary.resumes or self.summary.switches_stack():
                 self.hand_over(state)
 
     def give_results(self, state: Registers) -> None:

@@ -26,7 +26,7 @@ NOT_A_LIST = re.compile(
 )
 
 Kind: TypeAlias = Literal[
-    "image", "frame", "heap", "outside", "plain", "text", "saved", "escaped", "parsed"
+    "image", "frame", "heap", "outside", "plain", "text", "saved", "escaped", "parsed", "any"
 ]
 
 
@@ -70,6 +70,7 @@ class Place(NamedTuple):
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")
 TEXT, SAVED_REGISTERS = Region(0, 0, "text"), Region(0, 0, "saved")
 PARSED = Region(0, 0, "parsed")
+ANY_OBJECT = Region(0, 0, "any")  # It is in no set, and stands for each object of the image.
 NOWHERE, ESCAPED = Place(OUTSIDE, 0, 1), Place(Region(0, 0, "escaped"), 0, 1)
 
 

@@ -28,6 +28,11 @@ class Targets:
         self.is_open = False  # It may also go to any function whose address is taken.
 
 
+def indexed_places(target: Value) -> list[Series]:
+    places = (one.places for one in members(target) if isinstance(one, TableEntry))
+    return [one for one in places if isinstance(one, Series)]
+
+
 def read_entry(program: Executable, entry: TableEntry, place: int) -> int | Import | None:
     element = program.read(place, entry.size, entry.signed)
     if isinstance(element, int):

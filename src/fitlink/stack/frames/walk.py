@@ -365,7 +365,9 @@ class FunctionWalk:
             # Start-up code lowers its privilege by returning from a trap that it never took.
             source = Source(cython.NULL, self.steps.number_of(signal.register), False)
             target = self.destination(cython.address(source), state)
-            self.jump(address, Jump(signal.register), target, state.copy())
+            later = state.copy()
+            later.pass_call(self.steps.mask_of(self.machine.preserved))  # Arguments may yet change.
+            self.jump(address, Jump(signal.register), target, later)
 
     @cython.cfunc
     def write_status(self, address: Number, status: Status, state: State) -> None:

@@ -1,8 +1,8 @@
 """Checking each list of callees in a fact against the addresses that can arrive at its calls.
 
-A function that a list leaves out is added to the call graph, and so is one that a call is only in
-doubt of. If that makes a cycle, then what clearly arrives needs a limit. Anything else may well be
-a false cycle, which the list was written to break, so that function is counted once more instead.
+A function that a list leaves out is added to the call graph. If that makes a cycle, then what
+clearly arrives needs a limit. Anything else may well be a false cycle, which the list was written
+to break, so that function is counted once more instead.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fitlink.diagnostics import error
 from fitlink.stack.depth import components
 from fitlink.stack.facts import C_LIBRARIES, CXX_RUNTIME, PLAN, Fact
-from fitlink.stack.graph import CallGraph, Doubt, Edge, Node
+from fitlink.stack.graph import CallGraph, Edge, Node
 from fitlink.stack.report import show_name
 
 # Functions of a C library that call their argument, and do not keep it.
@@ -45,30 +45,20 @@ class Omissions:
 
     def add(self) -> None:
         """Check the nodes that the graph has gained."""
-        found, doubts = list[Omission](), list[Doubt]()
+        found: list[Omission] = []
         if not self.checks_libraries and self.library_may_hide_callback():
             self.checks_libraries = True
             self.checked.clear()
         while fresh := [node for node in self.nodes() if node not in self.checked]:
             self.checked.update(fresh)
             found += (omission for node in fresh for omission in self.omitted_by(node))
-            doubts += self.graph.doubts
-            self.graph.doubts = []
-            for start in (start for doubt in doubts for start in doubt.starts):
-                self.graph.root(start)
         callers: dict[Node, list[Node]] = {}
-        for node in components(self.nodes(), self.firm_edges) if found or doubts else ():
+        for node in components(self.nodes(), self.firm_edges) if found else ():
             for edge in self.firm_edges(node):
                 callers.setdefault(edge.callee, []).append(node)
         above = cache(lambda node: ancestors(node, callers))
         for omission in found:
             self.add_omission(omission, above(omission.node))
-        copies = self.graph.nodes
-        leading = cache(lambda start: set().union(*map(above, copies[start].values())))
-        for node, depth, starts, reason in doubts:
-            others = [start for start in starts if start not in leading(node.start)]
-            node.assumptions += [reason] if others != starts else []
-            self.add_once(node, depth, [self.graph.root(start) for start in others])
 
     def firm_edges(self, node: Node) -> list[Edge]:
         return [edge for edge in node.edges if edge.callee.counted_as is not node]

@@ -8,9 +8,8 @@ the test again. So all the calls that one flag guards go through a gate that a c
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 
-from fitlink.elf import constants as elf
 from fitlink.stack.depth import ChainSearch, reach
 from fitlink.stack.facts import Fact
 from fitlink.stack.frames.functions import Functions
@@ -91,7 +90,7 @@ class Guards:
         variable = program.objects.at(flag.address)
         if variable is None or (variable.start, variable.end) != (flag.address, sum(flag)):
             return False
-        if self.has_unread_code or any(map(self.is_in_data, range(variable.start, variable.end))):
+        if self.graph.pointers.has_unread_code or self.graph.pointers.is_in_data(*flag):
             return False
         if program.thumb_bit and flag.address in BIT_BAND:
             alias = Variable(BIT_BAND_ALIAS + 32 * BIT_BAND.index(flag.address), 32 * flag.size)
@@ -110,26 +109,6 @@ class Guards:
             seen |= fresh
             pending += [self.uses(callee, (name, address)) for callee, name, address in fresh]
         return False
-
-    @cached_property
-    def has_unread_code(self) -> bool:
-        summaries = (self.functions[start] for start in self.graph.pointers.live)
-        has_gaps = any(problem.kind == "code" for one in summaries for problem in one.problems)
-        return has_gaps or bool(self.graph.facts.imports) or not self.program.has_start
-
-    def is_in_data(self, address: int) -> bool:
-        pointer = address.to_bytes(self.program.word, "little")
-        is_relocated = address in self.program.relocated.values()
-        return is_relocated or any(pointer in data for data in self.data())
-
-    def data(self) -> Iterator[bytes]:
-        """All that is loaded but the code, whose pools are seen when they are read."""
-        program = self.program
-        for section in program.sections:
-            gaps = [(section.address, section.address + section.size)]
-            if section.flags & elf.SHF_EXECINSTR:
-                gaps = list(program.gaps_between_functions(section))
-            yield from (program.bytes_at(start, end - start) for start, end in gaps)
 
 
 def settings_after_a_test(events: set[Event]) -> Iterator[Event]:

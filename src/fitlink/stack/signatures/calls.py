@@ -6,7 +6,7 @@ carried from the variables through copies, additions and loads, along the functi
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -27,6 +27,7 @@ class View(NamedTuple):
     holder: int
     offset: int = 0
     is_indexed: bool = False
+    is_sure: bool = True  # No index led here that may have been meant for another array.
 
 
 # A register holds any one of its views. With none, nothing is known of it.
@@ -62,6 +63,9 @@ class CallTypes:
             for site in self.summary.sites
             if isinstance(site.target, int)
         }
+        self.objects = self.program.objects
+        # Whether the index of a load is known to stay among pointers of one type.
+        self.stays_inside: Callable[[int], bool] = lambda _: False
         self.in_frame: list[Variable] = []
         self.in_registers: list[tuple[int, int, str, View]] = []
         names = self.listing.machine.numbered
@@ -93,8 +97,16 @@ class CallTypes:
         }
 
     def signature(self, view: View) -> Signature | None:
-        is_plain = view == View(view.holder)
+        is_plain = not view.offset and not view.is_indexed
         return self.signature_of_type(view.holder) if is_plain else None
+
+    def sure_types(self) -> dict[int, set[int]]:
+        """The types that were read, for each call whose types are all certain."""
+        return {
+            address: {view.holder for view in views - {View(CONSTANT)}}
+            for address, views in self.called.items()
+            if all(view == View(view.holder) for view in views)
+        }
 
     def flow(self, key: Key, registers: Registers, *, is_back: bool = False) -> None:
         if (known := self.states.get(key)) is not None:
@@ -124,7 +136,9 @@ class CallTypes:
     def with_declared(self, views: Views, declared: View) -> Views:
         """A variable knows best what record it points to. A function that was cast may have been
         called as either type."""
-        kept = (view for view in views if self.signature(view) is not None)
+        kept = (
+            view for view in views if self.signature(view) is not None and view[0] != declared[0]
+        )
         return frozenset([declared, *kept])
 
     def value(self, state: Registers, operand: op.Operand) -> Views:
@@ -180,13 +194,17 @@ class CallTypes:
         return UNKNOWN
 
     def load(self, address: int, place: View, load: op.Load) -> View:
-        program, declarations, (holder, offset, is_indexed) = self.program, self.declarations, place
+        program, declarations, (holder, offset, is_indexed) = (
+            self.program,
+            self.declarations,
+            place[:3],
+        )
         if holder == CONSTANT:
             offset %= 1 << 8 * program.word
             if load.literal and not is_indexed:
                 value = program.read(offset, load.size, load.signed)
                 return View(CONSTANT, value) if isinstance(value, int) else View(VOID)
-            start = (program.objects.at(offset) or (offset,))[0]
+            start = (self.objects.at(offset) or (offset,))[0]
             holder, offset = declarations.static_type(start), offset - start
         elif holder == FRAME:
             live = (one for one in self.in_frame if one.start <= address < one.end)
@@ -199,6 +217,6 @@ class CallTypes:
         is_past = place.holder < 0 and declarations.pointee(holder) and (offset or is_indexed)
         if is_past or offset < 0 or load.size != program.word:
             return View(VOID)
-        return View(
-            declarations.pointee(declarations.field(holder, offset, needs_array=is_indexed))
-        )
+        pointer = declarations.field(holder, offset, needs_array=is_indexed)
+        is_sure = place.is_sure and (not is_indexed or self.stays_inside(address))
+        return View(declarations.pointee(pointer), is_sure=is_sure)

@@ -36,14 +36,6 @@ class Types:
             for one in own
         )
 
-    def interchangeable(self, starts: list[int], call: Signatures, callees: list[int]) -> list[int]:
-        """The functions that C lets a call reach, given its types and its other callees."""
-        known = {*call, *(one for start in callees for one in self.of_function(start))}
-        if not known or (None in known and not call):
-            return starts
-        types = frozenset(one for one in known if one is not None)
-        return [start for start in starts if self.may_fit(types, start, is_strict=True)]
-
     def entry_at(self, start: int) -> tuple[Entry, Locations] | None:
         """Functions of different types may have been folded into one, and DWARF may put those that
         were dropped at address 0."""
