@@ -1,5 +1,6 @@
 """What a plain link loads, and the bundle in which a wheel holds it."""
 
+import os
 import re
 import shutil
 import sys
@@ -35,7 +36,7 @@ def installed(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     shutil.copytree(ROOT / "src/fitlink", site / "fitlink", ignore=lambda *_: ["__pycache__"])
     run(sys.executable, "-BS", ROOT / "tools/bundle.py", cwd=site)
-    return {"PYTHONPATH": ":".join([str(site), *sys.path])}
+    return {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
 
 
 def test_the_bundle_stands_in_for_the_modules(installed):
@@ -72,7 +73,7 @@ def test_a_launcher_needs_no_environment_and_may_be_linked_to(installed):
     words = [compile_("a.c", "void _start(void) {}"), "--build-id"]
     ld(*words, "-o", "expected")
     run(sys.executable, "-S", "-m", "fitlink", "ld-dir", "launchers", env=installed)
-    assert installed["PYTHONPATH"].partition(":")[0] in Path("launchers/ld").read_text()
+    assert installed["PYTHONPATH"].partition(os.pathsep)[0] in Path("launchers/ld").read_text()
     Path("linked").symlink_to("launchers/ld")
     run("env", "-i", "./linked", *words, "-o", "out")
     assert Path("out").read_bytes() == Path("expected").read_bytes()
@@ -107,7 +108,7 @@ def test_the_command_imports_nothing_from_its_own_folder(installed):
 
 
 def test_an_extension_beside_the_package_is_loaded_once_and_without_its_own(installed):
-    site = Path(installed["PYTHONPATH"].partition(":")[0])
+    site = Path(installed["PYTHONPATH"].partition(os.pathsep)[0])
     (site / "xxhash").symlink_to(Path(xxhash.__file__).parent)
     program = """if True:
         import sys

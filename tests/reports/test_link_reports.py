@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-import mapfile_parser
 import pytest
 from linking import Elf, compile_, ld, linker_folder, write
 from support import run
@@ -25,6 +24,12 @@ def both_maps(*more):
     return ours, run(GNU_LD, *arguments, "-o", "out", "-Map=gnu.map")
 
 
+def parse_map(path):
+    import mapfile_parser  # It does not load under Wine.
+
+    return mapfile_parser.MapFile.newFromMapFile(Path(path))
+
+
 def test_mapfile_parser_reads_the_same_from_both_maps():
     def read(path):
         return {
@@ -38,7 +43,7 @@ def test_mapfile_parser_reads_the_same_from_both_maps():
                 each.name,
                 each.vram,
             )
-            for whole in mapfile_parser.MapFile.newFromMapFile(Path(path))
+            for whole in parse_map(path)
             for part in whole
             for each in part
             if whole.vram and whole.name != ".rodata"  # Merged strings are gathered at its start.
@@ -157,7 +162,7 @@ def test_why_live_and_why_extract():
 def test_the_map_of_a_hosted_program_has_its_symbols_addresses():
     source = '#include <cstdio>\nthread_local int t = 1; int main() { return puts("") < t; }'
     run("g++", f"-B{linker_folder()}", compile_("a.cc", source), "-o", "out", "-Wl,-Map=m,--cref")
-    parsed = mapfile_parser.MapFile.newFromMapFile(Path("m"))
+    parsed = parse_map("m")
     assert parsed.findSymbolByName("main").symbol.vram == Elf().address("main")
     assert re.search(r"^puts +\S*libc.so.6\n +a.o$", Path("m").read_text(), re.MULTILINE)
     report = sizes("out", "--map", "m")

@@ -147,7 +147,7 @@ def test_damaged_scripts_link_or_are_refused():
             words[position : position + length] = [word]
         with suppress(fitlink.LinkError):
             fitlink.link([program], script=" ".join(words).encode(), output="out")
-            assert Path("out").stat().st_blocks < 1 << 20
+            assert int(run("stat", "--format=%b", "out").stdout) < 1 << 20
             Elf("out")
 
     check()

@@ -28,6 +28,7 @@ def on_windows() -> None:
     windows.install(windows.build_wheel())
     linker, fitlink = ([*windows.wine(), f"{name}.exe"] for name in ("ld.fitlink", "fitlink"))
     same_results.compare(linker, fitlink, windows.HOME / "results")
+    windows.run_tests(workspace.copy_source(windows.HOME / "tests"))
 
 
 # The longest come first, so that both cores stay busy until the end.
