@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from fitlink.diagnostics import error
@@ -18,7 +17,7 @@ OS_ABI_AT = 7
 
 def machine_named(target: str | None) -> Machine:
     """The machine for a triple, an architecture or a Cortex core. `None` is this computer."""
-    name = (target or os.uname().machine).lower()
+    name = (target or _own_machine()).lower()
     for cpu in CPUS.values():
         if re.fullmatch(cpu.triples, name):
             machine = cpu.object_machine(cpu.flags_for(name))
@@ -29,6 +28,12 @@ def machine_named(target: str | None) -> Machine:
         "the .c and .ll forms suit any target",
     ]
     raise error("unknown-target", f"cannot write an object for {name!r}", notes=notes)
+
+
+def _own_machine() -> str:
+    import platform
+
+    return platform.machine()
 
 
 def is_elf(source: Source) -> bool:
