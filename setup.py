@@ -103,7 +103,7 @@ def module_table(modules: Iterable[str]) -> str:
 def widen_long() -> None:
     """Cython gives the C type `long` to literals, and to what it infers from them.
 
-    On Windows that has 32 bits. So have Cython spell it as a type that has 64, as it has elsewhere.
+    On Windows that has 32 bits. So have Cython spell it as a type that has 64 on every host.
     """
     for kind in (PyrexTypes.c_long_type, PyrexTypes.c_slong_type, PyrexTypes.c_ulong_type):
         kind.specialization_name()  # Its helper functions keep their names.
@@ -116,8 +116,7 @@ def library() -> Extension:
     """One extension for all modules."""
     modules = compiled_modules()
     Options.docstrings = False
-    if IS_WINDOWS:
-        widen_long()
+    widen_long()
     translated = cythonize(
         [Extension(name, [str(path)]) for name, path in modules.items()],
         build_dir="build/cython",

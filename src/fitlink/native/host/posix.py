@@ -81,6 +81,10 @@ def split_folders(folders: bytes) -> list[bytes]:
     return folders.split(b":")
 
 
+def exists(path: bytes) -> bool:
+    return posix.access(path, posix.F_OK)
+
+
 def identity_of(path: bytes) -> tuple[int, int] | None:
     """A regular file's device and inode, as `status_of` in `system.pxd` gives them."""
     try:

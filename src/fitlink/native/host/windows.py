@@ -110,6 +110,15 @@ def fold_case(name: bytes) -> bytes:
     return name.decode("utf-8", "replace").lower().encode()
 
 
+def exists(path: bytes) -> bool:
+    return _is_device(full := system_path(path)) or nt.access(full, nt.F_OK)
+
+
+def _is_device(full: str) -> bool:
+    """Such as NUL or a pipe. To ask the system about a pipe would use up a connection to it."""
+    return full.startswith("\\\\.\\") and full[5:6] != ":"
+
+
 def is_absolute(path: bytes) -> bool:
     return path.startswith((b"/", b"\\")) or path[1:2] == b":"
 
@@ -211,9 +220,9 @@ def release(mapping: mmap) -> None:
 
 def is_special(path: str | bytes | PathLike[str] | PathLike[bytes]) -> bool:
     name = nt.fspath(path)
-    encoded = name if isinstance(name, bytes) else name.encode("utf-8", PATH_ERRORS)
+    full = system_path(name if isinstance(name, bytes) else name.encode("utf-8", PATH_ERRORS))
     try:
-        return not S_ISREG(nt.stat(system_path(encoded)).st_mode)
+        return _is_device(full) or not S_ISREG(nt.stat(full).st_mode)
     except OSError:
         return False
 

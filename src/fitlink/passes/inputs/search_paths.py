@@ -5,7 +5,7 @@ from __future__ import annotations
 from fitlink import targets
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.elf.archive import THIN_MAGIC, Archive
-from fitlink.files import beside, exists, identity_of, split_encoding, under_root
+from fitlink.files import beside, identity_of, split_encoding, under_root
 from fitlink.model.graph import Graph
 from fitlink.model.options import Input
 from fitlink.native import host
@@ -66,7 +66,7 @@ class Finder:
         return under_root(root, self.options.chroot_folder, path) if root else path
 
     def exists(self, path: bytes) -> bool:
-        return exists(self.located(path))
+        return host.exists(self.located(path))
 
     def check_unchanged(self) -> None:
         """A mapped file that is rewritten meanwhile would give an output of old and new bytes."""
