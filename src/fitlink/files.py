@@ -97,6 +97,13 @@ def load_file(path: Path) -> memoryview:
         raise failure("read", path, cause) from None
 
 
+def load_named(source: Path | Buffer, label: str = "") -> tuple[memoryview, str]:
+    """As `read_named`, for contents that may be large."""
+    if isinstance(source, str) or hasattr(source, "__fspath__"):
+        return load_file(source), show_path(source)
+    return memoryview(source).cast("B"), label
+
+
 def map_file(descriptor: int) -> memoryview:
     """Map a file that is not empty. Reading it raises SIGBUS once the file has been cut short."""
     import mmap

@@ -15,7 +15,7 @@ from fitlink.diagnostics import demangle, error, suggest
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file
+from fitlink.files import load_named
 from fitlink.parameters import Buffer, Path, checked
 
 STACK_POINTER = "_utvm_stack_pointer_init"
@@ -96,7 +96,7 @@ def read_section(image: Path | Buffer, name: str) -> bytes:
 
     code = fitlink.read_section("app.elf", "text")
     """
-    file = Image(_contents(image))
+    file = Image(load_named(image)[0])
     section = file.section(os.fsencode(name)) or file.section(os.fsencode(f".{name}"))
     return bytes(file.contents(section)) if section and section.size else b""
 
@@ -107,7 +107,7 @@ def symbol_map(image: Path | Buffer) -> dict[str, int]:
 
     address = fitlink.symbol_map("app.elf")["main"]
     """
-    symbols = Linked(_contents(image), [], "").symbols.values()
+    symbols = Linked(load_named(image)[0], [], "").symbols.values()
     # A name that starts with $ only marks where code or data begins.
     named = (each for each in symbols if each.name and not each.name.startswith(b"$"))
     return {demangle(each.name): each.address for each in named}
@@ -121,7 +121,7 @@ class Program:
     ) -> None:
         self.inputs = list(inputs)
         self.args = list(args)
-        heads = (bytes(_contents(each)[:5]) for each in self.inputs)
+        heads = (bytes(load_named(each)[0][:5]) for each in self.inputs)
         head = next((head for head in heads if head[:-1] == MAGIC), None)
         if head is None:
             raise error("no-input", "none of the inputs is an ELF object")
@@ -171,10 +171,6 @@ class Program:
             *("OVERWRITE_SECTIONS {", sections[-1], "}"),
         ]
         return "\n".join(lines).replace("WORD", str(self.word))
-
-
-def _contents(source: Path | Buffer) -> Buffer:
-    return load_file(source) if isinstance(source, (str, os.PathLike)) else source
 
 
 def _section(linked: Linked, name: str) -> tuple[int, int]:

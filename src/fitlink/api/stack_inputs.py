@@ -13,7 +13,7 @@ from fitlink.diagnostics import LinkError, error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file, show_path
+from fitlink.files import load_named
 from fitlink.stack.analysis import Analysis
 from fitlink.stack.collector import without_collection
 from fitlink.stack.program import Executable
@@ -51,10 +51,7 @@ def measure_files(
 def as_linked(inputs: Sequence[Path | Buffer]) -> Image | None:
     """The first of the files, if it is linked."""
     for file in inputs[:1]:
-        if isinstance(file, str | os.PathLike):
-            data, name = load_file(file), show_path(file)
-        else:
-            data, name = memoryview(file), "the program"
+        data, name = load_named(file, "the program")
         if data[:4] == MAGIC and (image := Image(data, name)).type != elf.ET_REL:
             return image
     return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from functools import cache
 from operator import itemgetter
@@ -13,7 +12,7 @@ import msgspec
 
 from fitlink.diagnostics import demangle, error
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file, show_path
+from fitlink.files import load_named
 from fitlink.model.parts import Count, Part
 from fitlink.reports.formats import FORMAT, VERSION, Items, listed, outline
 from fitlink.reports.gpu import comparing
@@ -114,10 +113,7 @@ def read_sizes(
 ) -> tuple[Sizes, Sizes]:
     """Of a file that `size` reads or the JSON report that was kept of it, and of the `new` one."""
     spell = cache(demangle)  # Most symbols are in both.
-    if isinstance(file, (str, os.PathLike)):
-        contents, place = load_file(file), show_path(file)
-    else:
-        contents, place = memoryview(file), "<diff>"
+    contents, place = load_named(file, "<diff>")
     if contents[:4] == MAGIC or is_container_or_archive(contents):
         report = read_report(file, script=script, kernels=kernels)
         sizes = _sizes_of_report(report, spell)

@@ -14,7 +14,7 @@ from fitlink.diagnostics import error
 from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.elf.layouts import MAGIC
-from fitlink.files import load_file, read_named, show_path
+from fitlink.files import load_file, load_named, read_named, show_path
 from fitlink.native.host import is_special
 from fitlink.reports.memories import TABLE_PREFIXES, ReportRegion, Section, find_regions
 from fitlink.reports.model import Owner, Report
@@ -50,10 +50,7 @@ def read_report(
     kernels: bool | None = None,
 ) -> Report:
     """`kernels` says whether to look for GPU kernels. By default, signs of them decide."""
-    if isinstance(file, (str, os.PathLike)):
-        data, name = load_file(file), show_path(file)
-    else:
-        data, name = memoryview(file), "<image>"
+    data, name = load_named(file, "<image>")
     image = Image(data, name) if data[: len(MAGIC)] == MAGIC else None
     if image and image.type in (elf.ET_EXEC, elf.ET_DYN):
         report = _linked(image, map, script)
