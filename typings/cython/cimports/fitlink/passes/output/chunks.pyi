@@ -4,6 +4,11 @@ from typing import Any, TypeAlias
 from cython import Struct
 from cython.cimports.fitlink.native.types import Bytes, Index
 
+from fitlink.passes.output.chunks import Chunks as Chunks
+
+CHUNK_SIZE: int
+LONGEST_GAP: int
+WIDEST_FIELD: int
 WHOLE_SECTIONS: int
 SECTION_SLICE: int
 STREAM_PART: int
