@@ -75,3 +75,17 @@ def test_a_variable_replaces_only_a_librarys_of_its_own_kind(ours, theirs, statu
     source = f"{ours} int v = 1; int get(void); int main() {{ return get() + v; }}"
     drive(*flags, compile_("main.c", source, *flags), own)
     assert exit_status() == status
+
+
+def test_initialised_data_may_not_follow_the_zeros():
+    """The two variables would have one address."""
+    source = compile_("a.c", "__thread int zero, one = 1; int _start(void) { return zero + one; }")
+
+    def link(first, second, status):
+        rules = " ".join(f"{name} : {{ *({name}) }}" for name in (".text", first, second))
+        script = write("a.ld", f"SECTIONS {{ {rules} }}")
+        return ld(source, "-T", script, "-o", "out", status=status).stderr
+
+    assert ".tdata must come before the zeros of .tbss" in link(".tbss", ".tdata", 1)
+    link(".tdata", ".tbss", 0)
+    assert (Elf().address("one"), Elf().address("zero")) == (0, 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.fitlink.elf import constants as elf
 from cython.cimports.fitlink.model.statements import OutputSection, Region
 
 from fitlink.diagnostics import Diagnostic, show
@@ -95,6 +96,7 @@ def check_layout(layout: Layout) -> Iterator[Diagnostic]:
         yield from quote_problems(layout.problems, script.texts)
     yield from layout.declarations.check_movement(layout.state)
     yield from layout.segments.check_headers()
+    yield from _check_thread_data(layout.outputs)
     contents = occupants(layout.outputs, layout.regions)
     yield from check_regions(contents)
     if layout.options.check_sections:
@@ -105,6 +107,26 @@ def check_layout(layout: Layout) -> Iterator[Diagnostic]:
         from fitlink.passes.layout.check_crossrefs import check_cross_references
 
         yield from check_cross_references(layout.graph, script)
+
+
+@cython.cfunc
+def _check_thread_data(outputs: list[OutputSection]) -> list[Diagnostic]:
+    """A thread starts with a copy of the stored bytes, and zeros only after those.
+
+    Zeroed thread-local data takes no room in the layout. So initialised data that follows it would
+    have the same addresses, and GNU ld and lld make one variable of two.
+    """
+    local = [each for each in outputs if each.flags & elf.SHF_TLS and each.present and each.size]
+    zeroed: OutputSection | None = None
+    for section in local:
+        if not section.stored and (zeroed is None or section.address < zeroed.address):
+            zeroed = section
+    for section in local:
+        if zeroed and section.stored and section.address + section.size > zeroed.address:
+            name, first = show(section.name), show(zeroed.name)
+            message = f"the thread-local data of {name} must come before the zeros of {first}"
+            return [Diagnostic("script", message, place=section.place or zeroed.place)]
+    return []
 
 
 def _check_placed(layout: Layout, in_regions: set[OutputSection]) -> Iterator[Diagnostic]:
