@@ -21,7 +21,7 @@ from fitlink.model.handles import find_symbol
 from fitlink.model.options.shrinking import CODE_TECHNIQUES
 from fitlink.model.outcome import Outcome
 from fitlink.passes.sections.icf import fold_identical
-from fitlink.passes.symbols.entry import DEFAULT_ENTRY, named_roots
+from fitlink.passes.symbols.entry import entry_name, named_roots
 from fitlink.shrink.code import rewriting
 from fitlink.shrink.copied_code import copied_sections
 from fitlink.shrink.data_order import align_data, gather_near_gp
@@ -96,7 +96,7 @@ class Shrinker:
         left = dict.fromkeys(self.copied, "it may be copied by the distance between two functions")
         measured = measured_sections(inputs, declarations)
         left |= dict.fromkeys(measured, "a script computes with its symbols")
-        name = inputs.options.entry or inputs.script.entry or DEFAULT_ENTRY
+        name = entry_name(inputs.options, inputs.script)
         if entry := find_symbol(inputs.graph, name):
             left[entry.section.id] = "it holds the entry point, and may run before the rest can"
         left |= dict.fromkeys(self.excluded, "--shrink-exclude names it")

@@ -207,3 +207,19 @@ def test_members_are_chosen_and_ordered_as_by_gnu_ld(main, archives):
         return members, winners
 
     assert meaning(Elf(fitlink.link(args=words).image)) == meaning(Elf("theirs"))
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "is_named"),
+    [("", [], False), ("ENTRY(_start)", [], True), ("", ["-e", "_start"], True)],
+)
+def test_a_missing_entry_is_warned_of_if_it_was_named(command, options, is_named):
+    script = write("a.ld", command + " SECTIONS { .text : { *(.text) } }")
+    result = ld(compile_("a.s", "nop"), "-T", script, *options)
+    assert ("cannot find the entry symbol _start" in result.stderr) == is_named
+
+
+@pytest.mark.parametrize("number", ["64", "0x40", "0100"])
+def test_an_entry_may_be_a_number_as_c_spells_it(number):
+    ld(compile_("a.s", "nop"), "-e", number, "-o", "out")
+    assert Elf().file["e_entry"] == 64

@@ -45,12 +45,12 @@ def entry_address(graph: Graph, options: Options, script: Script, outcome: Outco
     if options.shared and name == DEFAULT_ENTRY:
         return 0
     try:
-        return int(name, 0)
+        return int(name, 8 if name.startswith(b"0") and name.isdigit() else 0)
     except ValueError:
         code = (each for each in script.outputs() if each.name == b".text" and each.present)
         start = next((section.address for section in code), 0)
-    # Firmware starts from its vector table, so as in GNU ld a script need not have a _start.
-    if name != DEFAULT_ENTRY or not script.replaces_default:
+    # Firmware starts from its vector table, so as in GNU ld it need not name an entry.
+    if options.entry or script.entry or not script.replaces_default:
         message = f"cannot find the entry symbol {show(name)}; starting at {start:#x}"
         outcome.add([warning("no-entry", message)])
     return start

@@ -6,7 +6,7 @@ from fitlink.diagnostics import show
 from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle, SymbolHandle, find_symbol, symbols_of
-from fitlink.passes.symbols.entry import DEFAULT_ENTRY
+from fitlink.passes.symbols.entry import entry_name
 from fitlink.reports.listings.references import Speller, symbols_matching
 
 TYPE_CHECKING = False
@@ -98,7 +98,7 @@ class Chains:
         if not options.gc_sections:
             return "--gc-sections was not given"
         asked_for = {
-            "the entry point": [options.entry or script.entry or DEFAULT_ENTRY],
+            "the entry point": [entry_name(options, script)],
             "named on the command line": options.undefined + options.required,
             "named by EXTERN": script.externs,
         }
