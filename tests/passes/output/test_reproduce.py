@@ -23,3 +23,27 @@ def test_a_failed_link_is_reproduced_too():
     failed = ld(*twice, "--reproduce=again.tar", status=1)
     run("tar", "xf", "again.tar")
     assert ld("@response.txt", cwd="again", status=1).stderr == failed.stderr
+
+
+def test_a_repeated_link_leaves_the_first_ones_files_alone():
+    image = Path("image.hex").absolute()
+    source = compile_("a.s", ".globl _start\n_start: ret")
+    ld(source, f"--also-write={image}", "--reproduce=again.tar")
+    image.unlink()
+    run("tar", "xf", "again.tar")
+    ld("@response.txt", cwd="again")
+    assert Path("again/a.out").read_bytes() == Path("a.out").read_bytes()
+    assert not image.exists()
+
+
+def test_an_import_library_is_stored():
+    text = ".syntax unified; .globl f, __acle_se_f; .type f, %function\n"
+    text += ".type __acle_se_f, %function; f: __acle_se_f: bx lr"
+    source = compile_("a.s", text, "-mcpu=cortex-m33", compiler="arm-none-eabi-gcc")
+    words = source, "-ef", "--cmse-implib", "--section-start=.gnu.sgstubs=0x20000"
+    ld(*words, "--out-implib=old.o")
+    ld(*words, "--in-implib=old.o", "--reproduce=again.tar")
+    os.remove("old.o")
+    run("tar", "xf", "again.tar")
+    ld("@response.txt", cwd="again")
+    assert Path("again/a.out").read_bytes() == Path("a.out").read_bytes()

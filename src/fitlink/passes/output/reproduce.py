@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from fitlink.files import Buffer
+    from fitlink.model.options import Options
     from fitlink.model.outcome import Outcome
     from fitlink.passes.inputs.search_paths import Finder
 
 ROOT = b"root"
 # The options that name a file to write, beside the output. A replay writes none of them.
 WRITERS = re.compile(
-    rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib)(=)?"
+    rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib"
+    rb"|also-write)(=)?"
 )
 
 
@@ -45,10 +47,16 @@ def reproduce_failure(finder: Finder, outcome: Outcome, failure: Exception) -> N
             raise LinkError(*failure.diagnostics, *late.diagnostics) from None
 
 
+def _read_directly(options: Options) -> dict[bytes, bytes]:
+    """The files that the finder does not open, by their options."""
+    paths = {b"--plan": options.plan, b"--in-implib": options.in_implib}
+    return {option: path for option, path in paths.items() if isinstance(path, bytes)}
+
+
 def _dependencies(finder: Finder) -> bytes:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = finder.options
-    others = [each for each in (options.plan, options.in_implib) if isinstance(each, bytes)]
+    others = _read_directly(options).values()
     read = dict.fromkeys([*options.response_files, *finder.sources, *others])
     names = [_for_make(each) for each in read if is_file(finder.located(each))]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
@@ -92,9 +100,10 @@ def _contents(finder: Finder) -> Iterator[tuple[bytes, Buffer]]:
     words += [b"-o", os.path.basename(options.output or b"a.out")]
     for library in finder.indirect_libraries:  # The environment may have said where it is.
         words += [b"-rpath-link", os.path.dirname(library) or b"."]
-    if isinstance(options.plan, bytes) and is_file(options.plan):
-        words += [b"--plan", stored(options.plan)]
-        yield stored(options.plan), read_file(options.plan)
+    for option, path in _read_directly(options).items():
+        if is_file(path):
+            words += [option, stored(path)]
+            yield stored(path), read_file(path)
     quoted = (b'"%s"\n' % re.sub(rb'["\\]', rb"\\\g<0>", word) for word in words)
     yield b"response.txt", b"".join(quoted)
     yield b"version.txt", f"{BANNER}\n".encode()
