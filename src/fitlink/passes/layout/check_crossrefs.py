@@ -19,19 +19,19 @@ def check_cross_references(graph: Graph, script: Script) -> list[Diagnostic]:
     for section in outputs:
         numbers.setdefault(section.name, []).append(section.number)
     # For each output section, the bans on references to it, and those on references from it.
-    guards: dict[int, set[int]] = {}
-    bonds: dict[int, set[int]] = {}
+    bans_to: dict[int, set[int]] = {}
+    bans_from: dict[int, set[int]] = {}
     for ban, (names, to_first, _) in enumerate(script.cross_reference_bans):
         for position, name in enumerate(names):
             for number in numbers.get(name, ()):
-                bonds.setdefault(number, set()).add(ban)
+                bans_from.setdefault(number, set()).add(ban)
                 if not position or not to_first:
-                    guards.setdefault(number, set()).add(ban)
+                    bans_to.setdefault(number, set()).add(ban)
 
     found: list[Diagnostic] = []
-    involved = bytes([number in bonds for number in range(len(outputs) + 1)])
+    involved = bytes([number in bans_from for number in range(len(outputs) + 1)])
     for (source, home), reference in _crossings(graph, involved).items():
-        broken = bonds[source] & guards.get(home, set())
+        broken = bans_from[source] & bans_to.get(home, set())
         if broken and outputs[source - 1].name != outputs[home - 1].name:
             place = script.cross_reference_bans[min(broken)][2]
             found.append(_explain(graph, outputs, reference, place))

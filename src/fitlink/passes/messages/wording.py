@@ -12,6 +12,7 @@ from fitlink.model.handles import (
     global_names,
     global_symbol,
 )
+from fitlink.passes.inputs.archives import SLIM_MARKER
 from fitlink.passes.inputs.shared_libraries import defining_library
 from fitlink.passes.messages.source_lines import Locator
 
@@ -173,7 +174,7 @@ class Explainer:
             yield "its only definition is in a COMDAT group that lost to another of its name"
         if symbol.name.startswith(b"_ZTV"):
             yield "a class's vtable is emitted with its first virtual function that is not inline"
-        if self.graph.lookup(b"__gnu_lto_slim"):  # All that a plain `ar` sees in gcc's bytecode.
+        if self.graph.lookup(SLIM_MARKER):  # All that a plain `ar` sees in gcc's bytecode.
             yield "an archive of LTO bytecode was indexed without the plugin; run gcc-ranlib on it"
         self.suggestions += 1
         near = self._nearest(symbol.name) if self.suggestions <= MOST_SUGGESTIONS else None

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 FILL_NAME = b".fill"
 LARGEST_GAP = 64 << 20
 LARGEST_GAP_WITHOUT_REGIONS = 1 << 20
+# The positions of fields in the file header, and in a section header.
+E_PHOFF, E_SHOFF, E_PHNUM, E_SHNUM, E_SHSTRNDX = 5, 6, 10, 12, 13
+SH_OFFSET, SH_SIZE = 4, 5
 
 
 class LoadImage:
@@ -85,9 +88,10 @@ class LoadImage:
         data, layout = self.data.copy(), self.headers.layouts.header
         header = list(layout.unpack_from(data))
         if self.file.options.section_headers:
-            header[6], header[12] = self._append_section_table(data, header[6], header[13])
+            table = self._append_section_table(data, header[E_SHOFF], header[E_SHSTRNDX])
+            header[E_SHOFF], header[E_SHNUM] = table
         if self.new_segments:
-            header[5], header[10] = self._append_segment_table(data)
+            header[E_PHOFF], header[E_PHNUM] = self._append_segment_table(data)
         layout.pack_into(data, 0, *header)
         return bytes(data)
 
@@ -143,7 +147,8 @@ class LoadImage:
             raise error("too-large", "there are too many sections to add those that fill gaps")
         rows = [list(row) for row in layout.iter_unpack(data[old:][: len(sections) * layout.size])]
         names = bytes(self.headers.contents(sections[names_index]))
-        rows[names_index][4:6] = len(data), len(names) + len(FILL_NAME) + 1
+        rows[names_index][SH_OFFSET] = len(data)
+        rows[names_index][SH_SIZE] = len(names) + len(FILL_NAME) + 1
         data += names + FILL_NAME + b"\0"
         for fill in self.fills:
             place = fill.address, fill.offset, fill.size
