@@ -176,6 +176,10 @@ class Target:
         """Additions to the default layout, by the places that it names."""
         return {}
 
+    def enlarge_stack_check(self, prologue: bytes) -> bytes | None:
+        """If a function starts with a check of its split stack, one that asks for far more."""
+        return None
+
     def keep_alignments(self, outputs: list[OutputSection]) -> None:
         """In a partial link, mark the alignments that the final link's relaxation could undo."""
 

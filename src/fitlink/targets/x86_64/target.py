@@ -346,6 +346,11 @@ class X86(Target):
         elif "ibtplt" in self.options.keywords or properties.get(FEATURES, 0) & FEATURE_BITS["ibt"]:
             self.track_branches()
 
+    def enlarge_stack_check(self, prologue: bytes) -> bytes | None:
+        from fitlink.targets.x86_64.split_stacks import enlarge_stack_check
+
+        return enlarge_stack_check(prologue, self.word_size)
+
     def _report_protection(self, file: InputFile) -> None:
         marks = file.features.get(FEATURES, 0)
         if missing := [name.upper() for name, mark in FEATURE_BITS.items() if not marks & mark]:
