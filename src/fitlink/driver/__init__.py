@@ -77,17 +77,17 @@ def _link_and_record(finder: Finder, outcome: Outcome) -> None:
 
 
 def _link_with_dependent_libraries(finder: Finder, outcome: Outcome) -> None:
-    """Each round adds a library that the options lacked, so this ends."""
+    """Start again whenever objects name more libraries. Each round adds one, so this ends."""
     while True:
         try:
             return _load_and_link(finder, outcome)
         except LibrariesFound:
-            outcome.listing.clear()
+            outcome.diagnostics.clear()
             outcome.remarks.clear()
 
 
 def _load_and_link(finder: Finder, outcome: Outcome) -> None:
-    """A fat object shows its bytecode only in the parse, so other links need not look for it."""
+    """Turn to LTO on meeting bytecode, which in a fat object is not until it is parsed."""
     if finder.options.ends_in_plugin:
         from fitlink.lto.plugin_output import write_plugin_output
 

@@ -82,7 +82,7 @@ def _link(resolved: Resolved, outcome: Outcome) -> Layout:
     finish_object_file(file, groups)
     outcome.finished("tables")
 
-    Sink(outcome).write(file, tables, lambda: stop_on_problems(inputs, target, outcome))
+    Sink(outcome).write(file, tables, lambda: stop_on_problems(target, outcome))
     outcome.finished("write")
     if options.map:
         described = unscripted.as_statements()

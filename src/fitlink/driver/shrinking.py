@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError
 from fitlink.driver.stages import arrange, emit, make_target, place, resolve
-from fitlink.driver.trials import TRIAL_OPTIONS, Sizing, TrialOutcome
+from fitlink.driver.trials import Sizing, TrialOutcome, use_trial_options
 from fitlink.elf.image import Image
 from fitlink.passes.output.sink import Sink
 from fitlink.shrink.choices import Choices
@@ -43,10 +43,7 @@ class TrialLinks:
         outcome = TrialOutcome(self.first.options)
         inputs = self.load(choices, outcome)
         Sizing(None, measures_stack=False).extend(inputs, outcome)
-        inputs.options = outcome.options = inputs.options.replace(
-            **TRIAL_OPTIONS | LENIENT | changes
-        )
-        inputs.retained_symbols = None
+        use_trial_options(inputs, outcome, **LENIENT | changes)
         return inputs, outcome
 
     def resolved(self, choices: Choices) -> Inputs:
@@ -86,11 +83,9 @@ def choose_and_reload(inputs: Inputs, outcome: Outcome) -> Inputs:
             program = links.program(choices) if choices.substitutions else program
             choices = choose_packing(links, program, choices)
     except LinkError as failure:  # If the fault is the program's, the real link says so in full.
-        for technique in dict.fromkeys([*(each.technique for each in wanted), *["data"] * packs]):
-            choices = choices.stopped(
-                technique, f"a trial link failed: {failure.diagnostics[0].message}"
-            )
+        reason = f"a trial link failed: {failure.diagnostics[0].message}"
+        techniques = [each.technique for each in wanted] + (["data"] if packs else [])
+        for technique in dict.fromkeys(techniques):
+            choices = choices.stopped(technique, reason)
     outcome.finished("shrink")
-    outcome.listing.clear()  # Loading says the same again.
-    outcome.diagnostics.clear()
     return links.load(choices, outcome)

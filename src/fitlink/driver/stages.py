@@ -9,7 +9,6 @@ from fitlink.passes.layout.addresses import Layout
 from fitlink.passes.layout.check_regions import check_layout
 from fitlink.passes.layout.converge import settle_layout
 from fitlink.passes.layout.far_data import FarData
-from fitlink.passes.objects.commons import empty_overridden_commons
 from fitlink.passes.objects.link_warnings import link_warnings
 from fitlink.passes.objects.parse import parse_objects
 from fitlink.passes.output.headers import OutputFile
@@ -39,6 +38,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from fitlink.diagnostics import Diagnostic
+    from fitlink.model.files import InputFile
+    from fitlink.model.members import Members
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import OutputSection, Rule, Version
     from fitlink.passes.inputs.loaded import Inputs
@@ -94,25 +96,18 @@ class Placed:
 
 
 def resolve(inputs: Inputs, outcome: Outcome) -> Resolved:
-    graph, options, resolver = inputs.graph, inputs.options, inputs.resolver
+    graph, options = inputs.graph, inputs.options
     target = make_target(inputs)
     keep_small_inputs(graph, inputs.size)
-    worthwhile = 1 + inputs.size // BYTES_FOR_A_THREAD
-    threads = min(options.most_threads(), worthwhile) if worthwhile > 1 else 1
-    graph.thread_pool.size = options.threads or threads
+    graph.thread_pool.size = _thread_count(inputs)
     tables = SyntheticSections(graph, options, target)
 
-    if not options.relocatable:
-        empty_overridden_commons(graph, inputs.script)
-    special = parse_objects(resolver, target, options, inputs.awaits_bytecode)
-    if special.libraries:
-        from fitlink.passes.objects.dependent_libraries import add_dependent_libraries
-
-        outcome.add(add_dependent_libraries(inputs, special.libraries))
+    special = parse_objects(inputs.resolver, target, options, inputs.awaits_bytecode)
+    outcome.add(_add_dependent_libraries(inputs, special.libraries))
+    _allocate_commons(inputs, target, special.commons)
     outcome.add(link_warnings(graph, special.warnings))
-    clashes = resolver.common_clashes if options.warn_common else []
-    if resolver.duplicates or clashes:
-        outcome.add(_explainer(inputs, target).definitions(resolver.duplicates, clashes))
+    outcome.add(_check_definitions(inputs, target))
+    outcome.add(_adjust_split_stacks(target))
 
     # Check that the objects can work together, and merge what they say of themselves.
     properties = merge_properties(inputs.objects, target.cpu)
@@ -150,10 +145,7 @@ def select(
         if dynamic:
             exports.define_version_symbols(graph, selected.versions)
         exports.decide_exports(graph, options, inputs.listed_symbols(), dynamic)
-        if not options.ifunc_plt:
-            from fitlink.passes.symbols.ifunc_noplt import export_ifuncs
-
-            export_ifuncs(graph, target, dynamic)
+        _export_ifuncs(target)
         outcome.finished("exports")
 
     eh_frame.split()
@@ -162,10 +154,7 @@ def select(
     keepers = selected.keepers = collect_garbage(graph, options, roots, dynamic)
     while options.gc_sections and (roots := more_roots()):
         collect_garbage(graph, options, roots, dynamic)
-    if options.why_live:
-        from fitlink.reports.listings.liveness import why_live
-
-        outcome.listing += why_live(inputs, keepers, target.cpu.code_bit)
+    outcome.listing += _why_live(inputs, target, keepers)
     if is_final:
         declarations.end_collection()
         eh_frame.drop_unread(script, options)
@@ -178,57 +167,28 @@ def select(
 def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
     inputs, target = resolved.inputs, resolved.target
     graph, script, options = inputs.graph, inputs.script, inputs.options
-    is_shrunk = options.shrink or options.shrink_choices
-    shrinker = _shrinker(inputs, target, outcome) if is_shrunk else None
+    shrinker = _make_shrinker(inputs, target, outcome)
     selected = select(resolved, join_scripts(script, options, target), outcome)
 
+    # Give each live section its output section, and a first place in it.
     orphans = gather_members(graph, selected.rules)
     outcome.add(report_orphans(orphans, options))
-    apart = []
-    if options.unique_sections or options.unique_orphans:
-        from fitlink.passes.sections.unique import take_unique
-
-        apart = take_unique(graph, selected.rules, orphans, options)
-    if options.gdb_index:
-        from fitlink.passes.debug_info.indexes import reserve_gdb_index
-
-        reserve_gdb_index(graph, orphans)
-    place_orphans(script, orphans, target.cpu, options, *apart)
+    unique = _take_unique(inputs, selected.rules, orphans)
+    _reserve_gdb_index(inputs, orphans)
+    place_orphans(script, orphans, target.cpu, options, *unique)
     sort_members(script, options, target.word_size)
-    if options.shuffles:
-        from fitlink.passes.sections.shuffle import shuffle_sections
-
-        shuffle_sections(script, options.shuffles)
+    _shuffle_sections(inputs)
     outputs = number_outputs(graph, script)
-    visibility = options.start_stop_visibility
-    bounds = StartStopSymbols(graph, outputs, target.relocator.dynamic, visibility)
-    if bounds.exportable:
-        exports.export_bounds(graph, bounds.exportable, selected.version_nodes, options)
-    if options.cluster_calls and target.short_call_reach:
-        from fitlink.passes.sections.call_order import cluster_calls
-
-        cluster_calls(target, outputs)
-    if target.word_size == 8 and b".debug_info" in [section.name for section in outputs]:
-        from fitlink.passes.debug_info.dwarf64_last import put_dwarf64_last
-
-        put_dwarf64_last(graph, outputs)
+    bounds = _define_bounds(target, outputs, selected.version_nodes)
+    _cluster_calls(target, outputs)
+    _put_dwarf64_last(target, outputs)
     release_tables(graph)
     outcome.finished("arrange")
 
     # Share what is identical: strings and constants, then code, then unwind records.
     merge_sections(graph, outputs, options.optimize >= 2, options.gc_sections)
-    if shrinker:
-        shrinker.fold(outputs, selected.declarations.roots)
-    elif options.icf != "none":
-        from fitlink.passes.sections.icf import fold_identical
-
-        outcome.finished("merge")
-        fold_identical(target, outputs, selected.declarations.roots, outcome, options.icf)
-        outcome.finished("fold")
-    if options.orders_sections:
-        from fitlink.passes.sections.ordering import order_sections
-
-        outcome.add(order_sections(inputs, outputs))
+    _fold_identical(target, outputs, selected.declarations.roots, shrinker, outcome)
+    outcome.add(_order_by_profile(inputs, outputs))
     if shrinker:  # It relies on the distances between sections, so none may move after this.
         shrinker.rewrite(outputs, selected.declarations)
         shrinker.report()
@@ -238,10 +198,8 @@ def arrange(resolved: Resolved, outcome: Outcome) -> Arranged:
 
     # Find what relocations need, and size the linker's own tables to match.
     needs = scan_relocations(target.relocator, options)
-    problems = inputs.libraries.check(options, selected.versions, inputs.finder.is_cross_link)
-    if any(problems):
-        outcome.add(_explainer(inputs, target).libraries(*problems))
-    stop_on_problems(inputs, target, outcome)
+    outcome.add(_check_libraries(inputs, target, selected.versions))
+    stop_on_problems(target, outcome)
     contents = TableContents(graph, options, target, resolved.tables, selected.eh_frame, outputs)
     contents.allocate(needs, inputs.libraries.needed, selected.versions)
     outcome.finished("scan")
@@ -253,7 +211,7 @@ def place(
 ) -> Placed:
     """An extra step is what it changes, in words, and a function that says whether it did."""
     inputs, target = arranged.inputs, arranged.target
-    options, objects = inputs.options, inputs.objects
+    options = inputs.options
 
     def new_layout() -> Layout:
         return Layout(inputs, target, arranged.declarations, arranged.bounds)
@@ -263,11 +221,7 @@ def place(
     far_data = FarData(arranged.contents)
     layout = settle_layout(new_layout, far_data, extra_steps)
     outcome.add(check_layout(layout))
-    lacks_note = target.stack_needs_note and not all(file.has_stack_note for file in objects)
-    if options.checks_permissions or layout.segments.executable_stack or lacks_note:
-        from fitlink.passes.layout.check_permissions import check_permissions
-
-        outcome.add(check_permissions(layout, objects))
+    outcome.add(_check_permissions(layout, inputs.objects))
     far_data.report(layout, outcome)
     outcome.finished("layout")
     return Placed(arranged, layout)
@@ -276,21 +230,16 @@ def place(
 def emit(placed: Placed, sink: Sink, outcome: Outcome) -> None:
     inputs, target, contents = placed.inputs, placed.target, placed.contents
     graph, options = inputs.graph, inputs.options
-    stop_on_problems(inputs, target, outcome)
+    stop_on_problems(target, outcome)
     tabulate_addresses(target.relocator)
-    restore_default_versions(inputs.graph, inputs.resolver.default_versions, True)
-    if options.gdb_index or options.debug_names:
-        from fitlink.passes.debug_info.indexes import make_indexes
-
-        outcome.add(make_indexes(target, placed.layout.outputs))
-        stop_on_problems(inputs, target, outcome)
-        outcome.finished("index")
+    restore_default_versions(graph, inputs.resolver.default_versions, True)
+    _make_debug_indexes(placed, outcome)
     file = OutputFile(placed.layout, inputs.retained_symbols, None)
     file.finish(contents.fill(), entry_address(graph, options, inputs.script, outcome))
     outcome.finished("tables")
 
     side_files = target.finish()
-    sink.write(file, contents.tables, lambda: stop_on_problems(inputs, target, outcome))
+    sink.write(file, contents.tables, lambda: stop_on_problems(target, outcome))
     for path, data in side_files.items():
         outcome.outputs.write(path, data)
     outcome.finished("write")
@@ -312,24 +261,175 @@ def make_target(inputs: Inputs) -> Target:
     return target
 
 
-def stop_on_problems(inputs: Inputs, target: Target, outcome: Outcome) -> None:
+def stop_on_problems(target: Target, outcome: Outcome) -> None:
     """Report what the target and its relocator have noted, and end the link after any error."""
     outcome.add(target.diagnostics)
     target.diagnostics.clear()
     if problems := target.relocator.problems:
-        outcome.add(_explainer(inputs, target).relocations(problems))
+        outcome.add(_explainer(target).relocations(problems))
         problems.clear()
     outcome.stop_on_errors()
 
 
-def _shrinker(inputs: Inputs, target: Target, outcome: Outcome) -> Shrinker:
+def _thread_count(inputs: Inputs) -> int:
+    options, worthwhile = inputs.options, 1 + inputs.size // BYTES_FOR_A_THREAD
+    return options.threads or (min(options.most_threads(), worthwhile) if worthwhile > 1 else 1)
+
+
+def _define_bounds(
+    target: Target, outputs: list[OutputSection], version_nodes: list[Version]
+) -> StartStopSymbols:
+    graph, options, dynamic = target.graph, target.options, target.relocator.dynamic
+    bounds = StartStopSymbols(graph, outputs, dynamic, options.start_stop_visibility)
+    if bounds.exportable:
+        exports.export_bounds(graph, bounds.exportable, version_nodes, options)
+    return bounds
+
+
+# The passes that only some links need, in the order that they run. Each function says when its
+# pass applies, and imports it only then, since imports are most of the time of a small link.
+
+
+def _add_dependent_libraries(inputs: Inputs, sections: list[tuple[int, int]]) -> list[Diagnostic]:
+    if not sections:
+        return []
+    from fitlink.passes.objects.dependent_libraries import add_dependent_libraries
+
+    return add_dependent_libraries(inputs, sections)
+
+
+def _allocate_commons(inputs: Inputs, target: Target, files: list[int]) -> None:
+    if files:
+        from fitlink.passes.objects.commons import allocate_commons
+
+        allocate_commons(inputs.graph, files, inputs.script, target.cpu.large_flag, inputs.options)
+
+
+def _check_definitions(inputs: Inputs, target: Target) -> Iterable[Diagnostic]:
+    duplicates = inputs.resolver.duplicates
+    clashes = inputs.resolver.common_clashes if inputs.options.warn_common else []
+    return _explainer(target).definitions(duplicates, clashes) if duplicates or clashes else []
+
+
+def _adjust_split_stacks(target: Target) -> list[Diagnostic]:
+    if not target.graph.lookup(b"__morestack"):
+        return []
+    from fitlink.passes.objects.split_stacks import adjust_split_stacks
+
+    return adjust_split_stacks(target)
+
+
+def _make_shrinker(inputs: Inputs, target: Target, outcome: Outcome) -> Shrinker | None:
+    if not (inputs.options.shrink or inputs.options.shrink_choices):
+        return None
     from fitlink.shrink import Shrinker
 
     return Shrinker(inputs, target, outcome)
 
 
-def _explainer(inputs: Inputs, target: Target) -> Explainer:
-    """A link with no problems does not import their wording."""
+def _export_ifuncs(target: Target) -> None:
+    if not target.options.ifunc_plt:
+        from fitlink.passes.symbols.ifunc_noplt import export_ifuncs
+
+        export_ifuncs(target.graph, target, target.relocator.dynamic)
+
+
+def _why_live(inputs: Inputs, target: Target, keepers: dict[int, int]) -> Iterable[str]:
+    if not inputs.options.why_live:
+        return []
+    from fitlink.reports.listings.liveness import why_live
+
+    return why_live(inputs, keepers, target.cpu.code_bit)
+
+
+def _take_unique(inputs: Inputs, rules: list[Rule], orphans: dict[bytes, Members]) -> list[Members]:
+    if not (inputs.options.unique_sections or inputs.options.unique_orphans):
+        return []
+    from fitlink.passes.sections.unique import take_unique
+
+    return take_unique(inputs.graph, inputs.script, rules, orphans, inputs.options)
+
+
+def _reserve_gdb_index(inputs: Inputs, orphans: dict[bytes, Members]) -> None:
+    if inputs.options.gdb_index:
+        from fitlink.passes.debug_info.indexes import reserve_gdb_index
+
+        reserve_gdb_index(inputs.graph, orphans)
+
+
+def _shuffle_sections(inputs: Inputs) -> None:
+    if inputs.options.shuffles:
+        from fitlink.passes.sections.shuffle import shuffle_sections
+
+        shuffle_sections(inputs.script, inputs.options.shuffles)
+
+
+def _cluster_calls(target: Target, outputs: list[OutputSection]) -> None:
+    if target.options.cluster_calls and target.short_call_reach:
+        from fitlink.passes.sections.call_order import cluster_calls
+
+        cluster_calls(target, outputs)
+
+
+def _put_dwarf64_last(target: Target, outputs: list[OutputSection]) -> None:
+    if target.word_size == 8 and b".debug_info" in [section.name for section in outputs]:
+        from fitlink.passes.debug_info.dwarf64_last import put_dwarf64_last
+
+        put_dwarf64_last(target.graph, outputs)
+
+
+def _fold_identical(
+    target: Target,
+    outputs: list[OutputSection],
+    read_by_script: list[int],
+    shrinker: Shrinker | None,
+    outcome: Outcome,
+) -> None:
+    if shrinker:
+        shrinker.fold(outputs, read_by_script)
+    elif target.options.icf != "none":
+        from fitlink.passes.sections.icf import fold_identical
+
+        outcome.finished("merge")
+        fold_identical(target, outputs, read_by_script, outcome, target.options.icf)
+        outcome.finished("fold")
+
+
+def _order_by_profile(inputs: Inputs, outputs: list[OutputSection]) -> list[Diagnostic]:
+    if not inputs.options.orders_sections:
+        return []
+    from fitlink.passes.sections.ordering import order_sections
+
+    return order_sections(inputs, outputs)
+
+
+def _check_libraries(
+    inputs: Inputs, target: Target, versions: list[Version]
+) -> Iterable[Diagnostic]:
+    problems = inputs.libraries.check(inputs.options, versions, inputs.finder.is_cross_link)
+    return _explainer(target).libraries(*problems) if any(problems) else []
+
+
+def _check_permissions(layout: Layout, objects: list[InputFile]) -> Iterable[Diagnostic]:
+    lacks_note = layout.target.stack_needs_note and not all(file.has_stack_note for file in objects)
+    if not (layout.options.checks_permissions or layout.segments.executable_stack or lacks_note):
+        return []
+    from fitlink.passes.layout.check_permissions import check_permissions
+
+    return check_permissions(layout, objects)
+
+
+def _make_debug_indexes(placed: Placed, outcome: Outcome) -> None:
+    target = placed.target
+    if target.options.gdb_index or target.options.debug_names:
+        from fitlink.passes.debug_info.indexes import make_indexes
+
+        outcome.add(make_indexes(target, placed.layout.outputs))
+        stop_on_problems(target, outcome)
+        outcome.finished("index")
+
+
+def _explainer(target: Target) -> Explainer:
     from fitlink.passes.messages.wording import Explainer
 
-    return Explainer(inputs.graph, inputs.options, target)
+    return Explainer(target.graph, target.options, target)

@@ -48,7 +48,7 @@ PROVISIONAL = ("assertion", "overflow", "bad-image")
 
 
 class Sizing:
-    """What a link takes from its measurements. This much serves `__stack_needed` in a script."""
+    """The sizes that trials have measured, as a script's `__stack_needed` symbols use them."""
 
     def __init__(self, plan: Plan | None, *, measures_stack: bool) -> None:
         self.plan = plan
@@ -97,11 +97,16 @@ class Sizing:
 
 
 class TrialOutcome(Outcome):
-    """Warnings are left for the real link too."""
+    """It drops warnings and provisional errors, which are for the real link to report."""
 
     def add(self, diagnostics: Iterable[Diagnostic]) -> None:
         errors = (each for each in diagnostics if each.severity == "error")
         super().add(each for each in errors if each.code not in PROVISIONAL)
+
+
+def use_trial_options(inputs: Inputs, outcome: Outcome, **changes: object) -> None:
+    inputs.options = outcome.options = inputs.options.replace(**TRIAL_OPTIONS | changes)
+    inputs.retained_symbols = None
 
 
 def wants_stack_needed(inputs: Inputs, name: bytes = STACK_NEEDED) -> bool:
@@ -159,8 +164,6 @@ class Trials:
 
     def finish(self, review: Callable[[], None] | None) -> None:
         """Make the real link."""
-        self.outcome.listing.clear()  # Loading says the same again.
-        self.outcome.diagnostics.clear()
         link_image(self.load(self.outcome), self.outcome, review)
 
     def trial(self) -> Image:
@@ -168,9 +171,7 @@ class Trials:
 
         outcome = TrialOutcome(self.options)
         inputs = self.load(outcome)
-        options = inputs.options.replace(**TRIAL_OPTIONS, emit_relocations=self.needs_relocations)
-        inputs.options = outcome.options = options
-        inputs.retained_symbols = None
+        use_trial_options(inputs, outcome, emit_relocations=self.needs_relocations)
         placed = place(arrange(resolve(inputs, outcome), outcome), outcome)
         provenance = Provenance(inputs.graph, inputs.objects)
         emit(placed, Sink(outcome), outcome)

@@ -69,8 +69,6 @@ def with_finishing(inputs: Inputs, outcome: Outcome) -> Inputs:
                 options.add_checksum(Checksum(Place(name.encode()), checksum.algorithm, start, end))
             except ValueError as cause:
                 raise Mistake(("checksum", name), str(cause)) from None
-    outcome.listing.clear()
-    outcome.diagnostics.clear()
     return inputs.reload(outcome)
 
 

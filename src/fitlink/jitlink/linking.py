@@ -107,14 +107,14 @@ def _link(
         if debug:
             emit(placed, Sink(outcome), outcome)
         else:
-            stop_on_problems(inputs, target, outcome)
+            stop_on_problems(target, outcome)
             tabulate_addresses(target.relocator)
             placed.contents.fill()
         sections = layout.loaded_sections(placed.layout.outputs, pages.start + pages.size)
         writer = Writer(target, sections)
         writer.to_address(pages.start)
         writer.render(None)
-        stop_on_problems(inputs, target, outcome)
+        stop_on_problems(target, outcome)
 
         image = MemoryImage(placed, layout, pages)
         image.elf_file, image.warnings = bytes(outcome.image or b""), outcome.diagnostics

@@ -31,7 +31,6 @@ def optimise(finder: Finder, outcome: Outcome) -> Inputs:
     while True:
         del outcome.remarks[remarks:]
         compiled = _compile(finder, outcome, kept)
-        outcome.listing.clear()
         final = FinalLoad(compiled)
         inputs = load_inputs(finder, outcome, final)
         # Each round keeps more of a finite set of names, so this ends.

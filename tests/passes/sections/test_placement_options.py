@@ -109,3 +109,12 @@ def test_a_static_program_with_writable_code_finds_its_headers():
     drive("-static", write("a.c", "int main() { return 42; }"), "-Wl,--omagic")
     run("./out", status=42)
     assert [each["p_flags"] for each in Elf().segments_of("PT_LOAD")] == [7]
+
+
+@pytest.mark.parametrize("name", ["table", ".table.row"])
+def test_unique_leaves_a_scripts_bounded_section_whole(name):
+    rows = [compile_(f"{each}.s", f'.section {name}, "a"; .ascii "{each}"') for each in "ab"]
+    user = compile_("user.s", ".data; .quad __start_table, __stop_table")
+    script = write("a.ld", f"SECTIONS {{ table : {{ *({name}) }} }}")
+    ld(*rows, user, "-T", script, f"--unique={name}", "-o", "out")
+    assert Elf().address("__stop_table") - Elf().address("__start_table") == 2

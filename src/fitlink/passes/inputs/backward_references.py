@@ -9,7 +9,8 @@ from fitlink.model.patterns import matches
 
 def warn_backward(graph: Graph, first: int, outcome: Outcome) -> None:
     """The files from number `first` on were taken after every input had had its turn."""
-    said = set(map(str, outcome.diagnostics))  # LTO loads the inputs more than once.
+    # LTO and trial links load the inputs more than once.
+    said = {(each.place, each.message) for each in outcome.diagnostics}
     exclusions = outcome.options.backward_exclusions
     for file in graph.files[first:]:
         is_excluded = any(matches(glob, file.path) for glob in exclusions)
@@ -23,5 +24,5 @@ def warn_backward(graph: Graph, first: int, outcome: Outcome) -> None:
             notes=["GNU ld needs a library after its users, or both in --start-group"],
             symbol=show(name),
         )
-        if str(found) not in said:
+        if (found.place, found.message) not in said:
             outcome.add([found])

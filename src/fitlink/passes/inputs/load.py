@@ -73,7 +73,7 @@ def load_inputs(finder: Finder, outcome: Outcome, hooks: LoadHooks | None = None
         loader.close()
         options.output = options.output or options.default_output
         if options.trace or options.verbose:
-            outcome.listing += map(str, inputs.graph.files[1:])
+            outcome.listing[:] = map(str, inputs.graph.files[1:])  # Only the last load counts.
     if inputs.machine:
         inputs.options = effective_options(options, inputs.script, inputs.machine, inputs.graph)
     if loader.globbed:
@@ -110,13 +110,14 @@ class Loader:
         self.globbed: list[bytes] = []  # The names that --undefined-glob matched.
         self.first_backward = 0  # The number of the first file that a backward reference took.
         self.groups: list[list[LazyArchive | Offer]] = []
-        self.optional: dict[bytes, Source] | None = None  # The objects since --start-lib.
+        self.lazy_objects: dict[bytes, Source] | None = None  # Those since --start-lib.
         self.open_scripts: list[bytes] = []
         self.scripts_read = 0
-        self.unsearched: list[Statement] = []  # Of -T scripts, until a --defsym follows them.
-        self.assigned: set[bytes] = set()  # What the others assign.
+        # A --defsym must know what the -T scripts before it assign. Only then are they searched.
+        self.unsearched: list[Statement] = []
+        self.assigned: set[bytes] = set()
         self.script_inputs: dict[bytes, Input] = {}  # Those of INPUT and GROUP, by their names.
-        self.definitions: list[Assignment] = []
+        self.definitions: list[Assignment] = []  # Of --defsym.
 
     @property
     def machine(self) -> tuple[int, int] | None:
@@ -147,32 +148,7 @@ class Loader:
         if options.retained_list:
             names = self.finder.read_list(options.retained_list).split()
             self.inputs.retained_symbols = frozenset(names)
-        given = options.inputs
-        if options.default_script and not any(item.kind == "script" for item in given):
-            given = [*given, Input("script", options.default_script, options.mode)]
-        # Scripts are read first: what they ask for counts wherever -T stands.
-        items = [part for item in given for part in self._expand(item)]
-        items[:0] = self.script.startup
-        if self.script.named_files:
-            from fitlink.passes.inputs.script_files import add_named_files
-
-            items = add_named_files(items, self.script.named_files, self.script_inputs, self.finder)
-        pending = items[::-1]
-        while pending and not self.machine:
-            self.add(pending.pop())
-        pending.reverse()
-        objects = self._open_ahead(pending)
-        for item in pending:
-            if item in objects and self.optional is None:
-                path, source = objects[item]
-                if not self.resolver.add_if_usual(file := InputFile(path), source):
-                    self._add_object(file, source)
-            else:
-                self.add(item)
-        if self.optional is not None:
-            raise error("bad-option", "--start-lib has no --end-lib")
-        while self.groups:
-            self._end_group()
+        self._add_in_order(self._read_scripts())
         self.script.statements[:0] = self.definitions
         self.hooks.end(self)
         for item in options.own_objects:
@@ -182,6 +158,38 @@ class Loader:
             from fitlink.passes.inputs.script_files import check_named_files
 
             check_named_files(self.script.named_files, self.finder)
+
+    def _read_scripts(self) -> list[Input]:
+        """Return all the inputs. What a script asks for counts wherever its -T stands."""
+        options, given = self.options, self.options.inputs
+        if options.default_script and not any(item.kind == "script" for item in given):
+            given = [*given, Input("script", options.default_script, options.mode)]
+        items = [part for item in given for part in self._expand(item)]
+        items[:0] = self.script.startup
+        if not self.script.named_files:
+            return items
+        from fitlink.passes.inputs.script_files import add_named_files
+
+        return add_named_files(items, self.script.named_files, self.script_inputs, self.finder)
+
+    def _add_in_order(self, items: list[Input]) -> None:
+        """Once the machine is known, so are the libraries' paths, and the rest are opened ahead."""
+        pending = items[::-1]
+        while pending and not self.machine:
+            self.add(pending.pop())
+        pending.reverse()
+        objects = self._open_ahead(pending)
+        for item in pending:
+            if item in objects and self.lazy_objects is None:
+                path, source = objects[item]
+                if not self.resolver.add_if_usual(file := InputFile(path), source):
+                    self._add_object(file, source)
+            else:
+                self.add(item)
+        if self.lazy_objects is not None:
+            raise error("bad-option", "--start-lib has no --end-lib")
+        while self.groups:
+            self._end_group()
 
     def _choose_emulation(self) -> None:
         name = self.options.emulation
@@ -238,8 +246,8 @@ class Loader:
         parser = Parser(script, self.options, mode, self.finder.read_script)
         parser.read(text, path)
         # As in GNU ld, a script's entry takes nothing from an archive into a shared library.
-        is_idle = self.options.entry or self.options.shared
-        entry = [script.entry] if script.entry and not is_idle else []
+        ignores_entry = self.options.entry or self.options.shared
+        entry = [script.entry] if script.entry and not ignores_entry else []
         for name in [*entry, *script.externs, *script_references(parser.statements)]:
             self.resolver.require(name)
         return parser
@@ -291,9 +299,9 @@ class Loader:
         elif item.kind == "end":
             self._end_group()
         elif item.kind == "start-lib":
-            if self.optional is not None:
+            if self.lazy_objects is not None:
                 raise error("bad-option", "--start-lib is inside another")
-            self.optional = {}
+            self.lazy_objects = {}
         elif item.kind == "end-lib":
             self._end_library(item.mode)
         elif item.kind == "library":
@@ -322,9 +330,9 @@ class Loader:
     def _end_library(self, mode: Mode) -> None:
         from fitlink.passes.inputs.start_lib import archive_of_objects
 
-        if self.optional is None:
+        if self.lazy_objects is None:
             raise error("bad-option", "--end-lib has no --start-lib")
-        objects, self.optional = self.optional, None
+        objects, self.lazy_objects = self.lazy_objects, None
         archive = archive_of_objects(
             self.resolver, objects, self._add_object, lambda *file: self.hooks.symbols(self, *file)
         )
@@ -381,11 +389,11 @@ class Loader:
             self._give(self._open_archive(path, source), mode)
         elif not kind and _is_text(head):
             self._add_script(path, source, mode)
-        elif self.optional is None or mode.whole_archive:
+        elif self.lazy_objects is None or mode.whole_archive:
             self._add_object(InputFile(path), source)
         else:
             self.check_machine(InputFile(path), source)
-            self.optional[path] = source
+            self.lazy_objects[path] = source
 
     def _open_archive(self, path: bytes, source: Source) -> LazyArchive:
         if path not in self.archives:

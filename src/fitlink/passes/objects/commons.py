@@ -18,7 +18,16 @@ LARGEST = cython.declare(u64, 1 << 60)
 DIRECTIONS = {"": 0, "ascending": 1, "descending": -1}  # Of --sort-common.
 
 
-def empty_overridden_commons(graph: Graph, script: Script) -> None:
+def allocate_commons(
+    graph: Graph, files: list[int], script: Script, large_flag: int, options: Options
+) -> None:
+    if not options.relocatable:
+        _empty_overridden(graph, script)
+    for number in files:
+        _allocate(graph, number, large_flag, options)
+
+
+def _empty_overridden(graph: Graph, script: Script) -> None:
     """A common symbol needs no room if a script gives it an address, and never reads its own."""
     if script.insertions or script.overwrites:
         return
@@ -30,7 +39,7 @@ def empty_overridden_commons(graph: Graph, script: Script) -> None:
             symbol.size = symbol.size if symbol.name in read else 0
 
 
-def allocate_commons(graph: Graph, number: Index, large_flag: int, options: Options) -> None:
+def _allocate(graph: Graph, number: Index, large_flag: int, options: Options) -> None:
     """Define the common symbols for which resolution chose this file."""
     file = graph.objects + number
     # A file with common symbols has these sections too, whose names are those of GNU ld's scripts.

@@ -51,7 +51,7 @@ from fitlink.targets.base import Target
 
 LABELS_FOR_A_SECTION = cython.declare(Index, 8)
 FILES_AHEAD = cython.declare(Index, 8)
-WORTH_SHARING = cython.declare(u64, 30_000)
+WORTH_SHARING = cython.declare(u64, 30_000)  # Local symbols.
 
 
 def parse_objects(
@@ -75,7 +75,9 @@ def parse_objects(
         parser.is_settled = True
         parser.run(count, graph.thread_pool)
     for file in range(count):
-        _finish(graph, file, cpu.large_flag, options)
+        _read_notes(graph, file)
+        if graph.objects[file].has_commons:
+            special.commons.append(file)
     for file, index in special.properties:
         known: InputFile = graph.files[file]
         known.properties += bytes(-len(known.properties) % target.word_size)
@@ -109,7 +111,7 @@ def _number_rows(graph: Graph) -> None:
     count: Index = len(graph.files)
     for number in range(count):
         file = graph.objects + number
-        file.section_count += 3 * file.has_commons  # One for each of `commons.SECTIONS`.
+        file.section_count += 3 * file.has_commons  # `allocate_commons` fills them in.
         file.first_section = sections
         sections += file.section_count
     graph.add_sections(sections - graph.section_count)
@@ -349,7 +351,8 @@ def _place_symbol(file: ObjectRef, symbol: SymbolRef, entry: ElfSymbolRef) -> cy
 
 
 @cython.cfunc
-def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) -> None:
+def _read_notes(graph: Graph, number: Index) -> None:
+    """Record what an object says of itself: its stack, its properties and its attributes."""
     file = graph.objects + number
     if not file.relocatable:
         return
@@ -363,10 +366,6 @@ def _finish(graph: Graph, number: Index, large_flag: Index, options: Options) ->
         known.properties = stored_contents(graph, number, file.properties)
     if file.attributes:
         known.attributes = stored_contents(graph, number, file.attributes)
-    if file.has_commons:
-        from fitlink.passes.objects.commons import allocate_commons
-
-        allocate_commons(graph, number, large_flag, options)
 
 
 def stored_contents(graph: Graph, number: Index, index: Index) -> bytes:

@@ -32,6 +32,7 @@ class SpecialSections:
         self.sframes: list[tuple[int, int]] = []
         self.properties: list[tuple[int, int]] = []  # Those after a file's first.
         self.libraries: list[tuple[int, int]] = []
+        self.commons: list[int] = []  # The files whose common symbols still need sections.
 
 
 def select_sections(

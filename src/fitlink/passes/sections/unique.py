@@ -10,28 +10,30 @@ from cython.cimports.fitlink.model import kinds
 from cython.cimports.fitlink.model.graph import Graph, SectionRef
 from cython.cimports.fitlink.model.members import Members
 from cython.cimports.fitlink.model.patterns import PatternSet
-from cython.cimports.fitlink.model.statements import Rule
-from cython.cimports.fitlink.native.bytes import text_length
+from cython.cimports.fitlink.model.statements import Rule, Script
+from cython.cimports.fitlink.native.bytes import text_length, text_to_bytes
 from cython.cimports.fitlink.native.types import Index
 
 from fitlink.model.options import Options
 
 
 def take_unique(
-    graph: Graph, rules: list[Rule], orphans: dict[bytes, Members], options: Options
+    graph: Graph, script: Script, rules: list[Rule], orphans: dict[bytes, Members], options: Options
 ) -> list[Members]:
     """Take those sections from the rules and the orphans, and return them in input order."""
     patterns: PatternSet = PatternSet(graph.arena)
     for glob in options.unique_sections:
         patterns.add(glob)
     taken: list[int] = []
+    bounded = [each for each in script.outputs() if _has_bounds(graph, each.name)]
+    enclosed = {rule for section in bounded for rule in section.rules}
     for rule in rules:
-        _take(graph, rule.members, patterns, taken)
+        if rule not in enclosed:
+            _take(graph, rule.members, patterns, taken)
     if options.unique_orphans:
         patterns.add(b"*")
-    for name, members in orphans.items():
-        if not (graph.lookup(b"__start_" + name) or graph.lookup(b"__stop_" + name)):
-            _take(graph, members, patterns, taken)
+    for members in orphans.values():
+        _take(graph, members, patterns, taken)
     return [Members(graph, number) for number in sorted(taken)]
 
 
@@ -42,13 +44,22 @@ def _take(graph: Graph, members: Members, patterns: PatternSet, taken: list[int]
         number = members.ids.data[i]
         section = graph.sections + number
         size = text_length(section.name)
-        if _stands_alone(section) and patterns.first_match(section.name, size, cython.NULL):
+        if (
+            _stands_alone(section)
+            and patterns.first_match(section.name, size, cython.NULL)
+            and not _has_bounds(graph, text_to_bytes(section.name))
+        ):
             section.rule = 0
             taken.append(number)
         else:
             members.ids.data[kept] = number
             kept += 1
     members.ids.count = kept
+
+
+@cython.cfunc
+def _has_bounds(graph: Graph, name: bytes) -> bool:
+    return bool(graph.lookup(b"__start_" + name) or graph.lookup(b"__stop_" + name))
 
 
 @cython.cfunc
