@@ -1,6 +1,7 @@
 """Firmware built with -flto boots, is as small as GNU ld's, and has a bound on its stack."""
 
 import json
+import zlib
 
 import pytest
 from linking import Elf, compile_, drive, write
@@ -97,6 +98,22 @@ def test_system_calls_survive_though_only_a_late_call_needs_them():
     compiler, arguments = build("cortex-m", "-DKEPT=")
     drive(*arguments, compiler=compiler)
     assert boot("cortex-m") == "right\n"
+
+
+def test_the_symbols_of_a_plans_checksum_survive():
+    compiler, arguments = build("cortex-m", "-DKEPT=")
+    source = 'const unsigned crc[2] = {0}; const char text[] = "summed";'
+    arguments.append(compile_("crc.c", source, *ARM, "-flto", compiler=compiler))
+    write("plan.toml", '[checksum."crc+4"]\nalgorithm = "crc32"\nstart = "text"\nend = "text+6"')
+    drive(*arguments, "-Wl,--plan=plan.toml", compiler=compiler)
+    stored = flash("out")[Elf().address("crc") + 4 :][:4]
+    assert int.from_bytes(stored, "little") == zlib.crc32(b"summed")
+
+
+def test_a_shrunk_program_gets_a_measured_stack():
+    compiler, arguments = build("riscv")
+    drive(*arguments, "-Wl,--shrink", compiler=compiler)
+    assert boot("riscv") == "right\n"
 
 
 def test_the_functions_that_a_plan_names_survive():

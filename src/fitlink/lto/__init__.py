@@ -32,13 +32,19 @@ def optimise(finder: Finder, outcome: Outcome) -> Inputs:
         del outcome.remarks[remarks:]
         compiled = _compile(finder, outcome, kept)
         final = FinalLoad(compiled)
-        inputs = load_inputs(finder, outcome, final)
+        inputs = _load_compiled(finder, outcome, final)
         # Each round keeps more of a finite set of names, so this ends.
         missed = final.missed(inputs.graph)
         if missed.keys() <= kept.keys():
             break
         kept |= missed
-    inputs.reload = lambda other: load_inputs(finder, other, FinalLoad(compiled))
+    return inputs
+
+
+def _load_compiled(finder: Finder, outcome: Outcome, load: FinalLoad) -> Inputs:
+    """Every later load, and each load from that one, has the same compiled objects."""
+    inputs, compiled = load_inputs(finder, outcome, load), load.choice
+    inputs.reload = lambda other: _load_compiled(finder, other, FinalLoad(compiled))
     return inputs
 
 

@@ -44,7 +44,7 @@ def named_symbols(inputs: Inputs) -> Iterator[bytes]:
     for version in inputs.versions():
         yield from (pattern[0] for pattern in version.exported if is_exact(pattern))
     if options.plan is not None:
-        yield from planned_functions(options.plan)
+        yield from planned_symbols(options.plan)
     statements = all_statements(script)
     yield from script_references(statements)
     for statement in flatten(statements):
@@ -59,10 +59,14 @@ def all_statements(script: Script) -> list[Statement]:
     return [*script.statements, *inserted, *script.overwrites]
 
 
-def planned_functions(plan: PlanSource | bytes) -> Iterator[bytes]:
+def planned_symbols(plan: PlanSource | bytes) -> Iterator[bytes]:
     from fitlink.plan import load_plan
 
-    if stack := load_plan(os.fsdecode(plan) if isinstance(plan, bytes) else plan).stack:
+    loaded = load_plan(os.fsdecode(plan) if isinstance(plan, bytes) else plan)
+    for name, checksum in loaded.checksum.items():
+        places = (each for each in (name, checksum.start, checksum.end) if isinstance(each, str))
+        yield from (os.fsencode(place.partition("+")[0]) for place in places)
+    if stack := loaded.stack:
         tables = [stack.calls, stack.recursion, stack.frames, stack.priorities]
         for names in [stack.entries, *tables, *stack.calls.values()]:
             yield from map(os.fsencode, names)
