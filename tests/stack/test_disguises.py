@@ -9,7 +9,6 @@ from itertools import cycle
 import pytest
 
 from fitlink import measure_stack
-from fitlink.stack.flow.calls import NOT_REBUILT
 from stack.applications import APPLICATIONS, build_application
 from stack.emulator import measured_depth
 
@@ -110,12 +109,6 @@ DISGUISES = {
         "((struct Record *)strtoul(text, 0, 16))->f",
     ),
     "as a double": ("double volatile kept;", "kept = (Word)f", "(Word)(kept + input)"),
-    "given to the program's own free": (
-        "Function kept, block[2]; API void free(void *p) { kept = ((Function *)p)[-1]; }"
-        'void release(void *) __asm("free");',
-        "block[0] = f; release(block + 1)",
-        "kept",
-    ),
     "copied with the characters before it": (
         "struct { int id; char name[8]; Function f; } kept = {.f = small}, first;",
         "first.f = f; memcpy(kept.name, first.name, 12 + input)",
@@ -128,8 +121,11 @@ def check(monkeypatch, core, parts, *flags):
     monkeypatch.setitem(APPLICATIONS, "disguise", PROGRAM % parts)
     file = build_application("disguise", core, "-O2", *flags)
     report = measure_stack(file)
+    if report.total is None:  # Only a link knows that no other address was hidden in a constant.
+        [obstacle] = report["start"].obstacles
+        assert obstacle.function == "call" and "a call to a computed address" in obstacle.reason
+        report = measure_stack(file, plan={"stack": {"calls": {"call": ["<any>"]}}})
     assert 3000 < measured_depth(file) <= report["start"].bytes
-    return report
 
 
 @pytest.mark.parametrize(("core", "name"), [*zip(cycle(["m4", "rv32", "m0"]), DISGUISES)])
@@ -153,7 +149,3 @@ def test_an_object_that_the_thread_pointer_leads_to(monkeypatch):
     declarations = """register struct Record *current __asm("tp");
     API void begin(void) { current = &record; }"""
     check(monkeypatch, "rv32", (RECORD + declarations, "begin(); current->f = f", "record.f"))
-
-
-def test_what_cannot_be_followed_is_printed(monkeypatch):
-    assert NOT_REBUILT in " ".join(check(monkeypatch, "m0", DISGUISES["negated"]).caveats())

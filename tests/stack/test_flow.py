@@ -22,6 +22,8 @@ from stack.test_closed_world import on_newlib
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
 AMBIGUOUS = ("biased array", "backwards", "array in a record", "ring")
+# This calls a computed address, which in another linker's output may be any function's.
+COMPUTED = ("tagged",)
 # This gets no bound: one temporary in the frame holds callbacks of both layers in turn.
 MIXED_UP = ("closures",)
 # In these, neither an index's range nor a call's type is sure to keep the layers apart.
@@ -42,7 +44,7 @@ def test_each_way_of_keeping_a_callback(seed, way):
     program, _ = build_callbacks(TARGETS[seed % 3], seed, ["variable", way], "-g")
     measured, bound, missed = check_calls(program)
     assert not missed
-    if bound is not None or way not in AMBIGUOUS:
+    if bound is not None or way not in (*AMBIGUOUS, *COMPUTED):
         assert measured <= bound <= 1.1 * measured
 
 

@@ -33,7 +33,7 @@ def unit_offsets(sections: Sections) -> list[int]:
     return offsets
 
 
-def read_entries(sections: Sections, unit_offset: u64) -> list[Entry]:
+def read_entries(sections: Sections, unit_offset: u64, *, root_only: bool = False) -> list[Entry]:
     """Each entry is followed by its children, whose depth is one more."""
     unit, ranges = cython.declare(Unit), RangeVector(cython.NULL, 0, 0)
     reader = cython.cast(EntryReaderRef, sections.arena.allocate(cython.sizeof(EntryReader)))
@@ -50,7 +50,7 @@ def read_entries(sections: Sections, unit_offset: u64) -> list[Entry]:
         pairs = [(ranges.data[i].start, ranges.data[i].end) for i in range(ranges.count)]
         tag = reader.abbreviation.tag
         entries.append(Entry(reader.offset, reader.depth, tag, attributes, pairs))
-        found = read_next(sections, reader)
+        found = not root_only and read_next(sections, reader)
     return entries
 
 

@@ -55,6 +55,23 @@ if TYPE_CHECKING:
 Kind = Literal["start", "handler", "task"]
 FRAME = "BYTES  # the most that it uses, callees apart"
 WHOLE = "BYTES  # the most that it uses, callees included"
+ALWAYS_ASSUMED = (
+    "the code keeps the calling convention, and writes only inside its objects",
+    "no code or pointer to code comes from outside this file, or is patched into it",
+)
+ASSUMED_OF_POINTERS = (
+    "what was built from a C library's archive or sources is that library, and keeps to its own "
+    "arrays",
+    "an index that starts outside the vector table, or a variable of one word, is not meant for it",
+    "a function that is cast to another type and back shows that somewhere, if a stray index or a "
+    "rebuilt pointer reaches it",
+    "an offset that the link worked out for an object counts from an address of 64 KiB or more, "
+    "which is a constant, is outside the image, or starts a memory",
+    "one that it worked out for a function is undone by the caller, or reaches the call through "
+    "plain variables whose addresses are followed",
+    "a pointer to data that is rebuilt from bits or digits is not then copied as bytes, or used to "
+    "store another rebuilt pointer",
+)
 
 
 @without_collection()
@@ -327,8 +344,9 @@ class Analysis:
         return nested_depth(deepest, self.facts.most_exceptions)
 
     def general_assumptions(self) -> Iterator[str]:
-        yield "the code keeps the calling convention, and writes only inside its objects"
-        yield "no code or pointer to code comes from outside this file, or is patched into it"
+        yield from ALWAYS_ASSUMED
+        if self.pointers.has_indirect_calls:
+            yield from ASSUMED_OF_POINTERS
         if self.pointers.tasks:
             yield "a task that never returns is not also called through a pointer"
         if not self.handlers:

@@ -17,6 +17,7 @@ from fitlink.stack.program import Executable, matcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.dwarf.lines import Ranges
     from fitlink.plan import Plan, Stack
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ BENEATH = " > "
 C_LIBRARIES = ("the C library", "newlib", "picolibc")
 # Its lists are whole, since each that a program can add to is a set such as `<argument 1 of f>`.
 CXX_RUNTIME = "libstdc++"
+REPLACEABLE = ("_Zn", "_Zd")  # A program may have its own `new` and `delete`.
 FREERTOS = (b"xPortStartScheduler", b"pxCurrentTCB")
 LIBSTDCXX = (b"__gnu_Unwind_RaiseException", b"__gxx_personality_v0")
 NEWLIB = (b"_impure_ptr", b"_global_impure_ptr")
@@ -142,19 +144,26 @@ class Facts:
         return {key: Fact(value, source) for key, value in values.items()}
 
     def subjects(self, name: str, source: str) -> list[int]:
-        """A C library's facts are not about the program's own function of the same name."""
-        starts = self.find(name)
-        return list(filter(self.may_be_in_c_library, starts)) if source in C_LIBRARIES else starts
+        """A library's facts are not about the program's own function of the same name."""
+        starts, is_librarys = self.find(name), source in (*C_LIBRARIES, CXX_RUNTIME)
+        return list(filter(self.may_be_in_c_library, starts)) if is_librarys else starts
 
     def may_be_in_c_library(self, start: int) -> bool:
-        """In another linker's output, a name that C reserves is the only sign."""
-        if self.program.provenance:
+        """Where nothing says whose code it is, a name that no valid program may define does."""
+        if self.program.provenance or self.units.at(start) is not None:
             return self.is_in_c_library(start)
-        return start in self.globals or self.program.name_at(start).startswith("_")
+        names = self.names_at(start)
+        return any(name.startswith("_") and not name.startswith(REPLACEABLE) for name in names)
 
     def is_in_c_library(self, start: int) -> bool:
         provenance = self.program.provenance
-        return provenance is not None and provenance.is_in_c_library(start)
+        return provenance.is_in_c_library(start) if provenance else bool(self.units.at(start))
+
+    @cached_property
+    def units(self) -> Ranges[bool]:
+        from fitlink.stack.provenance import library_units
+
+        return library_units(self.program.image)
 
     @cached_property
     def globals(self) -> set[int]:

@@ -286,6 +286,10 @@ class CallGraph:
                 is_vague and self.pointers.has_indirect_calls and self.add_traced(node, name, site)
             ):
                 self.add_fact(node, name, site.depth, fact)
+        elif (hidden := self.pointers.hidden) and hidden.may_be_called(
+            node.start or 0, site.address
+        ):
+            node.problems.append(FrameProblem("call", site.address, "a call to a computed address"))
         elif ANY not in guess or not self.add_traced(node, name, site):
             callees = [self.group(guess)]
             node.guesses.append(Guess(name, site.address, site.depth, callees, is_traced=False))
@@ -310,7 +314,6 @@ class CallGraph:
         callees = [self.callee(node, site, one) for one in starts if one not in traced.unlike]
         node.edges += [Edge(site.depth, callee) for callee in callees]
         node.guesses.append(Guess(name, site.address, site.depth, callees, True, traced.is_clean))
-        node.assumptions += flow.assumptions
         if traced.doubted:
             self.add_doubts(node, name, site, self.doubts.of_traced(node.start, site, traced))
         return True

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fitlink.dwarf import lines
     from fitlink.stack.flow.answers import Flow
     from fitlink.stack.indexes.ranges import Ranges
+    from fitlink.stack.interrupts.hidden import HiddenAddresses
     from fitlink.stack.signatures.matching import Types
 
 ANY, STORED = "<any>", "<stored>"
@@ -138,7 +139,8 @@ class Pointers:
             if fact.source != PLAN
         }
         arrays = Arrays(lambda: self.types, self.program.word)
-        code = Code(functions, self.mentioned, known, find_known(self.facts), arrays, self.ranges)
+        library = find_known(self.facts, functions)
+        code = Code(functions, self.mentioned, known, library, arrays, self.ranges)
         return trace_calls(code, self.roots, self.tasks, self.live)
 
     @cached_property
@@ -251,6 +253,14 @@ class Pointers:
         return isinstance(source, CrossChecked) and only_lends(
             source.functions, start, function, borrowers
         )
+
+    @cached_property
+    def hidden(self) -> HiddenAddresses | None:
+        from fitlink.stack.interrupts.hidden import HiddenAddresses
+
+        if not isinstance(self.source, CrossChecked):
+            return None
+        return HiddenAddresses(self.source.functions, self.live, self.mentioned, lambda: self.flow)
 
     def unreferenced(self, tables: set[Extent]) -> list[Extent]:
         """The tables whose own address no code forms, which only a biased index can reach."""

@@ -6,5 +6,5 @@ of addresses that meet them, with the `regions` of memory taken from the symbol 
 joins the functions, with `library` for the well-known ones, and `answers` holds the result. It
 needs neither DWARF nor relocations, and a cast hides nothing. `bases`, `arrays` and `neighbours`
 decide which array an index is for, and do so better with DWARF. `strays` follows it to the rest
-of its range.
+of its range, and `origins` finds the pointers that were made from numbers.
 """

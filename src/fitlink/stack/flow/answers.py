@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
-from fitlink.stack.flow.constraints import HANDED, RESULTS
+from fitlink.stack.flow.constraints import HANDED, NUMERIC, RESULTS, Constraints
 from fitlink.stack.flow.global_registers import sets_global_register
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
@@ -45,7 +45,6 @@ class Flow:
     def __init__(self, found: CallTargets) -> None:
         self.callees = found.copies
         self.copies = {start: bases.copy() for start, bases in found.bases.items()}
-        self.assumptions = list(found.assumptions())
         self.answers: dict[tuple[int, int], Traced | None] = {}
         for (_, base), call in found.indirect:
             bits = found.solver.sets[base + call.pointer]
@@ -55,6 +54,11 @@ class Flow:
             earlier = self.answers.get((base, call.site), traced)
             is_untraced = (base, call.site) in found.untraced or bits & found.solver.escapes
             self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
+        found.origins.mark()
+        self.marks: dict[int, int] = {}  # By each call's address, how its pointer was made.
+        for (_, base), call in found.indirect:
+            marks = found.origins.of_call(base + call.pointer)
+            self.marks[call.site] = self.marks.get(call.site, 0) | marks
         self.kept = list(kept_functions(found.solver))
         # The functions whose copies may differ in what they call.
         self.varied = {copy.start for copy, _ in found.indirect}
@@ -63,8 +67,12 @@ class Flow:
             self.varied |= {owners[base] for base, _, start in self.callees if start in self.varied}
 
     def add_doubts(self, found: CallTargets) -> None:
+        for key, traced, more, _ in self.widened(found, found.follow_numbers):
+            self.answers[key] = traced._replace(doubted=traced.doubted | more)
         for key, traced, more, is_clean in self.widened(found, found.follow_pieces):
-            if more and (is_clean or (is_clean is False and not traced.functions)):
+            if (more := more - traced.doubted) and (
+                is_clean or (is_clean is False and not traced.functions)
+            ):
                 functions = traced.functions | more
                 self.answers[key] = traced._replace(functions=functions, is_clean=is_clean)
             else:
@@ -133,13 +141,29 @@ def is_followed(summary: Summary, start: int) -> bool:
     return all(one.kind != "code" or "return" in one.text for one in summary.problems)
 
 
+def read_alone(functions: Functions, start: int) -> Constraints:
+    program = functions.listing.program
+    bases = Bases(Regions(program), Arrays(lambda: None, program.word))
+    return FunctionReader(functions, bases, start).read()
+
+
+def computed_in(functions: Functions, start: int) -> set[int]:
+    """The calls of an address that the function itself computes."""
+    found = read_alone(functions, start)
+    results = {one.target for one in found.sums}
+    if functions.listing.program.cpu.decoder in DECODERS:  # Others take some loads for arithmetic.
+        results.add(NUMERIC)
+    copies = [*found.origins, *(one[:2] for one in found.steps if not one.stride)]
+    while fresh := {target for target, source in copies if source in results} - results:
+        results |= fresh
+    return {one.site for one in found.calls if one.callee is None and one.pointer in results}
+
+
 def only_lends(functions: Functions, start: int, function: int, borrowers: Collection[int]) -> bool:
     program = functions.listing.program
     if program.cpu.decoder not in DECODERS or not is_followed(functions[start], start):
         return False
-    found = FunctionReader(
-        functions, Bases(Regions(program), Arrays(lambda: None, program.word)), start
-    ).read()
+    found = read_alone(functions, start)
     holders = {variable for variable, member in found.addresses if member == function}
     steps = [step[:2] for step in (*found.steps, *found.differences, *found.carries)]
     while fresh := {target for target, source in steps if source in holders} - holders:
@@ -170,7 +194,7 @@ def trace_calls(
     budget = BUDGET + BUDGET_FOR_EACH * len(live)
     found = CallTargets(code, Solver(Regions(program), code.arrays, budget))
     try:
-        found.trace(roots, tasks, live)
+        found.trace(roots, tasks)
     except TooMuchWorkError:
         return None
     flow = Flow(found)

@@ -33,12 +33,11 @@ from fitlink.stack.flow.library import (
     add_known_call,
     format_of,
     is_self_contained,
-    may_be_own,
-    without_shared_pools,
 )
 from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
 from fitlink.stack.flow.members import UNKNOWN
 from fitlink.stack.flow.neighbours import lacks_a_load, lacks_a_store
+from fitlink.stack.flow.origins import LOADED, PLAINLY, Origins
 from fitlink.stack.flow.overlap import Bytes
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import NOWHERE, PARSED, TEXT, Place, Region
@@ -50,11 +49,6 @@ from fitlink.stack.indexes.ranges import Ranges
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
-LARGEST_NUMBER = 8
-NOT_REBUILT = (
-    "no pointer is rebuilt by comparisons, from a table of digits, from a stream, "
-    "or from an offset that the link worked out"
-)
 
 
 class Copy(NamedTuple):
@@ -77,11 +71,10 @@ class Code(NamedTuple):
 class CallTargets:
     def __init__(self, code: Code, solver: Solver) -> None:
         self.functions, self.taken, self.in_library, known = code[:4]
-        self.behaviours, self.text, self.saves_context, self.unproven = known
+        self.behaviours, self.text, self.saves_context, self.is_librarys = known
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.ranges = code.ranges
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
-        self.may_be_own = cache(partial(may_be_own, self.functions, known))
         self.constraints: dict[int, Constraints] = {}
         self.shared: dict[int, int] = {}  # The variables of each function that is not copied.
         self.bases: dict[int, set[int]] = {}  # Those of all the copies of each function.
@@ -96,11 +89,11 @@ class CallTargets:
         self.leaving: set[tuple[int, int]] = set()  # Those of them that may leave the image.
         self.pool: int | None = None  # The arguments and results of the untraced calls.
         self.handed, self.thread = solver.handed, solver.allocate(1)
+        self.origins = Origins(solver)
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
 
-    def trace(self, roots: Sequence[int], tasks: Collection[int], live: Collection[int]) -> None:
-        self.behaviours = without_shared_pools(self.behaviours, self.functions, live, self.arrays)
+    def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
         solver, vectors = self.solver, self.program.vectors
         in_vectors = {self.program.function_at(self.program.read(at, 4)) for at in vectors}
         for start in roots:
@@ -184,10 +177,21 @@ class CallTargets:
             self.solver.solve()
         return has_work
 
-    def assumptions(self) -> Iterator[str]:
-        yield NOT_REBUILT
-        if not all(map(self.may_be_own, self.unproven & self.called)):
-            yield "a function with the name of a library's that copies or prints does only that"
+    def follow_numbers(self) -> None:
+        """Go on with all that a pointer may be if it was computed, or loaded through a number."""
+        solver, origins = self.solver, self.origins
+        while True:
+            origins.mark()
+            anything, exposed = sum(map(solver.bit, self.taken)), origins.exposed()
+            functions = exposed & solver.members.functions
+            origins.widen_accesses(exposed ^ functions)
+            for (start, base), call in self.indirect:
+                marks = origins.of_call(base + call.pointer)
+                if marks & PLAINLY or (marks and start not in self.in_library):
+                    solver.add(base + call.pointer, anything if marks & LOADED else functions)
+            if not solver.queue:
+                return
+            self.settle()
 
     def follow_pieces(self) -> None:
         solver = self.solver
@@ -224,13 +228,6 @@ class CallTargets:
     @cached_property
     def are_adjustments_zero(self) -> bool:
         return are_zero(self.solver.members.arrays.types)
-
-    def arrays(self, start: int) -> set[Region]:
-        """The variables that a function names, and that are larger than any number."""
-        named = () if start in self.program.outside else self.constraints_of(start).addresses
-        regions = {one.region for _, one in named if isinstance(one, Place)}
-        large = (one for one in regions if one.end - one.start > LARGEST_NUMBER)
-        return {one for one in large if not self.regions.is_constant(one)}
 
     def variables_of(self, start: int) -> int:
         if start not in self.shared:
@@ -302,7 +299,10 @@ class CallTargets:
         for variable in found.unknown:
             solver.add(base + variable, UNKNOWN)
         for step in found.steps:
-            solver.add_step(base, step)
+            solver.add_step(base, step, is_sum=bool(step.stride))
+        # Of a library's functions, only those that are pure arithmetic can rebuild a pointer.
+        is_pure = all(one.is_direct for one in found.accesses) and self.is_self_contained(start)
+        self.origins.add_function(base, found, may_rebuild=is_pure or not self.is_librarys(start))
         for target, source in found.carries:
             solver.carry(base + target, base + source)
         for difference in found.differences:
@@ -330,13 +330,12 @@ class CallTargets:
                 if behaviour.prints or behaviour.scans:
                     text = format_of(self.program, summary, call, behaviour)
                     add_format(solver, base, call, behaviour, text)
+                if behaviour.result in ("number", "parsed", "inside") or behaviour.copies_text:
+                    self.origins.lent += (base + variable for _, variable in call.arguments)
                 self.run_on_text(call.callee)
                 for argument, variable in call.arguments:
                     if argument + 1 in behaviour.passes:
                         solver.copy(self.variables_of(call.callee) + argument, base + variable)
-                    elif call.callee in self.unproven and self.may_be_own(call.callee):
-                        own = self.variables_of(call.callee) + argument
-                        solver.copy_as_piece(own, base + variable)
                 continue
             key = (base, call.site, call.callee)
             if key not in self.copies:

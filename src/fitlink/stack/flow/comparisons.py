@@ -10,13 +10,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import permutations
 
-from fitlink.stack.flow.terms import ANY_NUMBER, FRAME, Arithmetic, Term, Terms, is_exact
+from fitlink.stack.flow.terms import ANY_NUMBER, FRAME, Arithmetic, Term, Terms, is_exact, is_plain
 from fitlink.stack.frames.operations import SP, Branch, Instruction
 from fitlink.stack.program import Executable
-
-
-def is_plain(term: Term) -> bool:
-    return term.source >= 0 and term == Term(term.source)
 
 
 class Comparisons:

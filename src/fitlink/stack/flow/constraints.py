@@ -12,7 +12,8 @@ RESULTS = range(9, 13)
 HANDED = 13
 INHERITED = 14
 THREAD = 15  # What the registers that all functions share may hold.
-FIRST_FREE = 16
+NUMERIC = 16  # It holds no address, and is the origin of numbers.
+FIRST_FREE = 17
 # A "possible" array becomes likely if nothing else fills it or reads it. A "remote" one never does.
 Odds: TypeAlias = Literal["likely", "possible", "remote"]
 
@@ -33,6 +34,25 @@ class Difference(NamedTuple):
     target: int
     source: int
     other: int
+
+
+class Operand(NamedTuple):
+    """The variables that a value may be a copy of, and the sums that it may be the result of."""
+
+    variables: list[int]
+    origins: list[int]
+    is_copy: bool  # It is nothing but one of the variables.
+
+
+class Sum(NamedTuple):
+    """`target` stands for a result that belongs to no object, if none of these operands does."""
+
+    target: int
+    operands: tuple[Operand, ...]
+    has_base: bool  # Another operand is an address that offsets may be counted from.
+    is_step: bool  # It only moves an operand by a constant, goes back from it, or aligns it.
+    is_tag: bool  # It does that only in the lowest two bits.
+    is_in_bytes: bool  # It adds a count of bytes, and not of elements.
 
 
 class Access(NamedTuple):
@@ -72,6 +92,10 @@ class Constraints:
         self.carries: list[tuple[int, int]] = []  # A target is a number made from a source.
         self.differences: list[Difference] = []
         self.accesses: list[Access] = []
+        self.examined = NUMERIC  # It holds the addresses that are compared, or taken apart.
+        self.sums: list[Sum] = []
+        self.origins: list[tuple[int, int]] = []  # A target may be the result of a source.
+        self.pieces: list[Access] = []  # The stores of less than a word.
         self.calls: list[Call] = []
         self.uses_process_stack = False
         self.calls_inherited = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import translate
 from itertools import product
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ from fitlink.stack.flow.regions import Place, Region
 from fitlink.stack.flow.solver import Solver
 from fitlink.stack.flow.terms import CONSTANT, FRAME, Term
 from fitlink.stack.frames.functions import Functions
-from fitlink.stack.frames.summary import Summary
+from fitlink.stack.frames.summary import Summary, SummarySource
 from fitlink.stack.program import Executable
 
 # A longer copy mixes the fields that it copies.
@@ -47,10 +47,11 @@ class Known(NamedTuple):
     behaviours: dict[int, Behaviour]
     text: set[int]  # The functions whose bytes are never parts of pointers.
     saves_context: set[int]  # Those that return again, with what another function gives them.
-    unproven: set[int]  # Those that may be the program's own, with a library's name.
+    is_librarys: Callable[[int], bool]
 
 
-def find_known(facts: Facts) -> Known:
+def find_known(facts: Facts, functions: SummarySource) -> Known:
+    """A program's own function is read like any other, whatever it is called."""
     with open(__file__.rpartition(".")[0] + ".toml", "rb") as file:
         tables = tomllib.load(file)
     addresses = facts.program.addresses
@@ -59,43 +60,32 @@ def find_known(facts: Facts) -> Known:
         names = filter(re.compile("|".join(map(translate, patterns))).match, addresses)
         return [(name, start) for name in names for start in addresses[name]]
 
-    text = {one for _, one in find(tables["text"]) if facts.may_be_in_c_library(one)}
-    known = Known({}, text, {one for _, one in find(tables["saves_context"])}, set())
-    for library in ("c", "other"):
-        for row in tables[library]:
-            beside = row.pop("beside", None)
-            if beside and not find(beside):
-                continue
-            for name, start in find(row.pop("names")):
-                # A copy such as `free.constprop.0` has other arguments.
-                if "." not in name and (library != "c" or facts.may_be_in_c_library(start)):
-                    known.behaviours[start] = Behaviour(**row)
-                    if not facts.is_in_c_library(start):
-                        known.unproven.add(start)
-    return known
+    named: dict[int, Behaviour] = {}
+    for row in tables["functions"]:
+        # A copy such as `free.constprop.0` has other arguments.
+        starts = [start for name, start in find(row.pop("names")) if "." not in name]
+        named |= dict.fromkeys(starts, Behaviour(**row))
+    text = {start for _, start in find(tables["text"])}
+    own = {start for start in (*named, *text) if not facts.is_in_c_library(start)}
+    # Nor is anything known of the library's `strdup`, if it calls the program's `malloc`.
+    kept = (one for one in named if not own or own.isdisjoint(beneath(functions, one)))
+    behaviours = {start: named[start] for start in kept}
+    return Known(
+        behaviours,
+        text - own,
+        {start for _, start in find(tables["saves_context"])},
+        facts.is_in_c_library,
+    )
 
 
-def without_shared_pools(
-    behaviours: dict[int, Behaviour],
-    functions: Functions,
-    live: Collection[int],
-    arrays: Callable[[int], set[Region]],
-) -> dict[int, Behaviour]:
-    """Leave out each allocator that names an array which other code names too. That code may reach
-    an object by its place in the array, and not by the pointer that was returned."""
-    known = {start for start in behaviours if start in live}
-    allocators = (one for one in known if behaviours[one].result == "new")
-    pools = {one: arrays(one) for one in allocators if behaviours[one].is_read}
-    if not any(pools.values()):
-        return behaviours
-    pending = list(known)
+def beneath(functions: SummarySource, start: int) -> set[int]:
+    """A function, and those that it leads to by direct calls."""
+    found, pending = {start}, [start]
     while pending:
-        fresh = set(functions[pending.pop()].direct_callees()) - known
-        known |= fresh
+        fresh = set(functions[pending.pop()].direct_callees()) - found
+        found |= fresh
         pending += fresh
-    shared = set[Region]().union(*(arrays(one) for one in live if one not in known))
-    kept = (one for one in behaviours if shared.isdisjoint(pools.get(one, ())))
-    return {start: behaviours[start] for start in kept}
+    return found
 
 
 def leads_to_text(program: Executable, term: Term) -> bool:
@@ -109,32 +99,12 @@ def leads_to_text(program: Executable, term: Term) -> bool:
 def is_self_contained(functions: Functions, start: int) -> bool:
     """Whether a function and its callees name no variable and call no pointer."""
     program = functions.listing.program
-    seen, pending = {start}, [start]
-    while pending:
-        summary = functions[pending.pop()]
-        callees = summary.direct_callees()
+    for summary in (functions[one] for one in beneath(functions, start) - program.outside.keys()):
         named = filter(program.section_at, summary.constants)
-        if len(callees) < len(summary.sites) or not all(map(program.is_constant, named)):
+        is_direct = len(summary.direct_callees()) == len(summary.sites)
+        if not is_direct or not all(map(program.is_constant, named)):
             return False
-        pending += set(callees) - seen - program.outside.keys()
-        seen.update(callees)
     return True
-
-
-def may_be_own(functions: Functions, known: Known, start: int) -> bool:
-    """Whether a function may do more with its arguments than its name says, as a `free` does that
-    keeps a destructor before each block. One that leads to a library's streams is the library's."""
-    behaviour = known.behaviours[start]
-    if not behaviour.is_read or behaviour.copies or behaviour.converts:
-        return False
-    if behaviour.result in ("same", "inside") and is_self_contained(functions, start):
-        return False
-    seen, pending = {start}, [start]
-    while pending:
-        callees = set(functions[pending.pop()].direct_callees()) - seen
-        seen |= callees
-        pending += (one for one in callees if one not in known.behaviours)
-    return known.text.isdisjoint(seen - known.behaviours.keys() | {start})
 
 
 def add_known_call(solver: Solver, base: int, call: Call, behaviour: Behaviour) -> None:

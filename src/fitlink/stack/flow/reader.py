@@ -7,7 +7,6 @@ function ever stores there, which is also right after `longjmp` and in a landing
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from math import gcd
 from typing import TypeAlias
 
 import cython
@@ -32,6 +31,7 @@ from fitlink.stack.flow.constraints import (
 from fitlink.stack.flow.global_registers import shared_registers
 from fitlink.stack.flow.library import leads_to_text
 from fitlink.stack.flow.liveness import result_registers, wanted_registers
+from fitlink.stack.flow.origins import A_NUMBER, Sums, origins_in
 from fitlink.stack.flow.overlap import UNLIMITED
 from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
 from fitlink.stack.flow.terms import (
@@ -41,6 +41,8 @@ from fitlink.stack.flow.terms import (
     CONSTANT,
     FRAME,
     LINEAR,
+    MOST_TERMS,
+    ORIGIN,
     SAVED,
     TEMPORARY,
     UNKNOWN,
@@ -60,8 +62,6 @@ Point: TypeAlias = tuple[Key, int, int, int]
 # A register holds a multiple of what was read at one point: that point, the value and the factor.
 Multiple: TypeAlias = tuple[Hashable, Terms, int]
 
-# The most terms of one kind that a value keeps apart.
-MOST_TERMS, MOST_ADDRESSES = 3, 16
 LARGEST_FACTOR = 1 << 12
 VECTOR = "vector"  # Stands for all the vector registers, which are not followed.
 NOTHING: Terms = frozenset()
@@ -91,11 +91,13 @@ class FunctionReader:
         adjustments: Mapping[Hashable, int] | None = None,
     ) -> None:
         self.is_text, self.bases, regions = is_text, bases, bases.regions
-        self.functions, self.listing, self.adjustments = functions, functions.listing, adjustments
+        self.functions, self.listing = functions, functions.listing
+        self.adjustments = adjustments or {}
         self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
         self.summary = summary = functions[start]
         self.arithmetic = Arithmetic(regions, summary.constants, FIRST_FREE)
         self.variable = self.arithmetic.variable
+        self.join, self.give = self.arithmetic.join, self.arithmetic.give
         self.results = result_registers(self.machine)
         self.shared = dict.fromkeys(shared_registers(functions), only(THREAD))
         self.callees: dict[int, set[int | None]] = {}
@@ -111,6 +113,8 @@ class FunctionReader:
         self.frame_escapes = False
         self.multiples: dict[str, Multiple] = {}  # Within the block that is being read.
         self.comparisons = Comparisons(self.program, self.arithmetic)
+        self.origins = Sums(self.program, self.arithmetic)
+        self.pieces: dict[tuple[Point, bool], tuple[Terms, int]] = {}
         self.compared: dict[str, Multiple] = {}  # The two registers that the flags come from.
         # What the latest reading of each operation found, which covers the earlier ones.
         self.accesses: dict[tuple[Point, bool], tuple[Terms, Terms, int, bool, bool]] = {}
@@ -161,42 +165,6 @@ class FunctionReader:
                     self.pending.remove(key)
                     yield key
 
-    def join(self, name: Hashable, old: Terms, new: Terms) -> Terms:
-        """Cover both values. Where there are many terms of a kind, one stands for them for good."""
-        kinds: dict[str, list[Term]] = {}
-        kind: str
-        for term in old | new:
-            is_address = term.source in (CONSTANT, FRAME) and term.role == "pointer"
-            kind = "address" if is_address else "number" if is_number(term) else term.role
-            kinds.setdefault(kind, []).append(term)
-        joined: list[Term] = []
-        for kind, terms in kinds.items():
-            most = MOST_ADDRESSES if kind == "address" else MOST_TERMS
-            if len(terms) <= most and (name, kind) not in self.arithmetic.variables:
-                joined += terms
-                continue
-            self.variable((name, kind))
-            variable = self.variable((name, "pointer" if kind == "address" else kind))
-            if kind != "number":
-                self.give(variable, frozenset(terms))
-            if kind in ("address", "pointer"):
-                joined.append(Term(variable))
-            else:
-                stride = gcd(*(step for term in terms for step in (term.offset, term.stride)))
-                source = CONSTANT if kind == "number" else variable
-                # The offsets of an index that is no loop's counter may be those of fields.
-                counts = all(one.span > 0 or not one.stride for one in terms) and (
-                    min(one.offset for one in terms) == 0
-                    and all(one.offset <= MOST_TERMS * stride for one in terms)
-                )
-                if not counts or (name, kind, "lost") in self.arithmetic.variables:
-                    counts = not self.variable((name, kind, "lost"))
-                joined.append(Term(source, 0, stride, terms[0].role, UNLIMITED if counts else 0))
-        return frozenset(joined)
-
-    def give(self, variable: int, terms: Terms) -> None:
-        self.arithmetic.inputs.setdefault(variable, set()).update(terms - {Term(variable)})
-
     def drain(self) -> None:
         for key in self.sweeps():
             block, registers, address = self.summary.blocks[key], self.states[key].copy(), key[0]
@@ -245,6 +213,8 @@ class FunctionReader:
         elif isinstance(operation, op.Compare):
             names = (one for one in (operation.left, operation.right) if isinstance(one, str))
             self.compared = {name: self.multiple(point, state, name) for name in names}
+            values = (value for _, value, _ in self.compared.values())
+            self.origins.compare(values, is_with_zero=0 in (operation.left, operation.right))
         else:
             is_kept = isinstance(operation, op.Branch) and point[1] not in self.callees
             kept = self.compared.items() if is_kept else ()
@@ -371,19 +341,28 @@ class FunctionReader:
         return self.numbers[operand]
 
     def compute_and_carry(
-        self, point: Hashable, left: Terms, operator: op.Operator, right: Terms
+        self,
+        point: Hashable,
+        left: Terms,
+        operator: op.Operator,
+        right: Terms,
+        is_field: bool = False,
     ) -> Terms:
         result = self.compute(point, uncarried(left), operator, uncarried(right))
         if self.is_text:
             return result
-        return result | self.arithmetic.carried(left, operator, right, result)
+        if is_field or point in self.adjustments:
+            origin = origins_in(left if is_field else (left, right)[self.adjustments[point]])
+        else:
+            origin = self.origins.origin(point, left, operator, right, result)
+        return result | origin | self.arithmetic.carried(left, operator, right, result)
 
     def compute(self, point: Hashable, left: Terms, operator: op.Operator, right: Terms) -> Terms:
         if self.is_text:
             return self.arithmetic.compute_in_text(point, left, operator, right)
         if operator == "+" and not any(is_exact(one) and is_number(one) for one in right):
             self.sums[point] = left, right
-        if self.adjustments and point in self.adjustments:
+        if point in self.adjustments:
             return (left, right)[self.adjustments[point]]
         if (
             operator == "-"
@@ -413,6 +392,7 @@ class FunctionReader:
 
     def clobber(self, point: Point, clobber: op.Clobber, path: op.Path, state: Registers) -> None:
         inputs = NOTHING.union(*(self.value(state, name) for name in clobber.sources))
+        self.origins.examined |= inputs
         # What comes from memory atomically, from a coprocessor or from no register is not seen.
         is_opaque = any(isinstance(one, Store | op.Signal) for one in path)
         # The other registers of a Cortex-M's core hold only masks and flags.
@@ -424,11 +404,14 @@ class FunctionReader:
             if inputs and target in (SCRATCH, op.ADDRESS):
                 is_unknown = is_opaque and has_anchor and bool(self.program.thumb_bit)
             state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
+            if inputs and not self.is_text:
+                state[target] |= origins_in(inputs) if target in (SCRATCH, op.ADDRESS) else A_NUMBER
 
     def address(self, point: Point, access: Load | Store, state: Registers) -> Terms:
         terms, offset = self.value(state, access.base), self.value(state, access.offset)
         if access.offset:
-            terms = self.compute_and_carry((point, "address"), terms, "+", offset)
+            is_field = isinstance(access.offset, int)
+            terms = self.compute_and_carry((point, "address"), terms, "+", offset, is_field)
         constant = self.arithmetic.constant
         return frozenset(constant(one.offset, True) if is_exact(one) else one for one in terms)
 
@@ -478,7 +461,8 @@ class FunctionReader:
                     is_direct,
                 )
                 result |= loaded
-        return frozenset(result) or ANY_NUMBER
+        found = frozenset(result) or ANY_NUMBER
+        return found | A_NUMBER if load.size < self.program.word else found
 
     def store(self, point: Point, store: Store, state: Registers) -> None:
         if self.is_text and (store.size < self.program.word or store.source is None):
@@ -487,7 +471,8 @@ class FunctionReader:
         places = ANYTHING if store.base == VECTOR else self.address(point, store, state)
         slots = frozenset(one for one in places if is_exact(one, FRAME) and one.offset < 0)
         for slot in slots:
-            held = value if self.is_whole(slot.offset, store.size) else self.arithmetic.mix(value)
+            is_whole = self.is_whole(slot.offset, store.size)
+            held = value if is_whole else self.arithmetic.mix(value) | A_NUMBER
             for word in self.words(slot.offset, store.size):
                 old = self.slots.get(word, NOTHING)
                 if not held <= old and (new := self.join(word, old, held)) != old:
@@ -496,7 +481,11 @@ class FunctionReader:
         # Whoever loads a saved register again gives it back to its owner, who knows its value.
         kept = (one for one in value if one.source not in (SAVED, TEMPORARY))
         value = frozenset(one for one in kept if not is_number(one))
+        if is_piece := store.size < self.program.word:
+            value -= origins_in(value)
         for terms, is_direct in ((places - slots, False), (slots, True)):
+            if terms and is_piece:
+                self.pieces[point, is_direct] = terms, store.size
             # A store of a number still shows that an array is written by an index.
             if terms and (value or (not is_direct and store.size == self.program.word)):
                 self.accesses[point, is_direct] = (terms, value, store.size, True, is_direct)
@@ -521,6 +510,11 @@ class FunctionReader:
             found.accesses.append(
                 Access(pointer, self.hold(value), size, is_store, is_direct, point[1], is_copy)
             )
+        for (_, is_direct), (address, size) in self.pieces.items():
+            pointer = self.hold(address) if not is_direct else self.hold_slots(address)
+            found.pieces.append(Access(pointer, 0, size, True, is_direct))
+        found.sums += self.origins.constraints()
+        found.examined = self.hold(self.origins.examined_addresses())
         for point, (target, arguments, stack, results) in self.calls.items():
             stacked = self.hold_slots(stack) if self.is_text else self.hold(stack)
             passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, stacked))
@@ -564,6 +558,8 @@ class FunctionReader:
         source, role = INHERITED if term.source == SAVED else term.source, term.role
         if source in (UNKNOWN, TEMPORARY):
             found.unknown.append(variable)
+        elif role == ORIGIN:
+            found.origins.append((variable, source))
         elif role == CARRIED:
             found.carries.append((variable, source))
         elif self.is_text and leads_to_text(self.program, term):

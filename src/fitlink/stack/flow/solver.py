@@ -90,6 +90,8 @@ class Solver:
     passed: list[int]
     copies = cython.declare(list[Any], visibility="readonly")
     listeners: list[Any]
+    # By variable, those that are a step from it and are no sum with another.
+    steps = cython.declare(dict[int, list[int]], visibility="readonly")
     queue: Any = cython.declare(object, visibility="readonly")
     is_queued: bytearray
     memory = cython.declare(dict[Region, Contents], visibility="readonly")
@@ -108,7 +110,7 @@ class Solver:
     pool_out: cython.Py_ssize_t
     let_go: Number  # The places that `escape` has seen. Not all of them are covered by ESCAPED.
     # The variables that are loaded as pieces, each with the whole that it is a piece of.
-    pieces: list[tuple[int, int]]
+    pieces: list[tuple[int, int]] = cython.declare(list, visibility="readonly")
     # What a number that was read from text may be, once pieces are followed.
     parsed = cython.declare(cython.Py_ssize_t, visibility="readonly")
     carries: list[tuple[int, int]]  # Those whose addresses of data are not yet followed.
@@ -123,7 +125,7 @@ class Solver:
         self.numbers, self.follows_pieces, self.let_go = [], False, 0
         self.sets, self.passed, self.copies, self.listeners = [], [], [], []
         self.queue, self.is_queued = deque(), bytearray()
-        self.memory, self.neighbours = {}, {}
+        self.memory, self.neighbours, self.steps = {}, {}, {}
         self.accesses, self.differences, self.pieces, self.confined = [], [], [], []
         self.stored_anywhere, self.handed, self.thrown, self.pool_in, self.pool_out = [
             self.allocate(1) for _ in range(5)
@@ -289,9 +291,11 @@ class Solver:
 
     # Arithmetic
 
-    def add_step(self, base: int, step: Step) -> None:
+    def add_step(self, base: int, step: Step, *, is_sum: bool = False) -> None:
         target, source, offset, stride, span = step
         if offset or stride:
+            if not is_sum:
+                self.steps.setdefault(base + source, []).append(base + target)
             move = Move()
             move.target, move.step, move.seen = base + target, (offset, stride, span), {}
             self.listen(base + source, move)

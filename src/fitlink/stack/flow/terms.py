@@ -25,8 +25,10 @@ CONSTANT, FRAME, UNKNOWN, SAVED, TEMPORARY = -1, -2, -3, -4, -5
 # After this many results from one object, an addition is taken to be in a loop.
 MOST_RESULTS = 6
 MOST_OBJECTS = 64
+# The most terms of one kind that a value keeps apart.
+MOST_TERMS, MOST_ADDRESSES = 3, 16
 BYTE, HALF = 0xFF, 0xFFFF
-CARRIED = "carried"
+CARRIED, ORIGIN = "carried", "origin"
 LINEAR = ("+", "-", "either")
 
 
@@ -37,7 +39,8 @@ class Term:
     leads to its source once it is added to a pointer. What is "mixed" does: it may be a piece of
     an address, or the distance between two. What is CARRIED is no value of its own. It stands for
     the addresses in an operand that the other terms have lost, since `base + offset` and
-    `limit - rest` may put one together again.
+    `limit - rest` may put one together again. Nor is an ORIGIN, which names the arithmetic
+    that the value may be the result of.
     """
 
     def __init__(
@@ -90,20 +93,25 @@ def is_number(term: Term) -> bool:
     return term.source == CONSTANT and term.role == "index"
 
 
+def is_plain(term: Term) -> bool:
+    return term.source >= 0 and term == Term(term.source)
+
+
 def copied_values(accesses: Iterable[tuple[Terms, Terms, int, bool, bool]]) -> set[Term]:
     """The values that are loaded by an index, and stored by an index as they are."""
     moved: dict[bool, set[Term]] = {False: set(), True: set()}
     for address, value, _, is_store, _ in accesses:
         if any(term.stride for term in address):
-            moved[is_store] |= value
+            moved[is_store].update([one for one in value if one.role != ORIGIN])
     return moved[False] & moved[True]
 
 
 def uncarried(terms: Terms) -> Terms:
     term: Term
     for term in terms:
-        if term.role == CARRIED:
-            return frozenset([one for one in terms if one.role != CARRIED]) or ANY_NUMBER
+        if term.role in (CARRIED, ORIGIN):
+            values = [one for one in terms if one.role not in (CARRIED, ORIGIN)]
+            return frozenset(values) or ANY_NUMBER
     return terms
 
 
@@ -146,6 +154,42 @@ class Arithmetic:
     def variable(self, name: Hashable) -> int:
         return self.variables.setdefault(name, len(self.variables))
 
+    def join(self, name: Hashable, old: Terms, new: Terms) -> Terms:
+        """Cover both values. Where there are many terms of a kind, one stands for them for good."""
+        kinds: dict[str, list[Term]] = {}
+        kind: str
+        for term in old | new:
+            is_address = term.source in (CONSTANT, FRAME) and term.role == "pointer"
+            kind = "address" if is_address else "number" if is_number(term) else term.role
+            kinds.setdefault(kind, []).append(term)
+        joined: list[Term] = []
+        for kind, terms in kinds.items():
+            most = MOST_ADDRESSES if kind == "address" else MOST_TERMS
+            if len(terms) <= most and (name, kind) not in self.variables:
+                joined += terms
+                continue
+            self.variable((name, kind))
+            variable = self.variable((name, "pointer" if kind == "address" else kind))
+            if kind != "number":
+                self.give(variable, frozenset(terms))
+            if kind in ("address", "pointer"):
+                joined.append(Term(variable))
+            else:
+                stride = gcd(*(step for term in terms for step in (term.offset, term.stride)))
+                source = CONSTANT if kind == "number" else variable
+                # The offsets of an index that is no loop's counter may be those of fields.
+                counts = all(one.span > 0 or not one.stride for one in terms) and (
+                    min(one.offset for one in terms) == 0
+                    and all(one.offset <= MOST_TERMS * stride for one in terms)
+                )
+                if not counts or (name, kind, "lost") in self.variables:
+                    counts = not self.variable((name, kind, "lost"))
+                joined.append(Term(source, 0, stride, terms[0].role, UNLIMITED if counts else 0))
+        return frozenset(joined)
+
+    def give(self, variable: int, terms: Terms) -> None:
+        self.inputs.setdefault(variable, set()).update(terms - {Term(variable)})
+
     @cython.ccall
     def constant(self, value: int, may_be_address: object = False) -> Term:
         value %= 1 << self.bits
@@ -161,7 +205,7 @@ class Arithmetic:
         """Some function of a term, from which its address may yet be put together."""
         if is_number(term) or (is_exact(term) and not self.program.section_at(term.offset)):
             return NUMBER
-        if term.role == CARRIED:
+        if term.role in (CARRIED, ORIGIN):
             return term
         source = term.source
         if source in (SAVED, TEMPORARY):  # The rest of a register of which only a part was set.
@@ -184,6 +228,8 @@ class Arithmetic:
             if term.source == CONSTANT and term.role == "pointer":
                 has_address |= self.program.section_at(term.offset) is not None
         for term in left | right:
+            if term.role == ORIGIN:
+                continue
             is_constant = is_exact(term) and not is_number(term)
             is_function = is_constant and operator == "-" and self.program.function_at(term.offset)
             if is_function or (is_constant and not has_address):

@@ -303,7 +303,7 @@ class HandlerSearch:
 
     def count_formed(self) -> Counter[int]:
         """How often code hands on each function's address. One that it only calls is left out."""
-        counts, function_at = Counter[int](), self.program.function_at
+        counts = Counter[int]()
         taken = set(self.pointers.functions_among(self.pointers.constants))
         for summary in self.summaries.values():
             formed = taken.intersection(self.pointers.functions_among(summary.constants))
@@ -313,10 +313,8 @@ class HandlerSearch:
             for start in sorted(formed):
                 if uses[start] or start not in summary.direct_callees():
                     counts[start] += max(uses[start], 1)
-        for place, pointer in self.program.provenance.tagged if self.program.provenance else ():
-            owner, tagged = self.program.code.at(place), function_at(pointer)
-            if tagged is not None and (owner is None or owner.start in self.summaries):
-                counts[tagged] = max(counts[tagged], 1)
+        for tagged in self.pointers.hidden.surely_tagged() if self.pointers.hidden else ():
+            counts[tagged] = max(counts[tagged], 1)
         return counts
 
     def is_guessed(self, start: int) -> bool:

@@ -132,7 +132,7 @@ class Omissions:
             return True
         from fitlink.stack.flow.library import find_known
 
-        known = find_known(facts).behaviours
+        known = find_known(facts, graph.source).behaviours
         for start in graph.pointers.live:
             named = filter(None, map(program.objects.at, graph.source[start].constants))
             if state.isdisjoint(one.start for one in named) or facts.is_in_c_library(start):

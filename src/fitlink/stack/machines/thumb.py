@@ -229,7 +229,7 @@ def lower_two_registers(bits: i64, flags: Path) -> Path:
     if kind == 10:
         return (op.Compare(target, other),)
     if kind in (8, 11):  # tst and cmn
-        return (FORGET_FLAGS,)
+        return op.Clobber((op.SCRATCH,), (target, other)), FORGET_FLAGS
     return op.Clobber((target,), (other,) if kind == 15 else (target, other)), *flags
 
 

@@ -220,10 +220,13 @@ def lower_arithmetic(first: i64, second: i64, right: Operand) -> Path | None:
     kind: i64 = first >> 5 & 15
     target, left = NAMES[second >> 8 & 15], NAMES[first & 15]
     flags = (FORGET_FLAGS,) if first & 0x10 else ()
+    sources = (left, right) if isinstance(right, str) else (left,)
     if target == "pc":
         if not flags or kind not in (AND, EOR, ADD, SUB):
             return None
-        return (op.Compare(left, right),) if kind == SUB else flags
+        return (
+            (op.Compare(left, right),) if kind == SUB else (op.Clobber((SCRATCH,), sources), *flags)
+        )
     if left == "pc" and kind not in (ORR, ORN):
         return None
     if left == "pc" and kind == ORR:
@@ -238,7 +241,7 @@ def lower_arithmetic(first: i64, second: i64, right: Operand) -> Path | None:
         return op.Copy(target, ~right, may_be_address=False), *flags
     if kind not in (BIC, ORN, EOR, ADC, SBC):
         return None
-    return op.Clobber((target,), (left, right) if isinstance(right, str) else (left,)), *flags
+    return op.Clobber((target,), sources), *flags
 
 
 @cython.cfunc
