@@ -14,6 +14,7 @@ from fitlink.native.host import builtin_os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from io import BufferedWriter
     from typing import BinaryIO, TypeAlias, TypeVar
 
     from fitlink.parameters import Buffer as Buffer
@@ -32,9 +33,9 @@ _drafts: set[bytes] = set()  # For the handler of that signal, which cannot unwi
 
 
 def failure(action: str, path: Path, cause: OSError) -> LinkError:
-    return error(
-        f"cannot-{action}", f"cannot {action}: {cause.strerror or cause}", place=show_path(path)
-    )
+    name = encode_path(path)
+    message = f"cannot {action}: {host.explain(cause, name)}"
+    return error(f"cannot-{action}", message, place=show(name))
 
 
 def encode_path(path: Path) -> bytes:
@@ -195,7 +196,8 @@ class Outputs:
         self.check([path])
         try:
             if is_stream(path):
-                _fill(host.open_stream(path), contents)
+                with open(host.open_stream(path), "wb") as file:
+                    _fill(file, contents)
             else:
                 mode = 0o777 if executable else 0o666
                 with_draft(path, contents, lambda draft: host.replace(path, draft), mode)
@@ -225,7 +227,8 @@ def with_draft(
     for_system = host.system_path(draft)
     try:
         _drafts.add(draft)
-        _fill(host.create(draft, mode), contents)
+        with host.create(draft, mode) as file:  # Windows cannot remove it until it is closed.
+            _fill(file, contents)
         return use(draft)
     finally:
         try:  # noqa: SIM105
@@ -271,16 +274,15 @@ def _for_system(path: Path) -> bytes:
     return host.system_path(encode_path(path))
 
 
-def _fill(descriptor: int, contents: Contents) -> None:
-    with open(descriptor, "wb") as file:
-        try:
-            if callable(contents):
-                contents(file)
-            else:
-                file.write(contents)
-        except BaseException:
-            file.raw.close()  # Without a flush, which would wait for a pipe that nobody reads.
-            raise
+def _fill(file: BufferedWriter, contents: Contents) -> None:
+    try:
+        if callable(contents):
+            contents(file)
+        else:
+            file.write(contents)
+    except BaseException:
+        file.raw.close()  # Without a flush, which would wait for a pipe that nobody reads.
+        raise
 
 
 def _unlink(path: bytes) -> None:

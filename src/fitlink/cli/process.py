@@ -7,7 +7,13 @@ import sys
 
 from fitlink import files
 from fitlink.diagnostics import Diagnostic, LinkError, error
-from fitlink.native.host import ENDING_SIGNALS, NULL_DEVICE, builtin_os, prepare_streams
+from fitlink.native.host import (
+    ENDING_SIGNALS,
+    NULL_DEVICE,
+    builtin_os,
+    lost_reader,
+    prepare_streams,
+)
 from fitlink.native.host.system import exit_now, on_bus_error
 
 TYPE_CHECKING = False
@@ -59,7 +65,7 @@ def _run_and_flush(command: Callable[[], int]) -> int:
         return 1
     except OSError as cause:  # Every file but the standard output reports its own failures.
         sys.stdout = None  # Or the interpreter would try to flush it again.
-        if isinstance(cause, BrokenPipeError):
+        if lost_reader(cause):
             return SIGNAL_STATUS + SIGPIPE
         print_diagnostics(files.failure("write", "the standard output", cause).diagnostics)
         return 1

@@ -12,6 +12,7 @@ from fitlink.native.host.system import IS_LINUX
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from io import BufferedWriter
     from mmap import mmap
     from os import PathLike
 
@@ -56,6 +57,16 @@ def cpu_count() -> int:
 
 def getenv(name: bytes) -> bytes:
     return posix.environ.get(name, b"")
+
+
+def explain(cause: OSError, path: bytes) -> str:
+    """Why a file could not be used."""
+    return cause.strerror or str(cause)
+
+
+def lost_reader(cause: OSError) -> bool:
+    """Whether writing to the standard output failed because it is a pipe that nobody reads."""
+    return isinstance(cause, BrokenPipeError)
 
 
 def prepare_streams() -> None:
@@ -104,9 +115,9 @@ def split_path(path: bytes) -> tuple[bytes, bytes]:
     return folder + separator, name
 
 
-def create(path: bytes, mode: int) -> int:
-    """Open a new file for reading and writing."""
-    return posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, mode)
+def create(path: bytes, mode: int) -> BufferedWriter:
+    """Open a new file, whose descriptor can be read too."""
+    return open(posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, mode), "wb")
 
 
 def replace(path: bytes, draft: bytes) -> None:

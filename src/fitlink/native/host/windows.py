@@ -9,8 +9,8 @@ assert sys.platform == "win32"
 import _signal  # type: ignore[import-not-found]  # noqa: E402
 import _thread  # noqa: E402
 import nt  # noqa: E402
-from _stat import S_ISREG, S_IWRITE  # noqa: E402
-from io import FileIO, TextIOWrapper  # noqa: E402
+from _stat import S_ISDIR, S_ISFIFO, S_ISREG, S_IWRITE  # noqa: E402
+from io import BufferedWriter, FileIO, TextIOWrapper  # noqa: E402
 from time import sleep  # noqa: E402
 
 from fitlink.diagnostics import error  # noqa: E402
@@ -34,6 +34,7 @@ STANDARD_OUTPUT = b"/dev/stdout"
 ENDING_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGBREAK)
 
 _LONGEST_TRANSFER = 1 << 30
+_EINVAL = 22
 _ERROR_USER_MAPPED_FILE = 1224
 # A virus scanner or an indexer holds a new file for a moment.
 _MOST_TRIES, _PAUSE = 20, 0.05
@@ -51,7 +52,29 @@ def cpu_count() -> int:
 
 
 def getenv(name: bytes) -> bytes:
-    return nt.environ.get(name.decode(), "").encode("utf-8", PATH_ERRORS)
+    """`os.environ` is a copy here, so a caller's changes to it do not reach `nt.environ`."""
+    variables = sys.modules["os"].environ if "os" in sys.modules else nt.environ
+    value: str = variables.get(name.decode(), "")
+    return value.encode("utf-8", PATH_ERRORS)
+
+
+def explain(cause: OSError, path: bytes) -> str:
+    """Windows has several phrases for a missing file, and only "access is denied" for a folder."""
+    if isinstance(cause, FileNotFoundError):
+        return "No such file or directory"
+    if isinstance(cause, PermissionError) and cause.filename in (None, system_path(path)):
+        try:
+            if S_ISDIR(nt.stat(system_path(path)).st_mode):
+                return "Is a directory"
+        except OSError:
+            pass
+    return cause.strerror or str(cause)
+
+
+def lost_reader(cause: OSError) -> bool:
+    """The C library calls a write to such a pipe an invalid argument."""
+    is_pipe = cause.errno == _EINVAL and S_ISFIFO(nt.fstat(1).st_mode)
+    return is_pipe or isinstance(cause, BrokenPipeError)
 
 
 def prepare_streams() -> None:
@@ -128,8 +151,8 @@ def split_path(path: bytes) -> tuple[bytes, bytes]:
     return path[:cut], path[cut:]
 
 
-def create(path: bytes, mode: int) -> int:
-    return nt.open(system_path(path), nt.O_RDWR | nt.O_CREAT | nt.O_EXCL | nt.O_BINARY, mode)
+def create(path: bytes, mode: int) -> BufferedWriter:
+    return BufferedWriter(FileIO(system_path(path), "x+"))
 
 
 def replace(path: bytes, draft: bytes) -> None:
@@ -137,6 +160,11 @@ def replace(path: bytes, draft: bytes) -> None:
 
     Then it is overwritten, as by GNU ld, so that a link works while a debugger has the old output.
     """
+    try:
+        nt.replace(system_path(draft), system_path(path))
+        return
+    except PermissionError:
+        pass
     for _ in range(_MOST_TRIES):
         try:
             if _move_away(path, draft + b".old"):
