@@ -35,7 +35,7 @@ def write(name, text):
 def compile_(name, source, *flags, compiler=None):
     """Write a source file, whose suffix gives its language, and return the name of its object."""
     compiler = compiler or ("g++" if name.endswith(".cc") else "gcc")
-    output = str(Path(name).with_suffix(".o"))
+    output = Path(name).with_suffix(".o").as_posix()
     run(compiler, "-c", write(name, source + "\n"), "-o", output, *flags)
     return output
 

@@ -24,6 +24,8 @@ Result = tuple[int, bytes, bytes]  # The exit status, the standard output and th
 
 def for_linux(word: str) -> str:
     """Translate the paths in an argument. Drive Z: is Linux's root, and C: is in Wine's prefix."""
+    if word == os.devnull:
+        return "/dev/null"
     if RELATIVE.fullmatch(word):
         return word.replace("\\", "/")
     if re.match(r"(?i)(-\w)?[CZ]:\\", word):  # It is one path, which may hold spaces.
@@ -43,7 +45,7 @@ def run(command: Sequence[str], cwd: str = ".", given: bytes = b"") -> Result:
     files = _folder_of(threading.get_ident()).name
     if given:
         Path(files, "0").write_bytes(given)
-    words = [os.path.abspath(cwd), f"{files}/0" if given else "/dev/null", files, *command]
+    words = [os.path.abspath(cwd), f"{files}/0" if given else os.devnull, files, *command]
     status = spawn(["/bin/sh", "-c", SHELL, "sh", *map(for_linux, words)])
     output, errors = (Path(files, name).read_bytes() for name in "12")
     return 128 - status if status in SIGNALS else status, output, errors
