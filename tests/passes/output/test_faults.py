@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from linking import compile_, ld, linker_folder, write
+from linking import compile_, drive, ld, linker_folder, write
 from support import ENVIRONMENT, run
 
 EXIT = ".globl _start\n_start: mov $60, %eax\nmov ${}, %edi\nsyscall"
@@ -182,6 +182,13 @@ def test_the_dependency_file_lists_every_file_read():
         assert run("make", "-s", "-W", path).stdout == "link\n", path
     os.remove("odd $name#%2F.o")
     assert run("make", "-sr").stdout == "link\n"
+
+
+def test_gccs_temporary_response_file_does_not_make_the_output_stale():
+    write("words", f"{program()} -nostdlib")
+    drive("@words", "-Wl,--dependency-file=out.d")
+    write("Makefile", "out:\n\t@echo link\ninclude out.d\n")
+    assert run("make", "-s").stdout == ""
 
 
 def test_a_listing_that_cannot_be_written():

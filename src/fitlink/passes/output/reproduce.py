@@ -28,6 +28,8 @@ WRITERS = re.compile(
     rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib"
     rb"|also-write)(=)?"
 )
+# The response files that gcc and clang make for one link, and then delete.
+TEMPORARY = re.compile(rb"/(cc[A-Za-z0-9]{6}|response-[0-9a-f]{6}\.txt)$")
 
 
 def write_manifests(finder: Finder, outcome: Outcome) -> None:
@@ -57,7 +59,8 @@ def _dependencies(finder: Finder) -> bytes:
     """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = finder.options
     others = _read_directly(options).values()
-    read = dict.fromkeys([*options.response_files, *finder.sources, *others])
+    lasting = [each for each in options.response_files if not TEMPORARY.search(each)]
+    read = dict.fromkeys([*lasting, *finder.sources, *others])
     names = [_for_make(each) for each in read if is_file(finder.located(each))]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
     return b"\n\n".join([rule, *map(_as_target, names)]) + b"\n"
