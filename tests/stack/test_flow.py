@@ -24,7 +24,7 @@ TARGETS = ["thumb1", "thumb2", "riscv32"]
 AMBIGUOUS = ("biased array", "backwards", "array in a record", "ring")
 # This calls a computed address, which in another linker's output may be any function's.
 COMPUTED = ("tagged",)
-# This gets no bound: one temporary in the frame holds callbacks of both layers in turn.
+# With `printf`, this may seem to call a computed address.
 MIXED_UP = ("closures",)
 # In these, neither an index's range nor a call's type is sure to keep the layers apart.
 UNPROVEN = (

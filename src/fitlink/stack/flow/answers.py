@@ -12,11 +12,12 @@ from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
+from fitlink.stack.dataflow.global_registers import sets_global_register
 from fitlink.stack.flow.arrays import Arrays
 from fitlink.stack.flow.bases import Bases
-from fitlink.stack.flow.calls import DEEPEST_COPY, CallTargets, Code
+from fitlink.stack.flow.builder import ConstraintBuilder
+from fitlink.stack.flow.calls import CallTargets, Code
 from fitlink.stack.flow.constraints import HANDED, NUMERIC, RESULTS, Constraints
-from fitlink.stack.flow.global_registers import sets_global_register
 from fitlink.stack.flow.reader import FunctionReader
 from fitlink.stack.flow.regions import Regions
 from fitlink.stack.flow.solver import Solver, TooMuchWorkError
@@ -63,8 +64,9 @@ class Flow:
         # The functions whose copies may differ in what they call.
         self.varied = {copy.start for copy, _ in found.indirect}
         owners = {base: start for start, bases in self.copies.items() for base in bases}
-        for _ in range(DEEPEST_COPY):
-            self.varied |= {owners[base] for base, _, start in self.callees if start in self.varied}
+        calls = {(owners[base], start) for base, _, start in self.callees}
+        while callers := {caller for caller, start in calls if start in self.varied} - self.varied:
+            self.varied |= callers
 
     def add_doubts(self, found: CallTargets) -> None:
         for key, traced, more, _ in self.widened(found, found.follow_numbers):
@@ -144,7 +146,7 @@ def is_followed(summary: Summary, start: int) -> bool:
 def read_alone(functions: Functions, start: int) -> Constraints:
     program = functions.listing.program
     bases = Bases(Regions(program), Arrays(lambda: None, program.word))
-    return FunctionReader(functions, bases, start).read()
+    return ConstraintBuilder(FunctionReader(functions, bases, functions[start]).walk()).build()
 
 
 def computed_in(functions: Functions, start: int) -> set[int]:

@@ -1,19 +1,20 @@
 """Which functions each call through a pointer may reach, over the whole program.
 
 A small function has a copy of its variables for each direct call of it. So `memcpy`, or a function
-that registers a callback, does not mix what its callers give it.
+that registers a callback, does not mix what its callers give it. A copy has only the code that can
+run with the numbers that it is passed.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
+from fitlink.stack.dataflow.feasible import Numbers
 from fitlink.stack.flow.arrays import Arrays
-from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.constraints import (
     ARGUMENTS,
     FIRST_FREE,
@@ -34,12 +35,11 @@ from fitlink.stack.flow.library import (
     format_of,
     is_self_contained,
 )
-from fitlink.stack.flow.member_pointers import are_zero, find_adjustments
 from fitlink.stack.flow.members import UNKNOWN
 from fitlink.stack.flow.neighbours import lacks_a_load, lacks_a_store
 from fitlink.stack.flow.origins import LOADED, PLAINLY, Origins
 from fitlink.stack.flow.overlap import Bytes
-from fitlink.stack.flow.reader import FunctionReader
+from fitlink.stack.flow.readings import NO_NUMBERS, Readings
 from fitlink.stack.flow.regions import NOWHERE, PARSED, TEXT, Place, Region
 from fitlink.stack.flow.solver import Neighbour, Solver
 from fitlink.stack.flow.strays import Strays
@@ -49,6 +49,10 @@ from fitlink.stack.indexes.ranges import Ranges
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
 DEEPEST_COPY = 3
+# Without optimization, C++ passes a pointer through many layers of tiny functions. Below the depth
+# above, those have room of their own.
+LARGEST_TINY, ALL_TINY, DEEPEST_TINY = 80, 8_000, 16
+MOST_LEFT_OUT = 3  # A function may be so many times too large, until its numbers are known.
 
 
 class Copy(NamedTuple):
@@ -56,6 +60,13 @@ class Copy(NamedTuple):
 
     start: int
     base: int
+
+
+class Context(NamedTuple):
+    """What a copy is for: the functions of the copies that lead to it, and what it is passed."""
+
+    callers: tuple[int, ...] = ()
+    numbers: Numbers = NO_NUMBERS
 
 
 class Code(NamedTuple):
@@ -75,11 +86,13 @@ class CallTargets:
         self.solver, self.regions, self.program = solver, solver.regions, solver.program
         self.ranges = code.ranges
         self.is_self_contained = cache(partial(is_self_contained, self.functions))
-        self.constraints: dict[int, Constraints] = {}
+        arrays = solver.members.arrays
+        self.readings = Readings(self.functions, self.regions, arrays, known, self.taken)
+        self.constraints: dict[int, Constraints] = {}  # By the base of each copy.
         self.shared: dict[int, int] = {}  # The variables of each function that is not copied.
         self.bases: dict[int, set[int]] = {}  # Those of all the copies of each function.
-        self.unread: deque[tuple[Copy, int]] = deque()
-        self.room_for_copies = ALL_COPIES
+        self.unread: deque[tuple[Copy, Context]] = deque()
+        self.room = {False: ALL_COPIES, True: ALL_TINY}  # By whether the copies are deep.
         self.called: set[int] = set()
         self.pointed_to: set[int] = set()  # Those of them that a call through a pointer reaches.
         self.given_text: set[int] = set()
@@ -90,6 +103,7 @@ class CallTargets:
         self.pool: int | None = None  # The arguments and results of the untraced calls.
         self.handed, self.thread = solver.handed, solver.allocate(1)
         self.origins = Origins(solver)
+        solver.keep(self.thread)
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
 
@@ -215,31 +229,20 @@ class CallTargets:
     # Functions
 
     def constraints_of(self, start: int) -> Constraints:
-        if start not in self.constraints:
-            bases = Bases(self.regions, self.solver.members.arrays)
-            reader = FunctionReader(self.functions, bases, start, is_text=start in self.text)
-            found = reader.read()
-            adjustments = find_adjustments(reader)
-            if adjustments and self.are_adjustments_zero:
-                found = FunctionReader(self.functions, bases, start, adjustments=adjustments).read()
-            self.constraints[start] = found
-        return self.constraints[start]
-
-    @cached_property
-    def are_adjustments_zero(self) -> bool:
-        return are_zero(self.solver.members.arrays.types)
+        return self.readings.general(start)
 
     def variables_of(self, start: int) -> int:
         if start not in self.shared:
-            self.shared[start] = self.new_copy(start, 0)
+            self.shared[start] = self.new_copy(start, Context())
         return self.shared[start]
 
-    def new_copy(self, start: int, depth: int) -> int:
+    def new_copy(self, start: int, context: Context) -> int:
         if start in self.program.outside:
             return self.unseen_function()
-        base = self.solver.allocate(self.constraints_of(start).variables)
+        found = self.readings.given(start, context.numbers)
+        self.constraints[base := self.solver.allocate(found.variables)] = found
         self.bases.setdefault(start, set()).add(base)
-        self.unread.append((Copy(start, base), depth))
+        self.unread.append((Copy(start, base), context))
         return base
 
     def unseen_function(self) -> int:
@@ -250,6 +253,7 @@ class CallTargets:
             solver.add(variable, UNKNOWN)
         for argument in ARGUMENTS[:-1]:
             solver.add_step(base, Step(FIRST_FREE, argument, 0, 1))
+        solver.keep(base + FIRST_FREE)
         solver.add_access(base, Access(FIRST_FREE, RESULTS[0], 1, is_store=True))
         solver.add_access(base, Access(FIRST_FREE, FIRST_FREE, 1, is_store=False))
         solver.listen(base + FIRST_FREE, self.call_from_outside)
@@ -260,19 +264,46 @@ class CallTargets:
             for argument in ARGUMENTS:
                 self.solver.add(self.variables_of(start) + argument, UNKNOWN)
 
-    def is_copied(self, start: int, depth: int) -> bool:
-        if start in self.program.outside or depth >= DEEPEST_COPY:
-            return False
-        found = self.constraints_of(start)
-        size = len(found.steps) + len(found.accesses) + len(found.addresses) + 8 * len(found.calls)
-        if found.calls_inherited or size > LARGEST_COPIED or size > self.room_for_copies:
-            return False
-        self.room_for_copies -= size
-        return True
+    def callee_of(self, caller: Copy, context: Context, call: Call, start: int) -> int:
+        key = (caller.base, call.site, start)
+        if key not in self.copies:
+            own = self.context_for_copy(caller.start, context, call, start)
+            self.copies[key] = self.new_copy(start, own) if own else self.variables_of(start)
+        return self.copies[key]
 
-    def constrain(self, copy: Copy, depth: int) -> None:
+    def context_for_copy(
+        self, caller: int, context: Context, call: Call, start: int
+    ) -> Context | None:
+        """None if the callee is shared. Through a pointer, it is copied only to leave code out."""
+        callers = (*context.callers, caller)
+        is_deep = len(callers) > DEEPEST_COPY
+        # Formatted output and its helpers would fill the sets with copies of one stream.
+        if start in self.program.outside or caller in self.text or start in self.text:
+            return None
+        if is_deep and (len(callers) > DEEPEST_TINY or start in callers):
+            return None
+        if call.callee is None and self.readings.calls_a_pointer(start):
+            return None
+        general = self.constraints_of(start)
+        most = min(LARGEST_TINY if is_deep else LARGEST_COPIED, self.room[is_deep])
+        if general.calls_inherited or general.size() > MOST_LEFT_OUT * most:
+            return None
+        # A function whose address is taken may also be called in a way that is not seen. So some
+        # copy of it must have all its code.
+        numbers = NO_NUMBERS
+        if call.callee not in self.taken:
+            numbers = self.readings.passed(caller, context.numbers, call.site)
+        found = self.readings.given(start, numbers)
+        if found.size() > most or (call.callee is None and found is general):
+            return None
+        if call.callee is None:
+            self.variables_of(start)
+        self.room[is_deep] -= found.size()
+        return Context(callers, numbers)
+
+    def constrain(self, copy: Copy, context: Context) -> None:
         solver, (start, base) = self.solver, copy
-        found, summary = self.constraints_of(start), self.functions[start]
+        found, summary = self.constraints[base], self.functions[start]
         for own, shared in ((base + HANDED, self.handed), (base + THREAD, self.thread)):
             solver.copy(shared, own)
             solver.copy(own, shared)
@@ -290,10 +321,12 @@ class CallTargets:
             directions = frozenset(uses.get(variable, (False, True)))
             solver.neighbours[Neighbour(base + variable, place, directions, odds)] = None
         for variable, _, offset, stride, span in found.in_frame:
+            moment = found.moments.get(variable)
+            seen = frame._replace(moment=moment) if moment else frame
             place = (
-                solver.members.strided(frame, offset, stride, span)
+                solver.members.strided(seen, offset, stride, span)
                 if stride
-                else Place(frame, offset)
+                else Place(seen, offset)
             )
             solver.add(base + variable, solver.bit(place))
         for variable in found.unknown:
@@ -313,10 +346,14 @@ class CallTargets:
                 solver.add_access(base, access)
             else:
                 solver.add_load_of_a_piece(base, access)
+        for callee in found.known_left_out:
+            self.run_on_text(callee)
         for call in found.calls:
+            for result in call.results if found.moments else ():
+                solver.keep(base + result)
             if call.callee is None:
                 self.indirect.append((copy, call))
-                solver.listen(base + call.pointer, partial(self.call_each, base, call))
+                solver.listen(base + call.pointer, partial(self.call_each, copy, context, call))
                 continue
             self.called.add(call.callee)
             if call.callee in self.saves_context:
@@ -337,15 +374,7 @@ class CallTargets:
                     if argument + 1 in behaviour.passes:
                         solver.copy(self.variables_of(call.callee) + argument, base + variable)
                 continue
-            key = (base, call.site, call.callee)
-            if key not in self.copies:
-                # Formatted output and its helpers would fill the sets with copies of one stream.
-                is_stream = start in self.text or call.callee in self.text
-                if not is_stream and self.is_copied(call.callee, depth):
-                    self.copies[key] = self.new_copy(call.callee, depth + 1)
-                else:
-                    self.copies[key] = self.variables_of(call.callee)
-            self.connect(base, call, self.copies[key])
+            self.connect(base, call, self.callee_of(copy, context, call, call.callee))
 
     def run_on_text(self, start: int) -> None:
         """A known function's code still runs, and may call the program's hooks."""
@@ -374,11 +403,11 @@ class CallTargets:
         for result, variable in zip(RESULTS, call.results, strict=False):
             self.solver.copy(base + variable, callee + result)
 
-    def call_each(self, base: int, call: Call, bits: int) -> None:
+    def call_each(self, caller: Copy, context: Context, call: Call, bits: int) -> None:
         for start in self.solver.starts(bits):
             self.called.add(start)
             self.pointed_to.add(start)
-            self.connect(base, call, self.variables_of(start))
+            self.connect(caller.base, call, self.callee_of(caller, context, call, start))
 
     def widen_untraced(self) -> None:
         """A call is traced if it leads to functions, or through a variable that is always null."""

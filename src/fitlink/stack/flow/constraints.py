@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+from fitlink.stack.dataflow.lifetimes import Moment
 from fitlink.stack.flow.regions import Place
 
 # A function's first variables are its arguments in registers, then where its other arguments lie,
@@ -87,6 +88,7 @@ class Constraints:
         # A variable, another array that its index may be meant for, and the odds of that.
         self.neighbours: list[tuple[int, Place, Odds]] = []
         self.in_frame: list[Step] = []  # The source of each is the frame.
+        self.moments: dict[int, Moment] = {}  # When the targets of those are used, if it is known.
         self.unknown: list[int] = []
         self.steps: list[Step] = []
         self.carries: list[tuple[int, int]] = []  # A target is a number made from a source.
@@ -99,3 +101,7 @@ class Constraints:
         self.calls: list[Call] = []
         self.uses_process_stack = False
         self.calls_inherited = False
+        self.known_left_out: list[int] = []  # The library's functions beneath code that cannot run.
+
+    def size(self) -> int:
+        return len(self.steps) + len(self.accesses) + len(self.addresses) + 8 * len(self.calls)

@@ -15,6 +15,7 @@ cdef class Member:
 @cython.final
 cdef class Members:
     cdef readonly object regions, arrays, word, functions, wholes, narrow, aligned, escaped, ends
+    cdef readonly object lent
     cdef readonly list by_bit
     cdef readonly dict homes
     cdef dict numbered

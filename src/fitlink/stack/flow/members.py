@@ -48,6 +48,7 @@ class Members:
         self.numbered: dict[int | Place, Any] = {}
         self.homes: dict[Region, Home] = {}
         self.functions = self.escaped = self.ends = 0
+        self.lent = 0  # The places in a frame that are used at one moment.
         # The places that are any byte or any word of a region, and those that each kind covers.
         self.wholes = self.narrow = self.aligned = 0
 
@@ -73,6 +74,8 @@ class Members:
         self.numbered[place] = member = Member(place, bit, home)
         self.by_bit.append(member)
         home.bits |= bit
+        if region.moment:
+            self.lent |= bit
         if may_be_end:
             self.ends |= bit
             return member

@@ -15,7 +15,7 @@ from operator import or_
 
 from fitlink.stack.flow.constraints import NUMERIC, Access, Constraints, Operand, Sum
 from fitlink.stack.flow.members import MARKS, UNKNOWN
-from fitlink.stack.flow.regions import NOWHERE, Place, Region
+from fitlink.stack.flow.regions import NOWHERE, Place, Region, timeless
 from fitlink.stack.flow.solver import Solver
 from fitlink.stack.flow.terms import (
     BYTE,
@@ -248,9 +248,11 @@ class Origins:
     # What the marked variables may hold
 
     def places(self, bits: int) -> list[Place]:
+        """An address that is made again from a number may be used at any moment."""
         members = self.solver.members
         found = members.each(bits & ~members.functions)
-        return [member.place for member in found if member.home.has_offsets]
+        places = (member.place for member in found if member.home.has_offsets)
+        return [timeless(one) if one.region.moment else one for one in places]
 
     def exposed(self) -> int:
         """The functions and the objects whose addresses the program may have learnt."""

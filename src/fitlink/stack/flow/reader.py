@@ -1,7 +1,7 @@
-"""Turning one function into constraints, along the blocks that the walk of its frame found.
+"""Following the values of one function, along the blocks that the walk of its frame found.
 
 Registers are followed from instruction to instruction. A slot of the frame holds whatever the
-function ever stores there, which is also right after `longjmp` and in a landing pad.
+function ever stores there, which is also right after `longjmp`, unless it is given `lifetimes`.
 """
 
 from __future__ import annotations
@@ -13,52 +13,40 @@ import cython
 from cython.cimports.fitlink.stack.flow.terms import Term, is_exact, is_number
 from cython.cimports.fitlink.stack.frames.operations import Compute, Copy, Load, Store
 
+from fitlink.stack.dataflow.global_registers import shared_registers
+from fitlink.stack.dataflow.lifetimes import Lifetimes, Point
+from fitlink.stack.dataflow.liveness import result_registers, wanted_registers
 from fitlink.stack.flow.bases import Bases
 from fitlink.stack.flow.comparisons import Comparisons
 from fitlink.stack.flow.constraints import (
     FIRST_FREE,
     HANDED,
-    INHERITED,
     RESULTS,
-    STACK_ARGUMENTS,
     THREAD,
-    Access,
-    Call,
-    Constraints,
-    Difference,
-    Step,
 )
-from fitlink.stack.flow.global_registers import shared_registers
-from fitlink.stack.flow.library import leads_to_text
-from fitlink.stack.flow.liveness import result_registers, wanted_registers
 from fitlink.stack.flow.origins import A_NUMBER, Sums, origins_in
 from fitlink.stack.flow.overlap import UNLIMITED
-from fitlink.stack.flow.regions import SAVED_REGISTERS, TEXT, Place
+from fitlink.stack.flow.regions import SAVED_REGISTERS
 from fitlink.stack.flow.terms import (
     ANY_NUMBER,
     ANYTHING,
-    CARRIED,
     CONSTANT,
     FRAME,
     LINEAR,
     MOST_TERMS,
-    ORIGIN,
     SAVED,
     TEMPORARY,
     UNKNOWN,
     Arithmetic,
     Terms,
-    copied_values,
     uncarried,
 )
 from fitlink.stack.frames import operations as op
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.operations import SCRATCH, SP
-from fitlink.stack.frames.summary import UNKNOWN_DEPTH, Key
+from fitlink.stack.frames.summary import UNKNOWN_DEPTH, Key, Summary
 
 Registers: TypeAlias = dict[str, Terms]
-# One operation: its block, its instruction's address, and its place in that instruction.
-Point: TypeAlias = tuple[Key, int, int, int]
 # A register holds a multiple of what was read at one point: that point, the value and the factor.
 Multiple: TypeAlias = tuple[Hashable, Terms, int]
 
@@ -85,16 +73,17 @@ class FunctionReader:
         self,
         functions: Functions,
         bases: Bases,
-        start: int,
+        summary: Summary,
         *,
         is_text: bool = False,
         adjustments: Mapping[Hashable, int] | None = None,
+        lifetimes: Lifetimes | None = None,
     ) -> None:
         self.is_text, self.bases, regions = is_text, bases, bases.regions
         self.functions, self.listing = functions, functions.listing
         self.adjustments = adjustments or {}
         self.regions, self.program, self.machine = regions, regions.program, self.listing.machine
-        self.summary = summary = functions[start]
+        self.summary, self.lifetimes = summary, lifetimes
         self.arithmetic = Arithmetic(regions, summary.constants, FIRST_FREE)
         self.variable = self.arithmetic.variable
         self.join, self.give = self.arithmetic.join, self.arithmetic.give
@@ -108,7 +97,8 @@ class FunctionReader:
         self.wanted = wanted_registers(functions, summary, self.callees)
         self.states: dict[Key, Registers] = {}
         self.pending: set[Key] = set()
-        self.slots: dict[int, Terms] = {}
+        self.slots: dict[Hashable, Terms] = {}
+        self.overwrites: dict[Point, tuple[int, Terms]] = {}
         self.readers: dict[int, set[Key]] = {}
         self.frame_escapes = False
         self.multiples: dict[str, Multiple] = {}  # Within the block that is being read.
@@ -119,13 +109,12 @@ class FunctionReader:
         # What the latest reading of each operation found, which covers the earlier ones.
         self.accesses: dict[tuple[Point, bool], tuple[Terms, Terms, int, bool, bool]] = {}
         self.calls: dict[Point, tuple[Terms, list[Terms], Terms, tuple[int, ...]]] = {}
-        self.constraints = Constraints()
+        self.uses_process_stack = False
         self.differences: dict[int, tuple[Terms, Terms]] = {}
         self.sums: dict[Hashable, tuple[Terms, Terms]] = {}
         self.numbers: dict[int, Terms] = {}
-        self.held: dict[Terms, int] = {}
 
-    def read(self) -> Constraints:
+    def walk(self) -> FunctionReader:
         machine = self.machine
         entry = dict.fromkeys((*machine.preserved, machine.link), only(SAVED))
         entry |= dict.fromkeys(machine.temporaries, only(TEMPORARY))
@@ -138,7 +127,7 @@ class FunctionReader:
             self.frame_escapes = True
             self.pending = {key for keys in self.readers.values() for key in keys}
             self.drain()
-        return self.finish()
+        return self
 
     # Control
 
@@ -237,7 +226,7 @@ class FunctionReader:
                 self.hand_over(state)
                 state |= dict.fromkeys(results, only(HANDED))
             case op.Signal("process-stack", register):
-                self.constraints.uses_process_stack = True
+                self.uses_process_stack = True
                 state[register] = only(self.variable(SAVED_REGISTERS))
             case op.Signal("trap-return", register):
                 self.hand_over(state)
@@ -440,9 +429,10 @@ class FunctionReader:
                 slots.add(term)
                 for word in self.words(term.offset, load.size):
                     self.readers.setdefault(word, set()).add(point[0])
-                    held = self.slots.get(word, ANY_NUMBER if self.frame_escapes else NOTHING)
                     is_whole = self.is_whole(term.offset, load.size)
-                    result |= held if is_whole else self.arithmetic.mix(held)
+                    for name in self.lifetimes.versions(point, word) if self.lifetimes else [word]:
+                        held = self.slots.get(name, ANY_NUMBER if self.frame_escapes else NOTHING)
+                        result |= held if is_whole else self.arithmetic.mix(held)
                 if self.summary.switches_stack():
                     result |= ANYTHING
             else:
@@ -474,15 +464,19 @@ class FunctionReader:
             is_whole = self.is_whole(slot.offset, store.size)
             held = value if is_whole else self.arithmetic.mix(value) | A_NUMBER
             for word in self.words(slot.offset, store.size):
-                old = self.slots.get(word, NOTHING)
-                if not held <= old and (new := self.join(word, old, held)) != old:
-                    self.slots[word] = new
-                    self.pending.update(self.readers.get(word, ()))
+                for name in self.lifetimes.versions(point, word) if self.lifetimes else [word]:
+                    old = self.slots.get(name, NOTHING)
+                    if not held <= old and (new := self.join(name, old, held)) != old:
+                        self.slots[name] = new
+                        self.pending.update(self.readers.get(word, ()))
         # Whoever loads a saved register again gives it back to its owner, who knows its value.
         kept = (one for one in value if one.source not in (SAVED, TEMPORARY))
         value = frozenset(one for one in kept if not is_number(one))
         if is_piece := store.size < self.program.word:
             value -= origins_in(value)
+        self.overwrites.pop(point, None)
+        if len(places) == len(slots) == 1 and self.is_whole(min(slots).offset, store.size):
+            self.overwrites[point] = min(slots).offset, value
         for terms, is_direct in ((places - slots, False), (slots, True)):
             if terms and is_piece:
                 self.pieces[point, is_direct] = terms, store.size
@@ -498,94 +492,3 @@ class FunctionReader:
         values += (one for operands in self.differences.values() for one in operands)
         values += (one for _, arguments, _, _ in self.calls.values() for one in arguments)
         return any(term.source == FRAME for value in values for term in value)
-
-    # Constraints
-
-    def finish(self) -> Constraints:
-        found = self.constraints
-        copied = copied_values(self.accesses.values())
-        for (point, _), (address, value, size, is_store, is_direct) in self.accesses.items():
-            pointer = self.hold(address) if not is_direct else self.hold_slots(address)
-            is_copy = not copied.isdisjoint(value)
-            found.accesses.append(
-                Access(pointer, self.hold(value), size, is_store, is_direct, point[1], is_copy)
-            )
-        for (_, is_direct), (address, size) in self.pieces.items():
-            pointer = self.hold(address) if not is_direct else self.hold_slots(address)
-            found.pieces.append(Access(pointer, 0, size, True, is_direct))
-        found.sums += self.origins.constraints()
-        found.examined = self.hold(self.origins.examined_addresses())
-        for point, (target, arguments, stack, results) in self.calls.items():
-            stacked = self.hold_slots(stack) if self.is_text else self.hold(stack)
-            passed = (*enumerate(map(self.hold, arguments)), (STACK_ARGUMENTS, stacked))
-            third = min(arguments[2])
-            length = third.offset if len(arguments[2]) == 1 and is_exact(third) else None
-            found.calls_inherited |= target == only(SAVED)
-            for callee in self.callees[point[1]]:
-                pointer = self.hold(target) if callee is None else 0
-                unlike = self.comparisons.unlike.get(target)
-                found.calls.append(Call(point[1], callee, pointer, passed, results, length, unlike))
-        for variable, (left, right) in self.differences.items():
-            found.differences.append(Difference(variable, self.hold(left), self.hold(right)))
-        if found.uses_process_stack:
-            found.addresses.append((self.variable(SAVED_REGISTERS), Place(SAVED_REGISTERS, 0, 1)))
-        for variable, terms in self.arithmetic.inputs.items():
-            for term in terms:
-                self.constrain(variable, term)
-        found.variables = len(self.arithmetic.variables)
-        return found
-
-    def hold_slots(self, slots: Terms) -> int:
-        variable = self.variable(("slots", slots))
-        self.constraints.in_frame += (
-            Step(variable, FRAME, slot.offset, slot.stride) for slot in slots
-        )
-        return variable
-
-    def hold(self, terms: Terms) -> int:
-        """A variable that has this value."""
-        terms = frozenset(term for term in terms if not is_number(term))
-        if len(terms) == 1 and (term := min(terms)).source >= 0 and term == Term(term.source):
-            return term.source
-        if terms not in self.held:
-            self.held[terms] = self.variable(terms)
-            for term in terms:
-                self.constrain(self.held[terms], term)
-        return self.held[terms]
-
-    def constrain(self, variable: int, term: Term) -> None:
-        found, offset, stride, span = self.constraints, term.offset, term.stride, term.span
-        source, role = INHERITED if term.source == SAVED else term.source, term.role
-        if source in (UNKNOWN, TEMPORARY):
-            found.unknown.append(variable)
-        elif role == ORIGIN:
-            found.origins.append((variable, source))
-        elif role == CARRIED:
-            found.carries.append((variable, source))
-        elif self.is_text and leads_to_text(self.program, term):
-            found.addresses.append((variable, Place(TEXT, 0, 1)))
-        elif source >= 0:
-            step = (offset, stride, span) if role == "pointer" else (0, 1)
-            found.steps.append(Step(variable, source, *step))
-        elif source == FRAME:
-            found.in_frame.append(Step(variable, FRAME, offset, stride, span))
-            if offset >= 0:
-                found.steps.append(Step(variable, STACK_ARGUMENTS, offset, stride))
-            elif offset >= self.lowest_spilled_argument():
-                found.steps.append(Step(variable, STACK_ARGUMENTS, 0, self.program.word))
-        elif role == "pointer":
-            functions = set(map(self.program.function_at, (offset, offset - term.bias, term.first)))
-            found.addresses += ((variable, start) for start in functions if start is not None)
-            if stride or not (self.program.thumb_bit and self.program.function_at(offset)):
-                candidates = self.bases.of_term(term, self.summary.constants)
-                for place in candidates.certain:
-                    if span > 0 and not place.span and place.region.kind == "image":
-                        place = place._replace(offset=offset, span=span)
-                    found.addresses.append((variable, place))
-                found.neighbours += ((variable, *one) for one in candidates.others())
-
-    def lowest_spilled_argument(self) -> int:
-        """A variadic function stores its arguments in registers just below those on the stack."""
-        word, count = self.program.word, len(self.machine.arguments)
-        spills = Term(count - 1) in self.slots.get(-word, NOTHING)
-        return -word * count if spills else 0

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from fitlink.elf import constants as elf
+from fitlink.stack.dataflow.lifetimes import Moment
 from fitlink.stack.flow.overlap import BACKWARDS, UNLIMITED, Bytes
 from fitlink.stack.frames.tables import LARGEST_BIAS
 from fitlink.stack.program import (
@@ -42,6 +43,7 @@ class Region(NamedTuple):
     end: int
     kind: Kind = "image"
     owner: int = 0  # What tells one frame or allocation from another.
+    moment: Moment = ()  # When a frame is seen through an address, if that is known.
 
 
 class Place(NamedTuple):
@@ -65,6 +67,10 @@ class Place(NamedTuple):
         return Bytes(
             offset % stride if stride else offset, stride, size, limits, is_direct=is_direct
         )
+
+
+def timeless(place: Place) -> Place:
+    return place._replace(region=place.region._replace(moment=()))
 
 
 OUTSIDE, PLAIN = Region(0, 0, "outside"), Region(0, 0, "plain")

@@ -30,6 +30,7 @@ from fitlink.stack.flow.regions import (
     Place,
     Region,
     Regions,
+    timeless,
 )
 from fitlink.stack.frames.operations import Number
 
@@ -114,6 +115,7 @@ class Solver:
     # What a number that was read from text may be, once pieces are followed.
     parsed = cython.declare(cython.Py_ssize_t, visibility="readonly")
     carries: list[tuple[int, int]]  # Those whose addresses of data are not yet followed.
+    lasting: set[int]  # The variables that keep an address after the call that it was lent to.
 
     def __init__(self, regions: Regions, arrays: Arrays, budget: int) -> None:
         self.regions, self.program = regions, regions.program
@@ -131,6 +133,7 @@ class Solver:
             self.allocate(1) for _ in range(5)
         ]
         self.parsed, self.carries = self.allocate(1), []
+        self.lasting = {self.stored_anywhere, self.handed, self.thrown, self.pool_in}
         self.add(self.handed, self.bit(NOWHERE) | self.bit(Place(SAVED_REGISTERS, 0, 1)))
 
     # Sets
@@ -208,6 +211,8 @@ class Solver:
         variable: cython.Py_ssize_t
         while self.queue:
             variable = self.queue.popleft()
+            if self.members.lent and variable in self.lasting:
+                self.outlast(variable, self.sets[variable] ^ self.passed[variable])
             if variable == self.pool_in:
                 self.escape(self.sets[variable] ^ self.passed[variable])
                 self.add(self.pool_out, self.sets[variable] | self.escapes)
@@ -228,6 +233,18 @@ class Solver:
             self.budget -= 1
             if self.has_given_up():
                 raise TooMuchWorkError
+
+    def keep(self, variable: int) -> None:
+        """Its addresses may be used at any time."""
+        if variable not in self.lasting:
+            self.lasting.add(variable)
+            self.outlast(variable, self.sets[variable])
+
+    @cython.cfunc
+    def outlast(self, variable: cython.Py_ssize_t, bits: Number) -> None:
+        member: Member
+        for member in self.places(bits & self.members.lent):
+            self.add(variable, self.bit(timeless(member.place)))
 
     @cython.ccall
     def has_given_up(self) -> cython.bint:
@@ -432,6 +449,8 @@ class Solver:
             self.add(text := self.allocate(1), self.text)
             return [] if is_store else [text], None, False
         contents, (touched, neighbours) = self.contents(region), self.touched(access, place)
+        if region.moment:
+            touched = touched.at_moment(region.moment, self.program.word)
         is_described = not place.stride or self.members.arrays.of(region) is not None
         if not is_store:
             return [self.loaded(region, contents, touched)], neighbours, is_described
@@ -446,6 +465,7 @@ class Solver:
         return place.touched(access.size, is_direct=access.is_direct), None
 
     def contents(self, region: Region) -> Contents:
+        region = region._replace(moment=()) if region.moment else region
         if region not in self.memory:
             initial = self.regions.initial_words(region)
             self.memory[region] = Contents(self.regions.is_constant(region), initial, {}, {})
@@ -454,6 +474,7 @@ class Solver:
     def stored(self, contents: Contents, touched: Bytes) -> int:
         if touched not in contents.stores:
             variable = contents.stores[touched] = self.allocate(1)
+            self.lasting.add(variable)
             self.budget -= len(contents.loads)
             for other, reader in contents.loads.items():
                 if touched.overlaps(other):

@@ -58,8 +58,8 @@ class Strays:
     def follow(self) -> None:
         solver = self.solver
         for start, bases in self.bases.items():
-            count = self.constraints[start].variables
             for base in (one for one in bases if one not in self.owners):
+                count = self.constraints[base].variables
                 self.owners |= dict.fromkeys(range(base, base + count), (start, base))
         for one in [one for one in solver.neighbours if one not in self.followed]:
             self.followed.add(one)
@@ -77,7 +77,7 @@ class Strays:
         start, base = self.owners[variable]
         if start in self.in_library or is_reserved(self.solver.program, start):
             return
-        spans = self.spans_of(start, variable - base)
+        spans = self.spans_of(start, self.constraints[base], variable - base)
         if place.region is ANY_OBJECT:
             is_flag = place.stride == 1 and place.offset in self.ranges[start].flags
             if is_flag or (spans is None and self.is_own_table(start, place)):
@@ -112,9 +112,9 @@ class Strays:
     def bits(self, places: Iterable[Place]) -> int:
         return sum(map(self.solver.bit, set(places)))
 
-    def find_spans(self, start: int, variable: int) -> list[Span] | None:
+    def find_spans(self, start: int, constraints: Constraints, variable: int) -> list[Span] | None:
         """The addresses that a variable holds where it is used, if all of those have limits."""
-        constraints, found = self.constraints[start], self.ranges[start]
+        found = self.ranges[start]
         sources = (one[1] for one in (*constraints.steps, *constraints.carries))
         operands = (one for difference in constraints.differences for one in difference[1:])
         if variable in {*sources, *operands}:
