@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FOLDER = __file__.rpartition("/")[0]  # `pathlib` is slow to import.
+FOLDER = f"{ROOT}fitlink/stack"
 PLAN = "the plan"
 BENEATH = " > "
 C_LIBRARIES = ("the C library", "newlib", "picolibc")
