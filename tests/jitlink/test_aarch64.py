@@ -65,7 +65,7 @@ def emulate(address, argument):
 
 @pytest.mark.parametrize("model", MODELS, ids=" ".join)
 def test_far_functions_and_variables_are_reached(model, monkeypatch):
-    monkeypatch.setattr(linking, "HOST", "aarch64")
+    monkeypatch.setattr(linking, "LINUX_MACHINE", "aarch64")
     made = compile_("a.c", SOURCE, "-O1", *model[1:], compiler=model[0])
     symbols = {"triple": TRIPLE, "bias": BIAS, "__cxa_atexit": NOTHING}
     with fitlink.jit([made], symbols=symbols) as loaded:
@@ -76,9 +76,16 @@ def test_far_functions_and_variables_are_reached(model, monkeypatch):
 
 def test_fragments_of_init_make_a_function_that_returns(monkeypatch):
     results = []
-    monkeypatch.setattr(linking, "HOST", "aarch64")
+    monkeypatch.setattr(linking, "LINUX_MACHINE", "aarch64")
     monkeypatch.setattr(process, "construct", lambda address: results.append(emulate(address, 5)))
     monkeypatch.setattr(process, "add_destructor", lambda address, handle: None)
     made = compile_("a.s", '.section .init, "ax"; bl triple', compiler=MODELS[0][0])
     fitlink.jit([made, made], symbols={"triple": TRIPLE}).close()
     assert [registers[0] for registers in results] == [45]
+
+
+def test_a_thread_local_variable_is_refused_by_its_own_name(monkeypatch):
+    monkeypatch.setattr(linking, "LINUX_MACHINE", "aarch64")
+    source = "static __thread int depth; int f(void) { return depth++; }"
+    with pytest.raises(fitlink.LinkError, match="depth is thread-local"):
+        fitlink.jit([compile_("a.c", source, compiler="aarch64-linux-gnu-gcc-12")])

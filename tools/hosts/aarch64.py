@@ -33,7 +33,7 @@ TOOLS = ["bincopy", "hypothesis", "numpy", "pip", "pytest", "pytest-xdist", "uni
 GLIBCS = ["2014", "_2_17", "_2_24", "_2_26", "_2_27", "_2_28", "_2_34"]
 PAGE_SIZES = [16 << 10, 64 << 10]  # Of Apple's processors, and of many servers.
 # `fitlink.jit` needs code for the computer that it runs on.
-JIT_TESTS = "tests/jitlink/test_loading.py"
+JIT_TESTS = ["tests/api/test_concurrency.py", "tests/jitlink/test_loading.py"]
 NATIVE_COMPILERS = {
     "gcc": [GCC],
     "g++": [f"{TRIPLE}-g++-12"],
@@ -99,5 +99,5 @@ def test(*options: str) -> None:
     plugins = "-pfew_starts", "-pskips", f"--skips={HERE / 'aarch64-skips.toml'}"
     # Rewriting the assertions of every file would take a minute.
     common = PYTHON, HOME / "source", *plugins, "--assert=plain", *options
-    run_tests(*common, JIT_TESTS, PYTHONPATH=HERE, PATH=path_with(HOME / "compilers"))
-    run_tests(*common, f"--ignore={JIT_TESTS}", PYTHONPATH=HERE)
+    run_tests(*common, *JIT_TESTS, PYTHONPATH=HERE, PATH=path_with(HOME / "compilers"))
+    run_tests(*common, *(f"--ignore={file}" for file in JIT_TESTS), PYTHONPATH=HERE)

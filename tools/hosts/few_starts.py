@@ -41,7 +41,7 @@ def pytest_runtest_setup(item):
 
 
 def notice_python(event, details):
-    if event == "subprocess.Popen" and sys.executable in map(os.fsdecode, details[1]):
+    if event == "subprocess.Popen" and sys.executable in " ".join(map(os.fsdecode, details[1])):
         require_start()
 
 

@@ -52,10 +52,11 @@ class Python:
         self.python = self.commands / "python"
         if not self.python.exists():
             run(self.base, "-m", "venv", self.home / "venv")
-        self.pip_install(*requirements(), *TEST_TOOLS)
+        # For the newest versions, some of these have no wheel.
+        self.pip_install(*requirements(), *TEST_TOOLS, CFLAGS="-O0", CXXFLAGS="-O0")
 
     def pip_install(self, *arguments: object, **variables: object) -> None:
-        run(self.python, "-m", "pip", "install", "-q", *arguments, **COMPILER | variables)
+        run(self.python, "-m", "pip", "install", "-q", *arguments, **variables)
 
     def install_wheel(self) -> Path:
         wheel = build_wheel(self.python, self.home, **self.compiler())
@@ -87,9 +88,9 @@ def reference() -> None:
     same_results.record(*python.jobs())
 
 
-def portable_from_git(release: str = "3.12") -> None:
+def portable_from_git() -> None:
     """Python 3.12: `pip install` from a git URL, with only the system calls that macOS has."""
-    python = Python(release)
+    python = Python("3.12")
     repository = _repository(python.home / "repository")
     install = "--no-deps", "--force-reinstall", "--no-cache-dir", f"git+{repository.as_uri()}"
     python.pip_install(*install, FITLINK_PORTABLE=1, **python.compiler())

@@ -64,11 +64,12 @@ class Pages:
 
     def make_executable(self, start: u64, end: u64) -> None:
         clear_cache(cython.cast(Bytes, start), cython.cast(Bytes, end))
-        if mprotect(cython.cast(Bytes, start), end - start, PROT_READ | PROT_EXEC):
+        # qemu-user refuses an empty range, which Linux takes.
+        if start < end and mprotect(cython.cast(Bytes, start), end - start, PROT_READ | PROT_EXEC):
             raise _failure(errno, "make the code executable")
 
     def make_constant(self, start: u64, end: u64) -> None:
-        if mprotect(cython.cast(Bytes, start), end - start, PROT_READ):
+        if start < end and mprotect(cython.cast(Bytes, start), end - start, PROT_READ):
             raise _failure(errno, "make the constants read-only")
 
     def read_pointers(self, start: u64, size: u64) -> list[int]:

@@ -26,7 +26,8 @@ def thread_local_error(name: bytes, place: str = "") -> LinkError:
 def check_loadable(graph: Graph) -> None:
     for number in range(graph.symbol_count):
         symbol = graph.symbols + number
-        if symbol.type == elf.STT_TLS:
+        # On AArch64, gas gives this type to the mapping symbol of thread-local data too.
+        if symbol.type == elf.STT_TLS and (symbol.state, name_of(symbol)) != (kinds.DEFINED, b"$d"):
             raise thread_local_error(name_of(symbol), str(graph.files[symbol.file]))
         is_function: cython.bint = symbol.type == elf.STT_FUNC and symbol.state == kinds.DEFINED
         if is_function and _is_fragment(graph, symbol.section):

@@ -47,6 +47,8 @@ def test_only_one_module_opens_files_for_writing():
     found = {path: writing_lines(path.read_text()) for path in package.rglob("*.py")}
     assert found.pop(package / "files.py")
     assert found.pop(package / "containers/pruning/wheels.py")  # Its zips are files already open.
+    for host in ("posix", "windows", "launchers"):  # For `files.py`, and a zip in memory.
+        assert found.pop(package / f"native/host/{host}.py")
     assert {path: lines for path, lines in found.items() if lines} == {}
     for sample in (
         'open(p, "wb")',
@@ -178,6 +180,7 @@ def test_an_open_descriptor_is_written_through(words, program):
     assert Path("stdout").is_symlink()
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd_create")
 def test_a_callers_memfd_is_rewritten_from_its_start(program):
     with open(os.memfd_create("out"), "rb") as file:
         for _ in range(2):
