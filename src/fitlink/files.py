@@ -145,10 +145,6 @@ def is_file(path: Path) -> bool:
     return identity_of(path) is not None
 
 
-def exists(path: bytes) -> bool:
-    return builtin_os.access(host.system_path(path), builtin_os.F_OK)
-
-
 def is_stream(path: Path) -> bool:
     return host.is_stream(encode_path(path))
 
@@ -178,7 +174,7 @@ class Outputs:
         for path in map(encode_path, paths):
             if self._is_input(path):
                 raise error(self.code, "this output would replace an input", place=show(path))
-            if is_stream(path) or not exists(beside(path, b".")):
+            if is_stream(path) or not host.exists(beside(path, b".")):
                 continue
             folder = builtin_os.stat(host.system_path(beside(path, b".")))
             entry = folder.st_dev, folder.st_ino, host.fold_case(host.split_path(path)[1])

@@ -1,23 +1,25 @@
 """What `posix.py` gives, for Windows. Paths are bytes in UTF-8."""
 
+# ruff: noqa: E402
+
 from __future__ import annotations
 
 import sys
 
 assert sys.platform == "win32"
 
-import _signal  # type: ignore[import-not-found]  # noqa: E402
-import _thread  # noqa: E402
-import nt  # noqa: E402
-from _stat import S_ISDIR, S_ISFIFO, S_ISREG, S_IWRITE  # noqa: E402
-from io import BufferedWriter, FileIO, TextIOWrapper  # noqa: E402
-from time import sleep  # noqa: E402
+import _signal  # type: ignore[import-not-found]
+import _thread
+import nt
+from _stat import S_ISDIR, S_ISFIFO, S_ISREG, S_IWRITE
+from io import BufferedWriter, FileIO, TextIOWrapper
+from time import sleep
 
-from fitlink.diagnostics import error  # noqa: E402
-from fitlink.native.host.system import enable_colors  # noqa: E402
-from fitlink.native.host.system import identity_of as identity_of  # noqa: E402
-from fitlink.native.host.system import set_size as set_size  # noqa: E402
-from fitlink.native.host.system import system_path as system_path  # noqa: E402
+from fitlink.diagnostics import error
+from fitlink.native.host.system import enable_colors
+from fitlink.native.host.system import identity_of as identity_of
+from fitlink.native.host.system import set_size as set_size
+from fitlink.native.host.system import system_path as system_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
