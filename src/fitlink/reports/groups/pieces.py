@@ -36,7 +36,10 @@ class Piece(NamedTuple):
 def plain_path(path: str) -> str:
     """From the current folder, if it is inside that. So two checkouts give a file one name."""
     here = os.path.join(os.getcwd(), "")
-    return path and os.path.normpath(path).removeprefix(here).replace(os.sep, "/")
+    plain = path and os.path.normpath(path)
+    full = os.path.join(here, plain)  # On Windows, it may lack a drive or differ in case.
+    is_inside = os.path.normcase(full).startswith(os.path.normcase(here))
+    return (full[len(here) :] if is_inside else plain).replace(os.sep, "/")
 
 
 class Cutter:
