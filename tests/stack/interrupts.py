@@ -31,7 +31,7 @@ class Machine:
             self.cpu, self.sp = uc.Uc(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB), arm.UC_ARM_REG_SP
         else:
             self.cpu, self.sp = uc.Uc(uc.UC_ARCH_RISCV, uc.UC_MODE_RISCV32), riscv.UC_RISCV_REG_SP
-        self.cpu.ctl_set_tcg_buffer_size(1 << 20)
+        self.cpu.ctl_set_tcg_buffer_size(16 << 20)  # With 1 MiB, it faults on Windows.
         for start, size in (
             (self.flash, 1 << 16),
             (RAM, 1 << 20),

@@ -80,7 +80,7 @@ def run_tests(source: Path, home: Path = HOME) -> None:
         shutil.copy(file, source / "src/fitlink")
     command = [*python(home), "-Xutf8", "-m", "pytest", "-q", "-n2", "-rfEs", "--tb=short"]
     command += ["-pwine_bridge", "-pskips", f"--skips={HERE / 'windows-skips.toml'}"]
-    command += ["-otmp_path_retention_policy=failed"]  # pytest lists them all to name the next.
+    command.append("-pno:faulthandler")  # It would report the faults that Unicorn handles.
     with tempfile.TemporaryDirectory() as scratch:
         setting = {"PYTHONPATH": windows_path(HERE), "TMPDIR": scratch}
         setting["PYTHONDONTWRITEBYTECODE"] = ""  # Compiling would be most of each start.

@@ -75,6 +75,13 @@ def pytest_runtest_setup(item):
     os.environ["OWN_PROCESS"] = "yes" * item.nodeid.startswith(OWN_PROCESS)
 
 
+@pytest.fixture(autouse=True)
+def _removed_by_linux(tmp_path):
+    """pytest lists all these folders to name the next. Wine would delete a link's target."""
+    yield
+    from_wine.spawn(["rm", "-rf", "--", for_linux(str(tmp_path))])
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Many tests have a case with `-flto`. A file that has none must never meet the refusal."""
@@ -131,6 +138,8 @@ def run(command, *, input=None, cwd=None, env=None, timeout=None, check=False, *
 
 
 def _start(words: list[str], cwd: str, env: dict[str, str], given: bytes, timeout: float) -> Result:
+    if words[0] == sys.executable and words[1].endswith("make.py"):  # It only runs compilers.
+        words = ["python3", *words[1:]]
     program = words[0].removesuffix(".exe") + ".exe"
     if not os.path.dirname(program) or not os.path.isfile(program := os.path.join(cwd, program)):
         return _on_linux(words, cwd, env, given, timeout)
