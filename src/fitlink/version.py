@@ -1,6 +1,6 @@
 """The release number, and the lines that build tools parse."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 # Linux and GHC want GNU ld's name first, and CMake and Zephyr one pair of brackets after it. Linux
 # and glibc take the last number for GNU ld's and Meson the first, so ours has a line of its own.
