@@ -49,6 +49,15 @@ def test_shuffling():
     assert bytes(sorted(order("0"))) == b"abcdefghijklmnop"
 
 
+def test_orphans_are_shuffled_unless_a_script_fixes_their_order():
+    objects = [compile_(f"{each}.s", f'.section table, "aw"; .ascii "{each}"') for each in "abc"]
+    ld("-shared", *objects, "--shuffle-sections=-1", "-o", "out")
+    assert contents("table") == [("table", b"cba")]
+    script = write("a.ld", "SECTIONS { table : { *(SORT_NONE(table)) } }")
+    ld("-T", script, *objects, "--shuffle-sections=-1", "-o", "out")
+    assert contents("table") == [("table", b"abc")]
+
+
 def test_execute_only_code():
     drive(write("a.c", HELLO), "-Wl,--execute-only")
     run("./out", status=42)
@@ -97,6 +106,22 @@ def test_a_link_of_nothing_but_addresses():
     ld("--just-symbols=rom", "-o", "out")
     assert Elf().file["e_machine"] == "EM_AARCH64"
     assert Elf().address("_start") == Elf("rom").address("_start")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_addresses_of_another_processor_are_refused(order):
+    source = ".globl _start; _start: ret"
+    ld(compile_("rom.s", source, compiler="aarch64-linux-gnu-gcc-12"), "-o", "rom")
+    said = ld(*[compile_("a.s", "call _start"), "-Rrom"][::order], status=1).stderr
+    assert "rom: built for 64-bit AArch64, but this link is for 64-bit x86-64" in said
+
+
+def test_what_has_no_address_is_not_taken_for_one():
+    rom = compile_("rom.s", '.section .tdata, "awT"; .globl own; own: .long 1')
+    ld(rom, "-o", "rom")
+    user = compile_("a.s", ".globl _start; _start: mov %fs:own@tpoff, %eax")
+    assert "undefined symbol" in ld(user, "-Rrom", status=1).stderr
+    assert "_start has no address" in ld("-R", user, status=1).stderr
 
 
 def test_an_entry_that_is_an_address_is_no_symbol():

@@ -25,6 +25,7 @@ from fitlink.targets import cpus
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fitlink.elf.image import Image
     from fitlink.model.files import Library
     from fitlink.model.outcome import Outcome
     from fitlink.model.statements import Statement
@@ -104,7 +105,7 @@ class Loader:
         self.archives: dict[bytes, LazyArchive] = {}
         self.found_libraries: dict[object, bytes] = {}
         self.given: dict[LazyArchive | Offer, None] = {}  # In the order that their turns came.
-        self.symbol_files: list[Source] = []  # Of --just-symbols.
+        self.symbol_files: list[Image] = []  # Of --just-symbols.
         self.whole_archives: set[LazyArchive] = set()
         self.copied_from: list[Library] = []  # Under --copy-dt-needed-entries.
         self.globbed: list[bytes] = []  # The names that --undefined-glob matched.
@@ -510,6 +511,10 @@ class Loader:
         if self.machine is None and (self.blobs or self.archives or self.symbol_files):
             self.choose_machine(self._likely_machine() or cpus.DEFAULT, "")
             self._add_blobs()
+        if self.machine and self.symbol_files:
+            from fitlink.passes.inputs.just_symbols import check_machines
+
+            check_machines(self.symbol_files, self.machine)
         for name in self.script.assigned_names():
             global_symbol(self.graph, name).mark(kinds.SCRIPTED)
         if self.options.undefined_globs:
@@ -556,8 +561,9 @@ class Loader:
         return _search_repeatedly(given)
 
     def _likely_machine(self) -> tuple[int, int] | None:
-        samples = [*(each.first_member() for each in self.archives.values()), *self.symbol_files]
+        samples = [each.first_member() for each in self.archives.values()]
         found = [kind[1:] for sample in samples if sample and (kind := sample.elf_kind())]
+        found += [(image.machine, image.word_size) for image in self.symbol_files]
         return next((machine for machine in found if machine in cpus.CPUS), None)
 
 

@@ -6,7 +6,7 @@ from fitlink.elf import constants as elf
 from fitlink.model import kinds
 from fitlink.model.handles import SectionHandle
 from fitlink.model.patterns import matches
-from fitlink.model.statements import Script
+from fitlink.model.statements import Rule, Script
 
 REVERSE = -1
 # The start-up files begin and end these, so the order is no accident.
@@ -15,12 +15,7 @@ ORDERED = (b".init", b".fini", b".ctors", b".dtors", b".jcr", b".tm_clone_table"
 
 def shuffle_sections(script: Script, shuffles: list[tuple[bytes, int]]) -> None:
     """Sections move only within their rule, and not in one that sorts them."""
-    rules = [
-        rule
-        for section in script.outputs()
-        for rule in section.rules
-        if not rule.file_sort and not any(selector.sort for selector in rule.selectors)
-    ]
+    rules = [rule for each in script.outputs() for rule in each.rules if not _is_sorted(rule)]
     for glob, seed in shuffles:
         random = Random(seed or None)
         for rule in rules:
@@ -29,6 +24,12 @@ def shuffle_sections(script: Script, shuffles: list[tuple[bytes, int]]) -> None:
             sources = places[::-1] if seed == REVERSE else random.sample(places, len(places))
             moves = dict(zip(places, sources, strict=True))
             rule.members.replace([sections[moves.get(at, at)].id for at in range(len(sections))])
+
+
+def _is_sorted(rule: Rule) -> bool:
+    """The rules that the linker makes for orphans say SORT_NONE only to escape --sort-section."""
+    sorts = {order for selector in rule.selectors for order in selector.sort}
+    return bool(rule.file_sort or (sorts if rule.place else sorts - {"none"}))
 
 
 def _moves(section: SectionHandle, glob: bytes) -> bool:
