@@ -47,3 +47,12 @@ def test_an_import_library_is_stored():
     run("tar", "xf", "again.tar")
     ld("@response.txt", cwd="again")
     assert Path("again/a.out").read_bytes() == Path("a.out").read_bytes()
+
+
+def test_side_files_are_known_however_they_are_spelt():
+    source = compile_("a.s", ".globl _start\n_start: ret")
+    ld(source, "--dependency-f=rule", "--Ma", "map", "--defsym", "Map=1", "--reproduce=again.tar")
+    run("tar", "xf", "again.tar")
+    ld("@response.txt", cwd="again")
+    assert sorted(os.listdir("again")) == ["a.out", "response.txt", "root", "version.txt"]
+    assert Path("again/a.out").read_bytes() == Path("a.out").read_bytes()

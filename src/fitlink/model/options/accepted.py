@@ -4,9 +4,9 @@ A kind honours some and ignores others for a stated reason. It refuses the rest,
 refused until someone decides what it means there.
 """
 
-from fitlink.diagnostics import LinkError, error, show
+from fitlink.diagnostics import error, show
 from fitlink.model.options import Options
-from fitlink.model.options.arguments import parse_arguments
+from fitlink.model.options.arguments import each_option
 
 READING_INPUTS = """
     arguments response_files inputs mode saved_modes search_paths standard_paths sysroot chroot
@@ -85,16 +85,7 @@ VISA = Accepted(
 
 def _spelling(field: str, options: Options) -> str:
     """The word that set a field. Only a refusal needs it, so the arguments are read again."""
-    default = getattr(_DEFAULTS, field)
-    start = 0
-    for end in range(1, len(options.arguments) + 1):
-        words, alone = options.arguments[start:end], Options()
-        alone.saved_modes.append(alone.mode)  # So that --pop-state can be read by itself.
-        try:
-            parse_arguments(words, alone)
-        except LinkError:  # The option's argument is the next word.
-            continue
-        if getattr(alone, field) != default:
+    for words, alone in each_option(options.arguments):
+        if getattr(alone, field) != getattr(_DEFAULTS, field):
             return show(b" ".join(words))
-        start = end
     return f"the setting {field}"  # A script's command or a keyword of the API made it.

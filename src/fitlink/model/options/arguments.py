@@ -47,6 +47,21 @@ def parse_arguments(arguments: list[bytes], options: Options) -> None:
             raise error("bad-option", f"bad option {show(word)}: {cause}") from None
 
 
+def each_option(arguments: list[bytes]) -> Iterator[tuple[list[bytes], Options]]:
+    """The words of each option or file in arguments that have been parsed, and what they set."""
+    words: list[bytes] = []
+    for word in arguments:
+        words.append(word)
+        alone = Options()
+        alone.saved_modes.append(alone.mode)  # So that --pop-state can be read by itself.
+        try:
+            parse_arguments(words, alone)
+        except LinkError:  # The option's argument is the next word.
+            continue
+        yield words, alone
+        words = []
+
+
 def _recognise(word: bytes, rest: Iterator[bytes]) -> tuple[Row, bytes | None]:
     """Return an option's row, and the argument if one is joined to it."""
     if name := _long_name(word):

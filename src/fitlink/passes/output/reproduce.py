@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from fitlink.diagnostics import LinkError, error, show
 from fitlink.files import is_file, read_file, under_root
+from fitlink.model.options.arguments import each_option
 from fitlink.passes.output.destinations import check_destinations
 from fitlink.version import BANNER
 
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
     from fitlink.passes.inputs.search_paths import Finder
 
 ROOT = b"root"
-# The options that name a file to write, beside the output. A replay writes none of them.
-WRITERS = re.compile(
-    rb"--?(reproduce|dependency-file|Map|report|why-extract|write-far-script|out-implib"
-    rb"|also-write)(=)?"
+# The fields of `Options` that name a file to write, beside the output. A replay writes none.
+SIDE_FILES = (
+    *("reproduce", "dependency_file", "map", "reports", "why_extract"),
+    *("far_script", "out_implib", "extra_outputs"),
 )
 # The response files that gcc and clang make for one link, and then delete.
 TEMPORARY = re.compile(rb"/(cc[A-Za-z0-9]{6}|response-[0-9a-f]{6}\.txt)$")
@@ -99,7 +100,7 @@ def _contents(finder: Finder) -> Iterator[tuple[bytes, Buffer]]:
     def stored(path: bytes) -> bytes:
         return under_root(ROOT, here, path)
 
-    words = [*_without_writers(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
+    words = [*_without_side_files(options.arguments), b"--chroot", ROOT, b"--chroot-folder", here]
     words += [b"-o", os.path.basename(options.output or b"a.out")]
     for library in finder.indirect_libraries:  # The environment may have said where it is.
         words += [b"-rpath-link", os.path.dirname(library) or b"."]
@@ -114,11 +115,7 @@ def _contents(finder: Finder) -> Iterator[tuple[bytes, Buffer]]:
     yield from ((stored(each.name), each.data) for each in options.inputs if each.data is not None)
 
 
-def _without_writers(arguments: list[bytes]) -> Iterator[bytes]:
-    words = iter(arguments)
-    for word in words:
-        match = WRITERS.match(word)
-        if not match or (not match[2] and match.end() < len(word)):
-            yield word
-        elif not match[2]:
-            next(words, None)
+def _without_side_files(arguments: list[bytes]) -> Iterator[bytes]:
+    for words, alone in each_option(arguments):
+        if not any(getattr(alone, field) for field in SIDE_FILES):
+            yield from words
