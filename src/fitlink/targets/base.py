@@ -180,6 +180,10 @@ class Target:
         """If a function starts with a check of its split stack, one that asks for far more."""
         return None
 
+    def may_fall_through(self, code: bytes) -> bool:
+        """Whether a section's code may run on into the section that follows it."""
+        return True
+
     def keep_alignments(self, outputs: list[OutputSection]) -> None:
         """In a partial link, mark the alignments that the final link's relaxation could undo."""
 

@@ -12,6 +12,7 @@ from cython.cimports.fitlink.model.graph import symbol_of
 from cython.cimports.fitlink.native.types import Index
 from cython.cimports.fitlink.targets.relocate import Relocator
 
+from fitlink.model.handles import SectionHandle
 from fitlink.model.statements import OutputSection, Rule
 from fitlink.targets.base import Target
 
@@ -23,7 +24,8 @@ def cluster_calls(
 ) -> None:
     """What a script keeps or sorts stays in its order, and so does each rule's first section.
 
-    If only some sections are `movable`, the others come first.
+    If only some sections are `movable`, the others come first. Otherwise, code that may fall
+    through stays before the section that follows it.
     """
     for output in outputs:
         if not output.flags & elf.SHF_EXECINSTR:
@@ -34,10 +36,14 @@ def cluster_calls(
 
 
 def _cluster(target: Target, rule: Rule, movable: set[int] | None) -> None:
-    members = rule.members.to_list()
-    others = rule.members.handles()[1:]
-    sizes = {each.id: each.size for each in others if movable is None or each.id in movable}
-    runs = {number: [number] for number in sizes}
+    members = rule.members.handles()
+    if movable is None:
+        chains = _chains(target, members)
+        last = chains.pop() if len(chains) > 1 else []
+        runs = {number: chain for chain in chains[1:] for number in chain}
+    else:
+        last, runs = [], {each.id: [each.id] for each in members[1:] if each.id in movable}
+    sizes = {each.id: each.size for each in members if each.id in runs}
 
     def gap(first: int, second: int) -> int:
         """The bytes from the middle of one section to the other, if their runs were joined so."""
@@ -55,7 +61,18 @@ def _cluster(target: Target, rule: Rule, movable: set[int] | None) -> None:
             joined = runs[first] + runs[second]
             runs.update(dict.fromkeys(joined, joined))
     ordered = [each for number, run in runs.items() if number == run[0] for each in run]
-    rule.members.replace([each for each in members if each not in sizes] + ordered)
+    first_ids = [each.id for each in members[: len(members) - len(last)] if each.id not in runs]
+    rule.members.replace(first_ids + ordered + last)
+
+
+def _chains(target: Target, members: list[SectionHandle]) -> list[list[int]]:
+    """Sections that must stay adjacent. The last chain, often empty, falls into the next rule."""
+    chains: list[list[int]] = [[]]
+    for section in members:
+        chains[-1].append(section.id)
+        if not (section.flags & elf.SHF_EXECINSTR and target.may_fall_through(section.contents)):
+            chains.append([])
+    return chains
 
 
 @cython.cfunc

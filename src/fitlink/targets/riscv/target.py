@@ -49,6 +49,13 @@ DT_RISCV_VARIANT_CC = 0x7000_0001
 FEATURES = 0xC000_0000  # GNU_PROPERTY_RISCV_FEATURE_1_AND
 LANDING_PADS, SHADOW_STACK = 0b101, 0b010
 
+# The instructions that never go on to the next one, each as a mask and a value.
+ENDINGS = (
+    *((0xFFF, 0x06F), (0xFFF, 0x067)),  # jal and jalr, which link to x0
+    *((0xE003, 0xA001), (0xF07F, 0x8002)),  # c.j, c.jr
+    *((0xFFFF_FFFF, 0x3020_0073), (0xFFFF_FFFF, 0x1020_0073)),  # mret, sret
+)
+
 
 def _load_types(cpu: RiscvCpu) -> dict[int, int]:
     wide = cpu.word_size == 8
@@ -137,6 +144,14 @@ class Riscv(Target):
             "before zeros": [family(b".sbss", b"sb", take(b".scommon"))],
             "after the end": [] if self.options.shared else symbols,
         }
+
+    def may_fall_through(self, code: bytes) -> bool:
+        """An instruction begins after any halfword that cannot begin a long one."""
+        start = last = len(code) - 2
+        while start >= 2 and code[start - 2] & 3 == 3:
+            start -= 2
+        instruction = int.from_bytes(code[last - (last - start) % 4 :], "little")
+        return not any(instruction & mask == value for mask, value in ENDINGS)
 
     def keep_alignments(self, outputs: list[OutputSection]) -> None:
         from fitlink.targets.riscv.padding import Padding
