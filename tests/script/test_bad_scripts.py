@@ -186,3 +186,9 @@ def test_the_command_prints_an_error_and_leaves_no_output():
     assert "app.ld:9:26: there is no memory region RAN" in result.stderr
     assert "did you mean RAM?" in result.stderr
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("attribute", ["ALIGN(256)", "ALIGN_WITH_INPUT", "ONLY_IF_RW"])
+def test_an_overlay_refuses_the_attributes_of_a_section(attribute):
+    failure = refusal(f"SECTIONS {{ OVERLAY : {attribute} {{ .text {{ *(.text) }} }} }}")
+    assert failure.message == "an OVERLAY takes only AT and SUBALIGN here"

@@ -291,3 +291,9 @@ def test_an_object_cannot_define_the_got():
 def test_the_address_of_an_empty_section_moves_what_follows(rest, address):
     first = ".text 0 : { *(.text .rodata .data) } .none 0x2000 : { *(.none) }"
     assert agreed(f"SECTIONS {{ {first} {rest} }}").address("zeroed") == address
+
+
+def test_a_rule_can_ask_for_execute_only_code():
+    assemble(PROGRAM + '.section .text.pure, "0x20000006", %progbits; .long 1')
+    rules = ".pure : { INPUT_SECTION_FLAGS(SHF_ARM_PURECODE) *(.text*) } .text : { *(.text*) }"
+    agreed(f"SECTIONS {{ {rules} {REST} }}")

@@ -52,6 +52,7 @@ MOST_CONSTRAINTS = 100  # Each one that fails has the rules matched again.
 RARE_CONSTANTS = {
     "SHF_OS_NONCONFORMING": 0x100,
     "SHF_MASKOS": 0x0FF0_0000,
+    "SHF_ARM_PURECODE": 0x2000_0000,
     "SHF_EXCLUDE": 0x8000_0000,
 }
 ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
@@ -261,7 +262,11 @@ class SectionParser:
         head.start = None if scanner.sees(b":") else read_expression(scanner)
         scanner.expect(b":")
         separate = scanner.accept_word(b"NOCROSSREFS")
+        start = scanner.mark()
         self._attributes(head)
+        if head.align is not None or head.align_with_input or head.constraint:
+            notes = ["to align it, write OVERLAY ALIGN(N) : { ... }"]
+            raise scanner.error_at(start, "an OVERLAY takes only AT and SUBALIGN here", notes)
         sections: list[OutputSection] = []
         self.reader.block(lambda: sections.append(self._overlay_section()))
         self._trailer(head)
