@@ -84,8 +84,11 @@ normalize_glob = normalize_path
 system_path = normalize_path
 # The text of a response file or a command, with a backslash before each literal backslash.
 to_gnu_quoting = normalize_path
-# What two names have in common if they mean one entry of a folder.
-fold_case = normalize_path
+
+
+def fold_case(name: bytes) -> bytes:
+    """What two names have in common if they may mean one entry of a folder, as on a Mac's disk."""
+    return name if IS_LINUX else name.decode("utf-8", "replace").lower().encode()
 
 
 def split_folders(folders: bytes) -> list[bytes]:
