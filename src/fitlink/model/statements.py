@@ -189,11 +189,6 @@ class OutputSection:
         return self.type != elf.SHT_NOBITS
 
     @property
-    def stored_size(self) -> int:
-        """The size of its load image. That is its `size`, since no pass compresses one."""
-        return self.size
-
-    @property
     def extent(self) -> int:
         """The addresses it takes up. Zeroed thread-local data exists only in each thread's copy."""
         return 0 if self.type == elf.SHT_NOBITS and self.flags & elf.SHF_TLS else self.size

@@ -36,9 +36,7 @@ def fixed_ranges(outputs: list[OutputSection], floating: Collection[OutputSectio
         if output not in floating:
             ranges.append((output.address, output.address + output.extent, name))
         if output.stored and output.load_address != output.address:
-            ranges.append(
-                (output.load_address, output.load_address + output.stored_size, f"{name} image")
-            )
+            ranges.append((output.load_address, output.load_address + output.size, f"{name} image"))
     return sorted(ranges)
 
 

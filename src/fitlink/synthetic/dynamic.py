@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _struct as struct
 
-from fitlink.diagnostics import error
+from fitlink.diagnostics import damaged_elf
 from fitlink.elf import constants as elf
 from fitlink.elf.dynamic_tags import DF_1_GLOBAUDIT, DF_1_LOADFLTR, DT_AUDIT, DT_DEPAUDIT
 from fitlink.elf.layouts import layouts_for
@@ -164,11 +164,7 @@ class Dynamic:
             for version in versions:
                 name = library.version_names.get(version)
                 if name is None:
-                    raise error(
-                        "damaged-input",
-                        "damaged ELF file: a symbol's version is not defined",
-                        place=str(library),
-                    )
+                    raise damaged_elf(library, "a symbol's version is not defined")
                 number = max(self.definition_count, 1) + len(numbers) + 1
                 numbers[library.number, version] = number
                 step = NEED_NAME.size if version != versions[-1] else 0
@@ -232,21 +228,14 @@ class Dynamic:
 
     def _flag_tags(self) -> Iterator[tuple[int, int]]:
         options = self.options
-        flags = (
-            self.flags
-            | elf.DF_BIND_NOW * options.bind_now
-            | elf.DF_ORIGIN * ("origin" in options.keywords)
-        )
-        if (
-            options.shared
-            and options.symbolic == "all"
-            and not (options.has_dynamic_list or options.exported or options.export_lists)
-        ):
+        flags = self.flags | elf.DF_BIND_NOW * options.bind_now
+        flags |= elf.DF_ORIGIN * ("origin" in options.keywords)
+        has_interposable = options.has_dynamic_list or options.exported or options.export_lists
+        if options.shared and options.symbolic == "all" and not has_interposable:
             flags |= elf.DF_SYMBOLIC
         more = sum(KEYWORD_FLAGS.get(keyword, 0) for keyword in options.keywords)
-        more |= elf.DF_1_NOW * options.bind_now | elf.DF_1_PIE * (
-            options.pie and not options.shared
-        )
+        more |= elf.DF_1_NOW * options.bind_now
+        more |= elf.DF_1_PIE * (options.pie and not options.shared)
         if not (options.shared or options.read_only_dynamic):
             yield elf.DT_DEBUG, 0
         if flags & elf.DF_TEXTREL:

@@ -29,7 +29,7 @@ from cython.cimports.fitlink.native.memory import push
 from cython.cimports.fitlink.native.types import Bytes, Index, u64
 from cython.cimports.fitlink.targets.relocate import Relocator, plt_address, target_address
 
-from fitlink.diagnostics import error, show
+from fitlink.diagnostics import damaged_elf, error, show
 from fitlink.model.handles import add_local
 from fitlink.synthetic.sections import SyntheticSections
 from fitlink.targets.base import Stub, Target
@@ -155,11 +155,7 @@ class GotPltTables:
         library: ObjectRef = graph.objects + row.file
         entry: ElfSymbolRef = library.view.symbols + row.index
         if entry.section >= library.view.section_count or row.size > LARGEST_COPY:
-            raise error(
-                "damaged-input",
-                "damaged ELF file: a variable cannot be copied",
-                place=str(graph.files[row.file]),
-            )
+            raise damaged_elf(graph.files[row.file], "a variable cannot be copied")
         header = library.view.headers + entry.section
         constant = not header.flags & elf.SHF_WRITE or is_in_relro(
             cython.address(library.view), entry.value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _struct as struct
 
 from fitlink.compiled import import_extension
-from fitlink.diagnostics import error
+from fitlink.diagnostics import damaged_elf, foreign_input
 from fitlink.elf import constants as elf
 from fitlink.elf.known import PROPERTIES
 from fitlink.native.host import builtin_os
@@ -83,7 +83,7 @@ def _properties_of(file: InputFile, cpu: Cpu) -> dict[int, int]:
         rule = _rule_for(number, cpu)
         if not rule or len(data) != _size_of(rule, cpu.word_size):
             message = f"not supported: the GNU property {number:#x}, of {len(data)} bytes"
-            raise error("foreign-input", message, place=str(file))
+            raise foreign_input(file, message)
         value = int.from_bytes(data, "little") if data else 1
         found[number] = _combine("or" if rule == "and" else rule, [found.get(number, 0), value])
     return found
@@ -94,8 +94,7 @@ def _read_properties(file: InputFile, word_size: int) -> Iterator[tuple[int, byt
 
     def take(data: bytes, offset: int, size: int) -> bytes:
         if offset + size > len(data):
-            message = "damaged ELF file: a property note is cut short"
-            raise error("damaged-input", message, place=str(file))
+            raise damaged_elf(file, "a property note is cut short")
         return data[offset : offset + size]
 
     while position < len(notes):

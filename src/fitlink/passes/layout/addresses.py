@@ -423,7 +423,7 @@ class Layout:
             start = section.load_region.next
             place = start + padding if section.align_with_input else align_up(start, alignment)
         elif last and section.overlay and section is not section.overlay[0]:
-            place = last.load_address + last.stored_size
+            place = last.load_address + last.size
         elif last and is_loaded and not (section.size and place + section.size <= last.address):
             place = align_up(section.address + last.load_address - last.address, alignment)
         section.load_address = place & MASK
@@ -451,7 +451,7 @@ class Layout:
         region.next = state.dot
         stored_in = section.load_region
         if stored_in and stored_in is not region and (section.stored or section.align_with_input):
-            stored_in.next = section.load_address + (section.stored_size if extent else 0)
+            stored_in.next = section.load_address + (section.size if extent else 0)
 
 
 @cython.cfunc

@@ -30,7 +30,7 @@ class Occupant:
         self.section = section
         self.image = image
         self.start = section.load_address if image else section.address
-        self.end = self.start + (section.stored_size if image else section.extent)
+        self.end = self.start + (section.size if image else section.extent)
 
     def with_addresses(self) -> str:
         return f"{self} ({self.start:#x} to {self.end:#x})"
@@ -136,7 +136,7 @@ def _check_placed(layout: Layout, in_regions: set[OutputSection]) -> Iterator[Di
     for section in layout.outputs:
         if not section.in_memory or not section.extent:
             continue
-        if section.stored and section.load_address + section.stored_size > limit:
+        if section.stored and section.load_address + section.size > limit:
             message = (
                 f"the load image of {show(section.name)} runs past the end of the address space"
             )

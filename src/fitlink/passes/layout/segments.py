@@ -301,7 +301,7 @@ class Segments:
             section.offset = segment.offset + max(distance, 0)
             section.in_segment = True
             if is_stored and section.size:
-                segment.file_size = max(segment.file_size, distance + section.stored_size)
+                segment.file_size = max(segment.file_size, distance + section.size)
             if extent:
                 segment.size = max(segment.size, distance + extent)
         if self.target.loader_copies_zeros:
@@ -441,7 +441,7 @@ def measure(segment: Segment) -> None:
     for section in segment.sections:
         start = section.address - first.address
         if section.stored:
-            segment.file_size = max(segment.file_size, start + section.stored_size)
+            segment.file_size = max(segment.file_size, start + section.size)
         if section.allocated:
             segment.size = max(segment.size, start + section.size)
         segment.alignment = max(segment.alignment, section.alignment)

@@ -27,7 +27,7 @@ def spread(sections: list[OutputSection], outcome: Outcome) -> int:
     size, last = 0, None
     for section in sections:
         section.offset = section.load_address - sections[0].load_address
-        gap, size = section.offset - size, max(size, section.offset + section.stored_size)
+        gap, size = section.offset - size, max(size, section.offset + section.size)
         notes: list[str] = []
         if last and gap >= SUSPICIOUS_GAP:
             notes = [
@@ -51,8 +51,8 @@ def overlapping(sections: list[OutputSection]) -> set[OutputSection]:
     for section in sections:
         if furthest and section.load_address < end:
             found |= {furthest, section}
-        if section.load_address + section.stored_size > end:
-            end, furthest = section.load_address + section.stored_size, section
+        if section.load_address + section.size > end:
+            end, furthest = section.load_address + section.size, section
     return found
 
 
@@ -60,8 +60,8 @@ def pack(sections: list[OutputSection]) -> int:
     """Give the sections consecutive offsets, and return the sum of their sizes."""
     size = 0
     for section in sections:
-        section.offset, size = size, size + section.stored_size
-        if section.load_address + section.stored_size > 1 << 32:
+        section.offset, size = size, size + section.size
+        if section.load_address + section.size > 1 << 32:
             message = f"{show(section.name)} is loaded past the 32-bit addresses of this format"
             raise error("too-large", message, place=section.place)
     if size > LARGEST_TEXT:

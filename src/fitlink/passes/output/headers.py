@@ -201,7 +201,7 @@ class OutputFile:
         """Add a part, at the end of the file unless a segment has placed it."""
         if not section.in_segment:
             section.offset = align_up(self.size, section.alignment)
-            self.size = section.offset + section.stored_size * section.stored
+            self.size = section.offset + section.size * section.stored
         self.parts.append(section)
         return section
 

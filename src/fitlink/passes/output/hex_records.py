@@ -35,7 +35,7 @@ def write_records(
     write: "Callable[[bytes], object]",
 ) -> None:
     """Each section's bytes are at its offset in `packed`, and all addresses have 32 bits."""
-    highest = max([each.load_address + each.stored_size - 1 for each in sections] + [entry])
+    highest = max([each.load_address + each.size - 1 for each in sections] + [entry])
     width = 0 if form == "ihex" else max((highest.bit_length() + 7) // 8, 2)
     text = RecordWriter(write, width)
     data = span_of(packed).data
@@ -43,7 +43,7 @@ def write_records(
         text.s_line(0, 2, 0, data, 0)
     for section in sections:
         offset: u64 = section.offset
-        text.rows(section.load_address, data + offset, section.stored_size)
+        text.rows(section.load_address, data + offset, section.size)
     if width:
         text.s_line(11 - width, width, entry, data, 0)
     else:

@@ -101,7 +101,7 @@ class Sink:
             shared = flash_formats.overlapping(sections)
             for section in filter(shared.__contains__, file.sections):
                 offset, section.offset = section.offset, 0
-                writer.overwrite(offset, rendered(file.target, [section], section.stored_size))
+                writer.overwrite(offset, rendered(file.target, [section], section.size))
 
         outcome, options = self.outcome, self.options
         sections = flash_formats.stored_sections(file.sections)

@@ -77,9 +77,9 @@ class LoadImage:
         """Copies of the sections with their bytes, in the order in which one covers another."""
         pieces = {}
         for section in sorted(self.sections, key=lambda section: section.number):
-            copy = _loaded_section(section.name, section.load_address, section.stored_size)
+            copy = _loaded_section(section.name, section.load_address, section.size)
             copy.place = section.place
-            pieces[copy] = bytes(self.data[section.offset : section.offset + section.stored_size])
+            pieces[copy] = bytes(self.data[section.offset : section.offset + section.size])
         return pieces
 
     def as_elf(self) -> bytes:
@@ -181,4 +181,4 @@ def _loaded_section(name: bytes, load_address: int, size: int) -> OutputSection:
 
 
 def _load_end(section: OutputSection) -> int:
-    return section.load_address + section.stored_size
+    return section.load_address + section.size
