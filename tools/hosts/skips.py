@@ -1,7 +1,7 @@
 """A pytest plugin that skips the tests that a host cannot run, each with its reason.
 
 `--skips` names a TOML file. Each key is a reason, and its value lists how the names of those tests
-begin, without `tests/`. A file that is listed whole is never imported.
+begin, without `tests/`. A file or folder that is listed whole is never imported.
 """
 
 import tomllib
@@ -24,19 +24,16 @@ def pytest_configure(config):
 
 
 def reason_for(node):
-    reasons = node.config.stash[REASONS]
-    return next((reasons[start] for start in reasons if node.nodeid.startswith(start)), None)
+    reasons, name = node.config.stash[REASONS], node.nodeid + "/"
+    return next((reasons[start] for start in reasons if name.startswith(start)), None)
 
 
-class SkippedFile(pytest.Module):
-    def collect(self):
-        pytest.skip(f"{self.nodeid}: {reason_for(self)}")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_pycollect_makemodule(module_path, parent):
-    module = yield
-    return SkippedFile.from_parent(parent, path=module_path) if reason_for(module) else module
+@pytest.hookimpl(tryfirst=True)
+def pytest_make_collect_report(collector):
+    if reason := reason_for(collector):
+        place = str(collector.path), 1, reason
+        return pytest.CollectReport(collector.nodeid, "skipped", place, [])
+    return None
 
 
 def pytest_collection_modifyitems(items):
