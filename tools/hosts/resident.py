@@ -17,6 +17,7 @@ FREEZE = gc.freeze
 
 
 def run(arguments: list[str], cwd: str, environment: dict[str, str]) -> Result:
+    os.chdir(sys.prefix)  # The folder in which this process began may be gone.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         os.dup2(output.fileno(), 1)
         os.dup2(errors.fileno(), 2)

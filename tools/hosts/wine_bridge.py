@@ -5,6 +5,7 @@ Linux. Python and fitlink run on Windows, even when Linux starts them: beside ea
 script named `ld`, which hands its arguments to a thread of this process.
 """
 
+import errno
 import functools
 import io
 import os
@@ -126,6 +127,8 @@ def run(command, *, input=None, cwd=None, env=None, timeout=None, check=False, *
     coding = options.get("encoding") or "utf-8", options.get("errors") or "strict"
     if options.keys() & {"stdout", "stderr"} and words[0] == sys.executable:
         return real_run(command, input=input, cwd=cwd, env=env, check=check, **options)
+    if not os.path.dirname(words[0]) and not which(words[0]):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), words[0])
     given = input.encode(*coding) if isinstance(input, str) else input or b""
     setting = os.path.abspath(cwd or "."), dict(os.environ if env is None else env)
     status, *streams = _start(words, *setting, given, timeout or LONGEST_RUN)
