@@ -93,11 +93,13 @@ def compare(page_size: int) -> None:
     same_results.compare(linker, fitlink, HOME / "results")
 
 
-def test(*options: str) -> None:
+def test() -> None:
     for name, (program, *arguments) in NATIVE_COMPILERS.items():
         write_script(HOME / "compilers" / name, program, " ".join(arguments))
     plugins = "-pfew_starts", "-pskips", f"--skips={HERE / 'aarch64-skips.toml'}"
     # Rewriting the assertions of every file would take a minute.
-    common = PYTHON, HOME / "source", *plugins, "--assert=plain", *options
-    run_tests(*common, *JIT_TESTS, PYTHONPATH=HERE, PATH=path_with(HOME / "compilers"))
-    run_tests(*common, *(f"--ignore={file}" for file in JIT_TESTS), PYTHONPATH=HERE)
+    common = PYTHON, HOME / "source", *plugins, "--assert=plain"
+    try:
+        run_tests(*common, *JIT_TESTS, PYTHONPATH=HERE, PATH=path_with(HOME / "compilers"))
+    finally:
+        run_tests(*common, *(f"--ignore={file}" for file in JIT_TESTS), PYTHONPATH=HERE)
