@@ -269,6 +269,15 @@ def test_a_library_call_lets_go_of_its_files():
     assert not os.listdir()
 
 
+def test_a_result_never_holds_its_output():
+    results = [
+        fitlink.link([write_object(f"{name}.o", name.encode())], output="out", map_inputs=True)
+        for name in ("earlier", "later")
+    ]
+    assert b"earlier" in bytes(results[0].image)
+    assert Path("out").read_bytes() == results[1].image
+
+
 def test_ld_dir_makes_programs_that_need_no_environment():
     folder = Path(command("ld-dir", FOLDER, encoding="utf-8").stdout.strip())
     assert {"ld.exe", "real-ld.exe", "ld.lld.exe"} <= set(os.listdir(folder))

@@ -23,6 +23,7 @@ builtin_os = posix
 # The CPU whose Linux programs and libraries this host has, as `uname -m` names it.
 LINUX_MACHINE = posix.uname().machine if IS_LINUX else None
 PATH_ERRORS = "surrogateescape"  # As for `os.fsencode`.
+MOVES_MAPPED_FILES = True  # Whether a file that Python has mapped can be renamed or replaced.
 NULL_DEVICE = b"/dev/null"
 STANDARD_OUTPUT = b"/dev/stdout"
 # These end a process from outside.

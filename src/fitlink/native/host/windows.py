@@ -31,6 +31,7 @@ builtin_os = nt
 
 LINUX_MACHINE = None
 PATH_ERRORS = "surrogatepass"
+MOVES_MAPPED_FILES = False
 NULL_DEVICE = b"NUL"
 STANDARD_OUTPUT = b"/dev/stdout"
 ENDING_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGBREAK)

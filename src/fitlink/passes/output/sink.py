@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fitlink.files import copy_file, is_stream, map_file
+from fitlink.native.host import MOVES_MAPPED_FILES
 from fitlink.passes.output.write import Writer, rendered
 from fitlink.synthetic.notes import HEADER_SIZE
 
@@ -56,9 +57,8 @@ class Sink:
             writer.to_file(file.fileno(), size)
             render(writer)
             if options.keeps_image:
-                outcome.image = (map_file if options.map_inputs and size else copy_file)(
-                    file.fileno()
-                )
+                may_map = options.map_inputs and size and MOVES_MAPPED_FILES
+                outcome.image = (map_file if may_map else copy_file)(file.fileno())
 
         if path and not is_stream(path):
             outcome.outputs.write(path, stream, executable=not options.relocatable)
