@@ -32,7 +32,7 @@ def test_only_targets_and_containers_tell_one_cpu_from_another():
         for cpu in decoders
         for folder in ("stack/machines", "shrink/code")
     }
-    assert {(str(path), each) for path in shared for each in found[path]} <= own
+    assert {(path.as_posix(), each) for path in shared for each in found[path]} <= own
 
 
 @pytest.mark.parametrize("key", cpus.CPUS)
