@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import json
-import os
+import posixpath
 import random
 import sys
 from collections import Counter
@@ -63,7 +63,7 @@ def code_by_source(path, lowest):
     addresses = [hex(item["address"] + i) for item in items for i in range(item["size"])]
     tool = ["llvm-symbolizer-22", "--no-inlines", "--functions=none", f"--obj={path}"]
     lines = run(*tool, input="\n".join(addresses)).stdout.split()
-    paths = (os.path.normpath(line.rsplit(":", 2)[0]) for line in lines if line[0] != "?")
+    paths = (posixpath.normpath(line.rsplit(":", 2)[0]) for line in lines if line[0] != "?")
     return ours, Counter(each.removeprefix(f"{Path.cwd()}/") for each in paths)
 
 

@@ -41,7 +41,7 @@ def from_binary(folder, image, platform="TGLLP"):
 
 def from_text(*stems):
     folder = Path(shutil.copytree(SAMPLES, "text"))
-    (folder / "all.txt").write_text("".join(f"{stem}.visaasm\n" for stem in stems))
+    (folder / "all.txt").write_text("".join(f"{stem}.visaasm\n" for stem in stems), newline="\n")
     return finalize(folder, f"{stems[0]}.visaasm", "-isaasmNamesOutputFile", "all.txt")["all.dat"]
 
 

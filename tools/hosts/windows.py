@@ -78,7 +78,8 @@ def run_tests(source: Path, home: Path = HOME) -> None:
     installed = home / "python/Lib/site-packages/fitlink"
     for file in (*installed.glob("compiled.*.pyd"), *installed.glob("startup.*.bin")):
         shutil.copy(file, source / "src/fitlink")
-    command = [*python(home), "-Xutf8", "-m", "pytest", "-q", "-n2", "-rfEs", "--tb=short"]
+    command = [*python(home), "-Xutf8", "-m", "pytest", "-q", "-rfEs", "--tb=short"]
+    command += ["--dist=load", "--tx=2*popen//python=python -Xutf8"]  # Commands do not inherit it.
     command += ["-pwine_bridge", "-pskips", f"--skips={HERE / 'windows-skips.toml'}"]
     command.append("-pno:faulthandler")  # It would report the faults that Unicorn handles.
     with tempfile.TemporaryDirectory() as scratch:
