@@ -111,9 +111,28 @@ def test_overlays_have_no_bound(tmp_path):
     assert "overlay" in obstacle.reason
 
 
-def test_riscv_vectors_nest():
-    body = """la t0, table + 1; csrw mtvec, t0; call deep; j .
-        .option norvc; .p2align 6; fn table; j timer; j uart
+@pytest.mark.parametrize("name", ["motor_start", "page_load", "_transfer_end"])
+@pytest.mark.parametrize("code", ["addi sp, sp, -256; 1: addi sp, sp, 256; ret", "j deep"])
+def test_function_with_no_type_whose_name_suits_a_boundary(name, code):
+    body = f"""andi a0, a0, 4; la t0, table; add t0, t0, a0; lw t1, (t0); jr t1
+        .size start, . - start
+        .type shallow, @function; shallow: ret; .size shallow, . - shallow
+        .global {name}; {name}: {code}
+        .section .rodata; .type table, @object; table: .word shallow, {name}; .size table, 8"""
+    assert measure_stack(assemble("riscv32", body)).total == 256
+
+
+def test_boundary_before_text_is_no_function():
+    body = """la a0, _etext; j .; .size start, . - start
+        .type local, @function; local: nop; nop; ret; .size local, . - local
+        .global _etext; _etext: .ascii "frequency of requests" """
+    assert [entry.name for entry in measure_stack(assemble("riscv32", body)).entries] == ["start"]
+
+
+@pytest.mark.parametrize("entries", ["j timer; j uart", "v0: j timer; v1: .word 0; v2: j uart"])
+def test_riscv_vectors_nest(entries):
+    body = f"""la t0, table + 1; csrw mtvec, t0; call deep; j .
+        .option norvc; .p2align 6; fn table; {entries}
         fn timer; addi sp, sp, -64; addi sp, sp, 64; mret
         fn uart; addi sp, sp, -32; call deep; j ."""
     report = measure_stack(assemble("riscv32", body))
@@ -125,8 +144,19 @@ def test_riscv_vectors_nest():
     assert report.total == 256 + 64 + 288
 
 
-def test_aarch64_vector_that_pushes_before_it_branches():
-    body = """adr x0, table; msr vbar_el1, x0; b .
+@pytest.mark.parametrize("pointer", ["la a0, table + 1", "la a0, table; ori a0, a0, 1"])
+def test_riscv_vectors_that_a_helper_installs(pointer):
+    body = f"""{pointer}; call install; j .
+        fn install; csrw mtvec, a0; ret
+        .option norvc; .p2align 6; fn table; j timer; j timer; j timer; j fault
+        fn timer; mret
+        fn fault; addi sp, sp, -32; call deep; j ."""
+    assert measure_stack(assemble("riscv32", body)).total == 288
+
+
+@pytest.mark.parametrize("code", ["msr vbar_el1, x0", "bl set; b .; fn set; msr vbar_el1, x0; ret"])
+def test_aarch64_vector_that_pushes_before_it_branches(code):
+    body = f"""adr x0, table; {code}; b .
         .p2align 11; fn table; .rept 15; b .; .p2align 7; .endr; sub sp, sp, 512; b common
         fn common; bl deep; b ."""
     assert measure_stack(assemble("aarch64", body)).total == 768

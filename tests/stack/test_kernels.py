@@ -143,6 +143,14 @@ def test_a_script_reserves_a_tasks_stack():
     assert large["room"] == (large["bytes"] + 16 + 7) // 8 * 8
 
 
+def test_a_task_may_be_reserved_by_each_of_its_names():
+    extra = 'void twin(void) __attribute__((alias("large"))); extern char size[];'
+    reserved = "size = __stack_needed_large + __stack_needed_twin;"
+    link("ThreadX", "(int)size", reserved=reserved, extra=extra)
+    [task] = (one for one in measure_stack("app.elf").entries if one.name in ("large", "twin"))
+    assert task.room == 2 * (task.bytes + -task.bytes % 8)
+
+
 def test_a_script_may_set_a_tasks_symbol_itself():
     reserved = "__stack_needed_large = 2000; size = __stack_needed_large;"
     link("ThreadX", "(int)size", reserved=reserved, extra="extern char size[];")

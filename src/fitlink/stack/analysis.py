@@ -11,23 +11,25 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image
 from fitlink.stack import firmware
 from fitlink.stack.collector import without_collection
-from fitlink.stack.depth import limit_assumed, reach, search_chains, steps_between
-from fitlink.stack.entries import (
-    exception_frame,
-    find_handlers,
-    find_starts,
-)
+from fitlink.stack.depth import ChainSearch, limit_assumed, reach, search_chains, steps_between
+from fitlink.stack.entries import exception_frame, find_handlers, find_starts
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
 from fitlink.stack.graph import CALLS, CallGraph, Node
 from fitlink.stack.interrupts.handlers import HandlerSearch
 from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
-from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of, nested_depth
+from fitlink.stack.interrupts.nesting import (
+    THREAD,
+    Handler,
+    levels_of,
+    levels_of_reentry,
+    nested_depth,
+)
 from fitlink.stack.interrupts.reentry import enables_interrupts
 from fitlink.stack.interrupts.security import runs_non_secure_code
 from fitlink.stack.limits.arrays import add_array_facts
-from fitlink.stack.limits.drivers import limit_driver_calls
+from fitlink.stack.limits.drivers import Drivers, limit_driver_calls
 from fitlink.stack.limits.sdks import add_sdk_facts
 from fitlink.stack.pointers import Pointers
 from fitlink.stack.program import Executable
@@ -110,7 +112,9 @@ def task_stacks_needed(
     report, margin = analysis.report(), margin_of(plan)
     sizes = []
     for name in names:
-        entries = [entry for entry in report.entries if entry.name == name]
+        # A function that has several names is reported under one of them.
+        shown = {analysis.tasks[at] for at in analysis.named([name])} if name in tasks else {name}
+        entries = [entry for entry in report.entries if entry.name in shown]
         if name not in tasks and not entries:  # Nothing runs in this mode.
             sizes.append(0)
             continue
@@ -175,7 +179,25 @@ def read_functions(facts: Facts, functions: Functions | None) -> SummarySource:
     return CrossChecked(functions or Functions(facts.program))
 
 
+def limit_cycles(graph: CallGraph, roots: list[Node], all_drivers: list[Drivers]) -> ChainSearch:
+    """Try each thing that may limit a cycle, and search again whenever one changes the graph."""
+    search = search_chains(roots, graph.facts.recursion.get(CALLS))
+    if narrow_by_types(graph, search):
+        search = ChainSearch(roots)
+    for drivers in all_drivers:
+        if search.recursive and limit_driver_calls(graph, drivers):
+            search = ChainSearch(roots)
+    if search.recursive:
+        from fitlink.stack.limits.guards import limit_guarded_calls
+
+        if limit_guarded_calls(graph, search):
+            search = ChainSearch(roots)
+    return search
+
+
 class Analysis:
+    """Finds the entries and builds the call graph. `report` then gives their bounds."""
+
     def __init__(
         self,
         program: Executable,
@@ -230,17 +252,7 @@ class Analysis:
         self.modes = ModeStacks(graph, self.starts, self.handlers) if program.has_modes else None
         parts = self.modes.nodes() if self.modes else []
         searched = [*self.roots.values(), *self.task_roots.values(), *parts]
-        self.search = search_chains(searched, facts.recursion.get(CALLS))
-        if narrow_by_types(graph, self.search):
-            self.search = search_chains(searched, None)
-        for drivers in all_drivers:
-            if self.search.recursive and limit_driver_calls(graph, drivers):
-                self.search = search_chains(searched, None)
-        if self.search.recursive:
-            from fitlink.stack.limits.guards import limit_guarded_calls
-
-            if limit_guarded_calls(graph, self.search):
-                self.search = search_chains(searched, None)
+        self.search = limit_cycles(graph, searched, all_drivers)
         self.enables_interrupts = cache(partial(enables_interrupts, program, self.source))
         self.check_frames(path)
 
@@ -321,7 +333,7 @@ class Analysis:
         returns = summary.returns or not self.program.vectors
         levels = levels_of(start, self.handlers[start], self.facts, returns=returns)
         if (limit := self.facts.recursion.get(start)) and self.reentry(start):
-            levels |= {("again", start, number) for number in range(1, limit.value)}
+            levels |= levels_of_reentry(start, limit.value)
         return levels
 
     def reentry(self, start: int) -> str:
@@ -449,15 +461,11 @@ class Analysis:
         nodes = list(dict.fromkeys([root, *callers]))
         assumptions = dict.fromkeys(text for node in nodes for text in self.assumptions_of(node))
         blocked = dict(self.obstacles(nodes))
-        if (
-            kind == "handler"
-            and start not in self.facts.recursion
-            and (cause := self.reentry(start))
-        ):
+        again = []
+        needs_depth = kind == "handler" and start not in self.facts.recursion
+        if needs_depth and (cause := self.reentry(start)):
             reason = f"{cause}, so {show_name(root.name)} may interrupt itself"
-            again = [Obstacle(root.name, reason, "recursion", DEPTH)]
-        else:
-            again = []
+            again.append(Obstacle(root.name, reason, "recursion", DEPTH))
         if blocked:
             first = next(iter(blocked))
             steps = [] if first is root else steps_between(root, first, callers)

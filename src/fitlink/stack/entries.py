@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from fitlink.elf import constants as elf
-from fitlink.stack.firmware import riscv_jump_target
-from fitlink.stack.frames.summary import SummarySource
+from fitlink.stack.firmware import riscv_jump_target, word_at
+from fitlink.stack.frames.summary import SummarySource, called_from
 from fitlink.stack.interrupts.exception_vectors import handlers_of, target_of
 from fitlink.stack.interrupts.security import secure_entries
 from fitlink.stack.program import MOST_VECTORS, Executable, Extent
@@ -18,8 +18,10 @@ EXCEPTION_FRAME_WITH_FPU = 104 + 4
 # To leave the secure state it also saves r4 to r11 and a signature, and may save s16 to s31.
 SECURE_CONTEXT, SECURE_CONTEXT_WITH_FPU = 40, 40 + 64
 FIRST_HANDLER = 2  # The vectors before it are the stack pointer and reset.
-MOST_RISCV_VECTORS = 256
+LEAST_RISCV_VECTORS, MOST_RISCV_VECTORS = 4, 256
+UNUSED_RISCV_VECTORS = (0, 0x13, 0xC000_1073, 0x3020_0073)  # Zero, nop, unimp and mret.
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
+AARCH64_PADDING = (0, 0xD503_201F)  # Zero and nop.
 
 
 def find_starts(program: Executable) -> list[int]:
@@ -104,15 +106,6 @@ def trap_vectors(source: SummarySource, starts: list[int]) -> set[int]:
     return {one for start in called_from(source, starts) for one in source[start].trap_vectors}
 
 
-def called_from(source: SummarySource, starts: list[int]) -> set[int]:
-    seen, pending = set(starts), list(starts)
-    while pending:
-        callees = set(source[pending.pop()].direct_callees()) - seen
-        seen |= callees
-        pending += callees
-    return seen
-
-
 def ending_exceptions(program: Executable, source: SummarySource, known: list[int]) -> list[int]:
     """Arm's handlers that no table is seen to lead to."""
     reached = called_from(source, known)
@@ -138,7 +131,37 @@ def entries_of(program: Executable, vector: int) -> Iterable[int]:
 
 
 def vectored(program: Executable, table: int) -> Iterator[int]:
-    end = min(program.run_end(table), table + 4 * MOST_RISCV_VECTORS)
-    for place in range(table, end, 4):
+    """Where RISC-V's table of jumps leads. A label on each entry does not end it."""
+    end = program.run_end(table)
+    for place in range(table, table + 4 * MOST_RISCV_VECTORS, 4):
+        if place >= end and not continues_table(program, place):
+            return
         if (target := riscv_jump_target(program.image, place)) != place:
             yield target
+
+
+def continues_table(program: Executable, place: int) -> bool:
+    label = program.code.at(place)
+    is_other_code = label is None or label.start in program.sized or place == program.image.entry
+    return not is_other_code and is_riscv_vector(word_at(program.image, place))
+
+
+def is_riscv_vector(word: int) -> bool:
+    """`j`, `c.j`, or what an unused entry is filled with."""
+    return word & 0xFFF == 0x6F or word & 0xE003 == 0xA001 or word in UNUSED_RISCV_VECTORS
+
+
+def handlers_by_shape(program: Executable, start: int) -> list[int]:
+    """The handlers of what looks like a table of vectors. Code may hand its address to a helper,
+    and then it is not seen to reach `mtvec` or `vbar`."""
+    image = program.image
+    if program.cpu.trap_register == "mtvec":
+        first = (word_at(image, start + 4 * number) for number in range(LEAST_RISCV_VECTORS))
+        is_table = not start % 4 and all(map(is_riscv_vector, first))
+        found = list(vectored(program, start)) if is_table else []
+        return found if len(found) > 1 else []
+    if program.has_modes or start % (AARCH64_VECTORS * AARCH64_VECTOR_SIZE):
+        return []
+    slots = list(entries_of(program, start))
+    padded = sum(word_at(image, slot - 4) in AARCH64_PADDING for slot in slots)
+    return slots if 2 * padded >= AARCH64_VECTORS else []

@@ -145,8 +145,8 @@ class Facts:
 
     def subjects(self, name: str, source: str) -> list[int]:
         """A library's facts are not about the program's own function of the same name."""
-        starts, is_librarys = self.find(name), source in (*C_LIBRARIES, CXX_RUNTIME)
-        return list(filter(self.may_be_in_c_library, starts)) if is_librarys else starts
+        starts, is_library = self.find(name), source in (*C_LIBRARIES, CXX_RUNTIME)
+        return list(filter(self.may_be_in_c_library, starts)) if is_library else starts
 
     def may_be_in_c_library(self, start: int) -> bool:
         """Where nothing says whose code it is, a name that no valid program may define does."""

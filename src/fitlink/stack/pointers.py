@@ -9,7 +9,7 @@ from functools import cached_property
 from fitlink.diagnostics import LinkError, error, suggest
 from fitlink.elf import constants as elf
 from fitlink.stack.facts import PLAN, Facts
-from fitlink.stack.frames.summary import Site, SummarySource
+from fitlink.stack.frames.summary import Site, SummarySource, called_from
 from fitlink.stack.frames.tables import call_targets, indexed_places
 from fitlink.stack.frames.values import Argument, members
 from fitlink.stack.program import Extent
@@ -166,12 +166,7 @@ class Pointers:
     @cached_property
     def start_up(self) -> set[int]:
         """The start, and the functions that it leads to by direct calls."""
-        found, pending = set[int](), [self.roots[0]]
-        while pending:
-            if (start := pending.pop()) not in found:
-                found.add(start)
-                pending += self.source[start].direct_callees()
-        return found
+        return called_from(self.source, self.roots[:1])
 
     @cached_property
     def callers(self) -> dict[int, list[tuple[int, Site]]]:
@@ -180,6 +175,15 @@ class Pointers:
             for site in self.source[start].sites:
                 if isinstance(site.target, int):
                     found.setdefault(site.target, []).append((start, site))
+        return found
+
+    def with_callers(self, functions: set[int]) -> set[int]:
+        """These functions, and all that lead to them by direct calls."""
+        found, pending = set(functions), list(functions)
+        while pending:
+            callers = {caller for caller, _ in self.callers.get(pending.pop(), ())} - found
+            found |= callers
+            pending += callers
         return found
 
     def functions_among(self, constants: Iterable[int]) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
 import cython
@@ -13,7 +13,7 @@ from fitlink.elf import constants as elf
 from fitlink.elf.image import Image, SectionHeader, Symbol, is_loaded
 from fitlink.elf.packed_data import with_data_unpacked
 from fitlink.stack import firmware
-from fitlink.stack.frames.operations import Number
+from fitlink.stack.frames.operations import Call, Jump, Number
 from fitlink.stack.frames.values import Import
 from fitlink.stack.hints import NamedTuple, TypeAlias
 from fitlink.stack.interrupts import exception_vectors
@@ -24,14 +24,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fitlink.stack.provenance import Provenance
 
-# The last words of labels that mark where something begins or ends, and are not code.
+# The last words of labels that mark where something begins or ends.
 BOUNDARIES = frozenset(b"stext etext idata sidata eidata start end source limit base".split())
+LOCAL_LABEL = (elf.STB_LOCAL, elf.STT_NOTYPE)
 MEMORIES = ("text", "data", "rodata", "ram", "rom", "flash")
 ARRAYS = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
 CONSTANT_ONCE_LOADED = (b".data.rel.ro", b".got", b".ctors", b".dtors")
 UNWINDING = (b".eh_frame", b".gcc_except_table", b".ARM.extab")
 CORE_VECTORS = firmware.CORE_VECTORS
 MOST_VECTORS = 512
+LONGEST_SAMPLE = 1 << 10  # The bytes after a label that are read to tell code from data.
 # Numbers below this are common, so one that equals an address may well not be one.
 LOWEST_DISTINCT_ADDRESS = 1 << 16
 
@@ -239,6 +241,7 @@ class Executable:
         symbols.sort(key=lambda s: (s.type == elf.STT_NOTYPE, not s.size, s.binding, len(s.name)))
         sized = Extents([Extent(s.address, s.address + s.size - 1, "") for s in symbols if s.size])
         found: dict[int, Symbol] = {}
+        boundaries: dict[int, Symbol] = {}
         for symbol in symbols:
             start = symbol.address & ~self.thumb_bit
             section = self.section_at(start)
@@ -248,19 +251,43 @@ class Executable:
                 is_data = self.objects.at(start) or self.mode_at(start) == b"d"
                 is_boundary = names_boundary(symbol.name) and symbol.address != self.image.entry
                 is_label = sized.at(symbol.address) or symbol.name.startswith(b".L")
-                if is_data or is_boundary or not section.flags & elf.SHF_EXECINSTR:
+                if is_data or (is_label and not symbol.size):
                     continue
-                if is_label and not symbol.size:
+                if not section.flags & elf.SHF_EXECINSTR:
+                    continue
+                if is_boundary:
+                    boundaries.setdefault(start, symbol)
                     continue
             found.setdefault(start, symbol)
             self.addresses.setdefault(show(symbol.name), []).append(start)
-        limits = sorted(
-            {*found, *self.objects.starts, *(s.address + s.size for s in self.sections)}
-        )
+        ends = {*self.objects.starts, *(s.address + s.size for s in self.sections)}
+        # Assembly may give a function no type, and a name such as `motor_start`.
+        outer = (at for at, s in found.items() if (s.binding, s.type) != LOCAL_LABEL)
+        limits = sorted({*ends, *boundaries, *outer})
+        for start in sorted(boundaries.keys() - found.keys()):
+            if self.is_code(start, limits[bisect_right(limits, start)], found):
+                found[start] = boundaries[start]
+                self.addresses.setdefault(show(found[start].name), []).append(start)
+        limits = sorted({*found, *ends})
         self.sized = {start for start, symbol in found.items() if symbol.size}
         for start, symbol in found.items():
             end = start + symbol.size if symbol.size else limits[bisect_right(limits, start)]
             self.functions[start] = Extent(start, end, show(symbol.name))
+
+    def is_code(self, start: int, end: int, functions: Container[object]) -> bool:
+        """Most bytes decode to something, but data seldom has a return or a call of a function."""
+        if not self.cpu.decoder:
+            return False
+        machine = machine_for(self.image)
+        decode = machine.decode if self.mode_at(start) == b"t" else machine.decode_arm
+        data = self.bytes_at(start, min(end - start, LONGEST_SAMPLE))
+        for instruction in decode(data, start) if decode else ():
+            for operation in instruction.paths[-1]:
+                if isinstance(operation, Jump) and operation.returns:
+                    return True
+                if isinstance(operation, (Call, Jump)) and operation.target in functions:
+                    return True
+        return False
 
     def mode_at(self, address: int) -> bytes:
         """What Arm's mapping symbols say lies here: b"t" Thumb, b"a" Arm or b"d" data."""

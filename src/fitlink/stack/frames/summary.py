@@ -1,5 +1,7 @@
 """What the call graph needs to know about one function."""
 
+from collections.abc import Collection
+
 from fitlink.stack.frames.operations import SAME_MODE
 from fitlink.stack.frames.values import Value
 from fitlink.stack.hints import Literal, NamedTuple, Protocol, TypeAlias
@@ -102,3 +104,13 @@ class SummarySource(Protocol):
     arguments: tuple[str, ...]
 
     def __getitem__(self, start: int) -> Summary: ...
+
+
+def called_from(source: SummarySource, starts: Collection[int]) -> set[int]:
+    """These functions, and all that they lead to by direct calls."""
+    found, pending = set(starts), list(starts)
+    while pending:
+        callees = set(source[pending.pop()].direct_callees()) - found
+        found |= callees
+        pending += callees
+    return found

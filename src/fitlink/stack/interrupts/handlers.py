@@ -11,13 +11,19 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 from fitlink.stack.depth import reach
-from fitlink.stack.entries import FIRST_HANDLER, entries_of, following_arrays, vector_target
+from fitlink.stack.entries import (
+    FIRST_HANDLER,
+    entries_of,
+    following_arrays,
+    handlers_by_shape,
+    vector_target,
+)
 from fitlink.stack.facts import PLAN
 from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import members
 from fitlink.stack.graph import CallGraph
 from fitlink.stack.interrupts.installation import Installations
-from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of
+from fitlink.stack.interrupts.nesting import THREAD, Handler, levels_of, levels_of_reentry
 from fitlink.stack.interrupts.omissions import Omissions
 from fitlink.stack.interrupts.untraced import UntracedFills
 from fitlink.stack.program import CORE_VECTORS, MOST_VECTORS, Extent
@@ -41,6 +47,7 @@ class HandlerSearch:
         self.tables = {table for one in self.summaries.values() for table in one.vector_tables}
         self.tables.update(self.copies_at_start_of_ram())
         self.stores = {store for one in self.summaries.values() for store in one.stored_functions}
+        self.trap_vectors = {at for one in self.summaries.values() for at in one.trap_vectors}
         self.groups_read: set[Hashable] = set()
         self.guessed: set[int | None] = set()
         self.holders: dict[int, list[int]] = {}
@@ -52,11 +59,8 @@ class HandlerSearch:
         for base, place in self.vector_places():
             if (start := vector_target(program, place)) is not None:
                 self.add(start).vectors.add((place - base) // 4)
-        for vector in sorted(
-            {one for each in self.summaries.values() for one in each.trap_vectors}
-        ):
-            for start in entries_of(program, vector):
-                self.add(start)
+        for start in self.trap_handlers():
+            self.add(start)
         # A part of a program is called from outside, and records do not show what code forms.
         if program.has_start and not program.cpu.frames_are_recorded:
             omissions = Omissions(self.graph, self.handlers)
@@ -72,6 +76,16 @@ class HandlerSearch:
             return Handler()
         self.graph.root(start)
         return self.handlers.setdefault(start, Handler())
+
+    def trap_handlers(self) -> Iterator[int]:
+        program, pointers = self.program, self.pointers
+        for vector in sorted(self.trap_vectors):
+            yield from entries_of(program, vector)
+        if program.cpu.trap_register:
+            # RISC-V adds 1 to the address of a table, to say that it is one.
+            tagged = pointers.functions_among(value - 1 for value in pointers.constants)
+            for start in sorted(pointers.mentioned.union(tagged)):
+                yield from handlers_by_shape(program, start)
 
     def vector_places(self) -> Iterator[tuple[int, int]]:
         """The table that the processor starts with and each that it is given, word by word."""
@@ -132,9 +146,8 @@ class HandlerSearch:
         """The functions that may write to a vector table."""
         program = self.program
         bases = filter(None, {*self.tables, program.vectors.start})
-        arrays = {program.objects.at(base) for base in bases if not program.is_constant(base)} - {
-            None
-        }
+        writable = (base for base in bases if not program.is_constant(base))
+        arrays = set(filter(None, map(program.objects.at, writable)))
         return {
             start
             for start, summary in self.summaries.items()
@@ -142,18 +155,10 @@ class HandlerSearch:
             or not arrays.isdisjoint(map(program.objects.at, summary.constants))
         }
 
-    def with_callers(self, functions: set[int]) -> set[int]:
-        found, pending = set(functions), list(functions)
-        while pending:
-            callers = {caller for caller, _ in self.pointers.callers.get(pending.pop(), ())}
-            pending += callers - found
-            found |= callers
-        return found
-
     def count_installed(self) -> Counter[int]:
         """How often each function's address is stored by an installer, or passed to one."""
         counts = Counter[int]()
-        for start in self.with_callers(self.find_writers()):
+        for start in self.pointers.with_callers(self.find_writers()):
             counts.update(function for function, _ in self.summaries[start].stored_functions)
             for _, site in self.pointers.callers.get(start, ()):
                 counts.update(self.passed_at(site))
@@ -167,7 +172,7 @@ class HandlerSearch:
             if self.program.vectors and any(map(self.may_be_remapped, places)):
                 writers.add(start)
         return Installations(
-            self.pointers, writers, self.with_callers(writers), self.most_vectors()
+            self.pointers, writers, self.pointers.with_callers(writers), self.most_vectors()
         )
 
     def count_repeated(self) -> Counter[int]:
@@ -223,8 +228,7 @@ class HandlerSearch:
         repeated = self.count_repeated() if installs else Counter[int]()
         explained = self.entries | graph.facts.named_callees() | self.constructors()
         if program.has_modes:  # The address of a table of jumps is taken for VBAR.
-            explained.update(*(one.trap_vectors for one in self.summaries.values()))
-            explained.update(program.exception_tables)
+            explained.update(self.trap_vectors, program.exception_tables)
         for start in [*sorted(self.holders), *formed]:
             if start in explained or start in self.pointers.never_called:
                 continue
@@ -244,17 +248,10 @@ class HandlerSearch:
             elif self.is_guessed(start):
                 if any(map(graph.facts.is_closed, graph.applied_facts)):
                     self.suspect(start, HIDDEN, 0)
-            elif (
-                not is_kept
-                and self.is_in_virtual_tables(start)
-                and not installs
-                and self.is_never_run(start)
-            ):
-                continue
             elif not is_kept and self.is_in_called_tables(start):
                 if installs or not self.is_never_run(start):
                     self.suspect(start, UNEXPLAINED, 0)
-            else:
+            elif is_kept or installs or not self.is_unused_virtual_function(start):
                 self.suspect(start, UNEXPLAINED, count)
 
     def add_omitted(self, omissions: Omissions) -> None:
@@ -285,7 +282,7 @@ class HandlerSearch:
             if handler := self.handlers.get(start):
                 levels |= levels_of(start, handler, facts, returns=graph.source[start].returns)
                 if (limit := facts.recursion.get(start)) and self.program.cpu.trap_register:
-                    levels |= {("again", start, number) for number in range(1, limit.value)}
+                    levels |= levels_of_reentry(start, limit.value)
             else:
                 levels.add(THREAD)
         return levels
@@ -314,7 +311,8 @@ class HandlerSearch:
                 if uses[start] or start not in summary.direct_callees():
                     counts[start] += max(uses[start], 1)
         for tagged in self.pointers.hidden.surely_tagged() if self.pointers.hidden else ():
-            counts[tagged] = max(counts[tagged], 1)
+            if tagged + 1 not in self.trap_vectors:  # RISC-V's mark of a table.
+                counts[tagged] = max(counts[tagged], 1)
         return counts
 
     def is_guessed(self, start: int) -> bool:
@@ -327,10 +325,11 @@ class HandlerSearch:
         tables = {self.program.tables.at(place) for place in self.holders[start]}
         return all(table and self.is_called_table(table) for table in tables)
 
-    def is_in_virtual_tables(self, start: int) -> bool:
+    def is_unused_virtual_function(self, start: int) -> bool:
         """A base class's table is in use only while an object is being made."""
         tables = map(self.program.objects.at, self.holders[start])
-        return all(table and table.name.startswith(("_ZTV", "vtable for ")) for table in tables)
+        is_virtual = all(one and one.name.startswith(("_ZTV", "vtable for ")) for one in tables)
+        return is_virtual and self.is_never_run(start)
 
     def is_never_run(self, start: int) -> bool:
         """Whether the tables that hold an unused function cannot be vectors, and every call that

@@ -54,6 +54,11 @@ def levels_of(start: int, handler: Handler, facts: Facts, *, returns: bool) -> s
     return beneath_facts | (levels if returns or len(levels) == 1 else {("stops", start)})
 
 
+def levels_of_reentry(start: int, depth: int) -> set[Hashable]:
+    """The further levels of a handler that may interrupt itself."""
+    return {("again", start, number) for number in range(1, depth)}
+
+
 def nested_depth(deepest: dict[Hashable, int], most_exceptions: Fact[int] | None) -> int:
     """The sum over the levels. The thread and each exception may also run a callback that a fact
     leaves out, which has a level of its own."""

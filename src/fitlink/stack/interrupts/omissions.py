@@ -95,7 +95,8 @@ class Omissions:
         constructors = list(program.start_up_arrays())
         explained = {*graph.traced, *self.hooks, *pointers.roots, *pointers.tasks}
         explained.update(pointers.functions_in(constructors))
-        callbacks = {one for one in explained & pointers.address_taken if not self.is_librarys(one)}
+        explained &= pointers.address_taken
+        callbacks = {one for one in explained if not self.is_library_code(one)}
         return bool(callbacks) and not callbacks.isdisjoint(self.kept)
 
     @cached_property
@@ -113,7 +114,7 @@ class Omissions:
         formed = set(pointers.functions_among(summary.constants))
         if borrowers.isdisjoint(summary.direct_callees()):
             return formed
-        own = (one for one in formed if not self.is_librarys(one))
+        own = (one for one in formed if not self.is_library_code(one))
         return {one for one in own if not pointers.only_lends(start, one, borrowers)}
 
     @cached_property
@@ -121,7 +122,8 @@ class Omissions:
         """What the program may have given a library as a hook."""
         pointers, program = self.graph.pointers, self.graph.program
         found = self.kept & pointers.address_taken - {*pointers.roots, *pointers.tasks}
-        return sorted(one for one in found - program.outside.keys() if not self.is_librarys(one))
+        found -= program.outside.keys()
+        return sorted(one for one in found if not self.is_library_code(one))
 
     @cached_property
     def has_streams(self) -> bool:
@@ -186,7 +188,7 @@ class Omissions:
                     node, site.depth, callees, True, traced.is_clean and fact.source == PLAN
                 )
 
-    def is_librarys(self, start: int) -> bool:
+    def is_library_code(self, start: int) -> bool:
         """A library's facts are right about its own functions."""
         is_hook = start in self.hooks and self.facts.may_be_in_c_library(start)
         return is_hook or self.facts.is_in_c_library(start)

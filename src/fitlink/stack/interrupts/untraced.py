@@ -210,8 +210,5 @@ class Steps:
         added: int = 0,
         read_through: frozenset[str] = frozenset(),
     ) -> None:
-        self.sums[target], self.added[target], self.read_through[target] = (
-            total,
-            added,
-            read_through,
-        )
+        self.sums[target], self.added[target] = total, added
+        self.read_through[target] = read_through

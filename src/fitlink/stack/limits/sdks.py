@@ -117,13 +117,7 @@ def add_listed_facts(code: SdkCode, sdk: dict[str, Any], source: str) -> None:
 
 
 def has_other_layer(pointers: Pointers, code: SdkCode, layers: dict[str, Any]) -> bool:
-    found = code.find(layers["entries"])
-    pending = list(found)
-    while pending:
-        fresh = {caller for caller, _ in pointers.callers.get(pending.pop(), ())} - found
-        found |= fresh
-        pending += fresh
-    found -= code.find(layers["functions"])
+    found = pointers.with_callers(code.find(layers["entries"])) - code.find(layers["functions"])
     return not found.isdisjoint(pointers.program.pointers.values())
 
 

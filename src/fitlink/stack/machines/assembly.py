@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import capstone  # type: ignore[import-untyped]
 
-from fitlink.stack.frames.operations import Operand, Relation
+from fitlink.stack.frames.operations import Relation
 
 OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}(?:\[\w+\])?|[^,\s][^,]*")
-# Arm's condition codes, each beside its opposite.
-CONDITIONS = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
 RELATIONS: dict[str, Relation] = {
     "eq": "==",
     "ne": "!=",
@@ -52,7 +50,3 @@ def split(operands: str) -> list[str]:
 def inside(brackets: str) -> list[str]:
     """The parts of `[r0, #4]!` or `{r4, lr}`."""
     return brackets.strip("[]{}!").split(", ")
-
-
-def operand(text: str) -> Operand:
-    return int(text[1:], 0) if text[0] == "#" else text

@@ -172,11 +172,8 @@ class CallTypes:
     def compute(
         self, state: Registers, left: op.Operand, operator: op.Operator, right: op.Operand
     ) -> Views:
-        first, second, bits = (
-            self.value(state, left),
-            self.value(state, right),
-            8 * self.program.word,
-        )
+        first, second = self.value(state, left), self.value(state, right)
+        bits = 8 * self.program.word
         if operator == "either":
             return either(first, second)
         if operator == "+" and not (first and second):
@@ -194,11 +191,8 @@ class CallTypes:
         return UNKNOWN
 
     def load(self, address: int, place: View, load: op.Load) -> View:
-        program, declarations, (holder, offset, is_indexed) = (
-            self.program,
-            self.declarations,
-            place[:3],
-        )
+        program, declarations = self.program, self.declarations
+        holder, offset, is_indexed, _ = place
         if holder == CONSTANT:
             offset %= 1 << 8 * program.word
             if load.literal and not is_indexed:
