@@ -4,9 +4,11 @@ Wine takes a fifth of a second to start a process, and the tests run thousands o
 """
 
 import gc
+import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import traceback
 from contextlib import chdir
 from unittest import mock
@@ -14,6 +16,16 @@ from unittest import mock
 from from_wine import Result
 
 FREEZE = gc.freeze
+
+
+def end_with_parent() -> None:
+    """If the parent crashes, this process must not keep its pipes open."""
+
+    def wait() -> None:
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def run(arguments: list[str], cwd: str, environment: dict[str, str]) -> Result:

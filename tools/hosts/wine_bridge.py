@@ -178,7 +178,9 @@ def _on_linux(words: list[str], cwd: str, env: dict[str, str], given: bytes, tim
 
 @functools.cache
 def _resident() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, initializer=install, initargs=[linux_variables])
+    pool = ProcessPoolExecutor(1, initializer=install, initargs=[linux_variables])
+    pool.submit(resident.end_with_parent)
+    return pool
 
 
 def _in_resident(arguments: list[str], cwd: str, env: dict[str, str], timeout: float) -> Result:
