@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import command, run
+from support import ENVIRONMENT, command, run
 
 import fitlink
 from fitlink.elf import constants as elf
@@ -201,7 +201,8 @@ def test_the_null_device(name):
 def test_the_standard_output_is_binary():
     Path("flat.ld").write_text(SCRIPT % "")
     words = ["link", *FLAT, "-Tflat.ld", write_object("a.o", b"a\nb\x1a"), "-o", "-"]
-    result = subprocess.run([sys.executable, "-m", "fitlink", *words], capture_output=True)
+    start = [sys.executable, "-m", "fitlink"]
+    result = subprocess.run([*start, *words], capture_output=True, env=ENVIRONMENT)
     assert result.stdout == b"a\nb\x1a"
 
 

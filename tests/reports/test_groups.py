@@ -64,7 +64,8 @@ def code_by_source(path, lowest):
     tool = ["llvm-symbolizer-22", "--no-inlines", "--functions=none", f"--obj={path}"]
     lines = run(*tool, input="\n".join(addresses)).stdout.split()
     paths = (posixpath.normpath(line.rsplit(":", 2)[0]) for line in lines if line[0] != "?")
-    return ours, Counter(each.removeprefix(f"{Path.cwd()}/") for each in paths)
+    here = Path.cwd().as_posix().removeprefix(Path.cwd().drive)
+    return ours, Counter(each.removeprefix(f"{here}/") for each in paths)
 
 
 CLANG = ["clang-22", "--target=thumbv7m-none-eabi", "-fuse-ld=lld"]
