@@ -22,15 +22,15 @@ from fitlink.native import host
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="it is about Windows")
 
-EM_X86_64 = 62
+EM_X86_64, EM_RISCV = 62, 243
 FOLDER = "my prøjekt 工程"
 FLAT = ["--oformat=binary", "-e", "0"]
 SCRIPT = "SECTIONS { .data : { %s *(.data) } }"
 
 
-def write_object(path, data):
+def write_object(path, data, machine=EM_X86_64):
     """An object whose bytes are `data`, which is also the name of their symbol."""
-    writer = ObjectWriter(Machine(EM_X86_64, 8))
+    writer = ObjectWriter(Machine(machine, 8))
     section = writer.add_section(b".data", elf.SHF_ALLOC | elf.SHF_WRITE, 1, data)
     writer.add_symbol(data[:20], section)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -122,6 +122,14 @@ def test_a_rule_finds_its_file_whichever_way_the_slashes_lean(rule):
     assert linked(*objects, rules=rule.format(here=os.getcwd())) == b"twoone"
 
 
+@pytest.mark.parametrize("pattern", [r"drivers\b.o", r"*\b.o", r"drivers\\*", "drivers/b.o"])
+def test_a_file_is_excluded_from_shrinking_whichever_way_the_slashes_lean(pattern):
+    write_object("drivers/b.o", b"two", EM_RISCV)
+    words = ["-etwo", f"--shrink-exclude={pattern}", r"--shrink-exclude=app\*"]
+    (warning,) = fitlink.link([r"drivers\b.o"], shrink=["fold"], args=words).warnings
+    assert warning.message.endswith(r"matches app\*")
+
+
 @pytest.mark.parametrize("is_absolute", [False, True])
 def test_thin_archives(is_absolute):
     first, member = write_object("a.o", b"one"), write_object("lib/sub/b.o", b"two")
@@ -148,6 +156,14 @@ def test_a_dependency_file_has_slashes_and_plain_drives():
     name = Path(path).as_posix().replace(" ", "\\ ")
     text = Path("out.d").read_bytes().decode()
     assert text == f"out: \\\n  flat.ld \\\n  {name}\n\nflat.ld:\n\n{name}:\n"
+
+
+def test_a_map_with_backslashes_names_the_same_objects():
+    write_object("sub/a.o", b"one")
+    ld("sub/a.o", "--oformat=elf64-x86-64", "-o", "out", "-Map=out.map")
+    Path("out.map").write_text(Path("out.map").read_text().replace("sub/", "sub\\"))
+    table = command("size", "out", "--map=out.map", "--by=object", "--csv").stdout
+    assert "out,object,sub/a.o," in table
 
 
 def test_a_reproducer_repeats_the_link():

@@ -7,6 +7,7 @@ At each level the parts add up to the whole: a memory is its lines, and a sectio
 from __future__ import annotations
 
 from fitlink.diagnostics import show
+from fitlink.native.host import normalize_path
 from fitlink.reports import item_kinds
 from fitlink.reports.item_names import KIND_NAMES, item_name
 from fitlink.reports.itemize import Itemizer
@@ -40,6 +41,7 @@ class Owner:
     """An object, or an archive and its member. A report's first owner stands for no file."""
 
     def __init__(self, path: bytes = b"", member: bytes = b"") -> None:
+        path, member = normalize_path(path), normalize_path(member)  # GNU ld mixes the slashes.
         self.archive = show(path) if member else ""
         self.object = show(member or path)
         self.short_file = self.file.rpartition("/")[2]  # A report adds folders where two are alike.

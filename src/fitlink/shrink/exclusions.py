@@ -9,6 +9,7 @@ from fitlink.model import kinds
 from fitlink.model.handles import find_symbol, sections_of, symbols_of
 from fitlink.model.patterns import matches
 from fitlink.model.statements import Assignment, flatten
+from fitlink.native.host import normalize_glob
 from fitlink.script.evaluator import symbols_in
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ def excluded_sections(inputs: Inputs, outcome: Outcome) -> set[int]:
     names = list(_names(inputs)) if patterns else []
     excluded: set[int] = set()
     for pattern in patterns:
-        found = {section for name, section in names if matches(pattern, name)}
+        glob = normalize_glob(pattern)
+        found = {section for name, section in names if matches(glob, name)}
         if not found:
             message = f"--shrink-exclude: no symbol, section or file matches {show(pattern)}"
             outcome.add([warning("shrink-exclude", message)])
