@@ -32,6 +32,8 @@ lint: $(READY)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent \
+		src/fitlink/native/host/windows.py src/fitlink/native/host/launchers.py
 	$(BIN)/python tools/check_imports.py
 
 ## Compile the hot modules in place, so that PYTHONPATH=src runs this checkout.

@@ -81,7 +81,7 @@ cdef extern from "<stdlib.h>" nogil:
 
 cdef extern from "Python.h":
     object PyErr_SetFromWindowsErr(int failure)
-    object PyUnicode_FromWideChar(void* text, ssize_t size)
+    str PyUnicode_FromWideChar(void* text, ssize_t size)
 
 # These are in units of UTF-16.
 cdef enum:

@@ -250,7 +250,7 @@ def yield_thread() -> cython.void:
     win32.SwitchToThread()
 
 
-def system_path(path: bytes) -> object:
+def system_path(path: bytes) -> str:
     room = cython.declare(PathRoom)
     wide = _system_path(path, cython.address(room))
     if not wide or b"\0" in path:  # Python will refuse it.
