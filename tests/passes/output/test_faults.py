@@ -178,18 +178,10 @@ def test_the_dependency_file_lists_every_file_read():
     assert len(read) == 8
     write("Makefile", "out:\n\t@echo link\ninclude out.d\n")
     assert run("make", "-s").stdout == ""
-    for path in read - {"words"}:
+    for path in read:
         assert run("make", "-s", "-W", path).stdout == "link\n", path
     os.remove("odd $name#%2F.o")
     assert run("make", "-sr").stdout == "link\n"
-
-
-def test_ninjas_deleted_response_file_does_not_make_the_output_stale():
-    write("out.rsp", program())
-    run(f"{linker_folder()}/ld", "@out.rsp", "-o", "out", "--dependency-file=out.d")
-    os.remove("out.rsp")
-    write("Makefile", "out:\n\t@echo link\ninclude out.d\n")
-    assert run("make", "-s").stdout == ""
 
 
 def test_gccs_temporary_response_file_does_not_make_the_output_stale():

@@ -29,6 +29,8 @@ SIDE_FILES = (
     *("reproduce", "dependency_file", "map", "reports", "why_extract"),
     *("far_script", "out_implib", "extra_outputs"),
 )
+# The response files that gcc and clang make for one link, and then delete.
+TEMPORARY = re.compile(rb"/(cc[A-Za-z0-9]{6}|response-[0-9a-f]{6}\.txt)$")
 
 
 def write_manifests(finder: Finder, outcome: Outcome) -> None:
@@ -55,14 +57,11 @@ def _read_directly(options: Options) -> dict[bytes, bytes]:
 
 
 def _dependencies(finder: Finder) -> bytes:
-    """Each input gets an empty rule too, so that `make` carries on when one has been removed.
-
-    Response files are left out, as by GNU ld. Ninja and compilers delete theirs after the link,
-    so the output would never be up to date.
-    """
+    """Each input gets an empty rule too, so that `make` carries on when one has been removed."""
     options = finder.options
     others = _read_directly(options).values()
-    read = dict.fromkeys([*finder.sources, *others])
+    lasting = [each for each in options.response_files if not TEMPORARY.search(each)]
+    read = dict.fromkeys([*lasting, *finder.sources, *others])
     names = [_for_make(each) for each in read if is_file(finder.located(each))]
     rule = b" \\\n  ".join([_as_target(_for_make(options.output or b"a.out")), *names])
     return b"\n\n".join([rule, *map(_as_target, names)]) + b"\n"
