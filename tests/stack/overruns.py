@@ -170,6 +170,13 @@ OVERRUNS = {
         "for (int k = zero; k < 4; k++) ((volatile char *)&to)[k] = get(k);",
         "to->open(0)",
     ),
+    "a buffer and a pointer filled in one line": (
+        "static char name[4]; static Function kept; Function from;"
+        "KEEP void put(int i, char c) { if (i < 4) name[i] = c; else ((char *)&kept)[i - 4] = c; }",
+        "kept = small; from = big; FENCE; sink = name[zero];"
+        "for (int k = zero; k < 4; k++) put(k + 4, ((char *)&from)[k]);",
+        "kept(0)",
+    ),
 }
 
 

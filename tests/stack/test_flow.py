@@ -22,6 +22,8 @@ from stack.test_closed_world import on_newlib
 TARGETS = ["thumb1", "thumb2", "riscv32"]
 # The code of these does not always show which of two neighbouring objects is meant.
 AMBIGUOUS = ("biased array", "backwards", "array in a record", "ring")
+# These store a byte at an index that has no limit, and it may be part of the lower layer's pointer.
+AMBIGUOUS += ("buffer beside", "sent as bytes")
 # This calls a computed address, which in another linker's output may be any function's.
 COMPUTED = ("tagged",)
 # With `printf`, this may seem to call a computed address.

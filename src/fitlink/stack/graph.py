@@ -314,8 +314,7 @@ class CallGraph:
         callees = [self.callee(node, site, one) for one in starts if one not in traced.unlike]
         node.edges += [Edge(site.depth, callee) for callee in callees]
         node.guesses.append(Guess(name, site.address, site.depth, callees, True, traced.is_clean))
-        if traced.doubted:
-            self.add_doubts(node, name, site, self.doubts.of_traced(node.start, site, traced))
+        self.add_doubts(node, name, site, traced.doubted)
         return True
 
     def add_doubts(self, node: Node, name: str, site: Site, starts: Collection[int]) -> None:

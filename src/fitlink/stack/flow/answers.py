@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple, TypeAlias
 
 from fitlink.stack.dataflow.global_registers import sets_global_register
@@ -23,6 +23,7 @@ from fitlink.stack.flow.regions import Regions
 from fitlink.stack.flow.solver import Solver, TooMuchWorkError
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import Summary
+from fitlink.stack.signatures.fitting import Fitting
 
 Copies: TypeAlias = frozenset[int] | None
 
@@ -47,13 +48,16 @@ class Flow:
         self.callees = found.copies
         self.copies = {start: bases.copy() for start, bases in found.bases.items()}
         self.answers: dict[tuple[int, int], Traced | None] = {}
-        for (_, base), call in found.indirect:
+        for (start, base), call in found.indirect:
             bits = found.solver.sets[base + call.pointer]
-            starts = frozenset(found.solver.starts(bits))
+            may_reach = partial(found.may_reach, start, call.site)
+            starts = frozenset(filter(may_reach, found.solver.starts(bits)))
             traced = Traced(starts, found.solver.is_clean(bits))
             traced = traced._replace(unlike=frozenset([call.unlike]))
             earlier = self.answers.get((base, call.site), traced)
             is_untraced = (base, call.site) in found.untraced or bits & found.solver.escapes
+            # Where the types are certain, `widened` adds every function that has one of them.
+            is_untraced = is_untraced and not found.formatting.test_at(start, call.site)
             self.answers[base, call.site] = None if is_untraced else either(earlier, traced)
         found.origins.mark()
         self.marks: dict[int, int] = {}  # By each call's address, how its pointer was made.
@@ -63,24 +67,59 @@ class Flow:
         self.kept = list(kept_functions(found.solver))
         # The functions whose copies may differ in what they call.
         self.varied = {copy.start for copy, _ in found.indirect}
-        owners = {base: start for start, bases in self.copies.items() for base in bases}
-        calls = {(owners[base], start) for base, _, start in self.callees}
+        self.owners = {base: start for start, bases in self.copies.items() for base in bases}
+        calls = {(self.owners[base], start) for base, _, start in self.callees}
         while callers := {caller for caller, start in calls if start in self.varied} - self.varied:
             self.varied |= callers
 
     def add_doubts(self, found: CallTargets) -> None:
+        fitting = Fitting(found.ranges)
+        found.may_fit = self.by_types(fitting)
         for key, traced, more, _ in self.widened(found, found.follow_numbers):
             self.answers[key] = traced._replace(doubted=traced.doubted | more)
+        while self.add_pieces(found):  # What those add may show a cast.
+            found.may_fit = self.by_types(fitting)
+        for key, traced, more, _ in self.widened(found, found.follow_indexes):
+            self.answers[key] = traced._replace(doubted=traced.doubted | more)
+        for (base, site), answer in self.answers.items():
+            if answer:
+                may_reach = partial(found.may_reach, self.owners[base], site)
+                doubted = frozenset(filter(may_reach, answer.doubted))
+                self.answers[base, site] = answer._replace(doubted=doubted)
+
+    def by_types(self, fitting: Fitting) -> Callable[[int, int, int], bool]:
+        """Whether a function's call at an address may reach another function."""
+
+        @cache
+        def test_of(start: int, site: int) -> Callable[[int], bool] | None:
+            traced = self.targets(start, None, site)
+            return fitting.test_of(start, site, traced.functions if traced else ())
+
+        @cache
+        def cast() -> set[int]:
+            sites = {(self.owners[base], site) for base, site in self.answers}
+            calls = ((start, site, self.targets(start, None, site)) for start, site in sites)
+            clean = ((start, at, one.functions) for start, at, one in calls if one and one.is_clean)
+            return fitting.cast(clean, self.kept)
+
+        def may_fit(start: int, site: int, callee: int) -> bool:
+            test = test_of(start, site)
+            return test is None or test(callee) or callee in cast()
+
+        return may_fit
+
+    def add_pieces(self, found: CallTargets) -> bool:
+        """Whether any of them is more than a doubt."""
+        has_grown = False
         for key, traced, more, is_clean in self.widened(found, found.follow_pieces):
             if (more := more - traced.doubted) and (
                 is_clean or (is_clean is False and not traced.functions)
             ):
-                functions = traced.functions | more
+                functions, has_grown = traced.functions | more, True
                 self.answers[key] = traced._replace(functions=functions, is_clean=is_clean)
             else:
                 self.answers[key] = traced._replace(doubted=traced.doubted | more)
-        for key, traced, more, _ in self.widened(found, found.follow_indexes):
-            self.answers[key] = traced._replace(doubted=traced.doubted | more)
+        return has_grown
 
     def widened(
         self, found: CallTargets, follow: Callable[[], None]
@@ -94,7 +133,9 @@ class Flow:
             bits, earlier = solver.sets[base + call.pointer], self.copies.get(start, set())
             is_lost = (base, call.site) in found.untraced or bits & solver.escapes
             is_clean = None if is_lost or solver.has_given_up() else solver.is_clean(bits)
-            starts = frozenset(found.taken if is_clean is None else solver.starts(bits))
+            may_reach = partial(found.formatting.may_reach, start, call.site)
+            arriving = found.taken if is_clean is None else solver.starts(bits)
+            starts = frozenset(filter(may_reach, arriving))
             # What only a new copy of the function gets is counted for all the earlier ones.
             for one in [base] if base in earlier else earlier:
                 if traced := self.answers.get((one, call.site)):

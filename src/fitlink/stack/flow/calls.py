@@ -8,7 +8,7 @@ run with the numbers that it is passed.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial, reduce
 from operator import or_
 from typing import NamedTuple
@@ -45,6 +45,7 @@ from fitlink.stack.flow.solver import Neighbour, Solver
 from fitlink.stack.flow.strays import Strays
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.indexes.ranges import Ranges
+from fitlink.stack.signatures.rust import Formatting
 
 # The most constraints that one copy may have, and that all of them together may.
 LARGEST_COPIED, ALL_COPIES = 150, 8_000
@@ -106,6 +107,10 @@ class CallTargets:
         solver.keep(self.thread)
         self.switches_stacks = False
         self.started: list[int] = []  # The functions that a scheduler may start.
+        self.formatting = Formatting(code.ranges.pointers)
+        # By the caller, the site and the callee. It is set once the likely calls are known.
+        self.may_fit: Callable[[int, int, int], bool] = lambda *_: True
+        self.ruled_out: list[tuple[Copy, Context, Call, int]] = []
 
     def trace(self, roots: Sequence[int], tasks: Collection[int]) -> None:
         solver, vectors = self.solver, self.program.vectors
@@ -212,6 +217,9 @@ class CallTargets:
         functions = sum(solver.bit(start) for start in self.taken)
         solver.add(solver.parsed, functions | solver.bit(Place(PARSED, 0, 1)))
         solver.follow_pieces()
+        ruled_out, self.ruled_out = self.ruled_out, []
+        for caller, context, call, start in ruled_out:
+            self.call_each(caller, context, call, solver.bit(start))
         self.settle()
 
     def follow_indexes(self) -> None:
@@ -403,8 +411,15 @@ class CallTargets:
         for result, variable in zip(RESULTS, call.results, strict=False):
             self.solver.copy(base + variable, callee + result)
 
+    def may_reach(self, start: int, site: int, callee: int) -> bool:
+        """A function that is ruled out gets no arguments from the call."""
+        return self.formatting.may_reach(start, site, callee) and self.may_fit(start, site, callee)
+
     def call_each(self, caller: Copy, context: Context, call: Call, bits: int) -> None:
         for start in self.solver.starts(bits):
+            if not self.may_reach(caller.start, call.site, start):
+                self.ruled_out.append((caller, context, call, start))
+                continue
             self.called.add(start)
             self.pointed_to.add(start)
             self.connect(caller.base, call, self.callee_of(caller, context, call, start))

@@ -386,12 +386,8 @@ class FunctionReader:
         is_opaque = any(isinstance(one, Store | op.Signal) for one in path)
         # The other registers of a Cortex-M's core hold only masks and flags.
         is_opaque |= not inputs and not self.program.vectors
-        # The offset of Thumb's `strex` is not shown, and from an anchor it leads to another object.
-        has_anchor = any(one.source == CONSTANT and not is_number(one) for one in inputs)
         for target in clobber.targets:
-            is_unknown = is_opaque
-            if inputs and target in (SCRATCH, op.ADDRESS):
-                is_unknown = is_opaque and has_anchor and bool(self.program.thumb_bit)
+            is_unknown = is_opaque and not (inputs and target in (SCRATCH, op.ADDRESS))
             state[target] = self.mix(point, inputs) | (ANYTHING if is_unknown else NOTHING)
             if inputs and not self.is_text:
                 state[target] |= origins_in(inputs) if target in (SCRATCH, op.ADDRESS) else A_NUMBER

@@ -1,7 +1,8 @@
 """Following each index to everything in its range, and not only to the array that it starts from.
 
-An index from a constant address may be meant for any object, since a compiler folds a constant of
-any size into the base. One from a pointer may be meant for any part of that pointer's object.
+An index from a constant address may be meant for any object that its function can name, since a
+compiler folds a constant of any size into the base. One from a pointer may be meant for any part of
+that pointer's object.
 """
 
 from __future__ import annotations
@@ -44,7 +45,11 @@ class Strays:
         self.narrowed: set[Access] = set()
         self.owners: dict[int, tuple[int, int]] = {}  # By variable: its function, and its copy.
         self.spans_of, self.everywhere = cache(self.find_spans), cache(self.in_every_object)
-        self.objects = list(self.find_objects())
+        # By the only unit that can name them. None is any unit.
+        self.objects: dict[int | None, list[Region]] = {None: []}
+        for region in self.find_objects():
+            unit = ranges.scopes.of_variable(*region[:2]) if ranges.scopes else None
+            self.objects.setdefault(unit, []).append(region)
 
     def find_objects(self) -> Iterator[Region]:
         """Those that hold an address, or that can be given one."""
@@ -83,14 +88,20 @@ class Strays:
             if is_flag or (spans is None and self.is_own_table(start, place)):
                 return
             place = place._replace(offset=place.offset % place.stride)
-        if spans is None:
-            bits = self.everywhere(place) if place.region is ANY_OBJECT else self.solver.bit(place)
-        else:
-            places = self.in_step(place) if place.region is ANY_OBJECT else [place]
-            bits = self.bits(
-                one for each in places for span in spans for one in clipped(each, span)
-            )
-        self.solver.add(variable, bits)
+        is_anywhere = place.region is ANY_OBJECT
+        for unit in self.units_named_by(start) if is_anywhere else [None]:
+            if spans is None:
+                bits = self.everywhere(place, unit) if is_anywhere else self.solver.bit(place)
+            else:
+                places = self.in_step(place, unit) if is_anywhere else [place]
+                bits = self.bits(
+                    one for each in places for span in spans for one in clipped(each, span)
+                )
+            self.solver.add(variable, bits)
+
+    def units_named_by(self, start: int) -> Iterable[int | None]:
+        unit = self.ranges.scopes.of_function(start) if self.ranges.scopes else None
+        return self.objects if unit is None else [None, unit]
 
     def is_own_table(self, start: int, place: Place) -> bool:
         """A loop's base is one step before its first address."""
@@ -99,15 +110,15 @@ class Strays:
         bases = (place.offset, place.offset + place.stride)
         return any(table_at(one) in named and ranges.has_one_use(one) for one in bases)
 
-    def in_step(self, place: Place) -> Iterator[Place]:
-        for region in self.objects:
+    def in_step(self, place: Place, unit: int | None) -> Iterator[Place]:
+        for region in self.objects.get(unit, ()):
             if region.end - region.start <= place.stride and self.ranges.is_scalar(region.start):
                 continue
             if region.start + (place.offset - region.start) % place.stride < region.end:
                 yield place._replace(region=region)
 
-    def in_every_object(self, place: Place) -> int:
-        return self.bits(self.in_step(place))
+    def in_every_object(self, place: Place, unit: int | None) -> int:
+        return self.bits(self.in_step(place, unit))
 
     def bits(self, places: Iterable[Place]) -> int:
         return sum(map(self.solver.bit, set(places)))

@@ -14,6 +14,8 @@ from fitlink.stack.indexes.steps import Findings
 from fitlink.stack.signatures import declarations as dwarf
 
 if TYPE_CHECKING:
+    from fitlink.dwarf.lines import Ranges
+    from fitlink.stack.facts import Facts
     from fitlink.stack.frames.summary import Site, SummarySource
     from fitlink.stack.program import Executable
     from fitlink.stack.signatures.matching import Types
@@ -28,6 +30,7 @@ LARGEST_COUNT, MOST_FUNCTIONS = 1 << 16, 48
 class WholeProgram(Protocol):
     """What `Pointers` knows before it follows any address."""
 
+    facts: Facts
     program: Executable
     source: SummarySource
     roots: Sequence[int]
@@ -37,9 +40,13 @@ class WholeProgram(Protocol):
     @property
     def mentioned(self) -> set[int]: ...
     @property
+    def stored(self) -> set[int]: ...
+    @property
     def callers(self) -> dict[int, list[tuple[int, Site]]]: ...
     @property
     def types(self) -> Types | None: ...
+    @property
+    def lines(self) -> Ranges[str]: ...
     @property
     def has_unread_code(self) -> bool: ...
     def is_in_data(self, start: int, size: int) -> bool: ...

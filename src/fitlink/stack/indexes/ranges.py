@@ -10,6 +10,7 @@ from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.tables import indexed_places
 from fitlink.stack.indexes.counters import Counters, WholeProgram
 from fitlink.stack.indexes.function import find_ranges
+from fitlink.stack.indexes.scopes import Scopes
 from fitlink.stack.indexes.state import Interval, hull
 from fitlink.stack.indexes.steps import Findings, Span
 from fitlink.stack.program import Executable, Extent, Extents
@@ -96,6 +97,11 @@ class Ranges:
             return False
         entry = types.declarations.entries.get(types.declarations.static_type(address))
         return entry is not None and entry.tag in (dwarf.BASE_TYPE, *dwarf.POINTERS)
+
+    @cached_property
+    def scopes(self) -> Scopes | None:
+        types = self.pointers.types
+        return Scopes(self.pointers.program, types) if types else None
 
     @cached_property
     def objects(self) -> Extents:

@@ -50,12 +50,15 @@ def multiple(
     return tuple(path)
 
 
-def conditional_store(base: str, sources: tuple[str, ...], status: int) -> Path | None:
+def conditional_store(
+    base: str, sources: tuple[str, ...], status: int, offset: int = 0
+) -> Path | None:
     """It may fail, so the place is left holding either value."""
     if status == 15:
         return None
     stores = [op.Store(source, SCRATCH, 0, 4) for source in sources]
-    return op.Clobber((SCRATCH,), (base,)), *stores, op.Clobber((NAMES[status],))
+    place = op.Compute(SCRATCH, base, "+", offset), op.Clobber((SCRATCH,), (SCRATCH,))
+    return *place, *stores, op.Clobber((NAMES[status],))
 
 
 def access(

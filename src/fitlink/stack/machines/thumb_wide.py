@@ -108,8 +108,10 @@ def lower_exclusive(first: i64, second: i64, pc: i64) -> Path | None:
     if "pc" in (base, register):
         return None
     if not first & 0x80:
-        word = access(register, base, 4 * (second & 0xFF), 4, loads=loads)
-        return (word,) if loads else conditional_store(base, (register,), second >> 8 & 15)
+        offset = 4 * (second & 0xFF)
+        if loads:
+            return (op.Load(register, base, offset, 4),)
+        return conditional_store(base, (register,), second >> 8 & 15, offset)
     if kind < 4 or kind in (6, 11):
         return None
     if loads and kind & 3 == 3:

@@ -5,6 +5,7 @@ A type is the offset of its entry, and VOID is both `void` and whatever could no
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -20,7 +21,7 @@ POINTERS, RECORDS, SCOPES = (0x0F, 0x10, 0x42), (0x02, 0x13), (0x0B, 0x1D)
 QUALIFIERS = (TYPEDEF, 0x26, 0x35, 0x37, 0x47)
 OPEN_PARAMETERS = (0x18, 0x4108)  # An ellipsis, and a template's pack.
 NAME, SIZE, LANGUAGE, ORIGIN, OFFSET, FRAME_BASE = 0x03, 0x0B, 0x13, 0x31, 0x38, 0x40
-DECLARATION, SPECIFICATION, TYPE = 0x3C, 0x47, 0x49
+PRODUCER, DECLARATION, SPECIFICATION, TYPE = 0x25, 0x3C, 0x47, 0x49
 C_FAMILY = (0x01, 0x02, 0x04, 0x0C, 0x19, 0x1A, 0x1D, 0x21, 0x2A, 0x2B, 0x2C)
 CALL_FRAME_ADDRESS = b"\x9c"
 
@@ -53,6 +54,12 @@ def are_alike(first: Parameter, second: Parameter) -> bool:
     if first is None or second is None:
         return first is second
     return not first or not second or not first.isdisjoint(second)
+
+
+def producer(unit: Entry) -> bytes:
+    """gcc's begins with "GNU", and then the language, which is GIMPLE after LTO."""
+    name = unit.attributes.get(PRODUCER)
+    return name if isinstance(name, bytes) else b""
 
 
 class Declarations:
@@ -88,6 +95,10 @@ class Declarations:
     def referred(self, entry: Entry, attribute: int) -> Entry:
         offset = entry.attributes.get(attribute)
         return self.entries.get(offset, NO_ENTRY) if isinstance(offset, int) else NO_ENTRY
+
+    def unit_of(self, entry: Entry) -> Entry:
+        units = self.children[-1]
+        return units[bisect_right(units, entry.offset, key=lambda one: one.offset) - 1]
 
     def original(self, entry: Entry) -> Entry:
         """The entry that an inlined or optimized copy was made from."""

@@ -38,9 +38,13 @@ class Types:
 
     def entry_at(self, start: int) -> tuple[Entry, Locations] | None:
         """Functions of different types may have been folded into one, and DWARF may put those that
-        were dropped at address 0."""
+        were dropped at address 0. A library's reserved name that has no definition is an alias."""
         found = self.declarations.functions.get(start, []) if start else []
-        return found[0] if len(found) == 1 == len(self.facts.names_at(start)) else None
+        names = self.facts.names_at(start)
+        if len(names) > 1 and self.facts.is_in_c_library(start):
+            defined = self.declarations.definitions
+            names = [one for one in names if not one.startswith("__") or one.encode() in defined]
+        return found[0] if len(found) == 1 == len(names) else None
 
     def find_signatures(self, start: int) -> set[Signature | None]:
         """Of all that were folded into a function. gcc describes its copies without addresses."""
