@@ -165,3 +165,50 @@ def test_aarch64_vector_that_pushes_before_it_branches(code):
 def test_vector_table_with_no_stack_pointer():
     body = 'b .; .section .isr_vector, "a"; .word 0, start, deep'
     assert measure_stack(assemble("thumb2", body)).total == 256 + 36
+
+
+DEEPER = {
+    "thumb2": "push {r4, lr}; bl deep; pop {r4, pc}",
+    "riscv32": "addi sp, sp, -8; sw ra, (sp); call deep; lw ra, (sp); addi sp, sp, 8; ret",
+}
+CALLERS = {
+    ("thumb2", "table"): "and r0, #4; ldr r1, =table; ldr r1, [r1, r0]; bx r1; .pool",
+    ("thumb2", "variable"): "ldr r1, =hook; ldr r0, =second + 1; str r0, [r1]; b run; .pool;"
+    "fn run; ldr r1, =hook; ldr r1, [r1]; bx r1; .pool",
+    ("riscv32", "table"): "andi a0, a0, 4; la t0, table; add t0, t0, a0; lw t1, (t0); jr t1",
+    ("riscv32", "variable"): "la a0, second; sw a0, hook, t1; j run; fn run; lw t1, hook; jr t1",
+}
+
+
+@pytest.mark.parametrize(("target", "way"), CALLERS)
+def test_pointer_to_a_label_inside_a_function(target, way):
+    leave, bit = ("bx lr", 1) if target == "thumb2" else ("ret", 0)
+    body = f"""{CALLERS[target, way]}
+        .size start, . - start
+        .type first, %function; first: {leave}; second: {DEEPER[target]}; .size first, . - first
+        .data; .type hook, %object; hook: .word first; .size hook, 4"""
+    if way == "table":
+        body += f"""
+        .section .rodata; .type table, %object
+        table: .word first, second + {bit}; .size table, 8"""
+    assert measure_stack(assemble(target, body))["start"].bytes == 264
+
+
+@pytest.mark.parametrize("declared", ["", ".type table, @object; .size table, 8"])
+def test_cases_and_text_inside_a_function_are_not_entries(declared):
+    body = f"""addi sp, sp, -16; la a1, text
+        andi a0, a0, 4; la t0, table; add t0, t0, a0; lw t1, (t0); jr t1
+        one: call deep; two: addi sp, sp, 16; j deep; .size start, . - start
+        fn other; ret; text: .ascii "frequency of requests "; .size other, . - other
+        .section .rodata; table: .word one, two; {declared}"""
+    assert measure_stack(assemble("riscv32", body)).total == 272
+
+
+@pytest.mark.parametrize("label", ["", "last:"])
+@pytest.mark.parametrize("end", ["j .", "addi sp, sp, 32; mret"])
+def test_code_in_the_last_of_riscvs_vectors(label, end):
+    body = f"""la t0, table + 1; csrw mtvec, t0; j .
+        fn timer; mret
+        .option norvc; .p2align 6; fn table; j timer; .word 0; j timer
+        {label} addi sp, sp, -32; call deep; {end}"""
+    assert measure_stack(assemble("riscv32", body)).total == 288

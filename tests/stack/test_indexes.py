@@ -129,3 +129,18 @@ def test_a_tasks_argument_that_is_kept_apart_from_its_address():
     program = build("riscv32", source, "-O2", "-march=rv32imac_zicsr")
     report = measure_stack(program)
     assert 2400 < measured_depth(program) <= report["start"].bytes + report["worker"].bytes
+
+
+@pytest.mark.parametrize("name", ["__sbi_call", "_sbrk"])
+def test_a_reserved_name_does_not_keep_an_index_in_its_array(name):
+    source = f"""{PRELUDE}
+    static int small(int x) {{ return x; }}
+    static int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    const Function lower[4] = {{small, small}}, upper[4] = {{big, small}};
+    volatile int input = 4;
+    __attribute__((noipa)) void {name}(void) {{
+      volatile char pad[500]; touch(pad); lower[input](0); sink = 0;
+    }}
+    void start(void) {{ lower[zero & 1](0); upper[zero & 1](0); {name}(); finish(); }}"""
+    program = build("riscv32", source, "-O2", "-fno-toplevel-reorder")
+    assert 1400 < measured_depth(program) <= measure_stack(program)["start"].bytes

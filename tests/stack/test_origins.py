@@ -8,6 +8,7 @@ from linking import drive, write
 from support import ROOT
 
 from fitlink import measure_stack
+from fitlink.stack.report import plan_lines
 from stack.applications import APPLICATIONS, CORES, SCRIPT, build_application
 from stack.emulator import measured_depth
 from stack.programs import PRELUDE, build
@@ -138,3 +139,47 @@ def test_a_computed_call_where_addresses_are_not_followed(target):
     assert measured_depth(program) > 900
     [reason] = measure_stack(program)["start"].reasons
     assert reason.startswith("start has a call to a computed address")
+
+
+@pytest.mark.parametrize("target", ["thumb2", "riscv32", "aarch64"])
+def test_several_computed_calls_ask_for_one_fact(target):
+    source = f"""{PRELUDE}
+    static int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    static int plain(int x) {{ volatile char pad[300]; touch(pad); return x; }}
+    char *volatile kept = (char *)big + 1000;
+    __attribute__((noipa)) void one(void) {{ ((Function)(kept - 1000))(0); sink = 0; }}
+    __attribute__((noipa)) void two(void) {{ ((Function)((char *)hook + zero))(0); sink = 0; }}
+    void start(void) {{ hook = plain; one(); two(); finish(); }}"""
+    program = build(target, source, "-O2", "-fno-pie")
+    entry = measure_stack(program)["start"]
+    _, line = plan_lines([entry])
+    assert line.startswith('"<computed>" = ') and len(entry.reasons) == 2
+
+    def bound(*names):
+        plan = {"stack": {"calls": {"<computed>": list(names)}}}
+        return measure_stack(program, plan=plan)["start"].bytes
+
+    assert 300 < bound() < 900 < measured_depth(program) <= bound("big")
+
+
+@pytest.mark.parametrize(
+    ("target", "kept", "address", "is_bounded"),
+    [
+        ("thumb2", "big", "(char *)offsets + offsets[zero & 1]", True),
+        ("aarch64", "big", "(char *)offsets + offsets[zero & 1]", True),
+        ("aarch64", "big", "(long)kept & ~3", True),
+        ("aarch64", "big + 2", "(long)kept & ~3", False),
+        ("aarch64", "big + 1000", "((long)kept - 1000) & ~3", False),
+    ],
+)
+def test_a_table_of_offsets_or_a_mask_hides_nothing(target, kept, address, is_bounded):
+    source = f"""{PRELUDE}
+    int big(int x) {{ volatile char pad[900]; touch(pad); return x; }}
+    extern const int offsets[2];
+    __asm(".section .rodata; .balign 4; .type offsets, %object;"
+          "offsets: .4byte big - offsets, big - offsets; .size offsets, 8; .text");
+    char *volatile kept = (char *){kept};
+    void start(void) {{ ((Function)({address}))(0); finish(); }}"""
+    program = build(target, source, "-O2", "-fno-pie")
+    assert (depth := measured_depth(program)) > 900
+    assert measure_stack(program)["start"].bytes == (depth if is_bounded else None)

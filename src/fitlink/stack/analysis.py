@@ -16,7 +16,7 @@ from fitlink.stack.entries import exception_frame, find_handlers, find_starts
 from fitlink.stack.facts import PLAN, Facts
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.summary import FrameProblem, SummarySource
-from fitlink.stack.graph import CALLS, CallGraph, Node
+from fitlink.stack.graph import CALLS, COMPUTED, COMPUTED_CALL, CallGraph, Node
 from fitlink.stack.interrupts.handlers import HandlerSearch
 from fitlink.stack.interrupts.modes import MODE_NAMES, ModeStacks
 from fitlink.stack.interrupts.nesting import (
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 Kind = Literal["start", "handler", "task"]
 FRAME = "BYTES  # the most that it uses, callees apart"
 WHOLE = "BYTES  # the most that it uses, callees included"
+HIDDEN = '["NAME", ...]  # the functions whose addresses are kept only with something added'
 ALWAYS_ASSUMED = (
     "the code keeps the calling convention, and writes only inside its objects",
     "no code or pointer to code comes from outside this file, or is patched into it",
@@ -241,7 +242,7 @@ class Analysis:
         self.pointers.tasks = [*self.rooms, *entered]
         add_array_facts(kernel, self.pointers)
         all_drivers = add_sdk_facts(self.pointers)
-        graph = CallGraph(self.pointers, guess=True)
+        self.graph = graph = CallGraph(self.pointers, guess=True)
         self.roots = {start: graph.root(start) for start in [*roots, *self.tasks]}
         wrapped = [start for start in self.tasks if kernel.name and start not in self.starts]
         self.task_roots = {start: task_roots.task_root(kernel, graph, start) for start in wrapped}
@@ -508,9 +509,17 @@ class Analysis:
             reason = f"calls through registers cannot be seen, and may reach {problem.text}"
             return Obstacle("CALLER", reason, "calls", CALLEES)
         reason = f"{name} has {problem.text} at {problem.address:#x}{self.line(problem.address)}"
+        if problem.text == COMPUTED_CALL and self.has_several_computed_calls:
+            return Obstacle(COMPUTED, reason, "calls", HIDDEN)
         if problem.kind == "call":
             return Obstacle(node.name, reason, "calls", CALLEES)
         return Obstacle(node.name, reason, "frames", WHOLE if problem.kind == "code" else FRAME)
+
+    @cached_property
+    def has_several_computed_calls(self) -> bool:
+        nodes = (node for copies in self.graph.nodes.values() for node in copies.values())
+        found = {node.start for node in nodes for one in node.problems if one.text == COMPUTED_CALL}
+        return len(found) > 1
 
     @cached_property
     def requests(self) -> CycleRequests:

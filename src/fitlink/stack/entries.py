@@ -19,7 +19,7 @@ EXCEPTION_FRAME_WITH_FPU = 104 + 4
 SECURE_CONTEXT, SECURE_CONTEXT_WITH_FPU = 40, 40 + 64
 FIRST_HANDLER = 2  # The vectors before it are the stack pointer and reset.
 LEAST_RISCV_VECTORS, MOST_RISCV_VECTORS = 4, 256
-UNUSED_RISCV_VECTORS = (0, 0x13, 0xC000_1073, 0x3020_0073)  # Zero, nop, unimp and mret.
+UNUSED_RISCV_VECTORS = (0, 0x13, 0x1_0001, 0xC000_1073, 0x3020_0073)  # Zero, nops, unimp, mret.
 AARCH64_VECTORS, AARCH64_VECTOR_SIZE = 16, 128
 AARCH64_PADDING = (0, 0xD503_201F)  # Zero and nop.
 
@@ -131,13 +131,33 @@ def entries_of(program: Executable, vector: int) -> Iterable[int]:
 
 
 def vectored(program: Executable, table: int) -> Iterator[int]:
-    """Where RISC-V's table of jumps leads. A label on each entry does not end it."""
-    end = program.run_end(table)
-    for place in range(table, table + 4 * MOST_RISCV_VECTORS, 4):
-        if place >= end and not continues_table(program, place):
-            return
+    """Where RISC-V's table of jumps leads. An entry may instead be a handler's own first word."""
+    # How many more entries must come before other code can begin. A handler has jumps of its own.
+    awaited = 0
+    for place in riscv_vectors(program, table):
         if (target := riscv_jump_target(program.image, place)) != place:
             yield target
+        if is_riscv_vector(word_at(program.image, place)):
+            awaited -= 1
+        elif not program.objects.at(place):
+            if awaited <= 0:
+                yield place
+            awaited = 2
+
+
+def riscv_vectors(program: Executable, table: int) -> range:
+    """A label on each entry does not end the table."""
+    places, end = range(table, table + 4 * MOST_RISCV_VECTORS, 4), program.run_end(table)
+    others = (place for place in places if place >= end and not continues_table(program, place))
+    return range(table, next(others, places.stop), 4)
+
+
+def label_after_vectors(program: Executable, table: int) -> int | None:
+    """Code with no size that directly follows RISC-V's table may be its last entry."""
+    places = riscv_vectors(program, table)
+    is_label = places.stop in program.functions and places.stop not in program.sized
+    is_direct = bool(places) and is_riscv_vector(word_at(program.image, places[-1]))
+    return places.stop if is_label and is_direct else None
 
 
 def continues_table(program: Executable, place: int) -> bool:

@@ -42,6 +42,8 @@ OUTER = "outer function"
 COPIES = "copies"
 # In `[stack.recursion]`, these limit all the calls through pointers together, and all calls.
 POINTERS, CALLS = "<pointers>", "<calls>"
+# In `[stack.calls]`, this lists the functions that only a call to a computed address reaches.
+COMPUTED, COMPUTED_CALL = "<computed>", "a call to a computed address"
 # Start-up code may choose its stack in ways that cannot be followed.
 START_UP = ("_start", "_mainCRTStartup", "_stack_init")
 # Beyond this many nodes for one function, its callbacks are taken to be unknown.
@@ -286,21 +288,33 @@ class CallGraph:
                 is_vague and self.pointers.has_indirect_calls and self.add_traced(node, name, site)
             ):
                 self.add_fact(node, name, site.depth, fact)
-        elif (hidden := self.pointers.hidden) and hidden.may_be_called(
-            node.start or 0, site.address
-        ):
-            node.problems.append(FrameProblem("call", site.address, "a call to a computed address"))
-        elif ANY not in guess or not self.add_traced(node, name, site):
+            return
+        hidden = self.pointers.hidden
+        if is_computed := bool(hidden and hidden.may_be_called(node.start or 0, site.address)):
+            if COMPUTED not in self.facts.calls:
+                node.problems.append(FrameProblem("call", site.address, COMPUTED_CALL))
+                return
+            self.add_computed(node, site.depth, self.facts.calls[COMPUTED])
+        if ANY not in guess or not self.add_traced(node, name, site):
             callees = [self.group(guess)]
             node.guesses.append(Guess(name, site.address, site.depth, callees, is_traced=False))
             if ANY in guess:
                 whom = "functions whose address is taken in this file"
                 node.assumptions.append(f"through pointers, {name} calls only {whom}")
             node.edges.append(Edge(site.depth, self.group(guess)))
-            if is_foreign(site.target) or not self.pointers.address_taken:
+            if is_foreign(site.target) or not (is_computed or self.pointers.address_taken):
                 node.problems.append(
                     FrameProblem("call", site.address, "a call to an unknown address")
                 )
+
+    def add_computed(self, node: Node, depth: int, fact: Fact[Sequence[str]]) -> None:
+        """Add the functions whose addresses no word shows. The others are found as for any call."""
+        node.has_listed_call = True
+        node.edges.append(Edge(depth, self.group(tuple(fact.value))))
+        others = f" but {', '.join(fact.value)}" if fact.value else ""
+        node.assumptions.append(
+            f"a computed address leads to no hidden function{others} ({fact.source})"
+        )
 
     def add_traced(self, node: Node, name: str, site: Site) -> bool:
         """Add the functions whose addresses can arrive at a call, if they are known."""

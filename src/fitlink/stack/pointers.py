@@ -226,6 +226,14 @@ class Pointers:
         has_gaps = any(problem.kind == "code" for one in summaries for problem in one.problems)
         return has_gaps or bool(self.facts.imports) or not self.program.has_start
 
+    def is_run_time(self, start: int) -> bool:
+        """Whether it is one of the C library's inner functions, which index their own arrays, or
+        gives that library its heap. A program may use such names too, so one proves nothing."""
+        name = self.program.name_at(start)
+        if name == "_sbrk":
+            return all(isinstance(site.target, int) for site in self.source[start].sites)
+        return name.startswith("__") and self.facts.is_in_c_library(start)
+
     def is_in_data(self, start: int, size: int) -> bool:
         """Whether data holds the address of any of these bytes."""
         program, addresses = self.program, range(start, start + size)

@@ -36,6 +36,7 @@ MOST_VECTORS = 512
 LONGEST_SAMPLE = 1 << 10  # The bytes after a label that are read to tell code from data.
 # Numbers below this are common, so one that equals an address may well not be one.
 LOWEST_DISTINCT_ADDRESS = 1 << 16
+FIRST_PAGE = 1 << 12
 
 
 # Cython's check for a `range` needs Python 3.12.
@@ -102,6 +103,8 @@ class Executable:
         self.functions: dict[int, Extent] = {}
         self.sized: set[int] = set()
         self.labels: dict[str, int] = {}
+        # The labels inside sized functions, and once it is known, whether each is of code.
+        self.inner_labels: dict[int, bool | None] = {}
         self.has_locals = False
         # Whether this is Arm's A or R profile, with Arm state and a stack for each mode.
         self.has_modes = bool(self.thumb_bit and machine_for(image).decode_arm)
@@ -250,10 +253,11 @@ class Executable:
             if symbol.type == elf.STT_NOTYPE and start not in found:
                 is_data = self.objects.at(start) or self.mode_at(start) == b"d"
                 is_boundary = names_boundary(symbol.name) and symbol.address != self.image.entry
-                is_label = sized.at(symbol.address) or symbol.name.startswith(b".L")
-                if is_data or (is_label and not symbol.size):
+                is_temporary = symbol.name.startswith(b".L") and not symbol.size
+                if is_data or is_temporary or not section.flags & elf.SHF_EXECINSTR:
                     continue
-                if not section.flags & elf.SHF_EXECINSTR:
+                if sized.at(symbol.address) and not symbol.size:
+                    self.inner_labels[start] = None
                     continue
                 if is_boundary:
                     boundaries.setdefault(start, symbol)
@@ -329,11 +333,22 @@ class Executable:
             if not self.has_modes or self.mode_at(start) != b"a":
                 return None
             mode = b"a"
-        if start in self.functions:
+        if start in self.functions or (start in self.inner_labels and self.is_inner_entry(start)):
             return start
         # `ld -x` leaves static functions without symbols.
         hidden = not self.has_locals and self.is_executable(start) and self.mode_at(start) == mode
         return start if hidden and not self.code.at(start) and not self.objects.at(start) else None
+
+    def is_inner_entry(self, label: int) -> bool:
+        """Assembly may label a second way into a function, or its data. Only Arm marks which."""
+        if self.inner_labels[label] is None:
+            owner = self.code.at(label)
+            # Start-up code at address 0 has labels that equal the commonest numbers.
+            if owner is None or (owner.start == self.image.entry == 0 and label < FIRST_PAGE):
+                return False
+            is_marked = bool(self.marks)
+            self.inner_labels[label] = is_marked or self.is_code(label, owner.end, self.functions)
+        return bool(self.inner_labels[label])
 
     def is_table_of_cases(self, address: int) -> bool:
         """Whether a constant with no name starts here, and points to the inside of a function."""
@@ -341,7 +356,7 @@ class Executable:
             return False
         first = self.read(address, self.word)
         function = self.code.at(first) if isinstance(first, int) else None
-        return function is not None and self.function_at(first) is None
+        return function is not None and self.function_at(first) not in self.functions
 
     # Pointers in data
 

@@ -190,13 +190,16 @@ def read_alone(functions: Functions, start: int) -> Constraints:
     return ConstraintBuilder(FunctionReader(functions, bases, functions[start]).walk()).build()
 
 
-def computed_in(functions: Functions, start: int) -> set[int]:
+def computed_in(functions: Functions, start: int, *, with_tags: bool) -> set[int]:
     """The calls of an address that the function itself computes."""
     found = read_alone(functions, start)
-    results = {one.target for one in found.sums}
+    results = {one.target for one in found.sums if with_tags or not one.is_tag}
     if functions.listing.program.cpu.decoder in DECODERS:  # Others take some loads for arithmetic.
         results.add(NUMERIC)
     copies = [*found.origins, *(one[:2] for one in found.steps if not one.stride)]
+    for one in found.sums:
+        sources = (source for each in one.operands for source in (*each.variables, *each.origins))
+        copies += ((one.target, source) for source in sources)
     while fresh := {target for target, source in copies if source in results} - results:
         results |= fresh
     return {one.site for one in found.calls if one.callee is None and one.pointer in results}

@@ -92,7 +92,7 @@ class Solver:
     copies = cython.declare(list[Any], visibility="readonly")
     listeners: list[Any]
     # By variable, those that are a step from it and are no sum with another.
-    steps = cython.declare(dict[int, list[int]], visibility="readonly")
+    steps: dict[int, list[int]] = cython.declare(dict, visibility="readonly")
     queue: Any = cython.declare(object, visibility="readonly")
     is_queued: bytearray
     memory = cython.declare(dict[Region, Contents], visibility="readonly")

@@ -13,7 +13,7 @@ from functools import cache
 from fitlink.stack.flow.constraints import RESULTS, STACK_ARGUMENTS, Access, Constraints, Step
 from fitlink.stack.flow.regions import ANY_OBJECT, Place, Region
 from fitlink.stack.flow.solver import Neighbour, Solver
-from fitlink.stack.indexes.ranges import Ranges, in_memory, is_reserved
+from fitlink.stack.indexes.ranges import Ranges, in_memory
 from fitlink.stack.indexes.state import FIRST_ARGUMENT, FRAME
 from fitlink.stack.indexes.steps import Span
 
@@ -80,7 +80,7 @@ class Strays:
 
     def follow_base(self, variable: int, place: Place) -> None:
         start, base = self.owners[variable]
-        if start in self.in_library or is_reserved(self.solver.program, start):
+        if start in self.in_library or self.ranges.pointers.is_run_time(start):
             return
         spans = self.spans_of(start, self.constraints[base], variable - base)
         if place.region is ANY_OBJECT:

@@ -62,8 +62,12 @@ def read_cases(
     inline = program.mode_at(places.base) == b"d" and program.code.at(places.base)
     if inline:  # The jump may be in a helper, but the table is in its function.
         function = inline
-    if function is None or not program.is_constant(places.base) or program.tables.at(places.base):
+    if function is None or not program.is_constant(places.base):
         return
+    if table := program.tables.at(places.base):
+        held = [program.pointers[at] for at in program.pointers_between(table.start, table.end)]
+        if not all(function.start < one < function.end for one in held):
+            return
     parts = program.parts_of(function)
     stride = max(places.stride, entry.size)
     end = places.base + places.stride * (places.count or LONGEST_RANGE)

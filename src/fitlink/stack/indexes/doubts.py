@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from fitlink.stack.frames.summary import Site
 from fitlink.stack.frames.values import Series, TableCursor, TableEntry, Value, members
-from fitlink.stack.indexes.ranges import in_memory, is_reserved
+from fitlink.stack.indexes.ranges import in_memory
 from fitlink.stack.indexes.steps import Span
 from fitlink.stack.pointers import Pointers
 
@@ -19,7 +19,7 @@ class Doubts:
         """What `table[i - 4]` may call, whose base may be anywhere, even at another table; and
         whether an index was instead taken to stay in its table."""
         program, ranges = self.program, self.pointers.ranges
-        found, is_assumed = set[int](), ranges is None or is_reserved(program, start)
+        found, is_assumed = set[int](), ranges is None or self.pointers.is_run_time(start)
         entries = (one for one in members(target) if isinstance(one, TableEntry))
         for places in () if is_assumed else (one.places for one in entries):
             assert ranges

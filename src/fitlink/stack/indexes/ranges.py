@@ -13,18 +13,12 @@ from fitlink.stack.indexes.function import find_ranges
 from fitlink.stack.indexes.scopes import Scopes
 from fitlink.stack.indexes.state import Interval, hull
 from fitlink.stack.indexes.steps import Findings, Span
-from fitlink.stack.program import Executable, Extent, Extents
+from fitlink.stack.program import Extent, Extents
 from fitlink.stack.signatures import declarations as dwarf
 
 # How far up a chain of callers an argument is followed, and through how many calls of a function.
 DEEPEST_CALLER, MOST_CALLS = 4, 32
 LARGEST_NUMBER = 1 << 16  # An argument that may be larger is left to be a pointer.
-
-
-def is_reserved(program: Executable, start: int) -> bool:
-    """Whether C keeps a function's name for the run-time library, which indexes its own arrays."""
-    name = program.name_at(start)
-    return name.startswith("__") or name == "_sbrk"
 
 
 def in_memory(spans: Iterable[Span | None] | None) -> list[Span] | None:

@@ -16,6 +16,7 @@ from fitlink.stack.entries import (
     entries_of,
     following_arrays,
     handlers_by_shape,
+    label_after_vectors,
     vector_target,
 )
 from fitlink.stack.facts import PLAN
@@ -81,6 +82,10 @@ class HandlerSearch:
         program, pointers = self.program, self.pointers
         for vector in sorted(self.trap_vectors):
             yield from entries_of(program, vector)
+            if program.cpu.trap_register == "mtvec" and vector & 1:
+                last = label_after_vectors(program, vector & ~3)
+                if last is not None and last not in pointers.live:
+                    yield last
         if program.cpu.trap_register:
             # RISC-V adds 1 to the address of a table, to say that it is one.
             tagged = pointers.functions_among(value - 1 for value in pointers.constants)
@@ -243,7 +248,9 @@ class HandlerSearch:
                 # A known callback is most likely no more than that, unless an installer has it.
                 is_callback = start in graph.traced and start not in self.handlers
                 self.suspect(start, INSTALLED, installed[start] if is_callback else count)
-            elif start in graph.traced or (not formed[start] and self.is_chance(start)):
+            elif start in graph.traced or (
+                not formed[start] and (self.is_chance(start) or self.is_case(start))
+            ):
                 continue
             elif self.is_guessed(start):
                 if any(map(graph.facts.is_closed, graph.applied_facts)):
@@ -355,6 +362,19 @@ class HandlerSearch:
         """Whether it is called by name, and what looks like its address may be text or numbers."""
         places = self.holders[start]
         return start in self.pointers.callers and self.program.doubtful.issuperset(places)
+
+    def is_case(self, start: int) -> bool:
+        """Whether it is a label that its own function jumps to, through a constant table."""
+        program, owner = self.program, self.program.code.at(start)
+        if owner is None or owner.start == start or owner.start not in self.summaries:
+            return False
+        summary = self.summaries[owner.start]
+        for place in self.holders[start]:
+            while program.code.at(program.pointers.get(place - program.word, -1)) == owner:
+                place -= program.word
+            if not (program.is_constant(place) and place in summary.constants):
+                return False
+        return any(key[0] == start for key in summary.blocks)
 
     def constructors(self) -> set[int]:
         """These and destructors are run by start-up code, by a loader, or not at all."""

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fitlink.elf import constants as elf
+from fitlink.stack.dataflow.unaligned import is_loaded_in_pieces
 from fitlink.stack.frames.functions import Functions
 from fitlink.stack.frames.operations import Signal
 from fitlink.stack.program import LOWEST_DISTINCT_ADDRESS
@@ -45,11 +46,14 @@ class HiddenAddresses:
         paths = self.functions.listing.at(site).paths
         if any(isinstance(operation, Signal) for path in paths for operation in path):
             return False
+        if is_loaded_in_pieces(self.functions, start, site):
+            return False
         marks = flow.marks.get(site, 0) if (flow := self.flow()) else COMPUTED
         if marks & PLAINLY:
             return bool(marks & FAR or provenance or self.tagged)
         if marks & COMPUTED and start not in self.computed:
-            self.computed[start] = computed_in(self.functions, start)
+            has_tags = bool(self.tagged or (provenance and provenance.has_offsets))
+            self.computed[start] = computed_in(self.functions, start, with_tags=has_tags)
         return bool(marks & COMPUTED) and site in self.computed[start]
 
     def surely_tagged(self) -> Iterator[int]:
