@@ -34,9 +34,7 @@ UNPROVEN = (
     "observers",
     "pool of work items",
     "pin interrupts",
-    "active objects",
     "message queue",
-    "menu",
 )
 
 
@@ -66,7 +64,7 @@ def test_application_that_also_prints(number, name):
     measured = measured_depth(program)
     bound = measure_stack(program, entries=["start"])["start"].bytes
     if bound is not None or name not in UNPROVEN:
-        assert measured <= bound <= (1.2 if name in UNPROVEN else 1.1) * measured
+        assert measured <= bound <= 1.1 * measured
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,13 @@ class Flow:
         """Whether a function's call at an address may reach another function."""
 
         @cache
-        def test_of(start: int, site: int) -> Callable[[int], bool] | None:
+        def reached(start: int, site: int) -> frozenset[int]:
             traced = self.targets(start, None, site)
-            return fitting.test_of(start, site, traced.functions if traced else ())
+            return traced.functions if traced else frozenset()
+
+        @cache
+        def test_of(start: int, site: int) -> Callable[[int], bool] | None:
+            return fitting.test_of(start, site, reached(start, site))
 
         @cache
         def cast() -> set[int]:
@@ -103,7 +107,7 @@ class Flow:
             return fitting.cast(clean, self.kept)
 
         def may_fit(start: int, site: int, callee: int) -> bool:
-            test = test_of(start, site)
+            test = None if callee in reached(start, site) else test_of(start, site)
             return test is None or test(callee) or callee in cast()
 
         return may_fit
