@@ -97,6 +97,7 @@ def portable_from_git() -> None:
     smoke_test(python.commands)
     same_results.compare(*python.jobs())
     copy_source(python.home / "source")
+    python.pip_install("unicorn")  # The tests of packing import it.
     python.test(HOST_TESTS + VERSION_TESTS)
 
 
