@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fitlink import targets
 from fitlink.diagnostics import error, show
+from fitlink.model.handles import find_symbol
 from fitlink.passes.inputs.free_pages import keep_small_inputs, release_tables
 from fitlink.passes.layout.addresses import Layout
 from fitlink.passes.layout.check_regions import check_layout
@@ -312,7 +313,8 @@ def _check_definitions(inputs: Inputs, target: Target) -> Iterable[Diagnostic]:
 
 
 def _adjust_split_stacks(target: Target) -> list[Diagnostic]:
-    if not target.graph.lookup(b"__morestack"):
+    """libgcc's index lists the name, so only a use of it shows that there are split stacks."""
+    if not find_symbol(target.graph, b"__morestack"):
         return []
     from fitlink.passes.objects.split_stacks import adjust_split_stacks
 
