@@ -30,6 +30,12 @@ def test_a_plain_link_imports_nothing_slow(compiler):
         assert not imported(f"{linker_folder()}/ld", *words, *extra) & SLOW
 
 
+def test_a_name_in_an_archive_does_not_start_the_search_for_split_stacks():
+    run("ar", "rcs", "lib.a", compile_("more.c", "void __morestack(void) {}"))
+    start = compile_("a.c", "void _start(void) {}")
+    assert "bisect" not in imported(f"{linker_folder()}/ld", start, "lib.a")
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The environment of a copy of the package, with its bundle."""
