@@ -23,7 +23,7 @@ from fitlink.native.host.system import system_path as system_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from mmap import mmap
     from os import PathLike
 
@@ -212,21 +212,21 @@ def set_permissions(descriptor: int, mode: int) -> None:
 
 
 def read_at(descriptor: int, room: memoryview, offset: int) -> int:
-    with _position_lock, FileIO(descriptor, closefd=False) as file:
-        position = file.tell()
-        try:
-            file.seek(offset)
-            return file.readinto(room[:_LONGEST_TRANSFER])
-        finally:
-            file.seek(position)
+    return _transfer_at(
+        descriptor, "r", offset, lambda file: file.readinto(room[:_LONGEST_TRANSFER])
+    )
 
 
 def write_at(descriptor: int, data: memoryview, offset: int) -> int:
-    with _position_lock, FileIO(descriptor, "w", closefd=False) as file:
+    return _transfer_at(descriptor, "w", offset, lambda file: file.write(data[:_LONGEST_TRANSFER]))
+
+
+def _transfer_at(descriptor: int, mode: str, offset: int, transfer: Callable[[FileIO], int]) -> int:
+    with _position_lock, FileIO(descriptor, mode, closefd=False) as file:
         position = file.tell()
         try:
             file.seek(offset)
-            return file.write(data[:_LONGEST_TRANSFER])
+            return transfer(file)
         finally:
             file.seek(position)
 
